@@ -80,6 +80,7 @@ func (a *Agent) tick(ctx context.Context, now time.Time) {
 func (a *Agent) tidy(now time.Time) {
 	a.sweepJournal(now)
 	if now.Sub(a.policyAt) > policyStaleAfter {
+		a.host.FastLoopOff = false // with nobody to move the baselines, its reflexes are all there is
 		for _, t := range a.tracked {
 			t.Policy = t.Policy.Lasting()
 		}
@@ -107,6 +108,7 @@ func (a *Agent) obey(now time.Time, p model.Policy) {
 		a.learned.changed = true
 	}
 	a.policy, a.policyAt, a.standing.policy = p, now, nil
+	a.host.FastLoopOff = p.FastLoopOff
 	for _, t := range a.tracked {
 		before := t.Policy.Labels
 		t.Policy = p.Services[t.Info.Service]

@@ -24,7 +24,7 @@ type hostProblems struct {
 func (a *Agent) report(now time.Time) {
 	r := &model.Report{
 		Version: model.ExchangeVersion, Node: a.cfg.Node, Time: now, Mode: a.mode, Epoch: a.policy.Epoch,
-		Host: a.host.Facts, Problems: a.hostProblems(), Pauses: a.brake.Active(now),
+		Host: a.host.Facts, Room: a.host.Room(now, a.sized), Problems: a.hostProblems(), Pauses: a.brake.Active(now),
 		SpanCounts: a.spans.receiver.Counts(),
 		Containers: make([]model.ContainerReport, len(a.tracked)),
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"trimtab/model"
@@ -165,7 +166,7 @@ func (s *sampler) detail() (d model.Detail, err error) {
 	if err != nil {
 		return d, err
 	}
-	d.Unreclaimable, d.WorkingSet = use.unreclaimable, use.unreclaimable+use.activeCache
+	d.Unreclaimable, d.WorkingSet, d.Refaults = use.unreclaimable, use.unreclaimable+use.activeCache, use.refaults
 
 	text, err := s.readIfPresent(s.events)
 	if err != nil {
@@ -200,7 +201,19 @@ func (s *sampler) stall(c counter) (model.Optional[time.Duration], error) {
 }
 
 // memoryUse splits a group's memory by how hard it is to take away.
-type memoryUse struct{ unreclaimable, activeCache, reclaimable model.Bytes }
+type memoryUse struct {
+	unreclaimable, activeCache, reclaimable model.Bytes
+	refaults                                model.Optional[model.Bytes]
+}
+
+// refaults is unknown on a kernel too old to count them by kind of page.
+func refaults(stat []byte, file, anonymous string) model.Optional[model.Bytes] {
+	pages, counted := lookup(stat, file)
+	if !counted {
+		return model.Optional[model.Bytes]{}
+	}
+	return model.Some(model.Bytes(pages+field(stat, anonymous)) * model.Bytes(os.Getpagesize()))
+}
 
 func (s *sampler) memory(r *reader) (memoryUse, error) {
 	kernel, err := r.bytes(s.kernel)
@@ -221,6 +234,7 @@ func parseMemoryV1(stat []byte, kernel model.Bytes) memoryUse {
 		unreclaimable: kernel + model.Bytes(field(stat, "total_active_anon", "total_inactive_anon", "total_unevictable")),
 		activeCache:   model.Bytes(field(stat, "total_active_file")),
 		reclaimable:   model.Bytes(field(stat, "total_active_file", "total_inactive_file")),
+		refaults:      refaults(stat, "total_workingset_refault_file", "total_workingset_refault_anon"),
 	}
 }
 
@@ -234,6 +248,7 @@ func parseMemoryV2(stat []byte) memoryUse {
 		unreclaimable: model.Bytes(kernel + field(stat, "active_anon", "inactive_anon", "unevictable", "sock")),
 		activeCache:   model.Bytes(field(stat, "active_file")),
 		reclaimable:   model.Bytes(field(stat, "active_file", "inactive_file", "slab_reclaimable")),
+		refaults:      refaults(stat, "workingset_refault_file", "workingset_refault_anon"),
 	}
 }
 

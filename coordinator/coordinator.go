@@ -21,6 +21,7 @@ import (
 	"trimtab/model/heal"
 	"trimtab/model/latency"
 	"trimtab/model/profile"
+	"trimtab/model/scaler"
 	"trimtab/tracing"
 )
 
@@ -41,8 +42,10 @@ type Config struct {
 	// Traces and Learning bound what is learned from spans; zero is the default.
 	Traces   tracing.Limits
 	Learning profile.Limits
-	Log      *slog.Logger
-	Metrics  prometheus.Registerer
+	// Scaler's MaxServices is that of the Config.
+	Scaler  scaler.Config
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
 }
 
 // Coordinator is safe for concurrent use.
@@ -52,6 +55,7 @@ type Coordinator struct {
 	tokens      tokens
 	store       *store
 	learning    *learning
+	scaling     *scaling
 	ledger      *ledger
 
 	// mu is never held across disk or network I/O.
@@ -107,9 +111,11 @@ func Open(config Config) (*Coordinator, error) {
 	c.state.revision++
 	c.store.save(c.state, nil)
 	c.learning = newLearning(config, store)
+	c.scaling = openScaling(config, store)
 	c.ledger = openLedger(store, config.MaxServices, config.Log)
 
-	if err := errors.Join(config.Metrics.Register(newCollector(c)), config.Metrics.Register(newTraceCollector(c))); err != nil {
+	register := config.Metrics.Register
+	if err := errors.Join(register(newCollector(c)), register(newTraceCollector(c)), register(newScalerCollector(c.scaling))); err != nil {
 		_ = store.close()
 		return nil, fmt.Errorf("register the coordinator's metrics: %w", err)
 	}
@@ -121,6 +127,7 @@ func after(epoch uint64) uint64 { return min(epoch, math.MaxUint64-1) + 1 }
 // Close writes what is still unsaved and releases the store.
 func (c *Coordinator) Close() error {
 	c.learning.close()
+	c.scaling.close()
 	c.ledger.save(time.Now())
 	return c.store.close()
 }
@@ -133,12 +140,14 @@ func (c *Coordinator) Exchange(_ context.Context, report model.Report) (model.Po
 			report.Node, report.Version, model.ExchangeVersion)
 	}
 	now := time.Now()
-	names, err := c.absorb(now, report)
+	names, credited, err := c.absorb(now, report)
 	if err != nil {
 		return model.Policy{}, err
 	}
 	throttled := c.learning.take(now, &report, names, c.entryLatencies)
+	c.scaling.take(now, &report, credited, graph{names, c.learning.latest.Load()})
 	policy, state := c.policy(now, &report, throttled)
+	c.scaling.orders(&policy, report.Containers)
 	records := make([]record, len(report.Actions))
 	for i, action := range report.Actions {
 		records[i] = record{action, report.Node}
@@ -150,7 +159,7 @@ func (c *Coordinator) Exchange(_ context.Context, report model.Report) (model.Po
 	return policy, nil
 }
 
-func (c *Coordinator) absorb(now time.Time, report model.Report) (latency.Names, error) {
+func (c *Coordinator) absorb(now time.Time, report model.Report) (latency.Names, []latency.Credited, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
@@ -159,7 +168,7 @@ func (c *Coordinator) absorb(now time.Time, report model.Report) (latency.Names,
 	forgot := len(c.nodes) < before
 	previous, known := c.nodes[report.Node]
 	if !known && len(c.nodes) >= maxNodes {
-		return latency.Names{}, fmt.Errorf("refuse the report of node %q: the limit is %d nodes", report.Node, maxNodes)
+		return latency.Names{}, nil, fmt.Errorf("refuse the report of node %q: the limit is %d nodes", report.Node, maxNodes)
 	}
 	// A newcomer that shows our own epoch had it from another coordinator.
 	if report.Epoch > c.state.Epoch || report.Epoch == c.state.Epoch && !known {
@@ -175,7 +184,7 @@ func (c *Coordinator) absorb(now time.Time, report model.Report) (latency.Names,
 	}
 	dropped := c.tracker.Counts().OverLimit
 	c.tracker.SetInner(c.learning.latest.Load().inner)
-	c.tracker.Observe(now, spans)
+	credited := c.tracker.Credit(now, spans)
 	if c.tracker.Counts().OverLimit > dropped {
 		c.lastOverLimit = now
 	}
@@ -183,7 +192,7 @@ func (c *Coordinator) absorb(now time.Time, report model.Report) (latency.Names,
 	for service := range c.lifting {
 		c.liftUpdates(service, nil)
 	}
-	return c.tracker.Names(), nil
+	return c.tracker.Names(), credited, nil
 }
 
 // changeState calls change under the lock, and saves the result before it returns.

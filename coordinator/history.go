@@ -7,6 +7,7 @@ import (
 	"trimtab/internal/api"
 	"trimtab/model"
 	"trimtab/model/explain"
+	"trimtab/model/scaler"
 )
 
 // explainedActions is how many actions an explanation lists.
@@ -76,6 +77,11 @@ func (c *Coordinator) explain(name string) (api.Explanation, error) {
 	service := v.services[target.Service]
 	evidence := explain.Evidence{SLO: service.slo, Latency: service.Measurement, Strays: v.strays, Past: service.shortage,
 		Share: service.share, Late: v.learned.Late[target.Service], Waiting: v.learned.Waiting[target.Service]}
+	answer.Scaler = c.scaling.standing(v.now, target.Service)
+	evidence.Scaler = answer.Scaler
+	if d := answer.Scaler.Diagnosis; d != nil {
+		evidence.CalleeLate = v.learned.Late[d.Callee]
+	}
 	for _, r := range records {
 		evidence.Actions = append(evidence.Actions, r.Action)
 	}
@@ -89,5 +95,23 @@ func (c *Coordinator) explain(name string) (api.Explanation, error) {
 	}
 	verdict := explain.Judge(v.now, evidence)
 	answer.Cause, answer.Reason = verdict.Cause, verdict.Reason
+	if d := answer.Scaler.Diagnosis; d != nil && verdict.Cause == model.CauseDownstream {
+		answer.Callee = d.Callee
+	}
 	return answer, nil
+}
+
+// windows finds a service that no longer runs by its full name, as history does.
+func (c *Coordinator) windows(name string) (api.Windows, error) {
+	all := c.scaling.history()
+	if name != "" {
+		target, unknown := c.view().status().Find(name)
+		if unknown == nil {
+			name = target.Service
+		}
+		if all = slices.DeleteFunc(all, func(e scaler.Example) bool { return e.Service != name }); len(all) == 0 && unknown != nil {
+			return api.Windows{}, unknown
+		}
+	}
+	return api.Windows{Features: scaler.Features(), Windows: api.List(all)}, nil
 }

@@ -75,8 +75,10 @@ type lessons struct {
 	heal.Findings
 	// entrances holds the operations that begin a visit, by the name in spans.
 	entrances map[string]map[string]bool
-	counts    tracing.AssemblyCounts
-	refusals  map[string]refusal
+	// callees holds, by service, those that it waits for.
+	callees  map[string][]string
+	counts   tracing.AssemblyCounts
+	refusals map[string]refusal
 	// lastLate is when a span last came too late because memory was short.
 	lastLate time.Time
 }
@@ -183,6 +185,7 @@ func (l *learning) look(cluster cluster) {
 		l.refresh()
 	}
 	l.lessons.Findings = l.watcher.Look(l.now, l.lessons.profile, cluster)
+	l.lessons.callees = l.lessons.profile.Callees(cluster.Service)
 	l.nextLook = l.now.Add(min(max(lookEvery, lookThrift*time.Since(began)), lookAtLeastEvery))
 
 	l.busy = l.now.Sub(l.lastSpan) < restAfter

@@ -19,20 +19,17 @@ type collector struct {
 }
 
 func newCollector(c *Coordinator) collector {
-	desc := func(name, help string, labels ...string) *prometheus.Desc {
-		return prometheus.NewDesc("trimtab_"+name, help, labels, nil)
-	}
 	return collector{
 		coordinator: c,
-		latency:     desc("service_latency_seconds", "Latency over the last 30 s, at the SLO's percentile or else p99. Absent while unmeasured.", "service", "percentile"),
-		objective:   desc("service_slo_seconds", "The latency that the service's SLO allows.", "service", "percentile"),
-		slack:       desc("service_slo_slack_ratio", "The share of the SLO left over, negative on a miss. Absent while unmeasured.", "service"),
-		spans:       desc("service_window_spans", "Entry spans behind the service's latency.", "service"),
-		unused:      desc("spans_unused_total", "Accepted spans that counted for no service.", "reason"),
-		nodes:       desc("coordinator_nodes", "Nodes by state.", "state"),
-		pauses:      desc("coordinator_pauses", "Pauses in force, local ones included."),
-		pins:        desc("coordinator_pins", "Services pinned by trimtab pin."),
-		failures:    desc("coordinator_store_failures_total", "Failed writes of the coordinator's store."),
+		latency:     describe("service_latency_seconds", "Latency over the last 30 s, at the SLO's percentile or else p99. Absent while unmeasured.", "service", "percentile"),
+		objective:   describe("service_slo_seconds", "The latency that the service's SLO allows.", "service", "percentile"),
+		slack:       describe("service_slo_slack_ratio", "The share of the SLO left over, negative on a miss. Absent while unmeasured.", "service"),
+		spans:       describe("service_window_spans", "Entry spans behind the service's latency.", "service"),
+		unused:      describe("spans_unused_total", "Accepted spans that counted for no service.", "reason"),
+		nodes:       describe("coordinator_nodes", "Nodes by state.", "state"),
+		pauses:      describe("coordinator_pauses", "Pauses in force, local ones included."),
+		pins:        describe("coordinator_pins", "Services pinned by trimtab pin."),
+		failures:    describe("coordinator_store_failures_total", "Failed writes of the coordinator's store."),
 	}
 }
 
@@ -43,28 +40,21 @@ func (m collector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (m collector) Collect(out chan<- prometheus.Metric) {
-	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
-	}
-	counter := func(desc *prometheus.Desc, value int64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
-	}
 	v := m.coordinator.view()
 
 	for name, service := range v.services {
-		name = strings.ToValidUTF8(name, "\uFFFD") // the client library panics on anything else
 		l, measured := service.Against(service.at).Get()
 		if service.Spans > 0 || service.slo.Known() {
-			gauge(m.spans, float64(service.Spans), name)
+			out <- gauge(m.spans, float64(service.Spans), name)
 		}
 		if measured {
-			gauge(m.latency, l.Observed.Seconds(), name, service.at.Percentile())
+			out <- gauge(m.latency, l.Observed.Seconds(), name, service.at.Percentile())
 		}
 		if service.slo.Known() {
-			gauge(m.objective, service.at.Target.Seconds(), name, service.at.Percentile())
+			out <- gauge(m.objective, service.at.Target.Seconds(), name, service.at.Percentile())
 		}
 		if measured && service.slo.Known() {
-			gauge(m.slack, l.Slack(), name)
+			out <- gauge(m.slack, l.Slack(), name)
 		}
 	}
 
@@ -75,12 +65,32 @@ func (m collector) Collect(out chan<- prometheus.Metric) {
 			gone++
 		}
 	}
-	gauge(m.nodes, float64(len(v.nodes)-gone), string(api.NodeAlive))
-	gauge(m.nodes, float64(gone), string(api.NodeGone))
-	gauge(m.pauses, float64(pauses))
-	gauge(m.pins, float64(len(v.state.Pins)))
-	counter(m.unused, v.counts.Unmatched, "unmatched")
-	counter(m.unused, v.counts.Ambiguous, "ambiguous")
-	counter(m.unused, v.counts.OverLimit, "max-services")
-	counter(m.failures, m.coordinator.store.failures.Load())
+	out <- gauge(m.nodes, float64(len(v.nodes)-gone), string(api.NodeAlive))
+	out <- gauge(m.nodes, float64(gone), string(api.NodeGone))
+	out <- gauge(m.pauses, float64(pauses))
+	out <- gauge(m.pins, float64(len(v.state.Pins)))
+	out <- counter(m.unused, v.counts.Unmatched, "unmatched")
+	out <- counter(m.unused, v.counts.Ambiguous, "ambiguous")
+	out <- counter(m.unused, v.counts.OverLimit, "max-services")
+	out <- counter(m.failures, m.coordinator.store.failures.Load())
+}
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("trimtab_"+name, help, labels, nil)
+}
+
+func gauge(desc *prometheus.Desc, value float64, labels ...string) prometheus.Metric {
+	return prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, valid(labels)...)
+}
+
+func counter(desc *prometheus.Desc, value int64, labels ...string) prometheus.Metric {
+	return prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), valid(labels)...)
+}
+
+// valid mends what is not UTF-8, on which the client library panics.
+func valid(labels []string) []string {
+	for i, label := range labels {
+		labels[i] = strings.ToValidUTF8(label, "\uFFFD")
+	}
+	return labels
 }

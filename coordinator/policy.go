@@ -49,7 +49,9 @@ func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n, known := c.nodes[report.Node]
-	n.healing = n.healing.Next(learned.Findings, report.Containers, func(service string) bool { return throttled[service] })
+	if !c.scaling.fastLoopOff {
+		n.healing = n.healing.Next(learned.Findings, report.Containers, func(service string) bool { return throttled[service] })
+	}
 	if known {
 		c.nodes[report.Node] = n
 	}
@@ -58,6 +60,8 @@ func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[
 		Epoch:    c.state.Epoch,
 		Services: make(map[string]model.ServicePolicy, len(slos)),
 		Pauses:   c.state.Pauses.Active(now),
+
+		FastLoopOff: c.scaling.fastLoopOff,
 	}
 	for i := range report.Containers {
 		service := report.Containers[i].Service

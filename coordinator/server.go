@@ -29,6 +29,7 @@ GET  /api/v1/explain?service=NAME
 GET  /api/v1/history?service=NAME&since=1h&limit=50
 GET  /api/v1/recommend?service=NAME
 GET  /api/v1/profile
+GET  /api/v1/windows?service=NAME
 POST /api/v1/pause     {"service": "NAME", "restore": false, "seconds": 7200}
 POST /api/v1/resume    {"service": "NAME"}
 POST /api/v1/pin       {"service": "NAME", "cpu": 0.5, "memory": 268435456}
@@ -69,6 +70,9 @@ func (c *Coordinator) Server(metrics prometheus.Gatherer, healthy func() error) 
 		return c.recommend(r.URL.Query().Get("service"))
 	}))
 	route(http.MethodGet, api.PathProfile, accessRead, answer(c.serveProfile))
+	route(http.MethodGet, api.PathWindows, accessRead, answer(func(r *http.Request) (api.Windows, error) {
+		return c.windows(r.URL.Query().Get("service"))
+	}))
 	route(http.MethodPost, api.PathPause, accessAdmin, change(c.pause))
 	route(http.MethodPost, api.PathResume, accessAdmin, change(c.resume))
 	route(http.MethodPost, api.PathPin, accessAdmin, change(c.pin))

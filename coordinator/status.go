@@ -57,7 +57,7 @@ func (c *Coordinator) view() view {
 		strays:   c.tracker.Strays(now),
 		counts:   c.tracker.Counts(),
 		state:    c.state,
-		problems: slices.Concat(c.store.problems(), c.tokens.problems, c.learning.archive.lost, c.ledger.lost, learned.problems(now)),
+		problems: slices.Concat(c.store.problems(), c.tokens.problems, c.learning.archive.lost, c.ledger.lost, c.scaling.shelf.lost, learned.problems(now)),
 		learned:  learned,
 	}
 	slos := objectives{}

@@ -20,7 +20,8 @@ import (
 // The store's format. Bucket "meta" holds "version" in decimal and "state" in
 // JSON. Bucket "history" holds records in JSON under consecutive big-endian numbers.
 // Bucket "profiles" holds each request type's history under a hash of its name,
-// and bucket "use" each service's record of use in the same way.
+// and bucket "use" each service's record of use in the same way. Bucket "scaler"
+// is laid out in shelf.go.
 const (
 	storeName    = "coordinator.db"
 	storeVersion = 1

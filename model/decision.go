@@ -26,6 +26,7 @@ const (
 	RuleShrink  Rule = "shrink"  // demand has stayed well below the limit
 	RuleLend    Rule = "lend"    // resource stretch: idle CPU goes to one who is short
 	RuleRecall  Rule = "recall"  // a loan ends
+	RuleStep    Rule = "step"    // the scaler has raised the baseline
 	RuleLabel   Rule = "label"   // a label asks for this value
 	RulePin     Rule = "pin"     // an operator asks for this value
 	RuleRepair  Rule = "repair"  // something else changed the value

@@ -14,15 +14,19 @@ type Policy struct {
 	Epoch    uint64                   `json:"epoch"`
 	Services map[string]ServicePolicy `json:"services"`
 	Pauses   Pauses                   `json:"pauses"`
+	// FastLoopOff keeps CPU and memory at their baselines, for comparisons.
+	FastLoopOff bool `json:"fast_loop_off,omitzero"`
 }
 
 // ServicePolicy is what a coordinator knows of a service that one host cannot.
 type ServicePolicy struct {
 	// Labels win over the containers' own.
 	Labels RawLabels `json:"labels,omitempty"`
-	// Baseline is the CPU that each container owns; more is a loan. While it is
-	// unknown the declared limit stands in.
+	// Baseline is the quota that each container returns to when it runs short. It
+	// owns that or its declared limit, whichever is more, and the rest is a loan.
+	// While it is unknown the declared limit stands in.
 	Baseline Optional[Cores] `json:"baseline"`
+	Scaling  Scaling         `json:"scaling,omitzero"`
 	// Latency is unknown without an SLO, or without enough recent spans.
 	Latency Optional[Latency] `json:"latency"`
 	// Sensitivity ranks, from 1 to 3, how badly the service takes a shortage.
@@ -39,6 +43,17 @@ type ServicePolicy struct {
 func (p ServicePolicy) Lasting() ServicePolicy {
 	p.Latency, p.Healing, p.Unpin = Optional[Latency]{}, Healing{}, nil
 	return p
+}
+
+// Scaling holds the floors that the scaler's steps put under the fast loop. It
+// sets no ceiling, so the two cannot pull against each other.
+type Scaling struct {
+	// CPU is never above the baseline. Memory is the baseline of memory.
+	CPU    Optional[Cores] `json:"cpu"`
+	Memory Optional[Bytes] `json:"memory"`
+	// Why each baseline is where it is.
+	CPUReason    string `json:"cpu_reason"`
+	MemoryReason string `json:"memory_reason"`
 }
 
 // Healing moves CPU from stages that wait on a persistently late one to work

@@ -28,6 +28,7 @@ type Report struct {
 	// Epoch is the highest that the agent has seen.
 	Epoch      uint64            `json:"epoch"`
 	Host       Host              `json:"host"`
+	Room       Optional[Room]    `json:"room,omitzero"`
 	Containers []ContainerReport `json:"containers"`
 	Problems   []Problem         `json:"problems"`
 	// Pauses are those set on the host itself, without a coordinator.
@@ -35,6 +36,15 @@ type Report struct {
 	Actions    []Action   `json:"actions"`
 	Spans      []Span     `json:"spans"`
 	SpanCounts SpanCounts `json:"span_counts"`
+}
+
+// Room is what a host has left to hand out, after its reserve. It is negative
+// once the reserve is being used.
+type Room struct {
+	// CPU is what nothing uses but batch work.
+	CPU Cores `json:"cpu"`
+	// Memory is what could back a further rise in limits.
+	Memory Bytes `json:"memory"`
 }
 
 // SpanCounts are totals since an agent started.

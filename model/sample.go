@@ -32,6 +32,8 @@ type Detail struct {
 	// WorkingSet is Unreclaimable plus the page cache in active use.
 	WorkingSet Bytes
 	OOMKills   Optional[int64]
+	// Refaults counts the memory that was reclaimed and then had to be read back.
+	Refaults Optional[Bytes]
 	// The time for which some task of the container waited for each resource.
 	CPUStall    Optional[time.Duration]
 	MemoryStall Optional[time.Duration]
@@ -57,10 +59,17 @@ type Usage struct {
 	// Memory is the working set.
 	Memory        Bytes `json:"memory"`
 	Unreclaimable Bytes `json:"unreclaimable"`
+	// Charged is all that counts against the limit, idle page cache included.
+	Charged Bytes `json:"charged"`
+	// JustKilled is set for a moment after an OOM kill.
+	JustKilled bool `json:"just_killed,omitzero"`
 	// The share of recent time for which some task waited for each resource.
 	CPUPressure    Optional[float64] `json:"cpu_pressure"`
 	MemoryPressure Optional[float64] `json:"memory_pressure"`
 	IOPressure     Optional[float64] `json:"io_pressure"`
+	// Refaults and traffic in a recent second.
+	RefaultRate Optional[Bytes]   `json:"refault_rate"`
+	TrafficRate Optional[Traffic] `json:"traffic_rate"`
 
 	// Totals since the container started.
 	CPUTime          time.Duration     `json:"cpu_time"`

@@ -14,8 +14,10 @@ func (c *cli) explainCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "explain SERVICE",
 		Short: "Say what a service is short of, and what was done about it",
-		Long: `Name the shortage behind a service's latest change in the last five minutes, or
-behind a standing problem. If there is none, say how the service stands.
+		Long: `Name the cause of a service's present trouble, or else the shortage behind its
+latest change in the last five minutes or behind a standing problem. If there is
+none, say how the service stands. Below that come the scaler's latest step and its
+outcome, the kernel's evidence, and the SHAP values of a model that is trusted.
 
 SERVICE is a full name (shop_web), a short one (web) or a container's name.`,
 		Example: `  trimtab explain web
@@ -30,11 +32,12 @@ SERVICE is a full name (shop_web), a short one (web) or a container's name.`,
 }
 
 func writeExplanation(p *page, e api.Explanation) {
-	p.table("", [][]string{{"Service", e.Service}, {"Cause", string(e.Cause)}, {"Reason", e.Reason}})
+	p.table("", append([][]string{{"Service", e.Service}, {"Cause", string(e.Cause)}, {"Reason", e.Reason}}, scalerRows(e.Scaler)...))
 	if e.DryRun {
 		p.gap()
 		p.line("This is a dry run, so no limit is changed.")
 	}
+	writeScaling(p, e.Scaler)
 	p.gap()
 	writeContainers(p, e.Containers, false)
 	p.section("Problems", slices.DeleteFunc(containerProblems(e.Containers), func(problem string) bool {

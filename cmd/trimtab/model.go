@@ -20,24 +20,24 @@ type dataOptions struct {
 }
 
 func (c *cli) modelCommand() *cobra.Command {
-	train, explain := c.trainCommand(), c.modelExplainCommand()
+	train, explain, export := c.trainCommand(), c.modelExplainCommand(), c.exportCommand()
 	command := &cobra.Command{
-		Use:     "model train|explain",
-		Short:   "Train boosted trees on a CSV file, and explain their predictions",
-		Long:    "model train: " + train.Long + "\n\nmodel explain: " + explain.Long,
-		Example: train.Example + "\n\n" + explain.Example,
+		Use:     "model train|explain|export",
+		Short:   "Train boosted trees on a CSV file, explain them, or export the live windows",
+		Long:    "model train: " + train.Long + "\n\nmodel explain: " + explain.Long + "\n\nmodel export: " + export.Long,
+		Example: train.Example + "\n\n" + explain.Example + "\n\n" + export.Example,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return fmt.Errorf("model needs train or explain, and got %q", args[0])
+				return fmt.Errorf("model needs train, explain or export, and got %q", args[0])
 			}
-			return errors.New("model needs train or explain")
+			return errors.New("model needs train, explain or export")
 		},
 		Run: func(*cobra.Command, []string) {}, // cobra checks the arguments only of what can run
 	}
 	group := &cobra.Group{ID: "model", Title: "Commands:"}
 	command.AddGroup(group)
 	command.Flags().SortFlags = false
-	for _, sub := range []*cobra.Command{train, explain} {
+	for _, sub := range []*cobra.Command{train, explain, export} {
 		sub.GroupID, sub.Flags().SortFlags = group.ID, false
 		command.AddCommand(sub)
 		// Variables, config keys and the reference come from the top commands' flags.

@@ -78,7 +78,7 @@ func TestFailedTrainingKeepsTheOldModel(t *testing.T) {
 		status      int
 		says        string
 	}{
-		{good, "model", 2, "train or explain"},
+		{good, "model", 2, "train, explain or export"},
 		{good, "model trian", 2, `"trian"`},
 		{good, "model train --data - --out DIR/m.json", 2, "needs --label"},
 		{good, trainLine + " --trees 1.5", 2, "from 1 to 10000"},

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -23,12 +24,14 @@ import (
 	"trimtab/internal/config"
 	"trimtab/model/latency"
 	"trimtab/model/profile"
+	"trimtab/model/scaler"
 	"trimtab/tracing"
 )
 
 type upOptions struct {
 	agent     agent.Config
 	learning  profile.Limits
+	scaler    scaler.Config
 	listen    string
 	logLevel  string
 	logFormat string
@@ -71,6 +74,11 @@ the limits for the next ` + "`trimtab up`" + ` to adopt, as in an upgrade.`,
 		"stats-source", "where samples come from; docker is slower and costs more")
 	flags.StringVar(&o.agent.Node, "node-name", "", "this host's `name` in reports (default the host name)")
 	flags.Var(duration(&o.agent.MemoryShrinkAfter, "24h"), "memory-shrink-after", "how long a service is observed before its memory may go below where it started")
+	flags.Var(choice(&o.scaler.Policy, string(scaler.Trimtab), string(scaler.Trimtab), string(scaler.Evidence), string(scaler.Paper), string(scaler.Both)),
+		"policy", "how baselines move; the last three are for comparison, and paper and both turn the fast loop off")
+	flags.BoolVar(&o.scaler.FastLoopOff, "no-fast-loop", false, "for comparison: keep CPU and memory at their baselines, even ahead of an OOM kill")
+	flags.Var(durationIn(&o.scaler.Window, "5s", 2*time.Second, time.Minute), "window", "length of the windows that the scaler labels and diagnoses")
+	flags.Var(duration(&o.scaler.Stabilization, "5m"), "stabilization", "how long a service goes without a lasting miss before its baseline may fall")
 	flags.Var(size(&o.agent.SpanLimits.RequestBytes, o.agent.SpanLimits.RequestBytes), "max-span-bytes", "largest span request, after decompression")
 	flags.Var(count(&o.agent.SpanLimits.TraceSpans, o.agent.SpanLimits.TraceSpans), "max-trace-spans", "most spans in a trace")
 	flags.Var(count(&o.agent.SpanLimits.Depth, o.agent.SpanLimits.Depth), "max-trace-depth", "deepest nesting of spans")
@@ -144,7 +152,8 @@ func (c *cli) up(ctx context.Context, o upOptions) (err error) {
 		return err
 	}
 	cluster, err := coordinator.Open(coordinator.Config{
-		StateDir: o.agent.StateDir, MaxServices: o.agent.MaxServices, Traces: o.agent.SpanLimits, Learning: o.learning, Log: log, Metrics: metrics,
+		StateDir: o.agent.StateDir, MaxServices: o.agent.MaxServices, Traces: o.agent.SpanLimits, Learning: o.learning, Scaler: o.scaler,
+		Log: log, Metrics: metrics,
 	})
 	if err != nil {
 		return err

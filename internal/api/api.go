@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/scaler"
 )
 
 // DefaultAddr is where the daemon listens unless told otherwise.
@@ -147,11 +148,14 @@ type History struct {
 
 // Explanation is the verdict on one service, with the evidence.
 type Explanation struct {
-	Service    string      `json:"service"`
-	Cause      model.Cause `json:"cause"`
-	Reason     string      `json:"reason"`
-	DryRun     bool        `json:"dry_run"`
-	Containers []Container `json:"containers"`
+	Service string      `json:"service"`
+	Cause   model.Cause `json:"cause"`
+	Reason  string      `json:"reason"`
+	// Callee is the service at the end of the wait, if the cause is downstream and it is known.
+	Callee     string          `json:"callee,omitempty"`
+	Scaler     scaler.Standing `json:"scaler"`
+	DryRun     bool            `json:"dry_run"`
+	Containers []Container     `json:"containers"`
 	// Actions are the latest few, the oldest first.
 	Actions []Action `json:"actions"`
 }

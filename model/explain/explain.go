@@ -10,6 +10,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/latency"
+	"trimtab/model/scaler"
 )
 
 // Recent is how long a decision goes on explaining a service.
@@ -36,6 +37,9 @@ type Evidence struct {
 	Actions []model.Action
 	// Past is the latest problem that showed a shortage. It may have cleared.
 	Past model.Optional[Shortage]
+	// Scaler has the verdict on the latest window. CalleeLate is Late of the callee that it names.
+	Scaler     scaler.Standing
+	CalleeLate string
 }
 
 // Shortage is a problem that has a cause, and when it was last reported.
@@ -50,15 +54,14 @@ type Verdict struct {
 	Reason string
 }
 
-// Judge blames the shortage behind the latest recent decision, or else the one
-// behind a standing problem. With neither, it says how the service stands.
+// Judge blames the cause of present trouble, or else the shortage behind the latest
+// recent decision or a standing problem. With none, it says how the service stands.
 func Judge(now time.Time, e Evidence) Verdict {
-	// A late callee is the present cause, whatever was decided minutes ago.
-	if _, short := e.problem(func(p model.Problem) bool { return p.Cause() != model.CauseNone }); e.Waiting != "" && !short {
-		return Verdict{model.CauseDownstream, "waits while " + e.Waiting}
+	if verdict, found := e.present(); found {
+		return verdict
 	}
 	for _, a := range slices.Backward(e.Actions) {
-		if a.Cause != model.CauseNone && a.Cause != "" && a.Outcome != model.OutcomeFailed && now.Sub(a.Time) <= Recent {
+		if a.Cause != model.CauseNone && a.Cause != "" && now.Sub(a.Time) <= Recent && e.stillTells(a) {
 			return Verdict{a.Cause, a.String()}
 		}
 	}

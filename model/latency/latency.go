@@ -58,18 +58,35 @@ func (t *Tracker) SetInner(inner func(model.Span) bool) { t.inner = inner }
 func (t *Tracker) Counts() Counts { return t.counts }
 
 // Observe takes in a batch of spans that arrived at now.
-func (t *Tracker) Observe(now time.Time, spans []model.Span) {
+func (t *Tracker) Observe(now time.Time, spans []model.Span) { t.Credit(now, spans) }
+
+// Credited is a timed span of a known service.
+type Credited struct {
+	Service string
+	Span    *model.Span
+	// Enters is set if a request enters the service by this span.
+	Enters bool
+}
+
+// Credit is Observe, and also tells whose each span is.
+func (t *Tracker) Credit(now time.Time, spans []model.Span) []Credited {
 	maps.DeleteFunc(t.windows, func(_ string, w *window) bool { return now.Sub(w.last) >= Window })
 	t.strays = slices.DeleteFunc(t.strays, func(s Stray) bool { return now.Sub(s.seen) >= strayMemory })
 
 	batch := batch{spans: spans, inner: t.inner}
-	for _, span := range spans {
+	credited := make([]Credited, 0, len(spans))
+	for i, span := range spans {
 		switch services := t.index.fits(span.Service); len(services) {
 		case 0:
 			t.counts.Unmatched++
 			t.noteStray(now, span.Service)
 		case 1:
-			if d, timed := span.Duration.Get(); timed && batch.enters(span) {
+			d, timed := span.Duration.Get()
+			if !timed {
+				continue
+			}
+			enters := batch.enters(span)
+			if credited = append(credited, Credited{services[0], &spans[i], enters}); enters {
 				t.record(now, services[0], d)
 			}
 		default:
@@ -77,6 +94,7 @@ func (t *Tracker) Observe(now time.Time, spans []model.Span) {
 			t.noteStray(now, span.Service)
 		}
 	}
+	return credited
 }
 
 func (t *Tracker) record(now time.Time, service string, d time.Duration) {

@@ -55,9 +55,11 @@ func (w *window) add(now time.Time, d time.Duration) {
 		copy(w.panes[1:], w.panes[:])
 		w.panes[0] = pane{now, sketch}
 	}
-	must(w.panes[0].sketch.Add(float64(min(max(d, shortest), longest))))
+	must(w.panes[0].sketch.Add(float64(clamp(d))))
 	w.last = now
 }
+
+func clamp(d time.Duration) time.Duration { return min(max(d, shortest), longest) }
 
 func (w *window) mergeInto(sum *ddsketch.DDSketch, now time.Time) {
 	for _, p := range w.panes {
@@ -73,7 +75,7 @@ func (w *window) mergeInto(sum *ddsketch.DDSketch, now time.Time) {
 func nearestRank(sketch *ddsketch.DDSketch, q float64) time.Duration {
 	n := sketch.GetCount()
 	rank := max(math.Ceil(q*n-1e-9), 1)
-	value, err := sketch.GetValueAtQuantile(min((rank-0.5)/(n-1), 1))
+	value, err := sketch.GetValueAtQuantile(min((rank-0.5)/max(n-1, 1), 1))
 	must(err)
 	return time.Duration(value)
 }

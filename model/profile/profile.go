@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -65,6 +66,25 @@ type Stage struct {
 
 // Name is the request type's name, which is unique in a profile.
 func (r *Request) Name() string { return r.Service + " " + r.Route }
+
+// Callees returns, for each service, the sorted names of those that it waits for.
+// Resolve turns a name in spans into a service's; a callee that it does not know keeps its own.
+func (p Profile) Callees(resolve func(name string) (string, bool)) map[string][]string {
+	all := map[string][]string{}
+	for _, r := range p.Requests {
+		for i := range r.Stages {
+			caller, known := resolve(r.Stages[i].Service)
+			for _, call := range r.Stages[i].Calls {
+				callee, _ := resolve(r.Stages[call].Service)
+				callee = cmp.Or(callee, r.Stages[call].Service)
+				if at, listed := slices.BinarySearch(all[caller], callee); known && !listed && callee != caller && !r.Stages[call].Async {
+					all[caller] = slices.Insert(all[caller], at, callee)
+				}
+			}
+		}
+	}
+	return all
+}
 
 // Services returns the sorted names of the traced services that it visits.
 func (r *Request) Services() []string {

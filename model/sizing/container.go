@@ -120,7 +120,9 @@ func (c *Container) Usage(now time.Time) model.Optional[model.Usage] {
 	}
 	u := model.Usage{
 		CPU:    c.cpu.mean(second),
-		Memory: d.WorkingSet, Unreclaimable: d.Unreclaimable,
+		Memory: d.WorkingSet, Unreclaimable: d.Unreclaimable, Charged: c.last.Memory,
+		JustKilled:  now.Sub(c.detail.lastOOMKill) < 2*time.Second,
+		RefaultRate: c.detail.refaultRate, TrafficRate: c.detail.trafficRate,
 		CPUPressure: c.detail.cpuPressure, MemoryPressure: c.detail.memoryPressure, IOPressure: c.detail.ioPressure,
 		CPUTime: c.last.CPUTime, Periods: c.last.Periods, ThrottledPeriods: c.last.ThrottledPeriods,
 		OOMKills: d.OOMKills, Traffic: d.Traffic,
@@ -132,7 +134,7 @@ func (c *Container) Usage(now time.Time) model.Optional[model.Usage] {
 		u.CPUPeak = model.Some(c.cpu.busiest(second))
 	}
 	if c.Info.SharedNetwork {
-		u.Traffic = model.Optional[model.Traffic]{}
+		u.Traffic, u.TrafficRate = model.Optional[model.Traffic]{}, model.Optional[model.Traffic]{}
 	}
 	return model.Some(u)
 }

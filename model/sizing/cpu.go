@@ -21,8 +21,7 @@ const (
 	holdAfterRaise = 5 * time.Second
 )
 
-// cpuRange returns the quota's bounds, with Start at the baseline: what the
-// container owns. Anything above that is a loan.
+// cpuRange returns the quota's bounds, with Start at the baseline.
 func (c *Container) cpuRange(host *Host) (model.Range[model.Cores], bool) {
 	r, limited := c.Labels.CPURange(c.Info.Declared)
 	r.Max = min(r.Max, host.capacity(), c.Ceiling.Or(r.Max))
@@ -45,6 +44,9 @@ func (c *Container) burstCap(host *Host) model.Cores {
 // burst returns the burst that goes with a quota. Flat use has no need of one,
 // which leaves `docker update` free to clamp a runaway container to any quota.
 func (c *Container) burst(host *Host, quota model.Cores) model.Cores {
+	if host.FastLoopOff {
+		return 0
+	}
 	if c.cpu.full() && !c.cpu.quiet() && !c.coarse() {
 		flatBelow := model.Cores(1.25)
 		if c.Current.Burst == 0 {
@@ -94,6 +96,9 @@ func (c *Container) wish(now time.Time, host *Host, r model.Range[model.Cores]) 
 			return c.asked(model.KnobCPU, fmt.Sprintf("its labels and the host allow %v to %v", r.Min, r.Max))
 		}}
 	}
+	if w := c.wishBaseline(now, host, r, quota); w.quota != quota || host.FastLoopOff {
+		return w
+	}
 	// A sample is acted on once, and only if it was taken after the last change.
 	if !c.fresh(now) || c.since(c.last.Time, model.KnobCPU) < c.interval/2 {
 		return wish{quota: quota}
@@ -114,7 +119,7 @@ func (c *Container) wishMore(host *Host, r model.Range[model.Cores], quota model
 		return grow(quota*nudgeBy, c.shortage)
 	case c.short(quota):
 		// Throttling hides demand. The time spent throttled bounds it from above,
-		// and whatever the container owns is due to it at once.
+		// and its baseline is due to it at once.
 		guess := min(max((t.use+t.denied)*c.headroom(), 1.5*quota), 3*quota)
 		return grow(max(guess, r.Start), c.shortage)
 	case !lean && c.cpu.quiet() && quota < r.Start && t.use > quota/2:
@@ -162,7 +167,7 @@ func (c *Container) target(host *Host, r model.Range[model.Cores]) model.Cores {
 	if c.lean() {
 		need = c.leanNeed()
 	}
-	return r.Clamp(max(margin.RoundUp(need+c.Policy.Healing.Cores), c.quietFloor(host, r)))
+	return r.Clamp(max(margin.RoundUp(need+c.Policy.Healing.Cores), c.quietFloor(host, r), c.heldAt(r)))
 }
 
 func (c *Container) yielding() bool { return c.Policy.Healing.Rule == model.RuleYield }

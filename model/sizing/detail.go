@@ -14,9 +14,11 @@ type detailHistory struct {
 	// growth is how fast held is rising, per second.
 	growth model.Bytes
 
-	// Pressure is taken over a second or more, from the sample in anchor.
+	// Pressure and rates are taken over a second or more, from the sample in anchor.
 	anchor                                  model.Sample
 	cpuPressure, memoryPressure, ioPressure model.Optional[float64]
+	refaultRate                             model.Optional[model.Bytes]
+	trafficRate                             model.Optional[model.Traffic]
 	// starvedFor is how long it has waited in the idle class and got next to nothing.
 	starvedFor time.Duration
 
@@ -69,6 +71,15 @@ func (h *detailHistory) add(prev, s model.Sample, idleClass bool) {
 	h.cpuPressure = pressure(before.CPUStall, d.CPUStall, elapsed)
 	h.memoryPressure = pressure(before.MemoryStall, d.MemoryStall, elapsed)
 	h.ioPressure = pressure(before.IOStall, d.IOStall, elapsed)
+	h.refaultRate, h.trafficRate = model.Optional[model.Bytes]{}, model.Optional[model.Traffic]{}
+	rate := func(from, to model.Bytes) model.Bytes { return perSecond(max(to-from, 0), elapsed) }
+	if from, known := before.Refaults.Get(); known {
+		h.refaultRate = model.Some(rate(from, d.Refaults.Or(from)))
+	}
+	if from, known := before.Traffic.Get(); known {
+		to := d.Traffic.Or(from)
+		h.trafficRate = model.Some(model.Traffic{Received: rate(from.Received, to.Received), Sent: rate(from.Sent, to.Sent)})
+	}
 	if idleClass && h.cpuPressure.Or(0) > 0.5 && s.CPUTime-h.anchor.CPUTime < elapsed/50 {
 		h.starvedFor += elapsed
 	} else {

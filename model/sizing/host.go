@@ -22,6 +22,8 @@ type Host struct {
 	// ShrinkAfter is how long a service is watched before its memory limit may
 	// go below where it started.
 	ShrinkAfter time.Duration
+	// FastLoopOff is as in the policy.
+	FastLoopOff bool
 
 	cpus     []int
 	last     model.HostSample

@@ -56,9 +56,12 @@ func (p *plan) sizeMemory(active, all []*Container) {
 		case limit < pageDown(r.Min):
 			requests = append(requests, request{c, r.Min, c.asked(model.KnobMemory, "trimtab.memory.min"), true})
 		default:
-			if want, reason := c.memoryWanted(p.now, limit); want > limit {
+			switch want, reason := c.memoryWanted(p.now, limit); {
+			case want > max(limit, c.memoryBaseline(p.host, r)) && !p.host.FastLoopOff:
 				requests = append(requests, request{c, min(want, r.Max), why{model.RuleGrow, model.CauseMemory, reason}, want >= r.Max})
-			} else {
+			case limit < pageDown(c.memoryBaseline(p.host, r)):
+				requests = append(requests, request{c, c.memoryBaseline(p.host, r), toBaseline(model.CauseMemory, c.Policy.Scaling.MemoryReason), true})
+			case want <= limit:
 				p.shrinkMemory(c, r, limit, room.of(c) < 0)
 			}
 		}
@@ -108,14 +111,14 @@ func (p *plan) shrinkMemory(c *Container, r model.Range[model.Bytes], limit mode
 	peak := c.Peaks.week().WorkingSet
 	// A runtime fills its heap sooner or later, and needs memory outside it too.
 	floor := wholeMiB(share(max(peak, c.Info.Heap), margin.KeepOver))
-	floor = max(floor, r.Min)
+	floor = max(floor, c.memoryBaseline(p.host, r))
 	if c.Peaks.Watched < p.host.ShrinkAfter {
 		floor = max(floor, r.Start)
 	}
 	calm := min(calmFor, p.host.ShrinkAfter)
 	// The dead band does not keep a limit from coming home to where it started.
 	worthIt := floor < share(limit, memoryDeadBand) || floor == r.Start && pageDown(floor) < limit
-	settled := hostShort && limit > r.Start || c.since(p.now, model.KnobMemory, model.RuleGrow) >= calm && c.Peaks.Watched >= calm
+	settled := hostShort && limit > r.Start || c.since(p.now, model.KnobMemory, model.RuleGrow, model.RuleStep) >= calm && c.Peaks.Watched >= calm
 	if worthIt && settled && c.since(p.now, model.KnobMemory) >= min(shrinkEvery, calm/10) && c.detail.memoryPressure.Or(0) < thrashing/10 {
 		p.setMemory(c, max(floor, share(limit, memoryStep)/model.MiB*model.MiB),
 			why{model.RuleShrink, model.CauseNone, fmt.Sprintf("its peak in the last 7 days is %v", peak)})

@@ -55,7 +55,9 @@ func (ps *problems) cpu(now time.Time, host *Host, c *Container) {
 		ps.add(model.ProblemThrottled, fmt.Sprintf("%s at a limit of %v", c.shortage(), c.Current.CPU))
 	case quota >= r.Max:
 		ps.add(model.ProblemCPUCeiling, fmt.Sprintf("%s at its ceiling of %v; %s or add a replica", c.shortage(), r.Max, c.raiseCeiling(model.KnobCPU)))
-	case c.recalls.waiting(now), quota >= r.Start && host.lendable()-host.borrowed < max(quota/5, host.capacity()*reserve/2):
+	case host.FastLoopOff:
+		ps.add(model.ProblemThrottled, fmt.Sprintf("%s at its baseline of %v, with the fast loop off", c.shortage(), c.Current.CPU))
+	case c.recalls.waiting(now), quota >= c.owned(r) && host.lendable()-host.borrowed < max(quota/5, host.capacity()*reserve/2):
 		ps.add(model.ProblemHostCPU, c.shortage()+", and the host has no more idle CPU to lend; raise its declared limit or move work away")
 	}
 }

@@ -1,6 +1,22 @@
 package sizing
 
-import "trimtab/model"
+import (
+	"time"
+
+	"trimtab/model"
+)
+
+// Room is what the host has left, if its samples are fresh.
+func (h *Host) Room(now time.Time, containers []*Container) model.Optional[model.Room] {
+	if !h.fresh(now) {
+		return model.Optional[model.Room]{}
+	}
+	var used float64
+	for _, cpu := range h.cpus {
+		used += h.settled[cpu]
+	}
+	return model.Some(model.Room{CPU: h.capacity()*(1-reserve) - model.Cores(used), Memory: h.memoryRoom(containers).host})
+}
 
 // memoryRoom is how much more unused growth the host, and each parent cgroup
 // with a limit, can back. If every container took up its growth at once, the

@@ -38,15 +38,15 @@ func (s *recallStreak) waiting(now time.Time) bool {
 	return now.Sub(s.last) < lendAgainAfter<<s.doublings
 }
 
-// claim is a wish for more than the baseline.
+// claim is a wish for more than the container owns.
 type claim struct {
 	*Container
 	wish
-	baseline model.Cores
+	owned model.Cores
 }
 
-// sizeCPU sets every quota and returns the idle CPU that is left. Up to its
-// baseline a container gets what it wishes. Beyond that comes the resource
+// sizeCPU sets every quota and returns the idle CPU that is left. Up to what it
+// owns a container gets what it wishes. Beyond that comes the resource
 // stretch: loans out of what neighbours leave idle, worked out afresh on each
 // tick, so that one ends as soon as its lender is back.
 func (p *plan) sizeCPU(active []*Container) (spare model.Cores) {
@@ -66,11 +66,12 @@ func (p *plan) sizeCPU(active []*Container) (spare model.Cores) {
 		if had := c.Current.CPU.Or(r.Start); had < r.Start && c.short(had) {
 			spare -= r.Start - had
 		}
+		owned := c.owned(r)
 		// The kernel itself keeps the idle class out of everyone's way.
-		if w.quota <= r.Start || c.Current.Weight.Idle {
+		if w.quota <= owned || c.Current.Weight.Idle {
 			p.setQuota(c, w)
 		} else {
-			claims = append(claims, claim{c, w, r.Start})
+			claims = append(claims, claim{c, w, owned})
 		}
 	}
 
@@ -83,27 +84,27 @@ func (p *plan) sizeCPU(active []*Container) (spare model.Cores) {
 		if !cl.short(cl.Current.CPU.Or(0)) {
 			drawn = min(drawn, max(cl.cpu.ago(0).use, cl.cpu.mean(second)))
 		}
-		spare -= max(drawn-cl.baseline, 0)
+		spare -= max(drawn-cl.owned, 0)
 	}
 	return spare
 }
 
 // grant cuts a claim down to what the host can spare.
 func (p *plan) grant(cl claim, spare model.Cores) wish {
-	had := cl.Current.CPU.Or(cl.baseline)
-	most := max(margin.RoundDown(cl.baseline+spare), cl.baseline)
+	had := cl.Current.CPU.Or(cl.owned)
+	most := max(margin.RoundDown(cl.owned+spare), cl.owned)
 	switch {
 	case !p.host.fresh(p.now):
-		most = max(had, cl.baseline)
+		most = max(had, cl.owned)
 	case cl.since(p.now, model.KnobCPU, model.RuleRecall) < lendAgainAfter || cl.recalls.waiting(p.now):
-		most = min(most, max(had, cl.baseline))
+		most = min(most, max(had, cl.owned))
 	}
 
 	if cl.quota > most {
 		// The dead band, for noise in the host's counters. The reserve covers it.
 		noise := min(had/10, p.host.capacity()*reserve/4)
 		switch {
-		case most > cl.baseline && most > had-noise && most < had*growMargin && had <= cl.quota:
+		case most > cl.owned && most > had-noise && most < had*growMargin && had <= cl.quota:
 			return wish{quota: had}
 		case most < had:
 			return wish{most, func() why {
@@ -112,7 +113,7 @@ func (p *plan) grant(cl claim, spare model.Cores) wish {
 		}
 	}
 	quota := min(cl.quota, most)
-	if quota <= max(had, cl.baseline) {
+	if quota <= max(had, cl.owned) {
 		return wish{quota, cl.word}
 	}
 	return wish{quota, func() why {
@@ -131,6 +132,8 @@ func (p *plan) setQuota(c *Container, w wish) {
 	case to.CPU != c.Current.CPU:
 		p.set(c, model.KnobCPU, to, w.word())
 	case to.Burst == c.Current.Burst || !c.fresh(p.now) || c.since(p.now, model.KnobCPU) < time.Second:
+	case p.host.FastLoopOff:
+		p.set(c, model.KnobCPU, to, why{model.RuleShrink, model.CauseNone, "the fast loop is off"})
 	case to.Burst > c.Current.Burst:
 		p.set(c, model.KnobCPU, to, why{model.RuleGrow, model.CauseNone, "unused quota is banked for its spikes"})
 	default:
@@ -142,7 +145,7 @@ func (p *plan) setQuota(c *Container, w wish) {
 func (c *Container) borrowed(now time.Time, host *Host) model.Cores {
 	r, limited := c.cpuRange(host)
 	quota := c.Current.CPU.Or(0)
-	if !limited || quota <= r.Start || !c.governs(host, model.KnobCPU, model.ControlQuota) {
+	if !limited || quota <= c.owned(r) || !c.governs(host, model.KnobCPU, model.ControlQuota) {
 		return 0
 	}
 	use := c.cpu.ago(0).use
@@ -151,5 +154,5 @@ func (c *Container) borrowed(now time.Time, host *Host) model.Cores {
 	if c.coarse() && c.since(now, model.KnobCPU, model.RuleLend) < 2*c.interval {
 		use = quota
 	}
-	return max(use-r.Start, 0)
+	return max(use-c.owned(r), 0)
 }

@@ -27,7 +27,7 @@ const (
 func (p *plan) setWeights(active []*Container, spare model.Cores) {
 	var borrower *Container
 	for _, c := range active {
-		if spare > 0 && p.host.fresh(p.now) && c.wantsWeight(p.now, p.host) && (borrower == nil || byUrgency(c, borrower) < 0) {
+		if spare > 0 && !p.host.FastLoopOff && p.host.fresh(p.now) && c.wantsWeight(p.now, p.host) && (borrower == nil || byUrgency(c, borrower) < 0) {
 			borrower = c
 		}
 	}

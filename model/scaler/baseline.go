@@ -1,0 +1,161 @@
+package scaler
+
+import (
+	"fmt"
+	"time"
+
+	"trimtab/model"
+	"trimtab/model/internal/margin"
+)
+
+const (
+	// headroom is what a CPU baseline keeps over a typical window's busiest second.
+	headroom = 1.3
+	// Between these shares of a baseline lies the dead band.
+	fallsBelow, risesAbove = 0.85, 1.1
+	// fallsBy is the most that a baseline falls in one stabilization period.
+	fallsBy = 0.75
+	// busyShare is how many of a period's windows must have work for it to size by.
+	busyShare = 0.75
+	// A miss within relapseWithin periods of a step's end doubles the next one's hold.
+	relapseWithin, maxRelapses = 4, 4
+)
+
+// Baseline is what the scaler has decided for one service. It is stored as JSON.
+type Baseline struct {
+	Service string `json:"service"`
+	// Declared is what the service declared when this was decided.
+	Declared Declared `json:"declared"`
+	Levels
+	// Step is the latest, or nil. What it points to never changes.
+	Step *Step `json:"step"`
+	// Attempt is zero unless a step awaits its outcome, or has yet to help.
+	Attempt Attempt `json:"attempt,omitzero"`
+	// Calm counts the stabilization periods that have passed since Step.
+	Calm     int `json:"calm"`
+	Relapses int `json:"relapses"`
+}
+
+// Declared is the part of a container's spec that a baseline stands in for.
+type Declared struct {
+	CPU    model.Limit[model.Cores] `json:"cpu"`
+	Memory model.Limit[model.Bytes] `json:"memory"`
+}
+
+func declaredOf(c *model.ContainerReport) Declared {
+	return Declared{c.Declared.CPU, c.Declared.Memory}
+}
+
+// Levels are as in a ServicePolicy. Where one is unknown the declared limit stands in.
+type Levels struct {
+	CPU     model.Optional[model.Cores] `json:"cpu"`
+	Scaling model.Scaling               `json:"scaling"`
+}
+
+// service is a Baseline with what a restart may lose.
+type service struct {
+	Baseline
+	seen time.Time
+	// told is set once it has been in the news.
+	told bool
+	// latest is its latest window, and trouble the diagnosis of it, if there was any.
+	latest  window
+	trouble *Diagnosis
+	// streak counts the windows in a row that had trouble.
+	streak int
+	period period
+	// proposed is the step that a dry run would have taken.
+	proposed *Step
+}
+
+// period gathers one stabilization period.
+type period struct {
+	start         time.Time
+	windows, busy float64
+	cpu, busiest  mean
+	memory        model.Bytes
+}
+
+func (p *period) add(start time.Time, k *kernel) {
+	if p.windows++; p.start.IsZero() {
+		p.start = start
+	}
+	if k.cpu > margin.BusyAbove {
+		p.busy++
+	}
+	p.cpu.add(float64(k.cpu))
+	p.busiest.add(float64(k.busiest))
+	p.memory = max(p.memory, k.memory)
+}
+
+// hold is how many calm periods a step lasts.
+func (b *Baseline) hold() int { return 1 << b.Relapses }
+
+// settle moves the baselines towards what a calm period used, once no step holds them.
+func (r *round) settle(v *service, s *subject) {
+	if v.Step != nil && v.Calm < v.hold()+relapseWithin {
+		v.Calm++
+	}
+	if v.Step != nil && v.Calm < v.hold() {
+		return
+	}
+	if cpu, sized := cpuRange(s); sized {
+		r.settleCPU(v, s, cpu)
+	}
+	if memory, sized := memoryRange(s); sized {
+		r.settleMemory(v, memory)
+	}
+}
+
+func (r *round) settleCPU(v *service, s *subject, allowed model.Range[model.Cores]) {
+	used := model.Cores(v.period.busiest.value().Or(0))
+	target, reason := margin.RoundUp(used*headroom), fmt.Sprintf("its busy seconds used %v", used)
+	if v.period.busy < busyShare*v.period.windows {
+		target, reason = allowed.Start, "it had too little work to size by"
+	}
+	// Owning more than was declared costs the neighbours, so it takes an objective.
+	now := allowed.Clamp(v.CPU.Or(allowed.Start))
+	most := max(now, allowed.Start)
+	if s.objective.Known() {
+		most = r.mostCPU(v, s)
+	}
+	switch target = allowed.Clamp(min(target, most)); {
+	case target < now && (target < now*fallsBelow || target == allowed.Start):
+		target = max(target, margin.RoundDown(now*fallsBy))
+	case target > now && (target > now*risesAbove || target == allowed.Start):
+	case v.Scaling.CPU.Known():
+		target = now
+	default:
+		return
+	}
+	v.CPU, v.Scaling.CPU = model.Some(target), model.Optional[model.Cores]{}
+	v.Scaling.CPUReason = fmt.Sprintf("%s in %s with no lasting miss", reason, wordDuration(r.config.Stabilization))
+	r.tell(v, "", fmt.Sprintf("cpu baseline %v → %v: %s", now, target, v.Scaling.CPUReason))
+}
+
+// settleMemory only gives a step back. Below that, the fast loop sizes memory by a week's peak.
+func (r *round) settleMemory(v *service, allowed model.Range[model.Bytes]) {
+	now, raised := v.Scaling.Memory.Get()
+	target := allowed.Clamp(max(allowed.Start, times(v.period.memory, margin.KeepOver)))
+	if !raised || target > allowed.Start && float64(target) >= float64(now)*fallsBelow {
+		return
+	}
+	target = max(target, times(now, fallsBy))
+	reason := fmt.Sprintf("it used at most %v in %s with no lasting miss", v.period.memory, wordDuration(r.config.Stabilization))
+	if v.Scaling.Memory, v.Scaling.MemoryReason = model.Some(target), reason; target == allowed.Start {
+		v.Scaling.Memory, v.Scaling.MemoryReason = model.Optional[model.Bytes]{}, ""
+	}
+	r.tell(v, "", fmt.Sprintf("memory baseline %v → %v: %s", now, target, reason))
+}
+
+// times rounds up to whole MiB.
+func times(b model.Bytes, factor float64) model.Bytes {
+	return (model.Bytes(float64(b)*factor) + model.MiB - 1) / model.MiB * model.MiB
+}
+
+func wordDuration(d time.Duration) string {
+	if d%time.Minute == 0 {
+		return fmt.Sprintf("%d min", d/time.Minute)
+	}
+	return fmt.Sprintf("%g s", d.Seconds())
+}

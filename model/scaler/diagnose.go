@@ -1,0 +1,208 @@
+package scaler
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"trimtab/model"
+)
+
+// Diagnosis is the verdict on one service in one window.
+type Diagnosis struct {
+	// Time is when the window ended.
+	Time time.Time `json:"time"`
+	// Trouble is set if the service missed its objective, was expected to, or held up a caller that did.
+	Trouble bool `json:"trouble"`
+	// Slack is unknown without an objective, or with too few requests.
+	Slack  model.Optional[float64] `json:"slack"`
+	Cause  model.Cause             `json:"cause"`
+	Reason string                  `json:"reason"`
+	// Callee is where the chain of waiting ends, if the cause is downstream and spans show it.
+	Callee string `json:"callee,omitempty"`
+	// Advice is set if no step of Trimtab's can help.
+	Advice   string    `json:"advice,omitempty"`
+	Evidence []Finding `json:"evidence"`
+	// Prediction is nil while no model is trusted.
+	Prediction *Prediction `json:"prediction"`
+}
+
+// suspicion is what would be to blame if a service were in trouble.
+type suspicion struct {
+	cause model.Cause
+	// callee is the next in the chain, by name. It may be none of the subjects.
+	callee     string
+	prediction *Prediction
+}
+
+// diagnose finds who is in trouble, and follows each downstream to its cause.
+func (r *round) diagnose() {
+	var troubled []*subject
+	for _, s := range r.subjects {
+		if r.inTrouble(s) {
+			s.answersTo, troubled = s, append(troubled, s)
+		}
+	}
+	for _, origin := range troubled {
+		for s := origin; s != nil && s.suspicion.cause == ""; s = r.byName[s.suspicion.callee] {
+			s.answersTo, s.suspicion = cmp.Or(s.answersTo, origin), r.suspect(s)
+		}
+	}
+}
+
+func (r *round) inTrouble(s *subject) bool {
+	predicted := func() bool { return r.trusted != nil && predictsMiss(r.trusted, s.row()) }
+	if r.config.Policy.Predicts() {
+		return predicted()
+	}
+	if missed, labelled := s.missed.Get(); labelled {
+		return missed
+	}
+	_, strength := s.shortest()
+	return strength >= plainFrom || strength > 0 && s.objective.Known() && predicted()
+}
+
+// suspect lets SHAP propose and the kernel confirm. Where there is no model, or
+// it has nothing to say, the strongest evidence decides.
+func (r *round) suspect(s *subject) (found suspicion) {
+	if r.trusted != nil {
+		found.prediction = predict(r.trusted, s.row())
+	}
+	if r.config.Policy.Predicts() {
+		found.cause = found.prediction.paperCause()
+		return found
+	}
+	callee, waits := r.waitsOn(s)
+	if found.cause, _ = s.shortest(); waits {
+		found.cause = model.CauseDownstream
+	}
+	if p := found.prediction; p != nil && p.Margin > 0 {
+		confirmed := slices.DeleteFunc(slices.Clone(ownCauses[:]), func(c model.Cause) bool { return s.shortage(c) < throttledFrom })
+		if waits {
+			confirmed = append(confirmed, model.CauseDownstream)
+		}
+		hardest := 0.0
+		for _, cause := range confirmed {
+			if push := p.push(cause); push > hardest {
+				found.cause, hardest = cause, push
+			}
+		}
+	}
+	if found.cause == model.CauseDownstream {
+		found.callee = callee
+	}
+	return found
+}
+
+// waitsOn reports whether a callee holds the service up, and which, if spans show it.
+// A throttled caller's calls look slow too, so then the callee must look worse.
+func (r *round) waitsOn(s *subject) (callee string, waits bool) {
+	took, timed := s.took.Get()
+	if !timed || float64(s.waited.Or(took)) < waitingFrom*float64(took) {
+		return "", false
+	}
+	callee = r.slowestCallee(s)
+	slow, short := r.examine(callee, s)
+	_, own := s.shortest()
+	// With no client spans, only the callee's own can show that it is waited for.
+	return callee, slow >= waitingFrom || s.waited.Known() && (own < throttledFrom || short > own)
+}
+
+// examine returns a callee's latency as a share of its caller's, and how short it is.
+func (r *round) examine(callee string, caller *subject) (slow, short float64) {
+	if c := r.byName[callee]; c != nil {
+		_, short = c.shortest()
+		slow = float64(c.tally.served.At(caller.quantile())) / float64(caller.took.Or(1))
+	}
+	return slow, short
+}
+
+// slowestCallee believes the peer that slow calls name, and else looks along the call graph.
+func (r *round) slowestCallee(s *subject) (callee string) {
+	var named string
+	if len(s.tally.peers) > 0 {
+		named = slices.MaxFunc(s.tally.peers, func(a, b peer) int { return cmp.Compare(a.weight, b.weight) }).name
+	}
+	if service, known := r.cluster.Service(named); known && service != s.name {
+		return service
+	}
+	callees, worst := r.cluster.Callees(s.name), 0.0
+	for _, name := range callees {
+		if slow, short := r.examine(name, s); max(slow, short) > worst {
+			callee, worst = name, max(slow, short)
+		}
+	}
+	switch {
+	case worst >= plainFrom:
+		return callee
+	case named == "" && len(callees) == 1:
+		return callees[0]
+	}
+	return named
+}
+
+// diagnosis words what diagnose found.
+func (r *round) diagnosis(s *subject) Diagnosis {
+	d := s.calm()
+	if s.answersTo == nil {
+		return d
+	}
+	d.Trouble, d.Cause, d.Prediction = true, s.suspicion.cause, s.suspicion.prediction
+	d.Evidence = s.findings(d.Cause == model.CauseDownstream)
+	switch {
+	case r.config.Policy.Predicts():
+		d.Reason = d.Prediction.paperReason()
+	case d.Cause == model.CauseDownstream:
+		d.Callee, d.Reason = r.wordChain(s)
+	default:
+		d.Reason = s.wordCause()
+	}
+	if l, measured := s.answersTo.latency().Get(); measured && s.answersTo != s {
+		d.Reason += fmt.Sprintf("; %s waits on it, at %v", s.answersTo.name, l)
+	} else if measured {
+		d.Reason += "; " + l.String()
+	}
+	if d.Cause == model.CauseNetwork {
+		d.Advice = fmt.Sprintf("bandwidth is a fixed ceiling: raise trimtab.net.%s, or add a replica", s.direction)
+	}
+	return d
+}
+
+// calm is the diagnosis of a window with no trouble.
+func (w *window) calm() Diagnosis {
+	d := Diagnosis{Time: w.end.UTC(), Cause: model.CauseNone, Reason: "no miss was measured or expected", Evidence: w.findings(false)}
+	if l, measured := w.latency().Get(); measured {
+		d.Slack, d.Reason = model.Some(l.Slack()), l.String()
+	}
+	return d
+}
+
+func (s *subject) wordCause() string {
+	if s.suspicion.cause == model.CauseNone {
+		return "slow with no shortage of CPU, memory or bandwidth"
+	}
+	return s.word(s.suspicion.cause)
+}
+
+// wordChain follows the waiting to its end, or to where it comes full circle.
+func (r *round) wordChain(s *subject) (callee, reason string) {
+	last, passed := s, map[*subject]bool{s: true}
+	for next := r.byName[s.suspicion.callee]; next != nil && !passed[next]; next = r.byName[next.suspicion.callee] {
+		last, passed[next] = next, true
+	}
+	switch outside := last.suspicion.callee; {
+	case last.suspicion.cause != model.CauseDownstream:
+		callee, reason = last.name, fmt.Sprintf("waits on %s (%s)", last.name, last.wordCause())
+	case outside != "" && r.byName[outside] == nil:
+		callee, reason = outside, fmt.Sprintf("waits on %s, which is no container that Trimtab sees", outside)
+	case last != s:
+		callee, reason = last.name, fmt.Sprintf("waits on %s, which waits on calls of its own", last.name)
+	default:
+		return "", "waits on a callee that spans do not name yet"
+	}
+	if first := s.suspicion.callee; first != callee {
+		reason += ", through " + first
+	}
+	return callee, reason
+}

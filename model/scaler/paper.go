@@ -1,0 +1,95 @@
+package scaler
+
+import (
+	"fmt"
+
+	"trimtab/model"
+)
+
+// The paper's steps. It leaves the threshold for shrinking open.
+const (
+	paperCPU       model.Cores = 0.25
+	paperMemory                = 64 * model.MiB
+	paperThreshold             = 0.5
+)
+
+// paperCause is the resource whose features push hardest, whether or not it is short.
+func (p *Prediction) paperCause() model.Cause {
+	if p.push(model.CauseMemory) > p.push(model.CauseCPU) {
+		return model.CauseMemory
+	}
+	return model.CauseCPU
+}
+
+func (p *Prediction) paperReason() string {
+	return fmt.Sprintf("the model gives a miss a chance of %s, with CPU at %+.2f and memory at %+.2f",
+		percent(p.Probability), p.push(model.CauseCPU), p.push(model.CauseMemory))
+}
+
+// steerByPaper takes fixed steps on predictions, and checks none of them. Only
+// the labels' range and the host's room stand in its way.
+func (r *round) steerByPaper(v *service, s *subject) {
+	switch {
+	case v.Step != nil && r.since(v.Step.Time) < r.config.Window: // this window was under the old limits
+	case v.trouble != nil:
+		v.period = period{}
+		r.growByPaper(v, s)
+	case !s.dryRun():
+		if v.period.add(r.frame.start, &s.kernel); r.periodOver(v) {
+			r.shrinkByPaper(v, s)
+			v.period = period{}
+		}
+	}
+}
+
+func (r *round) growByPaper(v *service, s *subject) {
+	step := &Step{Time: r.now.UTC(), Diagnosis: *v.trouble, Outcome: Unchecked, Result: "this policy checks no step"}
+	grows := func(cause model.Cause) bool { return r.config.Policy == Both || v.trouble.Cause == cause }
+	if allowed, sized := cpuRange(s); sized && grows(model.CauseCPU) {
+		step.CPU = rise(v.CPU.Or(allowed.Start), paperCPU, r.mostCPU(v, s))
+	}
+	if allowed, sized := memoryRange(s); sized && grows(model.CauseMemory) {
+		step.Memory = rise(v.Scaling.Memory.Or(allowed.Start), paperMemory, mostMemory(s))
+	}
+	switch {
+	case !step.CPU.Known() && !step.Memory.Known():
+		return
+	case s.dryRun():
+		step.Outcome, step.Result, v.proposed = Proposed, "", step
+		return
+	}
+	if c, changed := step.CPU.Get(); changed {
+		v.CPU, v.Scaling.CPUReason = model.Some(c.To), step.reason()
+	}
+	if c, changed := step.Memory.Get(); changed {
+		v.Scaling.Memory, v.Scaling.MemoryReason = model.Some(c.To), step.reason()
+	}
+	v.Step, v.Attempt = step, Attempt{}
+	r.tell(v, Unchecked, step.String()+": "+step.reason())
+}
+
+func rise[T model.Quantity](from, by, most T) model.Optional[Change[T]] {
+	if most <= from {
+		return model.Optional[Change[T]]{}
+	}
+	return model.Some(Change[T]{from, min(from+by, most)})
+}
+
+// shrinkByPaper goes by the mean use of CPU and the peak use of memory, down to one step of each.
+func (r *round) shrinkByPaper(v *service, s *subject) {
+	period := wordDuration(r.config.Stabilization)
+	if allowed, sized := cpuRange(s); sized {
+		from, used := v.CPU.Or(allowed.Start), model.Cores(v.period.cpu.value().Or(0))
+		if to := max(from-paperCPU, paperCPU, allowed.Min); to < from && used < from*paperThreshold {
+			v.CPU, v.Scaling.CPUReason = model.Some(to), fmt.Sprintf("it used %v on average in %s", used, period)
+			r.tell(v, "", fmt.Sprintf("cpu baseline %v → %v: %s", from, to, v.Scaling.CPUReason))
+		}
+	}
+	if allowed, sized := memoryRange(s); sized {
+		from, used := v.Scaling.Memory.Or(allowed.Start), v.period.memory
+		if to := max(from-paperMemory, paperMemory, allowed.Min); to < from && float64(used) < float64(from)*paperThreshold {
+			v.Scaling.Memory, v.Scaling.MemoryReason = model.Some(to), fmt.Sprintf("it used at most %v in %s", used, period)
+			r.tell(v, "", fmt.Sprintf("memory baseline %v → %v: %s", from, to, v.Scaling.MemoryReason))
+		}
+	}
+}

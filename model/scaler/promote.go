@@ -1,0 +1,178 @@
+package scaler
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"time"
+
+	"trimtab/model/trees"
+)
+
+const (
+	// leastToJudge is the fewest later windows that a model is judged on.
+	leastToJudge = 30
+	// lead is the F1 by which a candidate must beat the evidence rule. To stay, any lead will do.
+	lead = 0.02
+)
+
+// Models are those in use and on trial. Either may be nil. They are stored as JSON.
+type Models struct {
+	Trusted   *Contender `json:"trusted"`
+	Candidate *Contender `json:"candidate"`
+	// Verdict is the latest on any model.
+	Verdict string `json:"verdict"`
+}
+
+// Contender is a model and its record.
+type Contender struct {
+	Trees   Trees     `json:"model"`
+	Trained time.Time `json:"trained"`
+	// Windows is how many it learned from.
+	Windows int `json:"windows"`
+	// Running is its record since it was last judged, and Judged what it was judged on.
+	Running Score `json:"running"`
+	Judged  Score `json:"judged"`
+}
+
+// Trees is a model whose JSON is XGBoost's.
+type Trees struct{ *trees.Model }
+
+// MarshalJSON saves the model.
+func (t Trees) MarshalJSON() ([]byte, error) {
+	var saved bytes.Buffer
+	err := t.Save(&saved)
+	return saved.Bytes(), err
+}
+
+// UnmarshalJSON loads a model.
+func (t *Trees) UnmarshalJSON(data []byte) (err error) {
+	t.Model, err = trees.Load(data)
+	return err
+}
+
+// Score compares predictors on the same windows, which no model had learned from.
+type Score struct {
+	Met      int   `json:"met"`
+	Missed   int   `json:"missed"`
+	Model    Calls `json:"model"`
+	Evidence Calls `json:"evidence"`
+	// Incumbent is the model that was trusted meanwhile.
+	Incumbent Calls `json:"incumbent"`
+}
+
+// Calls counts the misses that a predictor called.
+type Calls struct {
+	Right int `json:"right"`
+	Wrong int `json:"wrong"`
+}
+
+func (c *Calls) add(called, missed bool) {
+	if called && missed {
+		c.Right++
+	} else if called {
+		c.Wrong++
+	}
+}
+
+func (s Score) f1(c Calls) float64 {
+	return 2 * float64(c.Right) / float64(max(c.Right+c.Wrong+s.Missed, 1))
+}
+
+func (s Score) telling() bool {
+	return min(s.Met, s.Missed) >= leastOfEach && s.Met+s.Missed >= leastToJudge
+}
+
+func (s Score) String() string {
+	return fmt.Sprintf("F1 %.2f against the evidence rule's %.2f on %d later windows", s.f1(s.Model), s.f1(s.Evidence), s.Met+s.Missed)
+}
+
+// fitting drops the models that read other features than the first of the policy's.
+func (m Models) fitting(p Policy) Models {
+	for _, c := range []**Contender{&m.Trusted, &m.Candidate} {
+		if *c != nil && ((*c).Trees.Model == nil || !slices.Equal((*c).Trees.Features(), p.features())) {
+			*c = nil
+		}
+	}
+	return m
+}
+
+func (l *learner) trusted() *trees.Model {
+	if l.Trusted == nil {
+		return nil
+	}
+	return l.Trusted.Trees.Model
+}
+
+// enter puts a new model on trial. The paper holds none.
+func (l *learner) enter(c *Contender) {
+	if l.policy.Predicts() {
+		l.Trusted = c
+		l.announce(fmt.Sprintf("a model of %d windows is in use, untested", c.Windows))
+		return
+	}
+	l.Candidate = c
+	l.publish()
+}
+
+// judge scores both models on new windows, and promotes or demotes once that is telling.
+func (l *learner) judge(trials []trial) {
+	for _, t := range trials {
+		incumbent := l.Trusted != nil && predictsMiss(l.trusted(), t.Values)
+		for _, c := range []*Contender{l.Trusted, l.Candidate} {
+			if c != nil {
+				c.score(t, incumbent)
+			}
+		}
+	}
+	if c := l.Trusted; c != nil && c.Running.telling() {
+		if s := c.conclude(); s.f1(s.Model) <= s.f1(s.Evidence) {
+			l.Trusted = nil
+			l.announce("a model lost its trust, with " + s.String())
+		}
+	}
+	if c := l.Candidate; c != nil && c.Running.telling() {
+		switch l.Candidate = nil; {
+		case c.Running.f1(c.Running.Model) < c.Running.f1(c.Running.Evidence)+lead:
+			l.announce("a model was turned down, with " + c.conclude().String())
+		case l.Trusted != nil && c.Running.f1(c.Running.Model) < c.Running.f1(c.Running.Incumbent):
+			l.announce("a model was turned down, since the one in use did better")
+		default:
+			l.Trusted = c
+			l.announce("a model was promoted, with " + c.conclude().String())
+		}
+	}
+}
+
+func (c *Contender) score(t trial, incumbent bool) {
+	s := &c.Running
+	if t.Violation {
+		s.Missed++
+	} else {
+		s.Met++
+	}
+	s.Model.add(predictsMiss(c.Trees.Model, t.Values), t.Violation)
+	s.Evidence.add(t.byEvidence, t.Violation)
+	s.Incumbent.add(incumbent, t.Violation)
+}
+
+func (c *Contender) conclude() Score {
+	c.Judged, c.Running = c.Running, Score{}
+	return c.Judged
+}
+
+func (l *learner) announce(verdict string) {
+	l.Verdict, l.news.Events = verdict, append(l.news.Events, Event{Text: verdict})
+	l.publish()
+}
+
+// publish copies the contenders, whose scores go on changing.
+func (l *learner) publish() {
+	published := l.Models
+	for _, c := range []**Contender{&published.Trusted, &published.Candidate} {
+		if *c != nil {
+			*c = new(**c)
+		}
+	}
+	l.news.Models = &published
+}

@@ -1,0 +1,164 @@
+package scaler
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"trimtab/model"
+	"trimtab/model/latency"
+)
+
+// Anyone may send a span, so little is kept of the peers that they name.
+const (
+	maxPeers    = 8
+	maxPeerName = 100
+)
+
+// recorder sorts samples and spans into frames. All services share one grid of
+// windows, so that a caller and its callee are judged over the same seconds.
+type recorder struct {
+	origin time.Time
+	length time.Duration
+	// open is by the frames' numbers, and next is the least that may be among them.
+	open map[int64]*frame
+	next int64
+	lags map[string]*latency.Lag
+}
+
+// frame is one window of the whole cluster.
+type frame struct {
+	start, end time.Time
+	services   map[string]*tally
+	hosts      map[string]*hostTally
+}
+
+// tally is one service in a frame.
+type tally struct {
+	replicas []*replica
+	byID     map[string]*replica
+	// served holds the requests that entered it, and calls those that it made.
+	served, calls latency.Durations
+	peers         []peer
+}
+
+// peer weighs the calls to one name by their squares, since slow calls make the tail.
+type peer struct {
+	name   string
+	weight float64
+}
+
+type hostTally struct {
+	cpu    mean
+	memory model.Bytes
+	dryRun bool
+}
+
+func newRecorder(origin time.Time, length time.Duration) recorder {
+	return recorder{origin: origin, length: length, open: map[int64]*frame{}, lags: map[string]*latency.Lag{}}
+}
+
+// frameAt returns nil if that frame is closed.
+func (r *recorder) frameAt(at time.Time) *frame {
+	n := int64(at.Sub(r.origin) / r.length)
+	if n >= r.next && r.open[n] == nil {
+		r.open[n] = &frame{services: map[string]*tally{}, hosts: map[string]*hostTally{}}
+	}
+	return r.open[n]
+}
+
+func (f *frame) tally(service string) *tally {
+	if f.services[service] == nil {
+		f.services[service] = &tally{byID: map[string]*replica{}}
+	}
+	return f.services[service]
+}
+
+func (r *recorder) addSamples(now time.Time, report *model.Report) {
+	// Usage is of the second that has just ended.
+	f := r.frameAt(now.Add(-time.Second / 2))
+	if f == nil {
+		return
+	}
+	if f.hosts[report.Node] == nil {
+		f.hosts[report.Node] = &hostTally{dryRun: report.Mode == model.ModeDryRun}
+	}
+	host := f.hosts[report.Node]
+	if room, known := report.Room.Get(); known {
+		host.cpu.add(float64(room.CPU))
+		host.memory = room.Memory
+	}
+	for i := range report.Containers {
+		c := &report.Containers[i]
+		if usage, sampled := c.Usage.Get(); sampled {
+			t := f.tally(c.Service)
+			if t.byID[c.ID] == nil {
+				t.byID[c.ID] = &replica{host: host}
+				t.replicas = append(t.replicas, t.byID[c.ID])
+			}
+			t.byID[c.ID].add(c, usage)
+		}
+	}
+}
+
+func (r *recorder) addSpans(now time.Time, spans []latency.Credited) {
+	// The quickest delivery in a batch places all the rest, so it comes first.
+	for _, s := range spans {
+		if !s.Span.Start.IsZero() {
+			if r.lags[s.Service] == nil {
+				r.lags[s.Service] = &latency.Lag{}
+			}
+			r.lags[s.Service].Note(now, s.Span)
+		}
+	}
+	for _, s := range spans {
+		at := now
+		if !s.Span.Start.IsZero() {
+			at = r.lags[s.Service].Ended(now, s.Span)
+		}
+		switch f := r.frameAt(at); {
+		case f == nil:
+		case s.Enters:
+			f.tally(s.Service).served.Add(s.Span.Duration.Or(0))
+		case s.Span.Kind == model.KindClient && !s.Span.Detached:
+			f.tally(s.Service).addCall(s.Span)
+		}
+	}
+}
+
+func (t *tally) addCall(span *model.Span) {
+	d, name := span.Duration.Or(0), span.Peer[:min(len(span.Peer), maxPeerName)]
+	t.calls.Add(d)
+	at := slices.IndexFunc(t.peers, func(p peer) bool { return p.name == name })
+	if at < 0 {
+		if at = len(t.peers); at == maxPeers {
+			return
+		}
+		t.peers = append(t.peers, peer{name: strings.Clone(name)})
+	}
+	t.peers[at].weight += d.Seconds() * d.Seconds()
+}
+
+// close returns the frames that no more samples or spans are expected for, the oldest first.
+func (r *recorder) close(now time.Time) (closed []*frame) {
+	if now.Sub(r.origin) < time.Duration(r.next+1)*r.length {
+		return nil
+	}
+	maps.DeleteFunc(r.lags, func(_ string, l *latency.Lag) bool { return l.Stale(now) })
+	wait := time.Second / 2
+	for _, l := range r.lags {
+		wait = max(wait, l.Batching())
+	}
+	r.next = max(r.next, int64((now.Sub(r.origin)-wait)/r.length))
+	for _, n := range slices.Sorted(maps.Keys(r.open)) {
+		if f := r.open[n]; n < r.next {
+			// Counted back from now, which follows the wall clock if that is set.
+			f.start = now.Add(time.Duration(n)*r.length - now.Sub(r.origin))
+			f.end = f.start.Add(r.length)
+			closed = append(closed, f)
+			delete(r.open, n)
+		}
+	}
+	return closed
+}

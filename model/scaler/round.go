@@ -1,0 +1,97 @@
+package scaler
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"trimtab/model"
+	"trimtab/model/trees"
+)
+
+// round is the work on one closed frame.
+type round struct {
+	*Scaler
+	now     time.Time
+	frame   *frame
+	cluster Cluster
+	// trusted is nil while no model is.
+	trusted *trees.Model
+	// subjects are in order of their names.
+	subjects []*subject
+	byName   map[string]*subject
+	// room is each host's CPU, less what raised baselines may yet take up.
+	room map[*hostTally]model.Cores
+}
+
+// subject is one service in a round.
+type subject struct {
+	window
+	name  string
+	tally *tally
+	// container is the replica that the window is of.
+	container *model.ContainerReport
+	// missed is the window's label, if it has one.
+	missed model.Optional[bool]
+
+	suspicion suspicion
+	// answersTo is the service whose trouble this one must answer for: itself, a
+	// caller that waits on it, or nil.
+	answersTo *subject
+}
+
+func (s *Scaler) newRound(now time.Time, f *frame, cluster Cluster) *round {
+	r := &round{Scaler: s, now: now, frame: f, cluster: cluster, trusted: s.learner.trusted(), byName: map[string]*subject{}}
+	for _, name := range slices.Sorted(maps.Keys(f.services)) {
+		// Spans alone, which anyone can send, make no window.
+		if t := f.services[name]; len(t.replicas) > 0 {
+			r.byName[name] = r.newSubject(name, t)
+			r.subjects = append(r.subjects, r.byName[name])
+		}
+	}
+	for _, sub := range r.subjects {
+		sub.missed = r.label(sub)
+	}
+	return r
+}
+
+func (r *round) newSubject(name string, t *tally) *subject {
+	s := &subject{name: name, tally: t, window: window{end: r.frame.end}}
+	worst := -1.0
+	for _, replica := range t.replicas {
+		k := replica.kernel()
+		if _, strength := k.shortest(); cmp.Or(cmp.Compare(strength, worst), cmp.Compare(k.cpu, s.cpu)) > 0 {
+			s.kernel, s.container, worst = k, replica.latest, strength
+		}
+	}
+	s.objective = r.cluster.Share(name)
+	if slo, set := s.container.Labels.SLO.Get(); set {
+		s.objective = model.Some(model.Latency{SLO: slo})
+	}
+	s.time(t, r.config.Window)
+	return s
+}
+
+// label lets a callee pass its share as long as the SLO that it is a share of holds.
+func (r *round) label(s *subject) model.Optional[bool] {
+	l, measured := s.latency().Get()
+	if !measured {
+		return model.Optional[bool]{}
+	}
+	missed := l.Slack() < 0
+	if entry := r.byName[l.ShareOf]; entry != nil {
+		missed = missed && entry.latency().Or(l).Slack() < 0
+	}
+	return model.Some(missed)
+}
+
+// examples leaves out the windows that have no label.
+func (r *round) examples() (all []trial) {
+	for _, s := range r.subjects {
+		if missed, labelled := s.missed.Get(); labelled {
+			all = append(all, trial{Example{s.end.UTC(), s.name, s.row(), missed}, s.expectsMiss()})
+		}
+	}
+	return all
+}

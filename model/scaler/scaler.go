@@ -1,0 +1,181 @@
+// Package scaler is the slow loop. It cuts samples and spans into windows,
+// learns from them which conditions miss an SLO, names the cause of each miss,
+// and moves the baseline of that resource alone.
+//
+// A window goes through record.go, diagnose.go and steer.go, in that order, and
+// then to learner.go.
+package scaler
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"trimtab/model"
+	"trimtab/model/latency"
+)
+
+// Policy is the rule by which baselines move.
+type Policy string
+
+// The policies. All but the first are for comparison.
+const (
+	// Trimtab lets a trusted model propose and the kernel confirm.
+	Trimtab Policy = "trimtab"
+	// Evidence is Trimtab with no model.
+	Evidence Policy = "evidence"
+	// Paper is the rule of Mekki, Brik, Ksentini and Verikoukis.
+	Paper Policy = "paper"
+	// Both grows CPU and memory together wherever Paper would grow one.
+	Both Policy = "both"
+)
+
+// Predicts reports whether the policy acts on predictions alone, with the fast loop off.
+func (p Policy) Predicts() bool { return p == Paper || p == Both }
+
+// The defaults of a Config.
+const (
+	DefaultWindow        = 5 * time.Second
+	DefaultStabilization = 5 * time.Minute
+)
+
+// forgetAfter is how long a service may be away and still find its baseline.
+const forgetAfter = 30 * 24 * time.Hour
+
+// Config sets up a Scaler. Zero is the default of each field.
+type Config struct {
+	Policy Policy
+	// FastLoopOff makes the baselines the limits.
+	FastLoopOff bool
+	Window      time.Duration
+	// Stabilization is how long a service goes without a miss before its baseline falls.
+	Stabilization time.Duration
+	MaxServices   int
+}
+
+// Cluster is what traces have shown of the services.
+type Cluster interface {
+	// Service returns the service that goes by a name in spans.
+	Service(name string) (string, bool)
+	// Share is known for a callee that has a part of an entry service's SLO.
+	Share(service string) model.Optional[model.Latency]
+	// Callees lists those that a service waits for.
+	Callees(service string) []string
+}
+
+// Scaler is not safe for concurrent use.
+type Scaler struct {
+	config   Config
+	recorder recorder
+	learner  learner
+	services map[string]*service
+	// news gathers what Advance is to return.
+	news News
+}
+
+// News is what has changed, for its owner to store and to log.
+type News struct {
+	Learned, Forgotten []Example
+	Baselines          []Baseline
+	// Dropped names the services that no longer have a baseline.
+	Dropped []string
+	Models  *Models
+	Events  []Event
+}
+
+// Event is one decision of the scaler's, in words.
+type Event struct {
+	// Service is empty for an event in the life of a model.
+	Service, Text string
+	// Outcome is set if a step was taken or judged.
+	Outcome Outcome
+}
+
+// New returns a Scaler that carries on from what an earlier one had, if anything.
+func New(now time.Time, config Config, history []Example, baselines []Baseline, models Models) *Scaler {
+	config.Policy = cmp.Or(config.Policy, Trimtab)
+	config.FastLoopOff = config.FastLoopOff || config.Policy.Predicts()
+	config.Window = cmp.Or(config.Window, DefaultWindow)
+	config.Stabilization = cmp.Or(config.Stabilization, DefaultStabilization)
+	config.MaxServices = cmp.Or(config.MaxServices, latency.DefaultMaxServices)
+	s := &Scaler{config: config, recorder: newRecorder(now, config.Window), services: map[string]*service{}}
+	s.learner = newLearner(config.Policy, models, &s.news)
+	for _, e := range history {
+		s.learner.remember(e)
+	}
+	for _, b := range baselines {
+		s.services[b.Service] = &service{Baseline: b, seen: now, told: true}
+	}
+	return s
+}
+
+// FastLoopOff reports whether agents are to keep limits at their baselines.
+func (s *Scaler) FastLoopOff() bool { return s.config.FastLoopOff }
+
+// Observe takes in a report, which must not change afterwards, and its spans.
+func (s *Scaler) Observe(now time.Time, report *model.Report, spans []latency.Credited) {
+	s.recorder.addSamples(now, report)
+	s.recorder.addSpans(now, spans)
+}
+
+// Advance acts on each window whose spans have had time to arrive.
+func (s *Scaler) Advance(now time.Time, cluster Cluster) News {
+	for _, f := range s.recorder.close(now) {
+		r := s.newRound(now, f, cluster)
+		r.diagnose()
+		r.steer()
+		s.learner.observe(r.examples())
+		s.forget(now)
+	}
+	news := s.news
+	s.news = News{}
+	return news
+}
+
+// Orders returns a container's part of the policy. One that declares other limits
+// than the baseline was set beside is the operator starting afresh, and gets none.
+func (s *Scaler) Orders(c *model.ContainerReport) (baseline model.Optional[model.Cores], scaling model.Scaling) {
+	if held := s.services[c.Service]; held != nil && held.Declared == declaredOf(c) {
+		return held.CPU, held.Scaling
+	}
+	return baseline, scaling
+}
+
+// Baselines returns every service's that has moved, by name.
+func (s *Scaler) Baselines() (all []Baseline) {
+	for _, name := range slices.Sorted(maps.Keys(s.services)) {
+		if b := s.services[name].Baseline; b.Levels != (Levels{}) {
+			all = append(all, b)
+		}
+	}
+	return all
+}
+
+// service returns nil if there are too many.
+func (s *Scaler) service(now time.Time, name string) *service {
+	if s.services[name] == nil && len(s.services) < s.config.MaxServices {
+		s.services[name] = &service{Baseline: Baseline{Service: name}}
+	}
+	if s.services[name] != nil {
+		s.services[name].seen = now
+	}
+	return s.services[name]
+}
+
+// forget also makes room, if there is none, at the cost of the longest absent.
+func (s *Scaler) forget(now time.Time) {
+	absent := slices.DeleteFunc(slices.Collect(maps.Values(s.services)), func(v *service) bool { return v.seen.Equal(now) })
+	slices.SortFunc(absent, func(a, b *service) int { return cmp.Or(a.seen.Compare(b.seen), cmp.Compare(a.Service, b.Service)) })
+	for _, v := range absent {
+		keep := forgetAfter
+		if v.Levels == (Levels{}) {
+			keep = s.config.Stabilization
+		}
+		if now.Sub(v.seen) > keep || len(s.services) >= s.config.MaxServices {
+			if delete(s.services, v.Service); v.told {
+				s.news.Dropped = append(s.news.Dropped, v.Service)
+			}
+		}
+	}
+}

@@ -1,0 +1,91 @@
+package scaler
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"trimtab/model"
+	"trimtab/model/latency"
+)
+
+// Standing is what the scaler has to say of one service.
+type Standing struct {
+	Policy   Policy `json:"policy"`
+	FastLoop bool   `json:"fast_loop"`
+	Baseline Levels `json:"baseline"`
+	Model    Trust  `json:"model"`
+	// Diagnosis is that of the latest window, or nil if there is no recent one.
+	Diagnosis *Diagnosis `json:"diagnosis"`
+	// Step is the latest, or nil.
+	Step *Step `json:"step"`
+}
+
+// Trust is how far learning has come.
+type Trust struct {
+	Trusted bool `json:"trusted"`
+	// Windows counts the labelled ones in the history, and Violations the misses among them.
+	Windows    int `json:"windows"`
+	Violations int `json:"violations"`
+	// The F1 of the trusted model and of the evidence rule, when they were last compared.
+	F1         model.Optional[float64] `json:"f1"`
+	EvidenceF1 model.Optional[float64] `json:"evidence_f1"`
+	Summary    string                  `json:"summary"`
+}
+
+// Standing covers a service that it has never seen, too.
+func (s *Scaler) Standing(now time.Time, service string) Standing {
+	standing := Standing{Policy: s.config.Policy, FastLoop: !s.config.FastLoopOff, Model: s.Trust()}
+	v := s.services[service]
+	if v == nil {
+		return standing
+	}
+	standing.Baseline, standing.Step = v.Levels, cmp.Or(v.proposed, v.Step)
+	switch {
+	case now.Sub(v.latest.end) > 2*s.config.Window+latency.LongestBatch:
+	case v.trouble != nil:
+		standing.Diagnosis = new(*v.trouble)
+	default:
+		standing.Diagnosis = new(v.latest.calm())
+		if m := s.learner.trusted(); m != nil {
+			standing.Diagnosis.Prediction = predict(m, v.latest.row())
+		}
+	}
+	return standing
+}
+
+// Trust is the same for every service, since they share one model.
+func (s *Scaler) Trust() Trust {
+	l := &s.learner
+	t := Trust{Trusted: l.Trusted != nil, Windows: len(l.missed) + len(l.met), Violations: len(l.missed)}
+	switch {
+	case l.policy == Evidence:
+		t.Summary = "this policy uses no model"
+	case t.Trusted && l.policy.Predicts():
+		t.Summary = fmt.Sprintf("learned from %d windows, and used untested", l.Trusted.Windows)
+	case t.Trusted:
+		score := l.Trusted.Judged
+		t.F1, t.EvidenceF1 = model.Some(score.f1(score.Model)), model.Some(score.f1(score.Evidence))
+		t.Summary = fmt.Sprintf("trusted: it learned from %d windows, and scored %v", l.Trusted.Windows, score)
+	case l.policy.Predicts():
+		t.Summary = "no model is trained yet, so nothing grows: " + l.whyNone(t)
+	default:
+		t.Summary = "no model is trusted yet, so the kernel's evidence decides: " + l.whyNone(t)
+	}
+	return t
+}
+
+func (l *learner) whyNone(t Trust) string {
+	switch {
+	case l.Candidate != nil:
+		s := l.Candidate.Running
+		return fmt.Sprintf("one is on trial, and has seen %d of %d later windows, with %d of %d misses",
+			s.Met+s.Missed, leastToJudge, s.Missed, leastOfEach)
+	case l.training:
+		return "one is being trained"
+	case l.Verdict != "":
+		return l.Verdict
+	}
+	return fmt.Sprintf("learning takes %d windows with an SLO and spans, %d of them misses and %[2]d not; there are %d, with %d misses",
+		leastToLearn, leastOfEach, t.Windows, t.Violations)
+}
