@@ -28,6 +28,8 @@ func scalerRows(s scaler.Standing) (rows [][]string) {
 		text := "cpu " + cpu.String()
 		if floor, held := s.Baseline.Scaling.CPU.Get(); held && s.FastLoop {
 			text += ", with the quota held at " + floor.String() + " or more"
+		} else if !held {
+			text += ": " + s.Baseline.Scaling.CPUReason
 		}
 		rows = append(rows, []string{"Baseline", text})
 	}

@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
 
+	"trimtab/internal/api"
 	"trimtab/model"
 )
 
@@ -39,13 +41,21 @@ func (r *rig) withTrimtab(ctx context.Context, use func(context.Context, *daemon
 		return err
 	}
 	defer os.RemoveAll(dir)
+	return r.withDaemon(ctx, dir, nil, use)
+}
+
+// withDaemon keeps the log in dir, and the state in stateIn(dir).
+func (r *rig) withDaemon(ctx context.Context, dir string, flags []string, use func(context.Context, *daemon) error) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
 	log, err := os.Create(filepath.Join(dir, "log"))
 	if err != nil {
 		return err
 	}
 	defer log.Close()
 
-	cmd := r.Command(context.WithoutCancel(ctx), r.trimtab, "up", "--state-dir", filepath.Join(dir, "state"))
+	cmd := r.Command(context.WithoutCancel(ctx), r.trimtab, append([]string{"up", "--state-dir", stateIn(dir)}, flags...)...)
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("start trimtab up: %w", err)
@@ -65,6 +75,26 @@ func (r *rig) withTrimtab(ctx context.Context, use func(context.Context, *daemon
 		return fmt.Errorf("%w\nthe log of trimtab up ends:\n%s", err, text[max(0, len(text)-2000):])
 	}
 	return nil
+}
+
+func stateIn(dir string) string { return filepath.Join(dir, "state") }
+
+// explain asks the daemon on a port of the engine's loopback.
+func (r *rig) explain(ctx context.Context, port int, service string) (e api.Explanation, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d%s?service=%s", port, api.PathExplain, service), nil)
+	if err != nil {
+		return e, err
+	}
+	response, err := r.client.Do(request)
+	if err != nil {
+		return e, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return e, fmt.Errorf("explain %s: %s", service, response.Status)
+	}
+	err = json.NewDecoder(response.Body).Decode(&e)
+	return e, err
 }
 
 func (d *daemon) status(ctx context.Context) (status, error) {

@@ -44,6 +44,9 @@ func (r report) markdown(name string) string {
 	for _, t := range r.tables {
 		text += t.markdown()
 	}
+	if len(r.targets) == 0 {
+		return text
+	}
 	verdicts := table{{"Target", "Measured", "Verdict"}}
 	for _, t := range r.targets {
 		verdict := "**missed**"

@@ -5,12 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"trimtab/internal/load"
 	"trimtab/internal/testbed"
+	"trimtab/model"
 )
 
 const (
@@ -52,6 +56,37 @@ func (r *rig) serve(ctx context.Context, name string, dockerFlags []string, serv
 		return nil, err
 	}
 	return c, await(ctx, name+" answers", func() error { return r.get(ctx, c, "/healthz") })
+}
+
+// withDisk adds to withRig a network on which services can report spans, and a
+// directory on a disk for their files.
+func withDisk(ctx context.Context, use func(r *rig, dir string) error) error {
+	dir, err := testbed.DiskDir()
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	return withRig(ctx, func(r *rig) error {
+		if _, err := r.Docker(ctx, "network", "create", "--subnet=10.7.0.0/24", "traced"); err != nil {
+			return err
+		}
+		return use(r, dir)
+	})
+}
+
+// serveFile starts a traced service under withDisk, with a cold file to read from.
+func (r *rig) serveFile(ctx context.Context, name, dir string, size model.Bytes, dockerFlags []string, serveFlags ...string) (*testbed.Container, error) {
+	file := filepath.Join(dir, name)
+	if err := testbed.ColdFile(file, size); err != nil {
+		return nil, err
+	}
+	return r.serve(ctx, name, slices.Concat(dockerFlags, []string{"--network=traced", "--volume=" + file + ":/data:ro"}),
+		slices.Concat(serveFlags, []string{"--name=" + name, "--file=/data", "--zipkin=http://10.7.0.1:9411/api/v2/spans"})...)
+}
+
+// limitFlags leave a container no swap.
+func limitFlags(cpu model.Cores, memory model.Bytes) []string {
+	return []string{fmt.Sprint("--cpus=", cpu), fmt.Sprintf("--memory=%d", memory), fmt.Sprintf("--memory-swap=%d", memory)}
 }
 
 func (r *rig) get(ctx context.Context, c *testbed.Container, path string) error {

@@ -25,17 +25,22 @@ type container struct {
 	h *host
 }
 
-// run starts the workload. In setup, words that start with a dash are flags of
+// runFlags reads a setup, in which words that start with a dash are flags of
 // `docker run`, and the rest are labels less their "trimtab." prefix.
-func (h *host) run(name, setup string, workload ...string) *container {
-	h.t.Helper()
+func runFlags(setup string) []string {
 	flags := strings.Fields(setup)
 	for i, word := range flags {
 		if !strings.HasPrefix(word, "-") {
 			flags[i] = "--label=trimtab." + word
 		}
 	}
-	c, err := h.Run(h.t.Context(), name, flags, workload...)
+	return flags
+}
+
+// run starts the workload.
+func (h *host) run(name, setup string, workload ...string) *container {
+	h.t.Helper()
+	c, err := h.Run(h.t.Context(), name, runFlags(setup), workload...)
 	h.must(err)
 	return &container{c, h}
 }
@@ -43,8 +48,12 @@ func (h *host) run(name, setup string, workload ...string) *container {
 // serve starts a workload that takes orders over HTTP, and waits until it does.
 func (h *host) serve(name, setup string, flags ...string) *container {
 	h.t.Helper()
-	c := h.run(name, setup, append([]string{"serve"}, flags...)...)
-	h.eventually(name+" answers", func() error { return c.try("/healthz") })
+	return h.run(name, setup, append([]string{"serve"}, flags...)...).answering()
+}
+
+func (c *container) answering() *container {
+	c.h.t.Helper()
+	c.h.eventually(c.Name+" answers", func() error { return c.try("/healthz") })
 	return c
 }
 

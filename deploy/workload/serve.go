@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -9,6 +10,7 @@ import (
 	"math"
 	"net/http"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/openzipkin/zipkin-go"
@@ -23,7 +25,8 @@ import (
 // paths are controls, and their latency is not the service's.
 type service struct {
 	name    string
-	work    time.Duration
+	demand  atomic.Pointer[demand]
+	file    []byte
 	callees []string
 	spinner spinner
 	ballast ballast
@@ -34,12 +37,17 @@ func serveCommand(flags *flag.FlagSet) func(context.Context) error {
 	listen := flags.String("listen", ":8080", "address to listen on")
 	collector := flags.String("zipkin", "", "`URL` to report spans to, ending in /api/v2/spans")
 	flags.StringVar(&s.name, "name", "workload", "service name in spans")
-	flags.DurationVar(&s.work, "work", 3*time.Millisecond, "CPU time that each request takes")
+	work := flags.Duration("work", 3*time.Millisecond, "CPU time that each request takes")
+	flags.Func("file", "`file` that /tune can make each request read from", func(path string) (err error) {
+		s.file, err = mapFile(path)
+		return err
+	})
 	flags.Func("call", "`URL` that each request fetches after its work; may be repeated", func(url string) error {
 		s.callees = append(s.callees, url)
 		return nil
 	})
 	return func(ctx context.Context) error {
+		s.demand.Store(&demand{work: *work})
 		handler, err := s.handler(synthetic.Reporter(*collector))
 		if err != nil {
 			return err
@@ -71,15 +79,20 @@ func (s *service) handler(spans reporter.Reporter) (http.Handler, error) {
 	traced := zipkinhttp.NewServerMiddleware(tracer, zipkinhttp.SpanName("get /"))
 
 	mux := http.NewServeMux()
-	mux.Handle("GET /{$}", traced(failWith(http.StatusBadGateway, func(_ http.ResponseWriter, r *http.Request) error {
-		synthetic.Burn(r.Context(), s.work)
+	mux.Handle("GET /{$}", traced(failWith(http.StatusBadGateway, func(w http.ResponseWriter, r *http.Request) error {
+		d := cmp.Or(s.demand.Load(), &demand{})
+		if err := d.meet(r.Context()); err != nil {
+			return err
+		}
 		for n := range s.callees {
 			if err := call(r.Context(), n); err != nil {
 				return err
 			}
 		}
+		send(w, d.send)
 		return nil
 	})))
+	mux.Handle("GET /tune", failWith(http.StatusBadRequest, s.tune))
 	mux.Handle("GET /work", failWith(http.StatusBadRequest, work))
 	mux.Handle("GET /spin", failWith(http.StatusBadRequest, s.spin))
 	mux.Handle("GET /hold", failWith(http.StatusBadRequest, s.hold))
@@ -135,15 +148,19 @@ func sendBytes(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	w.Header().Set("Content-Length", strconv.Itoa(n))
-	block := make([]byte, 32<<10)
-	for ; n > 0 && err == nil; n -= len(block) {
-		_, err = w.Write(block[:min(n, len(block))])
-	}
-	if err != nil {
-		panic(http.ErrAbortHandler) // the client has gone, and the status is sent
-	}
+	send(w, n)
 	return nil
+}
+
+var zeros [32 << 10]byte
+
+func send(w http.ResponseWriter, n int) {
+	w.Header().Set("Content-Length", strconv.Itoa(n))
+	for ; n > 0; n -= len(zeros) {
+		if _, err := w.Write(zeros[:min(n, len(zeros))]); err != nil {
+			panic(http.ErrAbortHandler) // the client has gone, and the status is sent
+		}
+	}
 }
 
 func dropBytes(w http.ResponseWriter, r *http.Request) error {

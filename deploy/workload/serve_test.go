@@ -91,7 +91,12 @@ func TestControls(t *testing.T) {
 	if body := get(t, url+"/bytes?n=100001", http.StatusOK); len(body) != 100001 {
 		t.Errorf("got %d bytes of 100001", len(body))
 	}
+	get(t, url+"/tune?send=5000&sleep=1ms", http.StatusOK)
+	if body := get(t, url, http.StatusOK); len(body) != 5000 {
+		t.Errorf("got %d bytes of 5000 after tuning", len(body))
+	}
 	for path, want := range map[string]string{
+		"/tune?read=1": "read must", "/tune?work=3": "work must",
 		"/work?cpu=5": "cpu must", "/spin?threads=-1": "threads must", "/hold": "mib must",
 		"/hold?mib=1&rate=fast": "rate must", "/bytes?n=1e6": "n must",
 	} {

@@ -44,9 +44,16 @@ func (r *round) diagnose() {
 			s.answersTo, troubled = s, append(troubled, s)
 		}
 	}
+	for _, s := range troubled {
+		s.suspicion = r.suspect(s)
+	}
 	for _, origin := range troubled {
-		for s := origin; s != nil && s.suspicion.cause == ""; s = r.byName[s.suspicion.callee] {
-			s.answersTo, s.suspicion = cmp.Or(s.answersTo, origin), r.suspect(s)
+		if !origin.missed.Or(false) {
+			continue
+		}
+		// A measured miss is a better judge of a callee than the callee's own shortage.
+		for s := r.byName[origin.suspicion.callee]; s != nil && (s.answersTo == nil || !s.answersTo.missed.Or(false)); s = r.byName[s.suspicion.callee] {
+			s.answersTo, s.suspicion = origin, r.suspect(s)
 		}
 	}
 }
@@ -57,7 +64,8 @@ func (r *round) inTrouble(s *subject) bool {
 		return predicted()
 	}
 	if missed, labelled := s.missed.Get(); labelled {
-		return missed
+		// A span ends once its answer is in the socket's buffer, so it can hide a full link.
+		return missed || s.bandwidth.Or(0) >= fullFrom
 	}
 	_, strength := s.shortest()
 	return strength >= plainFrom || strength > 0 && s.objective.Known() && predicted()
@@ -99,7 +107,8 @@ func (r *round) suspect(s *subject) (found suspicion) {
 // A throttled caller's calls look slow too, so then the callee must look worse.
 func (r *round) waitsOn(s *subject) (callee string, waits bool) {
 	took, timed := s.took.Get()
-	if !timed || float64(s.waited.Or(took)) < waitingFrom*float64(took) {
+	// With no objective at stake, waiting is only what callers do.
+	if !timed || !s.answersTo.missed.Or(false) || float64(s.waited.Or(took)) < waitingFrom*float64(took) {
 		return "", false
 	}
 	callee = r.slowestCallee(s)

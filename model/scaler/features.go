@@ -37,6 +37,7 @@ var features = [...]feature{
 	{"bandwidth_share", model.CauseNetwork, trees.Increasing, func(w *window) model.Optional[float64] { return w.bandwidth }},
 	{"callee_wait", model.CauseDownstream, trees.Increasing, (*window).calleeWait},
 	{"request_rate", model.CauseNone, trees.Free, func(w *window) model.Optional[float64] { return w.requests }},
+	{"slo_ms", model.CauseNone, trees.Decreasing, (*window).sloMilliseconds},
 }
 
 // Features names the values of a Row.
@@ -78,6 +79,14 @@ func (w *window) calleeWait() model.Optional[float64] {
 	l, measured := w.latency().Get()
 	if waited, calls := w.waited.Get(); measured && calls {
 		return model.Some(float64(waited) / float64(l.SLO.Target))
+	}
+	return model.Optional[float64]{}
+}
+
+// sloMilliseconds lets one model serve services that can bear throttling and those that cannot.
+func (w *window) sloMilliseconds() model.Optional[float64] {
+	if objective, set := w.objective.Get(); set {
+		return model.Some(1000 * objective.SLO.Target.Seconds())
 	}
 	return model.Optional[float64]{}
 }

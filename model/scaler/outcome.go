@@ -35,10 +35,10 @@ const (
 type Attempt struct {
 	Tries  int    `json:"tries"`
 	Before Levels `json:"before"`
-	// Judge is the service whose latency they are to mend.
-	Judge    string                        `json:"judge"`
-	Took     model.Optional[time.Duration] `json:"took"`
-	Requests model.Optional[float64]       `json:"requests"`
+	// Judge is the service whose latency they are to mend, or empty if none was measured.
+	Judge    string        `json:"judge"`
+	Took     time.Duration `json:"took"`
+	Requests float64       `json:"requests"`
 }
 
 // check judges a pending step, once a whole window has passed under it.
@@ -49,21 +49,22 @@ func (r *round) check(v *service, s *subject) {
 	}
 	cause, a := v.Step.Diagnosis.Cause, v.Attempt
 	judge, now := r.byName[a.Judge], s.word(cause)
-	measured := judge != nil && judge.missed.Known() && a.Took.Known()
+	measured := judge != nil && judge.missed.Known()
 	if measured {
 		l, _ := judge.latency().Get()
-		now = fmt.Sprintf("%s went from %s to %v", a.Judge, model.Milliseconds(a.Took.Or(0)), l)
+		now = fmt.Sprintf("the %s of %s went from %s to %s, against %s",
+			l.SLO.Percentile(), a.Judge, model.Milliseconds(a.Took), model.Milliseconds(l.Observed), model.Milliseconds(l.SLO.Target))
 	}
 	other, _ := s.shortest()
 	switch {
-	case measured && !judge.missed.Or(true), !a.Took.Known() && s.shortage(cause) < plainFrom:
+	case measured && !judge.missed.Or(true), a.Judge == "" && s.shortage(cause) < plainFrom:
 		r.conclude(v, Helped, now)
 	case since < judgedAfter*r.config.Window:
 	case s.container.Paused:
 		r.conclude(v, Unchecked, "it was paused")
 	case !measured:
 		r.conclude(v, Unchecked, "its latency is not measured; "+now)
-	case float64(judge.took.Or(0))*better <= float64(a.Took.Or(0)) || judge.requests.Or(0) >= better*a.Requests.Or(0):
+	case float64(judge.took.Or(0))*better <= float64(a.Took) || judge.requests.Or(0) >= better*a.Requests:
 		r.conclude(v, Eased, now)
 	case other != cause && s.shortage(other) >= plainFrom:
 		r.conclude(v, Eased, fmt.Sprintf("%s is short instead; %s", other, now))
@@ -90,5 +91,5 @@ func (r *round) conclude(v *service, outcome Outcome, result string) {
 	if step.Outcome, step.Result, v.Step = outcome, result, &step; outcome != StillShort {
 		v.Attempt = Attempt{}
 	}
-	r.tell(v, outcome, fmt.Sprintf("%v, %s: %s", v.Step, outcome, result))
+	r.tell(v, outcome, fmt.Sprintf("step of %v, %s: %s", v.Step, outcome, result))
 }

@@ -65,7 +65,7 @@ func (r *round) growByPaper(v *service, s *subject) {
 		v.Scaling.Memory, v.Scaling.MemoryReason = model.Some(c.To), step.reason()
 	}
 	v.Step, v.Attempt = step, Attempt{}
-	r.tell(v, Unchecked, step.String()+": "+step.reason())
+	r.tell(v, Unchecked, "step of "+step.String()+": "+step.reason())
 }
 
 func rise[T model.Quantity](from, by, most T) model.Optional[Change[T]] {

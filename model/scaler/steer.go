@@ -102,8 +102,10 @@ func (r *round) take(v *service, s *subject, step *Step) {
 		v.Relapses = min(v.Relapses+1, maxRelapses)
 	}
 	if v.Attempt.Tries == 0 {
-		judge := s.answersTo
-		v.Attempt = Attempt{Before: v.Levels, Judge: judge.name, Took: judge.took, Requests: judge.requests}
+		v.Attempt = Attempt{Before: v.Levels}
+		if judge := s.answersTo; judge.missed.Known() {
+			v.Attempt.Judge, v.Attempt.Took, v.Attempt.Requests = judge.name, judge.took.Or(0), judge.requests.Or(0)
+		}
 	}
 	v.Attempt.Tries++
 	v.Step, v.Calm, v.period = step, 0, period{}
@@ -115,7 +117,7 @@ func (r *round) take(v *service, s *subject, step *Step) {
 	if c, changed := step.Memory.Get(); changed {
 		v.Scaling.Memory, v.Scaling.MemoryReason = model.Some(max(c.To, v.Scaling.Memory.Or(0))), step.reason()
 	}
-	r.tell(v, Pending, step.String()+": "+step.reason())
+	r.tell(v, Pending, "step of "+step.String()+": "+step.reason())
 }
 
 // since is how much of the round's window came after a change had taken effect.

@@ -78,7 +78,7 @@ func (r *round) plan(v *service, s *subject, d Diagnosis) (step *Step, advice st
 			return nil, whyNot(model.KnobCPU, from, most, cpu.Max)
 		}
 		size := func(factor float64) model.Cores { return min(margin.RoundUp(from*model.Cores(factor)), most) }
-		factor, predicted := r.size(d, max(s.cpuRelief(), leastCPUStep), func(f float64) window { return s.withCPU(size(f)) })
+		factor, predicted := r.size(v, d, max(s.cpuRelief(), leastCPUStep), func(f float64) window { return s.withCPU(size(f)) })
 		step.CPU, step.Predicted = model.Some(Change[model.Cores]{from, size(factor)}), predicted
 	case d.Cause == model.CauseMemory && sizesMemory && s.memoryLimit.Limited():
 		from, most := s.memoryLimit.Or(0), mostMemory(s)
@@ -86,7 +86,7 @@ func (r *round) plan(v *service, s *subject, d Diagnosis) (step *Step, advice st
 			return nil, whyNot(model.KnobMemory, from, most, memory.Max)
 		}
 		size := func(factor float64) model.Bytes { return min(times(from, factor), most) }
-		factor, predicted := r.size(d, memoryStep, func(f float64) window { return s.withMemory(size(f)) })
+		factor, predicted := r.size(v, d, memoryStep, func(f float64) window { return s.withMemory(size(f)) })
 		step.Memory, step.Predicted = model.Some(Change[model.Bytes]{from, size(factor)}), predicted
 	default:
 		return nil, d.Advice
@@ -106,10 +106,12 @@ func whyNot[T model.Quantity](k model.Knob, from, most, ceiling T) string {
 	return fmt.Sprintf(atItsCeiling, ceiling, k)
 }
 
-// size returns the smallest factor at which the model expects no miss. If it saw
-// no miss to begin with, or sees no way out, the evidence rule's factor stands.
-func (r *round) size(d Diagnosis, byEvidence float64, after func(factor float64) window) (float64, model.Optional[float64]) {
-	if d.Prediction != nil && d.Prediction.Margin > 0 {
+// size returns the smallest factor at which the model expects no miss. The evidence
+// rule's factor stands if it saw no miss to begin with, sees no way out, or would
+// only repeat a step that has just fallen short.
+func (r *round) size(v *service, d Diagnosis, byEvidence float64, after func(factor float64) window) (float64, model.Optional[float64]) {
+	fellShort := v.Step != nil && v.Calm == 0 && v.Step.Diagnosis.Cause == d.Cause && (v.Step.Outcome == Eased || v.Step.Outcome == StillShort)
+	if d.Prediction != nil && d.Prediction.Margin > 0 && !fellShort {
 		for factor := leastStep; factor <= mostStep; factor *= leastStep {
 			w := after(factor)
 			row := w.row()

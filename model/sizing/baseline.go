@@ -29,7 +29,7 @@ func (c *Container) wishBaseline(now time.Time, host *Host, r model.Range[model.
 	case math.Abs(float64(due-quota)) <= 0.001 || !c.fresh(now):
 	case quota < due:
 		return wish{due, func() why { return toBaseline(model.CauseCPU, reason) }}
-	case host.FastLoopOff && !c.Starting(now):
+	case host.FastLoopOff && (!c.Starting(now) || due >= c.owned(r)):
 		return wish{due, func() why { return toBaseline(model.CauseNone, reason) }}
 	}
 	return wish{quota: quota}
