@@ -53,7 +53,8 @@ func (r *round) diagnose() {
 		}
 		// A measured miss is a better judge of a callee than the callee's own shortage.
 		for s := r.byName[origin.suspicion.callee]; s != nil && (s.answersTo == nil || !s.answersTo.missed.Or(false)); s = r.byName[s.suspicion.callee] {
-			s.answersTo, s.suspicion = origin, r.suspect(s)
+			s.answersTo = origin
+			s.suspicion = r.suspect(s)
 		}
 	}
 }

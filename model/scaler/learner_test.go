@@ -1,0 +1,134 @@
+package scaler
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"trimtab/model"
+)
+
+func roundTrip[T any](t tb, value T) (again T) {
+	t.Helper()
+	data, err := json.Marshal(value)
+	if err == nil {
+		err = json.Unmarshal(data, &again)
+	}
+	if err != nil {
+		t.Fatalf("%+v as JSON: %v", value, err)
+	}
+	return again
+}
+
+// classroom has services that stay starved, and healthy ones at several limits.
+func classroom(t tb, config Config) *sim {
+	s := newSim(t, config)
+	for i, limit := range []model.Cores{0.25, 0.25, 0.35, 0.6} {
+		a := s.add(fmt.Sprint("steady", i), "slo=100ms")
+		a.cpu, a.Paused, a.Declared.CPU = 0.3, true, model.LimitOf(limit)
+	}
+	return s
+}
+
+// trusting adds services that bear their throttling, which the evidence rule cannot know.
+func trusting(t tb) (s *sim, patient []*app) {
+	s = classroom(t, Config{})
+	for i := range 2 {
+		patient = append(patient, s.add(fmt.Sprint("patient", i), "slo=5s"))
+		patient[i].cpu, patient[i].Paused = 0.3, true
+	}
+	s.until("a model is trusted", func() bool { return s.Trust().Trusted })
+	return s, patient
+}
+
+func TestAModelThatAddsNothingIsNeverTrusted(t *testing.T) {
+	s := classroom(t, Config{})
+	if summary := s.Trust().Summary; !strings.Contains(summary, "no model is trusted yet") {
+		t.Errorf("at first: %s", summary)
+	}
+	s.run(20 * time.Minute)
+	if len(s.events) < 3 || strings.Contains(fmt.Sprint(s.events), "promoted") || s.Trust().Trusted {
+		t.Errorf("the events are %v", s.events)
+	}
+}
+
+func TestAModelIsTrustedOnlyWhileItBeatsTheEvidenceOnLaterWindows(t *testing.T) {
+	s, patient := trusting(t)
+	c := s.learner.Trusted
+	if later := c.Judged.Met + c.Judged.Missed; later < leastToJudge || c.Windows+later > s.Trust().Windows || s.Trust().F1.Or(0) <= s.Trust().EvidenceF1.Or(1) {
+		t.Fatalf("of %d windows it learned from %d, and was judged on %+v", s.Trust().Windows, c.Windows, c.Judged)
+	}
+	for _, a := range patient {
+		a.sleep = time.Minute
+	}
+	s.until("it has lost its trust", func() bool { return !s.Trust().Trusted })
+	if summary := s.Trust().Summary; !strings.Contains(summary, "no model is trusted") {
+		t.Errorf("the summary is %q", summary)
+	}
+}
+
+func TestAModelSizesASmallerStepAndGetsOneTry(t *testing.T) {
+	for need, want := range map[model.Cores]string{0.3: "helped", 0.6: "eased helped"} {
+		s, _ := trusting(t)
+		a := s.add("web", "slo=100ms")
+		a.cpu = need
+		s.until("it has a step", func() bool { return s.of(a).Step != nil })
+		first := s.of(a).Step
+		if cpu, _ := first.CPU.Get(); first.Predicted.Or(1) >= 0.5 || cpu.To < 0.35 || cpu.To >= 0.5 || first.Diagnosis.Prediction.push(model.CauseCPU) <= 0 {
+			t.Fatalf("the first step is %v: %+v", first, first)
+		}
+		s.run(time.Minute)
+		if last := s.of(a).Step; s.outcomes(a) != want || last.Predicted.Known() != (want == "helped") {
+			t.Errorf("needing %v, got %v", need, s.events)
+		}
+	}
+}
+
+func TestAHigherLimitNeverPredictsWorse(t *testing.T) {
+	s, _ := trusting(t)
+	rapid.Check(t, func(t *rapid.T) {
+		share := func(name string) float64 { return rapid.Float64Range(0, 1).Draw(t, name) }
+		quota, limit := model.Cores(0.05+share("quota")), model.Bytes(1e7+1e8*share("limit"))
+		w := window{kernel: kernel{
+			quota: model.LimitOf(quota), cpu: quota * model.Cores(share("cpu")), throttled: 0.05 + 0.95*share("throttled"), cpuPressure: model.Some(share("pressure")),
+			memoryLimit: model.LimitOf(limit), memory: model.Bytes(float64(limit) * share("memory")), memoryPressure: model.Some(share("stall")),
+		}}
+		margin := func(w window) float64 { row := w.row(); return s.learner.trusted().Margin(row[:]) }
+		less := 1 + share("less")
+		more := less + share("more")
+		if margin(w.withCPU(quota*model.Cores(more))) > margin(w.withCPU(quota*model.Cores(less))) ||
+			margin(w.withMemory(times(limit, more))) > margin(w.withMemory(times(limit, less))) {
+			t.Fatalf("%v times the limit looks worse than %v times", more, less)
+		}
+	})
+}
+
+func TestCalmDoesNotFlushMissesFromTheHistory(t *testing.T) {
+	s := newSim(t, Config{Policy: Evidence})
+	for i := range maxMet + 500 {
+		s.learner.observe([]trial{{Example: Example{Time: s.now.Add(time.Duration(i)), Violation: i < 100}}})
+	}
+	if trust := s.Trust(); trust.Violations != 100 || trust.Windows != maxMet+100 || len(s.news.Forgotten) != 400 || s.news.Forgotten[0].Time != s.now.Add(100) {
+		t.Errorf("got %+v, with %d forgotten", trust, len(s.news.Forgotten))
+	}
+}
+
+func TestAllThatIsStoredReadsBackTheSame(t *testing.T) {
+	s, _ := trusting(t)
+	a := s.add("web", "slo=100ms")
+	a.cpu = 0.3
+	s.until("it has a step", func() bool { return s.of(a).Step != nil })
+	before, history := s.of(a), fmt.Sprint(s.History())
+	s.Scaler = New(s.now, Config{}, roundTrip(t, s.History()), roundTrip(t, s.Baselines()), roundTrip(t, s.learner.Models))
+	if before.Diagnosis = nil; !reflect.DeepEqual(s.of(a), before) || fmt.Sprint(s.History()) != history {
+		t.Fatalf("%+v came back as %+v", before, s.of(a))
+	}
+	if s.run(time.Minute); s.outcomes(a) != "helped" {
+		t.Errorf("the step that was pending came to %q", s.outcomes(a))
+	}
+}
