@@ -83,13 +83,10 @@ func (s *scaling) train(lesson scaler.Lesson) {
 func (s *scaling) orders(policy *model.Policy, containers []model.ContainerReport) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for i := range containers {
-		c := &containers[i]
-		if baseline, scaling := s.scaler.Orders(c); baseline.Known() || scaling != (model.Scaling{}) {
-			p := policy.Services[c.Service]
-			p.Baseline, p.Scaling = baseline, scaling
-			policy.Services[c.Service] = p
-		}
+	for service, levels := range s.scaler.Orders(containers) {
+		p := policy.Services[service]
+		p.Baseline, p.Scaling = levels.CPU, levels.Scaling
+		policy.Services[service] = p
 	}
 }
 

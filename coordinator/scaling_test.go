@@ -1,8 +1,8 @@
 package coordinator
 
 import (
+	"encoding/json"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -35,16 +35,6 @@ func starving() model.Report {
 	return report
 }
 
-// crashed opens a copy of the store as it is on disk, with nothing closed or flushed.
-func (f fixture) crashed() fixture {
-	f.t.Helper()
-	dir := f.t.TempDir()
-	data, err := os.ReadFile(filepath.Join(f.dir, storeName))
-	must(f.t, err)
-	must(f.t, os.WriteFile(filepath.Join(dir, storeName), data, 0o600))
-	return open(f.t, dir)
-}
-
 func TestAStepIsOnDiskBeforeAnAgentHearsOfIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := open(t, t.TempDir())
@@ -54,7 +44,7 @@ func TestAStepIsOnDiskBeforeAnAgentHearsOfIt(t *testing.T) {
 		if p.Baseline != model.Some[model.Cores](0.8) || p.Scaling.CPU != p.Baseline || e.Cause != model.CauseCPU || e.Scaler.Step.Outcome != scaler.Pending {
 			t.Fatalf("the policy is %+v, and the explanation %+v", p, e)
 		}
-		next := f.crashed()
+		next := f.crash()
 		windows, err := next.windows("shop_web")
 		must(t, err)
 		if again := next.exchange(starving()).Services["shop_web"]; again.Baseline != p.Baseline || again.Scaling != p.Scaling || len(windows.Windows) != 2 {
@@ -83,5 +73,22 @@ func TestADamagedEntryOfTheScalersCostsOnlyItself(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestScalerEntriesOfFormat1Open(t *testing.T) {
+	data, err := os.ReadFile("testdata/scaler-v1.json")
+	must(t, err)
+	var stored struct{ Window, Baseline, Models json.RawMessage }
+	must(t, json.Unmarshal(data, &stored))
+	f := open(t, t.TempDir())
+	f.store.saveEntries(scalerBucket, map[entryKey][]byte{{kindExample}: stored.Window, baselineKey("shop_web"): stored.Baseline, {kindModels}: stored.Models})
+	f = f.restart()
+	p, s, history := f.exchange(starving()).Services["shop_web"], f.scaling.standing(time.Now(), "shop_web"), f.scaling.history()
+	if p.Baseline.Or(0) != 0.8 || p.Scaling.CPU.Or(0) != 0.8 || s.Step.String() != "cpu 0.50 → 0.80" || s.Model.F1.Or(0) != 1 || s.Model.EvidenceF1.Or(0) != 0.8 {
+		t.Errorf("got %+v and %+v", p, s)
+	}
+	if len(history) != 1 || !history[0].Violation || history[0].Values[6] != 0.6 || history[0].Values.At(7).Known() {
+		t.Errorf("the history is %+v", history)
 	}
 }

@@ -48,7 +48,7 @@ func (p ServicePolicy) Lasting() ServicePolicy {
 // Scaling holds the floors that the scaler's steps put under the fast loop. It
 // sets no ceiling, so the two cannot pull against each other.
 type Scaling struct {
-	// CPU is never above the baseline. Memory is the baseline of memory.
+	// What CPU has above the baseline is a loan like any other. Memory is the baseline of memory.
 	CPU    Optional[Cores] `json:"cpu"`
 	Memory Optional[Bytes] `json:"memory"`
 	// Why each baseline is where it is.

@@ -119,9 +119,9 @@ func (d *daemon) neverGained(c *container, start model.Limits, knobs ...model.Kn
 func TestDebianProgramsGainOnlyWhatTheyLack(t *testing.T) {
 	h := newHost(t)
 	app := h.python("app", "--cpus=0.1 --memory=64m enable=true slo=p90=60ms cpu.max=0.8")
-	cache := h.program("cache", "--cpus=0.5 --memory=32m enable=true memory.max=128m", redis, "--protected-mode", "no", "--save", "", "--enable-debug-command", "yes")
-	slow := h.python("slow", "--cpus=0.5 --memory=64m enable=true")
-	proxy, _ := h.nginx("proxy", "--cpus=0.5 --memory=64m enable=true slo=p90=50ms",
+	cache := h.program("cache", "--cpus=0.3 --memory=32m enable=true memory.max=128m", redis, "--protected-mode", "no", "--save", "", "--enable-debug-command", "yes")
+	slow := h.python("slow", "--cpus=0.2 --memory=64m enable=true")
+	proxy, _ := h.nginx("proxy", "--cpus=0.2 --memory=64m enable=true slo=p90=50ms",
 		"proxy_pass "+slow.url("")+"; add_header "+upstreamHeader+" $upstream_header_time;")
 	start := map[*container]model.Limits{app: app.limits(), cache: cache.limits(), slow: slow.limits(), proxy: proxy.limits()}
 	d := h.up("--window=2s", "--stabilization=8s")

@@ -1,7 +1,10 @@
 package explain
 
 import (
+	"slices"
+
 	"trimtab/model"
+	"trimtab/model/internal/margin"
 )
 
 // recovered is the slack at which a window outdates what older traces show.
@@ -15,7 +18,7 @@ func (e Evidence) present() (Verdict, bool) {
 	case d == nil:
 	case e.Scaler.Policy.Predicts() && d.Trouble:
 		return Verdict{d.Cause, d.Reason}, true
-	case e.Scaler.Policy.Predicts():
+	case e.Scaler.Policy.Predicts() && d.Prediction != nil:
 		return Verdict{model.CauseNone, "no miss is predicted, and this policy goes by nothing else"}, true
 	case d.Cause == model.CauseDownstream && e.CalleeLate != "":
 		return Verdict{d.Cause, d.Reason + "; " + e.CalleeLate}, true
@@ -37,13 +40,23 @@ func (e Evidence) told(cause model.Cause) bool {
 	return len(e.Actions) > 0 && e.Actions[len(e.Actions)-1].Cause == cause
 }
 
-// stillTells reports whether an action goes on explaining the service. One that a
-// dry run only imagined mended nothing, so a measured window with no sign of its
-// shortage outdates it. Memory that is filling up has no sign yet.
+// stillTells reports whether an action goes on explaining the service. A measured
+// window with no sign of its shortage outdates it, unless it may be why the window is
+// calm. One that a dry run only imagined cannot be, but memory that is filling has no sign yet.
 func (e Evidence) stillTells(a model.Action) bool {
 	d := e.Scaler.Diagnosis
-	if a.Outcome != model.OutcomeDryRun || d == nil || !d.Slack.Known() {
-		return a.Outcome != model.OutcomeFailed
+	switch {
+	case a.Outcome == model.OutcomeFailed:
+		return false
+	case d == nil || !d.Slack.Known():
+		return true
+	case a.Outcome == model.OutcomeDryRun:
+		return a.Cause == model.CauseMemory && (a.Time.After(d.Time) || slices.ContainsFunc(e.Containers, filling))
 	}
-	return a.Cause == model.CauseMemory && d.Time.Sub(a.Time) < 0
+	return !d.Trouble || a.Time.After(d.Time)
+}
+
+func filling(c model.ContainerReport) bool {
+	limit, limited := c.Limits.Memory.Get()
+	return limited && float64(c.Usage.Or(model.Usage{}).Unreclaimable) > margin.GrowAbove*float64(limit)
 }

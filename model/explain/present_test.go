@@ -25,17 +25,31 @@ func TestTheLatestWindowAgainstOlderEvidence(t *testing.T) {
 	}{
 		{"present trouble wins", "", window("memory", -1), applied, "the traces", "memory", "the window"},
 		{"a change explains the calm after it", "", window("none", 0.5), applied, "", "cpu", "the action"},
+		{"but not a miss with no shortage", "", window("none", -1), applied, "", "none", "SLO"},
 		{"one that was only imagined does not", "", window("none", 0.5), imagined, "", "none", "inside its SLO"},
 		{"unless nothing is measured", "", &scaler.Diagnosis{Cause: "none"}, imagined, "", "cpu", "the action"},
 		{"or memory is filling up", "", window("none", 0.5), action(time.Second, "memory", model.OutcomeDryRun, "the action"), "", "memory", "the action"},
 		{"a recovery outdates late traces", "", window("none", 0.5), model.Action{}, "the traces", "none", "inside its SLO"},
 		{"a near miss does not", "", window("none", 0.1), model.Action{}, "the traces", "downstream", "the traces"},
-		{"the paper goes by predictions alone", scaler.Paper, window("none", 0.5), applied, "the traces", "none", "no miss is predicted"},
+		{"the paper goes by predictions alone", scaler.Paper, &scaler.Diagnosis{Prediction: &scaler.Prediction{}}, applied, "the traces", "none", "no miss is predicted"},
+		{"once it has any", scaler.Paper, window("none", 0.5), applied, "", "cpu", "the action"},
 	} {
 		e := healthy()
 		e.Scaler, e.Actions, e.Waiting = scaler.Standing{Policy: test.policy, Diagnosis: test.diagnosis}, []model.Action{test.action}, test.waiting
 		if got := Judge(now, e); got.Cause != test.cause || !strings.Contains(got.Reason, test.reason) {
 			t.Errorf("%s: got %+v", test.name, got)
+		}
+	}
+}
+
+func TestADryRunBlamesMemoryForAsLongAsItIsFilling(t *testing.T) {
+	e := healthy()
+	e.Scaler.Diagnosis = &scaler.Diagnosis{Time: now, Slack: model.Some(0.5), Cause: model.CauseNone}
+	e.Actions, e.Containers[0].Limits.Memory = []model.Action{action(time.Minute, "memory", model.OutcomeDryRun, "")}, model.LimitOf(100*model.MiB)
+	for held, want := range map[model.Bytes]model.Cause{85: model.CauseMemory, 40: model.CauseNone} {
+		e.Containers[0].Usage = model.Some(model.Usage{Unreclaimable: held * model.MiB})
+		if got := Judge(now, e); got.Cause != want {
+			t.Errorf("holding %d MiB of 100: got %+v", held, got)
 		}
 	}
 }

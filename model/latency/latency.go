@@ -16,6 +16,8 @@ const (
 	// Window is how long a span counts at most. It runs from the span's
 	// arrival, since a tracer's clock may be anywhere.
 	Window = 30 * time.Second
+	// LongestBatch is how late a span may come from a clock that is right.
+	LongestBatch = 12 * time.Second
 	// MinSpans is the fewest spans that make a measurement.
 	MinSpans = 10
 	// DefaultMaxServices is the usual bound on the services that are measured.

@@ -115,9 +115,9 @@ func (r *round) settleCPU(v *service, s *subject, allowed model.Range[model.Core
 	}
 	// Owning more than was declared costs the neighbours, so it takes an objective.
 	now := allowed.Clamp(v.CPU.Or(allowed.Start))
-	most := max(now, allowed.Start)
+	most := allowed.Start
 	if s.objective.Known() {
-		most = r.mostCPU(v, s)
+		most = r.mostOwned(v, s)
 	}
 	switch target = allowed.Clamp(min(target, most)); {
 	case target < now && (target < now*fallsBelow || target == allowed.Start):
@@ -129,7 +129,7 @@ func (r *round) settleCPU(v *service, s *subject, allowed model.Range[model.Core
 		return
 	}
 	v.CPU, v.Scaling.CPU = model.Some(target), model.Optional[model.Cores]{}
-	v.Scaling.CPUReason = fmt.Sprintf("%s in %s with no lasting miss", reason, wordDuration(r.config.Stabilization))
+	v.Scaling.CPUReason = fmt.Sprintf("%s in %s with no lasting shortage", reason, wordDuration(r.config.Stabilization))
 	r.tell(v, "", fmt.Sprintf("cpu baseline %v → %v: %s", now, target, v.Scaling.CPUReason))
 }
 
@@ -141,7 +141,7 @@ func (r *round) settleMemory(v *service, allowed model.Range[model.Bytes]) {
 		return
 	}
 	target = max(target, times(now, fallsBy))
-	reason := fmt.Sprintf("it used at most %v in %s with no lasting miss", v.period.memory, wordDuration(r.config.Stabilization))
+	reason := fmt.Sprintf("it used at most %v in %s with no lasting shortage", v.period.memory, wordDuration(r.config.Stabilization))
 	if v.Scaling.Memory, v.Scaling.MemoryReason = model.Some(target), reason; target == allowed.Start {
 		v.Scaling.Memory, v.Scaling.MemoryReason = model.Optional[model.Bytes]{}, ""
 	}

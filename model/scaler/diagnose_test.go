@@ -63,6 +63,9 @@ func TestSpansLabelTheWindowsInWhichTheyRan(t *testing.T) {
 		a := s.add("web", "slo=p50=100ms")
 		for _, a.cpu = range []model.Cores{0.1, 0.5, 0.1, 0.5} {
 			s.run(30 * time.Second)
+			// One span with a wrong time costs only itself.
+			wrong := s.now.Add(s.skew + time.Duration(rapid.IntRange(-1000, 1000).Draw(t, "wrong"))*time.Second)
+			s.pending = append(s.pending, latency.Credited{Service: "web", Enters: true, Span: &model.Span{Start: wrong}})
 		}
 		history := s.History()
 		for _, e := range history {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -69,6 +70,15 @@ func TestAModelIsTrustedOnlyWhileItBeatsTheEvidenceOnLaterWindows(t *testing.T) 
 	s.until("it has lost its trust", func() bool { return !s.Trust().Trusted })
 	if summary := s.Trust().Summary; !strings.Contains(summary, "no model is trusted") {
 		t.Errorf("the summary is %q", summary)
+	}
+}
+
+func TestAModelThatCriesWolfIsDroppedWithoutAMiss(t *testing.T) {
+	s, _ := trusting(t)
+	missed := s.learner.missed[0]
+	missed.Violation, s.learner.Trusted.Running = false, Score{}
+	if s.learner.observe(slices.Repeat([]trial{{Example: missed}}, leastToJudge)); s.Trust().Trusted {
+		t.Errorf("it stays, with %+v", s.learner.Trusted.Running)
 	}
 }
 

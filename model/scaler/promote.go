@@ -79,8 +79,9 @@ func (s Score) f1(c Calls) float64 {
 	return 2 * float64(c.Right) / float64(max(c.Right+c.Wrong+s.Missed, 1))
 }
 
+// telling does not wait for misses if a model keeps crying wolf.
 func (s Score) telling() bool {
-	return min(s.Met, s.Missed) >= leastOfEach && s.Met+s.Missed >= leastToJudge
+	return min(s.Met, s.Missed) >= leastOfEach && s.Met+s.Missed >= leastToJudge || s.Model.Wrong >= s.Evidence.Wrong+leastToJudge
 }
 
 func (s Score) String() string {

@@ -22,9 +22,9 @@ type recorder struct {
 	origin time.Time
 	length time.Duration
 	// open is by the frames' numbers, and next is the least that may be among them.
-	open map[int64]*frame
-	next int64
-	lags map[string]*latency.Lag
+	open   map[int64]*frame
+	next   int64
+	clocks map[string]*clock
 }
 
 // frame is one window of the whole cluster.
@@ -56,7 +56,7 @@ type hostTally struct {
 }
 
 func newRecorder(origin time.Time, length time.Duration) recorder {
-	return recorder{origin: origin, length: length, open: map[int64]*frame{}, lags: map[string]*latency.Lag{}}
+	return recorder{origin: origin, length: length, open: map[int64]*frame{}, clocks: map[string]*clock{}}
 }
 
 // frameAt returns nil if that frame is closed.
@@ -106,16 +106,21 @@ func (r *recorder) addSpans(now time.Time, spans []latency.Credited) {
 	// The quickest delivery in a batch places all the rest, so it comes first.
 	for _, s := range spans {
 		if !s.Span.Start.IsZero() {
-			if r.lags[s.Service] == nil {
-				r.lags[s.Service] = &latency.Lag{}
+			if r.clocks[s.Service] == nil {
+				r.clocks[s.Service] = &clock{}
 			}
-			r.lags[s.Service].Note(now, s.Span)
+			r.clocks[s.Service].note(now, lagOf(now, s.Span))
+		}
+	}
+	for _, c := range r.clocks {
+		if c.last.Equal(now) {
+			c.set()
 		}
 	}
 	for _, s := range spans {
 		at := now
 		if !s.Span.Start.IsZero() {
-			at = r.lags[s.Service].Ended(now, s.Span)
+			at = r.clocks[s.Service].ended(now, s.Span)
 		}
 		switch f := r.frameAt(at); {
 		case f == nil:
@@ -145,10 +150,10 @@ func (r *recorder) close(now time.Time) (closed []*frame) {
 	if now.Sub(r.origin) < time.Duration(r.next+1)*r.length {
 		return nil
 	}
-	maps.DeleteFunc(r.lags, func(_ string, l *latency.Lag) bool { return l.Stale(now) })
+	maps.DeleteFunc(r.clocks, func(_ string, c *clock) bool { return now.Sub(c.last) >= clockMemory })
 	wait := time.Second / 2
-	for _, l := range r.lags {
-		wait = max(wait, l.Batching())
+	for _, c := range r.clocks {
+		wait = max(wait, c.batching)
 	}
 	r.next = max(r.next, int64((now.Sub(r.origin)-wait)/r.length))
 	for _, n := range slices.Sorted(maps.Keys(r.open)) {

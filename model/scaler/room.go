@@ -24,21 +24,35 @@ func (s *subject) obeys(k model.Knob) bool {
 	return c.Managed && !c.Paused && !slices.Contains(c.Pinned, k) && !slices.Contains(c.Pin.Knobs(), k)
 }
 
-func (s *subject) dryRun() bool { return s.tally.byID[s.container.ID].host.dryRun }
+func (s *subject) host() *hostTally { return s.tally.byID[s.container.ID].host }
+func (s *subject) dryRun() bool     { return s.host().dryRun }
+
+// room is a host's CPU, less what raised baselines may yet take up.
+type room struct {
+	// idle can be lent. Unclaimed is also less what neighbours declare and do not use, so it can be given.
+	idle, unclaimed model.Cores
+}
+
+func (r *replica) used() model.Cores { return model.Cores(r.cpu.value().Or(0)) }
 
 // taken is the CPU that a replica has of its host without a baseline.
 func (r *replica) taken() model.Cores {
 	declared, _ := r.latest.Labels.CPURange(r.latest.Declared)
-	return max(declared.Start, model.Cores(r.cpu.value().Or(0)))
+	return max(declared.Start, r.used())
 }
 
-// countRoom starts from what each host left idle.
 func (r *round) countRoom() {
-	r.room = map[*hostTally]model.Cores{}
+	r.room = map[*hostTally]*room{}
 	for _, host := range r.frame.hosts {
-		r.room[host] = model.Cores(host.cpu.value().Or(0))
+		idle := model.Cores(host.cpu.value().Or(0))
+		r.room[host] = &room{idle, idle}
 	}
 	for _, s := range r.subjects {
+		for _, replica := range s.tally.replicas {
+			if replica.latest.Labels.Class != model.Batch {
+				r.room[replica.host].unclaimed -= replica.taken() - replica.used()
+			}
+		}
 		if v := r.services[s.name]; v != nil {
 			r.book(s, 0, v.CPU.Or(0))
 		}
@@ -48,7 +62,8 @@ func (r *round) countRoom() {
 // book charges hosts for the part of a baseline that is neither declared nor in use.
 func (r *round) book(s *subject, from, to model.Cores) {
 	for _, replica := range s.tally.replicas {
-		r.room[replica.host] -= max(to-replica.taken(), 0) - max(from-replica.taken(), 0)
+		left, more := r.room[replica.host], max(to-replica.taken(), 0)-max(from-replica.taken(), 0)
+		left.idle, left.unclaimed = left.idle-more, left.unclaimed-more
 	}
 }
 
@@ -61,17 +76,29 @@ func (t *tally) neighbours() map[*hostTally]int {
 	return count
 }
 
-// mostCPU is the highest baseline that every host of the service can back.
+// mostCPU is the highest quota that every host of the service can back now, and
+// mostOwned the highest that none would ever have to recall.
 func (r *round) mostCPU(v *service, s *subject) model.Cores {
+	return max(r.backed(v, s, func(left *room) model.Cores { return left.idle }), v.CPU.Or(0))
+}
+
+func (r *round) mostOwned(v *service, s *subject) model.Cores {
+	if r.config.FastLoopOff { // nothing is lent, so there is no other way to grow
+		return r.mostCPU(v, s)
+	}
+	return r.backed(v, s, func(left *room) model.Cores { return left.unclaimed })
+}
+
+func (r *round) backed(v *service, s *subject, free func(*room) model.Cores) model.Cores {
 	allowed, _ := cpuRange(s)
 	most, count := allowed.Max, s.tally.neighbours()
 	for _, replica := range s.tally.replicas {
-		most = min(most, replica.taken()+r.room[replica.host]/model.Cores(count[replica.host])+max(v.CPU.Or(0)-replica.taken(), 0))
+		most = min(most, max(replica.taken(), v.CPU.Or(0))+free(r.room[replica.host])/model.Cores(count[replica.host]))
 	}
-	return allowed.Clamp(max(margin.RoundDown(most), allowed.Start, v.CPU.Or(0)))
+	return allowed.Clamp(max(margin.RoundDown(most), allowed.Start))
 }
 
-// mostMemory is the same for memory. The agent has the last word on it, tick by tick.
+// mostMemory is mostCPU for memory. The agent has the last word on it, tick by tick.
 func mostMemory(s *subject) model.Bytes {
 	allowed, _ := memoryRange(s)
 	most, count := allowed.Max, s.tally.neighbours()

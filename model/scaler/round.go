@@ -21,8 +21,7 @@ type round struct {
 	// subjects are in order of their names.
 	subjects []*subject
 	byName   map[string]*subject
-	// room is each host's CPU, less what raised baselines may yet take up.
-	room map[*hostTally]model.Cores
+	room     map[*hostTally]*room
 }
 
 // subject is one service in a round.
@@ -59,7 +58,7 @@ func (s *Scaler) newRound(now time.Time, f *frame, cluster Cluster) *round {
 func (r *round) newSubject(name string, t *tally) *subject {
 	s := &subject{name: name, tally: t, window: window{end: r.frame.end}}
 	worst := -1.0
-	for _, replica := range t.replicas {
+	for _, replica := range r.regulars(name, t) {
 		k := replica.kernel()
 		if _, strength := k.shortest(); cmp.Or(cmp.Compare(strength, worst), cmp.Compare(k.cpu, s.cpu)) > 0 {
 			s.kernel, s.container, worst = k, replica.latest, strength
@@ -71,6 +70,19 @@ func (r *round) newSubject(name string, t *tally) *subject {
 	}
 	s.time(t, r.config.Window)
 	return s
+}
+
+// regulars are the replicas that a baseline is for. One that was updated by hand,
+// or is the first of a rollout, speaks for its service only once there is no other.
+func (r *round) regulars(name string, t *tally) []*replica {
+	v := r.services[name]
+	regular := slices.DeleteFunc(slices.Clone(t.replicas), func(c *replica) bool {
+		return len(c.latest.Pinned) > 0 || v != nil && v.Declared != declaredOf(c.latest)
+	})
+	if len(regular) == 0 {
+		return t.replicas
+	}
+	return regular
 }
 
 // label lets a callee pass its share as long as the SLO that it is a share of holds.

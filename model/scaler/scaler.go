@@ -105,6 +105,10 @@ func New(now time.Time, config Config, history []Example, baselines []Baseline, 
 		s.learner.remember(e)
 	}
 	for _, b := range baselines {
+		// A damaged record may be valid JSON all the same.
+		if b.Relapses = min(max(b.Relapses, 0), maxRelapses); b.Step == nil {
+			b.Attempt = Attempt{}
+		}
 		s.services[b.Service] = &service{Baseline: b, seen: now, told: true}
 	}
 	return s
@@ -133,13 +137,21 @@ func (s *Scaler) Advance(now time.Time, cluster Cluster) News {
 	return news
 }
 
-// Orders returns a container's part of the policy. One that declares other limits
-// than the baseline was set beside is the operator starting afresh, and gets none.
-func (s *Scaler) Orders(c *model.ContainerReport) (baseline model.Optional[model.Cores], scaling model.Scaling) {
-	if held := s.services[c.Service]; held != nil && held.Declared == declaredOf(c) {
-		return held.CPU, held.Scaling
+// Orders returns the levels for one host, by service. New declared limits are the
+// operator starting afresh, so a service that has them there gets none.
+func (s *Scaler) Orders(containers []model.ContainerReport) map[string]Levels {
+	orders := map[string]Levels{}
+	for i := range containers {
+		if v := s.services[containers[i].Service]; v != nil && v.Levels != (Levels{}) {
+			orders[v.Service] = v.Levels
+		}
 	}
-	return baseline, scaling
+	for i := range containers {
+		if c := &containers[i]; orders[c.Service] != (Levels{}) && len(c.Pinned) == 0 && s.services[c.Service].Declared != declaredOf(c) {
+			delete(orders, c.Service)
+		}
+	}
+	return orders
 }
 
 // Baselines returns every service's that has moved, by name.

@@ -164,10 +164,12 @@ func (s *sim) second() {
 		}
 		s.Offer(s.now, lesson, m)
 	}
+	orders := s.Orders(report.Containers)
 	for _, a := range s.apps {
-		baseline, scaling := s.Orders(&a.ContainerReport)
-		a.Limits.CPU = model.LimitOf(baseline.Or(a.Declared.CPU.Or(0)))
-		a.Limits.Memory = model.LimitOf(scaling.Memory.Or(a.Declared.Memory.Or(0)))
+		if levels := orders[a.Service]; len(a.Pinned) == 0 {
+			a.Limits.CPU = model.LimitOf(max(levels.CPU.Or(a.Declared.CPU.Or(0)), levels.Scaling.CPU.Or(0)))
+			a.Limits.Memory = model.LimitOf(levels.Scaling.Memory.Or(a.Declared.Memory.Or(0)))
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package scaler
 
 import (
+	"math"
 	"time"
 
 	"trimtab/model"
@@ -51,7 +52,8 @@ func (v *service) note(r *round, s *subject) {
 
 func (r *round) steerByEvidence(v *service, s *subject) {
 	// A period counts only if it shows what the service needs when left to run.
-	if v.period.add(r.frame.start, &s.kernel); v.streak >= persistence || s.container.Starting || s.container.Paused || s.dryRun() {
+	short := v.streak >= persistence && (v.trouble.Cause == model.CauseCPU || v.trouble.Cause == model.CauseMemory)
+	if v.period.add(r.frame.start, &s.kernel); short || s.container.Starting || s.container.Paused || s.dryRun() {
 		v.period = period{}
 	}
 	if v.Step != nil && v.Step.Outcome == Pending {
@@ -89,7 +91,7 @@ func (r *round) mayStep(v *service, s *subject) bool {
 	return due && !rests && v.streak >= persistence
 }
 
-// take makes a step the baseline, and a floor under the fast loop.
+// take makes a step a floor under the fast loop, and the baseline as far as it can be owned.
 func (r *round) take(v *service, s *subject, step *Step) {
 	if s.dryRun() {
 		step.Outcome, v.proposed = Proposed, step
@@ -111,7 +113,7 @@ func (r *round) take(v *service, s *subject, step *Step) {
 	v.Step, v.Calm, v.period = step, 0, period{}
 	if c, changed := step.CPU.Get(); changed {
 		allowed, _ := cpuRange(s)
-		v.CPU = model.Some(max(c.To, v.CPU.Or(allowed.Start)))
+		v.CPU = model.Some(max(min(c.To, r.mostOwned(v, s)), v.CPU.Or(allowed.Start)))
 		v.Scaling.CPU, v.Scaling.CPUReason = model.Some(max(c.To, v.Scaling.CPU.Or(0))), step.reason()
 	}
 	if c, changed := step.Memory.Get(); changed {
@@ -121,7 +123,12 @@ func (r *round) take(v *service, s *subject, step *Step) {
 }
 
 // since is how much of the round's window came after a change had taken effect.
-func (r *round) since(change time.Time) time.Duration { return r.frame.end.Sub(change) - delivery }
+func (r *round) since(change time.Time) time.Duration {
+	if change.After(r.now) { // the clock was set back
+		return math.MaxInt64
+	}
+	return r.frame.end.Sub(change) - delivery
+}
 
 func (r *round) tell(v *service, outcome Outcome, text string) {
 	r.news.Events = append(r.news.Events, Event{v.Service, text, outcome})

@@ -130,6 +130,57 @@ func TestANewDeclaredLimitStartsAfresh(t *testing.T) {
 	}
 }
 
+func TestCPUThatANeighbourDeclaresIsOnlyEverLent(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := newSim(t, Config{Policy: Evidence, Stabilization: 30 * time.Second})
+		a, neighbour := s.add("web", "slo=100ms"), s.add("neighbour")
+		declared := model.Cores(rapid.Float64Range(0.2, 2).Draw(t, "declared"))
+		s.cpus, a.cpu, neighbour.Managed, neighbour.Declared.CPU = 1.8, 0.7, false, model.LimitOf(declared)
+		for range 200 {
+			if s.second(); s.of(a).Baseline.CPU.Or(0) > max(s.cpus-declared, 0.25)+0.001 {
+				t.Fatalf("it owns %v beside a neighbour that declares %v", s.of(a).Baseline.CPU, declared)
+			}
+		}
+		if !strings.Contains(s.outcomes(a), "helped") {
+			t.Fatalf("the idle CPU was not lent: %v", s.events)
+		}
+	})
+}
+
+func TestTroubleOfAnotherKindKeepsNoStepHeld(t *testing.T) {
+	s := newSim(t, Config{Policy: Evidence})
+	a := s.add("web", "slo=100ms")
+	a.memory = 90 * model.MiB
+	s.until("it is helped", func() bool { return s.outcomes(a) == "helped" })
+	a.memory, a.sleep = 30*model.MiB, time.Second
+	s.until("the step is given back", func() bool { return a.limit() == 64*model.MiB })
+}
+
+func TestAReplicaUpdatedByHandDoesNotSpeakForTheRest(t *testing.T) {
+	s := newSim(t, Config{Policy: Evidence})
+	a, odd := s.add("web", "slo=100ms"), s.add("web", "slo=100ms")
+	odd.ID, odd.Pinned, odd.Declared.CPU, odd.untraced = "odd", []model.Knob{model.KnobCPU}, model.LimitOf[model.Cores](0.3), true
+	a.cpu, odd.cpu, odd.Limits.CPU = 0.4, 2, odd.Declared.CPU
+	if s.run(3 * time.Minute); a.quota() != 0.5 || s.outcomes(a) != "helped" {
+		t.Errorf("it has %v after %v", a.quota(), s.events)
+	}
+}
+
+func TestNoStoredBaselineStopsAServiceFromBeingSteered(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := newSim(t, Config{})
+		a := s.add("web", "slo=100ms")
+		b := Baseline{Service: "web", Declared: declaredOf(&a.ContainerReport), Calm: rapid.Int().Draw(t, "calm"), Relapses: rapid.Int().Draw(t, "relapses")}
+		if b.Attempt.Tries = rapid.IntRange(-1, 5).Draw(t, "tries"); rapid.Bool().Draw(t, "step") {
+			b.Step = &Step{Time: s.now.Add(time.Duration(rapid.IntRange(-100, 100).Draw(t, "hours")) * time.Hour), Outcome: Pending}
+		}
+		s.Scaler, a.cpu = New(s.now, Config{Policy: Evidence}, nil, []Baseline{b}, Models{}), 0.4
+		if s.run(time.Minute); a.quota() != 0.5 {
+			t.Fatalf("it has %v after %v", a.quota(), s.events)
+		}
+	})
+}
+
 func TestServicesAreBoundedAndTheAbsentMakeRoom(t *testing.T) {
 	s := newSim(t, Config{Policy: Evidence, MaxServices: 3})
 	for i := range 20 {

@@ -70,8 +70,12 @@ func (r *round) plan(v *service, s *subject, d Diagnosis) (step *Step, advice st
 	cpu, sizesCPU := cpuRange(s)
 	memory, sizesMemory := memoryRange(s)
 	switch {
-	case d.Cause == model.CauseCPU && s.contended():
+	case !s.host().cpu.value().Known():
+		return nil, d.Advice // with no samples of the host, its room is unknown
+	case d.Cause == model.CauseCPU && s.contended() && r.room[s.host()].idle <= 0:
 		return nil, hostFull
+	case d.Cause == model.CauseCPU && s.contended():
+		return nil, "more quota would not help: it waits for the CPUs that it may run on, so widen its cpuset or add a replica"
 	case d.Cause == model.CauseCPU && sizesCPU && s.quota.Limited():
 		from, most := margin.RoundUp(s.quota.Or(0)), r.mostCPU(v, s)
 		if !roomToGrow(from, most, cpu.Max) {

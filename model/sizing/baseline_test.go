@@ -39,8 +39,22 @@ func TestALowBaselineLeavesTheDeclaredLimitOwned(t *testing.T) {
 	g.demand, hog.demand, g.Policy.Baseline = 0.05, 2, model.Some[model.Cores](0.1)
 	s.run(time.Minute)
 	g.demand = 1
-	s.run(time.Second)
+	s.run(2 * Tick)
 	between(t, "the quota on a full host", g.quota(), 0.8, 0.8)
+}
+
+func TestAFloorAboveWhatIsOwnedGoesBackWhenTheHostNeedsIt(t *testing.T) {
+	s := newSim(t, 2)
+	g, neighbour := s.add(0.25, 64*model.MiB, "memory.max=1g"), s.add(0, 0, "enable=false")
+	g.demand, g.Policy.Scaling = 0.2, model.Scaling{CPU: model.Some[model.Cores](0.9), Memory: model.Some(200 * model.MiB)}
+	s.run(time.Minute)
+	between(t, "the quota on an idle host", g.quota(), 0.9, 0.9)
+	neighbour.demand, neighbour.held = 2, s.free-500*model.MiB
+	s.run(Tick)
+	between(t, "the quota a tick after the neighbour woke", g.quota(), 0.25, 0.25)
+	if s.run(time.Hour); g.Current.Memory != g.Original.Memory {
+		t.Errorf("on a host that is short of memory it keeps %v", g.Current.Memory)
+	}
 }
 
 func TestWithTheFastLoopOffLimitsAreTheBaselines(t *testing.T) {

@@ -121,6 +121,9 @@ func (c *Container) wishMore(host *Host, r model.Range[model.Cores], quota model
 		// Throttling hides demand. The time spent throttled bounds it from above,
 		// and its baseline is due to it at once.
 		guess := min(max((t.use+t.denied)*c.headroom(), 1.5*quota), 3*quota)
+		if c.coarse() || c.justRaised() {
+			guess = max(guess, c.owned(r)) // a low baseline must not keep it from what it declared
+		}
 		return grow(max(guess, r.Start), c.shortage)
 	case !lean && c.cpu.quiet() && quota < r.Start && t.use > quota/2:
 		return grow(r.Start, func() string { return fmt.Sprintf("woke from a quiet spell and used %v", t.use) })

@@ -33,6 +33,9 @@ func (c *Container) leanNeed() model.Cores {
 // spike reports whether a shortage looks like chance. A step in demand shows
 // itself by outrunning a nudge on the very next tick.
 func (c *Container) spike(quota model.Cores) bool {
-	justRaised := c.since(c.last.Time, model.KnobCPU, model.RuleGrow, model.RuleLend) <= Tick*3/2
-	return !justRaised || c.cpu.mean(2) < spikeBelow*quota && c.cpu.ago(0).denied < quota/2
+	return !c.justRaised() || c.cpu.mean(2) < spikeBelow*quota && c.cpu.ago(0).denied < quota/2
+}
+
+func (c *Container) justRaised() bool {
+	return c.since(c.last.Time, model.KnobCPU, model.RuleGrow, model.RuleLend) <= Tick*3/2
 }

@@ -59,7 +59,7 @@ func (p *plan) sizeMemory(active, all []*Container) {
 			switch want, reason := c.memoryWanted(p.now, limit); {
 			case want > max(limit, c.memoryBaseline(p.host, r)) && !p.host.FastLoopOff:
 				requests = append(requests, request{c, min(want, r.Max), why{model.RuleGrow, model.CauseMemory, reason}, want >= r.Max})
-			case limit < pageDown(c.memoryBaseline(p.host, r)):
+			case limit < pageDown(c.memoryBaseline(p.host, r)) && (room.of(c) >= 0 || limit < r.Start):
 				requests = append(requests, request{c, c.memoryBaseline(p.host, r), toBaseline(model.CauseMemory, c.Policy.Scaling.MemoryReason), true})
 			case want <= limit:
 				p.shrinkMemory(c, r, limit, room.of(c) < 0)
@@ -111,7 +111,11 @@ func (p *plan) shrinkMemory(c *Container, r model.Range[model.Bytes], limit mode
 	peak := c.Peaks.week().WorkingSet
 	// A runtime fills its heap sooner or later, and needs memory outside it too.
 	floor := wholeMiB(share(max(peak, c.Info.Heap), margin.KeepOver))
-	floor = max(floor, c.memoryBaseline(p.host, r))
+	baseline := c.memoryBaseline(p.host, r)
+	if hostShort {
+		baseline = min(baseline, r.Start) // unused growth goes back, whoever asked for it
+	}
+	floor = max(floor, baseline)
 	if c.Peaks.Watched < p.host.ShrinkAfter {
 		floor = max(floor, r.Start)
 	}

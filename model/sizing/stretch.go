@@ -63,10 +63,10 @@ func (p *plan) sizeCPU(active []*Container) (spare model.Cores) {
 		}
 		w := c.wish(p.now, p.host, r)
 		// An owner who is taking back its own will use more than the last tick shows.
-		if had := c.Current.CPU.Or(r.Start); had < r.Start && c.short(had) {
-			spare -= r.Start - had
-		}
 		owned := c.owned(r)
+		if had := c.Current.CPU.Or(owned); had < owned && c.short(had) {
+			spare -= owned - had
+		}
 		// The kernel itself keeps the idle class out of everyone's way.
 		if w.quota <= owned || c.Current.Weight.Idle {
 			p.setQuota(c, w)
