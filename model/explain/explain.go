@@ -77,7 +77,7 @@ func Judge(now time.Time, e Evidence) Verdict {
 		}
 	}
 	// A miss outlasts the shortage behind it by as long as its spans count.
-	if past, seen := e.Past.Get(); seen && now.Sub(past.Seen) < latency.Window {
+	if past, seen := e.Past.Get(); seen && now.Sub(past.Seen) < latency.Window && !e.slowSince(past.Seen) {
 		if l, measured := e.latency().Get(); measured && l.Slack() < 0 {
 			return Verdict{past.Cause(), fmt.Sprintf("missing its SLO (%v); until %.0f s ago: %s", l, now.Sub(past.Seen).Seconds(), past.Message)}
 		}

@@ -2,6 +2,7 @@ package explain
 
 import (
 	"slices"
+	"time"
 
 	"trimtab/model"
 	"trimtab/model/internal/margin"
@@ -53,7 +54,13 @@ func (e Evidence) stillTells(a model.Action) bool {
 	case a.Outcome == model.OutcomeDryRun:
 		return a.Cause == model.CauseMemory && (a.Time.After(d.Time) || slices.ContainsFunc(e.Containers, filling))
 	}
-	return !d.Trouble || a.Time.After(d.Time)
+	return !e.slowSince(a.Time)
+}
+
+// slowSince reports whether a later window has missed its SLO for some other reason.
+func (e Evidence) slowSince(t time.Time) bool {
+	d := e.Scaler.Diagnosis
+	return d != nil && d.Trouble && d.Slack.Known() && d.Time.After(t)
 }
 
 func filling(c model.ContainerReport) bool {

@@ -66,7 +66,7 @@ func (r *round) inTrouble(s *subject) bool {
 	}
 	if missed, labelled := s.missed.Get(); labelled {
 		// A span ends once its answer is in the socket's buffer, so it can hide a full link.
-		return missed || s.bandwidth.Or(0) >= fullFrom
+		return missed || s.linkFull()
 	}
 	_, strength := s.shortest()
 	return strength >= plainFrom || strength > 0 && s.objective.Known() && predicted()
@@ -109,12 +109,18 @@ func (r *round) suspect(s *subject) (found suspicion) {
 func (r *round) waitsOn(s *subject) (callee string, waits bool) {
 	took, timed := s.took.Get()
 	// With no objective at stake, waiting is only what callers do.
-	if !timed || !s.answersTo.missed.Or(false) || float64(s.waited.Or(took)) < waitingFrom*float64(took) {
+	if !timed || !s.answersTo.missed.Or(false) {
 		return "", false
+	}
+	_, own := s.shortest()
+	if float64(s.waited.Or(took)) < waitingFrom*float64(took) {
+		// Many client spans end with the answer's headers, so a slow body passes for own time.
+		callees := append([]string{r.slowestCallee(s)}, r.cluster.Callees(s.name)...)
+		at := slices.IndexFunc(callees, func(name string) bool { return r.byName[name] != nil && r.byName[name].linkFull() })
+		return callees[max(at, 0)], at >= 0 && own < throttledFrom
 	}
 	callee = r.slowestCallee(s)
 	slow, short := r.examine(callee, s)
-	_, own := s.shortest()
 	// With no client spans, only the callee's own can show that it is waited for.
 	return callee, slow >= waitingFrom || s.waited.Known() && (own < throttledFrom || short > own)
 }

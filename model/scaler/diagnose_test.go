@@ -27,6 +27,8 @@ func TestDiagnosisOfAChain(t *testing.T) {
 		{"reclaim burns the quota", func(c chain) { c.front.memory, c.front.throttled = model.GiB, 1 }, "memory none none", "", "stalled on memory 40%"},
 		{"the entry is slow by itself", func(c chain) { c.front.sleep = time.Second }, "none none none", "", "slow with no shortage"},
 		{"a full link that spans hide", func(c chain) { c.front.sends = model.GiB }, "network none none", "", "egress at 100% of its ceiling of 8mbit"},
+		{"a callee's full link that passes for own time", func(c chain) { c.mid.sleep, c.back.sends = time.Second, model.GiB },
+			"downstream downstream network", "back", "egress at 100%"},
 		{"the last callee lacks CPU", func(c chain) { c.back.cpu = 0.5 }, "downstream downstream cpu", "back", "waits on back (throttled in 100%"},
 		{"a slow callee", func(c chain) { c.mid.sleep = time.Second }, "downstream none none", "mid", "waits on mid (slow with no shortage"},
 		{"a slow callee of a throttled caller", func(c chain) { c.front.throttled, c.back.sleep = 0.4, time.Second }, "downstream downstream none", "back", "through mid"},
@@ -40,7 +42,7 @@ func TestDiagnosisOfAChain(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			s := newSim(t, Config{})
 			s.mode = model.ModeDryRun
-			c := chain{s.add("front", "slo=100ms", "net.egress=8mbit"), s.add("mid"), s.add("back")}
+			c := chain{s.add("front", "slo=100ms", "net.egress=8mbit"), s.add("mid"), s.add("back", "net.egress=8mbit")}
 			c.front.callee, c.mid.callee = c.mid, c.back
 			test.change(c)
 			s.run(20 * time.Second)

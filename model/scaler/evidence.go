@@ -51,6 +51,8 @@ func (k *kernel) thrashing() bool {
 		(k.memoryPressure.Or(0) >= stalledFrom || k.refaults.Or(0) >= refaultingFrom*float64(k.memoryLimit.Or(0)))
 }
 
+func (k *kernel) linkFull() bool { return k.bandwidth.Or(0) >= fullFrom }
+
 func (k *kernel) contended() bool {
 	return k.throttled < throttledFrom && k.cpuPressure.Or(0) >= contendedFrom
 }
