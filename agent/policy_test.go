@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -128,4 +129,42 @@ func TestTheAgentFollowsItsPolicy(t *testing.T) {
 		}
 		return err
 	})
+}
+
+func TestPinsAndFloorsHoldWithNoCoordinator(t *testing.T) {
+	engine := testbed.New(t)
+	t.Setenv("DOCKER_HOST", engine.Host())
+	c, err := engine.Run(t.Context(), "web", []string{"--cpus=0.5", "--memory=64m", "--env=GOMEMLIMIT=32MiB", "--label=trimtab.enable=true"}, "idle")
+	must(t, err)
+	held := func() error {
+		k, err := c.Kernel()
+		if err != nil || k.Limits.CPU.Or(0) != 0.3 || k.Limits.Memory.Or(0) != 96*model.MiB {
+			return errors.Join(err, fmt.Errorf("limits %+v", k.Limits))
+		}
+		return nil
+	}
+	stateDir, coordinator := t.TempDir(), &scripted{policy: &model.Policy{Services: map[string]model.ServicePolicy{"web": {
+		Pin: model.Pin{CPU: model.Some[model.Cores](0.3)}, Scaling: model.Scaling{Memory: model.Some(96 * model.MiB), MemoryReason: "a step"},
+	}}}}
+	stop := start(t, stateDir, coordinator)
+	testenv.Eventually(t, "the policy applies", held)
+	stop(nil)
+	if held() == nil {
+		t.Fatal("stopping restored nothing")
+	}
+
+	restarted := time.Now()
+	_, err = engine.Docker(t.Context(), "restart", "-t=0", "web")
+	must(t, err)
+	c, err = engine.Container(t.Context(), "web")
+	must(t, err)
+	coordinator = &scripted{}
+	stop = start(t, stateDir, coordinator)
+	testenv.Eventually(t, "the stored policy applies", held)
+	coordinator.awaitProblem(t, "keeping its last policy")
+	stop(nil)
+	r := coordinator.last
+	if web := r.Containers[0]; web.Heap != 32*model.MiB || !web.Starting && r.Time.Sub(restarted) < 30*time.Second {
+		t.Errorf("the report has %+v", web)
+	}
 }

@@ -72,6 +72,7 @@ func TestWhereYieldedCPUGoes(t *testing.T) {
 		"an unlimited waiter":  {host{running("front", 0, 0.1), back}, "", ""},
 		"a paused waiter":      {host{changed(front, func(c *model.ContainerReport) { c.Paused = true }), back}, "", ""},
 		"a pinned waiter":      {host{changed(front, func(c *model.ContainerReport) { c.Pinned = []model.Knob{model.KnobCPU} }), back}, "", ""},
+		"one held by pin":      {host{changed(front, func(c *model.ContainerReport) { c.Pin.CPU = model.Some[model.Cores](1) }), back}, "", ""},
 		"an unmanaged stage":   {host{front, changed(back, func(c *model.ContainerReport) { c.Managed = false })}, "", "front yield 0.00"},
 	} {
 		var p Plan

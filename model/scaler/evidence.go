@@ -34,7 +34,7 @@ func (k *kernel) shortage(cause model.Cause) float64 {
 		return 1
 	case cause == model.CauseMemory && shareOf(k.unreclaimable, k.memoryLimit).Or(0) >= fullFrom:
 		return throttledFrom / 2 // a danger, but seldom what makes it slow
-	case cause == model.CauseCPU && k.thrashing() && k.memoryPressure.Or(1) >= k.throttled/4:
+	case cause == model.CauseCPU && k.thrashing():
 		return 0 // reclaim burns the quota, and more quota would only reclaim faster
 	case cause == model.CauseCPU && k.throttled >= throttledFrom:
 		return k.throttled

@@ -99,6 +99,22 @@ func TestAModelSizesASmallerStepAndGetsOneTry(t *testing.T) {
 	}
 }
 
+// The model has only ever seen CPU run short, so it is what SHAP proposes.
+func TestNoModelGivesCPUToAServiceThatThrashes(t *testing.T) {
+	s, _ := trusting(t)
+	r := &round{Scaler: s.Scaler, trusted: s.learner.trusted()}
+	rapid.Check(t, func(t *rapid.T) {
+		sub := &subject{window: window{objective: model.Some(model.Latency{SLO: model.SLO{Target: 100 * time.Millisecond}}), kernel: kernel{
+			quota: model.LimitOf[model.Cores](0.25), cpu: 0.25, throttled: rapid.Float64Range(0, 1).Draw(t, "throttled"),
+			memoryLimit: model.LimitOf(64 * model.MiB), charged: 64 * model.MiB, refaults: model.Some(1e8),
+			memoryPressure: model.Some(rapid.Float64Range(0, 1).Draw(t, "stall")),
+		}}}
+		if found := r.suspect(sub); found.cause != model.CauseMemory || found.prediction.push(model.CauseCPU) <= 0 {
+			t.Fatalf("got %v, with %+v", found.cause, found.prediction)
+		}
+	})
+}
+
 func TestAHigherLimitNeverPredictsWorse(t *testing.T) {
 	s, _ := trusting(t)
 	rapid.Check(t, func(t *rapid.T) {
