@@ -202,7 +202,8 @@ func TestUnderSteadyLoadBaselinesSettleInsideTheirBounds(t *testing.T) {
 			a.cpu = model.Cores(rapid.Float64Range(0, 0.95).Draw(t, "cpu"))
 			a.memory = model.Bytes(rapid.IntRange(10, 200).Draw(t, "memory")) * model.MiB
 		}
-		for range 900 {
+		s.run(10 * time.Second)
+		for range 600 {
 			s.second()
 			var used, growth model.Cores
 			for _, a := range s.apps {
@@ -212,7 +213,7 @@ func TestUnderSteadyLoadBaselinesSettleInsideTheirBounds(t *testing.T) {
 				if a.memory <= 64*model.MiB && a.limit() > 64*model.MiB || a.cpu < 0.19 && a.quota() > 0.25 {
 					t.Fatalf("%s needs %v and %v, and has gained: %v", a.Name, a.cpu, a.memory, s.events)
 				}
-				used, growth = used+min(a.cpu, 0.25), growth+max(a.quota()-0.25, 0)
+				used, growth = used+min(a.cpu, 0.25), growth+max(s.services[a.Service].CPU.Or(0)-0.25, 0)
 			}
 			if growth > 0 && used+growth > s.cpus+0.01 {
 				t.Fatalf("baselines have grown by %v on a host with %v to spare: %v", growth, s.cpus-used, s.events)
