@@ -132,6 +132,7 @@ func TestDebianProgramsGainOnlyWhatTheyLack(t *testing.T) {
 	d.explains(app, "was short of CPU", func(e api.Explanation) bool { return e.Cause == model.CauseCPU })
 
 	for mib := range 48 {
+		time.Sleep(200 * time.Millisecond) // filled at full speed, it would be short of CPU too
 		_, err := cache.command("DEBUG", "POPULATE", "16", fmt.Sprint("key", mib), "60000")(t.Context())
 		h.must(err)
 		h.eventually("Redis has room", func() error { k := cache.kernel(); return unless(k.Memory+3*model.MiB < k.Limits.Memory.Or(0), k) })
