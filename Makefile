@@ -3,13 +3,17 @@ export CGO_ENABLED := 0
 # One package at a time: tests that measure CPU must not compete for it.
 TEST := bin/gotestsum --format pkgname -- -count=1 -p 1
 
-.PHONY: build demo test test-full test-vm lint bench clean
+.PHONY: build demo lab test test-full test-vm lint bench clean
 
 build:
 	go build -trimpath -o bin/trimtab ./cmd/trimtab
 
 demo:
 	@go run ./deploy/demo $(ARGS)
+
+# A Swarm of three engines with Trimtab and a twin, until Ctrl-C. Needs root.
+lab:
+	@go run ./deploy/lab $(ARGS)
 
 # Ends with what it skipped, and why.
 test: bin/gotestsum

@@ -26,12 +26,15 @@ var forbidden = map[string][]string{
 	"cmd":         {"trimtab/cgroupctl", "trimtab/deploy", "github.com/docker/docker"},
 }
 
+// pureAddresses is below net, but does no I/O.
+const pureAddresses = "net/netip"
+
 func TestPackagesKeepToTheirLayer(t *testing.T) {
 	for dir, banned := range forbidden {
 		inspect(t, dir, func(node ast.Node) string {
 			if spec, ok := node.(*ast.ImportSpec); ok {
 				path, _ := strconv.Unquote(spec.Path.Value)
-				if slices.ContainsFunc(banned, func(b string) bool { return strings.HasPrefix(path+"/", b+"/") }) {
+				if path != pureAddresses && slices.ContainsFunc(banned, func(b string) bool { return strings.HasPrefix(path+"/", b+"/") }) {
 					return "imports " + path
 				}
 			}

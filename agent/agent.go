@@ -75,6 +75,8 @@ type Agent struct {
 	cgroups *cgroupctl.Host // nil where containers' cgroups are out of reach
 	local   bool            // the engine runs on this kernel
 	locks   []*os.File
+	// swarmNode is empty outside a Swarm.
+	swarmNode string
 
 	disk    *diskWriter
 	journal *journal
@@ -88,6 +90,7 @@ type Agent struct {
 	tracked   []*tracked          // by name
 	sized     []*sizing.Container // the same, as sizing takes them
 	snapshot  docker.Snapshot
+	ceiling   model.Limit[model.Cores]
 	policy    model.Policy
 	policyAt  time.Time
 	brake     model.Pauses
@@ -123,6 +126,7 @@ func New(ctx context.Context, cfg Config) (_ *Agent, err error) {
 	if err != nil {
 		return nil, err
 	}
+	a.swarmNode = info.Swarm.NodeID
 	a.chooseMode(info)
 	if err := a.lock(info); err != nil {
 		return nil, err

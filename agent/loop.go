@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"time"
 
@@ -96,23 +95,18 @@ func (a *Agent) tidy(now time.Time) {
 
 // obey takes a coordinator's policy, unless it is a deposed one's or unreadable.
 func (a *Agent) obey(now time.Time, p model.Policy) {
-	switch {
-	case p.Version > model.ExchangeVersion:
-		a.standing.policy = fmt.Errorf("refused a policy of version %d, above this agent's %d; upgrade the agent", p.Version, model.ExchangeVersion)
-		return
-	case p.Epoch < a.policy.Epoch:
-		a.standing.policy = fmt.Errorf("refused a policy of epoch %d, since epoch %d has been seen", p.Epoch, a.policy.Epoch)
+	if p, a.standing.policy = p.Succeed(a.policy); a.standing.policy != nil {
 		return
 	}
 	if !sameOrders(a.policy, p) {
 		a.learned.changed = true
 	}
-	a.policy, a.policyAt, a.standing.policy = p, now, nil
+	a.policy, a.policyAt = p, now
 	a.host.FastLoopOff = p.FastLoopOff
 	for _, t := range a.tracked {
-		before := t.Policy.Labels
-		t.Policy = p.Services[t.Info.Service]
-		if a.unpin(t) || !maps.Equal(before, t.Policy.Labels) {
+		before := t.Policy
+		t.Policy = p.For(t.Info.Service)
+		if a.unpin(t) || !maps.Equal(before.Labels, t.Policy.Labels) || before.Reserved != t.Policy.Reserved {
 			a.relabel(now, t)
 		}
 	}
@@ -121,7 +115,7 @@ func (a *Agent) obey(now time.Time, p model.Policy) {
 // sameOrders reports whether two policies agree on all that must outlast a
 // restart at once. The rest is saved on the usual beat.
 func sameOrders(a, b model.Policy) bool {
-	if a.Epoch != b.Epoch || len(a.Pauses) != len(b.Pauses) {
+	if a.Epoch != b.Epoch || a.Revision != b.Revision || len(a.Pauses) != len(b.Pauses) {
 		return false
 	}
 	for i, p := range a.Pauses {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/latency"
 )
 
 const (
@@ -26,6 +27,8 @@ type outbox struct {
 	wake   chan struct{}
 	// tried is set after the first exchange, whatever came of it.
 	tried atomic.Bool
+	// sampling is the last policy's. Exchanges are made one at a time.
+	sampling model.Optional[float64]
 
 	mu      sync.Mutex
 	actions []model.Action
@@ -103,13 +106,20 @@ func (o *outbox) exchange(ctx context.Context, uplink Uplink) (model.Policy, err
 	report.Actions, report.Spans, o.actions, o.spans = o.actions, o.spans, nil, nil
 	o.mu.Unlock()
 
+	taken := len(report.Spans)
+	if share, thinned := o.sampling.Get(); thinned {
+		report.Spans, report.Sketches = latency.Thin(report.Spans, share)
+	}
+
 	policy, err := uplink.Exchange(ctx, report)
 
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.lastErr = err; err != nil {
 		o.keepActions(slices.Concat(report.Actions, o.actions))
-		o.droppedSpans.Add(int64(len(report.Spans)))
+		o.droppedSpans.Add(int64(taken))
+	} else {
+		o.sampling = policy.Sampling
 	}
 	return policy, err
 }

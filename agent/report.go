@@ -22,8 +22,10 @@ type hostProblems struct {
 
 // report posts the whole present state to the coordinator and to /metrics.
 func (a *Agent) report(now time.Time) {
+	a.noteCeiling()
 	r := &model.Report{
-		Version: model.ExchangeVersion, Node: a.cfg.Node, Time: now, Mode: a.mode, Epoch: a.policy.Epoch,
+		Version: model.ExchangeVersion, Node: a.cfg.Node, Time: now, Mode: a.mode,
+		Epoch: a.policy.Epoch, Revision: a.policy.Revision, SwarmNode: a.swarmNode, Ceiling: a.ceiling,
 		Host: a.host.Facts, Room: a.host.Room(now, a.sized), Problems: a.hostProblems(), Pauses: a.brake.Active(now),
 		SpanCounts: a.spans.receiver.Counts(),
 		Containers: make([]model.ContainerReport, len(a.tracked)),
@@ -34,7 +36,7 @@ func (a *Agent) report(now time.Time) {
 		r.Containers[i] = model.ContainerReport{
 			ID: t.Info.ID, Name: t.Info.Name, Service: t.Info.Service, ShortName: t.Info.ShortName,
 			Managed: t.managed(), Labels: t.Labels, Declared: t.Info.Declared, Limits: t.Current,
-			Heap: t.Info.Heap, Starting: t.Starting(now),
+			Heap: t.Info.Heap, Writes: t.Info.Writes, Starting: t.Starting(now),
 			Usage: t.Usage(now), Pinned: t.Pinned, Pin: t.Policy.Pin, Paused: t.pause.Known() && t.Labels.Enable,
 			Problems: append(t.problems(now), seen...),
 		}
@@ -42,6 +44,17 @@ func (a *Agent) report(now time.Time) {
 	}
 	a.announcer.expire(now)
 	a.outbox.post(r)
+}
+
+// noteCeiling finds the quota that all containers are under. A host that has
+// emptied keeps the last, since only a container's cgroup shows it.
+func (a *Agent) noteCeiling() {
+	first := true
+	for _, t := range a.tracked {
+		if t.group != nil && (first || a.ceiling.Below(t.Ceiling)) {
+			a.ceiling, first = t.Ceiling, false
+		}
+	}
 }
 
 func (a *Agent) hostProblems() []model.Problem {

@@ -95,7 +95,7 @@ var spread = maphash.MakeSeed()
 
 func (a *Agent) track(ctx context.Context, now time.Time, c model.Container) *tracked {
 	t := &tracked{attempts: map[model.Knob]attempt{}}
-	t.Info, t.Policy, t.Pinned = c, a.policy.Services[c.Service], a.learned.pins(c.ID)
+	t.Info, t.Policy, t.Pinned = c, a.policy.For(c.Service), a.learned.pins(c.ID)
 	t.Current = declaredLimits(a.host.Facts, c.Declared)
 	t.verifyAt = now.Add(time.Duration(maphash.String(spread, c.ID) % uint64(verifyEvery)))
 	a.open(ctx, t)
@@ -218,7 +218,7 @@ func (a *Agent) relabel(now time.Time, t *tracked) {
 			labels = last
 		}
 	}
-	t.Labels, t.labelErrors = labels, errs
+	t.Labels, t.labelErrors = labels.Reserve(t.Policy.Reserved), errs
 	if labels.Enable && t.Peaks == nil && declared.Memory == t.Info.Declared.Memory {
 		t.Peaks = a.learned.peaks(now, t.Info.Service, declared.Memory)
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"trimtab/internal/api"
 	"trimtab/model"
 	"trimtab/model/explain"
 	"trimtab/model/heal"
@@ -52,17 +53,27 @@ type Config struct {
 type Coordinator struct {
 	log         *slog.Logger
 	maxServices int
-	tokens      tokens
-	store       *store
-	learning    *learning
-	scaling     *scaling
-	ledger      *ledger
+	guard       api.Guard
+	// untokened tells of tokens that could not be saved.
+	untokened []model.Problem
+	store     *store
+	learning  *learning
+	scaling   *scaling
+	ledger    *ledger
+	// member is nil under `trimtab up`, and seat is nil outside a Swarm too.
+	member *Member
+	seat   *seat
 
 	// mu is never held across disk or network I/O.
 	mu      sync.Mutex
 	state   state
 	nodes   map[string]node
 	tracker *latency.Tracker
+	catalog catalog
+	// sampling is as in a policy.
+	sampling model.Optional[float64]
+	// forgotAt is when silent nodes were last dropped.
+	forgotAt time.Time
 	// shortages holds each service's latest, for as long as it can show in latency.
 	shortages map[string]explain.Shortage
 	// lifting holds, by service, the pins of `docker update` that agents are to drop.
@@ -77,6 +88,8 @@ type node struct {
 	// heard is by the coordinator's clock, since the agent's may be anywhere.
 	heard   time.Time
 	healing heal.Plan
+	// lastAction is the latest of its actions that the history has.
+	lastAction model.Action
 }
 
 func (n node) gone(now time.Time) bool { return now.Sub(n.heard) >= goneAfter }
@@ -98,7 +111,6 @@ func Open(config Config) (*Coordinator, error) {
 	c := &Coordinator{
 		log:         config.Log,
 		maxServices: config.MaxServices,
-		tokens:      loadTokens(config.StateDir, config.Log),
 		store:       store,
 		state:       stored,
 		nodes:       map[string]node{},
@@ -106,8 +118,10 @@ func Open(config Config) (*Coordinator, error) {
 		shortages:   map[string]explain.Shortage{},
 		lifting:     map[string][]model.Knob{},
 	}
-	// The clock keeps the epoch rising even if the store was lost.
-	c.state.Epoch = max(after(stored.Epoch), uint64(max(time.Now().Unix(), 0)))
+	var tokens api.Tokens
+	tokens, c.untokened = loadTokens(config.StateDir, config.Log)
+	c.guard.Accept(func() []api.Tokens { return []api.Tokens{tokens} })
+	c.state.Epoch = nextEpoch(stored.Epoch)
 	c.state.revision++
 	c.store.save(c.state, nil)
 	c.learning = newLearning(config, store)
@@ -122,6 +136,9 @@ func Open(config Config) (*Coordinator, error) {
 	return c, nil
 }
 
+// nextEpoch keeps rising, by the clock, even if the last one was lost.
+func nextEpoch(last uint64) uint64 { return max(after(last), uint64(max(time.Now().Unix(), 0))) }
+
 func after(epoch uint64) uint64 { return min(epoch, math.MaxUint64-1) + 1 }
 
 // Close writes what is still unsaved and releases the store.
@@ -135,56 +152,72 @@ func (c *Coordinator) Close() error {
 // Exchange takes an agent's report and answers with its policy. It keeps the
 // report's containers, problems and pauses, which must not change afterwards.
 func (c *Coordinator) Exchange(_ context.Context, report model.Report) (model.Policy, error) {
-	if report.Version > model.ExchangeVersion {
-		return model.Policy{}, fmt.Errorf("refuse the report of node %q: it has version %d and this coordinator reads up to %d; upgrade the coordinator first",
-			report.Node, report.Version, model.ExchangeVersion)
-	}
 	now := time.Now()
-	names, credited, err := c.absorb(now, report)
+	throttled, err := c.take(now, &report)
 	if err != nil {
 		return model.Policy{}, err
 	}
-	throttled := c.learning.take(now, &report, names, c.entryLatencies)
-	c.scaling.take(now, &report, credited, graph{names, c.learning.latest.Load()})
-	policy, state := c.policy(now, &report, throttled)
-	c.scaling.orders(&policy, report.Containers)
-	records := make([]record, len(report.Actions))
-	for i, action := range report.Actions {
-		records[i] = record{action, report.Node}
-	}
-	c.store.save(state, records)
-	if due := c.ledger.note(now, report.Containers); due {
-		c.ledger.save(now)
-	}
-	return policy, nil
+	return c.policy(now, &report, throttled), nil
 }
 
-func (c *Coordinator) absorb(now time.Time, report model.Report) (latency.Names, []latency.Credited, error) {
+// take learns from a report, which is all that a standby does with one.
+func (c *Coordinator) take(now time.Time, report *model.Report) (throttled map[string]bool, err error) {
+	if report.Version > model.ExchangeVersion {
+		return nil, fmt.Errorf("refuse the report of node %q: it has version %d and this coordinator reads up to %d; upgrade the coordinator first",
+			report.Node, report.Version, model.ExchangeVersion)
+	}
+	got, err := c.absorb(now, *report)
+	if err != nil {
+		return nil, err
+	}
+	throttled = c.learning.take(now, report, got.names, c.entryLatencies)
+	c.scaling.take(now, report, got.credited, graph{got.names, c.learning.latest.Load()})
+	c.store.save(got.state, got.records)
+	if due := c.ledger.note(now, report.Containers, got.replicas); due {
+		c.ledger.save(now)
+	}
+	return throttled, nil
+}
+
+// absorbed is what the rest of a report's way needs from under the lock.
+type absorbed struct {
+	names    latency.Names
+	credited []latency.Credited
+	records  []record
+	state    state
+	replicas map[string]int
+}
+
+func (c *Coordinator) absorb(now time.Time, report model.Report) (absorbed, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
 	before := len(c.nodes)
-	maps.DeleteFunc(c.nodes, func(_ string, n node) bool { return now.Sub(n.heard) >= forgetAfter })
+	if now.Sub(c.forgotAt) >= time.Second {
+		c.forgotAt = now
+		maps.DeleteFunc(c.nodes, func(_ string, n node) bool { return now.Sub(n.heard) >= forgetAfter })
+	}
 	forgot := len(c.nodes) < before
 	previous, known := c.nodes[report.Node]
 	if !known && len(c.nodes) >= maxNodes {
-		return latency.Names{}, nil, fmt.Errorf("refuse the report of node %q: the limit is %d nodes", report.Node, maxNodes)
+		return absorbed{}, fmt.Errorf("refuse the report of node %q: the limit is %d nodes", report.Node, maxNodes)
 	}
 	// A newcomer that shows our own epoch had it from another coordinator.
-	if report.Epoch > c.state.Epoch || report.Epoch == c.state.Epoch && !known {
+	if c.seat == nil && (report.Epoch > c.state.Epoch || report.Epoch == c.state.Epoch && !known) {
 		c.state.Epoch = after(report.Epoch)
 		c.state.revision++
 	}
 
-	spans := report.Spans
-	report.Spans, report.Actions = nil, nil
-	c.nodes[report.Node] = node{report, now, previous.healing}
+	records, spans, sketches := previous.news(&report), report.Spans, report.Sketches
+	report.Spans, report.Sketches, report.Actions = nil, nil, nil
+	c.nodes[report.Node] = node{report, now, previous.healing, previous.lastAction}
 	if forgot || !sameServices(previous.Containers, report.Containers) {
 		c.tracker.SetServices(c.services())
 	}
 	dropped := c.tracker.Counts().OverLimit
 	c.tracker.SetInner(c.learning.latest.Load().inner)
 	credited := c.tracker.Credit(now, spans)
+	c.tracker.Merge(now, sketches)
 	if c.tracker.Counts().OverLimit > dropped {
 		c.lastOverLimit = now
 	}
@@ -192,13 +225,29 @@ func (c *Coordinator) absorb(now time.Time, report model.Report) (latency.Names,
 	for service := range c.lifting {
 		c.liftUpdates(service, nil)
 	}
-	return c.tracker.Names(), credited, nil
+	return absorbed{c.tracker.Names(), credited, records, c.state, c.catalog.replicas}, nil
 }
 
-// changeState calls change under the lock, and saves the result before it returns.
-// An operator's orders must hold on a full disk too, so a failure to save comes
-// back as a warning.
-func (c *Coordinator) changeState(change func(*state)) (warnings []string) {
+// news leaves out the actions that an agent repeats because an answer was lost.
+func (n *node) news(report *model.Report) (records []record) {
+	last := n.lastAction
+	had := slices.IndexFunc(report.Actions, func(a model.Action) bool { return a.Time.Equal(last.Time) && a.Decision == last.Decision })
+	for _, action := range report.Actions[had+1:] {
+		records, n.lastAction = append(records, record{action, report.Node}), action
+	}
+	return records
+}
+
+// changeState saves a change before it returns. In a Swarm, one that is not saved is
+// not made. Elsewhere an operator's orders must hold on a full disk too, so a failure
+// to save comes back as a warning.
+func (c *Coordinator) changeState(change func(*state)) (warnings []string, err error) {
+	if c.seat != nil {
+		if err := c.seat.update(context.Background(), func(s *shared) { change(&s.state) }); err != nil {
+			return nil, api.Unavailable(err)
+		}
+		return []string{}, nil
+	}
 	c.mu.Lock()
 	change(&c.state)
 	c.state.revision++
@@ -207,9 +256,9 @@ func (c *Coordinator) changeState(change func(*state)) (warnings []string) {
 
 	c.store.save(state, nil)
 	if problem := c.store.failing.Load(); problem != nil {
-		return []string{problem.Message}
+		return []string{problem.Message}, nil
 	}
-	return []string{}
+	return []string{}, nil
 }
 
 func (c *Coordinator) noteShortages(now time.Time, containers []model.ContainerReport) {

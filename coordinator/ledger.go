@@ -13,6 +13,8 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/advice"
+	"trimtab/model/placement"
+	"trimtab/model/profile"
 )
 
 var useBucket = []byte("use")
@@ -25,7 +27,7 @@ type ledger struct {
 	lost []model.Problem
 
 	mu      sync.Mutex
-	uses    map[string]*advice.Use
+	uses    map[string]*storedUse
 	lastDue time.Time
 
 	// saving is taken before mu, and held across the write.
@@ -36,10 +38,12 @@ type ledger struct {
 type storedUse struct {
 	Service string `json:"service"`
 	advice.Use
+	// Demand is nil outside a Swarm, where nothing is placed.
+	Demand *placement.Demand `json:"demand,omitempty"`
 }
 
 func openLedger(store *store, maxServices int, log *slog.Logger) *ledger {
-	l := &ledger{store: store, maxServices: maxServices, uses: map[string]*advice.Use{}, lastDue: time.Now(), stored: map[entryKey]bool{}}
+	l := &ledger{store: store, maxServices: maxServices, uses: map[string]*storedUse{}, lastDue: time.Now(), stored: map[entryKey]bool{}}
 	var damage error
 	err := store.scanEntries(useBucket, func(key entryKey, value []byte) {
 		l.stored[key] = true
@@ -48,7 +52,7 @@ func openLedger(store *store, maxServices int, log *slog.Logger) *ledger {
 			damage = err
 			return
 		}
-		l.uses[s.Service] = &s.Use
+		l.uses[s.Service] = &s
 	})
 	if err != nil {
 		damage = err
@@ -62,7 +66,8 @@ func openLedger(store *store, maxServices int, log *slog.Logger) *ledger {
 }
 
 // note takes in one report's containers, and tells whether a save is due.
-func (l *ledger) note(now time.Time, containers []model.ContainerReport) (due bool) {
+// Replicas holds those of the Swarm's services, and is empty outside one.
+func (l *ledger) note(now time.Time, containers []model.ContainerReport, replicas map[string]int) (due bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	room := true
@@ -72,9 +77,15 @@ func (l *ledger) note(now time.Time, containers []model.ContainerReport) (due bo
 			if room = room && l.makeRoom(now); !room {
 				continue
 			}
-			l.uses[c.Service] = &advice.Use{}
+			l.uses[c.Service] = &storedUse{Service: c.Service}
 		}
-		l.uses[c.Service].Observe(now, c)
+		use := l.uses[c.Service]
+		if use.Observe(now, c); len(replicas) > 0 {
+			if use.Demand == nil {
+				use.Demand = &placement.Demand{}
+			}
+			use.Demand.Observe(now, c, replicas[c.Service])
+		}
 	}
 	if due = now.Sub(l.lastDue) >= resaveAfter; due {
 		l.lastDue = now
@@ -88,7 +99,7 @@ func (l *ledger) makeRoom(now time.Time) bool {
 	if len(l.uses) < l.maxServices {
 		return true
 	}
-	var least *advice.Use
+	var least *storedUse
 	var name string
 	for service, use := range l.uses {
 		if now.Sub(use.Last) >= goneAfter && (least == nil || use.Watched() < least.Watched()) {
@@ -110,9 +121,9 @@ func (l *ledger) save(now time.Time) {
 		changes[key] = nil
 	}
 	l.mu.Lock()
-	maps.DeleteFunc(l.uses, func(_ string, use *advice.Use) bool { return use.Expired(now) })
+	maps.DeleteFunc(l.uses, func(_ string, use *storedUse) bool { return use.Expired(now) })
 	for service, use := range l.uses {
-		if value, err := json.Marshal(storedUse{service, *use}); err == nil {
+		if value, err := json.Marshal(use); err == nil {
 			changes[sha256.Sum256([]byte(service))] = value
 		}
 	}
@@ -145,4 +156,13 @@ func (l *ledger) safeMemory(c *model.ContainerReport) model.Bytes {
 	return l.of(c.Service).SafeMemory(c.Heap)
 }
 
-func (l *ledger) of(service string) *advice.Use { return cmp.Or(l.uses[service], &advice.Use{}) }
+func (l *ledger) load(service string, band profile.Band, replicas int) model.Optional[placement.Load] {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if use := l.uses[service]; use != nil && use.Demand != nil {
+		return use.Demand.Load(band, replicas)
+	}
+	return model.Optional[placement.Load]{}
+}
+
+func (l *ledger) of(service string) *advice.Use { return &cmp.Or(l.uses[service], &storedUse{}).Use }

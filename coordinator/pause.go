@@ -27,7 +27,7 @@ func (c *Coordinator) pause(request api.PauseRequest) (api.Paused, error) {
 		request.Service = target.Name
 	}
 	pause, full := request.Pause(v.now), false
-	warnings := c.changePauses(func(pauses model.Pauses) model.Pauses {
+	warnings, err := c.changePauses(func(pauses model.Pauses) model.Pauses {
 		with := pauses.With(pause)
 		// The brake on everything is never refused.
 		if full = len(with) > maxPauses && pause.Service != ""; full {
@@ -35,6 +35,9 @@ func (c *Coordinator) pause(request api.PauseRequest) (api.Paused, error) {
 		}
 		return with
 	})
+	if err != nil {
+		return api.Paused{}, err
+	}
 	if full {
 		return api.Paused{}, conflict("the limit is %d pauses; resume some, or pause everything at once", maxPauses)
 	}
@@ -46,7 +49,7 @@ func (c *Coordinator) resume(request api.ResumeRequest) (api.Resumed, error) {
 	status := c.view().status()
 	names := status.PauseNames(request.Service)
 	answer := api.Resumed{Lifted: []api.Pause{}}
-	answer.Warnings = c.changePauses(func(pauses model.Pauses) model.Pauses {
+	warnings, err := c.changePauses(func(pauses model.Pauses) model.Pauses {
 		return slices.DeleteFunc(pauses, func(p model.Pause) bool {
 			lift := request.Service == "" || slices.Contains(names, p.Service)
 			if lift {
@@ -55,7 +58,10 @@ func (c *Coordinator) resume(request api.ResumeRequest) (api.Resumed, error) {
 			return lift
 		})
 	})
-	answer.Remaining = c.view().status().Holding(request.Service)
+	if err != nil {
+		return api.Resumed{}, err
+	}
+	answer.Warnings, answer.Remaining = warnings, c.view().status().Holding(request.Service)
 	if len(answer.Lifted) > 0 {
 		c.log.Info("resumed through the API", "service", request.Service)
 	} else if request.Service != "" && len(answer.Remaining) == 0 {
@@ -67,6 +73,6 @@ func (c *Coordinator) resume(request api.ResumeRequest) (api.Resumed, error) {
 }
 
 // changePauses hands change a copy of the pauses in force.
-func (c *Coordinator) changePauses(change func(model.Pauses) model.Pauses) (warnings []string) {
+func (c *Coordinator) changePauses(change func(model.Pauses) model.Pauses) (warnings []string, err error) {
 	return c.changeState(func(s *state) { s.Pauses = change(s.Pauses.Active(time.Now())) })
 }

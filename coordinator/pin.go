@@ -30,18 +30,21 @@ func (c *Coordinator) pin(request api.Pin) (api.Pinned, error) {
 	}
 
 	answer, full := api.Pinned{Pin: request}, false
-	answer.Warnings = c.changeState(func(s *state) {
+	answer.Warnings, err = c.changeState(func(s *state) {
 		earlier, known := s.Pins[request.Service]
 		if full = !known && len(s.Pins) >= c.maxServices; !full {
 			answer.Pin.Pin = request.Over(earlier)
 			s.setPin(request.Service, answer.Pin.Pin)
-			// Of an operator's two ways to pin a knob, the later wins.
-			c.liftUpdates(request.Service, request.Knobs())
 		}
 	})
+	if err != nil {
+		return api.Pinned{}, err
+	}
 	if full {
 		return api.Pinned{}, conflict("the limit is %d pins; unpin some, or raise --max-services", c.maxServices)
 	}
+	// Of an operator's two ways to pin a knob, the later wins.
+	c.lift(request.Service, request.Knobs())
 	c.log.Info("pinned through the API", "service", request.Service, "pin", answer.Pin.String())
 	return answer, nil
 }
@@ -107,13 +110,16 @@ func (c *Coordinator) unpin(request api.UnpinRequest) (api.Unpinned, error) {
 		return api.Unpinned{}, err
 	}
 
-	answer := api.Unpinned{Service: service}
-	answer.Warnings = c.changeState(func(s *state) {
-		held := slices.Concat(s.Pins[service].Knobs(), c.updated(service))
-		answer.Lifted = api.List(common(knobs, held))
+	var pinned []model.Knob
+	warnings, err := c.changeState(func(s *state) {
+		pinned = s.Pins[service].Knobs()
 		s.setPin(service, s.Pins[service].Without(knobs))
-		c.liftUpdates(service, knobs)
 	})
+	if err != nil {
+		return api.Unpinned{}, err
+	}
+	held := slices.Concat(pinned, c.lift(service, knobs))
+	answer := api.Unpinned{Service: service, Lifted: api.List(common(knobs, held)), Warnings: warnings}
 	if len(answer.Lifted) > 0 {
 		c.log.Info("unpinned through the API", "service", service, "knobs", answer.Lifted)
 	}
@@ -136,6 +142,14 @@ func (c *Coordinator) updated(service string) (knobs []model.Knob) {
 		knobs = append(knobs, container.Pinned...)
 	}
 	return knobs
+}
+
+// lift is liftUpdates under the lock. It returns all the knobs that updates held.
+func (c *Coordinator) lift(service string, knobs []model.Knob) []model.Knob {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.liftUpdates(service, knobs)
+	return c.updated(service)
 }
 
 // liftUpdates asks agents to drop pins that `docker update` made, which only they

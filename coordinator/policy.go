@@ -5,6 +5,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/latency"
+	"trimtab/model/scaler"
 )
 
 // latencies holds the services that have an SLO of their own and are measured.
@@ -41,10 +42,11 @@ func (c *Coordinator) entryLatencies() latencies {
 }
 
 // policy covers the services that run on one node, and moves its healing on.
-func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[string]bool) (model.Policy, state) {
+func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[string]bool) model.Policy {
 	learned := c.learning.latest.Load()
 	slos := make(objectives, len(report.Containers))
 	slos.add(report.Containers)
+	baselines := c.baselines(report.Containers)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -56,19 +58,22 @@ func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[
 		c.nodes[report.Node] = n
 	}
 	policy := model.Policy{
-		Version:  model.ExchangeVersion,
-		Epoch:    c.state.Epoch,
+		Version: model.ExchangeVersion, Epoch: c.state.Epoch, Revision: c.catalog.revision,
 		Services: make(map[string]model.ServicePolicy, len(slos)),
-		Pauses:   c.state.Pauses.Active(now),
-
-		FastLoopOff: c.scaling.fastLoopOff,
+		Pauses:   c.state.Pauses.Active(now), Sampling: c.sampling, FastLoopOff: c.scaling.fastLoopOff,
+	}
+	if report.Epoch != policy.Epoch || report.Revision != policy.Revision {
+		policy.Catalog = c.catalog.services
 	}
 	for i := range report.Containers {
 		service := report.Containers[i].Service
 		if _, done := policy.Services[service]; done {
 			continue
 		}
-		p := model.ServicePolicy{Healing: n.healing.Orders[service], Latency: learned.share(service), Unpin: c.lifting[service]}
+		p, listed := c.catalog.services[service]
+		levels, moved := baselines[service]
+		p.Baseline, p.Scaling = levels.CPU, levels.Scaling
+		p.Healing, p.Latency, p.Unpin = n.healing.Orders[service], learned.share(service), c.lifting[service]
 		slo, labelled := slos[service]
 		if labelled {
 			p.Latency = c.tracker.Measure(now, service, slo.Quantile).Against(slo)
@@ -77,17 +82,29 @@ func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[
 		if traced {
 			p.Sensitivity = model.Some(s)
 		}
-		if labelled || traced || p.Healing.Rule != "" || len(p.Unpin) > 0 {
+		if listed || moved || labelled || traced || p.Healing.Rule != "" || len(p.Unpin) > 0 {
 			policy.Services[service] = p
 		}
 	}
 	// Every node gets every pin, so that a new container is held from its start.
 	for service, pin := range c.state.Pins {
-		p := policy.Services[service]
+		p, runsHere := policy.Services[service]
+		if !runsHere {
+			p = c.catalog.services[service]
+		}
 		p.Pin = pin
 		policy.Services[service] = p
 	}
-	return policy, c.state
+	return policy
+}
+
+// baselines returns those for one node. In a Swarm, an agent hears only of those that Swarm has stored.
+func (c *Coordinator) baselines(containers []model.ContainerReport) map[string]scaler.Levels {
+	if c.seat == nil {
+		return c.scaling.orders(containers)
+	}
+	stored := c.seat.last.Load().Baselines
+	return scaler.OrdersFrom(func(service string) scaler.Kept { return stored[service] }, containers)
 }
 
 // share returns a callee's latency against its share of an entry's SLO.

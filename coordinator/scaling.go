@@ -79,14 +79,24 @@ func (s *scaling) train(lesson scaler.Lesson) {
 	s.scaler.Offer(time.Now(), lesson, m)
 }
 
-// orders adds the baselines to a node's policy.
-func (s *scaling) orders(policy *model.Policy, containers []model.ContainerReport) {
+func (s *scaling) orders(containers []model.ContainerReport) map[string]scaler.Levels {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for service, levels := range s.scaler.Orders(containers) {
-		p := policy.Services[service]
-		p.Baseline, p.Scaling = levels.CPU, levels.Scaling
-		policy.Services[service] = p
+	return s.scaler.Orders(containers)
+}
+
+func (s *scaling) kept() map[string]scaler.Kept {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.scaler.Kept()
+}
+
+// follow takes over another's baselines, and then moves them or only watches.
+func (s *scaling) follow(kept map[string]scaler.Kept, lead bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.scaler.Follow(time.Now(), kept); lead {
+		s.scaler.Lead()
 	}
 }
 

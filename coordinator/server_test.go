@@ -157,7 +157,7 @@ func TestRefusals(t *testing.T) {
 		{post(api.PathPause, `{"servce":"db"}`), 400, "servce"},
 		{post(api.PathPause, `{"service":"nope"}`), 404, "nope"},
 		{post(api.PathPause, `{"seconds":1e30}`), 400, "ten years"},
-		{post(api.PathPause, `{"service":"`+strings.Repeat("x", maxBodyBytes)+`"}`), 413, "4096 bytes"},
+		{post(api.PathPause, `{"service":"`+strings.Repeat("x", api.MaxBodyBytes)+`"}`), 413, "4096 bytes"},
 		{post(api.PathResume, `{"service":"nope"}`), 404, "nope"},
 		{request{path: "/healthz", from: stranger}, 200, "ok"},
 		{request{path: "/healthz", health: sick}, 503, "the loop is stuck"},

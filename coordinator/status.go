@@ -57,7 +57,7 @@ func (c *Coordinator) view() view {
 		strays:   c.tracker.Strays(now),
 		counts:   c.tracker.Counts(),
 		state:    c.state,
-		problems: slices.Concat(c.store.problems(), c.tokens.problems, c.learning.archive.lost, c.ledger.lost, c.scaling.shelf.lost, learned.problems(now)),
+		problems: slices.Concat(c.store.problems(), c.untokened, c.learning.archive.lost, c.ledger.lost, c.scaling.shelf.lost, learned.problems(now)),
 		learned:  learned,
 	}
 	slos := objectives{}
@@ -86,6 +86,14 @@ func (c *Coordinator) view() view {
 	return v
 }
 
+func (c *Coordinator) status() api.Status {
+	s := c.view().status()
+	if c.member != nil {
+		c.member.describe(&s)
+	}
+	return s
+}
+
 func (v view) status() api.Status {
 	s := api.Status{
 		Nodes:      []api.Node{},
@@ -99,7 +107,10 @@ func (v view) status() api.Status {
 		s.Pins = append(s.Pins, api.Pin{Service: service, Pin: v.state.Pins[service]})
 	}
 	for _, n := range v.nodes {
-		described := api.Node{Name: n.Node, State: api.NodeAlive, Mode: n.Mode, LastReport: n.heard, Host: n.Host, Problems: api.List(n.Problems)}
+		described := api.Node{
+			Name: n.Node, State: api.NodeAlive, Mode: n.Mode, LastReport: n.heard, Host: n.Host, Problems: api.List(n.Problems),
+			Epoch: n.Epoch, Revision: n.Revision,
+		}
 		described.Host.Gaps = api.List(n.Host.Gaps)
 		if n.gone(v.now) {
 			described.State = api.NodeGone

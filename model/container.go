@@ -25,6 +25,8 @@ type Container struct {
 	// SharedNetwork is set if its network namespace is the host's, or is
 	// joined from or to another container.
 	SharedNetwork bool
+	// Writes is set if it has a writable mount, perhaps one that its image asked for.
+	Writes bool
 }
 
 // Declared is what the operator asked of Docker. Trimtab never changes it, so

@@ -66,6 +66,9 @@ type Labels struct {
 	AutoPlacement bool           `json:"auto_placement"`
 	HTTPPort      Optional[int]  `json:"http_port"`
 	HTTPHost      string         `json:"http_host"`
+	// The opt-ins for moving a service with one replica, and one with writable mounts.
+	MoveSingleton bool `json:"move_singleton,omitzero"`
+	MoveMounts    bool `json:"move_mounts,omitzero"`
 }
 
 // LabelError says what is wrong with one label.
@@ -95,12 +98,13 @@ var labelParsers = map[string]func(l *Labels, value string) error{
 		}
 		return
 	},
-	"net.egress":  func(l *Labels, v string) (err error) { l.Egress, err = parseBitrate(v); return },
-	"net.ingress": func(l *Labels, v string) (err error) { l.Ingress, err = parseBitrate(v); return },
-	"trace-name":  func(l *Labels, v string) error { l.TraceName = v; return nil },
-	"placement":   func(l *Labels, v string) (err error) { l.AutoPlacement, err = parsePlacement(v); return },
-	"http.port":   func(l *Labels, v string) (err error) { l.HTTPPort, err = parsePort(v); return },
-	"http.host":   func(l *Labels, v string) error { l.HTTPHost = strings.ToLower(v); return nil },
+	"net.egress":      func(l *Labels, v string) (err error) { l.Egress, err = parseBitrate(v); return },
+	"net.ingress":     func(l *Labels, v string) (err error) { l.Ingress, err = parseBitrate(v); return },
+	"trace-name":      func(l *Labels, v string) error { l.TraceName = v; return nil },
+	"placement":       func(l *Labels, v string) (err error) { l.AutoPlacement, err = parsePlacement(v); return },
+	"placement.allow": parseAllowed,
+	"http.port":       func(l *Labels, v string) (err error) { l.HTTPPort, err = parsePort(v); return },
+	"http.host":       func(l *Labels, v string) error { l.HTTPHost = strings.ToLower(v); return nil },
 }
 
 // ParseLabels reads Trimtab's labels, and checks them against each other and
@@ -145,6 +149,14 @@ func ParseLabels(raw RawLabels, declared Declared) (Labels, []LabelError) {
 		}
 	}
 	return labels, errs
+}
+
+// Reserve returns l with Swarm's reservation as the least CPU, unless a label says otherwise.
+func (l Labels) Reserve(reserved Optional[Cores]) Labels {
+	if cpu, set := reserved.Get(); set && !l.CPUMin.Known() {
+		l.CPUMin = Some(max(min(cpu, l.CPUMax.Or(cpu)), minCores))
+	}
+	return l
 }
 
 // Admit reports whether the labels are valid beside a declared memory limit.

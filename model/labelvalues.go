@@ -43,6 +43,20 @@ func parsePlacement(s string) (bool, error) {
 	return true, nil
 }
 
+func parseAllowed(l *Labels, s string) error {
+	for word := range strings.FieldsSeq(strings.NewReplacer(",", " ", ";", " ").Replace(strings.ToLower(s))) {
+		switch word {
+		case "singleton":
+			l.MoveSingleton = true
+		case "mounts":
+			l.MoveMounts = true
+		default:
+			return errors.New("want singleton, mounts, or both with a comma between")
+		}
+	}
+	return nil
+}
+
 func parsePort(s string) (Optional[int], error) {
 	port, err := strconv.ParseUint(s, 10, 16)
 	if err != nil || port == 0 {

@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 )
@@ -13,15 +14,62 @@ type Policy struct {
 	// Epoch rises with each coordinator that takes charge.
 	Epoch    uint64                   `json:"epoch"`
 	Services map[string]ServicePolicy `json:"services"`
+	// Catalog holds what lasts of every Swarm service, for tasks that have yet to
+	// start here. It is left out once a report has acknowledged its Revision.
+	Catalog  map[string]ServicePolicy `json:"catalog,omitzero"`
+	Revision uint64                   `json:"revision,omitzero"`
 	Pauses   Pauses                   `json:"pauses"`
+	// Sampling is the share of traces to send whole. While it is unknown all are.
+	Sampling Optional[float64] `json:"sampling,omitzero"`
 	// FastLoopOff keeps CPU and memory at their baselines, for comparisons.
 	FastLoopOff bool `json:"fast_loop_off,omitzero"`
+}
+
+// For returns the policy of one service.
+func (p *Policy) For(service string) ServicePolicy {
+	if s, runsHere := p.Services[service]; runsHere {
+		return s
+	}
+	return p.Catalog[service]
+}
+
+// Succeed returns p as the policy that follows held, or says why it cannot.
+func (p Policy) Succeed(held Policy) (Policy, error) {
+	switch {
+	case p.Version > ExchangeVersion:
+		return held, fmt.Errorf("refused a policy of version %d, above this agent's %d; upgrade the agent", p.Version, ExchangeVersion)
+	case p.Epoch < held.Epoch:
+		return held, fmt.Errorf("refused a policy of epoch %d, since epoch %d has been seen", p.Epoch, held.Epoch)
+	case p.Epoch == held.Epoch && p.Revision < held.Revision:
+		return held, fmt.Errorf("refused a policy of revision %d, since revision %d has been seen", p.Revision, held.Revision)
+	}
+	if p.Catalog != nil {
+		return p, nil
+	}
+	if p.Revision == 0 && len(held.Catalog) > 0 {
+		// Its coordinator has yet to hear from Swarm, which is no reason to release a service.
+		p.Services = maps.Clone(p.Services)
+		for name, s := range p.Services {
+			if last, listed := held.Catalog[name]; listed {
+				s.Labels, s.Reserved = last.Labels, last.Reserved
+				p.Services[name] = s
+			}
+		}
+	}
+	// A catalog that is not the one meant goes unacknowledged, and so is sent again.
+	if p.Catalog = held.Catalog; p.Epoch != held.Epoch || p.Revision != held.Revision {
+		p.Revision = 0
+	}
+	return p, nil
 }
 
 // ServicePolicy is what a coordinator knows of a service that one host cannot.
 type ServicePolicy struct {
 	// Labels win over the containers' own.
 	Labels RawLabels `json:"labels,omitempty"`
+	// Reserved is the CPU that Swarm reserves for each task.
+	Reserved Optional[Cores] `json:"reserved,omitzero"`
+	Outgrown Outgrown        `json:"outgrown,omitzero"`
 	// Baseline is the quota that each container returns to when it runs short. It
 	// owns that or its declared limit, whichever is more, and the rest is a loan.
 	// While it is unknown the declared limit stands in.
@@ -37,6 +85,14 @@ type ServicePolicy struct {
 	Pin     Pin     `json:"pin,omitzero"`
 	// Unpin lists the knobs on which an earlier `docker update` is to stop being a pin.
 	Unpin []Knob `json:"unpin,omitempty"`
+}
+
+// Outgrown is memory that a service has held on some host, too close to its
+// declared limit or past it. A new task gets room for as much.
+type Outgrown struct {
+	Declared Limit[Bytes] `json:"declared"`
+	Held     Bytes        `json:"held"`
+	At       time.Time    `json:"at"`
 }
 
 // Lasting returns p less what is true only for as long as a coordinator confirms it.

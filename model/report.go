@@ -26,8 +26,14 @@ type Report struct {
 	Time    time.Time `json:"time"`
 	Mode    Mode      `json:"mode"`
 	// Epoch is the highest that the agent has seen.
-	Epoch      uint64            `json:"epoch"`
-	Host       Host              `json:"host"`
+	Epoch uint64 `json:"epoch"`
+	// Revision acknowledges the catalog of that epoch which the agent holds.
+	Revision uint64 `json:"revision,omitzero"`
+	// SwarmNode is the host's id in Swarm, if it had one when the agent started.
+	SwarmNode string `json:"swarm_node,omitempty"`
+	Host      Host   `json:"host"`
+	// Ceiling is the quota of a parent cgroup that all its containers are under.
+	Ceiling    Limit[Cores]      `json:"ceiling,omitzero"`
 	Room       Optional[Room]    `json:"room,omitzero"`
 	Containers []ContainerReport `json:"containers"`
 	Problems   []Problem         `json:"problems"`
@@ -36,6 +42,16 @@ type Report struct {
 	Actions    []Action   `json:"actions"`
 	Spans      []Span     `json:"spans"`
 	SpanCounts SpanCounts `json:"span_counts"`
+	// Sketches stand for the spans that the policy's sampling left out.
+	Sketches []Sketch `json:"sketches,omitempty"`
+}
+
+// Sketch holds the durations of many spans that begin visits to one service.
+type Sketch struct {
+	// Like is one of them, less its ids and times.
+	Like Span `json:"like"`
+	// Durations is a DDSketch in its own encoding.
+	Durations []byte `json:"durations"`
 }
 
 // Room is what a host has left to hand out, after its reserve. It is negative
@@ -69,6 +85,8 @@ type ContainerReport struct {
 	Limits   Limits   `json:"limits"`
 	// Heap is as in Container.
 	Heap Bytes `json:"heap,omitzero"`
+	// Writes is as in Container.
+	Writes bool `json:"writes,omitzero"`
 	// Starting is set while its use says little of what it will need.
 	Starting bool `json:"starting,omitzero"`
 	// Usage is unknown until two samples are in, and once they go stale.

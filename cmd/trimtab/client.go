@@ -4,12 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"net/http"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"trimtab/internal/api"
 	"trimtab/internal/config"
+	"trimtab/internal/gossip"
 )
 
 // clientFlags adds the flags of a command that asks the daemon.
@@ -24,19 +27,42 @@ func (c *cli) daemonFlags(command *cobra.Command, stateDirUse string) {
 	flags.Var(newOption(&c.addr, "address", api.DefaultAddr, daemonAddress), "addr", "the daemon's HOST:PORT")
 	flags.StringVar(&c.token, "token", "", "API `token`; other users can see a flag, so prefer TRIMTAB_TOKEN or --token-file")
 	flags.StringVar(&c.tokenFile, "token-file", "", "`file` that holds the API token")
+	flags.StringVar(&c.keyFile, "key-file", defaultKeyFile, "cluster key `file`, from which tokens follow")
 	c.stateDirFlag(command, stateDirUse)
 }
 
 const forToken = "`directory` to take a token from, for a daemon on loopback"
 
 func (c *cli) client() (client api.Client, err error) {
+	// A worker runs only an agent, which passes calls on.
+	if c.sources["addr"] == config.FromDefault && !listens(c.addr) && listens(api.DefaultAgentAddr) {
+		c.addr = api.DefaultAgentAddr
+	}
 	client = api.Client{Addr: c.addr, Token: c.token, StateDir: c.stateDir()}
+	// An agent saves no token files. As with those, a key that was not named here goes only to loopback.
+	if named := c.sources["key-file"] != config.FromDefault; named || c.addr == api.DefaultAgentAddr {
+		keys, err := gossip.ReadKeys(c.keyFile)
+		if err != nil && c.sources["key-file"] == config.FromFlag {
+			return api.Client{}, err
+		}
+		if err == nil && (api.Loopback(c.addr) || c.sources["key-file"] > config.FromFile) {
+			client.Derived = keys[0].Tokens()
+		}
+	}
 	if c.tokenFile != "" && (c.token == "" || c.sources["token-file"] > c.sources["token"]) {
 		if client.Token, err = api.ReadToken(c.tokenFile); err != nil {
 			return api.Client{}, fmt.Errorf("read --token-file: %w", err)
 		}
 	}
 	return client, nil
+}
+
+func listens(addr string) bool {
+	conn, err := net.DialTimeout("tcp", addr, time.Second)
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil
 }
 
 // fetch makes one call to the daemon.

@@ -45,7 +45,8 @@ func (c *cli) pauseCommand() *cobra.Command {
 
 As root, or with --state-dir, this sets the local brake: a file in the state
 directory, which works whether or not a daemon runs. Otherwise, or with --addr, it
-asks the daemon, and needs the admin token.`,
+asks the daemon, and needs the admin token. In a cluster, root too asks the acting
+coordinator first, since the local brake holds on one host only.`,
 		Example: `  # Freeze everything
   sudo trimtab pause
 
@@ -93,6 +94,13 @@ func (c *cli) pauseLocally(ctx context.Context, request api.PauseRequest) error 
 	}
 	result := paused{Paused: api.Paused{Warnings: []string{}}, Local: true, Restored: []restoration{}}
 	status, unasked := c.glance(ctx)
+	if _, keyless := os.Stat(c.keyFile); status.Cluster != nil || unasked != nil && keyless == nil {
+		warning, done, err := c.pauseCluster(ctx, request, status)
+		if done {
+			return err
+		}
+		result.Warnings = append(result.Warnings, warning)
+	}
 	if request.Service != "" && unasked == nil {
 		target, err := status.Find(request.Service)
 		if err != nil {
@@ -130,6 +138,28 @@ func (c *cli) pauseLocally(ctx context.Context, request api.PauseRequest) error 
 		result.Warnings = append(result.Warnings, c.notRestored(ctx)...)
 	}
 	return errors.Join(report(c, result, writePaused), restoreErr, incomplete(result.Restored))
+}
+
+// pauseCluster is for whoever pulls the brake on a cluster's host. They mean all of it,
+// unless they name a directory. If the local brake is still due, it says why.
+func (c *cli) pauseCluster(ctx context.Context, request api.PauseRequest, status api.Status) (warning string, done bool, _ error) {
+	if c.sources["state-dir"] == config.FromFlag {
+		return "this pause holds on this host only; without --state-dir, it holds on the whole cluster", false, nil
+	}
+	answer, err := fetch(c, func(client api.Client) (api.Paused, error) { return client.Pause(ctx, request) })
+	if err != nil {
+		return fmt.Sprintf("this pause holds on this host only, since no coordinator took it: %v", err), false, nil
+	}
+	host, _ := os.Hostname()
+	if !slices.ContainsFunc(status.Nodes, func(n api.Node) bool { return n.Name == host && n.State == api.NodeAlive }) {
+		return "the cluster is paused, and so is this host's local brake, since its agent may not hear of that", false, nil
+	}
+	for _, n := range status.Nodes {
+		if n.State == api.NodeGone {
+			answer.Warnings = append(answer.Warnings, fmt.Sprintf("the agent on %s is out of reach; to brake it now, run this there", n.Name))
+		}
+	}
+	return "", true, report(c, paused{Paused: answer, Restored: []restoration{}}, writePaused)
 }
 
 // notRestored lists what a running agent could not put back on paused containers.

@@ -21,7 +21,10 @@ const (
 	exitUsage   = 2
 )
 
-const systemStateDir = "/var/lib/trimtab"
+const (
+	systemStateDir = "/var/lib/trimtab"
+	defaultKeyFile = "/etc/trimtab/cluster.key"
+)
 
 // errReported is a failure that the command's report has already described.
 var errReported = errors.New("failed")
@@ -51,6 +54,7 @@ type cli struct {
 	addr      string
 	token     string
 	tokenFile string
+	keyFile   string
 }
 
 // run returns the exit status.
@@ -110,8 +114,9 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 			root.AddCommand(command)
 		}
 	}
-	group("Run", c.upCommand())
+	group("Run", c.upCommand(), c.agentCommand(), c.coordinatorCommand(), c.keygenCommand())
 	group("Ask the daemon", c.statusCommand(), c.explainCommand(), c.historyCommand(), c.recommendCommand(), c.profileCommand())
+	group("Place Swarm tasks", c.planCommand(), c.rollbackCommand())
 	group("Brake and undo", c.pauseCommand(), c.resumeCommand(), c.pinCommand(), c.unpinCommand(), c.restoreCommand())
 	group("Check beforehand", c.doctorCommand(), c.checkCommand(), c.analyzeCommand())
 	group("Learn from a table", c.modelCommand())

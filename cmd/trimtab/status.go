@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"trimtab/internal/api"
+	"trimtab/internal/gossip"
 	"trimtab/model"
 )
 
@@ -40,6 +42,9 @@ by ` + "`trimtab pin` or `docker update`.",
 func writeStatus(p *page, s api.Status) {
 	if len(s.Nodes) == 0 {
 		p.line("The daemon is starting: no agent has reported yet.")
+	}
+	if s.Cluster != nil {
+		writeCluster(p, s.Cluster)
 	}
 	for _, n := range s.Nodes {
 		p.line("%s: %s", n.Name, nodeState(n, s.Containers))
@@ -80,6 +85,29 @@ func writeStatus(p *page, s api.Status) {
 	if slices.Sort(gaps); len(gaps) > 0 {
 		p.gap()
 		p.line("Not available here: %s. `trimtab doctor` says what that costs.", strings.Join(slices.Compact(gaps), ", "))
+	}
+}
+
+func writeCluster(p *page, c *api.Cluster) {
+	var coordinators, keys []string
+	holders := map[string]int{}
+	for _, m := range c.Members {
+		switch {
+		case m.Role != string(gossip.Coordinator):
+		case m.Node == c.Acting:
+			coordinators = append(coordinators, m.Node+" (acting)")
+		default:
+			coordinators = append(coordinators, m.Node)
+		}
+		holders[strings.Join(m.Keys, " then ")]++
+	}
+	p.line("Coordinators: %s. Epoch %d.", strings.Join(coordinators, ", "), c.Epoch)
+	for _, ring := range slices.Sorted(maps.Keys(holders)) {
+		keys = append(keys, ring+" on "+counted(holders[ring], "member"))
+	}
+	p.line("Keys: %s.", strings.Join(keys, "; "))
+	if c.Sampling < 1 {
+		p.line("Agents send 1 trace in %.0f whole, to stay within --max-span-rate. Latency counts them all.", 1/c.Sampling)
 	}
 }
 

@@ -8,7 +8,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -73,10 +72,6 @@ func serveCommand(flags *pflag.FlagSet) func(context.Context, *play.Application)
 		defer runtime.KeepAlive(slices.Repeat([]byte{1}, int(*mib)<<20))
 
 		server := &http.Server{Addr: *listen, Handler: handler, ReadHeaderTimeout: time.Minute}
-		context.AfterFunc(ctx, func() { server.Close() })
-		if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
-			return err
-		}
-		return nil
+		return synthetic.Serve(ctx, server)
 	}
 }

@@ -5,6 +5,7 @@
 //	workload spin    a batch job
 //	workload idle    a container that does next to nothing
 //	workload load    open-loop load, summarized as JSON
+//	workload probe   one request, as for a health check
 //
 // Anyone who can reach a service can make it use all that its limits allow, so
 // keep it on a private network.
@@ -14,12 +15,14 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"net/http"
 	"os"
 	"os/signal"
 	"runtime"
 	"syscall"
 	"time"
 
+	"trimtab/internal/load"
 	"trimtab/internal/synthetic"
 )
 
@@ -31,9 +34,9 @@ func main() {
 	// would be runs of different programs.
 	runtime.GOMAXPROCS(runtime.NumCPU())
 
-	commands := map[string]command{"serve": serveCommand, "spin": spinCommand, "idle": idleCommand, "load": loadCommand}
+	commands := map[string]command{"serve": serveCommand, "spin": spinCommand, "idle": idleCommand, "load": loadCommand, "probe": probeCommand}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
-		fmt.Fprintln(os.Stderr, "usage: workload serve|spin|idle|load [flags]")
+		fmt.Fprintln(os.Stderr, "usage: workload serve|spin|idle|load|probe [flags]")
 		os.Exit(2)
 	}
 	flags := flag.NewFlagSet("workload "+os.Args[1], flag.ExitOnError)
@@ -61,6 +64,17 @@ func spinCommand(flags *flag.FlagSet) func(context.Context) error {
 		new(spinner).set(*threads)
 		<-ctx.Done()
 		return nil
+	}
+}
+
+func probeCommand(flags *flag.FlagSet) func(context.Context) error {
+	url := flags.String("url", "http://127.0.0.1:8080/healthz", "`URL` to fetch")
+	only := flags.String("only-on", "", "fail unless the container has this host `name`")
+	return func(ctx context.Context) error {
+		if name, _ := os.Hostname(); *only != "" && name != *only {
+			return fmt.Errorf("this is %s, and not %s", name, *only)
+		}
+		return load.Get(http.DefaultClient, *url)(ctx, 0)
 	}
 }
 

@@ -53,11 +53,7 @@ func serveCommand(flags *flag.FlagSet) func(context.Context) error {
 			return err
 		}
 		server := &http.Server{Addr: *listen, Handler: handler, ReadHeaderTimeout: time.Minute}
-		context.AfterFunc(ctx, func() { server.Close() })
-		if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
-			return err
-		}
-		return nil
+		return synthetic.Serve(ctx, server)
 	}
 }
 

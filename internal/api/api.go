@@ -10,8 +10,11 @@ import (
 	"trimtab/model/scaler"
 )
 
-// DefaultAddr is where the daemon listens unless told otherwise.
-const DefaultAddr = "127.0.0.1:7380"
+// Where a daemon listens unless told otherwise. An agent that runs on its own has the second.
+const (
+	DefaultAddr      = "127.0.0.1:7380"
+	DefaultAgentAddr = "127.0.0.1:7381"
+)
 
 // The routes.
 const (
@@ -37,6 +40,29 @@ type Status struct {
 	Pins       []Pin       `json:"pins"`
 	// Problems are the coordinator's own; nodes and containers carry theirs.
 	Problems []model.Problem `json:"problems"`
+	// Cluster is nil under `trimtab up`.
+	Cluster *Cluster `json:"cluster,omitempty"`
+}
+
+// Cluster is who gossips, and who is in charge.
+type Cluster struct {
+	// Acting is the node of the coordinator that acts, or empty if a standby has answered.
+	Acting string `json:"acting"`
+	// Epoch and Revision are those of the present policy.
+	Epoch    uint64   `json:"epoch"`
+	Revision uint64   `json:"revision"`
+	Members  []Member `json:"members"`
+	// Sampling is the share of traces that agents send whole.
+	Sampling float64 `json:"sampling"`
+}
+
+// Member is a live agent or coordinator.
+type Member struct {
+	Node    string `json:"node"`
+	Role    string `json:"role"`
+	Address string `json:"address"`
+	// Keys are the ids of those that it accepts. It encrypts with the first.
+	Keys []string `json:"keys"`
 }
 
 // NodeState says whether a node's agent still reports.
@@ -56,6 +82,9 @@ type Node struct {
 	LastReport time.Time       `json:"last_report"`
 	Host       model.Host      `json:"host"`
 	Problems   []model.Problem `json:"problems"`
+	// Epoch and Revision are those that its agent has acknowledged.
+	Epoch    uint64 `json:"epoch"`
+	Revision uint64 `json:"revision"`
 }
 
 // Spans sums up the intake of spans on all nodes.

@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -33,7 +34,9 @@ type Client struct {
 	Addr string
 	// Token is sent with every call.
 	Token string
-	// StateDir supplies a token if Token is empty. That token is this host's
+	// Derived are the tokens of a cluster's key, for use if Token is empty.
+	Derived Tokens
+	// StateDir supplies a token failing both. That token is this host's
 	// secret, so it goes only to a loopback address.
 	StateDir string
 }
@@ -80,7 +83,7 @@ func call[Answer any](ctx context.Context, c Client, method, path string, body [
 		return answer, err
 	}
 	request.Header.Set("Content-Type", "application/json")
-	if token := c.token(method); token != "" {
+	if token := c.token(method, path); token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	// A bare transport uses no proxy and follows no redirect, so a token goes
@@ -114,13 +117,13 @@ func innermost(err error) error {
 }
 
 // token picks the weakest token that will do.
-func (c Client) token(method string) string {
-	if c.Token != "" || c.StateDir == "" || !Loopback(c.Addr) {
-		return c.Token
+func (c Client) token(method, path string) string {
+	file, derived := AdminTokenFile, c.Derived.Admin
+	if method == http.MethodGet || path == PathFirst {
+		file, derived = ReadTokenFile, c.Derived.Read
 	}
-	file := AdminTokenFile
-	if method == http.MethodGet {
-		file = ReadTokenFile
+	if given := cmp.Or(c.Token, derived); given != "" || c.StateDir == "" || !Loopback(c.Addr) {
+		return given
 	}
 	// If the call needs the token that cannot be read, the daemon will say so.
 	token, _ := ReadToken(filepath.Join(c.StateDir, file))

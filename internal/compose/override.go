@@ -38,7 +38,7 @@ func ReadBase(r io.Reader, name string, limit model.Bytes, lookup func(string) (
 	return b, d.err
 }
 
-const giveMerged = "give the whole, as in `docker compose config | trimtab recommend --format compose --file -`"
+const giveMerged = "pipe in the whole from `docker compose config`, and give - for the file"
 
 // Override returns a file that applies the advice on one project's services. An
 // empty project is worked out as Compose does.
@@ -71,11 +71,15 @@ func (b Base) Override(project string, advised []advice.Service) ([]byte, error)
 	if len(file.Services.Content) == 0 {
 		return nil, fmt.Errorf("no service of %q has been watched for a minute yet; ask again then", project)
 	}
+	return file.encode(fmt.Sprintf("# Limits that Trimtab recommends for %+q. Deploy this after %+q.\n", project, b.name))
+}
+
+func (file *override) encode(head string) ([]byte, error) {
 	var text strings.Builder
-	fmt.Fprintf(&text, "# Limits that Trimtab recommends for %+q. Deploy this after %+q.\n", project, b.name)
+	text.WriteString(head)
 	encoder := yaml.NewEncoder(&text)
 	encoder.SetIndent(2)
-	if err := cmp.Or(encoder.Encode(&file), encoder.Close()); err != nil {
+	if err := cmp.Or(encoder.Encode(file), encoder.Close()); err != nil {
 		return nil, fmt.Errorf("write the override: %w", err)
 	}
 	return []byte(text.String()), nil

@@ -18,6 +18,9 @@ import (
 // defaultPeriod is Docker's cpu_period, in microseconds.
 const defaultPeriod = 100_000
 
+// swarmOnly are keys under deploy that mean nothing to Compose, and so mark a stack file.
+var swarmOnly = []string{"placement", "update_config", "rollback_config", "endpoint_mode", "mode"}
+
 // service checks one service.
 type service struct {
 	*document
@@ -53,9 +56,9 @@ func (s *service) check(joined bool) Service {
 	for _, err := range errs {
 		s.note(LevelError, s.lines[err.Label], err.Label, fmt.Sprintf("%.80q: %s", err.Value, err.Reason))
 	}
-	if len(onService) > 0 {
+	if len(onService) > 0 && !slices.ContainsFunc(swarmOnly, func(key string) bool { return deploy.get(key).present() }) {
 		s.note(LevelWarning, deploy.get("labels").line, "",
-			"deploy.labels go on the Swarm service, and `trimtab up` reads only containers' labels; put them under labels")
+			"deploy.labels go on the Swarm service, so they count only under `docker stack deploy`; for Compose, put them under labels")
 	}
 	sound := !slices.ContainsFunc(s.findings, isError)
 	if sound && !s.partial {

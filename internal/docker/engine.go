@@ -1,6 +1,7 @@
 // Package docker is Trimtab's one view of a Docker engine: which containers
-// run, what was declared for them and, as a fallback, what they use. It only
-// reads, and yields model values.
+// run, what was declared for them and, as a fallback, what they use; and on a
+// manager, the Swarm. It yields model values, and writes only to steer a task
+// and to keep Trimtab's own configs.
 package docker
 
 import (
@@ -15,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/docker/docker/api/types/swarm"
 	"github.com/docker/docker/client"
 	"golang.org/x/sys/unix"
 
@@ -120,6 +122,31 @@ type Info struct {
 	// ids mean something here.
 	Local    bool
 	Rootless bool
+	Swarm    Membership
+}
+
+// Membership is an engine's place in a Swarm. It is zero outside one.
+type Membership struct {
+	// Member is set from the moment of joining, before the rest is known.
+	Member  bool
+	Manager bool
+	NodeID  string
+	// Addr and Managers are IP addresses, with no port.
+	Addr     string
+	Managers []string
+}
+
+func membership(s swarm.Info) Membership {
+	m := Membership{
+		Member:  s.LocalNodeState != swarm.LocalNodeStateInactive && s.LocalNodeState != "",
+		Manager: s.ControlAvailable, NodeID: s.NodeID, Addr: s.NodeAddr,
+	}
+	for _, peer := range s.RemoteManagers {
+		if host, _, err := net.SplitHostPort(peer.Addr); err == nil {
+			m.Managers = append(m.Managers, host)
+		}
+	}
+	return m
 }
 
 // Info asks the engine about itself.
@@ -141,6 +168,7 @@ func (e *Engine) Info(ctx context.Context) (Info, error) {
 		// Docker Desktop has a local socket too, but a kernel of its own.
 		Local:    strings.HasPrefix(api.DaemonHost(), "unix://") && info.KernelVersion == unix.ByteSliceToString(kernel.Release[:]),
 		Rootless: slices.Contains(info.SecurityOptions, "name=rootless"),
+		Swarm:    membership(info.Swarm),
 	}, nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/api/types/network"
 	"golang.org/x/sync/errgroup"
 
@@ -104,6 +105,7 @@ func describe(c container.InspectResponse) description {
 			SharedNetwork: mode.IsHost() || mode.IsContainer(),
 		},
 	}
+	d.Writes = slices.ContainsFunc(c.Mounts, func(m container.MountPoint) bool { return m.RW && m.Type != mount.TypeTmpfs })
 	// The host's network may also have been asked for by its id.
 	if c.NetworkSettings != nil && c.NetworkSettings.Networks[network.NetworkHost] != nil {
 		d.SharedNetwork = true

@@ -35,6 +35,21 @@ func threadTime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
+// Serve serves until ctx ends, and then gives the requests in hand a second to finish.
+func Serve(ctx context.Context, server *http.Server) error {
+	failed := make(chan error, 1)
+	go func() { failed <- server.ListenAndServe() }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_ = server.Shutdown(grace) // Close sees to the rest
+	return server.Close()
+}
+
 // Reporter sends spans to a Zipkin URL, and is nil if that is empty. Leave it
 // open at exit: a flush waits for a collector that may have gone.
 func Reporter(url string) reporter.Reporter {

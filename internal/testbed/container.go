@@ -52,13 +52,16 @@ func (e *Engine) Container(ctx context.Context, name string) (*Container, error)
 }
 
 // LoadImage builds Image and gives it to the engine, once. Run calls it.
-func (e *Engine) LoadImage(ctx context.Context) error {
+func (e *Engine) LoadImage(ctx context.Context) error { return e.LoadProgram(ctx, "workload") }
+
+// LoadProgram builds deploy/NAME and gives it to the engine as the image trimtab-NAME, once.
+func (e *Engine) LoadProgram(ctx context.Context, name string) error {
 	e.imageMu.Lock()
 	defer e.imageMu.Unlock()
-	if e.imageLoaded {
+	if slices.Contains(e.images, name) {
 		return nil
 	}
-	path, err := Build(ctx, "trimtab/deploy/workload")
+	path, err := Build(ctx, "trimtab/deploy/"+name)
 	if err != nil {
 		return err
 	}
@@ -68,12 +71,13 @@ func (e *Engine) LoadImage(ctx context.Context) error {
 	}
 	var layer bytes.Buffer
 	archive := tar.NewWriter(&layer)
-	errHeader := archive.WriteHeader(&tar.Header{Name: "workload", Mode: 0o755, Size: int64(len(binary))})
+	errHeader := archive.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(binary))})
 	_, errBody := archive.Write(binary)
 	if err := errors.Join(errHeader, errBody, archive.Close()); err != nil {
-		return fmt.Errorf("pack image %s: %w", Image, err)
+		return fmt.Errorf("pack the image of %s: %w", name, err)
 	}
-	_, err = e.docker(ctx, &layer, "import", "--change", `ENTRYPOINT ["/workload"]`, "-", Image)
-	e.imageLoaded = err == nil
+	if _, err = e.docker(ctx, &layer, "import", "--change", `ENTRYPOINT ["/`+name+`"]`, "-", "trimtab-"+name); err == nil {
+		e.images = append(e.images, name)
+	}
 	return err
 }

@@ -30,6 +30,8 @@ const startPatience = 2 * time.Minute
 // Engine is a private dockerd.
 type Engine struct {
 	dir string
+	// swarm is set for an engine of a Lab, since Swarm does not go with live restore.
+	swarm bool
 
 	keeper    *exec.Cmd
 	keeperLog bytes.Buffer
@@ -39,8 +41,8 @@ type Engine struct {
 	dockerd *os.Process
 	exited  chan struct{}
 
-	imageMu     sync.Mutex
-	imageLoaded bool
+	imageMu sync.Mutex
+	images  []string
 
 	closeOnce sync.Once
 	closeErr  error
@@ -48,17 +50,28 @@ type Engine struct {
 
 // StartEngine starts an engine and waits until it answers. It needs root.
 func StartEngine(ctx context.Context) (*Engine, error) {
-	// Not TMPDIR: the path of a socket may be only about 100 bytes long.
-	dir, err := os.MkdirTemp("/tmp", "trimtab-")
+	e, err := newNamespaces()
+	if err == nil {
+		if err = e.Start(ctx); err != nil {
+			err = errors.Join(err, e.Close())
+		}
+	}
 	if err != nil {
 		return nil, fmt.Errorf("start a private engine: %w", err)
 	}
-	e := &Engine{dir: dir}
-	if err = e.startKeeper(); err == nil {
-		err = e.Start(ctx)
-	}
+	return e, nil
+}
+
+// newNamespaces returns an engine whose dockerd has yet to start.
+func newNamespaces() (*Engine, error) {
+	// Not TMPDIR: the path of a socket may be only about 100 bytes long.
+	dir, err := os.MkdirTemp("/tmp", "trimtab-")
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("start a private engine: %w", err), e.Close())
+		return nil, err
+	}
+	e := &Engine{dir: dir}
+	if err := e.startKeeper(); err != nil {
+		return nil, errors.Join(err, e.Close())
 	}
 	return e, nil
 }
@@ -113,7 +126,7 @@ func (e *Engine) Start(ctx context.Context) error {
 		"--host", e.Host(), "--cgroup-parent", "/"+e.Name(), "--exec-opt", "native.cgroupdriver=cgroupfs",
 		// In memory, since much of a container's start is spent in fsync.
 		"--data-root", "/run/data", "--storage-driver", "overlay2",
-		"--live-restore", "--iptables=false")
+		"--live-restore="+strconv.FormatBool(!e.swarm), "--iptables="+strconv.FormatBool(e.swarm))
 	dockerd.Stdout, dockerd.Stderr = log, log
 	dockerd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := dockerd.Start(); err != nil {
@@ -152,7 +165,7 @@ func (e *Engine) answers(ctx context.Context) bool {
 	return err == nil
 }
 
-// Stop stops dockerd alone. Its containers keep running.
+// Stop stops dockerd. Its containers keep running, except in a Lab.
 func (e *Engine) Stop(ctx context.Context) error {
 	if err := e.dockerd.Signal(syscall.SIGTERM); err != nil {
 		return fmt.Errorf("stop dockerd: %w", err)
@@ -165,7 +178,7 @@ func (e *Engine) Stop(ctx context.Context) error {
 	}
 }
 
-// Restart restarts dockerd alone. Its containers keep running.
+// Restart is Stop and then Start.
 func (e *Engine) Restart(ctx context.Context) error {
 	if err := e.Stop(ctx); err != nil {
 		return err

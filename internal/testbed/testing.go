@@ -23,3 +23,23 @@ func New(t testing.TB) *Engine {
 	})
 	return e
 }
+
+// NewLab is New for a Swarm.
+func NewLab(t testing.TB, nodes, managers int) *Lab {
+	t.Helper()
+	testenv.NeedRoot(t)
+	testenv.NeedProgram(t, "dockerd", "docker", "nsenter", "ip", "iptables")
+	l, err := StartLab(t.Context(), nodes, managers)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(l.Logs())
+		}
+		if err := l.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return l
+}

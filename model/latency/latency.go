@@ -89,7 +89,9 @@ func (t *Tracker) Credit(now time.Time, spans []model.Span) []Credited {
 			}
 			enters := batch.enters(span)
 			if credited = append(credited, Credited{services[0], &spans[i], enters}); enters {
-				t.record(now, services[0], d)
+				if pane := t.pane(now, services[0], 1); pane != nil {
+					must(pane.Add(float64(clamp(d))))
+				}
 			}
 		default:
 			t.counts.Ambiguous++
@@ -99,17 +101,18 @@ func (t *Tracker) Credit(now time.Time, spans []model.Span) []Credited {
 	return credited
 }
 
-func (t *Tracker) record(now time.Time, service string, d time.Duration) {
+// pane returns where a service's new spans go, or nil if there are too many services.
+func (t *Tracker) pane(now time.Time, service string, spans int64) *ddsketch.DDSketch {
 	w := t.windows[service]
 	if w == nil {
 		if len(t.windows) >= t.maxServices {
-			t.counts.OverLimit++
-			return
+			t.counts.OverLimit += spans
+			return nil
 		}
 		w = &window{}
 		t.windows[service] = w
 	}
-	w.add(now, d)
+	return w.newest(now)
 }
 
 // Measurement is a service's latency at one quantile.

@@ -45,7 +45,7 @@ func must(err error) {
 	}
 }
 
-func (w *window) add(now time.Time, d time.Duration) {
+func (w *window) newest(now time.Time) *ddsketch.DDSketch {
 	if newest := w.panes[0]; newest.sketch == nil || now.Sub(newest.opened) >= paneTime {
 		sketch := w.panes[panes-1].sketch
 		if sketch == nil {
@@ -55,8 +55,8 @@ func (w *window) add(now time.Time, d time.Duration) {
 		copy(w.panes[1:], w.panes[:])
 		w.panes[0] = pane{now, sketch}
 	}
-	must(w.panes[0].sketch.Add(float64(clamp(d))))
 	w.last = now
+	return w.panes[0].sketch
 }
 
 func clamp(d time.Duration) time.Duration { return min(max(d, shortest), longest) }

@@ -70,6 +70,8 @@ type Scaler struct {
 	recorder recorder
 	learner  learner
 	services map[string]*service
+	// following is set while another scaler moves the baselines.
+	following bool
 	// news gathers what Advance is to return.
 	news News
 }
@@ -140,14 +142,24 @@ func (s *Scaler) Advance(now time.Time, cluster Cluster) News {
 // Orders returns the levels for one host, by service. New declared limits are the
 // operator starting afresh, so a service that has them there gets none.
 func (s *Scaler) Orders(containers []model.ContainerReport) map[string]Levels {
+	return OrdersFrom(func(service string) Kept {
+		if v := s.services[service]; v != nil {
+			return Kept{v.Declared, v.Levels}
+		}
+		return Kept{}
+	}, containers)
+}
+
+// OrdersFrom is Orders for baselines that are kept elsewhere.
+func OrdersFrom(kept func(service string) Kept, containers []model.ContainerReport) map[string]Levels {
 	orders := map[string]Levels{}
 	for i := range containers {
-		if v := s.services[containers[i].Service]; v != nil && v.Levels != (Levels{}) {
-			orders[v.Service] = v.Levels
+		if k := kept(containers[i].Service); k.Levels != (Levels{}) {
+			orders[containers[i].Service] = k.Levels
 		}
 	}
 	for i := range containers {
-		if c := &containers[i]; orders[c.Service] != (Levels{}) && len(c.Pinned) == 0 && s.services[c.Service].Declared != declaredOf(c) {
+		if c := &containers[i]; len(c.Pinned) == 0 && kept(c.Service).Declared != declaredOf(c) {
 			delete(orders, c.Service)
 		}
 	}

@@ -28,9 +28,11 @@ func (r *round) steer() {
 			before.Declared = declared
 		}
 		v.note(r, s)
-		if r.config.Policy.Predicts() {
+		switch {
+		case r.following:
+		case r.config.Policy.Predicts():
 			r.steerByPaper(v, s)
-		} else {
+		default:
 			r.steerByEvidence(v, s)
 		}
 		if v.Baseline != before {

@@ -88,7 +88,7 @@ func (c *Container) memoryWanted(now time.Time, limit model.Bytes) (model.Bytes,
 	d := &c.detail
 	// Look far enough ahead for several samples to be late.
 	soon := d.held + share(d.growth, max(5*Tick, 3*c.interval).Seconds())
-	peak := c.Peaks.week().Unreclaimable
+	peak := c.peak().Unreclaimable
 	switch {
 	case soon > share(limit, margin.GrowAbove) && soon >= peak:
 		reason := fmt.Sprintf("holds %v that cannot be reclaimed", d.held)
@@ -108,7 +108,7 @@ func (p *plan) shrinkMemory(c *Container, r model.Range[model.Bytes], limit mode
 	if c.Peaks == nil || c.Starting(p.now) {
 		return
 	}
-	peak := c.Peaks.week().WorkingSet
+	peak := c.peak().WorkingSet
 	// A runtime fills its heap sooner or later, and needs memory outside it too.
 	floor := wholeMiB(share(max(peak, c.Info.Heap), margin.KeepOver))
 	baseline := c.memoryBaseline(p.host, r)
@@ -133,7 +133,7 @@ func (p *plan) shrinkMemory(c *Container, r model.Range[model.Bytes], limit mode
 func (c *Container) fitsIn(limit model.Bytes) bool {
 	needs := c.detail.held
 	if c.Current.Memory.Limited() {
-		needs = max(needs, c.Peaks.week().Unreclaimable)
+		needs = max(needs, c.peak().Unreclaimable)
 	}
 	return needs <= share(limit, margin.GrowAbove) && c.Info.Heap < limit
 }

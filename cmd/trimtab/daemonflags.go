@@ -1,0 +1,125 @@
+package main
+
+import (
+	"errors"
+	"net"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"trimtab/agent"
+	"trimtab/coordinator"
+	"trimtab/internal/gossip"
+	"trimtab/model/latency"
+	"trimtab/model/profile"
+	"trimtab/model/scaler"
+	"trimtab/tracing"
+)
+
+// daemonOptions are those of up, agent and coordinator, each of which has flags for a part.
+type daemonOptions struct {
+	agent     agent.Config
+	learning  profile.Limits
+	scaler    scaler.Config
+	listen    string
+	logLevel  string
+	logFormat string
+
+	keys, gossipListen string
+	join               []string
+}
+
+func (c *cli) daemonOptions(command *cobra.Command, listen, dryRun string) *daemonOptions {
+	o := &daemonOptions{agent: agent.Config{SpanLimits: tracing.DefaultLimits()}, learning: profile.DefaultLimits()}
+	flags := command.Flags()
+	flags.BoolVar(&o.agent.DryRun, "dry-run", false, dryRun)
+	c.stateDirFlag(command, "`directory` for the journal, history and tokens")
+	flags.Var(newOption(&o.listen, "address", listen, listenAddress), "listen", "where to serve the API, /metrics and /healthz, or off")
+	flags.StringVar(&o.agent.Node, "node-name", "", "this host's `name` in reports (default the host name)")
+	flags.Var(count(&o.agent.MaxServices, latency.DefaultMaxServices), "max-services", "most services to keep measurements for")
+	flags.Var(choice(&o.logLevel, "info", "debug", "info", "warn", "error"), "log-level", "least level to log")
+	flags.Var(choice(&o.logFormat, "text", "text", "json"), "log-format", "form of the log, on standard error")
+	return o
+}
+
+func (o *daemonOptions) agentFlags(flags *pflag.FlagSet) {
+	flags.Var(newOption(&o.agent.ZipkinListen, "address", "", spanAddress), "zipkin-listen",
+		"where to take Zipkin spans: HOST:PORT, a port on loopback and Docker's bridges, or off (default 9411)")
+	flags.Var(newOption(&o.agent.OTLPListen, "address", "", spanAddress), "otlp-listen", "where to take OTLP over HTTP, spelled as for Zipkin (default 4318)")
+	flags.Var(newOption(&o.agent.OTLPGRPCListen, "address", "", spanAddress), "otlp-grpc-listen", "where to take OTLP over gRPC (default 4317)")
+	flags.Var(newOption(&o.agent.JaegerListen, "address", "", spanAddress), "jaeger-listen", "where to take Jaeger's Thrift over UDP (default 6831)")
+	flags.Var(newOption(&o.agent.Forward.Zipkin, "url", "", backendURL), "zipkin-forward", "pass Zipkin batches on to this backend")
+	flags.Var(newOption(&o.agent.Forward.OTLP, "url", "", backendURL), "otlp-forward", "pass OTLP batches on to this backend, over HTTP")
+	flags.Var(newOption(&o.agent.Forward.Jaeger, "address", "", backendAddress), "jaeger-forward", "pass Jaeger datagrams on to this HOST:PORT")
+	flags.Var(choice(&o.agent.StatsSource, string(agent.SourceCgroup), string(agent.SourceCgroup), string(agent.SourceDocker)),
+		"stats-source", "where samples come from; docker is slower and costs more")
+	flags.Var(duration(&o.agent.MemoryShrinkAfter, "24h"), "memory-shrink-after", "how long a service is observed before its memory may go below where it started")
+	flags.Var(size(&o.agent.SpanLimits.RequestBytes, o.agent.SpanLimits.RequestBytes), "max-span-bytes", "largest span request, after decompression")
+}
+
+func (o *daemonOptions) coordinatorFlags(flags *pflag.FlagSet) {
+	flags.Var(choice(&o.scaler.Policy, string(scaler.Trimtab), string(scaler.Trimtab), string(scaler.Evidence), string(scaler.Paper), string(scaler.Both)),
+		"policy", "how baselines move; the last three are for comparison, and paper and both turn the fast loop off")
+	flags.BoolVar(&o.scaler.FastLoopOff, "no-fast-loop", false, "for comparison: keep CPU and memory at their baselines, even ahead of an OOM kill")
+	flags.Var(durationIn(&o.scaler.Window, "5s", 2*time.Second, time.Minute), "window", "length of the windows that the scaler labels and diagnoses")
+	flags.Var(duration(&o.scaler.Stabilization, "5m"), "stabilization", "how long a service goes without a lasting miss before its baseline may fall")
+	flags.Var(count(&o.agent.SpanLimits.TraceSpans, o.agent.SpanLimits.TraceSpans), "max-trace-spans", "most spans in a trace")
+	flags.Var(count(&o.agent.SpanLimits.Depth, o.agent.SpanLimits.Depth), "max-trace-depth", "deepest nesting of spans")
+	flags.Var(size(&o.agent.SpanLimits.PendingBytes, coordinator.DefaultPendingBytes), "max-pending-bytes", "memory for traces that may yet get more spans")
+	flags.Var(count(&o.learning.RequestTypes, o.learning.RequestTypes), "max-request-types", "most request types for an entry service; the rest are pooled")
+	flags.Var(count(&o.learning.Stages, o.learning.Stages), "max-stages", "most stages in all graphs together")
+}
+
+func (o *daemonOptions) clusterFlags(flags *pflag.FlagSet, port int) {
+	flags.StringVar(&o.keys, "key-file", defaultKeyFile, "`file` with the cluster's keys; it is read again when it changes")
+	flags.Var(newOption(&o.gossipListen, "address", ":"+strconv.Itoa(port), gossipAddress), "gossip-listen",
+		"where to gossip, over TCP and UDP; with no host, others are told Swarm's address for this one")
+	flags.Var(newOption(&o.join, "addresses", "", func(text string) ([]string, error) { return addSeeds(o.join, text) }), "join",
+		"HOST:PORT of a coordinator; repeat it, or use commas (default the Swarm's managers)")
+}
+
+// gossipAddress takes a bare port for every interface, since loopback would reach no other host.
+func gossipAddress(text string) (string, error) {
+	if isPort(text) {
+		text = ":" + text
+	}
+	addr, err := hostPort(text)
+	if err != nil || strings.HasSuffix(addr, ":0") {
+		return "", errors.New("want HOST:PORT or a port, such as 10.0.0.5:7383")
+	}
+	return addr, nil
+}
+
+func addSeeds(seeds []string, text string) ([]string, error) {
+	for seed := range strings.FieldsSeq(strings.NewReplacer(",", " ", ";", " ").Replace(text)) {
+		if _, _, err := net.SplitHostPort(seed); err != nil && !isPort(seed) {
+			seed = net.JoinHostPort(strings.Trim(seed, "[]"), strconv.Itoa(gossip.CoordinatorPort))
+		}
+		addr, err := hostPort(seed)
+		if err != nil {
+			return nil, errors.New("want HOST or HOST:PORT, such as 10.0.0.5:7383")
+		}
+		seeds = append(seeds, addr)
+	}
+	return seeds, nil
+}
+
+// backendURL takes nothing for no backend, as does backendAddress.
+func backendURL(text string) (string, error) {
+	u, err := url.Parse(text)
+	if text != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+		return "", errors.New("want a URL such as http://HOST:PORT")
+	}
+	return text, nil
+}
+
+func backendAddress(text string) (string, error) {
+	if text == "" {
+		return "", nil
+	}
+	return hostPort(text)
+}

@@ -1,0 +1,153 @@
+package main
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"trimtab/internal/api"
+	"trimtab/internal/load"
+	"trimtab/internal/testbed"
+	"trimtab/model/placement"
+)
+
+const settle = "--placement-settle=1s"
+
+// Each service starts with two replicas on n1, beside two nodes that have nothing.
+// Pauses choose which of them a plan may move.
+func TestMoves(t *testing.T) {
+	s := newSwarm(t, 3, settle)
+	s.docker("network", "create", "--driver", "overlay", "--attachable", "shop")
+	for _, n := range s.Nodes[1:] {
+		s.docker("node", "update", "--availability", "pause", n.Hostname)
+	}
+	s.must(s.deploy("testdata/moves.yml"))
+	s.tasks("shop_web", on("n1 n1"))
+	s.update("shop_web", "--env-add", "RELEASE=2")
+	s.create("sturdy", "--replicas 2 -l trimtab.enable=true", "idle")
+	s.create("roamer", "--replicas 2 -l trimtab.enable=true -l trimtab.placement=auto", "idle")
+	for _, service := range []string{"shop_sick", "sturdy", "roamer"} {
+		s.tasks(service, on("n1 n1"))
+		s.trimtab(s.Nodes[0], "pause", service, "--addr", api.DefaultAddr)
+	}
+	s.eventually("the rollout is over", func() error {
+		return mentions(s.docker("service", "inspect", "--format", "{{.UpdateStatus.State}}", "shop_web"), "completed")
+	})
+	for _, n := range s.Nodes[1:] {
+		s.docker("node", "update", "--availability", "active", n.Hostname)
+	}
+
+	s.step("a move under load fails no request", moveUnderLoad)
+	s.step("an unhealthy task is undone", unhealthyMove)
+	s.step("a move outlives its coordinator", orphanedMove)
+	s.step("a service on automatic moves by itself", func(s swarm) {
+		s.trimtab(s.Nodes[0], "resume", "roamer")
+		s.eventually("the move has ended", func() error {
+			done := s.plan().Log.Done
+			last := done[len(done)-1]
+			return unless(last.Service == "roamer" && last.Automatic && last.Outcome == placement.Moved, last)
+		})
+		if p := s.plan(); len(p.Moves) > 0 {
+			s.t.Errorf("the cluster is even, and yet %+v", p.Moves)
+		}
+	})
+	s.step("rollback is as documented", rollBack)
+}
+
+func (s swarm) deploy(file string) error {
+	_, err := s.Nodes[0].Docker(s.t.Context(), "stack", "deploy", "--resolve-image=never", "--compose-file", file, "shop")
+	return err
+}
+
+func (s swarm) plan() (p api.Plan) {
+	s.t.Helper()
+	s.must(json.Unmarshal([]byte(s.trimtab(s.Nodes[1], "plan", "--format", "json")), &p))
+	return p
+}
+
+// due waits until the plan is one move of a service.
+func (s swarm) due(service string) (m placement.Move) {
+	s.t.Helper()
+	s.eventually("a move of "+service+" is due", func() error {
+		p := s.plan()
+		if len(p.Moves) > 0 {
+			m = p.Moves[0]
+		}
+		return unless(len(p.Moves) == 1 && m.Service == service, p)
+	})
+	return m
+}
+
+func (s swarm) spec(service string) string {
+	s.t.Helper()
+	return s.docker("service", "inspect", "--format", "{{json .Spec}}", service)
+}
+
+func moveUnderLoad(s swarm) {
+	move := s.due("shop_web")
+	s.must(mentions(s.trimtab(s.Nodes[2], "plan"), "shop_web from n1 to "+move.To, "n1 has 2 of its replicas", "trimtab rollback"))
+	spec, before := s.spec("shop_web"), s.containers()
+	s.docker("run", "--detach", "--name", "customers", "--network", "shop", testbed.Image, "load", "--url", "http://web:8080/", "--peak", "60", "--seconds", "20")
+
+	out, err := s.Nodes[2].Trimtab(s.t.Context(), "plan", "--apply")
+	s.must(err)
+	s.t.Log(out)
+	s.tasks("shop_web", on("n1 "+move.To))
+	s.docker("wait", "customers")
+	var result load.Result
+	s.must(json.Unmarshal([]byte(s.docker("logs", "customers")), &result))
+	s.must(unless(result.Requests > 100 && result.Misses() == 0, result))
+
+	after := s.containers()
+	gone := slices.DeleteFunc(slices.Clone(before), func(c string) bool { return slices.Contains(after, c) })
+	s.must(unless(len(after) == len(before) && len(gone) == 1 && strings.HasPrefix(gone[0], "shop_web."), gone))
+	s.must(unless(s.spec("shop_web") == spec, s.spec("shop_web")+" after "+spec))
+}
+
+func unhealthyMove(s swarm) {
+	s.trimtab(s.Nodes[0], "resume", "shop_sick")
+	s.due("shop_sick")
+	spec, before := s.spec("shop_sick"), s.containers()
+	out, err := s.Nodes[1].Trimtab(s.t.Context(), "plan", "--apply")
+	s.must(unless(err != nil, out))
+	s.must(mentions(out, "undone", "unhealthy"))
+	s.tasks("shop_sick", on("n1 n1"))
+	s.must(unless(slices.Equal(s.containers(), before), s.containers()))
+	s.must(unless(s.spec("shop_sick") == spec, s.spec("shop_sick")+" after "+spec))
+	s.trimtab(s.Nodes[0], "pause", "shop_sick", "--addr", api.DefaultAddr)
+}
+
+func orphanedMove(s swarm) {
+	s.trimtab(s.Nodes[0], "resume", "sturdy")
+	move, spec := s.due("sturdy"), s.spec("sturdy")
+	leader, _ := s.led()
+	applied := make(chan error, 1)
+	go func() {
+		_, err := s.others(leader)[0].Trimtab(s.t.Context(), "plan", "--apply")
+		applied <- err
+	}()
+	s.eventually("the spec steers", func() error { return mentions(s.spec("sturdy"), "trimtab-move", "node.id") })
+	leader.Coordinator.Stop(syscall.SIGKILL)
+
+	s.must(<-applied)
+	s.tasks("sturdy", on("n1 "+move.To))
+	s.must(unless(s.spec("sturdy") == spec, s.spec("sturdy")+" after "+spec))
+	s.must(leader.StartCoordinator(settle))
+	s.led()
+}
+
+func rollBack(s swarm) {
+	spec, before := s.spec("shop_web"), s.containers()
+	s.docker("service", "rollback", "--detach", "shop_web")
+	s.eventually("Swarm's rollback is over", func() error {
+		return mentions(s.docker("service", "inspect", "--format", "{{.UpdateStatus.State}}", "shop_web"), "rollback_completed")
+	})
+	s.must(unless(s.spec("shop_web") == spec && slices.Equal(s.containers(), before), s.spec("shop_web")))
+
+	s.trimtab(s.Nodes[1], "rollback", "shop_web")
+	s.must(unless(s.spec("shop_web") == strings.Replace(spec, "RELEASE=2", "RELEASE=1", 1), s.spec("shop_web")))
+	_, err := s.Nodes[1].Trimtab(s.t.Context(), "rollback", "shop_web")
+	s.must(unless(err != nil && strings.Contains(err.Error(), "use `docker service rollback`"), err))
+}

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"trimtab/internal/api"
+	"trimtab/internal/testbed"
+	"trimtab/model"
+	"trimtab/model/advice"
+	"trimtab/model/placement"
+	"trimtab/model/profile"
+)
+
+// The lab has one manager, so that workers are covered too.
+func TestTwinAcrossThreeNodes(t *testing.T) {
+	t.Setenv("LOAD_CORES", "0.15")
+	s := newSwarm(t, 1)
+	manager, worker := s.Nodes[0], s.Nodes[2]
+	const file, front, store = "socialnetwork.yml", "social_nginx-web-server", "social_post-storage-service"
+	var running []string
+
+	s.step("it starts where the first placement says", func(s swarm) {
+		override := filepath.Join(s.t.TempDir(), "placed.yml")
+		s.must(os.WriteFile(override, []byte(s.trimtab(worker, "plan", file, "--project", "social")), 0o600))
+		first, err := testbed.Ask[placement.First](s.t.Context(), worker, "plan", file, "--project", "social")
+		s.must(err)
+		s.must(deployTwin(s.t.Context(), s.Lab, file, override))
+		for _, start := range first.Services {
+			s.tasks(start.Service, on(start.Nodes[0]))
+		}
+		for _, n := range first.Nodes {
+			s.must(unless(n.After.Tasks >= 4, first.Nodes))
+		}
+		running = s.containers()
+		s.must(deployTwin(s.t.Context(), s.Lab, file))
+	})
+
+	s.step("traces that cross hosts arrive whole", func(s swarm) {
+		s.eventually("compose-post has been traced", func() error {
+			p, err := testbed.Ask[api.Profile](s.t.Context(), worker, "profile")
+			s.must(err)
+			whole := func(r profile.Request) bool { return len(r.Services()) == 12 && r.Count >= 5 && 2*r.Partial < r.Count }
+			return unless(slices.ContainsFunc(p.Profile.Requests, whole), p.Traces)
+		})
+	})
+
+	s.step("the service's labels change limits", func(s swarm) {
+		s.limits(store, 1, "has the weight of its class", func(l model.Limits) bool {
+			return l.Weight.Shares > 1024 || l.Weight.Shares > 100 && l.Weight.Shares < 1024
+		})
+		s.limits("social_media-service", 1, "gives back the CPU that it does not use", func(l model.Limits) bool { return l.CPU.Or(1) < 0.25 })
+		advised, err := testbed.Ask[api.Recommendation](s.t.Context(), worker, "recommend")
+		s.must(err)
+		s.must(unless(len(advised.Services) == 13 && slices.ContainsFunc(advised.Services, func(a advice.Service) bool { return a.Service == store }), advised))
+	})
+
+	s.step("a starved callee on another host is named", func(s swarm) {
+		entry := s.tasks(front, count(1))[0].Node
+		var callee string
+		for _, callee = range []string{store, "social_home-timeline-service", "social_user-timeline-service"} {
+			if s.tasks(callee, count(1))[0].Node != entry {
+				break
+			}
+		}
+		s.must(unless(s.tasks(callee, count(1))[0].Node != entry, "every callee beside the entry"))
+		s.trimtab(worker, "pin", callee, "--cpus", "0.01")
+		s.eventually("explain follows the wait", func() error {
+			e, err := testbed.Ask[api.Explanation](s.t.Context(), manager, "explain", "nginx-web-server")
+			s.must(err)
+			return unless(e.Cause == model.CauseDownstream && e.Callee == callee, e.Reason)
+		})
+		s.t.Log(s.trimtab(worker, "status"), s.trimtab(worker, "explain", front))
+	})
+
+	if now := s.containers(); !slices.Equal(now, running) {
+		t.Errorf("tasks were restarted: %q became %q", running, now)
+	}
+}

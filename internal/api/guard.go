@@ -1,0 +1,81 @@
+package api
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"net/http"
+	"strings"
+	"sync/atomic"
+)
+
+// access is what a request may do. Each level includes those below it.
+type access int
+
+const (
+	accessNone access = iota
+	accessRead
+	accessAdmin
+)
+
+// Tokens are one pair of secrets.
+type Tokens struct{ Admin, Read string }
+
+// Guard knows which tokens are good. The zero Guard knows none.
+type Guard struct {
+	accepted atomic.Pointer[func() []Tokens]
+}
+
+// Accept sets where the good tokens come from. There are several while keys rotate.
+func (g *Guard) Accept(tokens func() []Tokens) { g.accepted.Store(&tokens) }
+
+// shown compares digests, so that it takes the same time whatever the length of the guess.
+func (g *Guard) shown(r *http.Request) (shown access) {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	accepted := g.accepted.Load()
+	if accepted == nil || !strings.EqualFold(scheme, "Bearer") {
+		return accessNone
+	}
+	guess := sha256.Sum256([]byte(strings.TrimSpace(token)))
+	is := func(token string) bool {
+		digest := sha256.Sum256([]byte(token))
+		return subtle.ConstantTimeCompare(guess[:], digest[:]) == 1
+	}
+	for _, t := range (*accepted)() {
+		if is(t.Read) {
+			shown = max(shown, accessRead)
+		}
+		if is(t.Admin) {
+			shown = accessAdmin
+		}
+	}
+	return shown
+}
+
+// local reports whether a request began on this host. A web page can point a
+// name of its own at loopback, and a proxy can relay a stranger; the Host and
+// forwarding headers give them away.
+func local(r *http.Request) bool {
+	return Loopback(r.RemoteAddr) && Loopback(r.Host) &&
+		r.Header.Get("Forwarded") == "" && r.Header.Get("X-Forwarded-For") == ""
+}
+
+// check returns nil if the request has the access that it needs.
+func (g *Guard) check(r *http.Request, need access) error {
+	shown := g.shown(r)
+	if shown >= need || need == accessRead && local(r) {
+		return nil
+	}
+	refusal := &Error{Status: http.StatusUnauthorized}
+	if need == accessAdmin {
+		refusal.Message = "a change needs the admin token, from " + AdminTokenFile + " in the daemon's state directory"
+	} else {
+		refusal.Message = "reading other than over loopback needs a token, from " + ReadTokenFile + " in the daemon's state directory"
+	}
+	switch {
+	case shown == accessRead:
+		refusal.Status, refusal.Message = http.StatusForbidden, "that token is read-only: "+refusal.Message
+	case r.Header.Get("Authorization") != "":
+		refusal.Message = "wrong token: " + refusal.Message
+	}
+	return refusal
+}

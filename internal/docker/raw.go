@@ -1,0 +1,69 @@
+package docker
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+)
+
+var errNotFound = errors.New("not found")
+
+// raw calls the engine in its own latest API version. The client's version and
+// its structs would each drop what a newer engine has added to a service.
+func (e *Engine) raw(ctx context.Context, method, path string, body json.RawMessage, answer any) error {
+	ctx, cancel := context.WithTimeout(ctx, e.pace.call)
+	defer cancel()
+	api := e.api.Load()
+	ping, err := api.Ping(ctx)
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, method, "http://docker/v"+ping.APIVersion+path, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return api.Dialer()(ctx) }
+	response, err := (&http.Transport{DialContext: dial, DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusOK {
+		return json.NewDecoder(response.Body).Decode(answer)
+	}
+	var refusal struct{ Message string }
+	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<16)).Decode(&refusal) // the status is then all there is to say
+	switch {
+	case response.StatusCode == http.StatusNotFound:
+		return errNotFound
+	case strings.Contains(refusal.Message, "not a swarm manager") && !strings.Contains(refusal.Message, "being prepared"):
+		return ErrNotManager
+	}
+	return fmt.Errorf("%s: %s", response.Status, refusal.Message)
+}
+
+// object is JSON of which only some fields are understood, and the rest must survive.
+type object map[string]json.RawMessage
+
+// field leaves the zero value for a field that is absent or null.
+func field[T any](o object, name string, errs *error) (value T) {
+	if raw, present := o[name]; present {
+		*errs = errors.Join(*errs, json.Unmarshal(raw, &value))
+	}
+	return value
+}
+
+func setField[T any](o object, name string, value T, errs *error) {
+	raw, err := json.Marshal(value)
+	*errs = errors.Join(*errs, err)
+	if o[name] = raw; string(raw) == "null" || string(raw) == "[]" {
+		delete(o, name)
+	}
+}

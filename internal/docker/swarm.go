@@ -1,0 +1,226 @@
+package docker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/docker/api/types/swarm"
+
+	"trimtab/model"
+	"trimtab/model/placement"
+)
+
+// ErrNotManager is wrapped by a question about the Swarm to an engine that is none of its managers.
+var ErrNotManager = errors.New("this engine is not a Swarm manager")
+
+// Leads reports whether a node is the Swarm's Raft leader.
+func (e *Engine) Leads(ctx context.Context, nodeID string) (bool, error) {
+	node, _, err := e.api.Load().NodeInspectWithRaw(ctx, nodeID)
+	if err != nil {
+		return false, fmt.Errorf("ask Swarm for its leader: %w", err)
+	}
+	return node.ManagerStatus != nil && node.ManagerStatus.Leader, nil
+}
+
+// Nodes returns the Swarm's nodes, by id.
+func (e *Engine) Nodes(ctx context.Context) ([]placement.Node, error) {
+	listed, err := e.api.Load().NodeList(ctx, swarm.NodeListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("list the Swarm's nodes: %w", err)
+	}
+	nodes := make([]placement.Node, len(listed))
+	for i, n := range listed {
+		d := n.Description
+		nodes[i] = placement.Node{
+			ID: n.ID, Hostname: d.Hostname, Role: string(n.Spec.Role), Addr: n.Status.Addr,
+			Platform: placement.Platform{OS: d.Platform.OS, Arch: d.Platform.Architecture},
+			Labels:   n.Spec.Labels, EngineLabels: d.Engine.Labels,
+			Active: n.Status.State == swarm.NodeStateReady && n.Spec.Availability == swarm.NodeAvailabilityActive,
+			Size:   resources(d.Resources.NanoCPUs, d.Resources.MemoryBytes),
+		}
+	}
+	slices.SortFunc(nodes, func(a, b placement.Node) int { return strings.Compare(a.ID, b.ID) })
+	return nodes, nil
+}
+
+func resources(nanoCPUs, memory int64) placement.Resources {
+	return placement.Resources{CPU: model.Cores(nanoCPUs) / 1e9, Memory: model.Bytes(memory)}
+}
+
+// Services returns the Swarm's services, without their tasks.
+func (e *Engine) Services(ctx context.Context) ([]placement.Service, error) {
+	var listed []rawService
+	if err := e.raw(ctx, http.MethodGet, "/services", nil, &listed); err != nil {
+		return nil, fmt.Errorf("list the Swarm's services: %w", err)
+	}
+	services := make([]placement.Service, len(listed))
+	for i, raw := range listed {
+		var err error
+		if services[i], err = raw.describe(); err != nil {
+			return nil, err
+		}
+	}
+	return services, nil
+}
+
+// Cluster returns the Swarm's nodes, and its services with their tasks.
+func (e *Engine) Cluster(ctx context.Context) (c placement.Cluster, err error) {
+	if c.Nodes, err = e.Nodes(ctx); err != nil {
+		return c, err
+	}
+	if c.Services, err = e.Services(ctx); err != nil {
+		return c, err
+	}
+	tasks, err := e.tasks(ctx, filters.NewArgs())
+	for i := range c.Services {
+		c.Services[i].Tasks = tasks[c.Services[i].ID]
+	}
+	return c, err
+}
+
+// Service returns one service with its tasks, or nil if it is gone.
+func (e *Engine) Service(ctx context.Context, id string) (*placement.Service, error) {
+	raw, err := e.rawService(ctx, id)
+	if errors.Is(err, errNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	s, err := raw.describe()
+	if err != nil {
+		return nil, err
+	}
+	tasks, err := e.tasks(ctx, filters.NewArgs(filters.Arg("service", id)))
+	s.Tasks = tasks[id]
+	return &s, err
+}
+
+// tasks is by the services' ids.
+func (e *Engine) tasks(ctx context.Context, only filters.Args) (map[string][]placement.Task, error) {
+	listed, err := e.api.Load().TaskList(ctx, swarm.TaskListOptions{Filters: only})
+	if err != nil {
+		return nil, fmt.Errorf("list the Swarm's tasks: %w", err)
+	}
+	tasks := map[string][]placement.Task{}
+	for i := range listed {
+		t := &listed[i]
+		task := placement.Task{ID: t.ID, Node: t.NodeID, Error: t.Status.Err, Wanted: !ended(t.DesiredState)}
+		if t.Status.State == swarm.TaskStateRunning {
+			task.State = placement.Running
+		} else if ended(t.Status.State) {
+			task.State = placement.Ended
+		}
+		tasks[t.ServiceID] = append(tasks[t.ServiceID], task)
+	}
+	return tasks, nil
+}
+
+func ended(state swarm.TaskState) bool {
+	return slices.Contains([]swarm.TaskState{
+		swarm.TaskStateComplete, swarm.TaskStateShutdown, swarm.TaskStateFailed,
+		swarm.TaskStateRejected, swarm.TaskStateRemove, swarm.TaskStateOrphaned,
+	}, state)
+}
+
+// rawService keeps its specs as the engine wrote them.
+type rawService struct {
+	swarm.Meta
+	ID                 string
+	Spec, PreviousSpec json.RawMessage
+	UpdateStatus       struct{ State swarm.UpdateState }
+}
+
+func (e *Engine) rawService(ctx context.Context, id string) (raw rawService, err error) {
+	if err = e.raw(ctx, http.MethodGet, "/services/"+id, nil, &raw); err != nil {
+		err = fmt.Errorf("inspect service %s: %w", id, err)
+	}
+	return raw, err
+}
+
+func (r *rawService) describe() (placement.Service, error) {
+	own, leg, errOwn := operators(r.Spec)
+	previous, previousLeg, errPrevious := operators(r.PreviousSpec)
+	var spec swarm.ServiceSpec
+	if err := errors.Join(errOwn, errPrevious, json.Unmarshal(own, &spec)); err != nil {
+		return placement.Service{}, fmt.Errorf("read the spec of service %s: %w", r.ID, err)
+	}
+	state, same := r.UpdateStatus.State, slices.Equal(own, previous)
+	s := placement.Service{
+		Spec: describeSpec(&spec), ID: r.ID, Version: r.Version.Index, Fingerprint: fingerprint(own), Deployed: r.UpdatedAt,
+		Labels:     model.OwnLabels(spec.Labels),
+		RollingOut: state != "" && state != swarm.UpdateStateCompleted && state != swarm.UpdateStateRollbackCompleted,
+		Rollback:   previous != nil && !same, Leg: leg, Traced: previousLeg != "" && same,
+	}
+	if c := spec.TaskTemplate.ContainerSpec; c != nil {
+		s.TaskLabels = model.OwnLabels(c.Labels)
+	}
+	if s.Limits.CPU > 0 {
+		s.Declared.CPU = model.LimitOf(s.Limits.CPU)
+	}
+	if s.Limits.Memory > 0 {
+		s.Declared.Memory = model.LimitOf(s.Limits.Memory)
+	}
+	return s, nil
+}
+
+func describeSpec(spec *swarm.ServiceSpec) placement.Spec {
+	s, task := placement.Spec{Name: spec.Name}, &spec.TaskTemplate
+	switch replicated := spec.Mode.Replicated; {
+	case spec.Mode.Global != nil:
+		s.Fixed = "it is a global service"
+	case replicated == nil || replicated.Replicas == nil || task.ContainerSpec == nil:
+		s.Fixed = "it is a job or a plugin"
+	default:
+		s.Replicas, s.Storage = int(*replicated.Replicas), storage(task.ContainerSpec.Mounts)
+	}
+	if r := task.Resources; r != nil && r.Limits != nil {
+		s.Limits = resources(r.Limits.NanoCPUs, r.Limits.MemoryBytes)
+	}
+	if r := task.Resources; r != nil && r.Reservations != nil {
+		if s.Reserved = resources(r.Reservations.NanoCPUs, r.Reservations.MemoryBytes); len(r.Reservations.GenericResources) > 0 {
+			s.Fixed = "it reserves generic resources"
+		}
+	}
+	if p := task.Placement; p != nil {
+		s.Rules.Constraints, s.Rules.MaxPerNode = p.Constraints, int(p.MaxReplicas)
+		for _, preference := range p.Preferences {
+			if preference.Spread != nil {
+				s.Rules.Spread = append(s.Rules.Spread, preference.Spread.SpreadDescriptor)
+			}
+		}
+		for _, platform := range p.Platforms {
+			s.Rules.Platforms = append(s.Rules.Platforms, placement.Platform{OS: platform.OS, Arch: platform.Architecture})
+		}
+	}
+	if spec.EndpointSpec != nil {
+		for _, p := range spec.EndpointSpec.Ports {
+			if p.PublishMode == swarm.PortConfigPublishModeHost && p.PublishedPort != 0 {
+				s.Rules.HostPorts = append(s.Rules.HostPorts, fmt.Sprintf("%d/%s", p.PublishedPort, p.Protocol))
+			}
+		}
+	}
+	return s
+}
+
+func storage(mounts []mount.Mount) (tied placement.Storage) {
+	for _, m := range mounts {
+		var driver mount.Driver
+		if m.VolumeOptions != nil && m.VolumeOptions.DriverConfig != nil {
+			driver = *m.VolumeOptions.DriverConfig
+		}
+		switch {
+		case m.Type == mount.TypeVolume && m.Source != "" && placement.VolumeIsLocal(driver.Name, driver.Options["type"]):
+			return placement.LocalVolume
+		case !m.ReadOnly && m.Type != mount.TypeTmpfs:
+			tied = placement.Mounts
+		}
+	}
+	return tied
+}

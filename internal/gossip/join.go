@@ -1,0 +1,71 @@
+package gossip
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	// Missing coordinators are sought often while none acts, and else now and then.
+	seekEvery, seekAtLeisure = time.Second, 10 * time.Second
+	// undecryptable is memberlist's word for a wrong key, which has no error value.
+	undecryptable = "no installed keys could decrypt"
+)
+
+// ErrWrongKey is wrapped by the failure to join a cluster that has another key.
+var ErrWrongKey = errors.New("wrong key")
+
+// keepJoined is what heals a partition: memberlist never again tries a member that it holds dead.
+func (m *Mesh) keepJoined(ctx context.Context) {
+	var last time.Time
+	for tick := time.Tick(seekEvery); ; {
+		if _, err := m.Acting(); err != nil || time.Since(last) >= seekAtLeisure {
+			last = time.Now()
+			done := make(chan struct{})
+			go func() { defer close(done); m.seek(m.config.Seeds(ctx)) }() // a join cannot be cancelled
+			select {
+			case <-ctx.Done():
+				return
+			case <-done:
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+	}
+}
+
+func (m *Mesh) seek(seeds []string) {
+	present := m.Members(Coordinator)
+	errs := make([]error, len(seeds))
+	var joins sync.WaitGroup
+	for i, seed := range seeds {
+		if !slices.ContainsFunc(present, func(c Member) bool { return c.Addr.String() == seed }) {
+			joins.Go(func() { _, errs[i] = m.list.Join([]string{seed}) })
+		}
+	}
+	joins.Wait()
+
+	var failure error
+	switch wrong := slices.IndexFunc(errs, func(err error) bool { return err != nil && strings.Contains(err.Error(), undecryptable) }); {
+	case wrong >= 0:
+		failure = fmt.Errorf("%w: the coordinator at %s does not accept the key in %s; copy that file from a host of the cluster", ErrWrongKey, seeds[wrong], m.config.KeyFile)
+	case len(seeds) == 0:
+		failure = errors.New("this host is in no Swarm that names its managers; give a coordinator's address with --join")
+	case !slices.Contains(errs, nil):
+		failure = fmt.Errorf("no coordinator answers at %s; start `trimtab coordinator` there, and open its port for TCP and UDP", strings.Join(seeds, ", "))
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if errors.Is(failure, ErrWrongKey) && !errors.Is(m.joinErr, ErrWrongKey) {
+		m.config.Log.Error(failure.Error())
+	}
+	m.joinErr = failure
+}

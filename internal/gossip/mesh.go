@@ -1,0 +1,313 @@
+// Package gossip connects agents and coordinators over memberlist, always encrypted.
+// Each member gossips a small digest of itself. All else is a call to one member,
+// by stream.
+package gossip
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"trimtab/model"
+)
+
+// Protocol is the version of digests and calls. Adding a field or a route leaves it alone.
+const Protocol = 1
+
+// The usual ports. memberlist's own is the one that Swarm uses.
+const (
+	AgentPort       = 7382
+	CoordinatorPort = 7383
+)
+
+const (
+	// maxNodeName keeps a digest inside the 512 bytes beyond which memberlist panics.
+	maxNodeName   = 253
+	streamTimeout = 5 * time.Second
+)
+
+// Role is what a member does.
+type Role string
+
+// The roles.
+const (
+	Agent       Role = "agent"
+	Coordinator Role = "coordinator"
+)
+
+// Digest is what every member knows of every other.
+type Digest struct {
+	Protocol int `json:"protocol"`
+	// Epoch is zero unless it is a coordinator that acts.
+	Epoch uint64 `json:"epoch,omitzero"`
+	// Keys are the ids of those that it accepts. It encrypts with the first.
+	Keys []string `json:"keys"`
+}
+
+// Member is a live process of the cluster.
+type Member struct {
+	Role Role
+	Node string
+	Addr netip.AddrPort
+	Digest
+}
+
+// Config sets up a member.
+type Config struct {
+	Role    Role
+	Node    string
+	KeyFile string
+	// Listen may have an unspecified address, and Advertise is then the one that others use.
+	Listen    netip.AddrPort
+	Advertise netip.Addr
+	// Seeds returns the HOST:PORT of each coordinator that there should be.
+	Seeds func(context.Context) []string
+	Log   *slog.Logger
+}
+
+// Mesh is one member's view of the cluster. It is safe for concurrent use.
+type Mesh struct {
+	config Config
+	list   *memberlist.Memberlist
+	ring   *memberlist.Keyring
+	calls  switchboard
+	keys   atomic.Pointer[[]Key]
+	epoch  atomic.Uint64
+	// changed asks for the digest to be gossiped again.
+	changed chan struct{}
+	stop    context.CancelFunc
+	loops   sync.WaitGroup
+
+	// mu is taken under memberlist's own lock, so nothing calls memberlist while holding it.
+	mu sync.Mutex
+	// members is a copy, since memberlist changes its nodes in place.
+	members map[string]Member
+	joinErr error
+	keyErr  error
+	// twin is where another member of this name was last seen, and when.
+	twin     string
+	twinSeen time.Time
+	// refused is when a stranger's key was last logged.
+	refused time.Time
+}
+
+// Open starts to listen, and goes on trying to join until Close.
+func Open(config Config) (*Mesh, error) {
+	if len(config.Node) > maxNodeName {
+		return nil, fmt.Errorf("join the cluster: the limit is %d bytes for --node-name", maxNodeName)
+	}
+	keys, err := ReadKeys(config.KeyFile)
+	if err != nil {
+		return nil, err
+	}
+	m := &Mesh{config: config, members: map[string]Member{}, changed: make(chan struct{}, 1), ring: &memberlist.Keyring{}}
+	m.calls.open()
+	if err := m.install(keys); err != nil {
+		return nil, err
+	}
+
+	c := memberlist.DefaultLANConfig()
+	c.Name, c.Keyring = string(config.Role)+"/"+config.Node, m.ring
+	c.BindAddr, c.BindPort = config.Listen.Addr().String(), int(config.Listen.Port())
+	c.AdvertiseAddr, c.AdvertisePort = config.Advertise.String(), c.BindPort
+	c.TCPTimeout, c.EnableCompression = streamTimeout, false // calls are compressed already
+	c.DeadNodeReclaimTime = time.Second                      // a host may come back with a new address
+	c.Delegate, c.Events, c.Conflict = delegate{m}, delegate{m}, delegate{m}
+	c.Logger = log.New(delegate{m}, "", 0)
+	if m.list, err = memberlist.Create(c); err != nil {
+		return nil, fmt.Errorf("gossip on %v: %w; give another address with --gossip-listen", config.Listen, err)
+	}
+
+	ctx, stop := context.WithCancel(context.Background())
+	m.stop = stop
+	m.loops.Go(func() { m.keepDigest(ctx) })
+	m.loops.Go(func() { m.keepJoined(ctx) })
+	config.Log.Info("gossiping", "addr", m.Self().Addr.String(), "key", keys[0].ID())
+	return m, nil
+}
+
+// Close tells the others that this member is leaving.
+func (m *Mesh) Close() error {
+	m.stop()
+	m.loops.Wait()
+	_ = m.list.Leave(time.Second) // those who miss it find out by probing
+	return m.list.Shutdown()
+}
+
+// Self returns this member.
+func (m *Mesh) Self() Member {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.members[string(m.config.Role)+"/"+m.config.Node]
+}
+
+// Members returns the live members of one role, this one included, by name.
+func (m *Mesh) Members(role Role) (members []Member) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, member := range m.members {
+		if member.Role == role {
+			members = append(members, member)
+		}
+	}
+	slices.SortFunc(members, func(a, b Member) int { return cmp.Compare(a.Node, b.Node) })
+	return members
+}
+
+// Acting returns the coordinator that claims the highest epoch, or says why there is none.
+func (m *Mesh) Acting() (acting Member, err error) {
+	coordinators := m.Members(Coordinator)
+	for _, c := range coordinators {
+		if c.Epoch > acting.Epoch {
+			acting = c
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch {
+	case acting.Epoch > 0:
+		return acting, nil
+	case len(coordinators) > 0:
+		return acting, errors.New("no coordinator acts; Swarm may have no leader")
+	}
+	return acting, cmp.Or(m.joinErr, errors.New("no coordinator is in reach"))
+}
+
+// Announce gossips the epoch under which this member acts, or zero.
+func (m *Mesh) Announce(epoch uint64) {
+	if m.epoch.Swap(epoch) != epoch {
+		select {
+		case m.changed <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Keys returns those in force, the one that encrypts first.
+func (m *Mesh) Keys() []Key { return *m.keys.Load() }
+
+// Problems lists what an operator should mend.
+func (m *Mesh) Problems() (problems []model.Problem) {
+	add := func(message string) { problems = append(problems, model.Problem{Code: "gossip", Message: message}) }
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.keyErr != nil {
+		add(m.keyErr.Error() + "; the keys from before stay in force")
+	}
+	if time.Since(m.twinSeen) < time.Minute {
+		add(fmt.Sprintf("the %s at %s is called %q too; give each host its own --node-name", m.config.Role, m.twin, m.config.Node))
+	}
+	return problems
+}
+
+// keepDigest also follows the key file, which is how keys rotate with no restart.
+func (m *Mesh) keepDigest(ctx context.Context) {
+	for tick := time.Tick(time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+			if !m.reloadKeys() {
+				continue
+			}
+		case <-m.changed:
+		}
+		_ = m.list.UpdateNode(time.Millisecond) // it times out waiting for a broadcast that is queued all the same
+	}
+}
+
+func (m *Mesh) reloadKeys() (changed bool) {
+	keys, err := ReadKeys(m.config.KeyFile)
+	if changed = err == nil && !slices.Equal(keys, m.Keys()); changed {
+		err = m.install(keys)
+		m.config.Log.Info("the key file has changed", "key", keys[0].ID(), "accepted", len(keys))
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.keyErr = err
+	return changed
+}
+
+// install never leaves the ring empty, which would turn encryption off.
+func (m *Mesh) install(keys []Key) (err error) {
+	for _, key := range keys {
+		err = errors.Join(err, m.ring.AddKey(key[:]))
+	}
+	err = errors.Join(err, m.ring.UseKey(keys[0][:]))
+	for _, key := range slices.Clone(m.ring.GetKeys()) {
+		if !slices.Contains(keys, Key(key)) {
+			err = errors.Join(err, m.ring.RemoveKey(key))
+		}
+	}
+	m.keys.Store(&keys)
+	return err
+}
+
+// delegate is how memberlist calls back.
+type delegate struct{ *Mesh }
+
+func (d delegate) NodeMeta(int) []byte {
+	digest := Digest{Protocol: Protocol, Epoch: d.epoch.Load()}
+	for _, key := range d.Keys() {
+		digest.Keys = append(digest.Keys, key.ID())
+	}
+	meta, _ := json.Marshal(digest)
+	return meta
+}
+
+func (d delegate) NotifyMsg(frame []byte)        { d.receive(frame) }
+func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
+func (delegate) LocalState(bool) []byte          { return nil }
+func (delegate) MergeRemoteState([]byte, bool)   {}
+func (d delegate) NotifyJoin(n *memberlist.Node) { d.NotifyUpdate(n) }
+
+func (d delegate) NotifyUpdate(n *memberlist.Node) {
+	role, node, _ := strings.Cut(n.Name, "/")
+	addr, _ := netip.AddrFromSlice(n.Addr)
+	member := Member{Role: Role(role), Node: node, Addr: netip.AddrPortFrom(addr.Unmap(), n.Port)}
+	_ = json.Unmarshal(n.Meta, &member.Digest) // one that cannot be read claims nothing
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.members[n.Name] = member
+}
+
+func (d delegate) NotifyLeave(n *memberlist.Node) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.members, n.Name)
+}
+
+func (d delegate) NotifyConflict(_, other *memberlist.Node) {
+	if other.Name == string(d.config.Role)+"/"+d.config.Node {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.twin, d.twinSeen = other.Address(), time.Now()
+	}
+}
+
+// Write takes memberlist's log, of which only a wrong key is news to an operator.
+func (d delegate) Write(line []byte) (int, error) {
+	text := strings.TrimSpace(string(line))
+	d.config.Log.Debug(text)
+	if _, from, sent := strings.Cut(text, "from="); sent && strings.Contains(text, undecryptable) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if time.Since(d.refused) > time.Minute {
+			d.refused = time.Now()
+			d.config.Log.Warn("refused a host that has the wrong key", "from", from)
+		}
+	}
+	return len(line), nil
+}

@@ -1,0 +1,78 @@
+package gossip
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"trimtab/model"
+)
+
+// The routes of reports.
+const (
+	// Exchange goes to the acting coordinator.
+	Exchange Route[model.Report, model.Policy] = "exchange"
+	// Copy keeps the other coordinators warm.
+	Copy Route[model.Report, struct{}] = "copy"
+)
+
+// firstWait lets an agent join before its first report counts as lost.
+const firstWait = 3 * time.Second
+
+// Uplink is an agent's way to the coordinators.
+type Uplink struct {
+	*Mesh
+	began time.Time
+	// copying holds the nodes that have yet to take the last copy, and so get no other.
+	copying    sync.Map
+	catchingUp atomic.Bool
+}
+
+// NewUplink sends reports over a mesh.
+func NewUplink(m *Mesh) *Uplink { return &Uplink{Mesh: m, began: time.Now()} }
+
+// Exchange sends a report to every coordinator, and returns the policy of the one that acts.
+func (u *Uplink) Exchange(ctx context.Context, report model.Report) (model.Policy, error) {
+	acting, err := u.Acting()
+	for err != nil && time.Since(u.began) < firstWait && ctx.Err() == nil {
+		time.Sleep(50 * time.Millisecond)
+		acting, err = u.Acting()
+	}
+	report.Problems = slices.Concat(report.Problems, u.Problems())
+	u.copy(report, acting)
+	switch {
+	case err != nil:
+		return model.Policy{}, err
+	case acting.Protocol != Protocol:
+		return model.Policy{}, fmt.Errorf("the coordinator on %s speaks protocol %d and this agent %d; upgrade the older", acting.Node, acting.Protocol, Protocol)
+	}
+	policy, err := Exchange.Call(ctx, u.Mesh, acting, report)
+	// A coordinator that restarts before it is missed knows nobody to gossip its new epoch to.
+	if err == nil && policy.Epoch != acting.Epoch && u.catchingUp.CompareAndSwap(false, true) {
+		go func() {
+			defer u.catchingUp.Store(false)
+			_, _ = u.list.Join([]string{acting.Addr.String()}) // the next report tries again
+		}()
+	}
+	return policy, err
+}
+
+func (u *Uplink) copy(report model.Report, except Member) {
+	frame := sync.OnceValues(func() ([]byte, error) { return encode(header{Route: string(Copy)}, report) })
+	for _, c := range u.Members(Coordinator) {
+		if c.Node == except.Node {
+			continue
+		}
+		if _, busy := u.copying.LoadOrStore(c.Node, true); !busy {
+			go func() {
+				defer u.copying.Delete(c.Node)
+				if data, err := frame(); err == nil {
+					_ = u.send(c.Addr, data) // a standby that misses one is only a second colder
+				}
+			}()
+		}
+	}
+}

@@ -1,0 +1,162 @@
+// Package placement decides where Swarm tasks should run, and how one gets there.
+//
+// A Cluster goes through hold.go, which says what may move, and plan.go, which
+// tries moves on the board of board.go. flight.go takes one move through Swarm.
+package placement
+
+import (
+	"slices"
+	"time"
+
+	"trimtab/model"
+)
+
+// Cluster is a Swarm with what agents have measured of it.
+type Cluster struct {
+	Nodes    []Node
+	Services []Service
+}
+
+// Resources is an amount of CPU and of memory.
+type Resources struct {
+	CPU    model.Cores `json:"cpu"`
+	Memory model.Bytes `json:"memory"`
+}
+
+// Node is one host of a Swarm.
+type Node struct {
+	ID, Hostname, Role, Addr string
+	Platform                 Platform
+	Labels, EngineLabels     map[string]string
+	// Active is set if Swarm would give it a task: it is ready, and neither paused nor drained.
+	Active bool
+	// Size is what Swarm hands out to reservations.
+	Size Resources
+
+	// Watched is set while its agent reports. The rest is known only then.
+	Watched bool
+	Ceiling model.Limit[model.Cores]
+	// Others is the demand of its containers that are not Swarm's.
+	Others Load
+}
+
+// Platform is what an image can run on. An empty part fits any node.
+type Platform struct{ OS, Arch string }
+
+// Storage is how far a service's data ties it to a host.
+type Storage int
+
+// The kinds of storage, the loosest first.
+const (
+	Stateless Storage = iota
+	// Mounts are writable, and may or may not be the same on every host.
+	Mounts
+	// LocalVolume is a named volume that would be empty anywhere else.
+	LocalVolume
+)
+
+// Rules are a service's own demands on where it runs.
+type Rules struct {
+	Constraints []string `json:"constraints"`
+	// Spread names the labels, such as node.labels.zone, whose values share its tasks evenly.
+	Spread []string `json:"spread"`
+	// MaxPerNode is zero for no maximum.
+	MaxPerNode int `json:"max_per_node"`
+	// HostPorts are published on the task's own host, as in "8080/tcp".
+	HostPorts []string   `json:"host_ports"`
+	Platforms []Platform `json:"-"`
+}
+
+// Spec is what a stack file and a running service both say.
+type Spec struct {
+	Name string `json:"name"`
+	// Fixed says why its tasks are not Trimtab's to place, as in "it is a global service".
+	Fixed    string    `json:"fixed"`
+	Replicas int       `json:"replicas"`
+	Reserved Resources `json:"reserved"`
+	Limits   Resources `json:"limits"`
+	Rules    Rules     `json:"rules"`
+	Storage  Storage   `json:"storage"`
+}
+
+// Service is one Swarm service.
+type Service struct {
+	Spec
+	ID string
+	// Version changes with anything about it, and Fingerprint only with its operator's spec.
+	Version     uint64
+	Fingerprint string
+	// Labels are the service's own, and TaskLabels those of its containers.
+	Labels, TaskLabels model.RawLabels
+	Declared           model.Declared
+	Deployed           time.Time
+	// RollingOut is set during an update or a rollback, a paused one too.
+	RollingOut bool
+	// Rollback is set if a move would overwrite a rollback target.
+	Rollback bool
+	// Leg is set while its spec is steering a task. Traced is set while the spec
+	// that did so is its rollback target.
+	Leg    Leg
+	Traced bool
+	Tasks  []Task
+
+	// Load is what one task demands.
+	Load model.Optional[Load]
+	// Braked is set if a pause or a dry run covers any of its tasks.
+	Braked bool
+	// Peers are the services that it calls or is called by.
+	Peers []Peer
+}
+
+// Peer is a service with its share of another's calls, in and out.
+type Peer struct {
+	Service string
+	Share   float64
+}
+
+// TaskState is how far a task has come.
+type TaskState int
+
+// The states. Swarm counts a task as running once its health check passes.
+const (
+	Starting TaskState = iota
+	Running
+	Ended
+)
+
+// Task is one replica, or what is left of one.
+type Task struct {
+	ID string
+	// Node is empty until it has been scheduled.
+	Node  string
+	State TaskState
+	// Wanted is set until Swarm means to stop it.
+	Wanted bool
+	// Error is Swarm's word on why it ended or is stuck.
+	Error string
+}
+
+// hosts returns the nodes of the tasks that Swarm wants, one entry for each task.
+func (s *Service) hosts() (nodes []string) {
+	for _, t := range s.Tasks {
+		if t.live() && t.Node != "" {
+			nodes = append(nodes, t.Node)
+		}
+	}
+	return nodes
+}
+
+func (t Task) live() bool { return t.Wanted && t.State != Ended }
+
+// steady reports whether it runs all its replicas, and nothing else.
+func (s *Service) steady() bool {
+	return len(s.hosts()) == s.Replicas && !slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.Wanted && t.State != Running })
+}
+
+// Find returns the service with an id, or nil.
+func (c Cluster) Find(id string) *Service {
+	if at := slices.IndexFunc(c.Services, func(s Service) bool { return s.ID == id }); at >= 0 {
+		return &c.Services[at]
+	}
+	return nil
+}

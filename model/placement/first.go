@@ -1,0 +1,122 @@
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+)
+
+// guessedShare of its limit is what a service with no history and no reservation is taken to use.
+const guessedShare = 0.5
+
+// First is where a stack's services should start.
+type First struct {
+	Nodes    []NodeLoad `json:"nodes"`
+	Services []Start    `json:"services"`
+}
+
+// Start is one service's part of a first placement.
+type Start struct {
+	Service string `json:"service"`
+	// Nodes is empty for a service that is left to Swarm.
+	Nodes []string `json:"nodes"`
+	// Constraints are to be added to its own.
+	Constraints []string `json:"constraints"`
+	Reason      string   `json:"reason"`
+}
+
+// Place finds nodes for a stack's services, the largest first. They take the place of
+// any running services of the same names. Of each it reads Spec, Load and Peers.
+func Place(c Cluster, stack []Service) (First, error) {
+	c.Services = slices.Clone(c.Services)
+	first := First{Services: []Start{}}
+	before := newBoard(c).loads()
+	placed := map[string]bool{}
+	for _, s := range stack {
+		if why := s.leftToSwarm(); why != "" {
+			first.Services = append(first.Services, Start{s.Name, []string{}, []string{}, "left to Swarm: " + why})
+			continue
+		}
+		c.Services = append(slices.DeleteFunc(c.Services, func(running Service) bool { return running.Name == s.Name }), s)
+		placed[s.Name] = true
+	}
+
+	b := newBoard(c)
+	tenants := slices.DeleteFunc(slices.Clone(b.tenants), func(t *tenant) bool { return !placed[t.Name] })
+	for _, t := range tenants {
+		t.load = t.Load.Or(flat(t.guess()))
+	}
+	slices.SortStableFunc(tenants, func(x, y *tenant) int { return cmp.Compare(slices.Max(y.load.CPU[:]), slices.Max(x.load.CPU[:])) })
+	for _, t := range tenants {
+		if err := cmp.Or(t.unreadable, b.seat(t)); err != nil {
+			return First{}, fmt.Errorf("place %s: %w", t.Name, err)
+		}
+		first.Services = append(first.Services, t.start(c.Nodes))
+	}
+	slices.SortFunc(first.Services, func(x, y Start) int { return cmp.Compare(x.Service, y.Service) })
+	first.Nodes = before
+	b.after(first.Nodes)
+	return first, nil
+}
+
+func (s *Spec) leftToSwarm() string {
+	switch {
+	case s.Storage == LocalVolume:
+		return "its local volume may already be on some node"
+	case len(s.Rules.Spread) > 0:
+		return "it has placement preferences"
+	case s.Fixed == "" && s.Replicas == 0:
+		return "it has no replicas"
+	}
+	return s.Fixed
+}
+
+func (s *Spec) guess() Resources {
+	return Resources{cmp.Or(s.Reserved.CPU, s.Limits.CPU*guessedShare), cmp.Or(s.Reserved.Memory, s.Limits.Memory/(1/guessedShare))}
+}
+
+// seat gives each replica a host, as evenly as Swarm itself will.
+func (b *board) seat(t *tenant) error {
+	for replica := range t.Replicas {
+		var best *host
+		var bestCost float64
+		for _, h := range b.hosts {
+			if !b.admits(t, h) {
+				continue
+			}
+			// Rounded, so that among hosts that are alike the one with fewer tasks wins.
+			cost := math.Round(100 * (h.peakWith(&t.load, 1) - nearWeight*t.near(h)))
+			if !h.Watched || h.memoryWith(t.load.Memory) > full {
+				cost += math.MaxInt16
+			}
+			if best == nil || cmp.Or(cmp.Compare(h.count[t], best.count[t]), cmp.Compare(cost, bestCost), cmp.Compare(h.tasks, best.tasks)) < 0 {
+				best, bestCost = h, cost
+			}
+		}
+		if best == nil {
+			return fmt.Errorf("no active node meets its constraints and has room for the reservations and ports of replica %d", replica+1)
+		}
+		best.put(t, 1)
+	}
+	return nil
+}
+
+func (t *tenant) start(nodes []Node) Start {
+	s := Start{Service: t.Name}
+	var ids []string
+	for _, h := range t.hosts {
+		if !slices.Contains(ids, h.ID) {
+			ids, s.Nodes = append(ids, h.ID), append(s.Nodes, h.Hostname)
+		}
+	}
+	slices.Sort(s.Nodes)
+	source := "as measured"
+	if !t.Load.Known() {
+		source = "going by its reservation or limit"
+	}
+	s.Constraints = append([]string{}, Confine(ids, nodes)...)
+	s.Reason = fmt.Sprintf("on %s; a task peaks at %v cores, %s", strings.Join(s.Nodes, ", "), slices.Max(t.load.CPU[:]), source)
+	return s
+}

@@ -1,0 +1,58 @@
+package placement
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"trimtab/model/profile"
+)
+
+// Graph is what traces say of the services, by their full names.
+type Graph struct {
+	// Bands holds the band of the most volatile request that visits each.
+	Bands map[string]profile.Band
+	calls map[string]map[string]float64
+}
+
+// NewGraph reads a profile. Resolve turns a name in spans into a service's.
+func NewGraph(p profile.Profile, resolve func(name string) (string, bool)) Graph {
+	g := Graph{map[string]profile.Band{}, map[string]map[string]float64{}}
+	calmestFirst := slices.SortedStableFunc(slices.Values(p.Requests), func(a, b profile.Request) int { return cmp.Compare(a.Volatility, b.Volatility) })
+	for _, r := range calmestFirst {
+		visits := slices.Repeat([]float64{float64(r.Estimated)}, len(r.Stages))
+		for i := range r.Stages {
+			caller, known := resolve(r.Stages[i].Service)
+			if known {
+				g.Bands[caller] = r.Band
+			}
+			for _, call := range r.Stages[i].Calls {
+				visits[call] = visits[i] * r.Stages[call].Share
+				if callee, runs := resolve(r.Stages[call].Service); known && runs && callee != caller && visits[call] > 0 {
+					g.count(caller, callee, visits[call])
+					g.count(callee, caller, visits[call])
+				}
+			}
+		}
+	}
+	return g
+}
+
+func (g Graph) count(service, peer string, calls float64) {
+	if g.calls[service] == nil {
+		g.calls[service] = map[string]float64{}
+	}
+	g.calls[service][peer] += calls
+}
+
+// Peers returns a service's, by name.
+func (g Graph) Peers(service string) (peers []Peer) {
+	var all float64
+	for _, peer := range slices.Sorted(maps.Keys(g.calls[service])) {
+		peers, all = append(peers, Peer{peer, g.calls[service][peer]}), all+g.calls[service][peer]
+	}
+	for i := range peers {
+		peers[i].Share /= all
+	}
+	return peers
+}

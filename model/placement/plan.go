@@ -1,0 +1,280 @@
+package placement
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+)
+
+const (
+	// A move restarts a task, so for CPU alone it must take worthwhile of a host, and
+	// a tenth of its load, off the busier of the two. Across a gap as wide as lopsided
+	// a smaller task will do.
+	worthwhile, lopsided, sliver = 0.05, 0.2, 0.01
+	// A task is tried on this many of the least loaded hosts, and beside peers with at most fewReplicas.
+	shortlist, fewReplicas = 24, 8
+	// Among moves that are due anyway, these rank an emptier host and calls that stay local.
+	roomWeight, nearWeight = 0.25, 0.1
+)
+
+// Cause is what makes a move due. Calls are none: anyone can send a span.
+type Cause string
+
+// The causes.
+const (
+	CauseMemory Cause = "memory"
+	CauseCPU    Cause = "cpu"
+	CauseSpread Cause = "spread"
+	CauseEmpty  Cause = "empty-node"
+)
+
+// Move takes one task of a service to another node.
+type Move struct {
+	Service   string `json:"service"`
+	ServiceID string `json:"service_id"`
+	From      string `json:"from"`
+	FromID    string `json:"from_id"`
+	To        string `json:"to"`
+	ToID      string `json:"to_id"`
+	Cause     Cause  `json:"cause"`
+	Reason    string `json:"reason"`
+	// Gain is how far the busier of the two nodes is predicted to fall, as a share of its CPU.
+	Gain float64 `json:"gain"`
+	// SavesRollback is set if the move overwrites a rollback target, which is saved first.
+	SavesRollback bool `json:"saves_rollback"`
+	// Needs names the labels that the service lacks for it.
+	Needs string `json:"needs,omitempty"`
+}
+
+// Plan is the moves that would even a cluster out, in order.
+type Plan struct {
+	Nodes []NodeLoad `json:"nodes"`
+	Moves []Move     `json:"moves"`
+	// More is set if the limit cut the moves short.
+	More bool `json:"more"`
+	// Advice is the further moves of services that have not opted in.
+	Advice []Move `json:"advice"`
+	Held   []Held `json:"held"`
+}
+
+// NodeLoad is a node before and after a plan's moves.
+type NodeLoad struct {
+	Name string `json:"name"`
+	// Closed says why it takes no task, if it does not.
+	Closed string `json:"closed,omitempty"`
+	Before Usage  `json:"before"`
+	After  Usage  `json:"after"`
+}
+
+// Usage has the shares of a node's CPU, in its busiest hour, and of its memory.
+type Usage struct {
+	Tasks  int     `json:"tasks"`
+	CPU    float64 `json:"cpu"`
+	Memory float64 `json:"memory"`
+}
+
+// Make plans at most limit moves, for an operator to approve.
+func Make(c Cluster, limit int) Plan {
+	b := newBoard(c)
+	p := Plan{Nodes: b.loads(), Held: []Held{}}
+	needs := map[*tenant]string{}
+	for _, t := range b.tenants {
+		if obstacle := t.obstacle(); obstacle != "" {
+			p.Held = append(p.Held, Held{t.Name, obstacle})
+		} else {
+			needs[t] = t.lacks()
+		}
+	}
+	p.Moves, p.More = b.improve(limit, func(t *tenant) bool { lacks, free := needs[t]; return free && lacks == "" })
+	b.after(p.Nodes)
+	if p.Advice = []Move{}; !p.More {
+		p.Advice, _ = b.improve(limit, func(t *tenant) bool { return needs[t] != "" })
+	}
+	return p
+}
+
+// Next returns the move that is most due among the services on automatic, if any is.
+func (u *Unattended) Next(c Cluster) (Move, bool) {
+	b := newBoard(c)
+	free := map[*tenant]bool{}
+	for _, t := range b.tenants {
+		free[t] = u.allows(t.Service) && t.lacks() == "" && t.obstacle() == ""
+	}
+	if moves, _ := b.improve(1, func(t *tenant) bool { return free[t] }); len(moves) > 0 {
+		return moves[0], true
+	}
+	return Move{}, false
+}
+
+// Check says why a move that was planned earlier can no longer be made.
+func Check(c Cluster, m Move) error {
+	b := newBoard(c)
+	at := slices.IndexFunc(b.tenants, func(t *tenant) bool { return t.ID == m.ServiceID })
+	from, to := b.byID[m.FromID], b.byID[m.ToID]
+	if at < 0 || from == nil || to == nil {
+		return errors.New("the service or a node is gone")
+	}
+	switch t := b.tenants[at]; {
+	case t.obstacle() != "":
+		return errors.New(t.obstacle())
+	case t.lacks() != "":
+		return errors.New("it needs " + t.lacks())
+	case from.count[t] == 0:
+		return errors.New("it no longer runs on " + m.From)
+	case !b.takes(t, from, to):
+		return errors.New("it can no longer be sent to " + m.To)
+	}
+	return nil
+}
+
+// improve takes one task off each host in turn, the busiest first, until no move is due.
+func (b *board) improve(limit int, free func(*tenant) bool) (moves []Move, more bool) {
+	moves = []Move{}
+	for before := -1; len(moves) > before; {
+		before = len(moves)
+		for _, from := range slices.Backward(slices.Clone(b.hosts)) {
+			best, due := b.bestFrom(from, free)
+			if !due {
+				continue
+			}
+			if len(moves) == limit {
+				return moves, true
+			}
+			moves = append(moves, best.move())
+			from.put(best.tenant, -1)
+			best.to.put(best.tenant, 1)
+			best.arrived = append(best.arrived, best.to)
+			b.sort()
+		}
+	}
+	return moves, false
+}
+
+// option is a move under consideration, with the peaks that it would leave.
+type option struct {
+	*tenant
+	from, to         *host
+	fromPeak, toPeak float64
+	cause            Cause
+	score            float64
+}
+
+func (b *board) bestFrom(from *host, free func(*tenant) bool) (best option, due bool) {
+	for _, t := range from.tenants {
+		if !free(t) || slices.Contains(t.arrived, from) {
+			continue
+		}
+		o := option{tenant: t, from: from, fromPeak: from.peakWith(&t.load, -1)}
+		for o.to = range b.destinations(t, from) {
+			o.toPeak = o.to.peakWith(&t.load, 1)
+			if o.cause = o.due(); o.cause == "" {
+				continue
+			}
+			if o.score = o.gain() - roomWeight*o.toPeak + nearWeight*o.nearer(); !due || o.score > best.score {
+				best, due = o, true
+			}
+		}
+	}
+	return best, due
+}
+
+func (b *board) takes(t *tenant, from, to *host) bool {
+	return to.open && to.memoryWith(t.load.Memory) <= full && t.forces(from, to) && b.admits(t, to)
+}
+
+func (b *board) destinations(t *tenant, from *host) iter.Seq[*host] {
+	return func(yield func(*host) bool) {
+		tried := 0
+		for _, to := range b.hosts {
+			if b.takes(t, from, to) {
+				if tried++; !yield(to) {
+					return
+				}
+			}
+			if tried == shortlist {
+				break
+			}
+		}
+		for _, p := range t.peers {
+			for _, to := range p.hosts {
+				if len(p.hosts) <= fewReplicas && b.takes(t, from, to) && !yield(to) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (o *option) gain() float64   { return max(o.from.peak, o.to.peak) - max(o.fromPeak, o.toPeak) }
+func (o *option) nearer() float64 { return o.near(o.to) - o.near(o.from) }
+
+// due returns the cause of a move, or nothing if it is not worth a restart. No cause
+// undoes what an earlier one in the list has gained, so plans come to an end.
+func (o *option) due() Cause {
+	switch gain := o.gain(); {
+	case o.from.count[o.tenant] > o.to.count[o.tenant]+1 && o.toPeak <= max(full, o.from.peak):
+		return CauseSpread
+	case o.from.memoryWith(0) > full && o.from.memoryWith(0)-o.from.memoryWith(-o.load.Memory) >= sliver && o.toPeak <= full:
+		return CauseMemory
+	case gain >= max(worthwhile, o.from.peak/10),
+		gain >= sliver && o.from.peak-o.to.peak >= lopsided && o.toPeak <= o.fromPeak:
+		return CauseCPU
+	case o.to.tasks == 0 && o.from.tasks > 1 && o.toPeak <= max(o.from.peak, worthwhile):
+		return CauseEmpty
+	}
+	return ""
+}
+
+func (o *option) move() Move {
+	from, to := o.from.Hostname, o.to.Hostname
+	var reason string
+	switch o.cause {
+	case CauseSpread:
+		reason = fmt.Sprintf("%s has %d of its replicas and %s has %d; ", from, o.from.count[o.tenant], to, o.to.count[o.tenant])
+	case CauseMemory:
+		reason = fmt.Sprintf("memory on %s falls from %.0f%% to %.0f%%; ", from, 100*o.from.memoryWith(0), 100*o.from.memoryWith(-o.load.Memory))
+	case CauseEmpty:
+		reason = fmt.Sprintf("%s has no work and %s has %d tasks; ", to, from, o.from.tasks)
+	}
+	reason += fmt.Sprintf("peak CPU goes from %.0f%% to %.0f%% on %s, and from %.0f%% to %.0f%% on %s",
+		100*o.from.peak, 100*o.fromPeak, from, 100*o.to.peak, 100*o.toPeak, to)
+	if o.nearer() >= sliver {
+		reason += fmt.Sprintf("; %.0f%% of its calls then stay on one host", 100*o.near(o.to))
+	}
+	return Move{
+		Service: o.Name, ServiceID: o.ID, From: from, FromID: o.from.ID, To: to, ToID: o.to.ID,
+		Cause: o.cause, Reason: reason, Gain: o.gain(), SavesRollback: o.Rollback, Needs: o.lacks(),
+	}
+}
+
+func (b *board) byName() []*host {
+	return slices.SortedFunc(slices.Values(b.hosts), func(x, y *host) int { return cmp.Or(cmp.Compare(x.Hostname, y.Hostname), cmp.Compare(x.ID, y.ID)) })
+}
+
+func (b *board) loads() []NodeLoad {
+	loads := []NodeLoad{}
+	for _, h := range b.byName() {
+		load := NodeLoad{Name: h.Hostname, Before: h.usage()}
+		switch {
+		case !h.Active:
+			load.Closed = "it is down, paused or drained"
+		case !h.Watched:
+			load.Closed = "no agent reports from it"
+		case !h.open:
+			load.Closed = "not all of its tasks have been watched for a minute"
+		}
+		loads = append(loads, load)
+	}
+	return loads
+}
+
+// after completes what loads returned.
+func (b *board) after(loads []NodeLoad) {
+	for i, h := range b.byName() {
+		loads[i].After = h.usage()
+	}
+}
+
+func (h *host) usage() Usage { return Usage{h.tasks, h.peak, h.memoryWith(0)} }

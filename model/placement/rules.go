@@ -1,0 +1,110 @@
+package placement
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// constraint is one of Swarm's, such as node.labels.disk==ssd.
+type constraint struct {
+	key, value string
+	equal      bool
+}
+
+func parseConstraints(texts []string) (all []constraint, err error) {
+	for _, text := range texts {
+		key, value, equal := strings.Cut(text, "==")
+		sound := equal
+		if !equal {
+			key, value, sound = strings.Cut(text, "!=")
+		}
+		c := constraint{strings.TrimSpace(key), strings.TrimSpace(value), equal}
+		if _, known := new(Node).attribute(c.key); !sound || !known {
+			return nil, fmt.Errorf("its constraint %.80q is not one that Trimtab can evaluate", text)
+		}
+		all = append(all, c)
+	}
+	return all, nil
+}
+
+// attribute ignores letter case where Swarm does, which is everywhere but in a label's name.
+func (n *Node) attribute(key string) (value string, known bool) {
+	const nodeLabel, engineLabel = "node.labels.", "engine.labels."
+	switch folded := strings.ToLower(key); {
+	case folded == "node.id":
+		return n.ID, true
+	case folded == "node.hostname":
+		return n.Hostname, true
+	case folded == "node.ip":
+		return n.Addr, true
+	case folded == "node.role":
+		return n.Role, true
+	case folded == "node.platform.os":
+		return n.Platform.OS, true
+	case folded == "node.platform.arch":
+		return n.Platform.Arch, true
+	case len(key) > len(nodeLabel) && strings.EqualFold(key[:len(nodeLabel)], nodeLabel):
+		return n.Labels[key[len(nodeLabel):]], true
+	case len(key) > len(engineLabel) && strings.EqualFold(key[:len(engineLabel)], engineLabel):
+		return n.EngineLabels[key[len(engineLabel):]], true
+	}
+	return "", false
+}
+
+func (c constraint) holds(n *Node) bool {
+	if strings.EqualFold(c.key, "node.ip") {
+		addr, _ := netip.ParseAddr(n.Addr)
+		if one, err := netip.ParseAddr(c.value); err == nil {
+			return (one == addr) == c.equal
+		}
+		subnet, err := netip.ParsePrefix(c.value)
+		return err == nil && subnet.Contains(addr) == c.equal
+	}
+	value, _ := n.attribute(c.key)
+	return strings.EqualFold(value, c.value) == c.equal
+}
+
+// runsOn knows that engines name an architecture as the kernel does, and images as Go does.
+func (p Platform) runsOn(node Platform) bool {
+	arch := strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace
+	return (p.OS == "" || p.OS == node.OS) && (p.Arch == "" || p.Arch == node.Arch || arch(p.Arch) == arch(node.Arch))
+}
+
+// suits checks the rules that depend on no other task.
+func (t *tenant) suits(n *Node) bool {
+	platforms := t.Rules.Platforms
+	return !slices.ContainsFunc(t.constraints, func(c constraint) bool { return !c.holds(n) }) &&
+		(len(platforms) == 0 || slices.ContainsFunc(platforms, func(p Platform) bool { return p.runsOn(n.Platform) }))
+}
+
+// sameZone reports whether a move between two nodes leaves the tasks spread as the service prefers.
+func (r *Rules) sameZone(a, b *Node) bool {
+	return !slices.ContainsFunc(r.Spread, func(key string) bool {
+		x, _ := a.attribute(key)
+		y, _ := b.attribute(key)
+		return x != y
+	})
+}
+
+// Confine returns constraints that only the nodes with these ids meet. Swarm has no
+// "or", so for more than one they exclude all the others.
+func Confine(only []string, nodes []Node) []string {
+	if len(only) == 1 {
+		return []string{"node.id==" + only[0]}
+	}
+	var constraints []string
+	for i := range nodes {
+		if !slices.Contains(only, nodes[i].ID) {
+			constraints = append(constraints, "node.id!="+nodes[i].ID)
+		}
+	}
+	return constraints
+}
+
+// VolumeIsLocal tells from a volume's driver, and the file system in its options,
+// whether its data is on one host alone.
+func VolumeIsLocal(driver, fileSystem string) bool {
+	return (driver == "" || driver == "local") && !slices.Contains([]string{"nfs", "nfs4", "cifs", "ceph", "glusterfs"}, fileSystem)
+}

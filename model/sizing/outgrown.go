@@ -1,0 +1,38 @@
+package sizing
+
+import (
+	"time"
+
+	"trimtab/model"
+	"trimtab/model/internal/margin"
+)
+
+// outgrownStep keeps a peak that creeps from being news each second.
+const outgrownStep = 1.1
+
+// NoteOutgrown returns what is known of a service's outgrown memory after one more
+// of its containers. Like an agent's own peaks, that is forgotten after a week.
+func NoteOutgrown(now time.Time, known model.Outgrown, c *model.ContainerReport) model.Outgrown {
+	declared, limited := c.Declared.Memory.Get()
+	held := c.Usage.Or(model.Usage{}).Unreclaimable
+	switch {
+	case !c.Managed || !limited || len(c.Pinned) > 0 || held <= share(declared, margin.GrowAbove):
+	case known.Declared != c.Declared.Memory || held > share(known.Held, outgrownStep):
+		return model.Outgrown{Declared: c.Declared.Memory, Held: held, At: now}
+	case share(held, outgrownStep) >= known.Held && now.Sub(known.At) > day:
+		known.At = now
+	}
+	return known
+}
+
+// Lapsed reports whether o is too old to size by.
+func Lapsed(now time.Time, o model.Outgrown) bool { return now.Sub(o.At) > (peakDays-1)*day }
+
+// peak is the service's highest use of the week, on this host or another.
+func (c *Container) peak() DayPeak {
+	peak := c.Peaks.week()
+	if o := c.Policy.Outgrown; o.Declared == c.Info.Declared.Memory {
+		peak.Unreclaimable, peak.WorkingSet = max(peak.Unreclaimable, o.Held), max(peak.WorkingSet, o.Held)
+	}
+	return peak
+}
