@@ -75,7 +75,7 @@ func (m *mover) fly(ctx context.Context, f placement.Flight) error {
 	if order.Leg == "" && !order.Restore {
 		return nil
 	}
-	m.c.log.Info("updating a service's spec for a move", "service", f.Service, "from", f.From, "to", f.To, "phase", next.Phase, "reason", cmp.Or(next.Result, f.Reason))
+	m.c.log.Info("updating a service for a move", "service", f.Service, "from", f.From, "to", f.To, "phase", next.Phase, "reason", cmp.Or(next.Result, f.Reason))
 	return m.engine.Steer(ctx, service, order)
 }
 

@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -40,13 +42,13 @@ func (c *cli) client() (client api.Client, err error) {
 	}
 	client = api.Client{Addr: c.addr, Token: c.token, StateDir: c.stateDir()}
 	// An agent saves no token files. As with those, a key that was not named here goes only to loopback.
-	if named := c.sources["key-file"] != config.FromDefault; named || c.addr == api.DefaultAgentAddr {
-		keys, err := gossip.ReadKeys(c.keyFile)
-		if err != nil && c.sources["key-file"] == config.FromFlag {
-			return api.Client{}, err
-		}
-		if err == nil && (api.Loopback(c.addr) || c.sources["key-file"] > config.FromFile) {
+	_, noTokens := os.Stat(filepath.Join(client.StateDir, api.AdminTokenFile))
+	source, local := c.sources["key-file"], api.Loopback(c.addr)
+	if source == config.FromFlag || !local && source == config.FromEnvironment || local && (noTokens != nil || c.addr == api.DefaultAgentAddr) {
+		if keys, err := gossip.ReadKeys(c.keyFile); err == nil {
 			client.Derived = keys[0].Tokens()
+		} else if source == config.FromFlag {
+			return api.Client{}, err
 		}
 	}
 	if c.tokenFile != "" && (c.token == "" || c.sources["token-file"] > c.sources["token"]) {

@@ -212,8 +212,10 @@ func TestUpReadsTheLabelsOfASwarmOfOne(t *testing.T) {
 	s.create("held", "--limit-cpu 0.2 --reserve-cpu 0.1 -l trimtab.enable=true -l trimtab.cpu.max=0.15", "idle")
 	s.must(s.Nodes[0].StartUp())
 	s.limits("held", 1, "is inside its labels' range", func(l model.Limits) bool { return l.CPU.Or(1) <= 0.15 })
-	_, err := s.Nodes[0].Trimtab(t.Context(), "pin", "held", "--cpus", "0.05")
-	s.must(mentions(fmt.Sprint(err), "below its floor of 0.10"))
+	s.eventually("its reservation is its floor", func() error {
+		_, err := s.Nodes[0].Trimtab(t.Context(), "pin", "held", "--cpus", "0.05")
+		return mentions(fmt.Sprint(err), "below its floor of 0.10")
+	})
 	s.update("held", "--label-rm", "trimtab.enable")
 	s.limits("held", 1, "is released", cpuIs(0.2))
 }

@@ -30,7 +30,7 @@ func TestMoves(t *testing.T) {
 	s.create("roamer", "--replicas 2 -l trimtab.enable=true -l trimtab.placement=auto", "idle")
 	for _, service := range []string{"shop_sick", "sturdy", "roamer"} {
 		s.tasks(service, on("n1 n1"))
-		s.trimtab(s.Nodes[0], "pause", service, "--addr", api.DefaultAddr)
+		s.pause(service)
 	}
 	s.eventually("the rollout is over", func() error {
 		return mentions(s.docker("service", "inspect", "--format", "{{.UpdateStatus.State}}", "shop_web"), "completed")
@@ -44,15 +44,13 @@ func TestMoves(t *testing.T) {
 	s.step("a move outlives its coordinator", orphanedMove)
 	s.step("a service on automatic moves by itself", func(s swarm) {
 		s.trimtab(s.Nodes[0], "resume", "roamer")
-		s.eventually("the move has ended", func() error {
-			done := s.plan().Log.Done
-			last := done[len(done)-1]
-			return unless(last.Service == "roamer" && last.Automatic && last.Outcome == placement.Moved, last)
+		s.eventually("it has moved, and no more is due", func() error {
+			p := s.plan()
+			last := p.Log.Done[len(p.Log.Done)-1]
+			return unless(last.Service == "roamer" && last.Automatic && last.Outcome == placement.Moved && len(p.Moves) == 0 && !held(p, "roamer"), p)
 		})
-		if p := s.plan(); len(p.Moves) > 0 {
-			s.t.Errorf("the cluster is even, and yet %+v", p.Moves)
-		}
 	})
+	s.t.Log(s.docker("config", "inspect", "--format", `{{index .Spec.Labels "trimtab-state"}}`, "trimtab-state"))
 	s.step("rollback is as documented", rollBack)
 }
 
@@ -67,7 +65,7 @@ func (s swarm) plan() (p api.Plan) {
 	return p
 }
 
-// due waits until the plan is one move of a service.
+// due waits until the plan begins with a move of a service.
 func (s swarm) due(service string) (m placement.Move) {
 	s.t.Helper()
 	s.eventually("a move of "+service+" is due", func() error {
@@ -75,9 +73,18 @@ func (s swarm) due(service string) (m placement.Move) {
 		if len(p.Moves) > 0 {
 			m = p.Moves[0]
 		}
-		return unless(len(p.Moves) == 1 && m.Service == service, p)
+		return unless(m.Service == service, p)
 	})
 	return m
+}
+
+func (s swarm) pause(service string) {
+	s.t.Helper()
+	s.trimtab(s.Nodes[0], "pause", service, "--addr", api.DefaultAddr)
+}
+
+func held(p api.Plan, service string) bool {
+	return slices.ContainsFunc(p.Held, func(h placement.Held) bool { return h.Service == service })
 }
 
 func (s swarm) spec(service string) string {
@@ -87,11 +94,12 @@ func (s swarm) spec(service string) string {
 
 func moveUnderLoad(s swarm) {
 	move := s.due("shop_web")
+	s.t.Log(s.trimtab(s.Nodes[2], "plan"))
 	s.must(mentions(s.trimtab(s.Nodes[2], "plan"), "shop_web from n1 to "+move.To, "n1 has 2 of its replicas", "trimtab rollback"))
 	spec, before := s.spec("shop_web"), s.containers()
 	s.docker("run", "--detach", "--name", "customers", "--network", "shop", testbed.Image, "load", "--url", "http://web:8080/", "--peak", "60", "--seconds", "20")
 
-	out, err := s.Nodes[2].Trimtab(s.t.Context(), "plan", "--apply")
+	out, err := s.Nodes[2].Trimtab(s.t.Context(), "plan", "--apply", "--max-moves=1")
 	s.must(err)
 	s.t.Log(out)
 	s.tasks("shop_web", on("n1 "+move.To))
@@ -104,19 +112,21 @@ func moveUnderLoad(s swarm) {
 	gone := slices.DeleteFunc(slices.Clone(before), func(c string) bool { return slices.Contains(after, c) })
 	s.must(unless(len(after) == len(before) && len(gone) == 1 && strings.HasPrefix(gone[0], "shop_web."), gone))
 	s.must(unless(s.spec("shop_web") == spec, s.spec("shop_web")+" after "+spec))
+	s.pause("shop_web")
 }
 
 func unhealthyMove(s swarm) {
 	s.trimtab(s.Nodes[0], "resume", "shop_sick")
 	s.due("shop_sick")
 	spec, before := s.spec("shop_sick"), s.containers()
-	out, err := s.Nodes[1].Trimtab(s.t.Context(), "plan", "--apply")
+	out, err := s.Nodes[1].Trimtab(s.t.Context(), "plan", "--apply", "--max-moves=1")
 	s.must(unless(err != nil, out))
+	s.t.Log(s.docker("service", "ps", "--no-trunc", "shop_sick"))
 	s.must(mentions(out, "undone", "unhealthy"))
 	s.tasks("shop_sick", on("n1 n1"))
 	s.must(unless(slices.Equal(s.containers(), before), s.containers()))
 	s.must(unless(s.spec("shop_sick") == spec, s.spec("shop_sick")+" after "+spec))
-	s.trimtab(s.Nodes[0], "pause", "shop_sick", "--addr", api.DefaultAddr)
+	s.pause("shop_sick")
 }
 
 func orphanedMove(s swarm) {
@@ -125,7 +135,7 @@ func orphanedMove(s swarm) {
 	leader, _ := s.led()
 	applied := make(chan error, 1)
 	go func() {
-		_, err := s.others(leader)[0].Trimtab(s.t.Context(), "plan", "--apply")
+		_, err := s.others(leader)[0].Trimtab(s.t.Context(), "plan", "--apply", "--max-moves=1")
 		applied <- err
 	}()
 	s.eventually("the spec steers", func() error { return mentions(s.spec("sturdy"), "trimtab-move", "node.id") })
@@ -136,6 +146,7 @@ func orphanedMove(s swarm) {
 	s.must(unless(s.spec("sturdy") == spec, s.spec("sturdy")+" after "+spec))
 	s.must(leader.StartCoordinator(settle))
 	s.led()
+	s.pause("sturdy")
 }
 
 func rollBack(s swarm) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"trimtab/model"
@@ -19,16 +18,18 @@ const (
 	Copy Route[model.Report, struct{}] = "copy"
 )
 
-// firstWait lets an agent join before its first report counts as lost.
-const firstWait = 3 * time.Second
+const (
+	// firstWait lets an agent join before its first report counts as lost.
+	firstWait    = 3 * time.Second
+	catchUpEvery = 5 * time.Second
+)
 
-// Uplink is an agent's way to the coordinators.
+// Uplink is an agent's way to the coordinators. It makes one exchange at a time.
 type Uplink struct {
 	*Mesh
-	began time.Time
+	began, caughtUp time.Time
 	// copying holds the nodes that have yet to take the last copy, and so get no other.
-	copying    sync.Map
-	catchingUp atomic.Bool
+	copying sync.Map
 }
 
 // NewUplink sends reports over a mesh.
@@ -43,21 +44,29 @@ func (u *Uplink) Exchange(ctx context.Context, report model.Report) (model.Polic
 	}
 	report.Problems = slices.Concat(report.Problems, u.Problems())
 	u.copy(report, acting)
-	switch {
-	case err != nil:
-		return model.Policy{}, err
-	case acting.Protocol != Protocol:
-		return model.Policy{}, fmt.Errorf("the coordinator on %s speaks protocol %d and this agent %d; upgrade the older", acting.Node, acting.Protocol, Protocol)
+	if err == nil && acting.Protocol != Protocol {
+		err = fmt.Errorf("the coordinator on %s speaks protocol %d and this agent %d; upgrade the older", acting.Node, acting.Protocol, Protocol)
 	}
-	policy, err := Exchange.Call(ctx, u.Mesh, acting, report)
-	// A coordinator that restarts before it is missed knows nobody to gossip its new epoch to.
-	if err == nil && policy.Epoch != acting.Epoch && u.catchingUp.CompareAndSwap(false, true) {
-		go func() {
-			defer u.catchingUp.Store(false)
-			_, _ = u.list.Join([]string{acting.Addr.String()}) // the next report tries again
-		}()
+	var policy model.Policy
+	if err == nil {
+		policy, err = Exchange.Call(ctx, u.Mesh, acting, report)
+	}
+	if err != nil || policy.Epoch != acting.Epoch {
+		u.catchUp()
 	}
 	return policy, err
+}
+
+// catchUp asks the coordinators for their digests outright. Gossip may miss a member,
+// and a coordinator that restarts before it is missed knows nobody to gossip to.
+func (u *Uplink) catchUp() {
+	if time.Since(u.caughtUp) < catchUpEvery {
+		return
+	}
+	u.caughtUp = time.Now()
+	for _, c := range u.Members(Coordinator) {
+		go func() { _, _ = u.list.Join([]string{c.Addr.String()}) }() // the next failure tries again
+	}
 }
 
 func (u *Uplink) copy(report model.Report, except Member) {

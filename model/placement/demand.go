@@ -75,7 +75,8 @@ func (d *Demand) Observe(now time.Time, c *model.ContainerReport, replicas int) 
 	if !sampled || c.Starting {
 		return
 	}
-	if !now.Truncate(time.Hour).Equal(d.Open.Last.Truncate(time.Hour)) {
+	// The last few seconds of an hour that has no others count for the next.
+	if d.Open.Watched >= leastWatched && !now.Truncate(time.Hour).Equal(d.Open.Last.Truncate(time.Hour)) {
 		*d = Demand{Hours: d.hours()}
 	}
 	t := &d.Open

@@ -125,7 +125,7 @@ func (f *Flight) newcomer(s *Service) (found Task) {
 
 func (f *Flight) fault(s *Service) string {
 	if t := f.newcomer(s); t.State == Ended || f.Task != "" && !t.Wanted {
-		return "the new task failed: " + cmp.Or(t.Error, "it stopped")
+		return "the new task failed: " + cmp.Or(t.Error, "it exited, or was stopped as unhealthy")
 	}
 	return ""
 }
