@@ -214,7 +214,7 @@ func (s *seat) publish() {
 	}
 }
 
-// keep stores the baselines that have moved, and the memory that services have outgrown.
+// keep stores the baselines that have moved, the memory that services have outgrown, and the audience.
 func (s *seat) keep(ctx context.Context) error {
 	last, now := s.last.Load(), time.Now().UTC()
 	declared := map[string]model.Limit[model.Bytes]{}
@@ -228,7 +228,8 @@ func (s *seat) keep(ctx context.Context) error {
 			outgrown[service] = o
 		}
 	}
-	for _, n := range s.c.liveNodes() {
+	live := s.c.liveNodes()
+	for _, n := range live {
 		for i := range n.Containers {
 			c := &n.Containers[i]
 			known, listed := outgrown[c.Service]
@@ -237,8 +238,10 @@ func (s *seat) keep(ctx context.Context) error {
 			}
 		}
 	}
-	if maps.Equal(s.c.scaling.kept(), last.Baselines) && maps.Equal(outgrown, last.Outgrown) {
+	if maps.Equal(s.c.scaling.kept(), last.Baselines) && maps.Equal(outgrown, last.Outgrown) && len(live) == last.Audience {
 		return nil
 	}
-	return s.update(ctx, func(stored *shared) { stored.Baselines, stored.Outgrown = s.c.scaling.kept(), outgrown })
+	return s.update(ctx, func(stored *shared) {
+		stored.Baselines, stored.Outgrown, stored.Audience = s.c.scaling.kept(), outgrown, len(live)
+	})
 }

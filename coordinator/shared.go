@@ -21,7 +21,7 @@ const (
 type shared struct {
 	Version int `json:"version"`
 	state
-	// Holder is the node whose coordinator claimed the epoch, and Audience how many agents then reported to it.
+	// Holder is the node whose coordinator claimed the epoch, and Audience how many agents report to it.
 	Holder    string                    `json:"holder"`
 	Audience  int                       `json:"audience"`
 	Baselines map[string]scaler.Kept    `json:"baselines,omitempty"`

@@ -49,7 +49,7 @@ It takes signals as ` + "`trimtab up`" + ` does. Its API passes calls on to the 
 	o.clusterFlags(command.Flags(), gossip.AgentPort)
 	o.agentFlags(command.Flags())
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		return c.runDaemon(command.Context(), o, func(d *daemon, ctx context.Context) error { return d.withJournal(d.runAgent(ctx)) })
+		return c.runDaemon(command.Context(), o, func(ctx context.Context, d *daemon) error { return d.withJournal(d.runAgent(ctx)) })
 	}
 	return command
 }
@@ -105,7 +105,7 @@ Outside a Swarm, run exactly one, and give each agent its address with --join.`,
 	flags.Var(count(&config.SpanRate, coordinator.DefaultSpanRate), "max-span-rate", "spans a second beyond which agents send only a share of the traces")
 	o.coordinatorFlags(flags)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		return c.runDaemon(command.Context(), o, func(d *daemon, ctx context.Context) error { return d.runCoordinator(ctx, config) })
+		return c.runDaemon(command.Context(), o, func(ctx context.Context, d *daemon) error { return d.runCoordinator(ctx, config) })
 	}
 	return command
 }

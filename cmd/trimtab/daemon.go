@@ -32,7 +32,7 @@ type daemon struct {
 }
 
 // runDaemon gives run a log, metrics and a context that ends on a signal.
-func (c *cli) runDaemon(ctx context.Context, o *daemonOptions, run func(*daemon, context.Context) error) (err error) {
+func (c *cli) runDaemon(ctx context.Context, o *daemonOptions, run func(context.Context, *daemon) error) (err error) {
 	stderr := newLogQueue(c.stderr)
 	defer stderr.flush()
 	d := &daemon{cli: c, daemonOptions: o, metrics: prometheus.NewRegistry()}
@@ -53,7 +53,7 @@ func (c *cli) runDaemon(ctx context.Context, o *daemonOptions, run func(*daemon,
 	ctx, d.stop = context.WithCancelCause(ctx)
 	defer d.stop(nil)
 	stopOnSignal(ctx, d.stop, d.log)
-	return run(d, ctx)
+	return run(ctx, d)
 }
 
 func (o *daemonOptions) logger(w io.Writer) (*slog.Logger, error) {

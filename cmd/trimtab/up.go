@@ -35,7 +35,9 @@ the limits for the next ` + "`trimtab up`" + ` to adopt, as in an upgrade.`,
 	o := c.daemonOptions(command, api.DefaultAddr, changeNoLimit)
 	o.agentFlags(command.Flags())
 	o.coordinatorFlags(command.Flags())
-	command.RunE = func(command *cobra.Command, _ []string) error { return c.runDaemon(command.Context(), o, (*daemon).up) }
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		return c.runDaemon(command.Context(), o, func(ctx context.Context, d *daemon) error { return d.up(ctx) })
+	}
 	return command
 }
 

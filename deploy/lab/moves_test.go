@@ -50,7 +50,6 @@ func TestMoves(t *testing.T) {
 			return unless(last.Service == "roamer" && last.Automatic && last.Outcome == placement.Moved && len(p.Moves) == 0 && !held(p, "roamer"), p)
 		})
 	})
-	s.t.Log(s.docker("config", "inspect", "--format", `{{index .Spec.Labels "trimtab-state"}}`, "trimtab-state"))
 	s.step("rollback is as documented", rollBack)
 }
 
@@ -94,14 +93,12 @@ func (s swarm) spec(service string) string {
 
 func moveUnderLoad(s swarm) {
 	move := s.due("shop_web")
-	s.t.Log(s.trimtab(s.Nodes[2], "plan"))
 	s.must(mentions(s.trimtab(s.Nodes[2], "plan"), "shop_web from n1 to "+move.To, "n1 has 2 of its replicas", "trimtab rollback"))
 	spec, before := s.spec("shop_web"), s.containers()
 	s.docker("run", "--detach", "--name", "customers", "--network", "shop", testbed.Image, "load", "--url", "http://web:8080/", "--peak", "60", "--seconds", "20")
 
-	out, err := s.Nodes[2].Trimtab(s.t.Context(), "plan", "--apply", "--max-moves=1")
+	_, err := s.Nodes[2].Trimtab(s.t.Context(), "plan", "--apply", "--max-moves=1")
 	s.must(err)
-	s.t.Log(out)
 	s.tasks("shop_web", on("n1 "+move.To))
 	s.docker("wait", "customers")
 	var result load.Result
@@ -121,7 +118,6 @@ func unhealthyMove(s swarm) {
 	spec, before := s.spec("shop_sick"), s.containers()
 	out, err := s.Nodes[1].Trimtab(s.t.Context(), "plan", "--apply", "--max-moves=1")
 	s.must(unless(err != nil, out))
-	s.t.Log(s.docker("service", "ps", "--no-trunc", "shop_sick"))
 	s.must(mentions(out, "undone", "unhealthy"))
 	s.tasks("shop_sick", on("n1 n1"))
 	s.must(unless(slices.Equal(s.containers(), before), s.containers()))

@@ -23,7 +23,7 @@ type Sight struct {
 	Holds bool
 	// Heard is set if another coordinator has answered that it holds Epoch.
 	Heard bool
-	// MoreAgents is how many more report to it than did to the holder.
+	// MoreAgents is how many more report to it than to the holder.
 	MoreAgents int
 	// Rank is its place among the live coordinators, so that they claim one after another.
 	Rank int
