@@ -222,6 +222,9 @@ func (a *Agent) Run(ctx context.Context, uplink Uplink) error {
 	return err
 }
 
+// Hurry asks the coordinator for the policy now, and not at the next second.
+func (a *Agent) Hurry() { a.outbox.hurry() }
+
 // Healthy returns nil once the agent has reported, for as long as its loop runs.
 func (a *Agent) Healthy() error {
 	last := a.lastTick.Load()

@@ -51,9 +51,11 @@ type Config struct {
 
 // Coordinator is safe for concurrent use.
 type Coordinator struct {
-	log         *slog.Logger
-	maxServices int
-	guard       api.Guard
+	log          *slog.Logger
+	maxServices  int
+	opened       time.Time
+	guard        api.Guard
+	gatewayToken string
 	// untokened tells of tokens that could not be saved.
 	untokened []model.Problem
 	store     *store
@@ -65,11 +67,12 @@ type Coordinator struct {
 	seat   *seat
 
 	// mu is never held across disk or network I/O.
-	mu      sync.Mutex
-	state   state
-	nodes   map[string]node
-	tracker *latency.Tracker
-	catalog catalog
+	mu       sync.Mutex
+	state    state
+	nodes    map[string]node
+	tracker  *latency.Tracker
+	catalog  catalog
+	gateways gateways
 	// sampling is as in a policy.
 	sampling model.Optional[float64]
 	// forgotAt is when silent nodes were last dropped.
@@ -111,6 +114,8 @@ func Open(config Config) (*Coordinator, error) {
 	c := &Coordinator{
 		log:         config.Log,
 		maxServices: config.MaxServices,
+		opened:      time.Now(),
+		gateways:    gateways{heard: map[string]gateway{}, healings: map[healingKey]healing{}},
 		store:       store,
 		state:       stored,
 		nodes:       map[string]node{},
@@ -120,6 +125,7 @@ func Open(config Config) (*Coordinator, error) {
 	}
 	var tokens api.Tokens
 	tokens, c.untokened = loadTokens(config.StateDir, config.Log)
+	c.gatewayToken = tokens.Gateway
 	c.guard.Accept(func() []api.Tokens { return []api.Tokens{tokens} })
 	c.state.Epoch = nextEpoch(stored.Epoch)
 	c.state.revision++

@@ -73,7 +73,7 @@ func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[
 		p, listed := c.catalog.services[service]
 		levels, moved := baselines[service]
 		p.Baseline, p.Scaling = levels.CPU, levels.Scaling
-		p.Healing, p.Latency, p.Unpin = n.healing.Orders[service], learned.share(service), c.lifting[service]
+		p.Healing, p.Latency, p.Unpin = c.gateways.stretch(now, report.Node, service, n.healing.Orders[service]), learned.share(service), c.lifting[service]
 		slo, labelled := slos[service]
 		if labelled {
 			p.Latency = c.tracker.Measure(now, service, slo.Quantile).Against(slo)

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"trimtab/internal/api"
+	"trimtab/model/route"
 )
 
 // Server returns an HTTP server for the API, for /metrics from the gatherer and
@@ -30,6 +31,7 @@ func (c *Coordinator) routes() http.Handler {
 	mux.Handle(api.PathRecommend, answer(func(r *http.Request) (api.Recommendation, error) { return c.recommend(r.URL.Query().Get("service")) }))
 	mux.Handle(api.PathProfile, answer(c.serveProfile))
 	mux.Handle(api.PathWindows, answer(func(r *http.Request) (api.Windows, error) { return c.windows(r.URL.Query().Get("service")) }))
+	mux.Handle(api.PathGateway, answer(c.serveGateway))
 	mux.Handle(api.PathPause, change(c.pause))
 	mux.Handle(api.PathResume, change(c.resume))
 	mux.Handle(api.PathPin, change(c.pin))
@@ -49,6 +51,15 @@ func (c *Coordinator) serveExplain(r *http.Request) (api.Explanation, error) {
 		return api.Explanation{}, badRequest("name a service, as in ?service=web")
 	}
 	return c.explain(service)
+}
+
+// serveGateway passes over fields that it does not know, since a gateway may be of a later release.
+func (c *Coordinator) serveGateway(r *http.Request) (route.Table, error) {
+	var report route.Report
+	if err := json.NewDecoder(r.Body).Decode(&report); err != nil {
+		return route.Table{}, badRequest("read the report, of at most 1 MiB: " + err.Error())
+	}
+	return c.Routes(r.Context(), report)
 }
 
 func (c *Coordinator) serveProfile(*http.Request) (api.Profile, error) {

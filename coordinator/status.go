@@ -33,6 +33,7 @@ type view struct {
 	state    state
 	problems []model.Problem
 	learned  *lessons
+	gateways []api.Gateway
 }
 
 // measured is a service's latency beside its objective.
@@ -59,6 +60,7 @@ func (c *Coordinator) view() view {
 		state:    c.state,
 		problems: slices.Concat(c.store.problems(), c.untokened, c.learning.archive.lost, c.ledger.lost, c.scaling.shelf.lost, learned.problems(now)),
 		learned:  learned,
+		gateways: c.gateways.describe(now),
 	}
 	slos := objectives{}
 	for _, n := range v.nodes {
@@ -101,6 +103,7 @@ func (v view) status() api.Status {
 		Containers: []api.Container{},
 		Pauses:     v.active(v.state.Pauses, ""),
 		Pins:       []api.Pin{},
+		Gateways:   v.gateways,
 		Problems:   api.List(slices.Clone(v.problems)),
 	}
 	for _, service := range slices.Sorted(maps.Keys(v.state.Pins)) {

@@ -36,13 +36,14 @@ func loadTokens(dir string, log *slog.Logger) (tokens api.Tokens, problems []mod
 		}
 		return token
 	}
-	tokens = api.Tokens{Admin: load(api.AdminTokenFile), Read: load(api.ReadTokenFile)}
+	tokens = api.Tokens{Admin: load(api.AdminTokenFile), Read: load(api.ReadTokenFile), Gateway: load(api.GatewayTokenFile)}
 	return tokens, problems
 }
 
 // saveTokens puts those of a cluster's key where the command line looks for them.
 func saveTokens(dir string, tokens api.Tokens) error {
-	return errors.Join(writeToken(filepath.Join(dir, api.AdminTokenFile), tokens.Admin), writeToken(filepath.Join(dir, api.ReadTokenFile), tokens.Read))
+	save := func(name, token string) error { return writeToken(filepath.Join(dir, name), token) }
+	return errors.Join(save(api.AdminTokenFile, tokens.Admin), save(api.ReadTokenFile, tokens.Read), save(api.GatewayTokenFile, tokens.Gateway))
 }
 
 // writeToken makes a new file, so as not to inherit a looser mode from an old one.

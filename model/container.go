@@ -1,6 +1,9 @@
 package model
 
-import "time"
+import (
+	"net/netip"
+	"time"
+)
 
 // Container is a running container as its engine describes it.
 type Container struct {
@@ -16,6 +19,9 @@ type Container struct {
 	Started time.Time
 	// Starting is set until a container with a health check first passes it.
 	Starting bool
+	// Unready is set while it has a health check that it does not pass.
+	Unready   bool
+	Addresses []Address
 	// Labels holds only the trimtab.* labels.
 	Labels   RawLabels
 	Declared Declared
@@ -27,6 +33,13 @@ type Container struct {
 	SharedNetwork bool
 	// Writes is set if it has a writable mount, perhaps one that its image asked for.
 	Writes bool
+}
+
+// Address is a container's on one network. One that shares its host's has the loopback address.
+type Address struct {
+	IP netip.Addr `json:"ip"`
+	// Overlay is set if it means the same on every host of the Swarm.
+	Overlay bool `json:"overlay,omitzero"`
 }
 
 // Declared is what the operator asked of Docker. Trimtab never changes it, so

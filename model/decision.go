@@ -33,8 +33,8 @@ const (
 	RuleRestore Rule = "restore" // the original value goes back
 
 	RuleYield     Rule = "yield"      // it waits on a late stage, and gives up CPU that it holds
-	RuleDelaySlot Rule = "delay-slot" // batch work gets what was yielded
-	RuleStretch   Rule = "stretch"    // with no batch work to fill the slot, the late stage does
+	RuleDelaySlot Rule = "delay-slot" // batch work gets what was yielded, or a waiting request a late stage's slot
+	RuleStretch   Rule = "stretch"    // with nothing to fill the slot, a running stage does
 )
 
 // Decision is a change to one knob of one container, with its reason.
@@ -52,6 +52,9 @@ type Decision struct {
 
 // String reads like "cpu 0.25 → 0.60: throttled in 8 of the last 10 periods".
 func (d Decision) String() string {
+	if d.Knob == "" { // a gateway's, which moves no limit itself
+		return fmt.Sprintf("%s: %s", d.Rule, d.Reason)
+	}
 	name, from, to := string(d.Knob), d.From.Describe(d.Knob), d.To.Describe(d.Knob)
 	if d.Knob == KnobCPU && d.From.CPU == d.To.CPU {
 		name, from, to = "burst", d.From.Burst.String(), d.To.Burst.String()

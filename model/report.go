@@ -87,6 +87,9 @@ type ContainerReport struct {
 	Heap Bytes `json:"heap,omitzero"`
 	// Writes is as in Container.
 	Writes bool `json:"writes,omitzero"`
+	// Unready and Addresses are as in Container.
+	Unready   bool      `json:"unready,omitzero"`
+	Addresses []Address `json:"addresses,omitempty"`
 	// Starting is set while its use says little of what it will need.
 	Starting bool `json:"starting,omitzero"`
 	// Usage is unknown until two samples are in, and once they go stale.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"trimtab/internal/api"
 	"trimtab/internal/config"
@@ -27,10 +28,14 @@ func (c *cli) clientFlags(command *cobra.Command, stateDirUse string) {
 func (c *cli) daemonFlags(command *cobra.Command, stateDirUse string) {
 	flags := command.Flags()
 	flags.Var(newOption(&c.addr, "address", api.DefaultAddr, daemonAddress), "addr", "the daemon's HOST:PORT")
+	c.tokenFlags(flags)
+	c.stateDirFlag(command, stateDirUse)
+}
+
+func (c *cli) tokenFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.token, "token", "", "API `token`; other users can see a flag, so prefer TRIMTAB_TOKEN or --token-file")
 	flags.StringVar(&c.tokenFile, "token-file", "", "`file` that holds the API token")
 	flags.StringVar(&c.keyFile, "key-file", defaultKeyFile, "cluster key `file`, from which tokens follow")
-	c.stateDirFlag(command, stateDirUse)
 }
 
 const forToken = "`directory` to take a token from, for a daemon on loopback"

@@ -20,7 +20,7 @@ import (
 	"trimtab/internal/config"
 )
 
-// daemon is what up, agent and coordinator have in common while they run.
+// daemon is what up, agent, coordinator and gateway have in common while they run.
 type daemon struct {
 	*cli
 	*daemonOptions

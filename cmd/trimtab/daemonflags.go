@@ -20,11 +20,12 @@ import (
 	"trimtab/tracing"
 )
 
-// daemonOptions are those of up, agent and coordinator, each of which has flags for a part.
+// daemonOptions are those of up, agent, coordinator and gateway, each of which has flags for a part.
 type daemonOptions struct {
 	agent     agent.Config
 	learning  profile.Limits
 	scaler    scaler.Config
+	gateway   gatewayOptions
 	listen    string
 	logLevel  string
 	logFormat string
@@ -78,7 +79,7 @@ func (o *daemonOptions) clusterFlags(flags *pflag.FlagSet, port int) {
 	flags.StringVar(&o.keys, "key-file", defaultKeyFile, "`file` with the cluster's keys; it is read again when it changes")
 	flags.Var(newOption(&o.gossipListen, "address", ":"+strconv.Itoa(port), gossipAddress), "gossip-listen",
 		"where to gossip, over TCP and UDP; with no host, others are told Swarm's address for this one")
-	flags.Var(newOption(&o.join, "addresses", "", func(text string) ([]string, error) { return addSeeds(o.join, text) }), "join",
+	flags.Var(list(&o.join, "addresses", seedAddress), "join",
 		"HOST:PORT of a coordinator; repeat it, or use commas (default the Swarm's managers)")
 }
 
@@ -94,18 +95,20 @@ func gossipAddress(text string) (string, error) {
 	return addr, nil
 }
 
-func addSeeds(seeds []string, text string) ([]string, error) {
-	for seed := range strings.FieldsSeq(strings.NewReplacer(",", " ", ";", " ").Replace(text)) {
-		if _, _, err := net.SplitHostPort(seed); err != nil && !isPort(seed) {
-			seed = net.JoinHostPort(strings.Trim(seed, "[]"), strconv.Itoa(gossip.CoordinatorPort))
-		}
-		addr, err := hostPort(seed)
-		if err != nil {
-			return nil, errors.New("want HOST or HOST:PORT, such as 10.0.0.5:7383")
-		}
-		seeds = append(seeds, addr)
+func seedAddress(text string) (string, error) {
+	addr, err := hostPort(withPort(text, gossip.CoordinatorPort))
+	if err != nil {
+		return "", errors.New("want HOST or HOST:PORT, such as 10.0.0.5:7383")
 	}
-	return seeds, nil
+	return addr, nil
+}
+
+// withPort completes a bare host.
+func withPort(text string, port int) string {
+	if _, _, err := net.SplitHostPort(text); err != nil && !isPort(text) {
+		return net.JoinHostPort(strings.Trim(text, "[]"), strconv.Itoa(port))
+	}
+	return text
 }
 
 // backendURL takes nothing for no backend, as does backendAddress.

@@ -152,3 +152,18 @@ func spanAddress(text string) (string, error) {
 	}
 	return listenAddress(text)
 }
+
+// list is a flag that may be repeated, or hold several values.
+func list[T any](target *[]T, kind string, parse func(string) (T, error)) pflag.Value {
+	return newOption(target, kind, "", func(text string) ([]T, error) {
+		values := *target
+		for item := range strings.FieldsSeq(strings.NewReplacer(",", " ", ";", " ").Replace(text)) {
+			value, err := parse(item)
+			if err != nil {
+				return nil, err
+			}
+			values = append(values, value)
+		}
+		return values, nil
+	})
+}

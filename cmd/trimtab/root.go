@@ -114,11 +114,11 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 			root.AddCommand(command)
 		}
 	}
-	group("Run", c.upCommand(), c.agentCommand(), c.coordinatorCommand(), c.keygenCommand())
+	group("Run", c.upCommand(), c.agentCommand(), c.coordinatorCommand(), c.gatewayCommand(), c.keygenCommand())
 	group("Ask the daemon", c.statusCommand(), c.explainCommand(), c.historyCommand(), c.recommendCommand(), c.profileCommand())
 	group("Place Swarm tasks", c.planCommand(), c.rollbackCommand())
 	group("Brake and undo", c.pauseCommand(), c.resumeCommand(), c.pinCommand(), c.unpinCommand(), c.restoreCommand())
-	group("Check beforehand", c.doctorCommand(), c.checkCommand(), c.analyzeCommand())
+	group("Check beforehand", c.doctorCommand(), c.checkCommand(), c.analyzeCommand(), c.simulateCommand())
 	group("Learn from a table", c.modelCommand())
 	return root
 }

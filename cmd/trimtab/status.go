@@ -70,6 +70,12 @@ func writeStatus(p *page, s api.Status) {
 	writeSpans(p, s)
 
 	var problems, gaps []string
+	for _, g := range s.Gateways {
+		writeGateway(p, g)
+		for _, problem := range g.Problems {
+			problems = append(problems, "gateway on "+g.Node+": "+problem.Message)
+		}
+	}
 	for _, problem := range s.Problems {
 		problems = append(problems, problem.Message)
 	}
@@ -109,6 +115,25 @@ func writeCluster(p *page, c *api.Cluster) {
 	if c.Sampling < 1 {
 		p.line("Agents send 1 trace in %.0f whole, to stay within --max-span-rate. Latency counts them all.", 1/c.Sampling)
 	}
+}
+
+func writeGateway(p *page, g api.Gateway) {
+	p.gap()
+	p.line("Gateway on %s: offered %.0f requests a second, with %.0f%% of the capacity.", g.Node, g.Demand, 100*g.Share)
+	if len(g.Queues) == 0 {
+		p.line("  It has no routes. Give a service the labels trimtab.http.port and trimtab.http.host.")
+		return
+	}
+	rows := [][]string{{"SERVICE", "REPLICAS", "PLANS", "IN HAND / LIMIT", "WAITING " + strings.Join(g.Classes, ", ")}}
+	for _, q := range g.Queues {
+		limit := "none"
+		if most, limited := q.Limit.Get(); limited {
+			limit = fmt.Sprintf("%.0f", most)
+		}
+		waiting := strings.ReplaceAll(strings.Trim(fmt.Sprint(q.Waiting), "[]"), " ", ", ")
+		rows = append(rows, []string{q.Service, fmt.Sprint(q.Replicas), fmt.Sprint(q.Kinds), fmt.Sprint(q.InHand, " / ", limit), waiting})
+	}
+	p.table("  ", rows)
 }
 
 func nodeState(n api.Node, containers []api.Container) string {

@@ -28,6 +28,9 @@ the limits for the next ` + "`trimtab up`" + ` to adopt, as in an upgrade.`,
   # See what it would do, and change nothing
   sudo trimtab up --dry-run
 
+  # With the gateway, for services that have the label trimtab.http.port
+  sudo trimtab up --gateway-listen :8080
+
   # Beside a Zipkin of your own, with /metrics open to holders of the read token
   sudo trimtab up --zipkin-listen 9412 --listen 0.0.0.0:7380`,
 		Args: takes(""),
@@ -35,6 +38,7 @@ the limits for the next ` + "`trimtab up`" + ` to adopt, as in an upgrade.`,
 	o := c.daemonOptions(command, api.DefaultAddr, changeNoLimit)
 	o.agentFlags(command.Flags())
 	o.coordinatorFlags(command.Flags())
+	o.gateway.flags(command.Flags(), off)
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		return c.runDaemon(command.Context(), o, func(ctx context.Context, d *daemon) error { return d.up(ctx) })
 	}
@@ -58,5 +62,23 @@ func (d *daemon) up(ctx context.Context) (err error) {
 	if err := cluster.FollowLabels(ctx); err != nil {
 		return err
 	}
-	return d.serve(cluster.Server(d.metrics, host.Healthy), func() error { return host.Run(ctx, cluster) })
+	server := cluster.Server(d.metrics, host.Healthy)
+	if d.gateway.listen == off {
+		return d.serve(server, func() error { return host.Run(ctx, cluster) })
+	}
+	g, listener, err := d.openGateway(cluster.GatewayToken())
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	cluster.HurryWith(host.Hurry)
+	return d.serve(server, func() error {
+		// Limits go back while the gateway drains: neither waits for the other.
+		served := make(chan error, 1)
+		go func() {
+			served <- g.Serve(ctx, listener, cluster.Routes)
+			d.stop(nil)
+		}()
+		return errors.Join(host.Run(ctx, cluster), <-served)
+	})
 }

@@ -37,8 +37,10 @@ const (
 type crowd struct{}
 
 type crowdRun struct {
-	// Join runs from the start until all know all and have a policy, and Order from a pause until all have it.
-	Join, Order    time.Duration
+	// Join runs from the start until all have a policy, and Order from a pause until all have it.
+	Join, Order time.Duration
+	// Known is the share of pairs of agents in which one knows of the other, at the end. Nothing depends on it.
+	Known          float64
 	BytesPerSecond float64
 	CPU            model.Cores
 	Memory         model.Bytes
@@ -66,13 +68,14 @@ func (crowd) run(ctx context.Context, s settings) (report, error) {
 	if err != nil {
 		return report{}, err
 	}
-	rows := table{{"Agents", "All joined, s", "An order reaches all, s", "KiB/s a node", "Coordinator, cores", "Its peak memory, MiB", "Failed reports"}}
+	rows := table{{"Agents", "All have a policy, s", "An order reaches all, s", "KiB/s a node", "Coordinator, cores", "Its peak memory, MiB", "Failed reports", "Members known, %"}}
 	for _, agents := range sizes {
 		of := func(quantity func(crowdRun) float64) series { return seriesOf(runs[agents], quantity) }
 		rows = append(rows, []string{strconv.Itoa(agents),
 			of(func(r crowdRun) float64 { return r.Join.Seconds() }).text(1), of(func(r crowdRun) float64 { return r.Order.Seconds() }).text(1),
 			of(func(r crowdRun) float64 { return r.BytesPerSecond / 1024 }).text(1), of(func(r crowdRun) float64 { return float64(r.CPU) }).text(3),
-			of(func(r crowdRun) float64 { return float64(r.Memory) / float64(model.MiB) }).text(0), of(func(r crowdRun) float64 { return float64(r.Lost) }).text(0)})
+			of(func(r crowdRun) float64 { return float64(r.Memory) / float64(model.MiB) }).text(0), of(func(r crowdRun) float64 { return float64(r.Lost) }).text(0),
+			of(func(r crowdRun) float64 { return 100 * r.Known }).text(3)})
 	}
 	return report{
 		method: fmt.Sprintf("Agents' real gossip and uplink, on loopback, report %d synthetic containers and %d spans a second to one real coordinator. "+
@@ -134,7 +137,7 @@ func (r *rig) crowd(ctx context.Context, agents int) (run crowdRun, err error) {
 			return nil
 		}
 	}
-	if err := await(ctx, "all have joined", all(func(p *puppet) bool { return p.policy.Load().Epoch > 0 && len(p.mesh.Members(gossip.Agent)) == agents })); err != nil {
+	if err := await(ctx, "all have joined", all(func(p *puppet) bool { return p.policy.Load().Epoch > 0 })); err != nil {
 		return run, err
 	}
 	run.Join = time.Since(began)
@@ -149,6 +152,7 @@ func (r *rig) crowd(ctx context.Context, agents int) (run crowdRun, err error) {
 	run.Order = time.Since(began)
 	for i := range puppets {
 		run.Lost += puppets[i].lost.Load()
+		run.Known += float64(len(puppets[i].mesh.Members(gossip.Agent))) / float64(agents*agents)
 	}
 	return run, err
 }

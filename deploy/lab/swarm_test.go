@@ -62,10 +62,10 @@ func (s swarm) trimtab(n *testbed.Node, args ...string) (out string) {
 }
 
 // create starts a service of the workload image. Flags and args are split at spaces.
-func (s swarm) create(name, flags, args string, quoted ...string) {
+func (s swarm) create(name, flags, args string) {
 	s.t.Helper()
 	s.docker(slices.Concat(strings.Fields("service create --detach --no-resolve-image --endpoint-mode dnsrr --name "+name+" "+flags),
-		quoted, []string{testbed.Image}, strings.Fields(args))...)
+		[]string{testbed.Image}, strings.Fields(args))...)
 }
 
 func (s swarm) update(name string, flags ...string) {

@@ -43,7 +43,7 @@ func TestTwinAcrossThreeNodes(t *testing.T) {
 			p, err := testbed.Ask[api.Profile](s.t.Context(), worker, "profile")
 			s.must(err)
 			whole := func(r profile.Request) bool { return len(r.Services()) == 12 && r.Count >= 5 && 2*r.Partial < r.Count }
-			return unless(slices.ContainsFunc(p.Profile.Requests, whole), p.Traces)
+			return unless(slices.ContainsFunc(p.Requests, whole), p.Traces)
 		})
 	})
 

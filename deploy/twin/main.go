@@ -58,6 +58,7 @@ func main() {
 func serveCommand(flags *pflag.FlagSet) func(context.Context, *play.Application) error {
 	listen := flags.String("listen", ":"+play.Port, "address to listen on")
 	collector := flags.String("zipkin", "", "`URL` to report spans to, ending in /api/v2/spans")
+	gateway := flags.String("gateway", "", "`HOST:PORT` of a gateway to make calls through")
 	sampling := flags.Float64("sampling", 1, "share of the requests entering here that are traced")
 	kib := flags.Uint16("payload-kib", 1, "size of each call and each answer")
 	mib := flags.Uint16("memory-mib", 16, "live heap to hold")
@@ -65,7 +66,7 @@ func serveCommand(flags *pflag.FlagSet) func(context.Context, *play.Application)
 		if flags.NArg() != 1 {
 			return fmt.Errorf("name one service to play, of %q", app.Services())
 		}
-		handler, err := app.Handler(flags.Arg(0), play.Options{Spans: synthetic.Reporter(*collector), Sampling: *sampling, Bytes: int(*kib) << 10})
+		handler, err := app.Handler(flags.Arg(0), play.Options{Spans: synthetic.Reporter(*collector), Sampling: *sampling, Bytes: int(*kib) << 10, Gateway: *gateway})
 		if err != nil {
 			return err
 		}

@@ -40,6 +40,7 @@ type Status struct {
 	Pins       []Pin       `json:"pins"`
 	// Problems are the coordinator's own; nodes and containers carry theirs.
 	Problems []model.Problem `json:"problems"`
+	Gateways []Gateway       `json:"gateways"`
 	// Cluster is nil under `trimtab up`.
 	Cluster *Cluster `json:"cluster,omitempty"`
 }

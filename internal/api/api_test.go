@@ -56,7 +56,7 @@ func TestStateDirTokenStaysOnLoopback(t *testing.T) {
 		{"192.0.2.7:7380", "", http.MethodPost, ""},
 		{"127.0.0.1.example:7380", "", http.MethodGet, ""},
 	} {
-		if got := (Client{Addr: test.addr, Token: test.given, StateDir: dir}).token(test.method, PathStatus); got != test.want {
+		if got := (Client{Addr: test.addr, Token: test.given, StateDir: dir}).TokenFor(test.method, PathStatus); got != test.want {
 			t.Errorf("%+v: the token is %q", test, got)
 		}
 	}

@@ -83,7 +83,7 @@ func call[Answer any](ctx context.Context, c Client, method, path string, body [
 		return answer, err
 	}
 	request.Header.Set("Content-Type", "application/json")
-	if token := c.token(method, path); token != "" {
+	if token := c.TokenFor(method, path); token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	// A bare transport uses no proxy and follows no redirect, so a token goes
@@ -116,11 +116,13 @@ func innermost(err error) error {
 	return err
 }
 
-// token picks the weakest token that will do.
-func (c Client) token(method, path string) string {
+// TokenFor picks the weakest token that will do.
+func (c Client) TokenFor(method, path string) string {
 	file, derived := AdminTokenFile, c.Derived.Admin
 	if method == http.MethodGet || path == PathFirst {
 		file, derived = ReadTokenFile, c.Derived.Read
+	} else if path == PathGateway {
+		file, derived = GatewayTokenFile, c.Derived.Gateway
 	}
 	if given := cmp.Or(c.Token, derived); given != "" || c.StateDir == "" || !Loopback(c.Addr) {
 		return given

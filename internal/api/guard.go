@@ -14,11 +14,12 @@ type access int
 const (
 	accessNone access = iota
 	accessRead
+	accessGateway
 	accessAdmin
 )
 
-// Tokens are one pair of secrets.
-type Tokens struct{ Admin, Read string }
+// Tokens are one set of secrets. An empty one lets nobody in.
+type Tokens struct{ Admin, Read, Gateway string }
 
 // Guard knows which tokens are good. The zero Guard knows none.
 type Guard struct {
@@ -38,11 +39,14 @@ func (g *Guard) shown(r *http.Request) (shown access) {
 	guess := sha256.Sum256([]byte(strings.TrimSpace(token)))
 	is := func(token string) bool {
 		digest := sha256.Sum256([]byte(token))
-		return subtle.ConstantTimeCompare(guess[:], digest[:]) == 1
+		return token != "" && subtle.ConstantTimeCompare(guess[:], digest[:]) == 1
 	}
 	for _, t := range (*accepted)() {
 		if is(t.Read) {
 			shown = max(shown, accessRead)
+		}
+		if is(t.Gateway) {
+			shown = max(shown, accessGateway)
 		}
 		if is(t.Admin) {
 			shown = accessAdmin
@@ -66,13 +70,16 @@ func (g *Guard) check(r *http.Request, need access) error {
 		return nil
 	}
 	refusal := &Error{Status: http.StatusUnauthorized}
-	if need == accessAdmin {
+	switch need {
+	case accessAdmin:
 		refusal.Message = "a change needs the admin token, from " + AdminTokenFile + " in the daemon's state directory"
-	} else {
+	case accessGateway:
+		refusal.Message = "a gateway needs its token, from " + GatewayTokenFile + " in the coordinator's state directory"
+	default:
 		refusal.Message = "reading other than over loopback needs a token, from " + ReadTokenFile + " in the daemon's state directory"
 	}
 	switch {
-	case shown == accessRead:
+	case shown != accessNone:
 		refusal.Status, refusal.Message = http.StatusForbidden, "that token is read-only: "+refusal.Message
 	case r.Header.Get("Authorization") != "":
 		refusal.Message = "wrong token: " + refusal.Message

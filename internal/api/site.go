@@ -13,19 +13,19 @@ import (
 )
 
 const (
-	// MaxBodyBytes bounds a request, but for a stack's first placement.
+	// MaxBodyBytes bounds a request, but for a stack's first placement and a gateway's report.
 	MaxBodyBytes   = 4 << 10
 	maxStackBytes  = 1 << 20
 	maxHeaderBytes = 16 << 10
 )
 
-type route struct {
+type endpoint struct {
 	method, path string
 	need         access
 	example      string
 }
 
-var routes = []route{
+var routes = []endpoint{
 	{http.MethodGet, PathStatus, accessRead, ""},
 	{http.MethodGet, PathExplain, accessRead, "?service=NAME"},
 	{http.MethodGet, PathHistory, accessRead, "?service=NAME&since=1h&limit=50"},
@@ -35,6 +35,7 @@ var routes = []route{
 	{http.MethodGet, PathPlan, accessRead, "?limit=10"},
 	{http.MethodGet, PathMoves, accessRead, ""},
 	{http.MethodPost, PathFirst, accessRead, `  {"services": [{"name": "shop_web", "replicas": 2}]}`},
+	{http.MethodPost, PathGateway, accessGateway, `  {"version": 1, "id": "NAME"}`},
 	{http.MethodPost, PathPause, accessAdmin, `  {"service": "NAME", "restore": false, "seconds": 7200}`},
 	{http.MethodPost, PathResume, accessAdmin, `  {"service": "NAME"}`},
 	{http.MethodPost, PathPin, accessAdmin, `  {"service": "NAME", "cpu": 0.5, "memory": 268435456}`},
@@ -62,7 +63,7 @@ func (s Site) Server() *http.Server {
 		mux.Handle(r.path, s.guarded(r, s.API))
 	}
 	get := func(path string, need access, handler http.Handler) {
-		mux.Handle(path, s.guarded(route{method: http.MethodGet, need: need}, handler))
+		mux.Handle(path, s.guarded(endpoint{method: http.MethodGet, need: need}, handler))
 	}
 	get("/metrics", accessRead, promhttp.HandlerFor(s.Metrics, promhttp.HandlerOpts{
 		ErrorLog: errorLog, ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 4,
@@ -84,19 +85,19 @@ func (s Site) Server() *http.Server {
 	}
 }
 
-func (s Site) guarded(route route, handler http.Handler) http.HandlerFunc {
+func (s Site) guarded(e endpoint, handler http.Handler) http.HandlerFunc {
 	limit := int64(MaxBodyBytes)
-	if route.path == PathFirst {
+	if e.path == PathFirst || e.path == PathGateway {
 		limit = maxStackBytes
 	}
 	return func(w http.ResponseWriter, r *http.Request) {
 		// Names in answers are other people's text: no browser may take them for a page.
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
-		if r.Method != route.method && (r.Method != http.MethodHead || route.method != http.MethodGet) {
-			w.Header().Set("Allow", route.method)
-			Refuse(w, &Error{Status: http.StatusMethodNotAllowed, Message: "this route takes " + route.method})
-		} else if err := s.Guard.check(r, route.need); err != nil {
+		if r.Method != e.method && (r.Method != http.MethodHead || e.method != http.MethodGet) {
+			w.Header().Set("Allow", e.method)
+			Refuse(w, &Error{Status: http.StatusMethodNotAllowed, Message: "this route takes " + e.method})
+		} else if err := s.Guard.check(r, e.need); err != nil {
 			w.Header().Set("WWW-Authenticate", `Bearer realm="trimtab"`)
 			Refuse(w, err)
 		} else {

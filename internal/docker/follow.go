@@ -131,7 +131,9 @@ func (f *follower) session(ctx context.Context) error {
 		case err := <-broken:
 			return fmt.Errorf("follow Docker at %s: the event stream ended: %w", e.api.Load().DaemonHost(), err)
 		case m := <-messages:
-			if m.Type == events.NetworkEventType {
+			if m.Action == events.ActionConnect || m.Action == events.ActionDisconnect {
+				containers.ask(m.Actor.Attributes["container"])
+			} else if m.Type == events.NetworkEventType {
 				networks.ask("")
 			} else if m.Action != events.ActionCreate {
 				containers.ask(m.Actor.ID)
@@ -177,6 +179,7 @@ func eventsOfInterest() events.ListOptions {
 	for _, action := range []events.Action{
 		events.ActionStart, events.ActionDie, events.ActionUpdate, events.ActionRename,
 		events.ActionHealthStatus, events.ActionCreate, events.ActionDestroy,
+		events.ActionPause, events.ActionUnPause, events.ActionConnect, events.ActionDisconnect,
 	} {
 		only.Add("event", string(action))
 	}

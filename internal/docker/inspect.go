@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -110,10 +111,32 @@ func describe(c container.InspectResponse) description {
 	if c.NetworkSettings != nil && c.NetworkSettings.Networks[network.NetworkHost] != nil {
 		d.SharedNetwork = true
 	}
+	d.Addresses = addresses(c.NetworkSettings)
+	d.Unready = c.State.Paused || d.Starting || c.State.Health != nil && c.State.Health.Status == container.Unhealthy
 	d.Started, _ = time.Parse(time.RFC3339Nano, c.State.StartedAt) // failing that, the PID tells runs apart
 	d.Service, d.ShortName = serviceNames(d.Name, c.Config.Labels)
 	d.Heap = visibleHeap(append([]string{c.Path}, c.Args...), c.Config.Env, d.Declared.Memory)
 	return d
+}
+
+// addresses leaves out Swarm's ingress network, which carries only published ports.
+func addresses(settings *container.NetworkSettings) (all []model.Address) {
+	if settings == nil {
+		return nil
+	}
+	// Swarm's ids are this long, and an engine's own 64.
+	const swarmID = 25
+	for _, name := range slices.Sorted(maps.Keys(settings.Networks)) {
+		endpoint := settings.Networks[name]
+		if name == network.NetworkHost {
+			all = append(all, model.Address{IP: netip.AddrFrom4([4]byte{127, 0, 0, 1})})
+		} else if endpoint != nil && name != "ingress" {
+			if ip, err := netip.ParseAddr(cmp.Or(endpoint.IPAddress, endpoint.GlobalIPv6Address)); err == nil {
+				all = append(all, model.Address{IP: ip, Overlay: len(endpoint.NetworkID) == swarmID})
+			}
+		}
+	}
+	return all
 }
 
 func serviceNames(name string, labels map[string]string) (full, short string) {

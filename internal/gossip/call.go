@@ -99,7 +99,7 @@ func (r Route[Question, Answer]) Call(ctx context.Context, m *Mesh, to Member, q
 		results <- got
 	}
 	m.calls.mu.Unlock()
-	defer m.calls.take(id)
+	defer func() { m.calls.take(id) }()
 
 	go func() {
 		if err := m.send(to.Addr, frame); err != nil {

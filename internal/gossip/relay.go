@@ -46,7 +46,7 @@ func (r *recorded) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Tokens returns the API's tokens, a pair for each key.
+// Tokens returns the API's tokens, a set for each key.
 func (m *Mesh) Tokens() (tokens []api.Tokens) {
 	for _, key := range m.Keys() {
 		tokens = append(tokens, key.Tokens())
@@ -54,9 +54,9 @@ func (m *Mesh) Tokens() (tokens []api.Tokens) {
 	return tokens
 }
 
-// Tokens returns the pair that follows from a key.
+// Tokens returns the set that follows from a key.
 func (k Key) Tokens() api.Tokens {
-	return api.Tokens{Admin: k.derive("admin token"), Read: k.derive("read token")}
+	return api.Tokens{Admin: k.derive("admin token"), Read: k.derive("read token"), Gateway: k.derive("gateway token")}
 }
 
 // Relay passes API requests on to the acting coordinator. If it cannot, a read goes

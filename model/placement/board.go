@@ -109,10 +109,10 @@ func (h *host) put(t *tenant, n int) {
 		at := slices.Index(t.hosts, h)
 		t.hosts = slices.Delete(t.hosts, at, at+1)
 	}
-	switch h.count[t] += n; {
-	case h.count[t] == 0:
+	switch h.count[t] += n; h.count[t] {
+	case 0:
 		h.tenants = slices.DeleteFunc(h.tenants, func(other *tenant) bool { return other == t })
-	case h.count[t] == n:
+	case n:
 		h.tenants = append(h.tenants, t)
 	}
 }

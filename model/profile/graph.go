@@ -47,11 +47,12 @@ func (n *node) stage(callerVisits int) Stage {
 	for _, s := range n.samples.kept {
 		duration, own, gap = appendKnown(duration, s.duration), appendKnown(own, s.own), appendKnown(gap, s.gap)
 	}
+	history := slices.Clone(own)
 	s := Stage{
 		Service: n.key.service, Operation: n.key.operation, Untraced: n.key.untraced,
 		Share: float64(len(n.samples.kept)) / float64(callerVisits), Async: n.async(),
 		Duration: summarize(duration), Own: summarize(own), Gap: summarize(gap),
-		Resources: meanResources(n.readings.kept),
+		Resources: meanResources(n.readings.kept), history: history,
 	}
 	if !s.Untraced {
 		s.Terms = grade(&s, n.shortage)

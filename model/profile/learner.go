@@ -236,6 +236,7 @@ func (l *Learner) Profile() Profile {
 			}
 			r.Latency = summarize(latencies)
 			r.Volatility, r.Band = volatility(r.Stages)
+			r.reserve()
 			p.Requests = append(p.Requests, r)
 		}
 	}

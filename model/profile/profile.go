@@ -59,9 +59,14 @@ type Stage struct {
 	Own      Distribution `json:"own"`
 	Gap      Distribution `json:"gap,omitzero"`
 	Terms    Terms        `json:"terms,omitzero"`
+	// Reserve is the own time that the scheduler books for it.
+	Reserve Millis `json:"reserve_ms,omitzero"`
 	// Resources are the mean over the latest seconds in which it was visited.
 	// Spans alone do not give them.
 	Resources model.Optional[Resources] `json:"resources,omitzero"`
+
+	// history holds own times, the oldest first, until Reserve has been worked out.
+	history []Millis
 }
 
 // Name is the request type's name, which is unique in a profile.

@@ -4,17 +4,18 @@ package play
 
 import (
 	"context"
-	"embed"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"net/url"
 	"os"
 	"slices"
-	"strconv"
+	"strings"
 	"time"
 
 	"trimtab/internal/load"
 	"trimtab/model/profile"
+	"trimtab/model/profile/shipped"
 )
 
 // Port is where a service listens unless told otherwise.
@@ -22,9 +23,6 @@ const Port = "8080"
 
 // callCost is roughly the CPU that HTTP and spans add to a call, at both ends.
 const callCost = 700 * time.Microsecond
-
-//go:embed socialnetwork.json trainticket.json
-var shipped embed.FS
 
 // Application is a profile to play.
 type Application struct {
@@ -36,7 +34,7 @@ type Application struct {
 
 // Open reads a profile: socialnetwork, trainticket, or else the path of a file.
 func Open(name string) (*Application, error) {
-	data, err := shipped.ReadFile(name + ".json")
+	data, err := shipped.Profiles.ReadFile(name + ".json")
 	if err != nil {
 		if data, err = os.ReadFile(name); err != nil {
 			return nil, fmt.Errorf("open profile: %w; want socialnetwork, trainticket or a file from trimtab analyze", err)
@@ -103,6 +101,10 @@ func mean(d profile.Distribution) (m profile.Millis) {
 type visit struct {
 	request, stage int
 	seed           uint64
+	// late is STAGE:TIME, for a stage that is to work that much longer.
+	late string
+	// baggage is passed on with each call, as a tracer would.
+	baggage string
 }
 
 func (a *Application) url(v visit) string {
@@ -111,7 +113,16 @@ func (a *Application) url(v visit) string {
 	if !listed {
 		address = service + ":" + Port
 	}
-	return "http://" + address + "/" + strconv.Itoa(v.request) + "/" + strconv.Itoa(v.stage) + "?seed=" + strconv.FormatUint(v.seed, 10)
+	// The path is the one in spans, by which a gateway knows the request.
+	path := a.Requests[v.request].Stages[v.stage].Operation
+	if v.stage == 0 {
+		path = a.Requests[v.request].Route
+	}
+	to := url.URL{Scheme: "http", Host: address, Path: "/" + strings.TrimPrefix(path, "/"), RawQuery: fmt.Sprintf("request=%d&stage=%d&seed=%d", v.request, v.stage, v.seed)}
+	if v.late != "" {
+		to.RawQuery += "&late=" + url.QueryEscape(v.late)
+	}
+	return to.String()
 }
 
 // Mix returns requests of every type, in proportion to their counts.

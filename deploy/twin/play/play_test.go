@@ -215,7 +215,7 @@ func TestSamplingKeepsTracesWhole(t *testing.T) {
 func TestFaultsAreAnswered(t *testing.T) {
 	app := open(t, "trainticket")
 	_, servers := start(t, app, 1)
-	for _, path := range []string{"/2/0", "/0/99", "/0/-1", "/0/1", "/x/0"} {
+	for _, path := range []string{"/?request=2&stage=0", "/?request=0&stage=99", "/?request=0&stage=-1", "/?request=0&stage=1", "/?request=x&stage=0", "/"} {
 		err := load.Get(http.DefaultClient, servers["ts-gateway-service"].URL+path)(t.Context(), 0)
 		if err == nil || !strings.Contains(err.Error(), "404") {
 			t.Errorf("%s gave %v, want 404", path, err)

@@ -8,8 +8,10 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/openzipkin/zipkin-go"
@@ -37,6 +39,8 @@ type Options struct {
 	Sampling float64
 	// Bytes is the size of each call's body and of each answer.
 	Bytes int
+	// Gateway is the HOST:PORT that calls go through, or empty if they go direct.
+	Gateway string
 }
 
 type service struct {
@@ -48,7 +52,7 @@ type service struct {
 	transport http.Transport
 }
 
-// Handler plays one service. It serves /REQUEST/STAGE, both counted from 0.
+// Handler plays one service. On any path it serves ?request=R&stage=S, both counted from 0.
 func (a *Application) Handler(name string, o Options) (http.Handler, error) {
 	if !slices.Contains(a.Services(), name) {
 		return nil, fmt.Errorf("the profile has no service %q; it has %q", name, a.Services())
@@ -67,21 +71,23 @@ func (a *Application) Handler(name string, o Options) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	mux := http.NewServeMux()
-	mux.Handle("/{request}/{stage}", s)
-	return mux, nil
+	if o.Gateway != "" {
+		s.transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: o.Gateway})
+	}
+	return s, nil
 }
 
 func (s *service) stage(v visit) *profile.Stage { return &s.app.Requests[v.request].Stages[v.stage] }
 
 func (s *service) parse(r *http.Request) (visit, bool) {
-	request, errRequest := strconv.ParseUint(r.PathValue("request"), 10, 16)
-	stage, errStage := strconv.ParseUint(r.PathValue("stage"), 10, 16)
-	seed, err := strconv.ParseUint(r.URL.Query().Get("seed"), 10, 64)
+	query := r.URL.Query()
+	request, errRequest := strconv.ParseUint(query.Get("request"), 10, 16)
+	stage, errStage := strconv.ParseUint(query.Get("stage"), 10, 16)
+	seed, err := strconv.ParseUint(query.Get("seed"), 10, 64)
 	if err != nil {
 		seed = rand.Uint64()
 	}
-	v := visit{int(request), int(stage), seed}
+	v := visit{int(request), int(stage), seed, query.Get("late"), r.Header.Get("Baggage")}
 	return v, errRequest == nil && errStage == nil &&
 		v.request < len(s.app.Requests) && v.stage < len(s.app.Requests[v.request].Stages) && s.stage(v).Service == s.name
 }
@@ -94,7 +100,12 @@ func (s *service) draw(v visit) (own time.Duration, share float64) {
 	if v.seed != everyCall {
 		share = random.Float64()
 	}
-	return s.stage(v).Own.At(random.Float64()).Duration(), share
+	own = s.stage(v).Own.At(random.Float64()).Duration()
+	if longer, late := strings.CutPrefix(v.late, strconv.Itoa(v.stage)+":"); late {
+		extra, _ := time.ParseDuration(longer)
+		own += extra
+	}
+	return own, share
 }
 
 func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -154,7 +165,8 @@ func (s *service) makeCalls(ctx context.Context, from visit, share float64, pare
 	for {
 		// A call is only ever after earlier ones, so one pass finds all that are ready.
 		for i, stage := range calls {
-			to := visit{from.request, stage, from.seed}
+			to := from
+			to.stage = stage
 			if started[i] || failed != nil || slices.ContainsFunc(s.stage(to).After, unfinished) {
 				continue
 			}
@@ -199,6 +211,9 @@ func (s *service) call(ctx context.Context, to visit, span zipkin.Span) error {
 		return err
 	}
 	req.Header.Set(b3.Context, b3.BuildSingleHeader(span.Context()))
+	if to.baggage != "" {
+		req.Header.Set("Baggage", to.baggage)
+	}
 	resp, err := s.transport.RoundTrip(req)
 	if err == nil {
 		defer resp.Body.Close()

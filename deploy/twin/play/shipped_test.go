@@ -52,10 +52,11 @@ func TestShippedProfilesFollowFromTheTraces(t *testing.T) {
 				want = bytes.ReplaceAll(want, []byte(key), []byte("\n"+key))
 			}
 			want = append(want, '\n')
+			file := "../../../model/profile/shipped/" + name + ".json"
 			if *update {
-				err = os.WriteFile(name+".json", want, 0o644)
+				err = os.WriteFile(file, want, 0o644)
 			}
-			if got, errRead := os.ReadFile(name + ".json"); err != nil || errRead != nil || !bytes.Equal(got, want) {
+			if got, errRead := os.ReadFile(file); err != nil || errRead != nil || !bytes.Equal(got, want) {
 				t.Errorf("%s.json is stale (%v, %v): go test ./deploy/twin/play -run Shipped -update", name, err, errRead)
 			}
 		})

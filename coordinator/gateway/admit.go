@@ -1,0 +1,170 @@
+package gateway
+
+import (
+	"slices"
+	"time"
+
+	"trimtab/model/route"
+	"trimtab/model/schedule"
+)
+
+// A request that has had no answer in lapseSLOs times its SLO, and lapseAtLeast, stops holding a place.
+const (
+	lapseSLOs    = 10
+	lapseAtLeast = 5 * time.Second
+)
+
+// verdict is the scheduler's word on a new request.
+type verdict struct {
+	given   bool
+	refusal *refusal
+}
+
+// admit returns once the call may be sent on. An inner call never waits.
+func (c *call) admit() *refusal {
+	g := c.g
+	g.mu.Lock()
+	arrived := g.now()
+	switch {
+	case c.backend.pool.Len() == 0:
+		g.mu.Unlock()
+		return noReplica
+	case c.inner:
+		c.follow(arrived)
+		g.mu.Unlock()
+		return nil
+	}
+	g.lastID++
+	g.live[g.lastID], g.news.offered = c, g.news.offered+1
+	c.ticket = ticket{gateway: g.tickets.gateway, request: g.lastID, issued: g.began.Add(arrived)}
+	if c.class == route.Unqueued {
+		g.mu.Unlock()
+		return nil
+	}
+	c.request = schedule.Request{
+		ID: g.lastID, Entry: c.backend.entry, Class: slices.Index(g.config.Classes.Names, c.class), Kind: c.backend.KindFor(c.r.Method, c.r.URL.Path),
+	}
+	if g.obey(arrived, g.scheduler.Arrive(arrived, &c.request)); !c.verdict.given {
+		c.decided = make(chan struct{})
+	}
+	g.mu.Unlock()
+
+	if c.decided != nil {
+		select {
+		case <-c.decided:
+		case <-c.r.Context().Done():
+			return left
+		}
+	}
+	if c.verdict.refusal != nil {
+		return c.verdict.refusal
+	}
+	g.metrics.wait.WithLabelValues(c.backend.name, c.class).Observe((c.admitted - arrived).Seconds())
+	if c.request.SLO > 0 {
+		c.lapse = time.AfterFunc(c.patience(), func() { c.settle(true) })
+	}
+	return nil
+}
+
+// patience is short for an upload, whose pace is the client's to choose.
+func (c *call) patience() time.Duration {
+	if c.body.stream != nil {
+		return 2 * c.request.SLO
+	}
+	return max(lapseSLOs*c.request.SLO, lapseAtLeast)
+}
+
+// follow finds an inner call's stage in its request's plan, and tells the scheduler that it has begun.
+func (c *call) follow(now time.Duration) {
+	g, plan := c.g, "none"
+	if c.root != nil && !c.root.settled {
+		fits := func(operation string) bool { _, ok := route.Fits(operation, c.r.Method, c.r.URL.Path); return ok }
+		if stage, expected := c.root.request.Expects(c.ticket.stage, c.backend.name, fits); expected {
+			c.ticket.stage, c.planned, plan = stage, true, "followed"
+			orders := g.scheduler.Ready(now, &c.root.request, stage)
+			c.machine = orders[len(orders)-1].Machine
+			g.obey(now, orders)
+		}
+	}
+	g.metrics.inner.WithLabelValues(c.backend.name, plan).Inc()
+}
+
+// settle tells the scheduler that the service has answered, or that it will not. A stream
+// goes on after that and holds no place, so neither does a client that reads slowly.
+func (c *call) settle(timed bool) {
+	g := c.g
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if c.settled {
+		return
+	}
+	c.settled = true
+	switch now := g.now(); {
+	case c.planned:
+		g.obey(now, g.scheduler.Return(now, &c.root.request, c.ticket.stage))
+	case c.request.Entry == nil:
+	case timed && c.body.sentBy(g.began.Add(c.admitted+c.request.SLO/4)):
+		g.obey(now, g.scheduler.Finish(now, &c.request))
+	default:
+		g.obey(now, g.scheduler.Leave(now, &c.request))
+	}
+}
+
+// close frees all that the call still holds.
+func (c *call) close() {
+	g := c.g
+	if c.lapse != nil {
+		c.lapse.Stop()
+	}
+	c.settle(false)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if c.replica != nil {
+		c.replica.Done(g.now(), true)
+	}
+	if !c.inner {
+		delete(g.live, c.ticket.request)
+		g.metrics.requests.WithLabelValues(c.backend.name, c.class, c.outcome).Inc()
+	}
+}
+
+func (c *call) refuse(why *refusal) {
+	c.outcome = why.code
+	why.answer(c.w)
+}
+
+// obey carries out the scheduler's orders, under the lock.
+func (g *Gateway) obey(now time.Duration, orders []schedule.Order) {
+	for i := range orders {
+		switch o := &orders[i]; {
+		case o.Verb == schedule.Start && o.Stage > 0:
+		case o.Verb == schedule.Start:
+			g.live[o.Request.ID].decide(now, o.Machine, nil)
+		case o.Verb == schedule.Shed:
+			g.live[o.Request.ID].decide(now, "", shed)
+		case o.Verb == schedule.Overflow:
+			g.live[o.Request.ID].decide(now, "", overflow)
+		default:
+			g.healed(o)
+		}
+	}
+	// A timer that rings early costs less than one that is set again for each request.
+	if wake := g.scheduler.Wake(now); wake < g.wakeAt {
+		g.wakeAt = wake
+		g.timer.Reset(wake - now)
+	}
+}
+
+func (c *call) decide(now time.Duration, machine string, why *refusal) {
+	if c.verdict, c.machine, c.admitted = (verdict{true, why}), machine, now; c.decided != nil {
+		close(c.decided)
+	}
+}
+
+func (g *Gateway) advance() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := g.now()
+	g.wakeAt = schedule.Never
+	g.obey(now, g.scheduler.Advance(now))
+}

@@ -1,0 +1,201 @@
+// Package gateway is a reverse proxy that lets package schedule say which request goes next.
+//
+// A request is identified in identify.go, waits its turn in admit.go and is sent on
+// in forward.go. What it may be sent to comes in through link.go and backends.go.
+package gateway
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"trimtab/model/route"
+	"trimtab/model/schedule"
+)
+
+// lateAt is the share of its request's SLO by which a stage must be overdue to be late.
+const lateAt = 0.25
+
+// Config sets up a gateway. Classes, the bounds, Log and Metrics are required.
+type Config struct {
+	Node    string
+	Classes route.Classes
+	Rules   route.Rules
+	// Trusted are the clients whose class and forwarding headers count.
+	Trusted    []netip.Prefix
+	Discipline schedule.Discipline
+	ByCost     bool
+	Off        []schedule.Mechanism
+	// MaxWaiting bounds each queue, and MaxRequests all that are open, streams included.
+	MaxWaiting, MaxRequests int
+	// Drain is how long open requests get after a stop.
+	Drain time.Duration
+	// TLS is nil for plain HTTP.
+	TLS *tls.Config
+	// Secret is shared by the gateways that are to honour each other's plans.
+	Secret string
+	// DryRun lets every request in at once.
+	DryRun bool
+
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+// Gateway is an http.Handler.
+type Gateway struct {
+	config   Config
+	began    time.Time
+	tickets  *tickets
+	wire     *wire
+	metrics  *metrics
+	errorLog *log.Logger
+	open     atomic.Int64
+	// hurry sends a report ahead of its second.
+	hurry chan struct{}
+
+	// mu is never held across I/O.
+	mu        sync.Mutex
+	scheduler *schedule.Scheduler
+	directory directory
+	// live holds the new requests that are open, by their ids.
+	live   map[uint64]*call
+	lastID uint64
+	timer  *time.Timer
+	wakeAt time.Duration
+	news   news
+}
+
+// New returns a gateway that knows no service yet.
+func New(config Config) (*Gateway, error) {
+	if err := config.Rules.Check(config.Classes); err != nil {
+		return nil, err
+	}
+	if config.Secret == "" {
+		config.Secret = rand.Text()
+	}
+	g := &Gateway{
+		config: config, began: time.Now(), tickets: newTickets(config.Secret), wire: newWire(),
+		errorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug), // any client can cause these
+		hurry:    make(chan struct{}, 1), live: map[uint64]*call{}, wakeAt: schedule.Never,
+		scheduler: schedule.New(schedule.Config{
+			Weights: config.Classes.Weights, Discipline: config.Discipline, ByCost: config.ByCost,
+			MaxWaiting: config.MaxWaiting, Grace: lateAt, Off: config.Off,
+		}),
+	}
+	g.directory.Directory = route.NewDirectory(nil)
+	g.timer = time.AfterFunc(schedule.Never, g.advance)
+	g.metrics = newMetrics(g)
+	if err := config.Metrics.Register(g.metrics); err != nil {
+		return nil, fmt.Errorf("register the gateway's metrics: %w", err)
+	}
+	return g, nil
+}
+
+func (g *Gateway) now() time.Duration { return time.Since(g.began) }
+
+// Serve takes requests until ctx ends, and then drains. It closes the listener.
+func (g *Gateway) Serve(ctx context.Context, listener net.Listener, source Source) error {
+	serving, cutOff := context.WithCancel(context.WithoutCancel(ctx))
+	var link sync.WaitGroup
+	defer link.Wait()
+	defer cutOff()
+	link.Go(func() { g.follow(serving, source) })
+
+	server := &http.Server{
+		Handler: g, TLSConfig: g.config.TLS, Protocols: new(http.Protocols), ErrorLog: g.errorLog,
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		BaseContext: func(net.Listener) context.Context { return serving },
+	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	defer g.wire.close()
+	defer server.Close()
+
+	failed := make(chan error, 1)
+	go func() {
+		if g.config.TLS != nil {
+			failed <- server.ServeTLS(listener, "", "")
+		} else {
+			failed <- server.Serve(listener)
+		}
+	}()
+	g.config.Log.Info("gateway started", "addr", listener.Addr().String())
+	select {
+	case err := <-failed:
+		return fmt.Errorf("serve the gateway on %s: %w", listener.Addr(), err)
+	case <-ctx.Done():
+	}
+	return g.drain(serving, server)
+}
+
+// drain keeps listening for as long as requests are in hand, since their inner calls
+// are yet to come. New requests are refused meanwhile.
+func (g *Gateway) drain(ctx context.Context, server *http.Server) error {
+	ctx, cancel := context.WithTimeout(ctx, g.config.Drain)
+	defer cancel()
+	until := func(done func() bool) {
+		for !done() && ctx.Err() == nil {
+			time.Sleep(10 * time.Millisecond)
+		}
+	}
+	until(func() bool {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.news.draining = true
+		return !g.news.steers || g.unanswered() == 0
+	})
+	err := server.Shutdown(ctx)
+	until(func() bool { return g.open.Load() == 0 }) // Shutdown does not wait for WebSockets
+	if open := g.open.Load(); open > 0 {
+		g.config.Log.Warn("cutting off requests that outlasted --gateway-drain", "requests", open)
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil
+	}
+	return err
+}
+
+func (g *Gateway) unanswered() (requests int) {
+	for _, b := range g.directory.backends {
+		load := b.entry.Load()
+		requests += load.InHand
+		for _, waiting := range load.Waiting {
+			requests += waiting
+		}
+	}
+	return requests
+}
+
+// ServeHTTP takes one request from its arrival to the end of its answer.
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	defer g.open.Add(-1)
+	c := &call{g: g, w: w, r: r}
+	if why := c.identify(g.open.Add(1)); why != nil {
+		g.metrics.refused.WithLabelValues(why.code).Inc()
+		why.answer(w)
+		return
+	}
+	defer c.close()
+	why := c.readAhead()
+	if why == nil {
+		why = c.admit()
+	}
+	if why != nil {
+		c.refuse(why)
+		return
+	}
+	c.forward()
+}

@@ -1,0 +1,102 @@
+package gateway
+
+import (
+	"cmp"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"trimtab/model/route"
+	"trimtab/model/schedule"
+)
+
+const classHeader = "X-Trimtab-Class"
+
+// call is one HTTP request: a new one, or an inner call that a service makes for one.
+type call struct {
+	g *Gateway
+	w http.ResponseWriter
+	r *http.Request
+
+	backend *backend
+	class   string
+	trusted bool
+	// ticket is what it passes on. Root is the new request that an inner call is for, if that came in here.
+	ticket ticket
+	inner  bool
+	root   *call
+	body   body
+	// outcome is the metrics' word for what became of it.
+	outcome string
+
+	// Under the gateway's lock, and fixed once it has been let in.
+	request schedule.Request
+	verdict verdict
+	decided chan struct{}
+	machine string
+	// planned is set for an inner call that stands for a stage, and settled once the scheduler has heard of the end.
+	planned, settled bool
+	admitted         time.Duration
+	lapse            *time.Timer
+
+	replica *schedule.Replica
+}
+
+// identify finds out who is asking for what. It takes a header's word only where that is signed, or the client trusted.
+func (c *call) identify(open int64) *refusal {
+	g, r := c.g, c.r
+	if r.Method == http.MethodConnect {
+		return noTunnel
+	}
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr)
+	client := peer.Addr().Unmap().WithZone("")
+	c.trusted = slices.ContainsFunc(g.config.Trusted, func(p netip.Prefix) bool { return p.Contains(client) })
+	t, genuine := g.tickets.read(r.Header)
+	fresh := genuine && time.Since(t.issued).Abs() < ticketLasts
+	relayed := r.Header.Get("X-Forwarded-For") != "" || r.Header.Get("Forwarded") != "" || r.Header.Get("X-Real-Ip") != ""
+	host := route.HostOf(r.Host)
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	from := g.directory.replicas[client]
+	if genuine && t.gateway == g.tickets.gateway {
+		c.root = g.live[t.request]
+	}
+	// A ticket whose request has ended here is that of work left running. It queues like any other.
+	if c.inner = c.root != nil || fresh && t.gateway != g.tickets.gateway; c.inner {
+		c.ticket, g.news.steers = t, true
+	}
+	if c.root != nil {
+		from = c.root.backend
+	}
+	insider := c.inner || fresh || !relayed && (c.trusted || client.IsLoopback() || from != nil)
+
+	switch c.backend = g.directory.find(host, insider, from); {
+	case !c.inner && g.news.draining:
+		return draining
+	// Inner calls get room of their own, or a flood could stop the requests in hand from ending.
+	case open > 2*int64(g.config.MaxRequests), !c.inner && open > int64(g.config.MaxRequests):
+		return tooMany
+	case g.directory.backends == nil:
+		return starting
+	case c.backend == nil:
+		return noRoute
+	}
+	c.class = c.classify(host)
+	return nil
+}
+
+func (c *call) classify(host string) string {
+	config := &c.g.config
+	if c.root != nil {
+		return c.root.class
+	}
+	if c.trusted {
+		if asked := strings.ToLower(strings.TrimSpace(c.r.Header.Get(classHeader))); slices.Contains(config.Classes.Names, asked) {
+			return asked
+		}
+	}
+	return cmp.Or(config.Rules.Class(config.Classes, c.r.Method, host, c.r.URL.Path), config.Classes.Of(c.backend.Class))
+}

@@ -1,0 +1,76 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"trimtab/internal/docker"
+	"trimtab/model"
+	"trimtab/model/route"
+)
+
+// FirstOf asks the source that last answered, and after a failure the next.
+func FirstOf(sources ...Source) Source {
+	at := 0
+	return func(ctx context.Context, r route.Report) (t route.Table, err error) {
+		for range sources {
+			if t, err = sources[at](ctx, r); err == nil {
+				break
+			}
+			if at = (at + 1) % len(sources); ctx.Err() != nil {
+				break
+			}
+		}
+		return t, err
+	}
+}
+
+// OrDocker reads the labels of this host's containers while a coordinator does not answer,
+// until ctx ends. A cluster's last table knows more than one host does, so that is kept instead.
+func OrDocker(ctx context.Context, coordinator Source, log *slog.Logger) Source {
+	var (
+		snapshot atomic.Pointer[docker.Snapshot]
+		heard    time.Time
+		cluster  bool
+		alone    bool
+	)
+	engine, errDocker := docker.Connect(ctx)
+	if errDocker == nil {
+		go func() {
+			defer engine.Close()
+			engine.Follow(ctx, func(s docker.Snapshot) { snapshot.Store(&s) })
+		}()
+	}
+	return func(ctx context.Context, r route.Report) (route.Table, error) {
+		t, err := coordinator(ctx, r)
+		if err == nil {
+			heard, cluster, alone = time.Now(), !t.OneHost, false
+		}
+		s := snapshot.Load()
+		switch {
+		case err == nil || cluster || time.Since(heard) < exchangeWithin:
+			return t, err
+		case s == nil:
+			return t, errors.Join(err, errDocker)
+		case s.Err != nil:
+			return t, fmt.Errorf("%w; %w", err, s.Err)
+		case !alone:
+			alone = true
+			log.Info("no coordinator, so routes come from Docker, and capacity from latency alone", "error", err)
+		}
+		return route.Table{Version: route.Version, Backends: route.Backends([]route.Node{nodeOf(r.Node, s.Containers)}), Share: 1, OneHost: true}, nil
+	}
+}
+
+func nodeOf(name string, containers []model.Container) route.Node {
+	n := route.Node{Name: name, Local: true}
+	for _, c := range containers {
+		labels, _ := model.ParseLabels(c.Labels, c.Declared) // a bad label is the agent's to report, and leaves the others good
+		n.Containers = append(n.Containers, model.ContainerReport{Service: c.Service, ShortName: c.ShortName, Labels: labels, Addresses: c.Addresses, Unready: c.Unready})
+	}
+	return n
+}

@@ -1,0 +1,115 @@
+package route
+
+import (
+	"slices"
+	"strings"
+
+	"trimtab/model/schedule"
+)
+
+// anyHost is the host label of a service that takes what no other claims.
+const anyHost = "*"
+
+// HostOf returns the name in a Host header.
+func HostOf(header string) string {
+	if colon := strings.LastIndexByte(header, ':'); colon > strings.LastIndexByte(header, ']') {
+		header = header[:colon]
+	}
+	return strings.ToLower(strings.TrimSuffix(header, "."))
+}
+
+// Directory finds a backend by the host that a request asks for.
+type Directory struct {
+	hosts map[string]*Backend
+	names map[string][]*Backend
+	only  *Backend
+	// Clashes word the hosts that two services claim. The first keeps each.
+	Clashes []string
+}
+
+// NewDirectory keeps the pointers that it is given.
+func NewDirectory(backends []*Backend) *Directory {
+	d := &Directory{hosts: map[string]*Backend{}, names: map[string][]*Backend{}}
+	for _, b := range backends {
+		for _, host := range b.Hosts {
+			if first := d.hosts[host]; first == nil {
+				d.hosts[host] = b
+			} else if len(b.Replicas) > 0 {
+				d.Clashes = append(d.Clashes, first.Service+" and "+b.Service+" both have trimtab.http.host="+host+"; the first gets its requests")
+			}
+		}
+		for _, name := range slices.Compact([]string{strings.ToLower(b.Service), strings.ToLower(b.ShortName)}) {
+			d.names[name] = append(d.names[name], b)
+		}
+	}
+	if len(backends) == 1 && len(backends[0].Hosts) == 0 {
+		d.only = backends[0]
+	}
+	return d
+}
+
+// Find returns nil if there is no such backend. An insider may also ask for a service by
+// its name, and where stacks share one gets that in the stack of the service that it is from.
+func (d *Directory) Find(host string, insider bool, from *Backend) *Backend {
+	if b := d.hosts[host]; b != nil {
+		return b
+	}
+	if named := d.names[host]; insider && len(named) > 0 {
+		for _, b := range named {
+			if len(named) == 1 || from != nil && b.stack() == from.stack() {
+				return b
+			}
+		}
+		return nil
+	}
+	// A service's call to some other name must not come back in as a new request.
+	switch {
+	case from != nil && insider:
+		return nil
+	case insider && d.only != nil:
+		return d.only
+	}
+	return d.hosts[anyHost]
+}
+
+func (b *Backend) stack() string { return strings.TrimSuffix(b.Service, b.ShortName) }
+
+// KindFor returns the type of a request, or nil. A route with fewer wildcards wins.
+func (b *Backend) KindFor(method, path string) (kind *schedule.Kind) {
+	least := 0
+	for i := range b.Kinds {
+		if wild, ok := Fits(b.Kinds[i].Route, method, path); ok && (kind == nil || wild < least) {
+			kind, least = &b.Kinds[i], wild
+		}
+	}
+	// Spans that name no path cannot tell types apart, so if there is one it is all requests.
+	if len(b.Kinds) == 1 && !strings.Contains(b.Kinds[0].Route, "/") {
+		return &b.Kinds[0]
+	}
+	return kind
+}
+
+// Fits reports whether a name in spans, such as "GET /users/{id}", stands for a request, and with how many wildcards.
+func Fits(route, method, path string) (wild int, ok bool) {
+	if verb, rest, two := strings.Cut(route, " "); two {
+		if route = rest; !strings.EqualFold(verb, method) {
+			return 0, false
+		}
+	}
+	route, path = strings.Trim(route, "/"), strings.Trim(path, "/")
+	for route != "" && path != "" {
+		var want, got string
+		want, route, _ = strings.Cut(route, "/")
+		got, path, _ = strings.Cut(path, "/")
+		switch {
+		case strings.EqualFold(want, got):
+		case strings.HasPrefix(want, "*") && route == "":
+			return wild + 2 + strings.Count(path, "/"), true
+		case want != "" && strings.ContainsRune("{:<*", rune(want[0])):
+			wild++
+		default:
+			return 0, false
+		}
+	}
+	return wild, route == "" && path == ""
+}

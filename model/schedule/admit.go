@@ -1,0 +1,196 @@
+package schedule
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// agedAt is the share of its SLO after which a request that does not fit lets no other of its class pass.
+	agedAt = 0.25
+	// retryEvery is the share of an SLO after which timelines that had no room are tried again.
+	retryEvery = 0.02
+	// maxRoutes bounds the times that an entry remembers.
+	maxRoutes = 1024
+)
+
+// Arrive takes a new request. Now or later, it gets exactly one order to Start stage 0,
+// to Shed or to Overflow, unless it has been told to Leave.
+func (s *Scheduler) Arrive(now time.Duration, r *Request) []Order {
+	e := r.Entry
+	slo, bound := e.SLO.Get()
+	if r.arrived, r.state = now, waiting; r.SLO == 0 {
+		r.SLO = slo.Target
+	}
+	if s.config.Discipline != FIFO {
+		r.queue = r.Class
+		if s.on(Reorder) {
+			r.line = r.route()
+		}
+	}
+	e.window.age(now)
+	switch {
+	case !bound:
+		r.Kind = nil
+		s.admit(now, r)
+	case e.classes[r.queue].waiting >= s.config.MaxWaiting:
+		r.state = over
+		s.order(Order{Verb: Overflow, Request: r})
+	default:
+		if e.push(r); e.waiting == 1 {
+			s.crowded, e.retry = append(s.crowded, e), Never
+		}
+		if e.retry == Never {
+			s.serve(now, e)
+		}
+	}
+	return s.flush()
+}
+
+// Finish ends a request that was let in, and learns from how long it took.
+func (s *Scheduler) Finish(now time.Duration, r *Request) []Order {
+	e := r.Entry
+	if slo, bound := e.SLO.Get(); bound && r.state == admitted {
+		if s.on(Window) {
+			e.window.observe(now, r.admitted, r.company, slo)
+		}
+		took := e.took[r.route()]
+		if took == nil {
+			if len(e.took) >= maxRoutes {
+				clear(e.took)
+			}
+			took = &estimate{mean: now - r.admitted}
+			e.took[r.route()] = took
+		}
+		took.add(now - r.admitted)
+	}
+	return s.Leave(now, r)
+}
+
+// Leave frees all that a request holds, waiting or let in, and learns nothing from it. It may be repeated.
+func (s *Scheduler) Leave(now time.Duration, r *Request) []Order {
+	e, was := r.Entry, r.state
+	switch r.state = over; was {
+	case waiting:
+		s.dequeue(r)
+	case admitted:
+		if e.inHand--; r.lent {
+			e.lent--
+		}
+		for i := range r.visits {
+			s.end(now, &r.visits[i])
+		}
+		s.setAlarm(r)
+	default:
+		return nil
+	}
+	e.retry = min(e.retry, now)
+	s.dispatch(now)
+	return s.flush()
+}
+
+func (s *Scheduler) dequeue(r *Request) {
+	if r.Entry.remove(r); r.Entry.waiting == 0 {
+		at := slices.Index(s.crowded, r.Entry)
+		s.crowded = slices.Delete(s.crowded, at, at+1)
+	}
+}
+
+// dispatch serves each entry at which something waits.
+func (s *Scheduler) dispatch(now time.Duration) {
+	for range len(s.crowded) {
+		e := s.crowded[0]
+		copy(s.crowded, s.crowded[1:])
+		s.crowded[len(s.crowded)-1] = e
+		if s.shed(now, e); e.retry <= now {
+			s.serve(now, e)
+		}
+	}
+}
+
+func (s *Scheduler) shed(now time.Duration, e *Entry) {
+	if !s.on(Shedding) {
+		return
+	}
+	for i := range e.classes {
+		c := &e.classes[i]
+		for at := 0; at < len(c.lines); {
+			if r := c.lines[at].requests[0]; e.lastChance(now, r) <= now {
+				s.dequeue(r)
+				r.state, c.crowdedUntil = over, now+crowdedFor
+				s.order(Order{Verb: Shed, Request: r})
+			} else {
+				at++
+			}
+		}
+	}
+}
+
+// serve lets requests in for as long as there is room.
+func (s *Scheduler) serve(now time.Duration, e *Entry) {
+	for e.retry = Never; e.waiting > 0; {
+		if e.window.full(e.inHand - e.lent) {
+			e.window.lastHeld = now
+			return
+		}
+		if s.admitNext(now, e) == nil {
+			return
+		}
+	}
+}
+
+// admitNext lets in the request with the highest R that fits, of the class whose turn it is.
+// The turn does not pass to another class, or small requests there would starve large ones here.
+func (s *Scheduler) admitNext(now time.Duration, e *Entry) *Request {
+	turn, _ := e.turns.Next(func(class int) bool { return e.classes[class].waiting > 0 })
+	c := &e.classes[turn]
+	c.sort(now)
+	for _, l := range c.lines {
+		r := l.requests[0]
+		if s.fits(now, r) {
+			turns := 1.0
+			if s.config.ByCost {
+				turns = e.turnsFor(r.Kind)
+			}
+			e.turns.Charge(turn, turns)
+			s.dequeue(r)
+			s.admit(now, r)
+			return r
+		}
+		e.retry, e.window.lastHeld = min(e.retry, now+1+time.Duration(retryEvery*float64(r.SLO))), now
+		if float64(now-r.arrived) >= agedAt*float64(r.SLO) {
+			break
+		}
+	}
+	return nil
+}
+
+// fits books a request's stages if it can. A profile is only a guess, so the timelines refuse
+// nothing until latency has shown the service to be full, nor the only request of an entry.
+func (s *Scheduler) fits(now time.Duration, r *Request) bool {
+	if r.Kind == nil || !s.on(Timelines) {
+		return true
+	}
+	if e := r.Entry; e.inHand == 0 || s.on(Window) && !e.window.limit.Known() {
+		return s.plan(now, r, Never)
+	}
+	return s.plan(now, r, time.Duration(planSlack*float64(r.SLO)))
+}
+
+func (s *Scheduler) admit(now time.Duration, r *Request) {
+	r.Entry.inHand++
+	r.state, r.admitted, r.company = admitted, now, r.Entry.inHand-r.Entry.lent
+	if len(r.visits) == 0 {
+		s.order(Order{Verb: Start, Request: r})
+		return
+	}
+	heals := s.on(DelaySlot) || s.on(Stretch)
+	for i := range r.visits {
+		if v := &r.visits[i]; v.site != nil {
+			v.watched = heals && r.Entry.steered[v.Service]
+			v.site.admitted += time.Duration(float64(v.Mean) * float64(v.Need.CPU))
+		}
+	}
+	s.startOrHold(now, &r.visits[0])
+	s.setAlarm(r)
+}

@@ -1,0 +1,129 @@
+package schedule
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"trimtab/model"
+)
+
+// crowdedFor is how long after shedding a class is taken to have a standing queue.
+const crowdedFor = time.Second
+
+// Entry is a service at which requests enter. It has a queue for each class.
+type Entry struct {
+	// SLO may change between calls. While it is unknown nothing waits.
+	SLO model.Optional[model.SLO]
+
+	turns   *Turns
+	classes []class
+	window  window
+	// inHand counts the requests that were let in, and lent those of them whose place a delay slot has filled.
+	inHand, lent, waiting int
+	// took holds the time that each route spends in the service.
+	took map[string]*estimate
+	// steered holds the services whose calls have been seen, and so can be seen to be late.
+	steered   map[string]bool
+	usualCost float64
+	// retry is when to try again a request that the timelines had no room for.
+	retry time.Duration
+}
+
+// class holds a line for each route that waits. Only their heads need comparing.
+type class struct {
+	lines        []*line
+	waiting      int
+	crowdedUntil time.Duration
+}
+
+type line struct {
+	route    string
+	urgency  float64
+	requests []*Request
+}
+
+// ratio is R. All of an entry's requests have one SLO, or else each its own.
+func (l *line) ratio(now time.Duration) float64 {
+	head := l.requests[0]
+	return l.urgency * float64(now-head.arrived) / float64(max(head.SLO, 1))
+}
+
+// estimate is a smoothed time and its mean deviation.
+type estimate struct{ mean, deviation time.Duration }
+
+func (e *estimate) add(took time.Duration) {
+	e.deviation += ((took - e.mean).Abs() - e.deviation) / 16
+	e.mean += (took - e.mean) / 16
+}
+
+// Load is an Entry at one instant.
+type Load struct {
+	InHand int `json:"in_hand"`
+	// Limit is unknown while the service has room to spare.
+	Limit model.Optional[float64] `json:"limit"`
+	// Waiting is by class.
+	Waiting []int `json:"waiting"`
+}
+
+// Load returns the entry's present state.
+func (e *Entry) Load() Load {
+	load := Load{InHand: e.inHand, Limit: e.window.limit}
+	for i := range e.classes {
+		load.Waiting = append(load.Waiting, e.classes[i].waiting)
+	}
+	return load
+}
+
+func (e *Entry) push(r *Request) {
+	c := &e.classes[r.queue]
+	at := slices.IndexFunc(c.lines, func(l *line) bool { return l.route == r.line })
+	if at < 0 {
+		at, c.lines = len(c.lines), append(c.lines, &line{route: r.line, urgency: r.Kind.urgency()})
+	}
+	c.lines[at].requests = append(c.lines[at].requests, r)
+	c.waiting, e.waiting = c.waiting+1, e.waiting+1
+}
+
+func (e *Entry) remove(r *Request) {
+	c := &e.classes[r.queue]
+	at := slices.IndexFunc(c.lines, func(l *line) bool { return l.route == r.line })
+	switch l := c.lines[at]; {
+	case len(l.requests) == 1:
+		c.lines = slices.Delete(c.lines, at, at+1)
+	case l.requests[0] == r:
+		l.requests[0], l.requests = nil, l.requests[1:]
+	default:
+		i := slices.Index(l.requests, r)
+		l.requests = slices.Delete(l.requests, i, i+1)
+	}
+	c.waiting, e.waiting = c.waiting-1, e.waiting-1
+}
+
+func (c *class) sort(now time.Duration) {
+	slices.SortStableFunc(c.lines, func(a, b *line) int { return cmp.Compare(b.ratio(now), a.ratio(now)) })
+}
+
+// lastChance is when a waiting request can no longer meet its SLO. In a standing queue
+// every request would be let in at that moment and half would then miss, so there it is earlier.
+func (e *Entry) lastChance(now time.Duration, r *Request) time.Duration {
+	var needs time.Duration
+	if took := e.took[r.route()]; took != nil {
+		if needs = took.mean; now < e.classes[r.queue].crowdedUntil {
+			needs += 3 * took.deviation
+		}
+	}
+	objective := max(r.SLO, time.Duration(2*e.window.floor))
+	return r.arrived + max(objective-needs, objective/10)
+}
+
+// turnsFor is a request's cost against that of the entry's usual one.
+func (e *Entry) turnsFor(k *Kind) float64 {
+	if k == nil {
+		return 1
+	}
+	cost := float64(max(k.Cost(), shortestStage))
+	e.usualCost = cmp.Or(e.usualCost, cost)
+	e.usualCost += (cost - e.usualCost) / 256
+	return min(max(cost/e.usualCost, 0.01), 100)
+}

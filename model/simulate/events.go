@@ -1,0 +1,51 @@
+package simulate
+
+import "time"
+
+type eventKind uint8
+
+const (
+	arrival eventKind = iota
+	// called is a stage whose call has reached it, and waited one that held nothing and is over.
+	called
+	waited
+	// progress is a machine on which a stage is due to end.
+	progress
+)
+
+type event struct {
+	at      time.Duration
+	kind    eventKind
+	version uint32
+	task    *task
+	machine *machine
+}
+
+// events is a binary heap. container/heap would allocate for each of the millions in a run.
+type events []event
+
+func (h *events) push(e event) {
+	*h = append(*h, e)
+	i := len(*h) - 1
+	for ; i > 0 && (*h)[(i-1)/2].at > e.at; i = (i - 1) / 2 {
+		(*h)[i] = (*h)[(i-1)/2]
+	}
+	(*h)[i] = e
+}
+
+func (h *events) pop() event {
+	first, n := (*h)[0], len(*h)-1
+	moved, i := (*h)[n], 0
+	for child := 1; child < n; child = 2*i + 1 {
+		if child+1 < n && (*h)[child+1].at < (*h)[child].at {
+			child++
+		}
+		if (*h)[child].at >= moved.at {
+			break
+		}
+		(*h)[i], i = (*h)[child], child
+	}
+	(*h)[i] = moved
+	*h = (*h)[:n]
+	return first
+}

@@ -1,0 +1,261 @@
+// Package simulate runs the experiments of two papers on package schedule: v-MLP's
+// cluster in experiment.go, and carry-on WRR's queues in rounds.go. All is seeded,
+// and every scheduler gets the same requests with the same work.
+package simulate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"time"
+
+	"trimtab/model"
+	"trimtab/model/profile"
+	"trimtab/model/profile/shipped"
+	"trimtab/model/schedule"
+)
+
+const (
+	// MaxMachines and maxVisits bound the time and memory of a run.
+	MaxMachines = 10_000
+	maxVisits   = 50_000_000
+	// servicesPerMachine is how many replicas a machine has, on average.
+	servicesPerMachine = 6
+	// hop is what a call to another machine adds, before times are scaled.
+	hop = 50 * time.Microsecond
+	// Every machine has this much memory and bandwidth. Only shares of them matter.
+	machineMemory    = 32 * model.GiB
+	machineBandwidth = model.Bitrate(8e9)
+)
+
+// Config is one simulated cluster and its load.
+type Config struct {
+	Profile         profile.Profile
+	Machines, Cores int
+	// Rate is the requests a second at a pattern's peak.
+	Rate float64
+	// Load is the share of the cluster's CPU that the peak asks for. All of the profile's
+	// times are multiplied by one factor to make it so. Zero leaves them as they are.
+	Load     float64
+	Duration time.Duration
+	Seed     uint64
+	// CallCost is CPU that each traced visit takes beyond its own time.
+	CallCost time.Duration
+	// CPUOnly leaves out the memory and bandwidth that stages are assumed to need.
+	CPUOnly bool
+}
+
+// Paper returns the set-up of the v-MLP evaluation. Its three bands are equally
+// frequent, as are the types in a band, and each type has the band that the paper gives it.
+func Paper() (Config, error) {
+	c := Config{Machines: 100, Cores: 4, Rate: 1000, Load: 0.9, Duration: 100 * time.Second, Seed: 1}
+	for _, file := range []string{"socialnetwork.json", "trainticket.json"} {
+		data, errRead := shipped.Profiles.ReadFile(file)
+		p, err := profile.Parse(data)
+		if err := errors.Join(errRead, err); err != nil {
+			return c, err
+		}
+		for _, r := range p.Requests {
+			switch r.Route {
+			case "/wrk2-api/post/compose", "/api/v1/travelplanservice/travelPlan/cheapest":
+				r.Count, r.Volatility, r.Band = 1, 0.8, profile.BandHigh
+			case "/api/v1/travelservice/trips/left":
+				r.Count, r.Volatility, r.Band = 2, 0.5, profile.BandMid
+			default:
+				r.Count, r.Volatility, r.Band = 1, 0.2, profile.BandLow
+			}
+			c.Profile.Requests = append(c.Profile.Requests, r)
+		}
+	}
+	return c, nil
+}
+
+// Experiment is a Config made ready. Its runs may be concurrent.
+type Experiment struct {
+	Config
+	// Scale is the factor on the profile's times.
+	Scale    float64
+	types    []*requestType
+	weight   float64
+	services []*service
+}
+
+type requestType struct {
+	schedule.Kind
+	profile *profile.Request
+	// next lists, for each stage, those that wait for it.
+	next    [][]int
+	service []*service
+	// ahead is, for each stage, the expected time from its start to the request's end.
+	ahead []time.Duration
+	slo   time.Duration
+}
+
+type service struct {
+	name  string
+	index int
+	// need is the share of a machine's CPU, memory and bandwidth that a stage takes at full speed.
+	need     [3]float64
+	load     float64
+	machines []int
+}
+
+// Prepare checks a Config, scales its times, and spreads replicas over its machines.
+func Prepare(c Config) (*Experiment, error) {
+	e := &Experiment{Config: c, Scale: 1}
+	services := map[string]*service{}
+	var cost, visits float64
+	for i := range c.Profile.Requests {
+		r := &c.Profile.Requests[i]
+		if r.Count <= 0 {
+			continue
+		}
+		t := &requestType{Kind: schedule.KindOf(r, 0, func(name string) (string, bool) { return name, true }), profile: r}
+		t.Route = r.Name()
+		for j := range t.Stages {
+			s := &t.Stages[j]
+			if s.Service == "" {
+				t.service = append(t.service, nil)
+				continue
+			}
+			extra := time.Duration(float64(c.CallCost) * t.reach(j))
+			s.Time, s.Mean = s.Time+extra, s.Mean+extra
+			services[s.Service] = cmp.Or(services[s.Service], &service{name: s.Service})
+			services[s.Service].load += float64(r.Count) * s.Mean.Seconds()
+			t.service = append(t.service, services[s.Service])
+		}
+		e.types, e.weight = append(e.types, t), e.weight+float64(r.Count)
+		cost, visits = cost+float64(r.Count)*t.Cost().Seconds(), visits+float64(r.Count)*float64(len(t.Stages))
+	}
+	switch {
+	case cost <= 0:
+		return nil, errors.New("the profile has no request with a count and a traced stage that takes time")
+	case c.Machines < 1 || c.Machines > MaxMachines || c.Cores < 1 || !(c.Rate > 0) || !(c.Load >= 0) || c.Duration <= 0:
+		return nil, fmt.Errorf("want 1 to %d machines, and cores, a rate and a duration above zero", MaxMachines)
+	case c.Rate*c.Duration.Seconds()*visits/e.weight > maxVisits:
+		return nil, fmt.Errorf("the limit is %d million stages in a run; lower the rate or the duration", maxVisits/1_000_000)
+	case c.Load > 0:
+		e.Scale = c.Load * float64(c.Machines) * float64(c.Cores) / (c.Rate * cost / e.weight)
+	}
+	if e.Scale*cost/e.weight > time.Hour.Seconds() {
+		return nil, errors.New("a request would take over an hour of CPU; raise the rate, or lower the load or the machines")
+	}
+
+	random := rand.New(rand.NewPCG(c.Seed, 0))
+	for _, name := range slices.Sorted(maps.Keys(services)) {
+		s, core := services[name], 1/float64(c.Cores)
+		if s.index, s.load, s.need[0] = len(e.services), s.load/cost, core; !c.CPUOnly {
+			s.need[1], s.need[2] = min(core*(0.25+random.Float64()), 1), min(core*(0.25+random.Float64()), 1)
+		}
+		e.services = append(e.services, s)
+	}
+	e.spread()
+	for _, t := range e.types {
+		e.finish(t, random)
+	}
+	return e, nil
+}
+
+// reach is the share of requests that make a stage's call.
+func (t *requestType) reach(stage int) float64 {
+	if stage == 0 {
+		return 1
+	}
+	return t.profile.Stages[t.Stages[stage].Visit].Share * t.reach(t.Stages[stage].Caller)
+}
+
+// spread gives services replicas in proportion to their load, each on the least loaded machine.
+func (e *Experiment) spread() {
+	loads, order := make([]float64, e.Machines), make([]int, e.Machines)
+	for i := range order {
+		order[i] = i
+	}
+	for _, s := range slices.SortedStableFunc(slices.Values(e.services), func(a, b *service) int { return cmp.Compare(b.load, a.load) }) {
+		replicas := min(max(int(math.Ceil(s.load*servicesPerMachine*float64(e.Machines))), 2), e.Machines)
+		slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(loads[a], loads[b]) })
+		s.machines = slices.Clone(order[:replicas])
+		for _, m := range s.machines {
+			loads[m] += s.load / float64(replicas)
+		}
+	}
+}
+
+// finish scales a type, and sets its SLO to twice its p99 in an empty cluster.
+func (e *Experiment) finish(t *requestType, random *rand.Rand) {
+	t.next, t.ahead = make([][]int, len(t.Stages)), make([]time.Duration, len(t.Stages))
+	for i := len(t.Stages) - 1; i >= 0; i-- {
+		s := &t.Stages[i]
+		s.Time, s.Mean = max(e.scaled(s.Time), 1), e.scaled(s.Mean)
+		if at := t.service[i]; at != nil {
+			s.Need.Memory, s.Need.Bandwidth = model.Bytes(at.need[1]*float64(machineMemory)), model.Bitrate(at.need[2]*float64(machineBandwidth))
+		}
+		t.ahead[i] += s.Mean
+		for _, before := range s.After {
+			t.next[before], t.ahead[before] = append(t.next[before], i), max(t.ahead[before], t.ahead[i])
+		}
+	}
+	latencies := make([]time.Duration, 1000)
+	for n := range latencies {
+		tasks, ends := e.draw(t, random), make([]time.Duration, len(t.Stages))
+		for i := range tasks {
+			for _, before := range t.Stages[i].After {
+				ends[i] = max(ends[i], ends[before])
+			}
+			if ends[i] += time.Duration(tasks[i].left); i > 0 && !tasks[i].skipped && e.Machines > 1 {
+				ends[i] += e.scaled(hop)
+			}
+		}
+		latencies[n] = slices.Max(ends)
+	}
+	slices.Sort(latencies)
+	t.slo = max(2*quantile(latencies, 0.99), 1)
+}
+
+func (e *Experiment) scaled(d time.Duration) time.Duration {
+	return time.Duration(float64(d) * e.Scale)
+}
+
+// draw gives each stage its work. As in the twin, one draw for a visit decides all its calls.
+func (e *Experiment) draw(t *requestType, random *rand.Rand) []task {
+	tasks := make([]task, len(t.Stages))
+	for i := range tasks {
+		s, from := &t.Stages[i], &t.profile.Stages[t.Stages[i].Visit]
+		own, caller := from.Own.At(random.Float64()).Duration(), &tasks[s.Caller]
+		if s.Service != "" {
+			own += e.CallCost
+		}
+		tasks[i] = task{stage: i, service: t.service[i], blockers: len(s.After), calls: random.Float64()}
+		if tasks[i].skipped = i > 0 && (caller.skipped || from.Share <= caller.calls); !tasks[i].skipped {
+			tasks[i].left = float64(e.scaled(own))
+		}
+	}
+	return tasks
+}
+
+func (e *Experiment) cluster() schedule.Cluster {
+	var c schedule.Cluster
+	for m := range e.Machines {
+		size := schedule.Resources{CPU: model.Cores(e.Cores), Memory: machineMemory, Bandwidth: machineBandwidth}
+		c.Machines = append(c.Machines, schedule.Machine{Name: strconv.Itoa(m), Size: size})
+	}
+	for _, s := range e.services {
+		listed := schedule.Service{Name: s.name}
+		for _, m := range s.machines {
+			listed.Machines = append(listed.Machines, c.Machines[m].Name)
+		}
+		c.Services = append(c.Services, listed)
+	}
+	return c
+}
+
+func quantile(sorted []time.Duration, q float64) time.Duration {
+	if len(sorted) == 0 {
+		return 0
+	}
+	return sorted[max(int(math.Ceil(q*float64(len(sorted)))), 1)-1]
+}
