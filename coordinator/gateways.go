@@ -78,7 +78,7 @@ func (c *Coordinator) Routes(_ context.Context, report route.Report) (route.Tabl
 	records := c.takeHealings(now, report.Healings)
 	report.Healings, report.Demand = nil, min(max(report.Demand, 0), 1e9)
 	g.heard[report.ID] = gateway{report, now}
-	share := g.share(report.Demand)
+	peers := g.live(now)
 	var nodes []route.Node
 	for _, name := range slices.Sorted(maps.Keys(c.nodes)) {
 		n := c.nodes[name]
@@ -96,7 +96,7 @@ func (c *Coordinator) Routes(_ context.Context, report route.Report) (route.Tabl
 	if len(records) > 0 {
 		c.store.save(state, records)
 	}
-	table := route.Build(nodes, c.learning.latest.Load().profile, names.Service, share)
+	table := route.Build(nodes, c.learning.latest.Load().profile, names.Service, report, peers)
 	table.OneHost = c.member == nil
 	return table, nil
 }
@@ -133,21 +133,20 @@ func (g *gateways) stretch(now time.Time, node, service string, slower model.Hea
 	return slower
 }
 
-func (g *gateways) share(demand float64) float64 {
-	var total float64
-	for _, other := range g.heard {
-		total += other.Demand
+func (g *gateways) live(now time.Time) (reports []route.Report) {
+	for _, one := range g.heard {
+		if now.Sub(one.at) < gatewayGoneAfter {
+			reports = append(reports, one.Report)
+		}
 	}
-	return route.Share(demand, total, len(g.heard))
+	slices.SortFunc(reports, func(a, b route.Report) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID)) })
+	return reports
 }
 
 func (g *gateways) describe(now time.Time) []api.Gateway {
-	all := []api.Gateway{}
-	for _, one := range g.heard {
-		if now.Sub(one.at) < gatewayGoneAfter {
-			all = append(all, api.Gateway{Report: one.Report, Share: g.share(one.Demand)})
-		}
+	all, reports := []api.Gateway{}, g.live(now)
+	for _, r := range reports {
+		all = append(all, api.Gateway{Report: r, Share: r.Share(reports)})
 	}
-	slices.SortFunc(all, func(a, b api.Gateway) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID)) })
 	return all
 }

@@ -20,9 +20,8 @@ import (
 )
 
 const (
-	progressEvery = 2 * time.Second
-	// maxProfileBytes is read of a file to see whether it is a profile.
-	maxProfileBytes = 256 << 20
+	progressEvery   = 2 * time.Second
+	maxProfileBytes = 256 * model.MiB
 )
 
 type analyzeOptions struct {
@@ -188,16 +187,9 @@ func mayHoldProfile(path string) error {
 	if info, _ := os.Stat(path); info == nil || !info.Mode().IsRegular() || info.Size() == 0 {
 		return nil
 	}
-	file, err := os.Open(path)
-	if err != nil {
+	if _, err := readProfile(path); errors.Is(err, os.ErrPermission) {
 		return err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxProfileBytes))
-	if err != nil {
-		return err
-	}
-	if _, err := profile.Parse(data); err != nil {
+	} else if err != nil {
 		return fmt.Errorf("%s exists and is not a profile of this version; remove it, or give --profile another file", path)
 	}
 	return nil

@@ -128,12 +128,16 @@ func readProfile(path string) (profile.Profile, error) {
 		return profile.Profile{}, err
 	}
 	defer file.Close()
+	tooLarge := fmt.Errorf("%s: the limit is %v for a profile", path, maxProfileBytes)
+	if info, err := file.Stat(); err == nil && model.Bytes(info.Size()) > maxProfileBytes {
+		return profile.Profile{}, tooLarge
+	}
 	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), int64(maxProfileBytes)+1))
 	if err != nil {
 		return profile.Profile{}, err
 	}
 	if model.Bytes(len(data)) > maxProfileBytes {
-		return profile.Profile{}, fmt.Errorf("%s: the limit is %v for a profile", path, maxProfileBytes)
+		return profile.Profile{}, tooLarge
 	}
 	p, err := profile.Parse(data)
 	if err != nil {

@@ -149,7 +149,7 @@ func (g *Gateway) obey(now time.Duration, orders []schedule.Order) {
 		}
 	}
 	// A timer that rings early costs less than one that is set again for each request.
-	if wake := g.scheduler.Wake(now); wake < g.wakeAt {
+	if wake := g.scheduler.Wake(); wake < g.wakeAt {
 		g.wakeAt = wake
 		g.timer.Reset(wake - now)
 	}

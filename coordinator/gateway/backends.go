@@ -65,6 +65,7 @@ func (g *Gateway) setTable(t route.Table) error {
 		next.Kinds = slices.DeleteFunc(slices.Clone(next.Kinds), func(k schedule.Kind) bool { return !k.Sound() })
 		if b.Backend, b.listed = next, now; !g.config.DryRun {
 			b.entry.SLO = next.SLO
+			b.entry.Agree(next.Accord)
 		}
 		d.backends[b.name], listed = b, append(listed, &b.Backend)
 		d.connect(b, networks)

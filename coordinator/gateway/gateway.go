@@ -26,7 +26,7 @@ import (
 )
 
 // lateAt is the share of its request's SLO by which a stage must be overdue to be late.
-const lateAt = 0.25
+const lateAt = 0.5
 
 // Config sets up a gateway. Classes, the bounds, Log and Metrics are required.
 type Config struct {

@@ -87,7 +87,7 @@ func pause(ctx context.Context, d time.Duration, hurry <-chan struct{}) {
 func withoutPlans(t route.Table) route.Table {
 	t.Backends, t.Cluster = slices.Clone(t.Backends), schedule.Cluster{}
 	for i := range t.Backends {
-		t.Backends[i].Kinds = nil
+		t.Backends[i].Kinds, t.Backends[i].Accord = nil, schedule.Accord{}
 	}
 	return t
 }

@@ -40,6 +40,11 @@ type stack struct {
 	// peak is the requests per second that every curve's peak is scaled to.
 	peak float64
 
+	// dockerFlags go to every container, and entryFlags to the one where requests enter.
+	dockerFlags, entryFlags []string
+	// gateway is where inner calls go, or empty.
+	gateway string
+
 	// groups are in the order of services, and nil while nothing runs.
 	services []string
 	groups   []*cgroupctl.Group
@@ -68,6 +73,9 @@ func (s *stack) start(ctx context.Context, l labels) error {
 			"--network", s.name, "--volume", binary + ":/twin:ro", "--entrypoint=/twin",
 			"--add-host=host.docker.internal:host-gateway", enable, "--label=trimtab.class=gold",
 		}
+		if flags = append(flags, s.dockerFlags...); name == s.app.Requests[0].Service {
+			flags = append(flags, s.entryFlags...)
+		}
 		if l.SLO > 0 && name == s.app.Requests[0].Service {
 			flags = append(flags, "--label=trimtab.slo="+l.SLO.String())
 		}
@@ -75,7 +83,7 @@ func (s *stack) start(ctx context.Context, l labels) error {
 			flags = append(flags, fmt.Sprintf("--label=trimtab.cpu.max=%.3f", ceiling))
 		}
 		// Every arm pays for making spans, whether or not anything listens.
-		containers[i], err = s.rig.Run(ctx, name, flags, "serve", "--profile", s.name, "--zipkin=http://host.docker.internal:9411/api/v2/spans", name)
+		containers[i], err = s.rig.Run(ctx, name, flags, "serve", "--profile", s.name, "--zipkin=http://host.docker.internal:9411/api/v2/spans", "--gateway="+s.gateway, name)
 		return err
 	})
 	if err != nil {
@@ -88,6 +96,9 @@ func (s *stack) start(ctx context.Context, l labels) error {
 			return err
 		}
 		s.groups, s.app.Addresses[c.Name] = append(s.groups, group), c.IP+":"+play.Port
+	}
+	if s.gateway != "" {
+		return load.Sleep(ctx, time.Second) // it cannot answer before the gateway runs
 	}
 	if err := await(ctx, s.name+" answers", func() error { return s.app.Check(ctx, s.rig.client) }); err != nil {
 		return err

@@ -6,6 +6,7 @@
 //	workload idle    a container that does next to nothing
 //	workload load    open-loop load, summarized as JSON
 //	workload probe   one request, as for a health check
+//	workload proxy   a bare reverse proxy, to set beside the gateway
 //
 // Anyone who can reach a service can make it use all that its limits allow, so
 // keep it on a private network.
@@ -34,9 +35,9 @@ func main() {
 	// would be runs of different programs.
 	runtime.GOMAXPROCS(runtime.NumCPU())
 
-	commands := map[string]command{"serve": serveCommand, "spin": spinCommand, "idle": idleCommand, "load": loadCommand, "probe": probeCommand}
+	commands := map[string]command{"serve": serveCommand, "spin": spinCommand, "idle": idleCommand, "load": loadCommand, "probe": probeCommand, "proxy": proxyCommand}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
-		fmt.Fprintln(os.Stderr, "usage: workload serve|spin|idle|load|probe [flags]")
+		fmt.Fprintln(os.Stderr, "usage: workload serve|spin|idle|load|probe|proxy [flags]")
 		os.Exit(2)
 	}
 	flags := flag.NewFlagSet("workload "+os.Args[1], flag.ExitOnError)

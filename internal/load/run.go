@@ -24,6 +24,8 @@ type Plan struct {
 	Timeout time.Duration
 	// MaxInFlight bounds concurrent requests. One that falls due beyond it is shed.
 	MaxInFlight int
+	// SLO, if set, is the latency up to which a request counts as InTime.
+	SLO time.Duration
 }
 
 // A Request makes the nth request of a run, and gives up when ctx ends.
@@ -35,6 +37,7 @@ type Result struct {
 	Requests int `json:"requests"`
 	Failed   int `json:"failed"`
 	Shed     int `json:"shed"`
+	InTime   int `json:"in_time,omitzero"`
 	// FirstError is why the first failed request failed.
 	FirstError string        `json:"first_error,omitempty"`
 	P50        time.Duration `json:"p50_ns"`
@@ -104,6 +107,7 @@ func (p Plan) Run(ctx context.Context, request Request) (Result, error) {
 
 	slices.Sort(latencies)
 	slices.Sort(lags)
+	result.InTime, _ = slices.BinarySearch(latencies, min(p.SLO, p.Timeout))
 	result.P50, result.P95 = Quantile(latencies, 0.50), Quantile(latencies, 0.95)
 	result.P99, result.Max = Quantile(latencies, 0.99), Quantile(latencies, 1)
 	result.LagP99 = Quantile(lags, 0.99)

@@ -37,11 +37,15 @@ type Healing struct {
 	Node    string `json:"node"`
 }
 
-// Share is one gateway's part of the capacity. It follows demand, but a tenth is
+// Share is one gateway's part of the capacity that all have. It follows demand, but a tenth is
 // divided evenly, so that a gateway that has been idle can start.
-func Share(demand, total float64, gateways int) float64 {
-	if total <= 0 {
-		return 1 / float64(gateways)
+func (r Report) Share(all []Report) float64 {
+	var total float64
+	for i := range all {
+		total += all[i].Demand
 	}
-	return 0.1/float64(gateways) + 0.9*demand/total
+	if total <= 0 {
+		return 1 / float64(len(all))
+	}
+	return 0.1/float64(len(all)) + 0.9*r.Demand/total
 }

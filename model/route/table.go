@@ -42,6 +42,8 @@ type Backend struct {
 	SLO       model.Optional[model.SLO] `json:"slo"`
 	Replicas  []Replica                 `json:"replicas"`
 	Kinds     []schedule.Kind           `json:"kinds"`
+	// Accord is set while several gateways serve it.
+	Accord schedule.Accord `json:"accord,omitzero"`
 }
 
 // Replica is a container that is ready, with its port on each network that the gateway may share.
@@ -112,13 +114,21 @@ func labelledHost(text string) string {
 	return HostOf(strings.TrimSuffix(text, "/"))
 }
 
-// Build makes one gateway's table. Resolve turns a name in spans into a service's.
-func Build(nodes []Node, p profile.Profile, resolve func(string) (string, bool), share float64) Table {
+// Build makes the table of one of all the gateways. Resolve turns a name in spans into a service's.
+func Build(nodes []Node, p profile.Profile, resolve func(string) (string, bool), own Report, all []Report) Table {
+	share, peers := own.Share(all), map[string][]schedule.Peer{}
+	for _, r := range all {
+		for _, q := range r.Queues {
+			peers[q.Service] = append(peers[q.Service], schedule.Peer{Load: q.Load, Share: r.Share(all)})
+		}
+	}
 	t := Table{Version: Version, Backends: Backends(nodes), Share: share}
 	entries := map[string]*Backend{}
 	for i := range t.Backends {
 		if b := &t.Backends[i]; b.SLO.Known() {
-			entries[b.Service] = b
+			if entries[b.Service] = b; len(peers[b.Service]) > 1 {
+				b.Accord = schedule.AccordFor(share, peers[b.Service])
+			}
 		}
 	}
 	services := map[string]*schedule.Service{}

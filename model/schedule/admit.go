@@ -52,7 +52,7 @@ func (s *Scheduler) Finish(now time.Duration, r *Request) []Order {
 	e := r.Entry
 	if slo, bound := e.SLO.Get(); bound && r.state == admitted {
 		if s.on(Window) {
-			e.window.observe(now, r.admitted, r.company, slo)
+			e.window.observe(now, sample{float64(max(now-r.admitted, 1)), e.company(now, r)}, e.inHand, slo)
 		}
 		took := e.took[r.route()]
 		if took == nil {
@@ -74,7 +74,7 @@ func (s *Scheduler) Leave(now time.Duration, r *Request) []Order {
 	case waiting:
 		s.dequeue(r)
 	case admitted:
-		if e.inHand--; r.lent {
+		if e.count(now, -1); r.lent {
 			e.lent--
 		}
 		for i := range r.visits {
@@ -115,10 +115,11 @@ func (s *Scheduler) shed(now time.Duration, e *Entry) {
 	for i := range e.classes {
 		c := &e.classes[i]
 		for at := 0; at < len(c.lines); {
-			if r := c.lines[at].requests[0]; e.lastChance(now, r) <= now {
+			if r := c.lines[at].requests[0]; e.lastChance(r) <= now {
 				s.dequeue(r)
-				r.state, c.crowdedUntil = over, now+crowdedFor
+				r.state, c.shed = over, c.shed+(1-c.shed)/32
 				s.order(Order{Verb: Shed, Request: r})
+				at = 0 // the class may now count as a standing queue
 			} else {
 				at++
 			}
@@ -153,6 +154,7 @@ func (s *Scheduler) admitNext(now time.Duration, e *Entry) *Request {
 				turns = e.turnsFor(r.Kind)
 			}
 			e.turns.Charge(turn, turns)
+			c.shed -= c.shed / 32
 			s.dequeue(r)
 			s.admit(now, r)
 			return r
@@ -178,8 +180,8 @@ func (s *Scheduler) fits(now time.Duration, r *Request) bool {
 }
 
 func (s *Scheduler) admit(now time.Duration, r *Request) {
-	r.Entry.inHand++
-	r.state, r.admitted, r.company = admitted, now, r.Entry.inHand-r.Entry.lent
+	r.Entry.count(now, 1)
+	r.state, r.admitted, r.ahead, r.busy = admitted, now, float64(r.Entry.inHand), r.Entry.busy
 	if len(r.visits) == 0 {
 		s.order(Order{Verb: Start, Request: r})
 		return

@@ -4,7 +4,7 @@ import "time"
 
 const (
 	// choices bounds the machines that are tried for a stage beside its caller's, so that the cost of a plan does not grow with the cluster.
-	choices = 4
+	choices = 16
 	// planSlack is the share of its SLO for which a request's stages may be planned to wait.
 	planSlack = 0.25
 )

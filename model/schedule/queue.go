@@ -8,8 +8,8 @@ import (
 	"trimtab/model"
 )
 
-// crowdedFor is how long after shedding a class is taken to have a standing queue.
-const crowdedFor = time.Second
+// standingAt is the share of a class's latest requests that were shed, from which it is taken to have a standing queue.
+const standingAt = 0.25
 
 // Entry is a service at which requests enter. It has a queue for each class.
 type Entry struct {
@@ -21,6 +21,9 @@ type Entry struct {
 	window  window
 	// inHand counts the requests that were let in, and lent those of them whose place a delay slot has filled.
 	inHand, lent, waiting int
+	// busy is the integral of inHand, in seconds, up to busyAt.
+	busy   float64
+	busyAt time.Duration
 	// took holds the time that each route spends in the service.
 	took map[string]*estimate
 	// steered holds the services whose calls have been seen, and so can be seen to be late.
@@ -32,9 +35,10 @@ type Entry struct {
 
 // class holds a line for each route that waits. Only their heads need comparing.
 type class struct {
-	lines        []*line
-	waiting      int
-	crowdedUntil time.Duration
+	lines   []*line
+	waiting int
+	// shed is a moving share.
+	shed float64
 }
 
 type line struct {
@@ -62,17 +66,31 @@ type Load struct {
 	InHand int `json:"in_hand"`
 	// Limit is unknown while the service has room to spare.
 	Limit model.Optional[float64] `json:"limit"`
+	// Base is the service's typical latency with no crowding, or zero.
+	Base time.Duration `json:"base_ns"`
 	// Waiting is by class.
 	Waiting []int `json:"waiting"`
 }
 
 // Load returns the entry's present state.
 func (e *Entry) Load() Load {
-	load := Load{InHand: e.inHand, Limit: e.window.limit}
+	load := Load{InHand: e.inHand, Limit: e.window.limit, Base: time.Duration(e.window.base)}
 	for i := range e.classes {
 		load.Waiting = append(load.Waiting, e.classes[i].waiting)
 	}
 	return load
+}
+
+func (e *Entry) count(now time.Duration, change int) {
+	e.busy, e.busyAt = e.busy+float64(e.inHand)*(now-e.busyAt).Seconds(), now
+	e.inHand += change
+}
+
+// company is how many requests one has shared the service with. Those ahead of it
+// delay it if the service takes them in turn, and those that came later if it takes all at once.
+func (e *Entry) company(now time.Duration, r *Request) float64 {
+	e.count(now, 0)
+	return max(r.ahead, (e.busy-r.busy)/max(now-r.admitted, time.Microsecond).Seconds())
 }
 
 func (e *Entry) push(r *Request) {
@@ -106,14 +124,14 @@ func (c *class) sort(now time.Duration) {
 
 // lastChance is when a waiting request can no longer meet its SLO. In a standing queue
 // every request would be let in at that moment and half would then miss, so there it is earlier.
-func (e *Entry) lastChance(now time.Duration, r *Request) time.Duration {
+func (e *Entry) lastChance(r *Request) time.Duration {
 	var needs time.Duration
 	if took := e.took[r.route()]; took != nil {
-		if needs = took.mean; now < e.classes[r.queue].crowdedUntil {
+		if needs = took.mean; e.classes[r.queue].shed > standingAt {
 			needs += 3 * took.deviation
 		}
 	}
-	objective := max(r.SLO, time.Duration(2*e.window.floor))
+	objective := max(r.SLO, time.Duration(2*crowding*e.window.base))
 	return r.arrived + max(objective-needs, objective/10)
 }
 

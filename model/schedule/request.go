@@ -21,8 +21,8 @@ type Request struct {
 	// queue and line are where it waits.
 	queue int
 	line  string
-	// company is how many were in hand once it was let in.
-	company int
+	// ahead is how many were in hand once it was let in, and busy the entry's at that time.
+	ahead, busy float64
 	// filler is set if a delay slot let it in, and lent once its own place has been filled.
 	filler, lent bool
 	visits       []visit

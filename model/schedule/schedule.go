@@ -122,7 +122,7 @@ func (s *Scheduler) flush() []Order {
 }
 
 // Wake returns when Advance is next due, which may be Never.
-func (s *Scheduler) Wake(now time.Duration) time.Duration {
+func (s *Scheduler) Wake() time.Duration {
 	wake := Never
 	if len(s.alarms) > 0 {
 		wake = s.alarms[0].alarm
@@ -133,7 +133,7 @@ func (s *Scheduler) Wake(now time.Duration) time.Duration {
 		}
 		for i := range e.classes {
 			for _, l := range e.classes[i].lines {
-				wake = min(wake, e.lastChance(now, l.requests[0]))
+				wake = min(wake, e.lastChance(l.requests[0]))
 			}
 		}
 	}

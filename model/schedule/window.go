@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -9,99 +10,127 @@ import (
 )
 
 const (
-	// serviceShare is the part of the SLO that may pass inside the service. The rest is for the queue.
-	serviceShare = 0.7
-	// A spell of samples is judged at spellSamples, or at once when spellSlow of them were slow.
-	spellSamples, spellSlow = 32, 3
-	maxSpellSamples         = 1024
+	// A service is taken to be full once its tail passes fullAt of the SLO. It is then
+	// held to heldTo of it, which leaves the rest for the queue.
+	fullAt, heldTo = 0.7, 0.45
+	// crowding is how many times its base a service's typical latency must be, to blame load for its tail.
+	crowding = 2
+	// A spell of samples is judged at spellSamples, and from leastSamples if it is urgent.
+	leastSamples, spellSamples, maxSpellSamples = 6, 32, 1024
 	// openAfter is how long a limit outlasts the last request that it held back.
 	openAfter = 30 * time.Second
-	// floorHalfLife makes the window find out again whether latency follows load.
-	floorHalfLife = 30 * time.Second
+	// baseHalfLife makes a window that holds requests back, and yet misses, try fewer again.
+	baseHalfLife = 3 * time.Second
 )
 
 // window finds how many requests a service can have in hand and stay inside its SLO.
 // In a full service latency is proportional to that number (Little's law), so one
 // slow spell says what the number should have been.
+//
+// A service can also be slow with room to spare, and holding requests back would then turn
+// a miss into an outage. Load slows every request, so the typical latency tells the two apart.
 type window struct {
-	// limit is unknown, and nothing waits, until the service has been slow.
+	// limit is unknown, and nothing waits, until the service has been full.
 	limit model.Optional[float64]
-	// floor is latency that fewer requests did not lower. Holding more back would only turn a miss into an outage.
-	floor   float64
-	floorAt time.Duration
-	// first is the first of the slow spells in a row.
+	// base is the typical latency with no crowding, in nanoseconds.
+	base float64
+	// first is the first of the spells in a row that have cut the limit.
 	first spell
 
 	began, lastHeld time.Duration
-	samples         []time.Duration
-	inHand, slow    int
+	samples         []sample
+	// streak counts the latest samples in a row that point to a flood.
+	streak int
 }
 
-type spell struct{ inHand, latency float64 }
+// sample is the nanoseconds that a request took, and how many shared the service with it, itself included.
+type sample struct{ took, inHand float64 }
+
+// spell sums up some samples. Typical is the geometric mean of the quicker two thirds, which a slow tail does not move.
+type spell struct{ inHand, typical, tail float64 }
 
 func (w *window) full(inHand int) bool {
 	limit, limited := w.limit.Get()
 	return limited && float64(inHand) >= math.Round(limit)
 }
 
-// target is the most latency that counts as fast, in nanoseconds.
-func (w *window) target(slo model.SLO) float64 {
-	return max(serviceShare*float64(slo.Target), 1.5*w.floor)
-}
-
-// age lets what was learned under other conditions run out.
 func (w *window) age(now time.Duration) {
 	if now-w.lastHeld > openAfter {
 		w.limit, w.first = model.Optional[float64]{}, spell{}
 	}
 }
 
-// observe takes a request that was let in with inHand others, itself included.
-func (w *window) observe(now, admitted time.Duration, inHand int, slo model.SLO) {
-	// One that was let in under an earlier, higher limit says nothing of the present one.
-	if w.limit.Known() && admitted < w.began && float64(inHand) > 1.5*w.limit.Or(0)+1 {
+// observe takes a request that has ended, and how many are in hand now.
+func (w *window) observe(now time.Duration, latest sample, inHand int, slo model.SLO) {
+	// In a flood answers lag far behind, so what counts is how long a request let in now would take.
+	if w.streak++; latest.took <= crowding*w.base || latest.took*max(float64(inHand)/latest.inHand, 1) <= fullAt*float64(slo.Target) {
+		w.streak = 0
+	}
+	w.samples = append(w.samples, latest)
+	n, lasted, alarmed := len(w.samples), now-w.began, w.base > 0 && w.streak >= leastSamples
+	// A low limit lets few samples through, and must not be slow to rise for that.
+	starved := w.lastHeld >= w.began && lasted >= 2*slo.Target
+	switch {
+	case alarmed:
+		w.judge(now, sum(w.samples[n-leastSamples:], slo.Quantile), float64(slo.Target), true)
+	case n >= leastSamples && (w.base == 0 || starved), n >= spellSamples && lasted >= slo.Target, n >= maxSpellSamples:
+		w.judge(now, sum(w.samples, slo.Quantile), float64(slo.Target), false)
+	default:
 		return
 	}
-	took := now - admitted
-	w.samples, w.inHand = append(w.samples, took), w.inHand+inHand
-	if float64(took) > w.target(slo) {
-		w.slow++
-	}
-	n, lasted := len(w.samples), now-w.began
-	alarming := w.slow >= spellSlow && float64(w.slow) > 2*(1-slo.Quantile)*float64(n)
-	// A low limit lets few samples through, and must not be slow to rise for that.
-	starved := w.lastHeld >= w.began && lasted >= 4*slo.Target && n >= spellSlow
-	if alarming || starved || n >= spellSamples && lasted >= slo.Target || n >= maxSpellSamples {
-		slices.Sort(w.samples)
-		w.judge(now, spell{float64(w.inHand) / float64(n), float64(w.samples[int(slo.Quantile*float64(n-1))])}, slo)
-		w.began, w.samples, w.inHand, w.slow = now, w.samples[:0], 0, 0
-	}
+	w.began, w.samples, w.streak = now, w.samples[:0], 0
 }
 
-func (w *window) judge(now time.Duration, s spell, slo model.SLO) {
-	w.floor, w.floorAt = min(w.floor*math.Exp2(-float64(now-w.floorAt)/float64(floorHalfLife)), s.latency), now
-	room := w.target(slo) / max(s.latency, 1)
+func sum(samples []sample, quantile float64) (s spell) {
+	slices.SortFunc(samples, func(a, b sample) int { return cmp.Compare(a.took, b.took) })
+	quicker := len(samples) * 2 / 3
+	for i, one := range samples {
+		if s.inHand += one.inHand / float64(len(samples)); i < quicker {
+			s.typical += math.Log(one.took) / float64(quicker)
+		}
+	}
+	s.typical, s.tail = math.Exp(s.typical), samples[int(math.Ceil(quantile*float64(len(samples)-1)))].took
+	return s
+}
+
+func (w *window) judge(now time.Duration, s spell, objective float64, alarmed bool) {
 	limit, limited := w.limit.Get()
+	held := limited && w.lastHeld >= w.began
 	switch {
+	case w.base == 0 || s.typical < w.base/crowding:
+		w.base = s.typical
+	case s.typical < w.base || s.inHand < 1.5:
+		w.base += (s.typical - w.base) / 4
+	case held && s.tail > fullAt*objective:
+		w.base *= math.Exp2(-float64(now-w.began) / float64(baseHalfLife))
+	}
+	target := fullAt * objective
+	if held || alarmed {
+		target = heldTo * objective
+	}
+
+	// Room is the factor by which the number in hand could change. Near 1 it is mostly chance, so only its root is acted on.
+	switch room := max(target/s.tail, crowding*w.base/s.typical); {
+	case room >= 1 && alarmed:
+		w.limit, w.lastHeld = model.Some(min(s.inHand*room, w.limit.Or(math.Inf(1)))), now-1
 	case room >= 1:
 		// The added part evens out the shares of gateways that do not know of each other.
-		if w.first = (spell{}); limited && w.lastHeld >= w.began {
-			w.limit = model.Some(limit*min(math.Sqrt(room), 2) + 0.05)
+		if w.first = (spell{}); held {
+			w.limit = model.Some(limit*min(math.Sqrt(room), 2) + 0.1)
 		} else if limited {
 			w.limit = model.Some(max(limit, s.inHand*room))
 		}
-	case w.first.inHand > 0 && (s.inHand <= w.first.inHand/2 || s.inHand < 1.5) && s.latency > 0.85*w.first.latency && 2*w.slow > len(w.samples):
-		w.floor, w.limit, w.first = s.latency, model.Some(max(w.first.inHand, limit)+1), spell{}
+	case limited && w.first.inHand > 0 && s.inHand <= max(0.6*w.first.inHand, 1) && s.typical > 0.85*w.first.typical && s.typical < 1.5*w.first.typical:
+		// Fewer made it no faster, so this is its pace for now.
+		if w.limit = model.Some(crowding * max(w.first.inHand, limit)); s.typical > 2*crowding*w.base {
+			w.limit = model.Optional[float64]{} // at so different a pace, what it can have in hand is unknown
+		}
+		w.base, w.first = s.typical, spell{}
 	default:
-		if w.first.inHand == 0 {
+		if w.first.inHand == 0 || s.typical >= 1.5*w.first.typical {
 			w.first = s
 		}
-		if room > 0.5 && limited {
-			room = math.Sqrt(room) // a near miss may be chance
-		}
-		w.limit, w.lastHeld = model.Some(max(min(s.inHand, w.limit.Or(s.inHand))*max(room, 0.25), 1)), now-1
-		if limited && s.inHand < limit/2 {
-			w.limit = model.Some(max(limit/2, 1))
-		}
+		should := s.inHand * max(min(math.Sqrt(room), 1.5*room), 0.25)
+		w.limit, w.lastHeld = model.Some(max(min(should, w.limit.Or(should)), 1)), now-1
 	}
 }

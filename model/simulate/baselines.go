@@ -31,8 +31,13 @@ func newBaseline(r *run, s Scheduler) *baseline {
 	case CurSched:
 		b.burden = func(m *machine, _ *task) float64 { return m.assigned[0] }
 	case PartProfile:
-		// It knows latencies: least slack first, on the machine with least expected work.
-		b.burden = func(m *machine, _ *task) float64 { return float64(m.backlog) }
+		// It knows latencies: least slack first, on a free core or else where least work is expected.
+		b.burden = func(m *machine, t *task) float64 {
+			if m.assigned[0]+t.service.need[0] <= full {
+				return m.assigned[0]
+			}
+			return 1 + float64(m.backlog)
+		}
 		b.priority = func(t *task) time.Duration { return t.request.arrived + t.request.of.slo - t.request.of.ahead[t.stage] }
 		b.room = func(sent [3]float64, t *task) bool { return sent[0]+t.service.need[0] <= full }
 	case FullProfile:

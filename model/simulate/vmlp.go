@@ -93,7 +93,7 @@ func (v *vmlp) finished(q *request) {
 	v.obey(v.scheduler.Finish(v.now, &q.Request))
 }
 
-func (v *vmlp) wake() time.Duration { return v.scheduler.Wake(v.now) }
+func (v *vmlp) wake() time.Duration { return v.scheduler.Wake() }
 func (v *vmlp) advance()            { v.obey(v.scheduler.Advance(v.now)) }
 
 func (v *vmlp) obey(orders []schedule.Order) {
