@@ -23,6 +23,9 @@ var (
 	classOffers = [3]float64{0.3, 1.2, 1.5}
 )
 
+// leadIn is the seconds of usual load before each flood, which are not counted.
+const leadIn = 2
+
 // overload offers the twin three times what it can serve.
 type overload struct {
 	seconds int
@@ -84,9 +87,9 @@ func (o *overload) run(ctx context.Context, s settings) (report, error) {
 	golds, goodputs, bronzes := seriesOf(arms[0].Runs, gold), seriesOf(arms[0].Runs, b.goodput), seriesOf(arms[0].Runs, bronzeShare)
 	return report{
 		method: fmt.Sprintf("The SocialNetwork twin on one core serves %.0f requests a second. Its SLO is %v. With no proxy, at the best of four rates, %.0f a second are inside it, which is the peak. "+
-			"Gold, silver and bronze offer %v, %v and %v × capacity for %d s. Each run starts a new gateway, which has the profile and has yet to find capacity. "+
+			"Gold, silver and bronze offer %v, %v and %v × capacity for %d s. Each run starts a new gateway, which has the profile and %d s at half of capacity before the flood. "+
 			"The arms of the gateway differ in one flag. HAProxy has class priorities, a queue timeout of half the SLO, and the best `maxconn` of a sweep.",
-			b.capacity, b.objective, b.peak, classOffers[0], classOffers[1], classOffers[2], o.seconds),
+			b.capacity, b.objective, b.peak, classOffers[0], classOffers[1], classOffers[2], o.seconds, leadIn),
 		tables: []table{rows},
 		targets: []target{
 			{"99% of gold inside the SLO", golds.text(1) + "%", golds.median() >= 99},
@@ -226,6 +229,9 @@ func (b *overloaded) sweep(ctx context.Context, a *overloadArm) error {
 
 func (b *overloaded) try(ctx context.Context, a *overloadArm, seconds int, seed uint64) (run [3]load.Result, err error) {
 	send := func() error {
+		if _, err := b.offer(ctx, 0.5, leadIn, 1004, 0, "silver"); err != nil {
+			return err
+		}
 		var group errgroup.Group
 		for i, class := range classNames {
 			group.Go(func() (err error) {

@@ -17,7 +17,7 @@ import (
 // The lab has one manager, so that workers are covered too.
 func TestTwinAcrossThreeNodes(t *testing.T) {
 	t.Setenv("LOAD_CORES", "0.15")
-	s := newSwarm(t, 1)
+	s := newSwarm(t, 1, "--listen=0.0.0.0:7380")
 	manager, worker := s.Nodes[0], s.Nodes[2]
 	const file, front, store = "socialnetwork.yml", "social_nginx-web-server", "social_post-storage-service"
 	var running []string
@@ -72,10 +72,11 @@ func TestTwinAcrossThreeNodes(t *testing.T) {
 			s.must(err)
 			return unless(e.Cause == model.CauseDownstream && e.Callee == callee, e.Reason)
 		})
-		s.t.Log(s.trimtab(worker, "status"), s.trimtab(worker, "explain", front))
 	})
 
 	if now := s.containers(); !slices.Equal(now, running) {
 		t.Errorf("tasks were restarted: %q became %q", running, now)
 	}
+	s.docker("stack", "rm", "social")
+	s.step("the gateway runs as a service on an overlay", gatewayOnTheOverlay)
 }

@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// agedAt is the share of its SLO after which a request that does not fit lets no other of its class pass.
+	// agedAt is the share of its SLO after which a waiting request lets no other of its class pass.
 	agedAt = 0.25
 	// retryEvery is the share of an SLO after which timelines that had no room are tried again.
 	retryEvery = 0.02
@@ -160,7 +160,7 @@ func (s *Scheduler) admitNext(now time.Duration, e *Entry) *Request {
 			return r
 		}
 		e.retry, e.window.lastHeld = min(e.retry, now+1+time.Duration(retryEvery*float64(r.SLO))), now
-		if float64(now-r.arrived) >= agedAt*float64(r.SLO) {
+		if r.aged(now) {
 			break
 		}
 	}

@@ -47,7 +47,7 @@ type line struct {
 	requests []*Request
 }
 
-// ratio is R. All of an entry's requests have one SLO, or else each its own.
+// ratio is R.
 func (l *line) ratio(now time.Duration) float64 {
 	head := l.requests[0]
 	return l.urgency * float64(now-head.arrived) / float64(max(head.SLO, 1))
@@ -118,8 +118,20 @@ func (e *Entry) remove(r *Request) {
 	c.waiting, e.waiting = c.waiting-1, e.waiting-1
 }
 
+// sort puts the lines in order of R, until one has aged or the queue stands. From then on the
+// oldest goes first: R would serve only the type that it favours, which is often the dearest.
 func (c *class) sort(now time.Duration) {
-	slices.SortStableFunc(c.lines, func(a, b *line) int { return cmp.Compare(b.ratio(now), a.ratio(now)) })
+	byAge := c.shed > standingAt || slices.ContainsFunc(c.lines, func(l *line) bool { return l.requests[0].aged(now) })
+	slices.SortStableFunc(c.lines, func(a, b *line) int {
+		if byAge {
+			return cmp.Compare(a.requests[0].arrived, b.requests[0].arrived)
+		}
+		return cmp.Compare(b.ratio(now), a.ratio(now))
+	})
+}
+
+func (r *Request) aged(now time.Duration) bool {
+	return float64(now-r.arrived) >= agedAt*float64(r.SLO)
 }
 
 // lastChance is when a waiting request can no longer meet its SLO. In a standing queue

@@ -97,11 +97,13 @@ func (w *window) judge(now time.Duration, s spell, objective float64, alarmed bo
 	limit, limited := w.limit.Get()
 	held := limited && w.lastHeld >= w.began
 	switch {
+	case w.base == 0 && s.tail > fullAt*objective:
+		w.base = min(s.typical, objective/16) // it may have been full from the start, which fewer will show
 	case w.base == 0 || s.typical < w.base/crowding:
 		w.base = s.typical
 	case s.typical < w.base || s.inHand < 1.5:
 		w.base += (s.typical - w.base) / 4
-	case held && s.tail > fullAt*objective:
+	case held && s.tail > heldTo*objective:
 		w.base *= math.Exp2(-float64(now-w.began) / float64(baseHalfLife))
 	}
 	target := fullAt * objective
@@ -114,9 +116,8 @@ func (w *window) judge(now time.Duration, s spell, objective float64, alarmed bo
 	case room >= 1 && alarmed:
 		w.limit, w.lastHeld = model.Some(min(s.inHand*room, w.limit.Or(math.Inf(1)))), now-1
 	case room >= 1:
-		// The added part evens out the shares of gateways that do not know of each other.
 		if w.first = (spell{}); held {
-			w.limit = model.Some(limit*min(math.Sqrt(room), 2) + 0.1)
+			w.limit = model.Some(min(limit, s.inHand+1)*min(math.Sqrt(room), 2) + 0.1)
 		} else if limited {
 			w.limit = model.Some(max(limit, s.inHand*room))
 		}

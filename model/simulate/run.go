@@ -79,10 +79,12 @@ type run struct {
 }
 
 // Run plays one pattern to the end of its last request.
-func (e *Experiment) Run(s Scheduler, p Pattern) Result {
-	r := &run{Experiment: e, machines: make([]machine, e.Machines), result: Result{Scheduler: s, Pattern: p, Curve: make([]float64, samples)}}
+func (e *Experiment) Run(s Scheduler, p Pattern) Result { return (&run{Experiment: e}).play(s, p) }
+
+func (r *run) play(s Scheduler, p Pattern) Result {
+	r.machines, r.result = make([]machine, r.Machines), Result{Scheduler: s, Pattern: p, Curve: make([]float64, samples)}
 	r.policy = s.policy(r)
-	random := rand.New(rand.NewPCG(e.Seed, 1))
+	random := rand.New(rand.NewPCG(r.Seed, 1))
 	r.expect(p, random)
 	for {
 		if wake := r.policy.wake(); wake != schedule.Never && (len(r.events) == 0 || wake < r.events[0].at) {

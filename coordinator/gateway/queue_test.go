@@ -1,0 +1,153 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"trimtab/internal/testenv"
+	"trimtab/model"
+	"trimtab/model/route"
+)
+
+// full returns a gateway whose service is busy with the one request that it can take.
+func full(t *testing.T, change func(*Config), slo time.Duration) (*rig, *gate) {
+	g := newGate(t)
+	web := service(t, "web", true, g.serve)
+	web.SLO = model.Some(model.SLO{Quantile: 0.99, Target: slo})
+	r := newRig(t, change, web)
+	r.fill()
+	r.later("web.example/hold")
+	r.holds(1, 0, 0, 0)
+	return r, g
+}
+
+func TestWithRoomToSpareNothingWaits(t *testing.T) {
+	r := newRig(t, nil, service(t, "web", true, newGate(t).serve))
+	for range 200 {
+		r.later("web.example/hold")
+	}
+	r.holds(200, 0, 0, 0)
+}
+
+func TestAFullServiceIsServedByClass(t *testing.T) {
+	r, g := full(t, nil, time.Hour)
+	var answers []<-chan answer
+	for path, n := range map[string]int{"/bronze": 3, "/silver": 9, "/gold": 2} {
+		for range n {
+			answers = append(answers, r.later("web.example"+path))
+		}
+	}
+	r.holds(1, 2, 9, 3)
+	r.want(r.get("web.example/poll"), 200, "")
+	g.open()
+	for _, a := range answers {
+		r.want(<-a, 200, "")
+	}
+	if got := g.paths(); len(got) != 16 || strings.Join(got[:4], "") != "/hold/poll/gold/gold" {
+		t.Errorf("the service saw %q", got)
+	}
+}
+
+func TestRefusalsSayWhenToComeBack(t *testing.T) {
+	refused := func(r *rig, a answer, code string) {
+		t.Helper()
+		if r.want(a, 503, ""); a.header.Get("Retry-After") == "" || a.header.Get("X-Trimtab-Refusal") != code {
+			t.Errorf("got %v, want %s", a.header, code)
+		}
+	}
+	r, _ := full(t, nil, 50*time.Millisecond)
+	refused(r, r.get("web.example/"), "shed")
+
+	r, _ = full(t, func(c *Config) { c.MaxWaiting, c.MaxRequests = 1, 3 }, time.Hour)
+	r.later("web.example/bronze")
+	r.holds(1, 0, 0, 1)
+	refused(r, r.get("web.example/bronze"), "queue-full")
+	r.later("web.example/gold")
+	r.holds(1, 1, 0, 1)
+	refused(r, r.get("web.example/"), "max-requests")
+}
+
+func TestAClientThatLeavesFreesItsPlace(t *testing.T) {
+	r, g := full(t, nil, time.Hour)
+	for _, body := range []io.Reader{nil, strings.NewReader("order")} {
+		ctx, leave := context.WithCancel(t.Context())
+		go r.do(ctx, "POST web.example/gone", body)
+		r.holds(1, 0, 1, 0)
+		leave()
+		r.holds(1, 0, 0, 0)
+	}
+	g.open()
+	if r.want(r.get("web.example/next"), 200, ""); strings.Join(g.paths(), "") != "/hold/next" {
+		t.Errorf("the service saw %q", g.paths())
+	}
+}
+
+func TestASlowUploadDoesNotKeepItsPlace(t *testing.T) {
+	began := make(chan struct{})
+	web := service(t, "web", true, func(w http.ResponseWriter, r *http.Request) { close(began); echo(w, r) })
+	web.SLO = model.Some(model.SLO{Quantile: 0.99, Target: 20 * time.Millisecond})
+	r := newRig(t, nil, web)
+	body, sender := io.Pipe()
+	answered := make(chan answer)
+	go func() { answered <- r.do(t.Context(), "POST web.example/", body) }()
+	fmt.Fprint(sender, strings.Repeat("slow ", 2000))
+	<-began
+	r.holds(0, 0, 0, 0)
+	fmt.Fprint(sender, "upload")
+	sender.Close()
+	r.want(<-answered, 200, "slow upload")
+}
+
+func TestInnerCallsPassTheQueueAndForgeriesDoNot(t *testing.T) {
+	g, tickets := newGate(t), make(chan string, 100)
+	web := service(t, "web", true, func(w http.ResponseWriter, r *http.Request) {
+		tickets <- "Baggage: " + r.Header.Get("Baggage")
+		g.serve(w, r)
+		echo(w, r)
+	})
+	secret := func(s string) func(*Config) { return func(c *Config) { c.Secret = s } }
+	r, peer, stranger := newRig(t, secret("ours"), web), newRig(t, secret("ours"), web), newRig(t, secret("theirs"), web)
+	ticketOf := func(r *rig) string { r.get("web.example/"); return <-tickets }
+	ended, ofPeer, ofStranger := ticketOf(r), ticketOf(peer), ticketOf(stranger)
+	old := http.Header{}
+	peer.g.tickets.write(old, ticket{gateway: 1, request: 1, issued: time.Now().Add(-2 * ticketLasts)})
+
+	r.fill()
+	r.later("web.example/hold")
+	live := <-tickets
+	altered := []byte(live)
+	altered[len("Baggage: trimtab=")+20] ^= 1
+	for i, forged := range []string{ended, ofStranger, string(altered), "Baggage: " + old.Get("Baggage"), "Baggage: trimtab=", "Baggage: trimtab=AAAA.1"} {
+		r.later("web.example/", forged)
+		r.holds(1, 0, i+1, 0)
+	}
+	r.want(r.get("web/gold", live), 200, "X-Trimtab-Class: silver")
+	r.want(r.get("web/", "Baggage: a=b", strings.Replace(live, "=", " = ", 1)+";property"), 200, "")
+	r.want(r.get("web/", ofPeer), 200, "")
+}
+
+func TestRoutesOutlastTheirSource(t *testing.T) {
+	r := newRig(t, nil, service(t, "web", true, echo))
+	var asked atomic.Int64
+	dead := func(context.Context, route.Report) (route.Table, error) {
+		asked.Add(1)
+		return route.Table{}, errors.New("gone")
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	go r.g.follow(ctx, FirstOf(dead, dead))
+	testenv.Eventually(t, "both were asked twice", func() error {
+		if asked.Load() < 4 {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+	r.want(r.get("web.example/"), 200, "")
+}
