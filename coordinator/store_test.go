@@ -145,8 +145,8 @@ func TestFullDiskLosesNothingOnceItClears(t *testing.T) {
 func TestRunsWithNoUsableStateDir(t *testing.T) {
 	f := open(t, filepath.Join(t.TempDir(), "missing"))
 	f.exchange(withActions(grew("shop_web", "kept in memory")))
-	if problems := f.view().problems; len(problems) != 3 || len(f.actions(api.HistoryQuery{Limit: 9})) != 1 {
-		t.Errorf("problems are %v, want the store and both tokens, and the action kept", problems)
+	if problems := f.view().problems; len(problems) != 4 || len(f.actions(api.HistoryQuery{Limit: 9})) != 1 {
+		t.Errorf("problems are %v, want the store and the three tokens, and the action kept", problems)
 	}
 }
 

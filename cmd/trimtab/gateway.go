@@ -104,7 +104,7 @@ func network(text string) (netip.Prefix, error) {
 }
 
 func coordinatorAddress(text string) (string, error) {
-	return daemonAddress(withPort(text, int(netip.MustParseAddrPort(api.DefaultAddr).Port())))
+	return daemonAddress(withPort(strings.TrimSuffix(strings.TrimPrefix(text, "http://"), "/"), int(netip.MustParseAddrPort(api.DefaultAddr).Port())))
 }
 
 // openGateway also listens, so that a port that is taken is refused before anything runs.

@@ -8,8 +8,9 @@ import (
 	"trimtab/model/schedule"
 )
 
-// A request that has had no answer in lapseSLOs times its SLO, and lapseAtLeast, stops holding a place.
+// A request with no answer holds its place for overstaySLOs times its SLO, and its plan for lapseSLOs times and lapseAtLeast.
 const (
+	overstaySLOs = 2
 	lapseSLOs    = 10
 	lapseAtLeast = 5 * time.Second
 )
@@ -61,17 +62,19 @@ func (c *call) admit() *refusal {
 	}
 	g.metrics.wait.WithLabelValues(c.backend.name, c.class).Observe((c.admitted - arrived).Seconds())
 	if c.request.SLO > 0 {
-		c.lapse = time.AfterFunc(c.patience(), func() { c.settle(true) })
+		c.lapse = time.AfterFunc(overstaySLOs*c.request.SLO, c.overstay)
 	}
 	return nil
 }
 
-// patience is short for an upload, whose pace is the client's to choose.
-func (c *call) patience() time.Duration {
-	if c.body.stream != nil {
-		return 2 * c.request.SLO
+func (c *call) overstay() {
+	g := c.g
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := g.now()
+	if g.obey(now, g.scheduler.Overstay(now, &c.request)); !c.settled {
+		time.AfterFunc(max(lapseSLOs*c.request.SLO, lapseAtLeast), func() { c.settle(true) })
 	}
-	return max(lapseSLOs*c.request.SLO, lapseAtLeast)
 }
 
 // follow finds an inner call's stage in its request's plan, and tells the scheduler that it has begun.
@@ -120,7 +123,10 @@ func (c *call) close() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if c.replica != nil {
-		c.replica.Done(g.now(), true)
+		c.replica.Done(g.now(), c.health)
+	}
+	if g.openBy[c.client]--; g.openBy[c.client] <= 0 {
+		delete(g.openBy, c.client)
 	}
 	if !c.inner {
 		delete(g.live, c.ticket.request)

@@ -1,12 +1,16 @@
 package gateway
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/http/httputil"
+	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"trimtab/model/schedule"
@@ -19,7 +23,21 @@ const (
 	copyBytes  = 32 << 10
 )
 
-var errNoReplica = errors.New("no replica is ready")
+var (
+	errNoReplica = errors.New("no replica is ready")
+	errSent      = errors.New("the connection broke after the request was sent")
+)
+
+// sentKey holds, in a request's context, whether it has been written to a replica.
+type sentKey struct{}
+
+// sendOnce is asked before each attempt. Left alone, the transport repeats a GET on every idle connection that breaks under it.
+func sendOnce(r *http.Request) (*url.URL, error) {
+	if r.Context().Value(sentKey{}).(*atomic.Bool).Load() {
+		return nil, errSent
+	}
+	return nil, nil
+}
 
 // wire holds the connections to replicas, and is the proxy's pool of buffers.
 type wire struct {
@@ -30,6 +48,7 @@ type wire struct {
 func newWire() *wire {
 	w := &wire{buffers: sync.Pool{New: func() any { return new([copyBytes]byte) }}}
 	w.http1 = &http.Transport{
+		Proxy:               sendOnce,
 		DialContext:         (&net.Dialer{Timeout: dialWithin}).DialContext,
 		MaxIdleConnsPerHost: 256, DisableCompression: true, ExpectContinueTimeout: time.Second,
 		// Under the 5 s after which Node and Apache close, so that a request seldom meets a closing connection.
@@ -86,6 +105,8 @@ func (c *call) rewrite(p *httputil.ProxyRequest) {
 func (c *call) RoundTrip(out *http.Request) (*http.Response, error) {
 	g, err := c.g, errNoReplica
 	var tried []*schedule.Replica
+	var sent atomic.Bool
+	ctx := httptrace.WithClientTrace(context.WithValue(out.Context(), sentKey{}, &sent), &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }})
 	for len(tried) < maxDials {
 		g.mu.Lock()
 		c.replica = c.backend.pool.Take(g.now(), c.machine, tried)
@@ -93,11 +114,14 @@ func (c *call) RoundTrip(out *http.Request) (*http.Response, error) {
 		if c.replica == nil {
 			break
 		}
-		url, attempt := *out.URL, *out
-		url.Host, attempt.URL = c.replica.Addr.String(), &url
-		c.body.attach(&attempt)
+		to, attempt := *out.URL, out.WithContext(ctx)
+		to.Host, attempt.URL = c.replica.Addr.String(), &to
+		c.body.attach(attempt)
 		var response *http.Response
-		if response, err = g.wire.transport(out).RoundTrip(&attempt); err == nil {
+		if response, err = g.wire.transport(out).RoundTrip(attempt); err == nil {
+			if response.StatusCode >= http.StatusBadGateway {
+				c.health = schedule.Failing
+			}
 			// A service that fails fast is not one with room to spare.
 			c.settle(response.StatusCode < http.StatusInternalServerError || c.slow())
 			dropTickets(response.Header)
@@ -107,7 +131,7 @@ func (c *call) RoundTrip(out *http.Request) (*http.Response, error) {
 			break
 		}
 		g.mu.Lock()
-		c.replica.Done(g.now(), false)
+		c.replica.Done(g.now(), schedule.Unreachable)
 		g.mu.Unlock()
 		g.metrics.unreachable.WithLabelValues(c.backend.name).Inc()
 		tried, c.replica = append(tried, c.replica), nil
@@ -129,6 +153,7 @@ func (c *call) fail(_ http.ResponseWriter, r *http.Request, err error) {
 		c.refuse(noReplica)
 	default:
 		c.g.config.Log.Debug("a request failed", "service", c.backend.name, "error", err)
+		c.health = schedule.Failing
 		c.refuse(failed)
 	}
 }

@@ -72,6 +72,8 @@ type Gateway struct {
 	// live holds the new requests that are open, by their ids.
 	live   map[uint64]*call
 	lastID uint64
+	// openBy counts the new requests of each untrusted client.
+	openBy map[netip.Prefix]int
 	timer  *time.Timer
 	wakeAt time.Duration
 	news   news
@@ -88,7 +90,7 @@ func New(config Config) (*Gateway, error) {
 	g := &Gateway{
 		config: config, began: time.Now(), tickets: newTickets(config.Secret), wire: newWire(),
 		errorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug), // any client can cause these
-		hurry:    make(chan struct{}, 1), live: map[uint64]*call{}, wakeAt: schedule.Never,
+		hurry:    make(chan struct{}, 1), live: map[uint64]*call{}, openBy: map[netip.Prefix]int{}, wakeAt: schedule.Never,
 		scheduler: schedule.New(schedule.Config{
 			Weights: config.Classes.Weights, Discipline: config.Discipline, ByCost: config.ByCost,
 			MaxWaiting: config.MaxWaiting, Grace: lateAt, Off: config.Off,

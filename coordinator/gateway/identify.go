@@ -23,6 +23,8 @@ type call struct {
 	backend *backend
 	class   string
 	trusted bool
+	// client is set for an untrusted one's new request.
+	client netip.Prefix
 	// ticket is what it passes on. Root is the new request that an inner call is for, if that came in here.
 	ticket ticket
 	inner  bool
@@ -42,12 +44,13 @@ type call struct {
 	lapse            *time.Timer
 
 	replica *schedule.Replica
+	health  schedule.Health
 }
 
 // identify finds out who is asking for what. It takes a header's word only where that is signed, or the client trusted.
 func (c *call) identify(open int64) *refusal {
 	g, r := c.g, c.r
-	if r.Method == http.MethodConnect {
+	if r.Method == http.MethodConnect || r.Method == http.MethodTrace { // which would show the ticket
 		return noTunnel
 	}
 	peer, _ := netip.ParseAddrPort(r.RemoteAddr)
@@ -61,8 +64,12 @@ func (c *call) identify(open int64) *refusal {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	from := g.directory.replicas[client]
-	if genuine && t.gateway == g.tickets.gateway {
-		c.root = g.live[t.request]
+	// A ticket may leak, so it counts only from where the application's calls can come. Through a virtual IP that is any private address.
+	if from == nil && (relayed || !c.trusted && !client.IsLoopback() && !client.IsPrivate()) {
+		genuine, fresh = false, false
+	}
+	if root := g.live[t.request]; genuine && t.gateway == g.tickets.gateway && root != nil && (fresh || !root.settled) {
+		c.root = root
 	}
 	// A ticket whose request has ended here is that of work left running. It queues like any other.
 	if c.inner = c.root != nil || fresh && t.gateway != g.tickets.gateway; c.inner {
@@ -70,21 +77,31 @@ func (c *call) identify(open int64) *refusal {
 	}
 	if c.root != nil {
 		from = c.root.backend
+	} else if c.inner {
+		g.scheduler.Blind(g.now() + ticketLasts) // calls cross gateways, so some of this one's go elsewhere
 	}
+	if !c.inner && !c.trusted {
+		c.client, _ = client.Prefix(min(client.BitLen(), 64))
+	}
+	// The last tenth is kept for clients that do not have a tenth already.
+	most := g.config.MaxRequests
+	greedy := c.client.IsValid() && open > int64(most-most/10) && g.openBy[c.client] > most/10 && most >= 10
 	insider := c.inner || fresh || !relayed && (c.trusted || client.IsLoopback() || from != nil)
 
 	switch c.backend = g.directory.find(host, insider, from); {
 	case !c.inner && g.news.draining:
 		return draining
 	// Inner calls get room of their own, or a flood could stop the requests in hand from ending.
-	case open > 2*int64(g.config.MaxRequests), !c.inner && open > int64(g.config.MaxRequests):
+	case greedy, open > 2*int64(most), !c.inner && open > int64(most):
 		return tooMany
 	case g.directory.backends == nil:
 		return starting
 	case c.backend == nil:
 		return noRoute
 	}
-	c.class = c.classify(host)
+	if c.class = c.classify(host); c.client.IsValid() {
+		g.openBy[c.client]++
+	}
 	return nil
 }
 

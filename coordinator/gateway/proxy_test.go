@@ -76,7 +76,7 @@ func upgrade(w http.ResponseWriter, _ *http.Request) {
 }
 
 // socket returns a way to say a line over an upgraded connection, and hear it back.
-func (r *rig) socket() (say func() error, hangUp func() error) {
+func (r *rig) socket() (say func() error, hangUp func()) {
 	conn, err := net.Dial("tcp", r.addr)
 	r.must(err)
 	fmt.Fprint(conn, "GET /ws HTTP/1.1\r\nHost: web.example\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
@@ -90,7 +90,7 @@ func (r *rig) socket() (say func() error, hangUp func() error) {
 		fmt.Fprintln(conn, "hello")
 		_, err := reader.ReadString('\n')
 		return err
-	}, conn.Close
+	}, func() { conn.Close() }
 }
 
 func TestStreamsFlowAndHoldNoPlace(t *testing.T) {
@@ -139,17 +139,36 @@ func TestAReplicaThatCannotBeDialledIsPassedOver(t *testing.T) {
 func TestARequestThatAReplicaHasSeenIsNotSentAgain(t *testing.T) {
 	var seen atomic.Int64
 	dies := func(_ http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodPost {
+		if r.URL.Path == "/fatal" {
 			seen.Add(1)
 			panic(http.ErrAbortHandler)
 		}
 	}
 	r := newRig(t, nil, service(t, "web", true, dies, dies))
-	for _, body := range []string{"", "order"} {
-		r.get("web.example/")
-		r.get("web.example/")
-		if r.want(r.do(t.Context(), "POST web.example/", strings.NewReader(body)), 502, ""); seen.Swap(0) != 1 {
-			t.Errorf("a POST of %q was sent again", body)
+	for _, method := range []string{"GET", "HEAD", "POST", "PUT"} {
+		for _, body := range []string{"", "order"} {
+			r.get("web.example/") // Go's transport would repeat a request on a connection that it has reused
+			r.get("web.example/")
+			if r.want(r.do(t.Context(), method+" web.example/fatal", strings.NewReader(body), "Idempotency-Key: 1"), 502, ""); seen.Swap(0) != 1 {
+				t.Errorf("a %s of %q was sent again", method, body)
+			}
+		}
+	}
+}
+
+func TestAReplicaThatFailsFastIsShunned(t *testing.T) {
+	for _, broken := range []http.HandlerFunc{
+		func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
+		func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) },
+	} {
+		r, failures := newRig(t, nil, service(t, "web", true, broken, echo)), 0
+		for range 60 {
+			if r.get("web.example/").status != 200 {
+				failures++
+			}
+		}
+		if failures == 0 || failures > 15 {
+			t.Errorf("%d of 60 failed", failures)
 		}
 	}
 }
@@ -191,7 +210,7 @@ func TestAStopDrains(t *testing.T) {
 	case <-time.After(100 * time.Millisecond):
 	}
 	r.must(say())
-	r.must(hangUp())
+	hangUp()
 }
 
 func TestADrainEnds(t *testing.T) {
@@ -211,7 +230,7 @@ func TestADrainEnds(t *testing.T) {
 func TestOnlyATrustedClientIsTakenAtItsWord(t *testing.T) {
 	claims := []string{"X-Trimtab-Class: GOLD", "X-Forwarded-For: 192.0.2.9", "X-Forwarded-Proto: https", "X-Real-Ip: 192.0.2.9", "Forwarded: for=192.0.2.9"}
 	r := newRig(t, nil, service(t, "web", true, echo))
-	for path, class := range map[string]string{"/": "silver", "/bronze/x": "bronze", "/gold": "gold", "/golden": "silver", "/gold/../x": "bronze", "/gold/%2e%2e/x": "bronze"} {
+	for path, class := range map[string]string{"/": "silver", "/bronze/x": "bronze", "/gold": "gold", "/golden": "silver", "/BRONZE": "bronze", "/bronze;x": "bronze", "/gold/../x": "bronze", "/gold/%2e%2e/x": "bronze"} {
 		a := r.get("web.example"+path, append(claims, "Connection: X-Trimtab-Class, Baggage")...)
 		if r.want(a, 200, "X-Trimtab-Class: "+class); strings.Contains(a.body, "192.0.2.9") || strings.Contains(a.body, "https") || !strings.Contains(a.body, baggageMember) {
 			t.Errorf("%s arrived as %s", path, a.body)
@@ -230,7 +249,7 @@ func TestAStrangerReachesOnlyTheLabelledHosts(t *testing.T) {
 	cart := service(t, "cart", false, hidden.serve)
 	r := newRig(t, nil, service(t, "web", true, echo), cart)
 	direct := cart.Replicas[0].Addrs[0].String()
-	for _, target := range []string{"GET http://cart/", "GET http://shop_cart:80/", "GET http://" + direct + "/", "CONNECT " + direct, "CONNECT web.example:80"} {
+	for _, target := range []string{"GET http://cart/", "GET http://shop_cart:80/", "GET http://" + direct + "/", "CONNECT " + direct, "CONNECT web.example:80", "TRACE http://web.example/"} {
 		method, url, _ := strings.Cut(target, " ")
 		request, recorder := httptest.NewRequest(method, url, nil), httptest.NewRecorder()
 		request.Header.Set("Baggage", "trimtab="+strings.Repeat("A", 54)+".0")

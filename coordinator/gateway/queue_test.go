@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -63,7 +64,15 @@ func TestRefusalsSayWhenToComeBack(t *testing.T) {
 		}
 	}
 	r, _ := full(t, nil, 50*time.Millisecond)
-	refused(r, r.get("web.example/"), "shed")
+	var a answer
+	testenv.Eventually(t, "a request is shed", func() error {
+		r.later("web.example/hold")
+		if a = r.get("web.example/"); a.status != 503 {
+			return errors.New(a.body)
+		}
+		return nil
+	})
+	refused(r, a, "shed")
 
 	r, _ = full(t, func(c *Config) { c.MaxWaiting, c.MaxRequests = 1, 3 }, time.Hour)
 	r.later("web.example/bronze")
@@ -72,6 +81,30 @@ func TestRefusalsSayWhenToComeBack(t *testing.T) {
 	r.later("web.example/gold")
 	r.holds(1, 1, 0, 1)
 	refused(r, r.get("web.example/"), "max-requests")
+}
+
+func TestARequestThatHangsDoesNotKeepOthersOut(t *testing.T) {
+	r, _ := full(t, nil, 50*time.Millisecond)
+	testenv.Eventually(t, "another is served beside it", func() error {
+		if a := r.get("web.example/"); a.status != 200 {
+			return errors.New(a.body)
+		}
+		return nil
+	})
+	r.holds(1, 0, 0, 0)
+}
+
+func TestOneClientCannotTakeEveryRequest(t *testing.T) {
+	r := newRig(t, func(c *Config) { c.MaxRequests = 20 }, service(t, "web", true, newGate(t).serve))
+	for range 18 {
+		r.later("web.example/hold")
+	}
+	r.holds(18, 0, 0, 0)
+	r.want(r.get("web.example/"), 503, "max-requests")
+	other := httptest.NewRecorder()
+	if r.g.ServeHTTP(other, httptest.NewRequest(http.MethodGet, "http://web.example/", nil)); other.Code != 200 {
+		t.Errorf("another client got %d", other.Code)
+	}
 }
 
 func TestAClientThatLeavesFreesItsPlace(t *testing.T) {
@@ -89,20 +122,28 @@ func TestAClientThatLeavesFreesItsPlace(t *testing.T) {
 	}
 }
 
-func TestASlowUploadDoesNotKeepItsPlace(t *testing.T) {
-	began := make(chan struct{})
-	web := service(t, "web", true, func(w http.ResponseWriter, r *http.Request) { close(began); echo(w, r) })
-	web.SLO = model.Some(model.SLO{Quantile: 0.99, Target: 20 * time.Millisecond})
+func TestASlowUploadSaysNothingOfTheService(t *testing.T) {
+	web := service(t, "web", true, echo)
+	web.SLO = model.Some(model.SLO{Quantile: 0.99, Target: 10 * time.Millisecond})
 	r := newRig(t, nil, web)
-	body, sender := io.Pipe()
 	answered := make(chan answer)
-	go func() { answered <- r.do(t.Context(), "POST web.example/", body) }()
-	fmt.Fprint(sender, strings.Repeat("slow ", 2000))
-	<-began
-	r.holds(0, 0, 0, 0)
-	fmt.Fprint(sender, "upload")
-	sender.Close()
-	r.want(<-answered, 200, "slow upload")
+	var senders []*io.PipeWriter
+	for range 12 {
+		body, sender := io.Pipe()
+		senders = append(senders, sender)
+		go func() { answered <- r.do(t.Context(), "POST web.example/", body) }()
+		fmt.Fprint(sender, strings.Repeat("slow ", 2000))
+	}
+	r.holds(12, 0, 0, 0)
+	time.Sleep(50 * time.Millisecond)
+	for _, sender := range senders {
+		fmt.Fprint(sender, "upload")
+		sender.Close()
+		r.want(<-answered, 200, "slow upload")
+	}
+	if q := r.g.report().Queues[0]; q.Limit.Known() {
+		t.Errorf("got %+v", q)
+	}
 }
 
 func TestInnerCallsPassTheQueueAndForgeriesDoNot(t *testing.T) {
@@ -127,6 +168,13 @@ func TestInnerCallsPassTheQueueAndForgeriesDoNot(t *testing.T) {
 	for i, forged := range []string{ended, ofStranger, string(altered), "Baggage: " + old.Get("Baggage"), "Baggage: trimtab=", "Baggage: trimtab=AAAA.1"} {
 		r.later("web.example/", forged)
 		r.holds(1, 0, i+1, 0)
+	}
+	r.later("web.example/", live, "X-Forwarded-For: 192.0.2.9")
+	r.holds(1, 0, 7, 0)
+	leaked, recorder := httptest.NewRequest(http.MethodGet, "http://web/", nil), httptest.NewRecorder()
+	leaked.Header.Set("Baggage", strings.TrimPrefix(live, "Baggage: "))
+	if r.g.ServeHTTP(recorder, leaked); recorder.Code != 404 {
+		t.Errorf("a ticket from the Internet got %d", recorder.Code)
 	}
 	r.want(r.get("web/gold", live), 200, "X-Trimtab-Class: silver")
 	r.want(r.get("web/", "Baggage: a=b", strings.Replace(live, "=", " = ", 1)+";property"), 200, "")

@@ -15,7 +15,7 @@ type refusal struct {
 
 var (
 	noRoute   = &refusal{http.StatusNotFound, "no-route", "no service has this host; one needs the labels trimtab.http.port and trimtab.http.host"}
-	noTunnel  = &refusal{http.StatusMethodNotAllowed, "no-route", "the gateway opens no tunnels"}
+	noTunnel  = &refusal{http.StatusMethodNotAllowed, "no-route", "the gateway takes neither CONNECT nor TRACE"}
 	starting  = &refusal{http.StatusServiceUnavailable, "starting", "the gateway has yet to learn its routes"}
 	draining  = &refusal{http.StatusServiceUnavailable, "draining", "the gateway is stopping"}
 	tooMany   = &refusal{http.StatusServiceUnavailable, "max-requests", "the gateway has as many requests open as --gateway-max-requests allows"}

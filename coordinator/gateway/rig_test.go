@@ -61,7 +61,7 @@ func newRig(t *testing.T, change func(*Config), backends ...route.Backend) *rig 
 		<-r.stopped
 		r.g.mu.Lock()
 		defer r.g.mu.Unlock()
-		if len(r.g.live) > 0 || r.g.unanswered() > 0 {
+		if len(r.g.live)+len(r.g.openBy) > 0 || r.g.unanswered() > 0 {
 			t.Errorf("%d requests are still open, and %d hold a place", len(r.g.live), r.g.unanswered())
 		}
 	})
@@ -163,11 +163,13 @@ func (r *rig) fill() {
 	e, now := g.directory.backends["shop_web"].entry, g.now()
 	slo := e.SLO
 	e.SLO = model.Some(model.SLO{Quantile: 0.99, Target: time.Microsecond})
-	for n := range 12 {
-		request := &schedule.Request{Entry: e}
-		g.scheduler.Arrive(now, request)
-		now += time.Microsecond * time.Duration(1+n/6*100)
-		g.scheduler.Finish(now, request)
+	for range 3 {
+		pair := []*schedule.Request{{Entry: e}, {Entry: e}}
+		g.scheduler.Arrive(now, pair[0])
+		g.scheduler.Arrive(now, pair[1])
+		now += 100 * time.Microsecond
+		g.scheduler.Finish(now, pair[0])
+		g.scheduler.Finish(now, pair[1])
 	}
 	if e.SLO = slo; e.Load().Limit != model.Some(1.0) {
 		r.Fatalf("the entry is not full: %+v", e.Load())

@@ -131,11 +131,12 @@ func (f *follower) session(ctx context.Context) error {
 		case err := <-broken:
 			return fmt.Errorf("follow Docker at %s: the event stream ended: %w", e.api.Load().DaemonHost(), err)
 		case m := <-messages:
-			if m.Action == events.ActionConnect || m.Action == events.ActionDisconnect {
+			switch {
+			case m.Action == events.ActionConnect || m.Action == events.ActionDisconnect:
 				containers.ask(m.Actor.Attributes["container"])
-			} else if m.Type == events.NetworkEventType {
+			case m.Type == events.NetworkEventType:
 				networks.ask("")
-			} else if m.Action != events.ActionCreate {
+			case m.Action != events.ActionCreate:
 				containers.ask(m.Actor.ID)
 			}
 			continue

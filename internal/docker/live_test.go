@@ -69,7 +69,7 @@ func TestLiveDescription(t *testing.T) {
 	}
 	want := model.Container{
 		ID: web.ID, Name: "web", Service: "shop_web", ShortName: "web", PID: web.PID, Started: all[3].Started,
-		Labels: model.RawLabels{"trimtab.enable": "true"}, Heap: 100 * model.MiB,
+		Labels: model.RawLabels{"trimtab.enable": "true"}, Heap: 100 * model.MiB, Addresses: []model.Address{{IP: netip.MustParseAddr(web.IP)}},
 		Declared: model.Declared{
 			CPU: model.LimitOf[model.Cores](0.5), Shares: model.Some(512), CPUSet: "0",
 			Memory: model.LimitOf(128 * model.MiB), Swap: model.LimitOf(32 * model.MiB),

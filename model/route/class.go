@@ -121,12 +121,14 @@ func (rs Rules) Check(c Classes) error {
 // Class returns that of the first rule that fits, or "". A service may resolve a path
 // to one that it does not seem to be, so such a path gets the last class.
 func (rs Rules) Class(c Classes, method, host, path string) string {
-	if len(rs) > 0 && slices.ContainsFunc([]string{"/..", "/./", "//", `\`}, func(trick string) bool { return strings.Contains(path, trick) }) {
+	if len(rs) > 0 && slices.ContainsFunc([]string{"/..", "/./", "//", `\`, ";"}, func(trick string) bool { return strings.Contains(path, trick) }) {
 		return c.Names[len(c.Names)-1]
 	}
 	for _, r := range rs {
-		rest, under := strings.CutPrefix(path, r.Path)
-		if under && (rest == "" || rest[0] == '/') && (r.Method == "" || r.Method == method) && (r.Host == "" || r.Host == host) {
+		// Many services ignore letter case, and answer HEAD as they do GET.
+		n := len(r.Path)
+		under := len(path) >= n && strings.EqualFold(path[:n], r.Path) && (len(path) == n || path[n] == '/')
+		if under && (r.Method == "" || strings.EqualFold(r.Method, method) || r.Method+" "+method == "GET HEAD") && (r.Host == "" || r.Host == host) {
 			return r.Class
 		}
 	}

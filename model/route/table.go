@@ -118,8 +118,9 @@ func labelledHost(text string) string {
 func Build(nodes []Node, p profile.Profile, resolve func(string) (string, bool), own Report, all []Report) Table {
 	share, peers := own.Share(all), map[string][]schedule.Peer{}
 	for _, r := range all {
+		its := r.Share(all)
 		for _, q := range r.Queues {
-			peers[q.Service] = append(peers[q.Service], schedule.Peer{Load: q.Load, Share: r.Share(all)})
+			peers[q.Service] = append(peers[q.Service], schedule.Peer{Load: q.Load, Share: its})
 		}
 	}
 	t := Table{Version: Version, Backends: Backends(nodes), Share: share}

@@ -59,12 +59,21 @@ func (s *Scheduler) Finish(now time.Duration, r *Request) []Order {
 			if len(e.took) >= maxRoutes {
 				clear(e.took)
 			}
-			took = &estimate{mean: now - r.admitted}
+			took = &estimate{mean: min(now-r.admitted, r.SLO/2)} // the first is often a cold one
 			e.took[r.route()] = took
 		}
 		took.add(now - r.admitted)
 	}
 	return s.Leave(now, r)
+}
+
+// Overstay stops counting a request against its entry's limit, so that a few which are slow by nature cannot keep all others out.
+func (s *Scheduler) Overstay(now time.Duration, r *Request) []Order {
+	if e := r.Entry; r.state == admitted && !r.lent {
+		r.lent, e.lent, e.retry = true, e.lent+1, min(e.retry, now)
+		s.dispatch(now)
+	}
+	return s.flush()
 }
 
 // Leave frees all that a request holds, waiting or let in, and learns nothing from it. It may be repeated.
@@ -186,7 +195,7 @@ func (s *Scheduler) admit(now time.Duration, r *Request) {
 		s.order(Order{Verb: Start, Request: r})
 		return
 	}
-	heals := s.on(DelaySlot) || s.on(Stretch)
+	heals := (s.on(DelaySlot) || s.on(Stretch)) && now >= s.blindUntil
 	for i := range r.visits {
 		if v := &r.visits[i]; v.site != nil {
 			v.watched = heals && r.Entry.steered[v.Service]

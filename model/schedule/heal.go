@@ -29,7 +29,7 @@ func (s *Scheduler) heal(now time.Duration, late *visit) {
 		}
 	}
 
-	if !(s.on(DelaySlot) && s.fill(now, slot, about)) && s.on(Stretch) && len(slot.running) > 0 {
+	if filled := s.on(DelaySlot) && s.fill(now, slot, about); !filled && s.on(Stretch) && len(slot.running) > 0 {
 		v := slices.MinFunc(slot.running, byUrgency)
 		about.Verb, about.Request, about.Stage, about.Cores, about.Running = Lend, v.request, v.index, cores, now-v.started
 		s.order(about)

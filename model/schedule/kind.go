@@ -38,6 +38,8 @@ type Stage struct {
 	Caller int `json:"caller"`
 	// After lists the stages that must end before it starts.
 	After []int `json:"after"`
+	// Detached is set if the request's answer does not wait for it.
+	Detached bool `json:"-"`
 	// Time is what is reserved and Mean what is expected. Both are less for a call that is not always made.
 	Time        time.Duration `json:"time_ns"`
 	Mean        time.Duration `json:"mean_ns"`
@@ -68,6 +70,7 @@ func KindOf(r *profile.Request, entry int, resolve func(string) (string, bool)) 
 		if service, known := resolve(from.Service); known && !from.Untraced {
 			s.Service, s.Need.CPU = service, 1
 		}
+		s.Detached = self > 0 && (from.Async || k.Stages[caller].Detached)
 		k.Stages = append(k.Stages, s)
 
 		ends, awaited := map[int][]int{}, map[int]bool{}

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// shunFor is how long a replica that could not be reached is passed over.
+	// shunFor is how long a replica that fails is passed over.
 	shunFor = 3 * time.Second
 	// plannedLead is how many more requests a replica on the planned machine may have in hand, and still be chosen.
 	plannedLead = 2
@@ -19,6 +19,7 @@ type Replica struct {
 	Machine string
 
 	inHand       int
+	failures     Health
 	shunnedUntil time.Duration
 }
 
@@ -69,9 +70,22 @@ func (p *Pool) Take(now time.Duration, machine string, tried []*Replica) (best *
 	return best
 }
 
+// Health is what one request has shown of a replica, as a count towards shunning it.
+type Health int
+
+// One bad request must not shun a replica. One that fails fast must be shunned, since it always has least in hand.
+const (
+	Sound       Health = 0
+	Failing     Health = 1
+	Unreachable Health = 3
+)
+
 // Done follows each Take.
-func (r *Replica) Done(now time.Duration, reached bool) {
-	if r.inHand--; !reached {
+func (r *Replica) Done(now time.Duration, h Health) {
+	r.inHand--
+	if r.failures = min(r.failures+h, Unreachable); h == Sound {
+		r.failures = 0
+	} else if r.failures == Unreachable {
 		r.shunnedUntil = now + shunFor
 	}
 }

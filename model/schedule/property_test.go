@@ -182,6 +182,8 @@ func TestNothingIsOverbookedLostOrLeftBehind(t *testing.T) {
 				r := open[rapid.IntRange(0, len(open)-1).Draw(t, "leaves")]
 				delete(w.open, r)
 				w.obey(w.Leave(w.now, r))
+			case op == 20:
+				w.obey(w.Overstay(w.now, open[0]))
 			default:
 				w.step(open[rapid.IntRange(0, len(open)-1).Draw(t, "goes on")])
 			}

@@ -19,7 +19,7 @@ type Entry struct {
 	turns   *Turns
 	classes []class
 	window  window
-	// inHand counts the requests that were let in, and lent those of them whose place a delay slot has filled.
+	// inHand counts the requests that were let in, and lent those of them whose place another may have.
 	inHand, lent, waiting int
 	// busy is the integral of inHand, in seconds, up to busyAt.
 	busy   float64

@@ -23,7 +23,7 @@ type Request struct {
 	line  string
 	// ahead is how many were in hand once it was let in, and busy the entry's at that time.
 	ahead, busy float64
-	// filler is set if a delay slot let it in, and lent once its own place has been filled.
+	// filler is set if a delay slot let it in, and lent once another may have its place.
 	filler, lent bool
 	visits       []visit
 	// stalled is when the late stage was first due, or zero.

@@ -94,6 +94,8 @@ type Scheduler struct {
 	// crowded are the entries at which something waits, the one served longest ago first.
 	crowded []*Entry
 	alarms  alarms
+	// blindUntil is as in Blind.
+	blindUntil time.Duration
 
 	orders     []Order
 	unhindered []time.Duration
@@ -109,6 +111,9 @@ func (s *Scheduler) NewEntry() *Entry {
 		took: map[string]*estimate{}, steered: map[string]bool{},
 	}
 }
+
+// Blind tells that until some time not every inner call will be seen, so that none can be called late.
+func (s *Scheduler) Blind(until time.Duration) { s.blindUntil = until }
 
 func (s *Scheduler) on(m Mechanism) bool { return !slices.Contains(s.config.Off, m) }
 

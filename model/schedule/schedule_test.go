@@ -154,6 +154,19 @@ func TestQueuesAreBoundedByClassAndByTheSLO(t *testing.T) {
 	d.want(d.Leave(101*ms, d.requests[1]), "start 6.0")
 }
 
+func TestSlowRequestsThatComeOneAtATimeSetNoLimit(t *testing.T) {
+	for slow := range 1 << 12 {
+		d, now := newDesk(t, Config{}), time.Duration(0)
+		for i := range 12 {
+			d.arrive(now, nil, 0)
+			now += time.Duration(20+slow>>i&1*300) * ms
+			if d.Finish(now, d.requests[i]); d.entry.Load().Limit.Known() {
+				t.Fatalf("limited after request %d of %012b", i, slow)
+			}
+		}
+	}
+}
+
 func TestALateStagesSlot(t *testing.T) {
 	late := func(t *testing.T, off ...Mechanism) *desk {
 		d := newDesk(t, Config{Off: off}, "m:4:abc")
@@ -186,6 +199,12 @@ func TestALateStagesSlot(t *testing.T) {
 	t.Run("or its calls go direct", func(t *testing.T) {
 		d := newDesk(t, Config{}, "m:4:abc")
 		d.arrive(0, chain("ac"), 0)
+		d.want(d.Advance(time.Second), "")
+	})
+	t.Run("or to another gateway", func(t *testing.T) {
+		d := newDesk(t, Config{}, "m:4:abc")
+		d.Blind(time.Minute)
+		d.arrive(0, chain("ab"), 0)
 		d.want(d.Advance(time.Second), "")
 	})
 	t.Run("goes to a ready stage first", func(t *testing.T) {
@@ -267,7 +286,7 @@ func TestAReplicaIsChosenByLoadPlanAndHealth(t *testing.T) {
 		t.Errorf("took %v, want a lead of 2 for the planned machine", taken)
 	}
 	dead := p.Take(0, "", nil)
-	dead.Done(0, false)
+	dead.Done(0, Unreachable)
 	p.Set(replicas)
 	live := p.Take(ms, "n", nil)
 	if live == dead || p.Take(ms, "", []*Replica{live}) != dead || p.Take(ms, "", []*Replica{live, dead}) != nil || p.Take(shunFor, "", nil) != dead {

@@ -15,6 +15,8 @@ const (
 	fullAt, heldTo = 0.7, 0.45
 	// crowding is how many times its base a service's typical latency must be, to blame load for its tail.
 	crowding = 2
+	// alone is the mean number in hand under which requests have not met.
+	alone = 1.5
 	// A spell of samples is judged at spellSamples, and from leastSamples if it is urgent.
 	leastSamples, spellSamples, maxSpellSamples = 6, 32, 1024
 	// openAfter is how long a limit outlasts the last request that it held back.
@@ -101,7 +103,7 @@ func (w *window) judge(now time.Duration, s spell, objective float64, alarmed bo
 		w.base = min(s.typical, objective/16) // it may have been full from the start, which fewer will show
 	case w.base == 0 || s.typical < w.base/crowding:
 		w.base = s.typical
-	case s.typical < w.base || s.inHand < 1.5:
+	case s.typical < w.base || s.inHand < alone:
 		w.base += (s.typical - w.base) / 4
 	case held && s.tail > heldTo*objective:
 		w.base *= math.Exp2(-float64(now-w.began) / float64(baseHalfLife))
@@ -113,6 +115,8 @@ func (w *window) judge(now time.Duration, s spell, objective float64, alarmed bo
 
 	// Room is the factor by which the number in hand could change. Near 1 it is mostly chance, so only its root is acted on.
 	switch room := max(target/s.tail, crowding*w.base/s.typical); {
+	case !limited && s.inHand < alone: // they came one at a time, so it is not load that slowed them
+		w.first = spell{}
 	case room >= 1 && alarmed:
 		w.limit, w.lastHeld = model.Some(min(s.inHand*room, w.limit.Or(math.Inf(1)))), now-1
 	case room >= 1:

@@ -119,6 +119,9 @@ func Prepare(c Config) (*Experiment, error) {
 		t.Route = r.Name()
 		for j := range t.Stages {
 			s := &t.Stages[j]
+			if own := r.Stages[s.Visit].Own; own.Min < 0 || own.Mean < own.Min || !slices.IsSorted([]profile.Millis{own.Min, own.P10, own.P50, own.P90, own.P99, own.Max}) {
+				return nil, fmt.Errorf("request %q: the own times of stage %d are missing or out of order", r.Name(), s.Visit)
+			}
 			if s.Service == "" {
 				t.service = append(t.service, nil)
 				continue
@@ -209,8 +212,10 @@ func (e *Experiment) finish(t *requestType, random *rand.Rand) {
 			if ends[i] += time.Duration(tasks[i].left); i > 0 && !tasks[i].skipped && e.Machines > 1 {
 				ends[i] += e.scaled(hop)
 			}
+			if !t.Stages[i].Detached {
+				latencies[n] = max(latencies[n], ends[i])
+			}
 		}
-		latencies[n] = slices.Max(ends)
 	}
 	slices.Sort(latencies)
 	t.slo = max(2*quantile(latencies, 0.99), 1)

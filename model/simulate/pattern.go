@@ -23,7 +23,8 @@ func (p Pattern) at(t float64) float64 {
 	height := 1.0
 	switch p {
 	case Pulse:
-		height = math.Exp(-math.Pow((t-0.4)/0.04, 2))
+		widths := (t - 0.4) / 0.04
+		height = math.Exp(-widths * widths)
 	case Fluctuating:
 		height = 0.4 + 0.3*wave(3) + 0.25*wave(7) + 0.2*wave(17)
 	case WidePeaks:

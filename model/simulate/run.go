@@ -38,7 +38,8 @@ type request struct {
 	of      *requestType
 	arrived time.Duration
 	tasks   []task
-	left    int
+	// left counts the tasks that have yet to end, and awaited those that the answer waits for.
+	left, awaited int
 }
 
 type task struct {
@@ -138,7 +139,9 @@ func (r *run) arrive(random *rand.Rand) {
 	}
 	q := &request{of: of, arrived: r.now, tasks: r.draw(of, random), left: len(of.Stages)}
 	for i := range q.tasks {
-		q.tasks[i].request = q
+		if q.tasks[i].request = q; !of.Stages[i].Detached {
+			q.awaited++
+		}
 	}
 	r.result.Requests++
 	r.policy.arrive(q)
@@ -165,7 +168,10 @@ func (r *run) begin(t *task) {
 func (r *run) end(t *task) {
 	q := t.request
 	r.policy.ended(t)
-	if q.left--; q.left == 0 {
+	if !q.of.Stages[t.stage].Detached {
+		q.awaited--
+	}
+	if q.awaited == 0 && !q.of.Stages[t.stage].Detached {
 		r.latencies = append(r.latencies, r.now-q.arrived)
 		if r.now-q.arrived > q.of.slo {
 			r.result.Violations++
@@ -173,6 +179,8 @@ func (r *run) end(t *task) {
 		if r.now <= r.Duration {
 			r.result.Throughput++
 		}
+	}
+	if q.left--; q.left == 0 {
 		r.policy.finished(q)
 	}
 	for _, i := range q.of.next[t.stage] {

@@ -90,9 +90,23 @@ func TestEachMechanismActsUnlessItIsOff(t *testing.T) {
 	}
 }
 
+func TestACallThatNobodyWaitsForIsNoLatency(t *testing.T) {
+	e := prepare(t, func(c *Config) {
+		small(0)(c)
+		read := &c.Profile.Requests[0]
+		c.Profile.Requests, read.Stages[1].Async, read.Stages[4].Own = c.Profile.Requests[:1], true, profile.Distribution{Samples: 1, P10: 500, P50: 500, P90: 500, P99: 500, Max: 500, Mean: 450}
+	})
+	for _, s := range Schedulers() {
+		if r := e.Run(s, Steady); r.P99 > 20 || r.P50 == 0 || e.types[0].slo > 20*time.Millisecond {
+			t.Errorf("%s: p99 %v against %v", s, r.P99, e.types[0].slo)
+		}
+	}
+}
+
 func TestWhatCannotBeRunIsRefused(t *testing.T) {
 	for want, change := range map[string]func(*Config){
 		"no request":      func(c *Config) { c.Profile.Requests = nil },
+		"missing or out":  func(c *Config) { c.Profile.Requests[0].Stages[1].Own.Mean = 0 },
 		"10000 machines":  func(c *Config) { c.Machines = MaxMachines + 1 },
 		"million stages":  func(c *Config) { c.Duration = 24 * time.Hour },
 		"over an hour":    func(c *Config) { c.Rate = 0.01 },

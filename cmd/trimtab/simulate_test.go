@@ -1,0 +1,54 @@
+package main
+
+import (
+	"encoding/json"
+	"encoding/xml"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"trimtab/model/simulate"
+)
+
+func TestSimulate(t *testing.T) {
+	s := newShell(t)
+	const small = "simulate --machines 4 --rate 100 --duration 5s "
+	var results []simulate.Result
+	out := s.expect(small+"--format json --out DIR/out", 0, `"scheduler"`, `"pattern"`, `"p50_ms"`, `"p99_ms"`, `"violation_rate"`, `"utilization"`, `"throughput"`)
+	if must(t, json.Unmarshal([]byte(out), &results)); len(results) != 15 || out != s.expect(small+"--format json", 0) || out == s.expect(small+"--format json --seed 2", 0) {
+		t.Errorf("%d results, which must follow from the seed", len(results))
+	}
+	plots, _ := filepath.Glob(filepath.Join(s.dir, "out", "*.svg"))
+	for _, plot := range plots {
+		var svg struct {
+			Bars  []struct{} `xml:"rect"`
+			Texts []string   `xml:"text"`
+		}
+		data, err := os.ReadFile(plot)
+		must(t, err)
+		if must(t, xml.Unmarshal(data, &svg)); len(svg.Bars) < 5 || len(svg.Texts) < 10 || len(plots) != 5 {
+			t.Errorf("%s, one of %d: %+v", plot, len(plots), svg)
+		}
+	}
+	if tables, err := os.ReadFile(filepath.Join(s.dir, "out", "tables.txt")); err != nil || string(tables) != s.expect(small, 0, "FullProfile", "wrr-slotted") {
+		t.Errorf("the saved tables differ from those printed: %v", err)
+	}
+	s.expect(small+"--ablations --profile ../../model/profile/shipped/socialnetwork.json --load 0", 0, "stage times × 1.", "v-MLP-no-stretch")
+	s.expect("simulate --experiment acwrr --format json", 0, "makespan_spread")
+	s.expect("simulate --profile simulate.go", 1, "simulate.go: read profile")
+	s.expect("simulate --duration 24h", 1, "the limit is")
+	s.expect("simulate --load 0,9", 2, "decimal point")
+}
+
+func TestGatewayOptionsThatDisagreeAreRefused(t *testing.T) {
+	s := newShell(t)
+	for line, says := range map[string]string{
+		"--routes platinum=/buy":    `"platinum"`,
+		"--classes gold=0":          "weight of gold",
+		"--trusted-clients traefik": "addresses or networks",
+		"--gateway-listen off":      "nothing to run",
+	} {
+		s.expect("gateway "+line, 2, says)
+	}
+	s.expect("gateway --gateway-cert DIR/none.pem", 1, "--gateway-cert")
+}
