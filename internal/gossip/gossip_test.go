@@ -185,7 +185,7 @@ func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
 
 // Scripts hold these tokens, so they must follow from a key in the same way in every release.
 func TestTokensAreStable(t *testing.T) {
-	if got, want := (Key{1}).Tokens(), (api.Tokens{Admin: "CSQ7Y72RGRII22Z37WPXGPDJMBWQOFVN", Read: "THE43EMPZYNJQ5OAUDJQ2L4BWU7WXXXW"}); got != want {
+	if got, want := (Key{1}).Tokens(), (api.Tokens{Admin: "CSQ7Y72RGRII22Z37WPXGPDJMBWQOFVN", Read: "THE43EMPZYNJQ5OAUDJQ2L4BWU7WXXXW", Gateway: "5QXQBH6UVOGOESBRGVF3Q7DIXEAI3Z3E"}); got != want {
 		t.Errorf("got %+v", got)
 	}
 }
