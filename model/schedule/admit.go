@@ -28,7 +28,9 @@ func (s *Scheduler) Arrive(now time.Duration, r *Request) []Order {
 			r.line = r.route()
 		}
 	}
-	e.window.age(now)
+	if e.window.age(now); bound {
+		e.window.watch(now, e.inHand-e.lent, e.meanAge(now), slo)
+	}
 	switch {
 	case !bound:
 		r.Kind = nil
@@ -70,7 +72,8 @@ func (s *Scheduler) Finish(now time.Duration, r *Request) []Order {
 // Overstay stops counting a request against its entry's limit, so that a few which are slow by nature cannot keep all others out.
 func (s *Scheduler) Overstay(now time.Duration, r *Request) []Order {
 	if e := r.Entry; r.state == admitted && !r.lent {
-		r.lent, e.lent, e.retry = true, e.lent+1, min(e.retry, now)
+		e.lend(r)
+		e.retry = min(e.retry, now)
 		s.dispatch(now)
 	}
 	return s.flush()
@@ -85,6 +88,8 @@ func (s *Scheduler) Leave(now time.Duration, r *Request) []Order {
 	case admitted:
 		if e.count(now, -1); r.lent {
 			e.lent--
+		} else {
+			e.admissions -= r.admitted
 		}
 		for i := range r.visits {
 			s.end(now, &r.visits[i])
@@ -190,6 +195,7 @@ func (s *Scheduler) fits(now time.Duration, r *Request) bool {
 
 func (s *Scheduler) admit(now time.Duration, r *Request) {
 	r.Entry.count(now, 1)
+	r.Entry.admissions += now
 	r.state, r.admitted, r.ahead, r.busy = admitted, now, float64(r.Entry.inHand), r.Entry.busy
 	if len(r.visits) == 0 {
 		s.order(Order{Verb: Start, Request: r})

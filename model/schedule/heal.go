@@ -66,8 +66,7 @@ func (s *Scheduler) fill(now time.Duration, slot *machine, about Order) bool {
 		return false
 	}
 	if filler.filler = true; lends {
-		stalled.lent = true
-		e.lent++
+		e.lend(stalled)
 	}
 	about.Verb = FilledByRequest
 	s.order(about)

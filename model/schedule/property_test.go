@@ -206,7 +206,7 @@ func TestNothingIsOverbookedLostOrLeftBehind(t *testing.T) {
 			}
 		}
 		for _, e := range entries {
-			if e.inHand != 0 || e.lent != 0 || e.waiting != 0 || w.Wake() != Never {
+			if e.inHand != 0 || e.lent != 0 || e.admissions != 0 || e.waiting != 0 || w.Wake() != Never {
 				t.Fatalf("an entry still has %+v", e)
 			}
 		}

@@ -21,6 +21,8 @@ type Entry struct {
 	window  window
 	// inHand counts the requests that were let in, and lent those of them whose place another may have.
 	inHand, lent, waiting int
+	// admissions is the sum of the times at which those that count against the limit were let in.
+	admissions time.Duration
 	// busy is the integral of inHand, in seconds, up to busyAt.
 	busy   float64
 	busyAt time.Duration
@@ -84,6 +86,17 @@ func (e *Entry) Load() Load {
 func (e *Entry) count(now time.Duration, change int) {
 	e.busy, e.busyAt = e.busy+float64(e.inHand)*(now-e.busyAt).Seconds(), now
 	e.inHand += change
+}
+
+// lend stops counting a request against the limit.
+func (e *Entry) lend(r *Request) {
+	r.lent, e.lent, e.admissions = true, e.lent+1, e.admissions-r.admitted
+}
+
+// meanAge is that of the requests that count. The sums may wrap, and their difference is still right.
+func (e *Entry) meanAge(now time.Duration) time.Duration {
+	counted := time.Duration(e.inHand - e.lent)
+	return (now*counted - e.admissions) / max(counted, 1)
 }
 
 // company is how many requests one has shared the service with. Those ahead of it

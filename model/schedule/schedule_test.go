@@ -167,6 +167,22 @@ func TestSlowRequestsThatComeOneAtATimeSetNoLimit(t *testing.T) {
 	}
 }
 
+func TestAFloodThatGetsNoAnswerIsStopped(t *testing.T) {
+	for usual, stopped := range map[time.Duration]bool{5 * ms: true, 60 * ms: false} {
+		d := newDesk(t, Config{})
+		for i := range leastSamples {
+			d.arrive(time.Duration(i)*usual, nil, 0)
+			d.Finish(time.Duration(i+1)*usual, d.requests[i])
+		}
+		for i := range 60 {
+			d.arrive(time.Second+time.Duration(i)*ms, nil, 0)
+		}
+		if load := d.entry.Load(); stopped != (load.InHand < 50) {
+			t.Errorf("after 60 ms, a service that takes %v has %+v", usual, load)
+		}
+	}
+}
+
 func TestALateStagesSlot(t *testing.T) {
 	late := func(t *testing.T, off ...Mechanism) *desk {
 		d := newDesk(t, Config{Off: off}, "m:4:abc")

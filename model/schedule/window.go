@@ -15,6 +15,8 @@ const (
 	fullAt, heldTo = 0.7, 0.45
 	// crowding is how many times its base a service's typical latency must be, to blame load for its tail.
 	crowding = 2
+	// pileUp is how many times the usual number in hand is a sign of a flood.
+	pileUp = 4
 	// alone is the mean number in hand under which requests have not met.
 	alone = 1.5
 	// A spell of samples is judged at spellSamples, and from leastSamples if it is urgent.
@@ -36,6 +38,8 @@ type window struct {
 	limit model.Optional[float64]
 	// base is the typical latency with no crowding, in nanoseconds.
 	base float64
+	// usual is the mean number in hand in the last spell.
+	usual float64
 	// first is the first of the spells in a row that have cut the limit.
 	first spell
 
@@ -59,6 +63,15 @@ func (w *window) full(inHand int) bool {
 func (w *window) age(now time.Duration) {
 	if now-w.lastHeld > openAfter {
 		w.limit, w.first = model.Optional[float64]{}, spell{}
+	}
+}
+
+// watch takes the number in hand at an arrival, and their mean age. A service that works on
+// all of a flood at once answers none of it for a long time, so answers alone would tell too late.
+func (w *window) watch(now time.Duration, inHand int, age time.Duration, slo model.SLO) {
+	piledUp := float64(inHand) > pileUp*max(w.usual, 2)
+	if w.base > 0 && !w.limit.Known() && piledUp && float64(age) > max(crowding*w.base, heldTo/2*float64(slo.Target)) {
+		w.limit, w.lastHeld = model.Some(float64(inHand)), now
 	}
 }
 
@@ -98,6 +111,7 @@ func sum(samples []sample, quantile float64) (s spell) {
 func (w *window) judge(now time.Duration, s spell, objective float64, alarmed bool) {
 	limit, limited := w.limit.Get()
 	held := limited && w.lastHeld >= w.began
+	w.usual = s.inHand
 	switch {
 	case w.base == 0 && s.tail > fullAt*objective:
 		w.base = min(s.typical, objective/16) // it may have been full from the start, which fewer will show

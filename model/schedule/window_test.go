@@ -105,7 +105,7 @@ func TestCapacityIsFoundFromLatency(t *testing.T) {
 	const long = 30 * time.Second
 	flood := phase{lasts: long, cores: 1, rates: [3]float64{60, 240, 300}}
 	calm := phase{lasts: long, cores: 1, rates: [3]float64{20, 20, 20}}
-	// The first half second of a flood is lost.
+	// The first moments of a flood are lost.
 	protects := func(t tally) bool {
 		return t.inTime[0] >= 0.95*t.offered[0] && t.all(t.inTime) >= 0.9*200*long.Seconds() && t.served[2] >= 0.19*t.all(t.served)
 	}
