@@ -115,10 +115,10 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 		}
 	}
 	group("Run", c.upCommand(), c.agentCommand(), c.coordinatorCommand(), c.gatewayCommand(), c.keygenCommand())
-	group("Ask the daemon", c.statusCommand(), c.explainCommand(), c.historyCommand(), c.recommendCommand(), c.profileCommand())
+	group("Ask the daemon", c.statusCommand(), c.topCommand(), c.explainCommand(), c.historyCommand(), c.recommendCommand(), c.profileCommand())
 	group("Place Swarm tasks", c.planCommand(), c.rollbackCommand())
 	group("Brake and undo", c.pauseCommand(), c.resumeCommand(), c.pinCommand(), c.unpinCommand(), c.restoreCommand())
-	group("Check beforehand", c.doctorCommand(), c.checkCommand(), c.analyzeCommand(), c.simulateCommand())
+	group("Check beforehand", c.doctorCommand(), c.checkCommand(), c.analyzeCommand(), c.simulateCommand(), c.versionCommand())
 	group("Learn from a table", c.modelCommand())
 	return root
 }
