@@ -55,6 +55,15 @@ services:
     # Time to put every limit back when stopped.
     stop_grace_period: 1m
 
+  # Scrapes Trimtab and evaluates its alerts, on the host's 127.0.0.1:9090.
+  prometheus:
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus}
+    profiles: [prometheus]
+    command: --config.file=/etc/prometheus/prometheus.yml --storage.tsdb.path=/prometheus --web.listen-address=127.0.0.1:9090
+    network_mode: host
+    volumes:
+      - ./deploy/prometheus:/etc/prometheus:ro
+
   # The limits below are guesses, as most are. Trimtab starts from them.
   frontend:
     <<: *shop

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 
 	"trimtab/internal/api"
@@ -78,5 +79,10 @@ func TestTwinAcrossThreeNodes(t *testing.T) {
 		t.Errorf("tasks were restarted: %q became %q", running, now)
 	}
 	s.docker("stack", "rm", "social")
+	for _, n := range s.Nodes {
+		n.Agent.Stop(syscall.SIGTERM)
+		s.must(n.StartAgent("--listen=0.0.0.0:7381"))
+	}
+	s.step("Prometheus finds every member through Swarm", prometheusFindsEveryone)
 	s.step("the gateway runs as a service on an overlay", gatewayOnTheOverlay)
 }

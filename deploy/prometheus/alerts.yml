@@ -1,0 +1,44 @@
+groups:
+  - name: trimtab
+    rules:
+      - alert: TrimtabAtCeiling
+        expr: max by (service, code) (trimtab_container_problems{code=~"cpu-ceiling|memory-ceiling"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }} is short at its {{ $labels.code }}; raise its .max label, or add replicas"
+      - alert: TrimtabOOMKill
+        expr: max by (service) (trimtab_container_problems{code="oom-kill"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A process of {{ $labels.service }} was killed for lack of memory; see trimtab explain"
+      - alert: TrimtabSuspectedLeak
+        expr: max by (service) (trimtab_container_problems{code="suspected-leak"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }} grows under flat load; trimtab status has the time left"
+      - alert: TrimtabAgentGone
+        expr: up{job=~"trimtab|trimtab-agent"} == 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "The agent on {{ $labels.instance }} does not answer, so no limit there follows its need"
+      - alert: TrimtabNoCoordinator
+        expr: count(up{job="trimtab-coordinator"}) unless max(trimtab_coordinator_acting) == 1
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "No coordinator acts; agents keep their last policy, and nothing can be changed"
+      - alert: TrimtabBadLabel
+        expr: max by (service) (trimtab_container_problems{code="bad-label"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }} has a bad trimtab label; trimtab status names it"
+      - alert: TrimtabForgottenPause
+        expr: max(trimtab_coordinator_pauses) > 0
+        for: 24h
+        labels: {severity: warning}
+        annotations:
+          summary: "Limits have been paused for a day; trimtab resume lifts that"

@@ -1,0 +1,81 @@
+# promtool test rules alerts_test.yml. Each alert is quiet at first, and then fires.
+rule_files: [alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'trimtab_container_problems{service="web",code="cpu-ceiling"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: TrimtabAtCeiling, eval_time: 5m}
+      - alertname: TrimtabAtCeiling
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {service: web, code: cpu-ceiling, severity: warning}
+            exp_annotations:
+              summary: "web is short at its cpu-ceiling; raise its .max label, or add replicas"
+  - interval: 1m
+    input_series:
+      - {series: 'trimtab_container_problems{service="web",code="oom-kill"}', values: _x5 1x10}
+    alert_rule_test:
+      - {alertname: TrimtabOOMKill, eval_time: 2m}
+      - alertname: TrimtabOOMKill
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {service: web, severity: critical}
+            exp_annotations:
+              summary: "A process of web was killed for lack of memory; see trimtab explain"
+  - interval: 1m
+    input_series:
+      - {series: 'trimtab_container_problems{service="web",code="suspected-leak"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: TrimtabSuspectedLeak, eval_time: 10m}
+      - alertname: TrimtabSuspectedLeak
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {service: web, severity: warning}
+            exp_annotations:
+              summary: "web grows under flat load; trimtab status has the time left"
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="trimtab-agent",instance="n2"}', values: 1x5 0x10}
+    alert_rule_test:
+      - {alertname: TrimtabAgentGone, eval_time: 7m}
+      - alertname: TrimtabAgentGone
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: trimtab-agent, instance: n2, severity: critical}
+            exp_annotations:
+              summary: "The agent on n2 does not answer, so no limit there follows its need"
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="trimtab-coordinator",instance="n1"}', values: 1x10 0x20}
+      - {series: 'trimtab_coordinator_acting{instance="n1"}', values: 1x10 stale}
+    alert_rule_test:
+      - {alertname: TrimtabNoCoordinator, eval_time: 9m}
+      - alertname: TrimtabNoCoordinator
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "No coordinator acts; agents keep their last policy, and nothing can be changed"
+  - interval: 1m
+    input_series:
+      - {series: 'trimtab_container_problems{service="web",code="bad-label"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: TrimtabBadLabel, eval_time: 2m}
+      - alertname: TrimtabBadLabel
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {service: web, severity: warning}
+            exp_annotations:
+              summary: "web has a bad trimtab label; trimtab status names it"
+  - interval: 1m
+    input_series:
+      - {series: 'trimtab_coordinator_pauses', values: 1x1600}
+    alert_rule_test:
+      - {alertname: TrimtabForgottenPause, eval_time: 23h}
+      - alertname: TrimtabForgottenPause
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Limits have been paused for a day; trimtab resume lifts that"
