@@ -3,10 +3,14 @@ export CGO_ENABLED := 0
 # One package at a time: tests that measure CPU must not compete for it.
 TEST := bin/gotestsum --format pkgname -- -count=1 -p 1
 
-.PHONY: build demo lab test test-full test-vm lint bench clean
+.PHONY: build package demo lab test test-full test-vm lint bench clean
 
 build:
 	go build -trimpath -o bin/trimtab ./cmd/trimtab
+
+# .deb, .rpm and tar archives in dist/. VERSION, ARCHES and DIST change what and where.
+package: bin/nfpm
+	deploy/package/build.sh
 
 demo:
 	@go run ./deploy/demo $(ARGS)
@@ -38,10 +42,13 @@ bench:
 	go run ./deploy/bench $(ARGS)
 
 clean:
-	rm -rf bin build
+	rm -rf bin build dist
 
 bin/gotestsum: .ci/tools/go.sum
 	go -C .ci/tools build -o $(CURDIR)/$@ gotest.tools/gotestsum
+
+bin/nfpm: .ci/tools/go.sum
+	go -C .ci/tools build -o $(CURDIR)/$@ github.com/goreleaser/nfpm/v2/cmd/nfpm
 
 bin/golangci-lint: .ci/tools/go.sum
 	go -C .ci/tools build -o $(CURDIR)/$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint

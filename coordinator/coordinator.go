@@ -23,6 +23,7 @@ import (
 	"trimtab/model/latency"
 	"trimtab/model/profile"
 	"trimtab/model/scaler"
+	"trimtab/model/trend"
 	"trimtab/tracing"
 )
 
@@ -62,6 +63,7 @@ type Coordinator struct {
 	learning  *learning
 	scaling   *scaling
 	ledger    *ledger
+	trends    trends
 	// member is nil under `trimtab up`, and seat is nil outside a Swarm too.
 	member *Member
 	seat   *seat
@@ -117,6 +119,7 @@ func Open(config Config) (*Coordinator, error) {
 		opened:      time.Now(),
 		gateways:    gateways{heard: map[string]gateway{}, healings: map[healingKey]healing{}},
 		store:       store,
+		trends:      trends{book: trend.NewBook(config.MaxServices + 1)},
 		state:       stored,
 		nodes:       map[string]node{},
 		tracker:     latency.NewTracker(config.MaxServices),
@@ -182,6 +185,7 @@ func (c *Coordinator) take(now time.Time, report *model.Report) (throttled map[s
 	if due := c.ledger.note(now, report.Containers, got.replicas); due {
 		c.ledger.save(now)
 	}
+	c.noteTrends(now)
 	return throttled, nil
 }
 

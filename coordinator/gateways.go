@@ -146,6 +146,7 @@ func (g *gateways) live(now time.Time) (reports []route.Report) {
 func (g *gateways) describe(now time.Time) []api.Gateway {
 	all, reports := []api.Gateway{}, g.live(now)
 	for _, r := range reports {
+		r.Classes, r.Queues, r.Problems = api.List(r.Classes), api.List(r.Queues), api.List(r.Problems)
 		all = append(all, api.Gateway{Report: r, Share: r.Share(reports)})
 	}
 	return all

@@ -14,6 +14,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"trimtab/coordinator/dashboard"
 	"trimtab/internal/api"
 	"trimtab/internal/docker"
 	"trimtab/internal/gossip"
@@ -262,7 +263,14 @@ func (m *Member) Server(metrics prometheus.Gatherer) *http.Server {
 		}
 	})
 	healthy := func() error { return m.failure("seat") }
-	return api.Site{Guard: &m.c.guard, API: either, Metrics: metrics, Healthy: healthy, Log: m.c.log}.Server()
+	return api.Site{Guard: &m.c.guard, API: either, Pages: dashboard.Handler(), Metrics: metrics, Healthy: healthy, Log: m.c.log}.Server()
+}
+
+// Alive does not return while the coordinator is deadlocked. Trouble with Swarm is no reason for a watchdog to kill it.
+func (m *Member) Alive() error {
+	m.c.liveNodes()
+	m.c.scaling.standing(time.Now(), "")
+	return nil
 }
 
 // describe adds the cluster to a status.

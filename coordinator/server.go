@@ -12,14 +12,15 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"trimtab/coordinator/dashboard"
 	"trimtab/internal/api"
 	"trimtab/model/route"
 )
 
-// Server returns an HTTP server for the API, for /metrics from the gatherer and
+// Server returns an HTTP server for the dashboard, the API, for /metrics from the gatherer and
 // for /healthz, which fails while healthy does.
 func (c *Coordinator) Server(metrics prometheus.Gatherer, healthy func() error) *http.Server {
-	return api.Site{Guard: &c.guard, API: c.routes(), Metrics: metrics, Healthy: healthy, Log: c.log}.Server()
+	return api.Site{Guard: &c.guard, API: c.routes(), Pages: dashboard.Handler(), Metrics: metrics, Healthy: healthy, Log: c.log}.Server()
 }
 
 // routes answers from this coordinator's own view, to requests that have been let in.
@@ -28,6 +29,7 @@ func (c *Coordinator) routes() http.Handler {
 	mux.Handle(api.PathStatus, answer(func(*http.Request) (api.Status, error) { return c.status(), nil }))
 	mux.Handle(api.PathExplain, answer(c.serveExplain))
 	mux.Handle(api.PathHistory, answer(c.serveHistory))
+	mux.Handle(api.PathTrend, answer(c.serveTrend))
 	mux.Handle(api.PathRecommend, answer(func(r *http.Request) (api.Recommendation, error) { return c.recommend(r.URL.Query().Get("service")) }))
 	mux.Handle(api.PathProfile, answer(c.serveProfile))
 	mux.Handle(api.PathWindows, answer(func(r *http.Request) (api.Windows, error) { return c.windows(r.URL.Query().Get("service")) }))
@@ -64,23 +66,43 @@ func (c *Coordinator) serveGateway(r *http.Request) (route.Table, error) {
 
 func (c *Coordinator) serveProfile(*http.Request) (api.Profile, error) {
 	l := c.learning.latest.Load()
+	paths := make([][]int, len(l.profile.Requests))
+	for i := range paths {
+		paths[i] = l.profile.Requests[i].CriticalPath()
+	}
 	return api.Profile{
-		Profile: l.profile, Traces: l.counts.Traces, Spans: l.counts.Spans,
+		Profile: l.profile, CriticalPaths: paths, Traces: l.counts.Traces, Spans: l.counts.Spans,
 		Rejected: l.counts.Rejected, Duplicates: l.counts.Duplicates, Late: l.counts.Late,
 	}, nil
 }
 
 func (c *Coordinator) serveHistory(r *http.Request) (api.History, error) {
 	query := r.URL.Query()
-	since, err := time.ParseDuration(cmp.Or(query.Get("since"), "0"))
-	if err != nil || since < 0 {
-		return api.History{}, badRequest("since: want a time with its unit, such as 90s or 2h")
+	since, err := sinceIn(r)
+	if err != nil {
+		return api.History{}, err
 	}
 	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), "0"))
 	if err != nil || limit < 0 {
 		return api.History{}, badRequest("limit: want a number of actions, such as 100")
 	}
 	return c.history(api.HistoryQuery{Service: query.Get("service"), Since: since, Limit: cmp.Or(limit, api.DefaultHistoryLimit)})
+}
+
+func (c *Coordinator) serveTrend(r *http.Request) (api.Trend, error) {
+	since, err := sinceIn(r)
+	if err != nil {
+		return api.Trend{}, err
+	}
+	return c.trend(r.URL.Query().Get("service"), cmp.Or(since, 10*time.Minute))
+}
+
+func sinceIn(r *http.Request) (time.Duration, error) {
+	since, err := time.ParseDuration(cmp.Or(r.URL.Query().Get("since"), "0"))
+	if err != nil || since < 0 {
+		return 0, badRequest("since: want a time with its unit, such as 90s or 2h")
+	}
+	return since, nil
 }
 
 func answer[Answer any](serve func(*http.Request) (Answer, error)) http.HandlerFunc {

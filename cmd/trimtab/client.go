@@ -1,6 +1,7 @@
 package main
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,7 +29,7 @@ func (c *cli) clientFlags(command *cobra.Command, stateDirUse string) {
 // daemonFlags say where the daemon is, and how to be let in.
 func (c *cli) daemonFlags(command *cobra.Command, stateDirUse string) {
 	flags := command.Flags()
-	flags.Var(newOption(&c.addr, "address", api.DefaultAddr, daemonAddress), "addr", "the daemon's HOST:PORT")
+	flags.Var(newOption(&c.addr, "address", api.DefaultAddr, daemonAddress), "addr", "the daemon's HOST:PORT, or https://HOST:PORT")
 	c.tokenFlags(flags)
 	c.stateDirFlag(command, stateDirUse)
 }
@@ -36,6 +38,7 @@ func (c *cli) tokenFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.token, "token", "", "API `token`; other users can see a flag, so prefer TRIMTAB_TOKEN or --token-file")
 	flags.StringVar(&c.tokenFile, "token-file", "", "`file` that holds the API token")
 	flags.StringVar(&c.keyFile, "key-file", defaultKeyFile, "cluster key `file`, from which tokens follow")
+	flags.StringVar(&c.authority, "tls-ca", "", "PEM `file` with the certificates to trust for an https address (default the system's)")
 }
 
 const forToken = "`directory` to take a token from, for a daemon on loopback"
@@ -46,9 +49,15 @@ func (c *cli) client() (client api.Client, err error) {
 		c.addr = api.DefaultAgentAddr
 	}
 	client = api.Client{Addr: c.addr, Token: c.token, StateDir: c.stateDir()}
+	if addr, secure := strings.CutPrefix(c.addr, https); secure {
+		client.Addr = addr
+		if client.TLS, err = clientTLS(c.authority); err != nil {
+			return api.Client{}, fmt.Errorf("read --tls-ca: %w", err)
+		}
+	}
 	// An agent saves no token files. As with those, a key that was not named here goes only to loopback.
 	_, noTokens := os.Stat(filepath.Join(client.StateDir, api.AdminTokenFile))
-	source, local := c.sources["key-file"], api.Loopback(c.addr)
+	source, local := c.sources["key-file"], api.Loopback(client.Addr)
 	if source == config.FromFlag || !local && source == config.FromEnvironment || local && (noTokens != nil || c.addr == api.DefaultAgentAddr) {
 		if keys, err := gossip.ReadKeys(c.keyFile); err == nil {
 			client.Derived = keys[0].Tokens()
@@ -104,9 +113,12 @@ func (c *cli) withSudo(err error) error {
 // withRemedy adds what a user of the command line can do about a failed call.
 func (c *cli) withRemedy(err error) error {
 	refusal, refused := errors.AsType[*api.Error](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
+	case untrusted:
+		return fmt.Errorf("%w; use the name in its certificate, and give its issuer with --tls-ca", err)
 	case errors.Is(err, api.ErrUnreachable) && c.sources["addr"] == config.FromDefault:
-		return fmt.Errorf("%w; start one with `sudo trimtab up`, or give its --addr", err)
+		return fmt.Errorf("%w; start one with `sudo systemctl start trimtab` or `sudo trimtab up`, or give its --addr", err)
 	case errors.Is(err, api.ErrUnreachable):
 		return fmt.Errorf("%w; check that it runs, and that --addr matches its --listen", err)
 	case !refused || refusal.Status != http.StatusUnauthorized && refusal.Status != http.StatusForbidden:

@@ -10,6 +10,7 @@ import (
 
 	"trimtab/agent"
 	"trimtab/coordinator"
+	"trimtab/coordinator/dashboard"
 	"trimtab/internal/api"
 	"trimtab/internal/docker"
 	"trimtab/internal/gossip"
@@ -76,9 +77,9 @@ func (d *daemon) runAgent(ctx context.Context) error {
 		return err
 	}
 	defer mesh.Close()
-	site := api.Site{Guard: new(api.Guard), API: mesh.Relay(nil), Metrics: d.metrics, Healthy: host.Healthy, Log: d.log}
+	site := api.Site{Guard: new(api.Guard), API: mesh.Relay(nil), Pages: dashboard.Handler(), Metrics: d.metrics, Healthy: host.Healthy, Log: d.log}
 	site.Guard.Accept(mesh.Tokens)
-	return d.serve(site.Server(), func() error { return host.Run(ctx, gossip.NewUplink(mesh)) })
+	return d.serve(site.Server(), host.Healthy, func() error { return host.Run(ctx, gossip.NewUplink(mesh)) })
 }
 
 func (c *cli) coordinatorCommand() *cobra.Command {
@@ -120,7 +121,7 @@ func (d *daemon) runCoordinator(ctx context.Context, config coordinator.MemberCo
 	if err != nil {
 		return err
 	}
-	err = d.serve(member.Server(d.metrics), func() error { member.Run(ctx); return nil })
+	err = d.serve(member.Server(d.metrics), member.Alive, func() error { member.Run(ctx); return nil })
 	return errors.Join(err, member.Close())
 }
 

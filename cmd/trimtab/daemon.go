@@ -2,15 +2,13 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -20,49 +18,34 @@ import (
 	"trimtab/internal/config"
 )
 
-// daemon is what up, agent, coordinator and gateway have in common while they run.
+// daemon is what up, agent, coordinator and gateway have in common while they run under one config.
 type daemon struct {
-	*cli
-	*daemonOptions
+	launch
 	log     *slog.Logger
 	metrics *prometheus.Registry
 	stop    context.CancelCauseFunc
-	// serving is set once nothing more can keep it from starting.
-	serving bool
+	// onServing is called, and serving set, once nothing more can keep it from starting.
+	onServing func()
+	serving   bool
 }
 
-// runDaemon gives run a log, metrics and a context that ends on a signal.
-func (c *cli) runDaemon(ctx context.Context, o *daemonOptions, run func(context.Context, *daemon) error) (err error) {
-	stderr := newLogQueue(c.stderr)
-	defer stderr.flush()
-	d := &daemon{cli: c, daemonOptions: o, metrics: prometheus.NewRegistry()}
-	if d.log, err = o.logger(stderr); err != nil {
-		return err
-	}
-	if o.agent.Node == "" {
-		if o.agent.Node, err = os.Hostname(); err != nil {
-			return fmt.Errorf("read the host name: %w; give --node-name", err)
-		}
-	}
-	d.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+func (s *supervisor) newDaemon(l launch) *daemon {
+	d := &daemon{launch: l, log: l.logger(s.stderr), metrics: prometheus.NewRegistry()}
+	d.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), s.reloadFailed)
 	d.metrics.MustRegister(prometheus.NewCounterFunc(
 		prometheus.CounterOpts{Name: "trimtab_log_dropped_lines_total", Help: "Log lines lost because standard error was not being read."},
-		func() float64 { return float64(stderr.dropped.Load()) }))
-	o.agent.StateDir, o.agent.Log, o.agent.Metrics = c.stateDir(), d.log, d.metrics
-
-	ctx, d.stop = context.WithCancelCause(ctx)
-	defer d.stop(nil)
-	stopOnSignal(ctx, d.stop, d.log)
-	return run(ctx, d)
+		func() float64 { return float64(s.stderr.dropped.Load()) }))
+	d.agent.Log, d.agent.Metrics = d.log, d.metrics
+	return d
 }
 
-func (o *daemonOptions) logger(w io.Writer) (*slog.Logger, error) {
+func (o *daemonOptions) logger(w io.Writer) *slog.Logger {
 	var level slog.Level
-	err := level.UnmarshalText([]byte(o.logLevel))
+	_ = level.UnmarshalText([]byte(o.logLevel)) // the flag takes only slog's names
 	if o.logFormat == "json" {
-		return slog.New(slog.NewJSONHandler(w, &slog.HandlerOptions{Level: level})), err
+		return slog.New(slog.NewJSONHandler(w, &slog.HandlerOptions{Level: level}))
 	}
-	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level})), err
+	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level}))
 }
 
 func (d *daemon) coordinatorConfig() coordinator.Config {
@@ -80,17 +63,20 @@ func (d *daemon) withJournal(err error) error {
 	return err
 }
 
-// serve runs the API for as long as work takes, and stops the daemon if it fails.
-func (d *daemon) serve(server *http.Server, work func() error) error {
-	listener, err := d.listener()
-	if err != nil {
-		return err
-	}
-	failed := make(chan error, 1)
-	if listener != nil {
-		defer server.Close()
+// serve runs the API for as long as work takes, and stops the daemon if it fails. Alive is for systemd's watchdog.
+func (d *daemon) serve(server *http.Server, alive, work func() error) error {
+	failed := make(chan error, 2)
+	defer server.Close()
+	for _, listen := range []func() (net.Listener, error){d.plainListener, d.tlsListener} {
+		listener, err := listen()
+		if err != nil {
+			return err
+		} else if listener == nil {
+			continue
+		}
+		defer listener.Close() // in case Serve has yet to take it over
 		go func() {
-			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			if err := server.Serve(listener); !errors.Is(err, net.ErrClosed) && !errors.Is(err, http.ErrServerClosed) {
 				failed <- fmt.Errorf("serve the API on %s: %w", listener.Addr(), err)
 				d.stop(nil)
 			}
@@ -98,7 +84,11 @@ func (d *daemon) serve(server *http.Server, work func() error) error {
 	}
 
 	d.serving = true
-	err = work()
+	d.onServing()
+	done := make(chan struct{})
+	defer close(done)
+	go reassureSystemd(done, alive)
+	err := work()
 	select {
 	case serveErr := <-failed:
 		return errors.Join(serveErr, err)
@@ -107,15 +97,15 @@ func (d *daemon) serve(server *http.Server, work func() error) error {
 	}
 }
 
-// listener returns nil if there is to be no API.
-func (d *daemon) listener() (net.Listener, error) {
+// plainListener returns nil if there is to be none, as does tlsListener.
+func (d *daemon) plainListener() (net.Listener, error) {
 	if d.listen == off {
 		return nil, nil
 	}
 	listener, err := net.Listen("tcp", d.listen)
 	switch {
 	case err == nil:
-		d.log.Info("serving the API and /metrics", "addr", listener.Addr().String())
+		d.log.Info("serving the API and /metrics", "addr", listener.Addr().String(), "url", "http://"+listener.Addr().String())
 		return listener, nil
 	case d.sources["listen"] == config.FromDefault:
 		d.log.Warn("running without the API, so `trimtab status` will not work; give another address with --listen", "error", err)
@@ -124,26 +114,18 @@ func (d *daemon) listener() (net.Listener, error) {
 	return nil, fmt.Errorf("serve the API: %w; give another address with --listen", err)
 }
 
-// stopOnSignal never hands the signals back, so that an impatient second one
-// cannot kill the process while it puts limits back.
-func stopOnSignal(ctx context.Context, stop context.CancelCauseFunc, log *slog.Logger) {
-	// Nor may a reader of the log that goes away, as in `trimtab up 2>&1 | head`.
-	signal.Ignore(syscall.SIGPIPE)
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR1)
-	if !signal.Ignored(syscall.SIGHUP) { // as nohup asks
-		signal.Notify(signals, syscall.SIGHUP)
+func (d *daemon) tlsListener() (net.Listener, error) {
+	if d.tlsListen == off {
+		return nil, nil
 	}
-	go func() {
-		select {
-		case <-ctx.Done():
-		case s := <-signals:
-			if s == syscall.SIGUSR1 {
-				stop(agent.ErrHandover)
-			} else {
-				stop(nil)
-			}
-			log.Info("stopping", "signal", s.String())
-		}
-	}()
+	secure, err := serverTLS(d.tlsCert, d.tlsKey)
+	if err != nil {
+		return nil, fmt.Errorf("read --tls-cert and --tls-key: %w", err)
+	}
+	listener, err := tls.Listen("tcp", d.tlsListen, secure)
+	if err != nil {
+		return nil, fmt.Errorf("serve the API over TLS: %w; give another address with --tls-listen", err)
+	}
+	d.log.Info("serving the API and /metrics over TLS", "url", https+listener.Addr().String())
+	return listener, nil
 }

@@ -30,6 +30,8 @@ type daemonOptions struct {
 	logLevel  string
 	logFormat string
 
+	tlsListen, tlsCert, tlsKey string
+
 	keys, gossipListen string
 	join               []string
 }
@@ -39,7 +41,10 @@ func (c *cli) daemonOptions(command *cobra.Command, listen, dryRun string) *daem
 	flags := command.Flags()
 	flags.BoolVar(&o.agent.DryRun, "dry-run", false, dryRun)
 	c.stateDirFlag(command, "`directory` for the journal, history and tokens")
-	flags.Var(newOption(&o.listen, "address", listen, listenAddress), "listen", "where to serve the API, /metrics and /healthz, or off")
+	flags.Var(newOption(&o.listen, "address", listen, listenAddress), "listen", "where to serve the dashboard, the API, /metrics and /healthz, or off")
+	flags.Var(newOption(&o.tlsListen, "address", off, listenAddress), "tls-listen", "where to serve the same over TLS, as well")
+	flags.StringVar(&o.tlsCert, "tls-cert", "", "PEM `file` with the certificate chain for --tls-listen")
+	flags.StringVar(&o.tlsKey, "tls-key", "", "PEM `file` with its private key (default the same file)")
 	flags.StringVar(&o.agent.Node, "node-name", "", "this host's `name` in reports (default the host name)")
 	flags.Var(count(&o.agent.MaxServices, latency.DefaultMaxServices), "max-services", "most services to keep measurements for")
 	flags.Var(choice(&o.logLevel, "info", "debug", "info", "warn", "error"), "log-level", "least level to log")

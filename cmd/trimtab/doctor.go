@@ -17,9 +17,11 @@ type diagnosis struct {
 func (c *cli) doctorCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "doctor",
-		Short: "Say what this host supports, what it lacks and the remedy",
+		Short: "Say what this host and its cluster lack, and the remedy",
 		Long: `Check the Docker engine, this user's privileges, each kernel control and the state
-directory. It changes no container and needs no daemon.
+directory. If a daemon answers, also check that spans arrive and that their names match
+services. In a cluster, check the key, the gossip ports, that a coordinator acts and, on
+a manager, that every node has its agent. It changes nothing.
 
 The exit status is 1 if a check fails; warnings leave it 0.`,
 		Example: `  sudo trimtab doctor
@@ -27,6 +29,7 @@ The exit status is 1 if a check fails; warnings leave it 0.`,
 		Args: takes(""),
 		RunE: func(command *cobra.Command, _ []string) error {
 			d := diagnosis{Findings: agent.Diagnose(command.Context(), c.stateDir())}
+			d.Findings = append(d.Findings, c.diagnoseDeployment(command.Context())...)
 			d.OK = !slices.ContainsFunc(d.Findings, func(f agent.Finding) bool { return f.Level == agent.LevelFail })
 			if err := report(c, d, writeDiagnosis); err != nil || d.OK {
 				return err
@@ -34,8 +37,7 @@ The exit status is 1 if a check fails; warnings leave it 0.`,
 			return errReported
 		},
 	}
-	c.formatFlag(command)
-	c.stateDirFlag(command, "`directory` to check")
+	c.clientFlags(command, "`directory` to check")
 	return command
 }
 
@@ -53,7 +55,7 @@ func writeDiagnosis(p *page, d diagnosis) {
 	p.gap()
 	switch {
 	case !d.OK:
-		p.line("%s failed. Fix that before `sudo trimtab up`.", counted(found[agent.LevelFail], "check"))
+		p.line("%s failed. Fix that first.", counted(found[agent.LevelFail], "check"))
 	case found[agent.LevelWarn] > 0:
 		p.line("Trimtab can run here, with %s.", counted(found[agent.LevelWarn], "warning"))
 	default:

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,8 +16,12 @@ import (
 	"trimtab/model"
 )
 
-// off disables a listener.
-const off = "off"
+const (
+	// off disables a listener.
+	off = "off"
+	// https begins the address of a daemon that speaks TLS.
+	https = "https://"
+)
 
 // option is a flag that checks its value as it is set, so that a bad one gets
 // the same words from the command line, a variable and the config file.
@@ -29,6 +34,11 @@ type option[T any] struct {
 
 func (o *option[T]) Type() string   { return o.kind }
 func (o *option[T]) String() string { return o.text }
+
+// TakesList lets the config file give the value as a YAML list.
+func (o *option[T]) TakesList() bool {
+	return o.kind == "list" || reflect.TypeFor[T]().Kind() == reflect.Slice
+}
 
 func (o *option[T]) Set(text string) error {
 	value, err := o.parse(text)
@@ -127,6 +137,10 @@ func hostPort(text string) (string, error) {
 
 // daemonAddress also takes the URL that a browser shows.
 func daemonAddress(text string) (string, error) {
+	if rest, secure := strings.CutPrefix(text, https); secure {
+		addr, err := hostPort(withPort(strings.TrimSuffix(rest, "/"), 443))
+		return https + addr, err
+	}
 	addr, err := hostPort(strings.TrimSuffix(strings.TrimPrefix(text, "http://"), "/"))
 	if strings.HasPrefix(addr, ":") {
 		addr = "127.0.0.1" + addr

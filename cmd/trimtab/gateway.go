@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -104,6 +103,9 @@ func network(text string) (netip.Prefix, error) {
 }
 
 func coordinatorAddress(text string) (string, error) {
+	if strings.HasPrefix(text, https) {
+		return daemonAddress(text)
+	}
 	return daemonAddress(withPort(strings.TrimSuffix(strings.TrimPrefix(text, "http://"), "/"), int(netip.MustParseAddrPort(api.DefaultAddr).Port())))
 }
 
@@ -113,11 +115,10 @@ func (d *daemon) openGateway(secret string) (*gateway.Gateway, net.Listener, err
 	config := o.Config
 	config.Node, config.DryRun, config.ByCost, config.Secret, config.Log, config.Metrics = d.agent.Node, d.agent.DryRun, o.turns == "cost", secret, d.log, d.metrics
 	if o.cert != "" || o.key != "" {
-		pair, err := tls.LoadX509KeyPair(o.cert, cmp.Or(o.key, o.cert))
-		if err != nil {
+		var err error
+		if config.TLS, err = serverTLS(o.cert, o.key); err != nil {
 			return nil, nil, fmt.Errorf("read --gateway-cert and --gateway-key: %w", err)
 		}
-		config.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
 	}
 	g, err := gateway.New(config)
 	if err != nil {
@@ -157,5 +158,5 @@ func (d *daemon) runGateway(ctx context.Context) error {
 	if secret != "" {
 		site.Guard.Accept(func() []api.Tokens { return []api.Tokens{{Gateway: secret}} })
 	}
-	return d.serve(site.Server(), func() error { return g.Serve(ctx, listener, gateway.OrDocker(ctx, gateway.FirstOf(sources...), d.log)) })
+	return d.serve(site.Server(), g.Healthy, func() error { return g.Serve(ctx, listener, gateway.OrDocker(ctx, gateway.FirstOf(sources...), d.log)) })
 }

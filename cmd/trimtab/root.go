@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -25,6 +24,9 @@ const (
 	systemStateDir = "/var/lib/trimtab"
 	defaultKeyFile = "/etc/trimtab/cluster.key"
 )
+
+// daemons is the group of the commands that keep running.
+const daemons = "Run"
 
 // errReported is a failure that the command's report has already described.
 var errReported = errors.New("failed")
@@ -45,7 +47,10 @@ func (p process) getenv(name string) string {
 // cli holds the options that several commands share.
 type cli struct {
 	process
+	args    []string
 	sources config.Sources
+	// prepared, if set, gets a daemon that would otherwise be run.
+	prepared func(launch)
 	// started is set once the arguments and options are known to be sound.
 	started bool
 
@@ -55,14 +60,13 @@ type cli struct {
 	token     string
 	tokenFile string
 	keyFile   string
+	authority string
 }
 
 // run returns the exit status.
 func run(ctx context.Context, args []string, p process) int {
-	c := &cli{process: p}
-	root := c.command()
-	root.SetArgs(append([]string{}, args...)) // cobra would take nil for os.Args
-	command, err := root.ExecuteContextC(ctx)
+	c := &cli{process: p, args: args}
+	command, err := c.execute(ctx)
 	switch {
 	case err == nil:
 		return 0
@@ -80,6 +84,12 @@ func run(ctx context.Context, args []string, p process) int {
 		fmt.Fprintf(p.stderr, "See `%s --help`.\n", command.CommandPath())
 	}
 	return exitUsage
+}
+
+func (c *cli) execute(ctx context.Context) (*cobra.Command, error) {
+	root := c.command()
+	root.SetArgs(append([]string{}, c.args...)) // cobra would take nil for os.Args
+	return root.ExecuteContextC(ctx)
 }
 
 func (c *cli) command() *cobra.Command {
@@ -114,12 +124,12 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 			root.AddCommand(command)
 		}
 	}
-	group("Run", c.upCommand(), c.agentCommand(), c.coordinatorCommand(), c.gatewayCommand(), c.keygenCommand())
+	group(daemons, c.upCommand(), c.agentCommand(), c.coordinatorCommand(), c.gatewayCommand())
 	group("Ask the daemon", c.statusCommand(), c.topCommand(), c.explainCommand(), c.historyCommand(), c.recommendCommand(), c.profileCommand())
 	group("Place Swarm tasks", c.planCommand(), c.rollbackCommand())
 	group("Brake and undo", c.pauseCommand(), c.resumeCommand(), c.pinCommand(), c.unpinCommand(), c.restoreCommand())
-	group("Check beforehand", c.doctorCommand(), c.checkCommand(), c.analyzeCommand(), c.simulateCommand(), c.versionCommand())
-	group("Learn from a table", c.modelCommand())
+	group("Set up and check", c.doctorCommand(), c.configCommand(), c.checkCommand(), c.keygenCommand(), c.versionCommand())
+	group("Work offline", c.analyzeCommand(), c.simulateCommand(), c.modelCommand())
 	return root
 }
 
@@ -128,23 +138,26 @@ func (c *cli) configure(command *cobra.Command, _ []string) (err error) {
 	if command.GroupID == "" {
 		return nil // help and completion work whatever the config file holds
 	}
-	if c.sources, err = config.Apply(command.Flags(), optionsOf(command.Root()), c.getenv); err != nil {
+	if c.sources, err = config.Apply(command.Flags(), keysOf(command.Root()), c.getenv); err != nil {
 		return err
 	}
 	c.started = true
 	return nil
 }
 
-func optionsOf(root *cobra.Command) []string {
-	options := []string{config.FileFlag}
+func keysOf(root *cobra.Command) config.Keys {
+	keys := config.Keys{Options: []string{config.FileFlag}, Sections: map[string][]string{}}
 	for _, command := range root.Commands() {
 		command.LocalFlags().VisitAll(func(f *pflag.Flag) {
-			if command.GroupID != "" && f.Name != "help" && !slices.Contains(options, f.Name) {
-				options = append(options, f.Name)
+			if command.GroupID == "" || f.Name == "help" {
+				return
+			}
+			if keys.Options = append(keys.Options, f.Name); command.GroupID == daemons {
+				keys.Sections[command.Name()] = append(keys.Sections[command.Name()], f.Name)
 			}
 		})
 	}
-	return options
+	return keys
 }
 
 // takes accepts one named argument, which is optional if written in brackets,

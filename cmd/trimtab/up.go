@@ -22,7 +22,8 @@ the label trimtab.enable=true get limits that follow their needs; the rest are
 only watched. Changing limits needs root.
 
 SIGTERM, SIGINT and SIGHUP put every limit back and exit. SIGUSR1 exits and leaves
-the limits for the next ` + "`trimtab up`" + ` to adopt, as in an upgrade.`,
+the limits for the next ` + "`trimtab up`" + ` to adopt, as in an upgrade. SIGUSR2 reloads
+the config file. The dashboard is at http://127.0.0.1:7380.`,
 		Example: `  sudo trimtab up
 
   # See what it would do, and change nothing
@@ -64,7 +65,7 @@ func (d *daemon) up(ctx context.Context) (err error) {
 	}
 	server := cluster.Server(d.metrics, host.Healthy)
 	if d.gateway.listen == off {
-		return d.serve(server, func() error { return host.Run(ctx, cluster) })
+		return d.serve(server, host.Healthy, func() error { return host.Run(ctx, cluster) })
 	}
 	g, listener, err := d.openGateway(cluster.GatewayToken())
 	if err != nil {
@@ -72,7 +73,7 @@ func (d *daemon) up(ctx context.Context) (err error) {
 	}
 	defer listener.Close()
 	cluster.HurryWith(host.Hurry)
-	return d.serve(server, func() error {
+	return d.serve(server, host.Healthy, func() error {
 		// Limits go back while the gateway drains: neither waits for the other.
 		served := make(chan error, 1)
 		go func() {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"trimtab/internal/api"
+	"trimtab/internal/browser"
 	"trimtab/internal/testbed"
 	"trimtab/model"
 	"trimtab/model/advice"
@@ -58,6 +59,20 @@ func TestTwinAcrossThreeNodes(t *testing.T) {
 		s.must(unless(len(advised.Services) == 13 && slices.ContainsFunc(advised.Services, func(a advice.Service) bool { return a.Service == store }), advised))
 	})
 
+	s.step("a worker's dashboard and doctor see the whole cluster", func(s swarm) {
+		tab := browser.Open(s.t, browser.Through(worker.HTTP(), api.DefaultAgentAddr))
+		for page, words := range map[string][]string{
+			"overview":              {"quota", front, store},
+			"service?name=" + front: {"SLO", "Decisions", "→"},
+			"hosts":                 {"n1 acting coordinator", "n3", "CPU demand", "Left where they are"},
+			"graphs?request=nginx-web-server /wrk2-api/post/compose": {"Critical path", "compose-post-service"},
+		} {
+			tab.Visit(page, words...)
+			tab.Shoot("lab-" + page[:5])
+		}
+		s.must(mentions(s.trimtab(manager, "doctor"), "the one on n1 acts", "3 hosts reporting", "reaches 4 gossip ports", "they match social_"))
+	})
+
 	s.step("a starved callee on another host is named", func(s swarm) {
 		entry := s.tasks(front, count(1))[0].Node
 		var callee string
@@ -81,6 +96,7 @@ func TestTwinAcrossThreeNodes(t *testing.T) {
 	s.docker("stack", "rm", "social")
 	for _, n := range s.Nodes {
 		n.Agent.Stop(syscall.SIGTERM)
+		s.eventually("doctor misses the agent", func() error { return mentions(s.trimtab(manager, "doctor"), "none reports from "+n.Hostname+"\n") })
 		s.must(n.StartAgent("--listen=0.0.0.0:7381"))
 	}
 	s.step("Prometheus finds every member through Swarm", prometheusFindsEveryone)

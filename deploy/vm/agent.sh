@@ -3,37 +3,13 @@
 # beside a container that is short of both CPU and memory.
 set -eu
 export COMPOSE_HTTP_TIMEOUT=300
-MiB=1048576
+. ./checks.sh
 
 compose() { docker-compose --ansi never --project-name vm "$@"; }
-fail() {
-	echo "FAILED: $*"
+evidence() {
 	compose logs --tail 100 trimtab
 	./trimtab status
-	exit 1
 }
-# is WHAT CHECK...: the check holds now.
-is() {
-	what=$1
-	shift
-	"$@" || fail "$what"
-	echo "ok: $what"
-}
-# becomes WHAT CHECK...: the check holds within minutes, since emulation is slow.
-becomes() {
-	what=$1 deadline=$(($(date +%s) + 180))
-	shift
-	until "$@"; do
-		[ "$(date +%s)" -lt $deadline ] || fail "$what"
-		sleep 1
-	done
-	echo "ok: $what"
-}
-# Python comes with Compose; the guest has no curl.
-get() { python3 -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1]).read()' "$1"; }
-declared() { docker inspect --format '{{json .HostConfig}} {{.State.Pid}} {{.State.OOMKilled}}' app; }
-file() { cut -d ' ' -f 1 "$cgroup/$1"; }
-above() { [ "$(file "$1")" -gt "$2" ]; }
 managed() { ./trimtab status --format json 2>/dev/null | grep -q '"managed": *true'; }
 
 is "Docker uses systemd on cgroup v2" [ "$(docker info --format '{{.CgroupDriver}} {{.CgroupVersion}}')" = "systemd 2" ]

@@ -15,7 +15,7 @@ cat /etc/apt/sources.list.d/*.sources >"$work/guest.sources"
 mmdebstrap --variant=apt --aptopt='Acquire::Retries "3"' \
 	--setup-hook='cp -r /etc/apt/apt.conf.d/. "$1/etc/apt/apt.conf.d/"' \
 	--dpkgopt=force-unsafe-io \
-	--include=systemd-sysv,dbus,udev,kmod,apparmor,iptables,docker.io,docker-compose,linux-image-amd64 \
+	--include=systemd-sysv,dbus,udev,kmod,apparmor,iptables,iproute2,curl,jq,docker.io,docker-compose,linux-image-amd64 \
 	"$VERSION_CODENAME" "$root" "$work/guest.sources"
 
 cat >"$root/etc/systemd/system/payload.service" <<'UNIT'

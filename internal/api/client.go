@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -32,6 +33,8 @@ var ErrUnreachable = errors.New("no daemon answers")
 type Client struct {
 	// Addr is the daemon's HOST:PORT.
 	Addr string
+	// TLS is nil for plain HTTP.
+	TLS *tls.Config
 	// Token is sent with every call.
 	Token string
 	// Derived are the tokens of a cluster's key, for use if Token is empty.
@@ -82,13 +85,16 @@ func call[Answer any](ctx context.Context, c Client, method, path string, body [
 	if err != nil {
 		return answer, err
 	}
+	if c.TLS != nil {
+		request.URL.Scheme = "https"
+	}
 	request.Header.Set("Content-Type", "application/json")
 	if token := c.TokenFor(method, path); token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	// A bare transport uses no proxy and follows no redirect, so a token goes
 	// only where it was addressed.
-	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	response, err := (&http.Transport{DisableKeepAlives: true, TLSClientConfig: c.TLS}).RoundTrip(request)
 	if err != nil {
 		return answer, fmt.Errorf("%w at %s: %w", ErrUnreachable, c.Addr, innermost(err))
 	}

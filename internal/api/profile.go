@@ -14,7 +14,9 @@ const PathProfile = "/api/v1/profile"
 // profile file. Its totals are since the daemon started; its requests outlast that.
 type Profile struct {
 	profile.Profile
-	Traces int64 `json:"traces"`
+	// CriticalPaths has, for each request, the indexes of the stages on its critical path.
+	CriticalPaths [][]int `json:"critical_paths"`
+	Traces        int64   `json:"traces"`
 	// The rest count spans: those learned from, and those that were not.
 	Spans      int64 `json:"spans"`
 	Rejected   int64 `json:"rejected"`

@@ -29,6 +29,7 @@ var routes = []endpoint{
 	{http.MethodGet, PathStatus, accessRead, ""},
 	{http.MethodGet, PathExplain, accessRead, "?service=NAME"},
 	{http.MethodGet, PathHistory, accessRead, "?service=NAME&since=1h&limit=50"},
+	{http.MethodGet, PathTrend, accessRead, "?service=NAME&since=10m"},
 	{http.MethodGet, PathRecommend, accessRead, "?service=NAME"},
 	{http.MethodGet, PathProfile, accessRead, ""},
 	{http.MethodGet, PathWindows, accessRead, "?service=NAME"},
@@ -48,7 +49,9 @@ var routes = []endpoint{
 type Site struct {
 	Guard *Guard
 	// API gets the requests for the routes, once their method, token and size have passed.
-	API     http.Handler
+	API http.Handler
+	// Pages, unless nil, serves the dashboard to anyone. What it shows comes through API.
+	Pages   http.Handler
 	Metrics prometheus.Gatherer
 	// Healthy makes /healthz fail while it does.
 	Healthy func() error
@@ -69,9 +72,15 @@ func (s Site) Server() *http.Server {
 		ErrorLog: errorLog, ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 4,
 	}))
 	get("/healthz", accessNone, http.HandlerFunc(s.health))
-	get("/{$}", accessNone, http.HandlerFunc(index))
+	get("/api/v1", accessNone, http.HandlerFunc(index))
+	if s.Pages == nil {
+		get("/{$}", accessNone, http.HandlerFunc(index))
+	} else {
+		get("/{$}", accessNone, s.Pages)
+		get("/static/{file}", accessNone, s.Pages)
+	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
-		Refuse(w, &Error{Status: http.StatusNotFound, Message: "no such route; GET / lists them"})
+		Refuse(w, &Error{Status: http.StatusNotFound, Message: "no such route; GET /api/v1 lists them"})
 	})
 
 	return &http.Server{

@@ -7,12 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
-	"go.yaml.in/yaml/v4"
 )
 
 const (
@@ -20,8 +18,6 @@ const (
 	FileFlag = "config"
 	// DefaultFile is read if it is there and no other is named.
 	DefaultFile = "/etc/trimtab/config.yaml"
-
-	fileVersion = "1"
 )
 
 // Source is where an option got its value. The greater one wins.
@@ -35,6 +31,8 @@ const (
 	FromFlag
 )
 
+func (s Source) String() string { return [...]string{"default", "file", "variable", "flag"}[s] }
+
 // Sources holds the source of each option, by flag name.
 type Sources map[string]Source
 
@@ -43,15 +41,22 @@ func Variable(flag string) string {
 	return "TRIMTAB_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// Apply sets the flags that the command line left alone. One file serves every
-// command, so its keys may be any of options, which are all commands' flags.
-func Apply(flags *pflag.FlagSet, options []string, getenv func(string) string) (Sources, error) {
+// Keys are those that a file may hold. One file serves every command.
+type Keys struct {
+	// Options are the flags of all commands.
+	Options []string
+	// Sections holds, by name, the flags of the commands that may have settings of their own.
+	Sections map[string][]string
+}
+
+// Apply sets the flags that the command line left alone. The file's section with the flag set's name wins over the rest of it.
+func Apply(flags *pflag.FlagSet, keys Keys, getenv func(string) string) (Sources, error) {
 	sources := Sources{}
 	var errs []error
 	flags.VisitAll(func(f *pflag.Flag) {
 		if f.Changed {
 			sources[f.Name] = FromFlag
-		} else if value := getenv(Variable(f.Name)); value != "" && slices.Contains(options, f.Name) {
+		} else if value := getenv(Variable(f.Name)); value != "" && slices.Contains(keys.Options, f.Name) {
 			sources[f.Name] = FromEnvironment
 			if err := set(f, value); err != nil {
 				errs = append(errs, fmt.Errorf("%s=%.80q: %w", Variable(f.Name), value, err))
@@ -63,7 +68,7 @@ func Apply(flags *pflag.FlagSet, options []string, getenv func(string) string) (
 	}
 
 	path := flags.Lookup(FileFlag).Value.String()
-	settings, err := readFile(path, options)
+	settings, err := readFile(path, flags.Name(), keys)
 	// The default file may be root's alone, which must not stop others from asking for the status.
 	if path == "" || sources[FileFlag] == FromDefault && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)) {
 		return sources, nil
@@ -72,7 +77,9 @@ func Apply(flags *pflag.FlagSet, options []string, getenv func(string) string) (
 	for _, s := range settings {
 		if f := flags.Lookup(s.key); f != nil && sources[s.key] == FromDefault {
 			sources[s.key] = FromFile
-			if err := set(f, s.value); err != nil {
+			if list, ok := f.Value.(interface{ TakesList() bool }); s.list && (!ok || !list.TakesList()) {
+				errs = append(errs, &Error{path, s.line, s.key + wantOne})
+			} else if err := set(f, s.value); err != nil {
 				errs = append(errs, &Error{path, s.line, fmt.Sprintf("%s: %.80q: %v", s.key, s.value, err)})
 			}
 		}
@@ -93,61 +100,4 @@ func set(f *pflag.Flag, value string) error {
 		return f.Value.Set("false")
 	}
 	return errors.New("want true or false")
-}
-
-type setting struct {
-	key, value string
-	line       int
-}
-
-// readFile returns every fault in the file, and beside them the sound settings.
-func readFile(path string, options []string) ([]setting, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("read the config file: %w", err)
-	}
-	defer file.Close()
-	root, err := ReadYAML(file, path, MaxBytes)
-	if err != nil {
-		return nil, err
-	}
-
-	var settings []setting
-	var errs []error
-	lines := map[string]int{}
-	for pair := range slices.Chunk(root.Content, 2) {
-		key, value, line := pair[0].Value, pair[1], pair[0].Line
-		if value.Kind == yaml.AliasNode {
-			value = value.Alias
-		}
-		reject := func(cause string) { errs = append(errs, &Error{path, line, cause}) }
-		switch {
-		case key == "version" && value.Value != fileVersion:
-			// The other keys may mean anything in another version.
-			return nil, &Error{path, line, fmt.Sprintf("version %.20q is not one that this Trimtab reads; want %s", value.Value, fileVersion)}
-		case key == "version":
-		case key == FileFlag:
-			reject("a config file cannot name another")
-		case !slices.Contains(options, key):
-			reject(unknownKey(key, options))
-		case lines[key] != 0:
-			reject(fmt.Sprintf("%s is already set on line %d", key, lines[key]))
-		case value.Kind != yaml.ScalarNode:
-			reject(key + ": want a single value; put quotes around one that has brackets")
-		case Null(value):
-			reject(key + " has no value; give one, or remove the line")
-		default:
-			settings, lines[key] = append(settings, setting{key, value.Value, line}), line
-		}
-	}
-	return settings, errors.Join(errs...)
-}
-
-// unknownKey suggests the option that differs only in case and punctuation.
-func unknownKey(key string, options []string) string {
-	letters := strings.NewReplacer("trimtab_", "", "-", "", "_", "", ".", "", " ", "").Replace
-	if at := slices.IndexFunc(options, func(o string) bool { return letters(o) == letters(strings.ToLower(key)) }); at >= 0 {
-		return fmt.Sprintf("no such option %.80q; did you mean %s?", key, options[at])
-	}
-	return fmt.Sprintf("no such option %.80q; the keys are the flags' names, as in `trimtab up --help`", key)
 }

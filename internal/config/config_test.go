@@ -26,8 +26,11 @@ func apply(t *testing.T, file string, env map[string]string, args ...string) (*p
 	if err := flags.Parse(args); err != nil {
 		t.Fatal(err)
 	}
-	options := []string{"config", "state-dir", "listen", "node-name", "dry-run", "max-services", "addr"}
-	sources, err := Apply(flags, options, func(name string) string { return env[name] })
+	keys := Keys{
+		Options:  []string{"config", "state-dir", "listen", "node-name", "dry-run", "max-services", "addr"},
+		Sections: map[string][]string{"up": {"listen", "dry-run"}, "agent": {"listen"}},
+	}
+	sources, err := Apply(flags, keys, func(name string) string { return env[name] })
 	return flags, sources, err
 }
 
@@ -50,6 +53,9 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"\uFEFFlisten: off\r\ndry-run: Yes\r\n",
 		"---\n# a comment\nversion: \"1\"\nlisten: 'off' # why\ndry-run: on\n---\n",
 		`{"listen": "off", "dry-run": true}`,
+		"LISTEN: off\n--dry_run: true\nagent:\n",
+		"TRIMTAB_LISTEN: off\ndryRun: true\n",
+		"Up:\n  listen: off\nlisten: 1\ndry-run: true\nagent:\n  listen: 2\n",
 		"node-name: &word off\nlisten: *word\ndry-run: 1",
 	} {
 		flags, _, err := apply(t, file, nil)
@@ -65,7 +71,12 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 func TestBadFiles(t *testing.T) {
 	for _, test := range []struct{ file, want string }{
 		{"listen: a\ncolour: red\n", `c.yaml:2: no such option "colour"`},
-		{"State_Dir: a\n", `c.yaml:1: no such option "State_Dir"; did you mean state-dir?`},
+		{"State_Dir: a\nstate-dir: b\n", "c.yaml:2: state-dir is already set on line 1"},
+		{"agent:\n  addr: a\n", "c.yaml:2: agent has no option addr"},
+		{"agent:\n  up:\n    listen: a\n", `c.yaml:2: no such option "up"`},
+		{"agent: yes\n", "c.yaml:1: agent: want its options on the lines below"},
+		{"up:\nlisten: a\nagent:\nup:\n", "c.yaml:4: up is already set on line 1"},
+		{"addr: [[a]]\n", "c.yaml:1: addr: want a single value"},
 		{"\ndry-run: maybe\n", `c.yaml:2: dry-run: "maybe": want true or false`},
 		{"colour: red\nmax-services: many\n", `c.yaml:2: max-services: "many"`},
 		{"listen: a\nlisten: b\n", "c.yaml:2: listen is already set on line 1"},
@@ -102,7 +113,7 @@ func TestOnlyTheDefaultFileMayBeMissing(t *testing.T) {
 	}
 	flags := pflag.NewFlagSet("up", pflag.ContinueOnError)
 	flags.String("config", missing, "")
-	if _, err := Apply(flags, nil, func(string) string { return "" }); err != nil {
+	if _, err := Apply(flags, Keys{}, func(string) string { return "" }); err != nil {
 		t.Errorf("a missing default gives %v", err)
 	}
 }

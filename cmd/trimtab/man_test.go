@@ -1,0 +1,28 @@
+package main
+
+import (
+	"cmp"
+	"flag"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/cobra/doc"
+)
+
+// The generator lives here so that its Markdown parser stays out of the binary.
+var manDir = flag.String("man", "", "`directory` to leave the man pages in, for a package")
+
+func TestManPages(t *testing.T) {
+	dir, root := cmp.Or(*manDir, t.TempDir()), (&cli{}).command()
+	root.DisableAutoGenTag = true
+	must(t, doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "Trimtab", Manual: "Trimtab Manual"}, dir))
+	for _, command := range append([]*cobra.Command{root}, root.Commands()...) {
+		page, err := os.ReadFile(filepath.Join(dir, strings.ReplaceAll(command.CommandPath(), " ", "-")+".1"))
+		if err != nil || !strings.Contains(string(page), ".SH EXAMPLE") {
+			t.Errorf("the page of %s has no example (%v)", command.Name(), err)
+		}
+	}
+}

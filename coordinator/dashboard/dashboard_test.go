@@ -1,0 +1,172 @@
+package dashboard_test
+
+import (
+	"log/slog"
+	"net/http"
+	"net/url"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/chromedp/chromedp/kb"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"trimtab/coordinator"
+	"trimtab/internal/api"
+	"trimtab/internal/browser"
+	"trimtab/model"
+	"trimtab/model/route"
+	"trimtab/model/scaler"
+	"trimtab/model/schedule"
+)
+
+// tag would run a script, break an address and end a quotation, if it were anything but text.
+const tag = `<img src=x onerror="window.ran=1">&#?`
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, dir string) (*coordinator.Coordinator, http.Handler) {
+	metrics := prometheus.NewRegistry()
+	// The paper's policy uses a model as soon as it is trained.
+	c, err := coordinator.Open(coordinator.Config{StateDir: dir, Scaler: scaler.Config{Policy: scaler.Paper, Window: 2 * time.Second}, Log: slog.New(slog.DiscardHandler), Metrics: metrics})
+	must(t, err)
+	t.Cleanup(func() { c.Close() })
+	return c, c.Server(metrics, func() error { return nil }).Handler
+}
+
+// second is one second of a host on which tag calls db, and is late if it is starved.
+func second(n int, starved bool) model.Report {
+	now, took, usage := time.Now(), 40*time.Millisecond, model.Usage{CPU: 0.1 + model.Cores(n%7)/50, Memory: 90 * model.MiB}
+	container := func(name string) model.ContainerReport {
+		c := model.ContainerReport{
+			ID: name, Name: name + "_1", Service: name, ShortName: name, Managed: true, Labels: model.Labels{Enable: true, Class: model.Gold}, Usage: model.Some(usage),
+			Limits: model.Limits{CPU: model.LimitOf[model.Cores](0.5), Memory: model.LimitOf(256 * model.MiB)},
+		}
+		c.Declared.CPU, c.Declared.Memory = model.LimitOf[model.Cores](1), c.Limits.Memory
+		return c
+	}
+	r := model.Report{Node: "host" + tag, Mode: model.ModeEnforce, Host: model.Host{CPUs: "0-3", Memory: 8 * model.GiB}, Containers: []model.ContainerReport{container(tag), container("db")}}
+	web := &r.Containers[0]
+	if web.Labels.SLO = model.Some(model.SLO{Quantile: 0.99, Target: 200 * time.Millisecond}); starved {
+		took, web.Usage = 300*time.Millisecond, model.Some(model.Usage{CPU: 0.5, Throttled: 0.6, Memory: usage.Memory})
+		web.Problems = []model.Problem{{Code: model.ProblemCPUCeiling, Message: "at its ceiling " + tag}}
+		r.Actions = []model.Action{{Time: now, Name: web.Name, Service: tag, Outcome: model.OutcomeApplied, Decision: model.Decision{
+			Knob: model.KnobCPU, Rule: model.RuleGrow, Cause: model.CauseCPU, From: model.Limits{CPU: model.LimitOf[model.Cores](0.25)}, To: web.Limits, Reason: "throttled " + tag,
+		}}}
+	}
+	for i := range 10 {
+		trace := model.TraceID{High: uint64(n), Low: uint64(i + 1)}
+		r.Spans = append(r.Spans,
+			model.Span{Trace: trace, ID: 1, Service: tag, Name: "/cart" + tag, Kind: model.KindServer, Start: now.Add(-took), Duration: model.Some(took)},
+			model.Span{Trace: trace, ID: 2, Parent: 1, Service: "db", Name: "query", Kind: model.KindServer, Start: now.Add(-took / 2), Duration: model.Some(5 * time.Millisecond)})
+	}
+	return r
+}
+
+// busyShop returns a site whose coordinator has learned a model, and goes on getting reports.
+func busyShop(t *testing.T) (site http.Handler, dir string) {
+	dir = t.TempDir()
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := open(t, dir)
+		for n := range 400 {
+			time.Sleep(time.Second)
+			_, err := c.Exchange(t.Context(), second(n, n/40%2 == 0))
+			must(t, err)
+		}
+	})
+	c, site := open(t, dir)
+	var feed sync.WaitGroup
+	t.Cleanup(feed.Wait)
+	feed.Go(func() {
+		for n := 1000; t.Context().Err() == nil; n++ {
+			_, _ = c.Exchange(t.Context(), second(n, true)) // if these fail, no page shows what it should
+			_, _ = c.Routes(t.Context(), route.Report{ID: "g", Node: "edge", Demand: 540, Classes: []string{"gold", tag}, Queues: []route.Queue{
+				{Service: tag, Replicas: 2, Load: schedule.Load{InHand: 6, Limit: model.Some(6.0), Waiting: []int{0, 4321}}},
+			}})
+			time.Sleep(time.Second)
+		}
+	})
+	return site, dir
+}
+
+func TestEveryPage(t *testing.T) {
+	site, _ := busyShop(t)
+	tab := browser.Open(t, site)
+	service := "service?name=" + url.QueryEscape(tag)
+	for _, page := range []struct {
+		address, drawn string
+		words          []string
+	}{
+		{"overview", ".line.declared", []string{"SLO missed " + tag, "at its ceiling " + tag, "1.00 cores\nof quota saved", "0.50 / 0.50", "throttled " + tag}},
+		{service, "circle.mark", []string{"cause: cpu", "The model gives a miss", "SHAP values", "SLO 200 ms", "limit 256 MiB", "cpu 0.25 → 0.50"}},
+		{"graphs", ".edge.critical", []string{tag + " /cart" + tag, "Critical path", "query"}},
+		{"hosts", ".bar", []string{"host" + tag, "2 of 2", "/ 4", "180 MiB / 8 GiB", "nothing to place"}},
+		{"gateway", ".bad .bar", []string{"On edge", "540", "Waiting, " + tag, "4321", "full"}},
+	} {
+		name, _, _ := strings.Cut(page.address, "?")
+		tab.Look(1280, "light")
+		tab.Visit(page.address, page.words...)
+		tab.Holds(`document.querySelector('` + page.drawn + `') && !document.querySelector('main img') && !window.ran && !/NaN|undefined|null|\[object/.test(document.querySelector('main').innerHTML)`)
+		tab.Holds(`performance.getEntriesByType('resource').every(r => r.name.startsWith(location.origin))`)
+		tab.Shoot(name)
+		tab.Look(360, "dark")
+		tab.Holds(`document.documentElement.scrollWidth <= 360 && parseInt(getComputedStyle(document.body).backgroundColor.slice(4)) < 64`)
+		tab.Shoot(name + "-phone")
+	}
+
+	t.Log("by keyboard: past the header to the first concern, whose focus outlasts an update")
+	tab.Visit("overview", "SLO missed")
+	tab.Type(strings.Repeat(kb.Tab, 6))
+	tab.Holds(`(window.seen ??= document.querySelector('.changes').innerText) !== document.querySelector('.changes').innerText`)
+	tab.Type(kb.Enter)
+	tab.Shows("SHAP values")
+	tab.Type(strings.Repeat(kb.Tab, 2) + kb.Enter + kb.Tab + kb.Tab + kb.ArrowLeft)
+	tab.Holds(`document.querySelector('.picker [aria-current]').innerText === '1h' && document.querySelector('.plot .cursor')`)
+}
+
+func TestEmptyPagesSayWhatToDo(t *testing.T) {
+	_, site := open(t, t.TempDir())
+	var down atomic.Bool
+	tab := browser.Open(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if down.Load() {
+			panic(http.ErrAbortHandler)
+		}
+		site.ServeHTTP(w, r)
+	}))
+	tab.Visit("graphs", "No trace has arrived", "9411")
+	tab.Visit("hosts", "systemctl enable --now trimtab-agent")
+	tab.Visit("gateway", "gateway-listen")
+	tab.Visit("service?name=web", "no containers are running", "See all services")
+	tab.Visit("nonsense?range=__proto__", "trimtab doctor", "docker run -d", "No limit has changed")
+	tab.Shoot("empty")
+
+	down.Store(true)
+	tab.Shows("does not answer", "what you see is from", "docker run -d")
+	down.Store(false)
+	tab.Holds(`!document.querySelector('#trouble').innerText`)
+}
+
+func TestAnotherHostIsAskedForTheToken(t *testing.T) {
+	dir := t.TempDir()
+	_, site := open(t, dir)
+	tab := browser.Open(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.RemoteAddr = "192.0.2.1:1234"
+		site.ServeHTTP(w, r)
+	}))
+	token, err := api.ReadToken(filepath.Join(dir, api.ReadTokenFile))
+	must(t, err)
+	tab.Visit("hosts", "wants a token")
+	tab.Type(strings.Repeat(kb.Tab, 6) + "x" + kb.Enter)
+	tab.Shows("That token was refused")
+	tab.Type(kb.Backspace + token + kb.Enter)
+	tab.Shows("Placement plan")
+}

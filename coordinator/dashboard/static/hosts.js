@@ -1,0 +1,52 @@
+// Each host, and the moves between them.
+import {h} from './dom.js';
+import {badge, card, empty, meter, note, serviceLink, table} from './parts.js';
+import {bytes, clock, cores, percent} from './words.js';
+
+// A plan costs the coordinator more than any other answer.
+export const pace = 10_000;
+
+export async function load(get) {
+  const status = await get('status');
+  return {status, plan: status.cluster && await get('plan').catch(error => ({refused: error.message}))};
+}
+
+// cpusIn counts a list such as 0-3,6.
+const cpusIn = list => list.split(',').filter(Boolean).map(part => part.split('-')).reduce((n, [from, to = from]) => n + 1 + (to - from), 0);
+
+export function draw({status, plan}) {
+  const containers = Map.groupBy(status.containers, c => c.node), {cluster} = status;
+  const coordinators = new Set(cluster?.members.filter(m => m.role === 'coordinator').map(m => m.node));
+  return [
+    h('h1', 'Hosts'),
+    card('Agents', status.nodes.length === 0 ? empty('No agent has reported yet', 'On each host, run `sudo systemctl enable --now trimtab-agent`.')
+      : table(['Host', 'State', '>Managed', 'CPU used by containers', 'Memory used by containers', 'Lacks'], status.nodes, n => {
+        const here = containers.get(n.name) ?? [], cpus = cpusIn(n.host.cpus);
+        const [cpu, memory] = ['cpu', 'memory'].map(resource => n.state === 'gone' ? null : here.reduce((sum, c) => sum + c[resource].used, 0));
+        return [
+          [h('b', n.name), coordinators.has(n.name) && h('span.note', n.name === cluster.acting ? ' acting coordinator' : ' standby')],
+          n.state === 'gone' ? badge('bad', `gone since ${clock(n.last_report)}`) : badge(n.mode === 'enforce' ? 'good' : 'warn', n.mode),
+          `${here.filter(c => c.managed).length} of ${here.length}`, meter(`${cores(cpu)} / ${cpus || '–'}`, cpu, cpus),
+          meter(`${bytes(memory)} / ${bytes(n.host.memory)}`, memory, n.host.memory), n.host.gaps.map(gap => gap.control).join(', ') || '–',
+        ];
+      })),
+    !plan ? card('Placement plan', empty('One host has nothing to place', 'On a Swarm, run `trimtab-agent` on each node and `trimtab-coordinator` on each manager.'))
+      : plan.refused ? card('Placement plan', h('p', plan.refused)) : placement(plan),
+  ];
+}
+
+function placement({nodes, moves, advice, held, log}) {
+  const change = (n, resource) => meter(percent(n.before[resource]) + (moves.length ? ` → ${percent(n.after[resource])}` : ''), n.before[resource], 1);
+  const moveTable = (list, last, say) => table(['Service', 'Move', last], list, m => [serviceLink(m.service), `${m.from} → ${m.to}`, say(m)]);
+  const ordered = [...log.waiting.toReversed(), ...log.flight ? [log.flight] : [], ...log.done.slice(-10).reverse()];
+  return [
+    card('Placement plan',
+      table(['Node', '>Tasks', 'CPU demand', 'Memory demand', 'Takes tasks'], nodes, n => [
+        n.name, n.before.tasks === n.after.tasks ? n.before.tasks : `${n.before.tasks} → ${n.after.tasks}`, change(n, 'cpu'), change(n, 'memory'), n.closed ? `no: ${n.closed}` : 'yes']),
+      moves.length === 0 ? note('No move is due.')
+        : [h('h3', 'Moves that are due'), moveTable(moves, 'Reason', m => m.reason), note('`sudo trimtab plan --apply` makes them. Each restarts a task.')],
+      advice.length > 0 && [h('h3', 'Moves that need your leave'), moveTable(advice, 'Reason', m => `${m.reason}. Needs ${m.needs}`)],
+      held.length > 0 && [h('h3', 'Left where they are'), table(['Service', 'Reason'], held, s => [serviceLink(s.service), s.reason])]),
+    ordered.length > 0 && card('Moves that were ordered', moveTable(ordered, 'Outcome', m => [badge(m.outcome === 'moved' ? 'good' : 'warn', m.outcome ?? m.phase ?? 'waiting'), ' ', m.result])),
+  ];
+}

@@ -1,0 +1,65 @@
+// What several pages are made of.
+import {h, svg} from './dom.js';
+import {clock, millis} from './words.js';
+
+// mostRows keeps a page of a large cluster quick.
+const mostRows = 200;
+
+export const address = (page, query = {}) => `#${page}?${new URLSearchParams(query)}`.replace(/\?$/, '');
+export const serviceLink = name => h('a', {href: address('service', {name})}, name);
+export const card = (title, ...content) => h('section.card', h('h2', title), content);
+export const badge = (tone, text) => h(`span.badge.${tone}`, text);
+export const figure = (value, label, tone = '') => h(`div.figure.${tone}`, h('strong', value), h('span', label));
+export const prose = text => text.split('`').map((part, i) => i % 2 ? h('code', part) : part);
+export const note = text => h('p.note', prose(text));
+export const empty = (title, next) => h('div.empty', h('strong', title), note(next));
+
+// A heading that begins with > is that of numbers. On a phone each row becomes a list, in which data-label stands for the heading.
+export function table(headings, items, cells) {
+  const kind = i => headings[i].startsWith('>') ? 'number' : '';
+  const label = i => headings[i].replace(/^>/, '');
+  return [
+    h('div.scroll', h('table',
+      h('thead', h('tr', headings.map((_, i) => h(`th.${kind(i)}`, {scope: 'col'}, label(i))))),
+      h('tbody', items.slice(0, mostRows).map(item => h('tr', cells(item).map((cell, i) => h(`td.${kind(i)}`, {'data-label': label(i)}, h('div', cell)))))))),
+    items.length > mostRows && note(`And ${items.length - mostRows} more, which the command line lists.`),
+  ];
+}
+
+// meter has no bar where there is no whole to be a share of.
+export function meter(text, part, whole, warnAt = 0.9) {
+  const share = part != null && whole > 0 ? part / whole : null;
+  return h('div.meter', text, share != null && svg(`svg.${share > warnAt ? 'bad' : ''}`, {'aria-hidden': true},
+    svg('rect.track', {width: '100%', height: '100%'}), svg('rect.bar', {width: `${100 * Math.min(share, 1)}%`, height: '100%'})));
+}
+
+export const useMeter = (r, spell) => meter(`${spell(r.used)} / ${r.limit == null ? 'no limit' : spell(r.limit)}`, r.used, r.limit);
+
+export function latencyMeter(l) {
+  if (!l) return '–';
+  const observed = l.observed_ms == null ? 'unmeasured' : `${l.percentile} ${millis(l.observed_ms)}`;
+  return meter(l.target_ms == null ? observed : `${observed} / ${millis(l.target_ms)}`, l.observed_ms, l.target_ms, 1);
+}
+
+export function stateBadge(c) {
+  if (!c.managed) return badge('', 'watched');
+  if (c.paused) return badge('warn', 'paused');
+  return c.pinned.length ? badge('warn', 'pinned') : badge('good', 'managed');
+}
+
+export function changes(actions, who) {
+  return h('ol.changes', actions.toReversed().map(a => h('li', h('time', clock(a.time)), h('div', who(a), ' ',
+    a.outcome !== 'applied' && [badge(a.outcome === 'failed' ? 'bad' : '', a.outcome), ' '], a.summary, a.error && ` (${a.error})`))));
+}
+
+// total is unknown or unlimited if any part is.
+export function total(containers, resource) {
+  const sum = field => containers.some(c => c[resource][field] == null) ? null : containers.reduce((n, c) => n + c[resource][field], 0);
+  return {used: sum('used'), limit: sum('limit'), declared: sum('declared')};
+}
+
+// running leaves out the containers of silent hosts, whose figures are old.
+export function running(status) {
+  const alive = new Set(status.nodes.filter(n => n.state === 'alive').map(n => n.name));
+  return status.containers.filter(c => alive.has(c.node));
+}

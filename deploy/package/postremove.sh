@@ -1,0 +1,9 @@
+#!/bin/sh
+# The cluster's key stays even after a purge, since the package did not make it.
+set -e
+if [ "$1" = purge ]; then
+	rm -rf /var/lib/trimtab
+fi
+if [ -d /run/systemd/system ]; then
+	systemctl daemon-reload
+fi
