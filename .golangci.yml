@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [vm]
+  build-tags: [vm, full]
 linters:
   default: standard
   enable:

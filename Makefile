@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 # One package at a time: tests that measure CPU must not compete for it.
 TEST := bin/gotestsum --format pkgname -- -count=1 -p 1
 
-.PHONY: build package demo lab test test-full test-vm lint bench clean
+.PHONY: build package demo lab chaos test test-full test-vm lint bench clean
 
 build:
 	go build -trimpath -o bin/trimtab ./cmd/trimtab
@@ -19,12 +19,17 @@ demo:
 lab:
 	@go run ./deploy/lab $(ARGS)
 
+# 500 seeded faults on such a Swarm, under an independent checker. Needs root.
+chaos:
+	go run ./deploy/chaos $(ARGS)
+
 # Ends with what it skipped, and why.
 test: bin/gotestsum
 	$(TEST) -timeout 20m ./...
 
-# The race detector, and a hundred times the cases for each property.
+# The long tests, the race detector, and a hundred times the cases for each property.
 test-full: test
+	$(TEST) -tags full -timeout 1h -run Full ./deploy/...
 	CGO_ENABLED=1 $(TEST) -race ./agent/... ./cmd/... ./coordinator/... ./internal/... ./tracing/...
 	RAPID_CHECKS=10000 $(TEST) -timeout 1h ./model/... ./tracing/...
 
@@ -34,7 +39,7 @@ test-vm: bin/gotestsum
 
 lint: bin/golangci-lint
 	go build ./...
-	go vet -tags vm ./...
+	go vet -tags vm,full ./...
 	bin/golangci-lint run
 
 # Needs root, and a machine with nothing else running.

@@ -18,8 +18,9 @@ var manDir = flag.String("man", "", "`directory` to leave the man pages in, for 
 func TestManPages(t *testing.T) {
 	dir, root := cmp.Or(*manDir, t.TempDir()), (&cli{}).command()
 	root.DisableAutoGenTag = true
+	commands := append([]*cobra.Command{root}, root.Commands()...)
 	must(t, doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "Trimtab", Manual: "Trimtab Manual"}, dir))
-	for _, command := range append([]*cobra.Command{root}, root.Commands()...) {
+	for _, command := range commands {
 		page, err := os.ReadFile(filepath.Join(dir, strings.ReplaceAll(command.CommandPath(), " ", "-")+".1"))
 		if err != nil || !strings.Contains(string(page), ".SH EXAMPLE") {
 			t.Errorf("the page of %s has no example (%v)", command.Name(), err)

@@ -107,8 +107,8 @@ func TestEveryPage(t *testing.T) {
 		words          []string
 	}{
 		{"overview", ".line.declared", []string{"SLO missed " + tag, "at its ceiling " + tag, "1.00 cores\nof quota saved", "0.50 / 0.50", "throttled " + tag}},
-		{service, "circle.mark", []string{"cause: cpu", "The model gives a miss", "SHAP values", "SLO 200 ms", "limit 256 MiB", "cpu 0.25 → 0.50"}},
-		{"graphs", ".edge.critical", []string{tag + " /cart" + tag, "Critical path", "query"}},
+		{service, "circle.mark", []string{"cause: cpu", "Why the model gives a miss", "SHAP values", "SLO 200 ms", "limit 256 MiB", "cpu 0.25 → 0.50"}},
+		{"graphs", ".edge.critical", []string{tag + " /cart<img", "Critical path", "query"}},
 		{"hosts", ".bar", []string{"host" + tag, "2 of 2", "/ 4", "180 MiB / 8 GiB", "nothing to place"}},
 		{"gateway", ".bad .bar", []string{"On edge", "540", "Waiting, " + tag, "4321", "full"}},
 	} {

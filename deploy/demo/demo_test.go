@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"os"
 	"os/exec"
@@ -9,13 +10,15 @@ import (
 	"strings"
 	"testing"
 
+	"trimtab/internal/api"
+	"trimtab/internal/browser"
 	"trimtab/internal/testbed"
 	"trimtab/internal/testenv"
 )
 
 // shortDemo returns the demo's command on a private engine, and checks at the
 // end of the test that the engine is as empty as it began.
-func shortDemo(t *testing.T, seconds string) *exec.Cmd {
+func shortDemo(t *testing.T, args ...string) (*testbed.Engine, *exec.Cmd) {
 	t.Helper()
 	engine := testbed.New(t)
 	if engine.Command(t.Context(), "docker", "compose", "version").Run() != nil {
@@ -32,11 +35,18 @@ func shortDemo(t *testing.T, seconds string) *exec.Cmd {
 			}
 		}
 	})
-	return engine.Command(t.Context(), binary, "--seconds", seconds)
+	return engine, engine.Command(t.Context(), binary, args...)
 }
 
 func TestDemoServesTheLoadAndShowsDecisions(t *testing.T) {
-	out, err := shortDemo(t, "7").CombinedOutput()
+	engine, demo := shortDemo(t, "--seconds=7", "--stay")
+	var out []byte
+	err := follow(t, demo, func(line string) {
+		if out = append(out, line+"\n"...); strings.HasPrefix(line, "The dashboard stays at "+dashboard) {
+			t.Run("while it stays", func(t *testing.T) { lookAround(t, engine) })
+			_ = demo.Process.Signal(os.Interrupt) // Wait tells
+		}
+	})
 	t.Logf("the demo printed:\n%s", out)
 	if err != nil {
 		t.Fatal(err)
@@ -46,6 +56,7 @@ func TestDemoServesTheLoadAndShowsDecisions(t *testing.T) {
 		`catalog\S* +(cpu|burst) [\d.]+ → [\d.]+: \w`,
 		`batch\S* +weight \d+ → \w+: class batch`,
 		`Spans: [1-9]\d* accepted`,
+		`The dashboard stays`,
 	} {
 		if !regexp.MustCompile(want).Match(out) {
 			t.Errorf("nothing in it matches %s", want)
@@ -58,9 +69,39 @@ func TestDemoServesTheLoadAndShowsDecisions(t *testing.T) {
 }
 
 func TestInterruptedDemoCleansUp(t *testing.T) {
-	demo := shortDemo(t, "3600")
+	_, demo := shortDemo(t, "--seconds=3600")
 	var stderr strings.Builder
 	demo.Stderr = &stderr
+	// One Ctrl-C as the load begins, and an impatient second during the cleanup.
+	err := follow(t, demo, func(line string) {
+		if strings.HasPrefix(line, "Sending") || strings.HasPrefix(line, "Removing") {
+			if err := demo.Process.Signal(os.Interrupt); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	if demo.ProcessState.ExitCode() != 1 || stderr.String() != "demo: interrupted\n" {
+		t.Errorf("the demo ended with %v and %q", err, &stderr)
+	}
+}
+
+func lookAround(t *testing.T, engine *testbed.Engine) {
+	tab := browser.Open(t, browser.Through(engine.HTTP(), api.DefaultAddr))
+	tab.Visit("overview", "quota", "trimtab-demo_catalog", "p99")
+	tab.Visit("graphs", "frontend get /", "pricing")
+
+	prometheus := engine.StartPrometheus(t, "../prometheus/prometheus.yml", "../prometheus/alerts.yml")
+	prometheus.Finds(`trimtab_container_cpu_limit_cores{service="trimtab-demo_catalog"}`)
+	for _, query := range testbed.ShippedQueries(t) {
+		if _, err := prometheus.Query(query); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+// follow runs the demo to its end, and passes on each line that it prints.
+func follow(t *testing.T, demo *exec.Cmd, line func(string)) error {
+	demo.Stderr = cmp.Or(demo.Stderr, t.Output())
 	stdout, err := demo.StdoutPipe()
 	if err != nil {
 		t.Fatal(err)
@@ -68,15 +109,8 @@ func TestInterruptedDemoCleansUp(t *testing.T) {
 	if err := demo.Start(); err != nil {
 		t.Fatal(err)
 	}
-	// One Ctrl-C as the load begins, and an impatient second during the cleanup.
 	for lines := bufio.NewScanner(stdout); lines.Scan(); {
-		if strings.HasPrefix(lines.Text(), "Sending") || strings.HasPrefix(lines.Text(), "Removing") {
-			if err := demo.Process.Signal(os.Interrupt); err != nil {
-				t.Error(err)
-			}
-		}
+		line(lines.Text())
 	}
-	if err := demo.Wait(); demo.ProcessState.ExitCode() != 1 || stderr.String() != "demo: interrupted\n" {
-		t.Errorf("the demo ended with %v and %q", err, &stderr)
-	}
+	return demo.Wait()
 }

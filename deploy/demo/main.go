@@ -17,25 +17,30 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"trimtab/internal/api"
 	"trimtab/internal/load"
 )
 
 // shop lists the services that have the label trimtab.enable.
 var shop = []string{"frontend", "catalog", "pricing", "batch"}
 
-const firstChanges = 25
+const (
+	firstChanges = 25
+	dashboard    = "http://" + api.DefaultAddr
+)
 
 func main() {
 	seconds := flag.Int("seconds", 30, "length of each of the two runs of load; the first burst is from 3 to 6")
+	stay := flag.Bool("stay", false, "then keep the shop, its load and the dashboard up until Ctrl-C")
 	flag.Parse()
 	if *seconds < 1 || *seconds > load.MaxSeconds || flag.NArg() > 0 {
-		fmt.Fprintf(os.Stderr, "usage: demo [--seconds N], with N from 1 to %d\n", load.MaxSeconds)
+		fmt.Fprintf(os.Stderr, "usage: demo [--stay] [--seconds N], with N from 1 to %d\n", load.MaxSeconds)
 		os.Exit(2)
 	}
 
 	// The signals stay caught, so that a second Ctrl-C cannot cut the cleanup short.
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
-	err := run(ctx, *seconds)
+	err := run(ctx, *seconds, *stay)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)
@@ -43,7 +48,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, seconds int) error {
+func run(ctx context.Context, seconds int, stay bool) error {
 	p, err := openProject(ctx, seconds)
 	if err != nil {
 		return err
@@ -54,6 +59,11 @@ func run(ctx context.Context, seconds int) error {
 	}
 	if err = compare(ctx, p, seconds); ctx.Err() != nil {
 		err = errors.New("interrupted")
+	} else if err == nil && stay {
+		fmt.Printf("\nThe dashboard stays at %s, under load, until Ctrl-C.\n", dashboard)
+		err = keepLoading(ctx, p)
+	} else if err == nil {
+		fmt.Println("\nTo explore the dashboard at leisure: make demo ARGS=--stay")
 	}
 	fmt.Println("\nRemoving the demo's containers, network, volume and images.")
 	return errors.Join(err, p.down(context.WithoutCancel(ctx)))
@@ -82,7 +92,7 @@ func compare(ctx context.Context, p *project, seconds int) error {
 	if err := startTrimtab(ctx, p); err != nil {
 		return err
 	}
-	fmt.Println("Sending the same load, with Trimtab.")
+	fmt.Printf("Sending the same load, with Trimtab. Watch it at %s\n", dashboard)
 	with, err := sendLoad(ctx, p)
 	if err != nil {
 		return err
@@ -116,6 +126,19 @@ func sendLoad(ctx context.Context, p *project) (load.Result, error) {
 		return result, fmt.Errorf("read the load's result %q: %w", out, err)
 	}
 	return result, nil
+}
+
+func keepLoading(ctx context.Context, p *project) error {
+	for {
+		if _, err := sendLoad(ctx, p); err != nil {
+			select {
+			case <-ctx.Done():
+				return nil
+			default:
+				return err
+			}
+		}
+	}
 }
 
 // startTrimtab returns once the whole shop is managed.

@@ -1,16 +1,13 @@
 package e2e
 
 import (
-	"context"
-	"encoding/json"
-	"net/url"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
+	"trimtab/internal/testbed"
 	"trimtab/internal/testenv"
 )
 
@@ -36,34 +33,16 @@ func TestPrometheusHasDataForEveryQuery(t *testing.T) {
 	d := h.up("--gateway-listen=8080")
 	defer h.keepAsking(1, "/", func(int) {})()
 
-	dir, alerts := t.TempDir(), read("../prometheus/alerts.yml")
-	h.must(os.WriteFile(filepath.Join(dir, "alerts.yml"), []byte(alerts), 0o644))
-	config := strings.Replace(read("../prometheus/prometheus.yml"), "scrape_interval: 15s", "scrape_interval: 1s\n  evaluation_interval: 1s", 1)
-	h.must(os.WriteFile(filepath.Join(dir, "prometheus.yml"), []byte(config), 0o644))
-	prometheus := h.Command(context.Background(), "prometheus", "--config.file", filepath.Join(dir, "prometheus.yml"), "--storage.tsdb.path", dir, "--web.listen-address=127.0.0.1:9090")
-	h.must(prometheus.Start())
-	defer func() { _, _ = prometheus.Process.Kill(), prometheus.Wait() }()
-
-	var dashboard struct {
-		Panels []struct{ Targets []struct{ Expr string } }
-	}
-	h.must(json.Unmarshal([]byte(read("../grafana/trimtab.json")), &dashboard))
-	queries := []string{`ALERTS{alertname="TrimtabBadLabel",service="typo"}`}
-	for _, panel := range dashboard.Panels {
-		for _, target := range panel.Targets {
-			queries = append(queries, strings.NewReplacer("$service", ".*", "$__rate_interval", "1m").Replace(target.Expr))
+	prometheus := h.StartPrometheus(t, "../prometheus/prometheus.yml", "../prometheus/alerts.yml")
+	prometheus.Finds(`ALERTS{alertname="TrimtabBadLabel",service="typo"}`)
+	for _, query := range testbed.ShippedQueries(t) {
+		// The alerts are quiet here, so their series stand for them. Under `up` no coordinator stands by.
+		if !strings.Contains(read("../prometheus/alerts.yml"), query) {
+			prometheus.Finds(query)
 		}
-	}
-	// The alerts are quiet here, so their series stand for them. Under `up` no coordinator stands by.
-	for _, series := range regexp.MustCompile(`trimtab_\w+`).FindAllString(alerts, -1) {
-		queries = append(queries, strings.Replace(series, "coordinator_acting", "coordinator_nodes", 1))
-	}
-	h.must(unless(len(queries) > 15, queries))
-	for _, query := range queries {
-		h.eventually(query+" has data", func() error {
-			answer, _ := h.get("http://127.0.0.1:9090/api/v1/query?query=" + url.QueryEscape(query))
-			return mentions(answer, `"value"`)
-		})
+		for _, series := range regexp.MustCompile(`trimtab_\w+`).FindAllString(query, -1) {
+			prometheus.Finds(strings.Replace(series, "coordinator_acting", "coordinator_nodes", 1))
+		}
 	}
 
 	// The manual gives a family's common start once.

@@ -77,8 +77,32 @@ func (n *Node) launch(role string, flags []string) (*Process, error) {
 
 // Stop sends a signal, and waits for the process to end.
 func (p *Process) Stop(signal syscall.Signal) {
-	_ = p.cmd.Process.Signal(signal) // it may have ended already
+	p.Signal(signal)
 	<-p.exited
+}
+
+// Signal does nothing to a process that has ended.
+func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
+
+// Ended reports whether the process has.
+func (p *Process) Ended() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// Shell runs a script that sees the node's mounts, as its agent does, with the binary in $1.
+func (n *Node) Shell(ctx context.Context, script string) (string, error) {
+	cmd := n.enter(ctx, []string{"--mount"}, "sh", []string{"-ec", script, "sh", n.lab.Binary})
+	cmd.Env = append(cmd.Env, n.Env()...)
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%s on %s: %w: %s", script, n.Hostname, err, out)
+	}
+	return string(out), err
 }
 
 // Log returns what all processes of this role on this node have logged.

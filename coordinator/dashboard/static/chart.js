@@ -18,9 +18,9 @@ export function rangePicker(page, query) {
 
 // ceiling is a round amount whose half is round too.
 function ceiling(most, binary) {
-  if (binary) return 2 ** Math.ceil(Math.log2(Math.max(most * 1.05, 2 ** 21)));
+  if (binary) return 2 ** Math.ceil(Math.log2(Math.max(most, 2 ** 21)));
   const unit = 10 ** Math.floor(Math.log10(Math.max(most, 0.1)));
-  return unit * [1, 2, 3, 4, 6, 8, 10, 12].find(n => n * unit >= most * 1.05);
+  return unit * [1, 2, 3, 4, 6, 8, 10].find(n => n * unit >= most * 0.999);
 }
 
 // stretches splits points wherever a value or a reading is missing: a gap is not a zero.

@@ -38,7 +38,7 @@ export const useMeter = (r, spell) => meter(`${spell(r.used)} / ${r.limit == nul
 export function latencyMeter(l) {
   if (!l) return '–';
   const observed = l.observed_ms == null ? 'unmeasured' : `${l.percentile} ${millis(l.observed_ms)}`;
-  return meter(l.target_ms == null ? observed : `${observed} / ${millis(l.target_ms)}`, l.observed_ms, l.target_ms, 1);
+  return meter(l.target_ms == null ? observed : `${observed} / ${millis(l.target_ms)}${l.share_of ? ' share' : ''}`, l.observed_ms, l.target_ms, 1);
 }
 
 export function stateBadge(c) {

@@ -36,7 +36,7 @@ export function draw({absent, verdict, trend, history, advice}, query) {
         ? chart({title: 'Latency', trend, range, lines: latency, spell: millis, marks: actions})
         : empty('No latency is measured', 'Send spans to its host: Zipkin on port 9411, OTLP on 4318 or 4317, or Jaeger on UDP 6831. `trimtab doctor` checks their names.'),
       history.more && note(`Only the latest ${mostMarks} decisions are marked.`)),
-    h('div.columns', card('Why it would miss its SLO', reasons(verdict.scaler)), card('What it should declare', declaration(advice))),
+    h('div.columns', card('Diagnosis', reasons(verdict.scaler)), card('What it should declare', declaration(advice))),
     card('Containers', table(['Container', 'Host', 'CPU used / limit', '>Throttled', 'Memory used / limit', 'Problems'], verdict.containers, c => [
       c.name, c.node, useMeter(c.cpu, cores), percent(c.throttled), useMeter(c.memory, bytes), c.problems.map(p => p.message).join('; ') || '–'])),
     card('Decisions', actions.length ? changes(actions.slice(-mostChanges), a => verdict.containers.length > 1 && h('b', a.name))
@@ -50,7 +50,7 @@ function reasons({diagnosis, step, model}) {
   if (!d) return empty('No diagnosis yet', 'The scaler needs the label `trimtab.slo`, on it or on its caller, and spans.');
   return [
     h('p', h('span.note', `${clock(d.time)} `), d.reason),
-    d.prediction && [h('h3', `The model gives a miss ${percent(d.prediction.probability)}`), shapBars(d.prediction.contributions)],
+    d.prediction && [h('h3', `Why the model gives a miss a chance of ${percent(d.prediction.probability)}`), shapBars(d.prediction.contributions)],
     d.evidence?.length > 0 && [h('h3', 'The kernel’s evidence'), h('ul.concerns', d.evidence.map(f => h('li', badge(f.short ? 'bad' : '', f.cause), ' ', f.text)))],
     h('p.note', `Model: ${model.summary}.`),
   ];

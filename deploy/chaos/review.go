@@ -1,0 +1,144 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"trimtab/internal/api"
+	"trimtab/internal/testbed"
+)
+
+// converge records a violation of a rule unless check passes within the patience.
+func (c *campaign) converge(ctx context.Context, rule string, check func(context.Context) error) error {
+	for deadline := time.Now().Add(c.patience); ; {
+		if err := c.pass(ctx, 500*time.Millisecond); err != nil {
+			return err
+		}
+		timed, cancel := context.WithTimeout(ctx, 5*commandTimeout)
+		err := check(timed)
+		cancel()
+		if err == nil {
+			return nil
+		} else if time.Now().After(deadline) {
+			c.checker.violate(rule, "at "+time.Now().Format(time.TimeOnly), err.Error())
+			return nil
+		}
+	}
+}
+
+// review heals every fault. The cluster must then be whole, and the operator's word in force.
+func (c *campaign) review(ctx context.Context) error {
+	began := time.Now()
+	for i := range c.healings {
+		c.healings[i].at = began
+	}
+	defer func() { c.log.Info("reviewed", "took", time.Since(began).Round(time.Second)) }()
+	return errors.Join(c.converge(ctx, "no recovery", c.whole), c.converge(ctx, "pin lost", c.pinHolds), c.converge(ctx, "update undone", c.updatesHold))
+}
+
+func (c *campaign) whole(ctx context.Context) error {
+	for _, n := range c.Nodes {
+		for _, service := range []string{"chaos_web", "chaos_busy", "chaos_cache", "chaos_pinned", "chaos_stranger"} {
+			if found := c.checker.running(n, service); len(found) != 1 || c.restarting[n] != nil {
+				return fmt.Errorf("%s has %d tasks on %s", service, len(found), n.Hostname)
+			} else if service == "chaos_web" && !found[0].touched {
+				return fmt.Errorf("%s on %s does not have the weight of its class", service, n.Hostname)
+			}
+		}
+	}
+	_, err := c.Nodes[0].Settled(ctx, c.Nodes...)
+	return err
+}
+
+func (c *campaign) pinHolds(ctx context.Context) error {
+	status, err := c.Nodes[0].Settled(ctx, c.Nodes...)
+	if err != nil {
+		return err
+	}
+	var pin float64
+	for _, p := range status.Pins {
+		pin = float64(p.CPU.Or(0))
+	}
+	if !slices.Contains(c.pins, pin) {
+		return fmt.Errorf("the pin is %v, and should be one of %v", pin, c.pins)
+	}
+	for _, n := range c.Nodes {
+		for _, s := range c.checker.running(n, "chaos_pinned") {
+			if k, there := s.kernel(); pin != 0 && (!there || !near(quotaOf(k), pin)) {
+				return fmt.Errorf("the quota on %s is %v, and the pin %v", n.Hostname, k.Limits.CPU, pin)
+			}
+		}
+	}
+	return nil
+}
+
+func (c *campaign) updatesHold(context.Context) error {
+	for n, u := range c.updates {
+		for _, s := range c.checker.running(n, solo) {
+			if k, there := s.kernel(); there && s.PID == u.pid && !near(quotaOf(k), u.cores) {
+				return fmt.Errorf("the quota on %s is %v, and the operator set %v", n.Hostname, k.Limits.CPU, u.cores)
+			}
+		}
+	}
+	return nil
+}
+
+// finish stops Trimtab, which must leave no trace.
+func (c *campaign) finish(ctx context.Context) error {
+	if _, err := c.Nodes[0].Trimtab(ctx, "pause", "chaos_roamer", "--addr", api.DefaultAddr); err != nil { // so that no further move begins
+		c.log.Warn("could not pause", "error", err)
+	}
+	if err := c.converge(ctx, "leftover constraint", c.unconstrained); err != nil {
+		return err
+	}
+	for _, n := range c.Nodes {
+		n.Coordinator.Stop(syscall.SIGTERM)
+		n.Agent.Stop(syscall.SIGTERM)
+		c.restored(ctx, n, "chaos_cache")
+		// Memory that was outgrown has to stay until it is freed.
+		for _, s := range c.checker.running(n, "chaos_cache") {
+			_, _ = n.Docker(ctx, "exec", s.ID, "/workload", "probe", "--url", "http://127.0.0.1:8080/hold?mib=0") // it may just have been replaced
+		}
+		if _, err := n.Shell(ctx, `"$1" restore --config=`); err != nil {
+			c.checker.violate("not restored", n.Hostname, err.Error())
+		}
+		c.restored(ctx, n, "")
+	}
+	return nil
+}
+
+func (c *campaign) unconstrained(ctx context.Context) error {
+	n := c.Nodes[0]
+	plan, err := testbed.Ask[api.Plan](ctx, n, "plan")
+	if err != nil || plan.Log.Flight != nil || len(plan.Log.Waiting) > 0 {
+		return errors.Join(fmt.Errorf("a move is under way: %+v", plan.Log.Flight), err)
+	}
+	c.moves = len(plan.Log.Done)
+	constraints, err := n.Shell(ctx, `docker service inspect --format '{{range .Spec.TaskTemplate.Placement.Constraints}}{{.}}{{end}}' $(docker service ls --quiet)`)
+	if constraints = strings.TrimSpace(constraints); constraints != "" {
+		return errors.New(constraints)
+	}
+	return err
+}
+
+func (c *campaign) restored(ctx context.Context, n *testbed.Node, except string) {
+	for _, s := range c.checker.running(n, "") {
+		k, there := s.kernel()
+		if !there || s.service == except {
+			continue
+		}
+		if changes := s.changes(k, c.checker.everyCPU); changes != "" {
+			c.checker.violate("not restored", s.Name+" on "+n.Hostname, changes)
+		}
+		shaping, _ := n.Shell(ctx, "nsenter --net --target "+strconv.Itoa(s.PID)+" sh -c 'tc qdisc; ip link' | grep -E 'htb|ingress|ifb'") // grep fails if all is well
+		if shaping != "" {
+			c.checker.violate("leftover qdisc", s.Name+" on "+n.Hostname, shaping)
+		}
+	}
+}
