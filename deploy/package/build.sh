@@ -1,9 +1,12 @@
 #!/bin/sh
 # Writes a .deb, an .rpm and a tar archive for each of ARCHES to DIST, with their checksums.
-# VERSION is by default the one that Go gives the commit, which rises with its date.
+# VERSION is by default the commit's tag, or else one that rises with its date.
 set -eu
 cd "$(dirname "$0")/../.."
 root=$PWD
+VERSION=${VERSION:-$(git describe --tags --exact-match 2>/dev/null || TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=0.0.%cd || true)}
+export VERSION="${VERSION#v}"
+: "${VERSION:?outside a Git clone, give one, as in: make package VERSION=1.0.0}"
 mkdir -p "${DIST:=dist}"
 DIST=$(realpath "$DIST")
 work=$(mktemp -d)
@@ -26,9 +29,6 @@ go build -trimpath -o "$work/native" ./cmd/trimtab
 for shell in bash zsh fish; do
 	"$work/native" completion $shell >"$files/completions/trimtab.$shell"
 done
-VERSION=${VERSION:-$(go version -m "$work/native" | awk '$1 == "mod" { print $3 }')}
-export VERSION="${VERSION#v}"
-case $VERSION in [0-9]*) ;; *) echo "outside a Git clone, give a version, as in: make package VERSION=1.0.0" >&2 && exit 2 ;; esac
 
 rm -f "$DIST"/trimtab_*.deb "$DIST"/trimtab_*.rpm "$DIST"/trimtab_*.tar.gz
 for arch in ${ARCHES:-amd64 arm64}; do

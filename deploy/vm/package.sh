@@ -5,7 +5,7 @@ set -eu
 app=http://127.0.0.1:8080
 
 evidence() {
-	journalctl --no-pager --lines 80 --unit 'trimtab*'
+	journalctl --no-pager --lines 40 --output cat --unit 'trimtab*'
 	systemctl --no-pager list-units --all 'trimtab*'
 	trimtab status
 	grep . "$cgroup/cpu.max" "$cgroup/memory.max" "$cgroup/memory.current"

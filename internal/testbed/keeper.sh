@@ -53,4 +53,6 @@ until sweep 2>/dev/null; do
 	fi
 	sleep 0.05
 done
+# A test may have given the state a disk of its own.
+! mountpoint -q "$dir/state" || umount "$dir/state"
 rm -rf "$dir"
