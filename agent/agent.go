@@ -100,10 +100,11 @@ type Agent struct {
 	background sync.WaitGroup
 
 	lastTick atomic.Pointer[time.Time]
+	closing  sync.Once
 }
 
 // New connects to Docker, takes the locks, reads the state directory and opens
-// the span listeners. It writes to no container. Run releases all of it.
+// the span listeners. It writes to no container. Run or Close releases all of it.
 func New(ctx context.Context, cfg Config) (_ *Agent, err error) {
 	if cfg.MaxServices <= 0 {
 		cfg.MaxServices = 2000
@@ -115,7 +116,7 @@ func New(ctx context.Context, cfg Config) (_ *Agent, err error) {
 	a.announcer = announcer{cfg.Log, map[problemKey]time.Time{}}
 	defer func() {
 		if err != nil {
-			a.close()
+			a.Close()
 		}
 	}()
 
@@ -191,7 +192,7 @@ func reachCgroups(info docker.Info) (*cgroupctl.Host, error) {
 // Run manages containers until ctx ends. It then puts every limit back, unless
 // the cause is ErrHandover, and sends a last report. An Agent runs only once.
 func (a *Agent) Run(ctx context.Context, uplink Uplink) error {
-	defer a.close()
+	defer a.Close()
 	a.log.Info("agent started", "mode", a.mode, "cgroups", a.host.Facts.Cgroups, "state_dir", a.cfg.StateDir)
 	for _, gap := range a.host.Facts.Gaps {
 		a.log.Info("this host lacks a control", "control", gap.Control, "effect", gap.Effect, "remedy", gap.Remedy)
@@ -236,6 +237,9 @@ func (a *Agent) Healthy() error {
 	}
 	return nil
 }
+
+// Close is for an agent that will not run. After Run it does nothing.
+func (a *Agent) Close() { a.closing.Do(a.close) }
 
 // close releases whatever New got as far as opening. The locks go last, so that
 // the next agent finds the files whole and the ports free.

@@ -63,6 +63,7 @@ func (d *daemon) runAgent(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	defer host.Close()
 	engine, err := docker.Connect(ctx)
 	if err != nil {
 		return err
@@ -126,8 +127,8 @@ func (d *daemon) runCoordinator(ctx context.Context, config coordinator.MemberCo
 }
 
 // checkKey comes before all else, since a missing key is the first thing that a new user meets.
-func (d *daemon) checkKey() error {
-	_, err := gossip.ReadKeys(d.keys)
+func (o *daemonOptions) checkKey() error {
+	_, err := gossip.ReadKeys(o.keys)
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%w; make one with `trimtab keygen`, put the same file on every host, and name it with --key-file", err)
 	}

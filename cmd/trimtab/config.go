@@ -1,6 +1,8 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -45,8 +47,10 @@ as the one that is named. A fault is given with its file and line, and exit stat
 			found := configured{Settings: []configSetting{}}
 			for _, name := range args {
 				l, err := c.prepare(command.Context(), append([]string{name}, file...))
-				if err != nil {
+				if _, inFile := errors.AsType[*config.Error](err); inFile {
 					return err
+				} else if err != nil {
+					return fmt.Errorf("for %s: %w", name, err)
 				}
 				found.add(name, l.sources)
 			}

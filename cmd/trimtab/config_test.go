@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"trimtab/internal/testenv"
 )
 
 func (s *shell) config(text string) {
@@ -24,8 +26,18 @@ func TestConfigIsCheckedForEveryDaemon(t *testing.T) {
 	s.expect("config Agent", 0, "log-level")
 	s.expect("config --config "+os.DevNull, 0, "at its default")
 	s.expect("config status", 2, "want agent, coordinator, gateway or up")
-	s.config("tls-listen: 7443\n")
-	s.expect("config", 2, "go together")
+	for file, fault := range map[string]string{
+		"tls-listen: 7443":                     "needs --tls-cert",
+		"tls-listen: 7443\ntls-cert: /no/such": "no such file",
+		"routes: [platinum=/x]":                "for gateway: ",
+		"up:\n  state-dir: /srv":               "move it to the top level",
+		"gateway-cert: /no/such":               "read --gateway-cert",
+	} {
+		s.config(file)
+		s.expect("config", 2, fault)
+	}
+	s.config("gateway-listen: off")
+	s.expect("config", 0, "sound")
 }
 
 // Each example is tried as a user would: by taking away the # before it.
@@ -36,7 +48,9 @@ func TestTheShippedConfigAndTheManualsAreSound(t *testing.T) {
 	must(t, err)
 	s.config(string(shipped))
 	s.expect("config", 0, "at its default")
-	s.config(regexp.MustCompile(`(?m)^( *)#(\S)`).ReplaceAllString(string(shipped), "$1$2"))
+	cert := testenv.Certificate(t)
+	withCert := strings.NewReplacer("/etc/trimtab/cert.pem", cert, "/etc/trimtab/key.pem", cert).Replace
+	s.config(withCert(regexp.MustCompile(`(?m)^( *)#(\S)`).ReplaceAllString(string(shipped), "$1$2")))
 	s.expect("config", 0, "dry-run", "tls-cert")
 
 	for _, page := range []string{"configuration", "install", "api"} {
@@ -44,7 +58,7 @@ func TestTheShippedConfigAndTheManualsAreSound(t *testing.T) {
 		must(t, err)
 		examples := regexp.MustCompile("(?s)```yaml\n(# /etc/trimtab/config.yaml.*?)```").FindAllStringSubmatch(string(text), -1)
 		for _, example := range examples {
-			s.config(example[1])
+			s.config(withCert(example[1]))
 			s.expect("config", 0, "SET BY")
 		}
 		if len(examples) == 0 {

@@ -39,6 +39,28 @@ func (s *supervisor) newDaemon(l launch) *daemon {
 	return d
 }
 
+// check finds the faults that no single option shows.
+func (o *daemonOptions) check() (err error) {
+	if o.tlsListen != off {
+		_, err = o.apiTLS()
+	}
+	if err == nil && o.gateway.listen != off && o.gateway.listen != "" {
+		_, err = o.newGateway("", slog.New(slog.DiscardHandler), prometheus.NewRegistry())
+	}
+	return err
+}
+
+func (o *daemonOptions) apiTLS() (*tls.Config, error) {
+	if o.tlsCert == "" {
+		return nil, errors.New("--tls-listen needs --tls-cert")
+	}
+	secure, err := serverTLS(o.tlsCert, o.tlsKey)
+	if err != nil {
+		return nil, fmt.Errorf("read --tls-cert and --tls-key: %w", err)
+	}
+	return secure, nil
+}
+
 func (o *daemonOptions) logger(w io.Writer) *slog.Logger {
 	var level slog.Level
 	_ = level.UnmarshalText([]byte(o.logLevel)) // the flag takes only slog's names
@@ -116,11 +138,14 @@ func (d *daemon) plainListener() (net.Listener, error) {
 
 func (d *daemon) tlsListener() (net.Listener, error) {
 	if d.tlsListen == off {
+		if d.tlsCert != "" {
+			d.log.Warn("--tls-cert is not used without --tls-listen")
+		}
 		return nil, nil
 	}
-	secure, err := serverTLS(d.tlsCert, d.tlsKey)
+	secure, err := d.apiTLS()
 	if err != nil {
-		return nil, fmt.Errorf("read --tls-cert and --tls-key: %w", err)
+		return nil, err
 	}
 	listener, err := tls.Listen("tcp", d.tlsListen, secure)
 	if err != nil {

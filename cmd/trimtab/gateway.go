@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -20,10 +22,14 @@ import (
 	"trimtab/model/schedule"
 )
 
+var errGatewayOff = errors.New("with --gateway-listen off there is nothing to run")
+
 type gatewayOptions struct {
 	gateway.Config
 	listen, cert, key, turns string
 	coordinators             []string
+	// alone is set for `trimtab gateway`, which can do without Docker.
+	alone bool
 }
 
 func (c *cli) gatewayCommand() *cobra.Command {
@@ -50,13 +56,15 @@ Docker. ` + "`trimtab up --gateway-listen`" + ` runs the same gateway. It needs 
 	flags.Lookup("state-dir").Usage, flags.Lookup("listen").Usage = forToken, "where to serve /metrics and /healthz, or off"
 	flags.Lookup("max-services").Hidden = true
 	g := &o.gateway
+	g.alone = true
 	g.flags(flags, ":8080")
 	flags.Var(list(&g.coordinators, "addresses", coordinatorAddress), "addr", "HOST:PORT of each coordinator's API, with commas (default "+api.DefaultAddr+")")
 	c.tokenFlags(flags)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		if g.listen == off {
+		// One file may turn the gateway off for `up`, and is sound all the same.
+		if g.listen == off && c.prepared == nil {
 			c.started = false
-			return errors.New("with --gateway-listen off there is nothing to run")
+			return errGatewayOff
 		}
 		return c.runDaemon(command.Context(), o, func(ctx context.Context, d *daemon) error { return d.runGateway(ctx) })
 	}
@@ -109,23 +117,25 @@ func coordinatorAddress(text string) (string, error) {
 	return daemonAddress(withPort(strings.TrimSuffix(strings.TrimPrefix(text, "http://"), "/"), int(netip.MustParseAddrPort(api.DefaultAddr).Port())))
 }
 
-// openGateway also listens, so that a port that is taken is refused before anything runs.
-func (d *daemon) openGateway(secret string) (*gateway.Gateway, net.Listener, error) {
-	o := &d.gateway
-	config := o.Config
-	config.Node, config.DryRun, config.ByCost, config.Secret, config.Log, config.Metrics = d.agent.Node, d.agent.DryRun, o.turns == "cost", secret, d.log, d.metrics
-	if o.cert != "" || o.key != "" {
-		var err error
-		if config.TLS, err = serverTLS(o.cert, o.key); err != nil {
-			return nil, nil, fmt.Errorf("read --gateway-cert and --gateway-key: %w", err)
+func (o *daemonOptions) newGateway(secret string, log *slog.Logger, metrics *prometheus.Registry) (_ *gateway.Gateway, err error) {
+	g := &o.gateway
+	config := g.Config
+	config.Node, config.DryRun, config.ByCost, config.Secret, config.Log, config.Metrics = o.agent.Node, o.agent.DryRun, g.turns == "cost", secret, log, metrics
+	if g.cert != "" || g.key != "" {
+		if config.TLS, err = serverTLS(g.cert, g.key); err != nil {
+			return nil, fmt.Errorf("read --gateway-cert and --gateway-key: %w", err)
 		}
 	}
-	g, err := gateway.New(config)
+	return gateway.New(config)
+}
+
+// openGateway also listens, so that a port that is taken is refused before anything runs.
+func (d *daemon) openGateway(secret string) (*gateway.Gateway, net.Listener, error) {
+	g, err := d.newGateway(secret, d.log, d.metrics)
 	if err != nil {
-		d.started = false // its options disagree, which is wrong usage
 		return nil, nil, err
 	}
-	listener, err := net.Listen("tcp", o.listen)
+	listener, err := net.Listen("tcp", d.gateway.listen)
 	if err != nil {
 		return nil, nil, fmt.Errorf("open the gateway: %w; give another address with --gateway-listen", err)
 	}

@@ -145,6 +145,7 @@ func (c *cli) configure(command *cobra.Command, _ []string) (err error) {
 	return nil
 }
 
+// keysOf allows state-dir in no section, since `restore` and the brake must find the same one.
 func keysOf(root *cobra.Command) config.Keys {
 	keys := config.Keys{Options: []string{config.FileFlag}, Sections: map[string][]string{}}
 	for _, command := range root.Commands() {
@@ -152,7 +153,7 @@ func keysOf(root *cobra.Command) config.Keys {
 			if command.GroupID == "" || f.Name == "help" {
 				return
 			}
-			if keys.Options = append(keys.Options, f.Name); command.GroupID == daemons {
+			if keys.Options = append(keys.Options, f.Name); command.GroupID == daemons && f.Name != "state-dir" {
 				keys.Sections[command.Name()] = append(keys.Sections[command.Name()], f.Name)
 			}
 		})

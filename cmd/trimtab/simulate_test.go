@@ -50,5 +50,5 @@ func TestGatewayOptionsThatDisagreeAreRefused(t *testing.T) {
 	} {
 		s.expect("gateway "+line, 2, says)
 	}
-	s.expect("gateway --gateway-cert DIR/none.pem", 1, "--gateway-cert")
+	s.expect("gateway --gateway-cert DIR/none.pem", 2, "--gateway-cert")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"trimtab/agent"
+	"trimtab/internal/docker"
 )
 
 // launch is a daemon's command with its options read, ready to run.
@@ -31,9 +32,9 @@ type supervisor struct {
 
 // runDaemon gives run a log, metrics and a context that ends on a signal.
 func (c *cli) runDaemon(ctx context.Context, o *daemonOptions, run func(context.Context, *daemon) error) (err error) {
-	if (o.tlsListen == off) != (o.tlsCert == "") {
-		c.started = false
-		return errors.New("--tls-listen and --tls-cert go together")
+	if err := o.check(); err != nil {
+		c.started = false // its options disagree, which is wrong usage
+		return err
 	}
 	if o.agent.StateDir = c.stateDir(); o.agent.Node == "" {
 		if o.agent.Node, err = os.Hostname(); err != nil {
@@ -115,8 +116,8 @@ func (s *supervisor) obey(ctx context.Context, d *daemon) *launch {
 			return nil
 		}
 		next, err := d.prepare(ctx, d.args)
-		if err == nil && next.agent.StateDir != d.agent.StateDir {
-			err = errors.New("the journal is in the old state-dir; to change that, stop and start")
+		if err == nil {
+			err = next.canFollow(ctx, d.launch)
 		}
 		if err != nil {
 			s.refuse(d, err)
@@ -128,6 +129,27 @@ func (s *supervisor) obey(ctx context.Context, d *daemon) *launch {
 		d.leave(!next.agent.DryRun)
 		return &next
 	}
+}
+
+// canFollow finds what would keep both the new config and the old from starting, while the old still runs.
+func (l launch) canFollow(ctx context.Context, old launch) error {
+	switch {
+	case l.agent.StateDir != old.agent.StateDir:
+		return errors.New("the journal is in the old state-dir; to change that, stop and start")
+	case l.gateway.alone && l.gateway.listen == off:
+		return errGatewayOff
+	case l.gateway.alone:
+		return nil
+	case l.keys != "":
+		if err := l.checkKey(); err != nil {
+			return err
+		}
+	}
+	engine, err := docker.Connect(ctx)
+	if err == nil {
+		err = engine.Close()
+	}
+	return err
 }
 
 func (d *daemon) leave(handOver bool) {

@@ -54,6 +54,7 @@ func (d *daemon) up(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	defer host.Close()
 	cluster, err := coordinator.Open(d.coordinatorConfig())
 	if err != nil {
 		return err

@@ -134,7 +134,7 @@ func TestEveryPage(t *testing.T) {
 }
 
 func TestEmptyPagesSayWhatToDo(t *testing.T) {
-	_, site := open(t, t.TempDir())
+	c, site := open(t, t.TempDir())
 	var down atomic.Bool
 	tab := browser.Open(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if down.Load() {
@@ -153,6 +153,15 @@ func TestEmptyPagesSayWhatToDo(t *testing.T) {
 	tab.Shows("does not answer", "what you see is from", "docker run -d")
 	down.Store(false)
 	tab.Holds(`!document.querySelector('#trouble').innerText`)
+
+	t.Log("what is unknown is neither met nor zero")
+	unknown := second(0, false)
+	unknown.Spans, unknown.Containers[0].Usage = nil, model.Optional[model.Usage]{}
+	for page, word := range map[string]string{"overview": "No SLO is measured", "hosts": "– / 4"} {
+		_, err := c.Exchange(t.Context(), unknown)
+		must(t, err)
+		tab.Visit(page, word)
+	}
 }
 
 func TestAnotherHostIsAskedForTheToken(t *testing.T) {

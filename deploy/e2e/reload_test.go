@@ -2,42 +2,29 @@ package e2e
 
 import (
 	"context"
-	"crypto/x509"
-	"encoding/pem"
 	"net"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 	"testing"
 	"time"
 
 	"trimtab/internal/api"
+	"trimtab/internal/testenv"
 	"trimtab/model"
 )
-
-// certificate writes one for 127.0.0.1, followed by its key.
-func (h *host) certificate() string {
-	server := httptest.NewTLSServer(nil)
-	defer server.Close()
-	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
-	h.must(err)
-	path := filepath.Join(h.t.TempDir(), "both.pem")
-	h.must(os.WriteFile(path, slices.Concat(
-		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})), 0o600))
-	return path
-}
 
 func TestReload(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	file, cert := filepath.Join(t.TempDir(), "config.yaml"), h.certificate()
+	file, cert := filepath.Join(t.TempDir(), "config.yaml"), testenv.Certificate(t)
 	web := h.run("web", "--cpus=0.5 enable=true cpu.max=0.3", "idle")
 	changed := func(l model.Limits) bool { return l.CPU.Or(1) <= 0.3 }
 	stateDir := "state-dir: " + h.stateDir + "\n"
 	h.must(os.WriteFile(file, []byte(stateDir+"node-name: first\n"), 0o600))
-	d := h.launch(h.Command(context.Background(), h.binary, "up", "--config", file)).ready()
+	cmd := h.Command(context.Background(), h.binary, "up", "--config", file)
+	cmd.Env = append(cmd.Env, "GOGC=off") // or finalizers would close what a failed start had left open
+	d := h.launch(cmd).ready()
 	web.reaches("is managed", changed)
 
 	reload := func(config, logs, node, failed string) {
@@ -57,6 +44,10 @@ func TestReload(t *testing.T) {
 	reload(stateDir+"node-name: second\nlog-level: loud\n", "config.yaml:3: log-level", "first", "1")
 	reload("state-dir: "+t.TempDir(), "stop and start", "first", "1")
 	reload(stateDir+"node-name: second\ntls-listen: 7380\ntls-cert: "+cert, "address already in use", "first", "1")
+	reload(stateDir+"node-name: second\ngateway-listen: 9411", "address already in use", "first", "1")
+	h.must(h.Stop(t.Context()))
+	reload(stateDir+"node-name: second", "the old config stays", "first", "1")
+	h.must(h.Start(t.Context()))
 	reload(stateDir+"node-name: second\ntls-listen: 7443\ntls-cert: "+cert, "over TLS", "second", "0")
 	for _, action := range report[api.History](d, "history", "--limit=1000").Actions {
 		h.must(unless(action.Rule != model.RuleRestore, action))

@@ -23,7 +23,7 @@ version: 1
 #join: [10.0.0.5]
 
 # What is under a command's name is for that command alone. Off loopback, the
-# dashboard, the API and /metrics need the token in /var/lib/trimtab/read.token.
+# dashboard, the API and /metrics need the coordinator's /var/lib/trimtab/read.token.
 up:
   #listen: 0.0.0.0:7380
   # The gateway, for services with the label trimtab.http.port.

@@ -2,6 +2,9 @@
 # dpkg passes "configure" and any earlier version; rpm, how many versions are now installed.
 set -e
 if [ -d /run/systemd/system ]; then
+	if [ "$(systemctl --version | sed -n '1s/^systemd \([0-9]*\).*/\1/p')" -lt 244 ]; then
+		echo "This systemd is older than 244, so a restart or an upgrade puts limits back for a moment." >&2
+	fi
 	# A reload makes systemd write every container's declared CPU limit again, so it is left out where it can be.
 	if systemctl show --value --property=NeedDaemonReload trimtab.service trimtab-agent.service trimtab-coordinator.service \
 		trimtab-restore.service trimtab-restore.timer | grep -q yes; then

@@ -69,6 +69,7 @@ host() {
 	becomes "the quota is repaired" quota 60000
 
 	steady "a restart" systemctl restart trimtab
+	steady "a panic" systemctl kill --signal ABRT trimtab
 	steady "SIGKILL" systemctl kill --signal KILL trimtab
 	echo "node-name: edited" >>/etc/trimtab/config.yaml
 	steady "an upgrade" dpkg --install trimtab_1.0.1_amd64.deb
@@ -91,6 +92,12 @@ host() {
 	sed -i '/loud/d; /reloaded/d' /etc/trimtab/config.yaml
 	systemctl start trimtab
 	becomes "the pin is in force again" quota 60000
+	echo "dry-run: true" >>/etc/trimtab/config.yaml
+	systemctl restart trimtab
+	becomes "after a restart into a dry run, the timer restores the quota" quota 20000
+	sed -i '/^dry-run/d' /etc/trimtab/config.yaml
+	systemctl reload trimtab
+	becomes "the pin is in force once more" quota 60000
 	systemctl stop trimtab
 	is "a stop restores the quota" quota 20000
 	is "and removes the shaping" fails shaped

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 
@@ -70,7 +71,7 @@ func Apply(flags *pflag.FlagSet, keys Keys, getenv func(string) string) (Sources
 	path := flags.Lookup(FileFlag).Value.String()
 	settings, err := readFile(path, flags.Name(), keys)
 	// The default file may be root's alone, which must not stop others from asking for the status.
-	if path == "" || sources[FileFlag] == FromDefault && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)) {
+	if path == "" || sources[FileFlag] == FromDefault && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0) {
 		return sources, nil
 	}
 	errs = append(errs, err)

@@ -72,7 +72,7 @@ func TestBadFiles(t *testing.T) {
 	for _, test := range []struct{ file, want string }{
 		{"listen: a\ncolour: red\n", `c.yaml:2: no such option "colour"`},
 		{"State_Dir: a\nstate-dir: b\n", "c.yaml:2: state-dir is already set on line 1"},
-		{"agent:\n  addr: a\n", "c.yaml:2: agent has no option addr"},
+		{"agent:\n  addr: a\n", "c.yaml:2: addr cannot be set under agent"},
 		{"agent:\n  up:\n    listen: a\n", `c.yaml:2: no such option "up"`},
 		{"agent: yes\n", "c.yaml:1: agent: want its options on the lines below"},
 		{"up:\nlisten: a\nagent:\nup:\n", "c.yaml:4: up is already set on line 1"},

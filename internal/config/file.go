@@ -82,7 +82,7 @@ func (r *reading) read(section string, mapping *yaml.Node) {
 		case key == FileFlag:
 			reject("a config file cannot name another")
 		case section != "" && !slices.Contains(r.Sections[section], key):
-			reject("%s has no option %s", section, key)
+			reject("%s cannot be set under %s; move it to the top level", key, section)
 		case Null(value):
 			reject("%s has no value; give one, or remove the line", key)
 		case !plain:

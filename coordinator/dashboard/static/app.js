@@ -25,7 +25,7 @@ async function get(route, query = {}) {
 }
 
 const tokenForm = () => card('This daemon wants a token',
-  note('From another host, reading needs the token that `sudo cat /var/lib/trimtab/read.token` prints. It is kept until this tab closes.'),
+  note('From another host, reading needs the token that `sudo cat /var/lib/trimtab/read.token` prints where the coordinator runs. It is kept until this tab closes.'),
   h('form', h('label', 'Token ', h('input', {name: 'token', type: 'password', required: '', pattern: '\\s*[!-~]+\\s*'})), h('button', 'Open')));
 
 function draw() {

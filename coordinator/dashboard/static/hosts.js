@@ -1,6 +1,6 @@
 // Each host, and the moves between them.
 import {h} from './dom.js';
-import {badge, card, empty, meter, note, serviceLink, table} from './parts.js';
+import {badge, card, empty, meter, note, serviceLink, table, total} from './parts.js';
 import {bytes, clock, cores, percent} from './words.js';
 
 // A plan costs the coordinator more than any other answer.
@@ -22,7 +22,7 @@ export function draw({status, plan}) {
     card('Agents', status.nodes.length === 0 ? empty('No agent has reported yet', 'On each host, run `sudo systemctl enable --now trimtab-agent`.')
       : table(['Host', 'State', '>Managed', 'CPU used by containers', 'Memory used by containers', 'Lacks'], status.nodes, n => {
         const here = containers.get(n.name) ?? [], cpus = cpusIn(n.host.cpus);
-        const [cpu, memory] = ['cpu', 'memory'].map(resource => n.state === 'gone' ? null : here.reduce((sum, c) => sum + c[resource].used, 0));
+        const [cpu, memory] = ['cpu', 'memory'].map(resource => n.state === 'gone' ? null : total(here, resource).used);
         return [
           [h('b', n.name), coordinators.has(n.name) && h('span.note', n.name === cluster.acting ? ' acting coordinator' : ' standby')],
           n.state === 'gone' ? badge('bad', `gone since ${clock(n.last_report)}`) : badge(n.mode === 'enforce' ? 'good' : 'warn', n.mode),

@@ -59,7 +59,7 @@ function attention(status, services) {
   const all = concerns(status, services);
   if (status.nodes.length === 0 && all.length === 0) return empty('No agent has reported yet', 'If this lasts, run `sudo trimtab doctor` on each host.');
   if (all.length === 0) {
-    const met = services.filter(s => s.first.latency?.slack >= 0 && !s.first.latency.share_of).length;
+    const met = services.filter(s => s.first.latency?.slack != null && !s.first.latency.share_of).length;
     return [h('div.figures', figure('Nothing', 'needs you now', 'good'), met > 0 && figure(met, met === 1 ? 'service is inside its SLO' : 'services are inside their SLOs')),
       met === 0 && note('No SLO is measured. Give a service the label `trimtab.slo`, and send its spans to its host.')];
   }
