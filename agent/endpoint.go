@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/net/netutil"
@@ -78,10 +80,12 @@ func (e *endpoint) follow(bridges []netip.Addr) {
 }
 
 func (e *endpoint) listen(address string) {
-	if listener, err := e.serve(address); err != nil {
-		e.refused[address] = err
-	} else {
+	switch listener, err := e.serve(address); {
+	case err == nil:
 		e.listeners[address] = listener
+	case e.followsBridges && errors.Is(err, syscall.EADDRNOTAVAIL): // the host has no address on an isolated network
+	default:
+		e.refused[address] = err
 	}
 }
 

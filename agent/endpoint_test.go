@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"maps"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -59,5 +60,18 @@ func TestATakenPortIsNeverSnatched(t *testing.T) {
 	e.follow([]netip.Addr{bridge1})
 	if err := e.err(); p.String() != "172.17.0.1:9411" || err == nil || !strings.Contains(err.Error(), "--zipkin-listen") {
 		t.Errorf("listens on %q, and says %v", p, err)
+	}
+}
+
+func TestABridgeWithNoAddressIsNoProblem(t *testing.T) {
+	nowhere := netip.MustParseAddr("192.0.2.1")
+	serve := func(address string) (io.Closer, error) { return net.Listen("tcp", address) }
+	e := &endpoint{setting: "0", serve: serve}
+	must(t, e.open())
+	defer e.close()
+	e.follow([]netip.Addr{nowhere})
+	must(t, e.err())
+	if (&endpoint{setting: nowhere.String() + ":0", serve: serve}).open() == nil {
+		t.Error("an address that was asked for by name must be an error")
 	}
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"hash/maphash"
 	"slices"
@@ -128,7 +129,7 @@ func (a *Agent) openGroup(t *tracked) error {
 		knobs = model.Knobs()
 	}
 	found, err := readKnobs(group, knobs)
-	if err != nil {
+	if err := cmp.Or(err, group.Shadowed()); err != nil {
 		_ = group.Close()
 		return err
 	}

@@ -94,6 +94,33 @@ func (g *Group) openCgroups(paths map[controller]string) (err error) {
 	return g.sampler.open(g)
 }
 
+// Shadowed fails if limits below the group would make raising its own pointless. Under systemd,
+// crun sets them on the scope and again on a child called container.
+func (g *Group) Shadowed() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	limitFile, _ := g.host.memoryFiles()
+	limited := false
+	for _, c := range []controller{cpu, memory} {
+		if g.dir(c) == nil || !g.dir(c).has("container") {
+			continue
+		}
+		child, err := openDir(g.dir(c).pinned() + "/container")
+		if err != nil {
+			return err
+		}
+		// A file that cannot be read is that of a controller which the child lacks.
+		b, errCPU := g.host.readBandwidth(child)
+		n, errMemory := child.readInt(limitFile)
+		limited = limited || errCPU == nil && b.limit().Limited() || errMemory == nil && limitOfBytes(n).Limited()
+		child.close()
+	}
+	if limited {
+		return errors.New("its runtime keeps a second set of limits in a child cgroup, as crun does under systemd; run it with runc")
+	}
+	return nil
+}
+
 // dir returns the directory that holds a controller's files, or nil.
 func (g *Group) dir(c controller) *dir { return g.dirs[g.host.hierarchy(c)] }
 

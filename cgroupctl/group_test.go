@@ -50,6 +50,21 @@ func TestOpenFindsTheContainerAboveItsProcess(t *testing.T) {
 	}
 }
 
+func TestLimitsBelowTheContainersAreNoticed(t *testing.T) {
+	parent := newParent(t)
+	limitFile, _ := parent.host.memoryFiles()
+	for name, limit := range map[string]func(*cgroup){
+		"cpu":    func(c *cgroup) { c.setQuota(50000, 100000) },
+		"memory": func(c *cgroup) { c.set(memory, limitFile, "268435456") },
+	} {
+		inner := parent.child("docker-" + name).run("container")
+		g := open(t, parent.host, inner.pid, "docker-"+name)
+		check(t, g.Shadowed())
+		limit(inner.cgroup)
+		wantError(t, g.Shadowed(), "crun")
+	}
+}
+
 func TestAGroupNeverReachesItsSuccessor(t *testing.T) {
 	parent := newParent(t)
 	old := parent.run("restarted")

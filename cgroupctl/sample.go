@@ -245,7 +245,7 @@ func parseMemoryV2(stat []byte) memoryUse {
 	}
 	kernel = max(0, kernel-field(stat, "slab_reclaimable"))
 	return memoryUse{
-		unreclaimable: model.Bytes(kernel + field(stat, "active_anon", "inactive_anon", "unevictable", "sock")),
+		unreclaimable: model.Bytes(kernel + field(stat, "active_anon", "inactive_anon", "unevictable", "sock", "hugetlb")),
 		activeCache:   model.Bytes(field(stat, "active_file")),
 		reclaimable:   model.Bytes(field(stat, "active_file", "inactive_file", "slab_reclaimable")),
 		refaults:      refaults(stat, "workingset_refault_file", "workingset_refault_anon"),

@@ -58,7 +58,7 @@ func (r *Receiver) OTLPGRPC() http.Handler {
 func grpcPayload(req *http.Request) (payload, *refusal) {
 	var prefix [5]byte
 	if _, err := io.ReadFull(req.Body, prefix[:]); err != nil {
-		return payload{}, refuse(malformed, "read the gRPC message's length: %v", err)
+		return payload{}, refuseUnread(err)
 	}
 	p := payload{body: req.Body, length: int64(binary.BigEndian.Uint32(prefix[1:]))}
 	if compressed := prefix[0] != 0; compressed {

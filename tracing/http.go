@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"errors"
 	"io"
 	"mime"
 	"net/http"
+	"os"
 	"strings"
 	"time"
 
@@ -89,6 +91,14 @@ func refuseBusy() *refusal {
 	return refuse(busy, "too many span batches are being read at once: send this one again, or send smaller ones")
 }
 
+// refuseUnread keeps a slow batch from being called malformed, which tells its sender never to try it again.
+func refuseUnread(err error) *refusal {
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return refuse(busy, "the span batch came too slowly: send it again, or send smaller ones")
+	}
+	return refuse(malformed, "read span batch: %v", err)
+}
+
 // read returns a request's body as it was sent.
 func (u *upload) read(ctx context.Context, p payload) ([]byte, *refusal) {
 	if refused := checkSize(p.length, u.limit); refused != nil {
@@ -98,7 +108,7 @@ func (u *upload) read(ctx context.Context, p payload) ([]byte, *refusal) {
 	var body bytes.Buffer
 	for _, most := range []model.Bytes{min(smallBytes, u.limit), u.limit} {
 		if _, err := body.ReadFrom(io.LimitReader(p.body, int64(most)+1-int64(body.Len()))); err != nil {
-			return nil, refuse(malformed, "read span batch: %v", err)
+			return nil, refuseUnread(err)
 		}
 		if body.Len() <= int(most) {
 			break

@@ -7,11 +7,13 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
@@ -101,6 +103,15 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 				t.Errorf("the log says %q", &r.log)
 			}
 		})
+	}
+}
+
+func TestASlowBatchMayBeSentAgain(t *testing.T) {
+	r := newRig(Limits{})
+	for path, handler := range map[string]http.Handler{zipkinPath: r.Zipkin(), "/v1/traces": r.OTLP()} {
+		if reply := post(handler, path, iotest.ErrReader(os.ErrDeadlineExceeded), "Content-Type", "application/json"); reply.Code != http.StatusServiceUnavailable {
+			t.Errorf("%s answers %d %q", path, reply.Code, reply.Body)
+		}
 	}
 }
 

@@ -48,7 +48,7 @@ func finish(s model.Span, t *tags) (model.Span, error) {
 	s.Method = plain(t.first("http.request.method", "http.method"))
 	_, path := splitURL(t.first("http.route", "url.path", "http.path", "http.target", "url.full", "http.url"))
 	s.Path = plain(path)
-	s.Peer = cmp.Or(s.Peer, t.first("peer.service", "db.system.name", "db.system"))
+	s.Peer = cmp.Or(s.Peer, t.first("service.peer.name", "peer.service", "db.system.name", "db.system"))
 	if s.Kind == model.KindClient { // on a server's span, these name the server itself
 		host, _ := splitURL(t.first("url.full", "http.url"))
 		s.Peer = cmp.Or(s.Peer, t.first("server.address", "net.peer.name", "peer.hostname"), host)
@@ -135,7 +135,7 @@ var tagNames = [...]string{
 	"", "service.name", "error", "otel.status_code", "span.kind", "sampler.type", "sampler.param",
 	"http.request.method", "http.method",
 	"http.route", "url.path", "http.path", "http.target", "url.full", "http.url",
-	"peer.service", "db.system.name", "db.system", "server.address", "net.peer.name", "peer.hostname",
+	"service.peer.name", "peer.service", "db.system.name", "db.system", "server.address", "net.peer.name", "peer.hostname",
 }
 
 // tagKey is an index into tagNames. As a map's key it keeps the map small,

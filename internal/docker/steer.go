@@ -105,7 +105,24 @@ func operators(raw json.RawMessage) (json.RawMessage, placement.Leg, error) {
 	return own, leg, err
 }
 
-func fingerprint(own json.RawMessage) string { return fmt.Sprintf("%.12x", sha256.Sum256(own)) }
+// fingerprint is the same on an engine that has more fields, for as long as they are unset.
+func fingerprint(own json.RawMessage) string {
+	return fmt.Sprintf("%.12x", sha256.Sum256(withoutNulls(own)))
+}
+
+func withoutNulls(raw json.RawMessage) json.RawMessage {
+	var fields object
+	if json.Unmarshal(raw, &fields) != nil {
+		return raw
+	}
+	for name, value := range fields {
+		if fields[name] = withoutNulls(value); string(value) == "null" {
+			delete(fields, name)
+		}
+	}
+	raw, _ = json.Marshal(fields) // it was JSON a moment ago
+	return raw
+}
 
 // Steer carries out an order, unless the service has changed since it was read.
 // Restoring takes two orders: the second replaces the steered rollback target.

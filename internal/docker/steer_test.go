@@ -86,3 +86,12 @@ func TestWhichMountsTieAServiceDown(t *testing.T) {
 		}
 	}
 }
+
+func TestAFingerprintOutlastsAnEnginesSpelling(t *testing.T) {
+	of := func(resources string) string {
+		return fingerprint(json.RawMessage(`{"TaskTemplate":{"Resources":{` + resources + `}}}`))
+	}
+	if old := of(`"A":1,"B":[2]`); old != of(`"B":[2],"SwapBytes":null,"A":1`) || old == of(`"A":1,"B":[2],"SwapBytes":0`) {
+		t.Error("it must follow what is set, and nothing else")
+	}
+}

@@ -126,7 +126,7 @@ func Open(config Config) (*Mesh, error) {
 	c.DeadNodeReclaimTime = time.Second                      // a host may come back with a new address
 	c.Delegate, c.Events, c.Conflict = delegate{m}, delegate{m}, delegate{m}
 	c.Logger = log.New(delegate{m}, "", 0)
-	if m.list, err = memberlist.Create(c); err != nil {
+	if m.list, err = create(c); err != nil {
 		return nil, fmt.Errorf("gossip on %v: %w; give another address with --gossip-listen", config.Listen, err)
 	}
 
