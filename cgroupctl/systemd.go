@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"slices"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
@@ -45,6 +46,14 @@ func (privateSocket) record(ctx context.Context, unit string, properties func() 
 		return err
 	}
 	defer conn.Close()
+	// Being told makes systemd write the declared CPU limit for a moment, which a handover must not cause.
+	news := func(p sd.Property) bool {
+		known, err := conn.GetUnitTypePropertyContext(ctx, unit, "Scope", p.Name)
+		return err != nil || known.Value.Value() != p.Value.Value()
+	}
+	if !slices.ContainsFunc(properties(), news) {
+		return nil
+	}
 	const untilReboot = true
 	return conn.SetUnitPropertiesContext(ctx, unit, untilReboot, properties()...)
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"trimtab/internal/api"
+	"trimtab/internal/browser"
 	"trimtab/internal/load"
 	"trimtab/internal/testbed"
 	"trimtab/model/placement"
@@ -39,6 +40,13 @@ func TestMoves(t *testing.T) {
 		s.docker("node", "update", "--availability", "active", n.Hostname)
 	}
 
+	shows := func(words ...string) func(swarm) {
+		return func(s swarm) {
+			browser.Open(s.t, browser.Through(s.Nodes[1].HTTP(), api.DefaultAgentAddr)).Visit("hosts", words...)
+		}
+	}
+	s.due("shop_web")
+	s.step("the dashboard shows the plan", shows("Moves that are due", "n1 → n", "Left where they are"))
 	s.step("a move under load fails no request", moveUnderLoad)
 	s.step("an unhealthy task is undone", unhealthyMove)
 	s.step("a move outlives its coordinator", orphanedMove)
@@ -51,6 +59,7 @@ func TestMoves(t *testing.T) {
 		})
 	})
 	s.step("rollback is as documented", rollBack)
+	s.step("the dashboard shows the outcomes", shows("Moves that were ordered", "moved", "undone"))
 }
 
 func (s swarm) deploy(file string) error {

@@ -64,7 +64,7 @@ func TestTwinAcrossThreeNodes(t *testing.T) {
 		for page, words := range map[string][]string{
 			"overview":              {"quota", front, store},
 			"service?name=" + front: {"SLO", "Decisions", "→"},
-			"hosts":                 {"n1 acting coordinator", "n3", "CPU demand", "Left where they are"},
+			"hosts":                 {"n1 acting coordinator", "n3", "CPU demand"},
 			"graphs?request=nginx-web-server /wrk2-api/post/compose": {"Critical path", "compose-post-service"},
 		} {
 			tab.Visit(page, words...)

@@ -3,8 +3,10 @@ import {h, svg} from './dom.js';
 import {address, badge, card, empty, meter, note, table} from './parts.js';
 import {counted, millis, percent} from './words.js';
 
-const box = {width: 196, height: 54, across: 244, down: 68}, longestName = 24;
+const box = {width: 196, height: 54, across: 244, down: 68}, longestName = 21;
 const tones = {low: 'good', mid: 'warn', high: 'bad'};
+// Long names tend to differ at one end or the other.
+const shortened = name => name.length > longestName ? `${name.slice(0, 9)}…${name.slice(-10)}` : name;
 const nameOf = r => `${r.service} ${r.route}`;
 // A stage's volatility is the product of three terms, each from 1 to 3.
 const volatilityOf = ({terms}) => terms ? terms.i * terms.s * terms.c / 27 : 0;
@@ -25,7 +27,7 @@ export function draw({requests, critical_paths: paths}, query) {
       h('a', {href: address('graphs', {request: nameOf(r)}), 'aria-current': r === request && 'true'}, nameOf(r)),
       r.count.toLocaleString('en'), millis(r.latency.p50_ms), millis(r.latency.p99_ms), badge(tones[r.band], `${r.volatility.toFixed(2)} ${r.band}`)])),
     card(nameOf(request), h('div.scroll', {tabindex: 0}, diagram(request, new Set(paths[at]))),
-      note('Thick lines are the critical path, and dashed ones are calls that nobody waits for. The bar under a service is its volatility.')),
+      note('Thick lines are the critical path, and dashed ones are calls that nobody waits for. The bar under a service is its volatility; one that sends no spans has none.')),
     card('Critical path', table(['Service', 'Operation', 'Own time, p50', '>Own time, p99', '>With its calls, p50', '>Volatility'], critical, s => [
       s.service, s.operation, meter(millis(s.own.p50_ms), s.own.p50_ms, longest, Infinity), millis(s.own.p99_ms), millis(s.duration.p50_ms), s.terms ? volatilityOf(s).toFixed(2) : '–'])),
   ];
@@ -64,8 +66,8 @@ function diagram(request, critical) {
     [...nodes.values()].map(n => svg(`g.${n.critical ? 'critical' : ''}`, {transform: `translate(${n.x} ${n.y})`},
       svg('title', `${n.name}: volatility ${percent(n.volatility)}`),
       svg('rect.node', {width: box.width, height: box.height, rx: 7}),
-      svg('text.name', {x: 10, y: 19}, n.name.length > longestName ? `${n.name.slice(0, longestName - 1)}…` : n.name),
+      svg('text.name', {x: 10, y: 19}, shortened(n.name)),
       svg('text', {x: 10, y: 36}, `${millis(n.own)} own, ${counted(n.visits, 'visit')}`),
-      svg('rect.track', {x: 10, y: 43, width: box.width - 20, height: 4}),
+      n.volatility > 0 && svg('rect.track', {x: 10, y: 43, width: box.width - 20, height: 4}),
       svg('rect.volatility', {x: 10, y: 43, width: (box.width - 20) * n.volatility, height: 4}))));
 }

@@ -46,7 +46,8 @@ function placement({nodes, moves, advice, held, log}) {
       moves.length === 0 ? note('No move is due.')
         : [h('h3', 'Moves that are due'), moveTable(moves, 'Reason', m => m.reason), note('`sudo trimtab plan --apply` makes them. Each restarts a task.')],
       advice.length > 0 && [h('h3', 'Moves that need your leave'), moveTable(advice, 'Reason', m => `${m.reason}. Needs ${m.needs}`)],
-      held.length > 0 && [h('h3', 'Left where they are'), table(['Service', 'Reason'], held, s => [serviceLink(s.service), s.reason])]),
+      held.length > 0 && [h('h3', 'Left where they are'), table(['Reason', 'Services'], [...Map.groupBy(held, s => s.reason)], ([reason, list]) => [
+        reason, list.map((s, i) => [i > 0 && ', ', serviceLink(s.service)])])]),
     ordered.length > 0 && card('Moves that were ordered', moveTable(ordered, 'Outcome', m => [badge(m.outcome === 'moved' ? 'good' : 'warn', m.outcome ?? m.phase ?? 'waiting'), ' ', m.result])),
   ];
 }

@@ -1,7 +1,7 @@
 // What needs attention, what has been saved, and every service.
 import {amountLines, chart, rangeOf, rangePicker} from './chart.js';
 import {h} from './dom.js';
-import {badge, card, changes, empty, figure, latencyMeter, note, running, serviceLink, stateBadge, table, total, useMeter} from './parts.js';
+import {badge, card, changes, empty, figure, latencyMeter, note, prose, running, serviceLink, stateBadge, table, total, useMeter} from './parts.js';
 import {bytes, clock, cores, counted, millis} from './words.js';
 
 const mostConcerns = 12;
@@ -18,7 +18,8 @@ export function draw({status, advice, trend, history}, query) {
   const advised = new Map(advice.services.map(a => [a.service, a]));
   return [
     h('h1', 'Overview'),
-    h('div.columns', card('Needs attention', attention(status, services)), card('Saved', saved(status, advice, trend, query))),
+    card('Needs attention', attention(status, services)),
+    card('Saved', saved(status, advice, trend, query)),
     card('Services', services.length === 0
       ? empty('No containers are running', 'Start one with a limit and the label: `docker run -d --cpus 0.5 -m 256m -l trimtab.enable=true IMAGE`')
       : table(['Service', 'State', 'CPU used / limit', 'Memory used / limit', 'Latency / SLO', 'Should declare'], services.sort((a, b) => rank(b) - rank(a)), s => [
@@ -60,8 +61,8 @@ function attention(status, services) {
   if (status.nodes.length === 0 && all.length === 0) return empty('No agent has reported yet', 'If this lasts, run `sudo trimtab doctor` on each host.');
   if (all.length === 0) {
     const met = services.filter(s => s.first.latency?.slack != null && !s.first.latency.share_of).length;
-    return [h('div.figures', figure('Nothing', 'needs you now', 'good'), met > 0 && figure(met, met === 1 ? 'service is inside its SLO' : 'services are inside their SLOs')),
-      met === 0 && note('No SLO is measured. Give a service the label `trimtab.slo`, and send its spans to its host.')];
+    return h('p', badge('good', 'nothing'), ' ', met > 0 ? `${counted(met, 'SLO')} measured, and none missed.`
+      : prose('No SLO is measured. Give a service the label `trimtab.slo`, and send its spans to its host.'));
   }
   return [
     h('ul.concerns', all.slice(0, mostConcerns).map(([tone, kind, owner, text]) => h('li', badge(tone, kind), ' ', owner, ' ', text))),
@@ -75,14 +76,14 @@ function saved(status, advice, trend, query) {
   const known = trend.points.filter(p => p.cpu.declared > 0 && p.cpu.limit != null);
   const mean = known.reduce((sum, p) => sum + p.cpu.declared - p.cpu.limit, 0) / known.length;
   const dry = status.nodes.filter(n => n.mode !== 'enforce').length;
+  const figures = h('div.figures',
+    known.length > 0 && difference(mean, inCores, 'of quota saved, on average', 'of extra quota given, on average'),
+    advice.saved.cpu !== 0 && difference(advice.saved.cpu, inCores, 'less could be declared', 'more should be declared'),
+    advice.saved.memory !== 0 && difference(advice.saved.memory, bytes, 'less could be declared', 'more should be declared'));
   return [
-    h('div.figures',
-      known.length > 0 && difference(mean, inCores, 'of quota saved, on average', 'of extra quota given, on average'),
-      advice.saved.cpu !== 0 && difference(advice.saved.cpu, inCores, 'less could be declared', 'more should be declared'),
-      advice.saved.memory !== 0 && difference(advice.saved.memory, bytes, 'less could be declared', 'more should be declared')),
-    dry > 0 && note(`On ${counted(dry, 'host')} Trimtab only watches, and changes no limit.`),
     known.length === 0
-      ? empty('No CPU limit is managed yet', 'Give a container `--cpus` and the label `trimtab.enable=true`. Advice needs neither, and comes after a minute.')
-      : [chart({title: 'Managed CPU, cores', trend, range: rangeOf(query), lines: amountLines('cpu'), spell: cores}), rangePicker('overview', query)],
+      ? [figures, empty('No CPU limit is managed yet', 'Give a container `--cpus` and the label `trimtab.enable=true`. Advice needs neither, and comes after a minute.')]
+      : h('div.savings', figures, h('div', chart({title: 'Managed CPU, cores', trend, range: rangeOf(query), lines: amountLines('cpu'), spell: cores}), rangePicker('overview', query))),
+    dry > 0 && note(`On ${counted(dry, 'host')} Trimtab only watches, and changes no limit.`),
   ];
 }
