@@ -37,6 +37,8 @@ func TestPackagesWorkOutsideTheCheckout(t *testing.T) {
 		}
 	}
 	must(says(exec.Command("make", "-C", root, "package", "VERSION=1.2.3", "ARCHES="+runtime.GOARCH, "DIST="+dir), ".deb"))
+	_, err := engine.Run(t.Context(), "web", []string{"--cpus=0.5", "-l=trimtab.enable=true"}, "idle")
+	must(err)
 	t.Chdir(dir)
 	must(says(exec.Command("sha256sum", "--check", "SHA256SUMS"), ".deb: OK", ".rpm: OK", ".tar.gz: OK"))
 
@@ -53,8 +55,6 @@ func TestPackagesWorkOutsideTheCheckout(t *testing.T) {
 	must(os.WriteFile("spans.json", []byte(spans), 0o644))
 	must(says(trimtab("analyze", "spans.json"), "web get /"))
 
-	_, err := engine.Run(t.Context(), "web", []string{"--cpus=0.5", "-l=trimtab.enable=true"}, "idle")
-	must(err)
 	up := trimtab("up", "--state-dir=state", "--dry-run")
 	must(up.Start())
 	testenv.Eventually(t, "it runs", func() error { return says(trimtab("status"), "manage 1 of 1") })
