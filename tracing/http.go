@@ -106,7 +106,8 @@ func (u *upload) read(ctx context.Context, p payload) ([]byte, *refusal) {
 	}
 	// Room is claimed for bytes that have come, not for those promised.
 	var body bytes.Buffer
-	for _, most := range []model.Bytes{min(smallBytes, u.limit), u.limit} {
+	small := min(smallBytes, u.limit)
+	for _, most := range []model.Bytes{small, max(small, u.limit/16), u.limit} {
 		if _, err := body.ReadFrom(io.LimitReader(p.body, int64(most)+1-int64(body.Len()))); err != nil {
 			return nil, refuseUnread(err)
 		}
@@ -116,7 +117,11 @@ func (u *upload) read(ctx context.Context, p payload) ([]byte, *refusal) {
 		if refused := u.makeRoom(ctx, int64(body.Len())); refused != nil {
 			return nil, refused
 		}
-		body.Grow(max(0, int(p.length)-body.Len()) + bytes.MinRead)
+		expected := int(p.length)
+		if p.length < 0 && most >= u.limit/16 {
+			expected = int(u.limit) + 1 // doubling up to there would take four times as much
+		}
+		body.Grow(max(0, expected-body.Len()) + bytes.MinRead)
 	}
 	if p.length >= 0 && int64(body.Len()) != p.length {
 		return nil, refuse(malformed, "read span batch: %d bytes came, and %d were announced", body.Len(), p.length)
