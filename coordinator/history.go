@@ -101,14 +101,20 @@ func (c *Coordinator) explain(name string) (api.Explanation, error) {
 	return answer, nil
 }
 
+// fullName returns the name as it is, with the error, if no running service has it: it may be that of one that has gone.
+func (c *Coordinator) fullName(name string) (string, error) {
+	target, unknown := c.view().status().Find(name)
+	if unknown != nil {
+		return name, unknown
+	}
+	return target.Service, nil
+}
+
 // windows finds a service that no longer runs by its full name, as history does.
 func (c *Coordinator) windows(name string) (api.Windows, error) {
 	all := c.scaling.history()
 	if name != "" {
-		target, unknown := c.view().status().Find(name)
-		if unknown == nil {
-			name = target.Service
-		}
+		name, unknown := c.fullName(name)
 		if all = slices.DeleteFunc(all, func(e scaler.Example) bool { return e.Service != name }); len(all) == 0 && unknown != nil {
 			return api.Windows{}, unknown
 		}

@@ -77,10 +77,7 @@ func amountsOf[T amount](r api.Resource[T]) trend.Amounts {
 func (c *Coordinator) trend(name string, since time.Duration) (api.Trend, error) {
 	var unknown error
 	if name != allManaged {
-		var target api.Target
-		if target, unknown = c.view().status().Find(name); unknown == nil {
-			name = target.Service
-		}
+		name, unknown = c.fullName(name)
 	}
 	c.trends.mu.Lock()
 	defer c.trends.mu.Unlock()
