@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -91,4 +92,9 @@ func TestHugeRequestsAreRefusedUnderAMemoryCap(t *testing.T) {
 	}
 	senders.Wait()
 	h.must(healthy())
+	metrics, err := h.get(apiURL + "/metrics")
+	h.must(err)
+	if !regexp.MustCompile(`trimtab_spans_rejected_total\{reason="too_large"\} [1-9]`).MatchString(metrics) {
+		t.Error("no batch was refused for its size")
+	}
 }
