@@ -82,20 +82,30 @@ func TestAModelThatCriesWolfIsDroppedWithoutAMiss(t *testing.T) {
 	}
 }
 
-func TestAModelSizesASmallerStepAndGetsOneTry(t *testing.T) {
-	for need, want := range map[model.Cores]string{0.3: "helped", 0.6: "eased helped"} {
+func TestDuringAMissAModelsStepIsNoSmallerThanTheEvidenceRulesAndGetsOneTry(t *testing.T) {
+	for need, want := range map[model.Cores]string{0.3: "helped", 0.48: "helped", 0.9: "eased helped"} {
 		s, _ := trusting(t)
 		a := s.add("web", "slo=100ms")
 		a.cpu = need
 		s.until("it has a step", func() bool { return s.of(a).Step != nil })
 		first := s.of(a).Step
-		if cpu, _ := first.CPU.Get(); first.Predicted.Or(1) >= 0.5 || cpu.To < 0.35 || cpu.To >= 0.5 || first.Diagnosis.Prediction.push(model.CauseCPU) <= 0 {
+		if first.Predicted.Or(1) >= 0.5 || first.String() != "cpu 0.25 → 0.50" || first.Diagnosis.Prediction.push(model.CauseCPU) <= 0 {
 			t.Fatalf("the first step is %v: %+v", first, first)
 		}
 		s.run(time.Minute)
 		if last := s.of(a).Step; s.outcomes(a) != want || last.Predicted.Known() != (want == "helped") {
 			t.Errorf("needing %v, got %v", need, s.events)
 		}
+	}
+}
+
+func TestWithNoMeasuredMissAModelSizesASmallerStep(t *testing.T) {
+	s, _ := trusting(t)
+	a := s.add("web", "slo=100ms")
+	a.cpu, a.untraced = 0.3, true
+	s.until("it has a step", func() bool { return s.of(a).Step != nil })
+	if step := s.of(a).Step; !step.Predicted.Known() || a.quota() < 0.3 || a.quota() >= 0.5 {
+		t.Errorf("the step is %v: %+v", step, step)
 	}
 }
 

@@ -76,17 +76,25 @@ func (r *round) check(v *service, s *subject) {
 }
 
 func (r *round) undo(v *service, result string) {
-	reason := "more did not help: " + result
 	v.Levels = v.Attempt.Before
-	if v.Step.CPU.Known() {
+	// An earlier step that still holds keeps its reason, unless the agent needs one for the way down.
+	switch reason := "more did not help: " + result; {
+	case v.Step.CPU.Known() && (!v.Scaling.CPU.Known() || r.config.FastLoopOff):
 		v.Scaling.CPUReason = reason
-	} else {
+	case v.Step.Memory.Known() && !v.Scaling.Memory.Known():
 		v.Scaling.MemoryReason = reason
 	}
 	r.conclude(v, Undone, result)
 }
 
 func (r *round) conclude(v *service, outcome Outcome, result string) {
+	switch {
+	case outcome == Undone:
+	case v.Step.CPU.Known():
+		v.Scaling.CPUReason = v.Step.heldReason()
+	default:
+		v.Scaling.MemoryReason = v.Step.heldReason()
+	}
 	step := *v.Step
 	if step.Outcome, step.Result, v.Step = outcome, result, &step; outcome != StillShort {
 		v.Attempt = Attempt{}

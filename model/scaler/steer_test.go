@@ -91,6 +91,37 @@ func TestAStepIsHeldThenGivenBack(t *testing.T) {
 	}
 }
 
+func TestAReturnToAHeldStepSaysWhenAndWhyItWasTaken(t *testing.T) {
+	for knob, need := range map[model.Knob]func(*app){
+		model.KnobCPU:    func(a *app) { a.cpu = a.quota() * 1.05 },
+		model.KnobMemory: func(a *app) { a.memory = a.limit() + model.MiB },
+	} {
+		s := newSim(t, Config{Policy: Evidence})
+		a := s.add("web", "slo=100ms")
+		reason := func() string {
+			if knob == model.KnobCPU {
+				return s.of(a).Baseline.Scaling.CPUReason
+			}
+			return s.of(a).Baseline.Scaling.MemoryReason
+		}
+		need(a)
+		s.until("it has a step", func() bool { return s.of(a).Step != nil })
+		step := s.of(a).Step
+		if reason() != step.Diagnosis.Reason {
+			t.Errorf("a new step of %s gives %q", knob, reason())
+		}
+		want := "returns to the step taken at " + step.Time.Format(time.DateTime) + " UTC, when the evidence was: " + step.Diagnosis.Reason
+		if s.until("it is helped", func() bool { return s.outcomes(a) == "helped" }); reason() != want {
+			t.Errorf("a held step of %s gives %q", knob, reason())
+		}
+		need(a)
+		a.sleep = 5 * time.Second
+		if s.until("a later step is undone", func() bool { return strings.HasSuffix(s.outcomes(a), "undone") }); reason() != want {
+			t.Errorf("with a later step of %s undone, it gives %q", knob, reason())
+		}
+	}
+}
+
 func TestAMissThatComesBackIsHeldOffLonger(t *testing.T) {
 	s := newSim(t, Config{Policy: Evidence, Stabilization: time.Minute})
 	a := s.add("web", "slo=100ms")

@@ -64,6 +64,12 @@ func (s *Step) reason() string {
 	return s.Diagnosis.Reason
 }
 
+// heldReason takes over once the step has been judged. A limit that rises to it
+// after that is coming back, as after a recalled loan, and the evidence is old.
+func (s *Step) heldReason() string {
+	return fmt.Sprintf("returns to the step taken at %s UTC, when the evidence was: %s", s.Time.UTC().Format(time.DateTime), s.Diagnosis.Reason)
+}
+
 // plan returns the step that a diagnosis calls for, or else any advice.
 func (r *round) plan(v *service, s *subject, d Diagnosis) (step *Step, advice string) {
 	step = &Step{Time: r.now.UTC(), Diagnosis: d, Outcome: Pending}
@@ -82,7 +88,7 @@ func (r *round) plan(v *service, s *subject, d Diagnosis) (step *Step, advice st
 			return nil, whyNot(model.KnobCPU, from, most, cpu.Max)
 		}
 		size := func(factor float64) model.Cores { return min(margin.RoundUp(from*model.Cores(factor)), most) }
-		factor, predicted := r.size(v, d, max(s.cpuRelief(), leastCPUStep), func(f float64) window { return s.withCPU(size(f)) })
+		factor, predicted := r.size(v, s, d, max(s.cpuRelief(), leastCPUStep), func(f float64) window { return s.withCPU(size(f)) })
 		step.CPU, step.Predicted = model.Some(Change[model.Cores]{from, size(factor)}), predicted
 	case d.Cause == model.CauseMemory && sizesMemory && s.memoryLimit.Limited():
 		from, most := s.memoryLimit.Or(0), mostMemory(s)
@@ -90,7 +96,7 @@ func (r *round) plan(v *service, s *subject, d Diagnosis) (step *Step, advice st
 			return nil, whyNot(model.KnobMemory, from, most, memory.Max)
 		}
 		size := func(factor float64) model.Bytes { return min(times(from, factor), most) }
-		factor, predicted := r.size(v, d, memoryStep, func(f float64) window { return s.withMemory(size(f)) })
+		factor, predicted := r.size(v, s, d, memoryStep, func(f float64) window { return s.withMemory(size(f)) })
 		step.Memory, step.Predicted = model.Some(Change[model.Bytes]{from, size(factor)}), predicted
 	default:
 		return nil, d.Advice
@@ -113,10 +119,15 @@ func whyNot[T model.Quantity](k model.Knob, from, most, ceiling T) string {
 // size returns the smallest factor at which the model expects no miss. The evidence
 // rule's factor stands if it saw no miss to begin with, sees no way out, or would
 // only repeat a step that has just fallen short.
-func (r *round) size(v *service, d Diagnosis, byEvidence float64, after func(factor float64) window) (float64, model.Optional[float64]) {
+func (r *round) size(v *service, s *subject, d Diagnosis, byEvidence float64, after func(factor float64) window) (float64, model.Optional[float64]) {
 	fellShort := v.Step != nil && v.Calm == 0 && v.Step.Diagnosis.Cause == d.Cause && (v.Step.Outcome == Eased || v.Step.Outcome == StillShort)
+	least := leastStep
+	// A model's least step ends at the edge of a miss. While requests are late, falling short costs more than overshooting.
+	if cause, _ := s.shortest(); cause == d.Cause && s.answersTo.missed.Or(false) {
+		least = byEvidence
+	}
 	if d.Prediction != nil && d.Prediction.Margin > 0 && !fellShort {
-		for factor := leastStep; factor <= mostStep; factor *= leastStep {
+		for factor := least; factor <= mostStep; factor *= leastStep {
 			w := after(factor)
 			row := w.row()
 			if margin := r.trusted.Margin(row[:]); margin < 0 {
