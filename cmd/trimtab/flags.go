@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"net"
 	"reflect"
 	"slices"
@@ -171,7 +172,7 @@ func spanAddress(text string) (string, error) {
 func list[T any](target *[]T, kind string, parse func(string) (T, error)) pflag.Value {
 	return newOption(target, kind, "", func(text string) ([]T, error) {
 		values := *target
-		for item := range strings.FieldsSeq(strings.NewReplacer(",", " ", ";", " ").Replace(text)) {
+		for item := range items(text) {
 			value, err := parse(item)
 			if err != nil {
 				return nil, err
@@ -180,4 +181,8 @@ func list[T any](target *[]T, kind string, parse func(string) (T, error)) pflag.
 		}
 		return values, nil
 	})
+}
+
+func items(list string) iter.Seq[string] {
+	return strings.FieldsSeq(strings.NewReplacer(",", " ", ";", " ").Replace(list))
 }

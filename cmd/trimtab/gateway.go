@@ -87,15 +87,25 @@ func (g *gatewayOptions) flags(flags *pflag.FlagSet, listen string) {
 	flags.StringVar(&g.key, "gateway-key", "", "PEM `file` with its private key (default the same file)")
 	flags.Var(choice(&g.Discipline, string(schedule.CarryOn), string(schedule.CarryOn), string(schedule.PaperCarryOn), string(schedule.Weighted), string(schedule.Priority), string(schedule.FIFO)),
 		"discipline", "how classes take turns; all but the first are for comparison")
-	flags.Var(list(&g.Off, "mechanisms", mechanism), "gateway-without", "for comparison: reorder, timelines, delay-slot or stretch, with commas")
+	flags.Var(mechanisms(&g.With), "gateway-with", "turn on reorder, timelines, delay-slot, stretch or all, with commas; delay-slot and stretch bring timelines")
+	flags.Var(mechanisms(&g.Without), "gateway-without", "take these away from --gateway-with; delay-slot and stretch go with timelines")
 }
 
-func mechanism(text string) (schedule.Mechanism, error) {
-	m := schedule.Mechanism(strings.ToLower(text))
-	if !slices.Contains([]schedule.Mechanism{schedule.Reorder, schedule.Timelines, schedule.DelaySlot, schedule.Stretch}, m) {
-		return "", errors.New("want reorder, timelines, delay-slot or stretch")
-	}
-	return m, nil
+func mechanisms(target *[]schedule.Mechanism) pflag.Value {
+	return newOption(target, "mechanisms", "", func(text string) ([]schedule.Mechanism, error) {
+		named := *target
+		for name := range items(strings.ToLower(text)) {
+			switch m := schedule.Mechanism(name); {
+			case name == "all":
+				named = append(named, schedule.Extras()...)
+			case slices.Contains(schedule.Extras(), m):
+				named = append(named, m)
+			default:
+				return nil, errors.New("want reorder, timelines, delay-slot, stretch or all")
+			}
+		}
+		return named, nil
+	})
 }
 
 // network takes a bare address for itself alone.

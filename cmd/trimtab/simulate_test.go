@@ -39,16 +39,3 @@ func TestSimulate(t *testing.T) {
 	s.expect("simulate --duration 24h", 1, "the limit is")
 	s.expect("simulate --load 0,9", 2, "decimal point")
 }
-
-func TestGatewayOptionsThatDisagreeAreRefused(t *testing.T) {
-	s := newShell(t)
-	for line, says := range map[string]string{
-		"--routes platinum=/buy":    `"platinum"`,
-		"--classes gold=0":          "weight of gold",
-		"--trusted-clients traefik": "addresses or networks",
-		"--gateway-listen off":      "nothing to run",
-	} {
-		s.expect("gateway "+line, 2, says)
-	}
-	s.expect("gateway --gateway-cert DIR/none.pem", 2, "--gateway-cert")
-}

@@ -124,7 +124,7 @@ func writeGateway(p *page, g api.Gateway) {
 		p.line("  It has no routes. Give a service the labels trimtab.http.port and trimtab.http.host.")
 		return
 	}
-	rows := [][]string{{"SERVICE", "REPLICAS", "PLANS", "IN HAND / LIMIT", "WAITING " + strings.Join(g.Classes, ", ")}}
+	rows := [][]string{{"SERVICE", "REPLICAS", "REQUEST TYPES", "IN HAND / LIMIT", "WAITING " + strings.Join(g.Classes, ", ")}}
 	for _, q := range g.Queues {
 		limit := "none"
 		if most, limited := q.Limit.Get(); limited {

@@ -37,7 +37,8 @@ type Config struct {
 	Trusted    []netip.Prefix
 	Discipline schedule.Discipline
 	ByCost     bool
-	Off        []schedule.Mechanism
+	// With turns on some of schedule.Extras, and Without takes from those.
+	With, Without []schedule.Mechanism
 	// MaxWaiting bounds each queue, and MaxRequests all that are open, streams included.
 	MaxWaiting, MaxRequests int
 	// Drain is how long open requests get after a stop.
@@ -93,7 +94,7 @@ func New(config Config) (*Gateway, error) {
 		hurry:    make(chan struct{}, 1), live: map[uint64]*call{}, openBy: map[netip.Prefix]int{}, wakeAt: schedule.Never,
 		scheduler: schedule.New(schedule.Config{
 			Weights: config.Classes.Weights, Discipline: config.Discipline, ByCost: config.ByCost,
-			MaxWaiting: config.MaxWaiting, Grace: lateAt, Off: config.Off,
+			MaxWaiting: config.MaxWaiting, Grace: lateAt, Off: schedule.ExtrasOff(config.With, config.Without),
 		}),
 	}
 	g.directory.Directory = route.NewDirectory(nil)

@@ -15,6 +15,7 @@ import (
 	"trimtab/internal/testenv"
 	"trimtab/model"
 	"trimtab/model/route"
+	"trimtab/model/schedule"
 )
 
 // full returns a gateway whose service is busy with the one request that it can take.
@@ -179,6 +180,25 @@ func TestInnerCallsPassTheQueueAndForgeriesDoNot(t *testing.T) {
 	r.want(r.get("web/gold", live), 200, "X-Trimtab-Class: silver")
 	r.want(r.get("web/", "Baggage: a=b", strings.Replace(live, "=", " = ", 1)+";property"), 200, "")
 	r.want(r.get("web/", ofPeer), 200, "")
+}
+
+func TestARequestIsPlannedOnlyIfTimelinesAreAskedFor(t *testing.T) {
+	for planned, with := range map[bool][]schedule.Mechanism{false: nil, true: {schedule.Timelines}} {
+		web := service(t, "web", true, newGate(t).serve)
+		web.Kinds = []schedule.Kind{{Route: "GET /hold", Stages: []schedule.Stage{
+			{Service: "shop_web", Time: time.Millisecond}, {Service: "shop_db", Time: time.Millisecond, After: []int{0}},
+		}}}
+		r := newRig(t, func(c *Config) { c.With = with }, web)
+		r.later("web.example/hold")
+		r.holds(1, 0, 0, 0)
+		r.g.mu.Lock()
+		request := &r.g.live[r.g.lastID].request
+		// Its type counts either way, for when to shed it and what its turn costs.
+		if _, expected := request.Expects(0, "shop_db", func(string) bool { return true }); expected != planned || request.Kind == nil {
+			t.Errorf("with %v, it is planned: %t, and of the type %v", with, expected, request.Kind)
+		}
+		r.g.mu.Unlock()
+	}
 }
 
 func TestRoutesOutlastTheirSource(t *testing.T) {

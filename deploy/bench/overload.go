@@ -58,11 +58,12 @@ func (o *overload) run(ctx context.Context, s settings) (report, error) {
 		{Name: "WRR", Flags: []string{"--discipline=wrr"}},
 		{Name: "HAProxy", MaxConn: 1},
 		{Name: "The paper's round", Flags: []string{"--discipline=acwrr-paper"}},
-		{Name: "No reorder", Flags: []string{"--gateway-without=reorder"}},
-		{Name: "No timelines", Flags: []string{"--gateway-without=timelines"}},
+		{Name: "With reorder", Flags: []string{"--gateway-with=reorder"}},
+		{Name: "With timelines", Flags: []string{"--gateway-with=timelines"}},
 		{Name: "Steered", Steered: true},
-		{Name: "Steered, no delay slot", Steered: true, Flags: []string{"--gateway-without=delay-slot"}},
-		{Name: "Steered, no stretch", Steered: true, Flags: []string{"--gateway-without=stretch"}},
+		{Name: "Steered, with delay slot", Steered: true, Flags: []string{"--gateway-with=delay-slot"}},
+		{Name: "Steered, with stretch", Steered: true, Flags: []string{"--gateway-with=stretch"}},
+		{Name: "Steered, with all", Steered: true, Flags: []string{"--gateway-with=all"}},
 	}, func(a *overloadArm) bool {
 		return o.only != nil && a.Name != "Trimtab" && !slices.Contains(o.only, a.Name)
 	})

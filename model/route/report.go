@@ -24,7 +24,7 @@ type Report struct {
 type Queue struct {
 	Service  string `json:"service"`
 	Replicas int    `json:"replicas"`
-	// Kinds counts the request types that have a plan.
+	// Kinds counts the request types that have a profile.
 	Kinds int `json:"kinds"`
 	schedule.Load
 }

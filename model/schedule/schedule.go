@@ -36,6 +36,22 @@ const (
 	Shedding Mechanism = "shedding"
 )
 
+// Extras are the mechanisms of v-MLP, which a gateway has only if it is asked to.
+func Extras() []Mechanism { return []Mechanism{Reorder, Timelines, DelaySlot, Stretch} }
+
+// ExtrasOff returns the Extras that are off when some are asked for, and some then taken away. The
+// delay slot and the stretch give away a booking, so they bring the timelines, and go with them.
+func ExtrasOff(with, without []Mechanism) (off []Mechanism) {
+	heals := func(m Mechanism) bool { return (m == DelaySlot || m == Stretch) && !slices.Contains(without, m) }
+	for _, m := range Extras() {
+		asked := slices.Contains(with, m) || m == Timelines && slices.ContainsFunc(with, heals)
+		if !asked || slices.Contains(without, m) || heals(m) && slices.Contains(without, Timelines) {
+			off = append(off, m)
+		}
+	}
+	return off
+}
+
 // Config is fixed for the life of a Scheduler.
 type Config struct {
 	// Weights has one above zero for each class.
