@@ -1,8 +1,8 @@
 package agent
 
 import (
-	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -15,15 +15,7 @@ const (
 	// A dry run would make the same decision on every tick, since none is carried
 	// out. A shortage that lasts is worth a reminder.
 	remindAfter = time.Minute
-
-	verifyEvery = 5 * time.Second
-	// secondLook gives Docker time to own up to a change as an operator's update
-	// before it is undone as drift.
-	secondLook = 500 * time.Millisecond
 )
-
-// cgroupKnobs are those that can be read without entering a network namespace.
-var cgroupKnobs = []model.Knob{model.KnobMemory, model.KnobCPU, model.KnobWeight, model.KnobCPUSet, model.KnobClassID}
 
 // attempt is the latest decision on a knob, and what came of it.
 type attempt struct {
@@ -114,62 +106,6 @@ func write(g *cgroupctl.Group, d model.Decision) (model.Limits, error) {
 	return g.Read(d.Knob)
 }
 
-// verify compares the kernel's limits with those that should be in force, and
-// repairs the ones that Trimtab governs. Of the others it only takes note.
-func (a *Agent) verify(ctx context.Context, now time.Time, t *tracked) {
-	if now.Before(t.verifyAt) {
-		return
-	}
-	t.verifyAt = now.Add(verifyEvery)
-	if t.group == nil {
-		a.open(ctx, t)
-		return
-	}
-	knobs := cgroupKnobs
-	if t.Current.Egress.Limited() || t.Current.Ingress.Limited() {
-		knobs = model.Knobs()
-	}
-	found, err := readKnobs(t.group, knobs)
-	if err != nil {
-		return // sampling fails too, and says why
-	}
-
-	seenBefore := t.drifted
-	t.drifted = nil
-	for _, k := range t.Current.Diff(found) {
-		switch {
-		case !t.Active || a.mode != model.ModeEnforce || slices.Contains(t.Pinned, k):
-			t.Current = t.Current.With(k, found)
-			if t.record == nil {
-				t.Original = t.Current
-			}
-		case slices.Contains(seenBefore, k):
-			a.metrics.drift.WithLabelValues(string(k)).Inc()
-			d := model.Decision{
-				Container: t.Info.ID, Knob: k, From: t.Current.With(k, found), To: t.Current,
-				Rule: model.RuleRepair, Cause: model.CauseNone, Reason: "something else changed it",
-			}
-			t.Current = d.From
-			delete(t.attempts, k)
-			a.apply(t, d)
-		default:
-			t.drifted, t.verifyAt = append(t.drifted, k), now.Add(secondLook)
-			a.engine.Refresh(t.Info.ID)
-		}
-	}
-}
-
-func readKnobs(g *cgroupctl.Group, knobs []model.Knob) (all model.Limits, err error) {
-	for _, k := range knobs {
-		found, err := g.Read(k)
-		if err != nil {
-			return all, err
-		}
-		all = all.With(k, found)
-	}
-	return all, nil
-}
-
 func only(k model.Knob, l model.Limits) model.Limits { return model.Limits{}.With(k, l) }
 
 func newAction(now time.Time, e entry, d model.Decision, outcome model.Outcome, err error) model.Action {
@@ -182,11 +118,15 @@ func newAction(now time.Time, e entry, d model.Decision, outcome model.Outcome, 
 
 // announce logs an action, counts it and queues it for the coordinator.
 func (a *Agent) announce(action model.Action) {
-	if action.Outcome == model.OutcomeFailed {
-		a.log.Warn(action.String(), "container", action.Name, "rule", action.Rule, "outcome", action.Outcome, "error", action.Error)
-	} else {
-		a.log.Info(action.String(), "container", action.Name, "rule", action.Rule, "outcome", action.Outcome)
-	}
+	logAction(a.log, action)
 	a.metrics.decisions.WithLabelValues(action.Service, string(action.Knob), string(action.Rule), string(action.Outcome)).Inc()
 	a.outbox.addAction(action)
+}
+
+func logAction(log *slog.Logger, action model.Action) {
+	if action.Outcome == model.OutcomeFailed {
+		log.Warn(action.String(), "container", action.Name, "rule", action.Rule, "outcome", action.Outcome, "error", action.Error)
+	} else {
+		log.Info(action.String(), "container", action.Name, "rule", action.Rule, "outcome", action.Outcome)
+	}
 }

@@ -35,10 +35,10 @@ type tracked struct {
 	releaseAt time.Time
 	released  int // how many knobs that is
 	remains   []model.Problem
-	// verifyAt is when to compare Current with the kernel, and drifted what
-	// differed the last time.
-	verifyAt time.Time
-	drifted  []model.Knob
+	// verified and verifyAt are when Current was last compared with the kernel and
+	// when it next will be. drifted is what differed.
+	verified, verifyAt time.Time
+	drifted            []model.Knob
 }
 
 func (t *tracked) managed() bool { return t.Labels.Enable && t.group != nil }
