@@ -26,7 +26,7 @@ func (a *Agent) lock(info docker.Info) error {
 	if err := os.MkdirAll(a.cfg.StateDir, 0o700); err != nil {
 		return fmt.Errorf("create the state directory: %w; choose another with --state-dir", err)
 	}
-	state, err := lockFile(filepath.Join(a.cfg.StateDir, "agent.lock"), a.cfg.StateDir)
+	state, err := lockState(a.cfg.StateDir)
 	if err != nil {
 		return err
 	}
@@ -52,6 +52,11 @@ func (a *Agent) lock(info docker.Info) error {
 	a.locks = append(a.locks, engine)
 	return nil
 }
+
+// stateLockPath outlasts its agent, and so shows that one has reached Docker from here.
+func stateLockPath(dir string) string { return filepath.Join(dir, "agent.lock") }
+
+func lockState(dir string) (*os.File, error) { return lockFile(stateLockPath(dir), dir) }
 
 // lockJournal is for whoever acts on the journal, which a dry run does not.
 func lockJournal(dir string) (*os.File, error) {

@@ -3,6 +3,7 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -16,6 +17,17 @@ type Restoration struct {
 	Actions       []model.Action
 	// Problems says what remains, and why.
 	Problems []model.Problem
+}
+
+// logProblems logs what remains as an agent stops, and returns what `trimtab restore` could still mend.
+func (r Restoration) logProblems(log *slog.Logger) (failed error) {
+	for _, p := range r.Problems {
+		log.Warn(p.Message, "container", r.Name, "problem", p.Code)
+		if p.Code != model.ProblemOutgrown {
+			failed = errors.Join(failed, fmt.Errorf("%s: %s; run `trimtab restore`", r.Name, p.Message))
+		}
+	}
+	return failed
 }
 
 // restoring is one container's way back.

@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -120,12 +119,7 @@ func (a *Agent) restoreAll(ctx context.Context, now time.Time) error {
 	failures := []error{workers.Wait()}
 	for i, r := range results {
 		a.settle(jobs[i], r)
-		for _, p := range r.Problems {
-			a.log.Warn(p.Message, "container", r.Name, "problem", p.Code)
-			if p.Code != model.ProblemOutgrown {
-				failures = append(failures, fmt.Errorf("%s: %s; run `trimtab restore`", r.Name, p.Message))
-			}
-		}
+		failures = append(failures, r.logProblems(a.log))
 	}
 	return errors.Join(failures...)
 }

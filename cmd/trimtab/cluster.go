@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"trimtab/agent"
 	"trimtab/coordinator"
 	"trimtab/coordinator/dashboard"
 	"trimtab/internal/api"
@@ -59,8 +58,8 @@ func (d *daemon) runAgent(ctx context.Context) error {
 	if err := d.checkKey(); err != nil {
 		return err
 	}
-	host, err := agent.New(ctx, d.agent)
-	if err != nil {
+	host, err := d.newAgent(ctx)
+	if host == nil {
 		return err
 	}
 	defer host.Close()

@@ -77,6 +77,24 @@ func (d *daemon) coordinatorConfig() coordinator.Config {
 	}
 }
 
+// newAgent sits out an outage of Docker. After a signal meanwhile, it returns no agent and perhaps no error.
+func (d *daemon) newAgent(ctx context.Context) (*agent.Agent, error) {
+	waited := make(chan struct{})
+	err := agent.AwaitEngine(ctx, d.agent, func() {
+		d.onServing()
+		// Otherwise `systemctl restart`, and an upgrade with it, would hang and then fail.
+		go reassureSystemd(waited, func() error { return nil })
+	})
+	close(waited)
+	if ctx.Err() != nil {
+		d.serving = true // a stop, and not a config that failed to start
+		return nil, err
+	} else if err != nil {
+		return nil, err
+	}
+	return agent.New(ctx, d.agent)
+}
+
 // withJournal adds to a failure to start that an earlier agent's limits are still in force.
 func (d *daemon) withJournal(err error) error {
 	if err != nil && !d.serving && !errors.Is(err, agent.ErrRunning) && agent.HasJournal(d.agent.StateDir) {

@@ -145,11 +145,7 @@ func (l launch) canFollow(ctx context.Context, old launch) error {
 			return err
 		}
 	}
-	engine, err := docker.Connect(ctx)
-	if err == nil {
-		err = engine.Close()
-	}
-	return err
+	return docker.Ping(ctx)
 }
 
 func (d *daemon) leave(handOver bool) {

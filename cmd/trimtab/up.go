@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"trimtab/agent"
 	"trimtab/coordinator"
 	"trimtab/internal/api"
 )
@@ -50,8 +49,8 @@ func (d *daemon) up(ctx context.Context) (err error) {
 	// The agent comes first: its locks give a second daemon the clearest refusal.
 	// It changes nothing before Run, but an earlier one may have.
 	defer func() { err = d.withJournal(err) }()
-	host, err := agent.New(ctx, d.agent)
-	if err != nil {
+	host, err := d.newAgent(ctx)
+	if host == nil {
 		return err
 	}
 	defer host.Close()

@@ -39,11 +39,6 @@ func TestBadLabelIsNamedAndCostsNoOtherContainer(t *testing.T) {
 func TestMissingSocketIsNamed(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	f := h.fleet(1)
-	d := h.up()
-	f.fullyManaged()
-	d.kill()
-
 	socket := filepath.Join(t.TempDir(), "absent.sock")
 	for _, command := range []string{"up", "doctor"} {
 		cmd := h.Command(t.Context(), h.binary, command, "--state-dir", h.stateDir)
@@ -53,8 +48,6 @@ func TestMissingSocketIsNamed(t *testing.T) {
 			t.Errorf("%s ended with %d: %v", command, r.status, err)
 		}
 	}
-	h.trimtab("restore", "--state-dir", h.stateDir)
-	h.must(f.restored())
 }
 
 // span is a server span of the given service, in Zipkin's JSON.

@@ -99,3 +99,43 @@ func TestEngineRestartIsSurvived(t *testing.T) {
 	d.stop(syscall.SIGTERM)
 	h.must(f.restored())
 }
+
+func TestStartWaitsOutAnOutage(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	f := h.fleet(1)
+	web := f.containers[0]
+	waiting := func() *daemon {
+		t.Helper()
+		d, heard := h.launchUnderSystemd()
+		h.must(mentions(heard(), "READY=1"))
+		h.eventually("it says why it waits", func() error { return mentions(d.log(), "waiting for Docker", h.Host()) })
+		return d
+	}
+	outage := func(d *daemon) {
+		t.Helper()
+		f.fullyManaged()
+		h.must(h.Stop(t.Context()))
+		d.stop(syscall.SIGUSR1)
+	}
+
+	t.Log("restarts leave the limits, and a stop puts them back")
+	outage(h.up())
+	managed := web.settings()
+	waiting().stop(syscall.SIGUSR1)
+	d := waiting()
+	h.must(web.isAsItWas(managed))
+	h.must(mentions(h.try("up", "--state-dir", h.stateDir).stderr, "another trimtab agent"))
+	d.stop(syscall.SIGTERM)
+	h.must(f.restored())
+
+	t.Log("it takes over when Docker is back")
+	d = waiting()
+	h.must(h.Start(t.Context()))
+	outage(d.ready())
+
+	t.Log("systemd's timer can put the limits back meanwhile")
+	waiting()
+	h.trimtab("restore", "--state-dir", h.stateDir)
+	h.must(f.restored())
+}

@@ -69,23 +69,32 @@ func TestReload(t *testing.T) {
 	web.reaches("is restored", func(l model.Limits) bool { return l.CPU.Or(0) == 0.5 })
 }
 
-func TestSystemdHearsOfReadinessAndLife(t *testing.T) {
-	t.Parallel()
-	h := newHost(t)
-	socket := filepath.Join(t.TempDir(), "n")
+// launchUnderSystemd returns a daemon, and a function that reads the next thing it tells systemd.
+func (h *host) launchUnderSystemd() (*daemon, func() string) {
+	h.t.Helper()
+	socket := filepath.Join(h.t.TempDir(), "n")
 	systemd, err := net.ListenPacket("unixgram", socket)
 	h.must(err)
-	defer systemd.Close()
-	cmd := h.Command(context.Background(), h.binary, "up", "--state-dir", h.stateDir)
+	h.t.Cleanup(func() { systemd.Close() })
+	cmd := h.upCommand()
 	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET="+socket)
-	h.launch(cmd)
-	h.must(systemd.SetDeadline(time.Now().Add(patience)))
-	for _, want := range []string{"READY=1", "WATCHDOG=1", "WATCHDOG=1"} {
+	return h.launch(cmd), func() string {
+		h.must(systemd.SetDeadline(time.Now().Add(patience)))
 		got := make([]byte, 64)
 		n, _, err := systemd.ReadFrom(got)
 		h.must(err)
-		h.must(unless(string(got[:n]) == want, string(got[:n])))
-		_, err = h.get(apiURL + "/healthz")
+		return string(got[:n])
+	}
+}
+
+func TestSystemdHearsOfReadinessAndLife(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	_, heard := h.launchUnderSystemd()
+	for _, want := range []string{"READY=1", "WATCHDOG=1", "WATCHDOG=1"} {
+		got := heard()
+		h.must(unless(got == want, got))
+		_, err := h.get(apiURL + "/healthz")
 		h.must(err)
 	}
 }

@@ -61,6 +61,15 @@ func Connect(ctx context.Context) (*Engine, error) {
 	return e, nil
 }
 
+// Ping returns what Connect would fail with.
+func Ping(ctx context.Context) error {
+	e, err := Connect(ctx)
+	if err != nil {
+		return err
+	}
+	return e.Close()
+}
+
 // Close releases idle connections. Follow and Stats end with their contexts.
 func (e *Engine) Close() error { return e.api.Load().Close() }
 
@@ -88,11 +97,18 @@ func (e *Engine) negotiate(ctx context.Context) error {
 	return nil
 }
 
+// ErrDown matches a failure to connect that starting the engine would mend.
+var ErrDown = errors.New("the engine is down")
+
+type downError struct{ error }
+
+func (e downError) Unwrap() []error { return []error{e.error, ErrDown} }
+
 // diagnose dials again to learn the cause, which the client words alike for a
 // missing socket and a dead one.
 func diagnose(ctx context.Context, api *client.Client, failure error) error {
 	if errors.Is(failure, context.DeadlineExceeded) {
-		return fmt.Errorf("no answer (%w); see whether `docker info` hangs too", context.DeadlineExceeded)
+		return downError{fmt.Errorf("no answer (%w); see whether `docker info` hangs too", context.DeadlineExceeded)}
 	}
 	network, address, _ := strings.Cut(api.DaemonHost(), "://")
 	conn, err := new(net.Dialer).DialContext(ctx, network, address)
@@ -100,11 +116,11 @@ func diagnose(ctx context.Context, api *client.Client, failure error) error {
 	case err == nil:
 		conn.Close()
 	case errors.Is(err, fs.ErrNotExist):
-		return errors.New("the socket does not exist; start Docker, or set DOCKER_HOST to its socket")
+		return downError{errors.New("the socket does not exist; start Docker, or set DOCKER_HOST to its socket")}
 	case errors.Is(err, fs.ErrPermission):
 		return errors.New("permission denied; run as root, or as a member of the docker group")
 	case errors.Is(err, unix.ECONNREFUSED):
-		return errors.New("connection refused; start Docker, or set DOCKER_HOST to where it listens")
+		return downError{errors.New("connection refused; start Docker, or set DOCKER_HOST to where it listens")}
 	}
 	return failure
 }
