@@ -49,7 +49,7 @@ func budgets(r *profile.Request, slo model.SLO) map[stageName]budget {
 	for i, part := range r.Budgets(slo) {
 		s := &r.Stages[i]
 		whole, takes := part.Or(0), s.Duration.At(slo.Quantile)
-		if whole <= 0 || takes <= 0 || s.Untraced {
+		if whole <= 0 || takes <= 0 {
 			continue
 		}
 		own := time.Duration(float64(whole) * min(float64(s.Own.At(slo.Quantile)/takes), 1))

@@ -193,7 +193,7 @@ func (l look) share(e entry, allowed map[stageName]budget) {
 		s := &e.Stages[i]
 		service, known := l.cluster.Service(s.Service)
 		target := allowed[nameOf(s)].whole
-		if !known || service == e.service || s.Untraced || s.Async || target <= 0 || s.Duration.Samples < minVisits {
+		if !known || service == e.service || s.Async || target <= 0 || s.Duration.Samples < minVisits {
 			continue
 		}
 		share := shareOf(e, s, target)

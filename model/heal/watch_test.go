@@ -25,6 +25,8 @@ type shop struct {
 	// own holds own times that differ from the usual 10 ms.
 	own      map[string]time.Duration
 	observed model.Optional[time.Duration]
+	// untraced is a service that sends no spans.
+	untraced string
 }
 
 func newShop() *shop {
@@ -45,7 +47,7 @@ func (s *shop) Latency(service string) model.Optional[model.Latency] {
 
 // visit works, and then makes each step's calls at once.
 func (s *shop) visit(service string, steps ...[]*profile.Visit) *profile.Visit {
-	v, took := &profile.Visit{Service: service, Operation: "get"}, max(s.own[service], 10*ms)
+	v, took := &profile.Visit{Service: service, Operation: "get", Untraced: service == s.untraced}, max(s.own[service], 10*ms)
 	for _, step := range steps {
 		began := took
 		for _, callee := range step {
@@ -99,6 +101,18 @@ func TestWhoIsLateAndWhoWaits(t *testing.T) {
 				t.Errorf("with %s slow after %d healthy looks, %q is late and %q waits", c.slow, healthyLooks, keys(f.Late), keys(f.Waiting))
 			}
 		}
+	}
+}
+
+func TestACalleeWithNoSpansHasAShare(t *testing.T) {
+	s := newShop()
+	s.untraced = "db"
+	if share, has := s.run(3, 20).Shares["db"]; !has || share.ShareOf != "front" || share.Slack() < comfortable {
+		t.Errorf("while all is well its share is %v", share)
+	}
+	s.own["db"] = 300 * ms
+	if share := s.run(20, 20).Shares["db"]; share.Slack() >= 0 {
+		t.Errorf("when it is slow its share is %v", share)
 	}
 }
 
