@@ -95,6 +95,8 @@ type node struct {
 	healing heal.Plan
 	// lastAction is the latest of its actions that the history has.
 	lastAction model.Action
+	// leanNoted is when the history last took a top-up or a trim of each service.
+	leanNoted map[string]time.Time
 }
 
 func (n node) gone(now time.Time) bool { return now.Sub(n.heard) >= goneAfter }
@@ -218,9 +220,9 @@ func (c *Coordinator) absorb(now time.Time, report model.Report) (absorbed, erro
 		c.state.revision++
 	}
 
-	records, spans, sketches := previous.news(&report), report.Spans, report.Sketches
+	records, spans, sketches := previous.news(now, &report), report.Spans, report.Sketches
 	report.Spans, report.Sketches, report.Actions = nil, nil, nil
-	c.nodes[report.Node] = node{report, now, previous.healing, previous.lastAction}
+	c.nodes[report.Node] = node{report, now, previous.healing, previous.lastAction, previous.leanNoted}
 	if forgot || !sameServices(previous.Containers, report.Containers) {
 		c.tracker.SetServices(c.services())
 	}
@@ -236,16 +238,6 @@ func (c *Coordinator) absorb(now time.Time, report model.Report) (absorbed, erro
 		c.liftUpdates(service, nil)
 	}
 	return absorbed{c.tracker.Names(), credited, records, c.state, c.catalog.replicas}, nil
-}
-
-// news leaves out the actions that an agent repeats because an answer was lost.
-func (n *node) news(report *model.Report) (records []record) {
-	last := n.lastAction
-	had := slices.IndexFunc(report.Actions, func(a model.Action) bool { return a.Time.Equal(last.Time) && a.Decision == last.Decision })
-	for _, action := range report.Actions[had+1:] {
-		records, n.lastAction = append(records, record{action, report.Node}), action
-	}
-	return records
 }
 
 // changeState saves a change before it returns. In a Swarm, one that is not saved is

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -10,8 +11,33 @@ import (
 	"trimtab/model/scaler"
 )
 
-// explainedActions is how many actions an explanation lists.
-const explainedActions = 5
+const (
+	// explainedActions is how many actions an explanation lists.
+	explainedActions = 5
+	// A lean service's quota moves about once a second, which would push all else out of the history.
+	leanNotedEvery = 10 * time.Minute
+)
+
+// news returns the actions of a report that go in the history. An agent repeats those whose answer was lost.
+func (n *node) news(now time.Time, report *model.Report) (records []record) {
+	if n.leanNoted == nil {
+		n.leanNoted = map[string]time.Time{}
+	}
+	maps.DeleteFunc(n.leanNoted, func(_ string, at time.Time) bool { return now.Sub(at) >= leanNotedEvery })
+	last := n.lastAction
+	had := slices.IndexFunc(report.Actions, func(a model.Action) bool { return a.Time.Equal(last.Time) && a.Decision == last.Decision })
+	for _, action := range report.Actions[had+1:] {
+		n.lastAction = action
+		if action.Outcome != model.OutcomeFailed && (action.Rule == model.RuleTopUp || action.Rule == model.RuleTrim) {
+			if _, noted := n.leanNoted[action.Service]; noted {
+				continue
+			}
+			n.leanNoted[action.Service] = now
+		}
+		records = append(records, record{action, report.Node})
+	}
+	return records
+}
 
 // history answers a query. A service that no longer runs is still found, by its
 // full name or a container's.

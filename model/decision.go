@@ -32,6 +32,9 @@ const (
 	RuleRepair  Rule = "repair"  // something else changed the value
 	RuleRestore Rule = "restore" // the original value goes back
 
+	RuleTopUp Rule = "top-up" // a lean container has nearly spent its burst
+	RuleTrim  Rule = "trim"   // a lean container's quota follows its mean use down
+
 	RuleYield     Rule = "yield"      // it waits on a late stage, and gives up CPU that it holds
 	RuleDelaySlot Rule = "delay-slot" // batch work gets what was yielded, or a waiting request a late stage's slot
 	RuleStretch   Rule = "stretch"    // with nothing to fill the slot, a running stage does

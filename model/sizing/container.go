@@ -43,6 +43,7 @@ type Container struct {
 	last     model.Sample
 	interval time.Duration // between the last two samples; zero until there are two
 	cpu      cpuWindow
+	leaning  leaning
 	detail   detailHistory
 	changes  map[model.Knob]change
 	recalls  recallStreak
@@ -93,6 +94,7 @@ func (c *Container) Observe(host *Host, s model.Sample) {
 		}
 	}
 	c.last, c.interval = s, interval
+	c.observeLean()
 	c.settleHome()
 }
 
@@ -107,6 +109,9 @@ func (c *Container) Applied(now time.Time, d model.Decision, readBack model.Limi
 	}
 	c.changes[d.Knob] = change{now, d.Rule}
 	c.recalls.add(now, d)
+	if d.Knob == model.KnobCPU {
+		c.leaning.refill(c.Current.Burst)
+	}
 	if d.Knob == model.KnobCPUSet && d.Rule == model.RuleRestore {
 		c.home = nil
 	}

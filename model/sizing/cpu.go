@@ -19,6 +19,8 @@ const (
 	shrinkStep  = 0.9
 	// holdAfterRaise keeps a quota up for the next burst.
 	holdAfterRaise = 5 * time.Second
+	// tightSlack is the share of the SLO under which more headroom is kept.
+	tightSlack = 0.2
 )
 
 // cpuRange returns the quota's bounds, with Start at the baseline.
@@ -31,20 +33,26 @@ func (c *Container) cpuRange(host *Host) (model.Range[model.Cores], bool) {
 }
 
 // burstCap is the most burst that the container is given. The kernel refuses a
-// quota below the burst, so half the declared limit lets systemd write that
-// limit back, and leaves an operator room to cut it with `docker update`.
+// quota below the burst, so more than the declared limit would keep systemd from
+// writing that back. Half of it leaves an operator room to cut with `docker
+// update`, which only a container that may run lean goes without.
 func (c *Container) burstCap(host *Host) model.Cores {
 	r, limited := c.Labels.CPURange(c.Info.Declared)
 	if !limited || !host.Facts.Has(model.ControlBurst) {
 		return 0
 	}
-	return margin.RoundDown(min(c.Info.Declared.CPU.Or(r.Start), host.capacity()) / 2)
+	declared := min(c.Info.Declared.CPU.Or(r.Start), host.capacity())
+	if c.Policy.Latency.Known() {
+		return margin.RoundDown(declared)
+	}
+	return margin.RoundDown(declared / 2)
 }
 
 // burst returns the burst that goes with a quota. Flat use has no need of one,
 // which leaves `docker update` free to clamp a runaway container to any quota.
 func (c *Container) burst(host *Host, quota model.Cores) model.Cores {
-	if host.FastLoopOff {
+	// One that is mostly throttled banks nothing, but each write would hand it a burst.
+	if throttled, _ := c.cpu.throttling(second); host.FastLoopOff || throttled >= int64(second/2) {
 		return 0
 	}
 	if c.cpu.full() && !c.cpu.quiet() && !c.coarse() {
@@ -67,8 +75,10 @@ func (c *Container) headroom() model.Cores {
 		return 2 // a second's mean hides the peaks inside it
 	case c.yielding():
 		return 1.15
-	case measured && latency.Slack() < leanSlack:
+	case measured && latency.Slack() < tightSlack:
 		return 1.6
+	case measured && c.Current.Burst == 0 && !c.cpu.quiet():
+		return 1.15 // with no burst, need is already its busiest tick
 	}
 	return 1.3
 }
@@ -103,6 +113,9 @@ func (c *Container) wish(now time.Time, host *Host, r model.Range[model.Cores]) 
 	if !c.fresh(now) || c.since(c.last.Time, model.KnobCPU) < c.interval/2 {
 		return wish{quota: quota}
 	}
+	if c.lean() {
+		return c.wishLean(now, host, r, quota)
+	}
 	if w := c.wishMore(host, r, quota); w.quota > quota {
 		return w
 	}
@@ -110,30 +123,42 @@ func (c *Container) wish(now time.Time, host *Host, r model.Range[model.Cores]) 
 }
 
 func (c *Container) wishMore(host *Host, r model.Range[model.Cores], quota model.Cores) wish {
-	grow := func(to model.Cores, evidence func() string) wish {
-		return wish{r.Clamp(margin.RoundUp(to)), func() why { return why{model.RuleGrow, model.CauseCPU, evidence() + c.againstSLO()} }}
-	}
-	t, floor := c.cpu.ago(0), c.quietFloor(host, r)
-	switch lean := c.lean(); {
-	case lean && c.short(quota) && c.spike(quota):
-		return grow(quota*nudgeBy, c.shortage)
+	switch t := c.cpu.ago(0); {
 	case c.short(quota):
-		// Throttling hides demand. The time spent throttled bounds it from above,
-		// and its baseline is due to it at once.
-		guess := min(max((t.use+t.denied)*c.headroom(), 1.5*quota), 3*quota)
-		if c.coarse() || c.justRaised() {
-			guess = max(guess, c.owned(r)) // a low baseline must not keep it from what it declared
-		}
-		return grow(max(guess, r.Start), c.shortage)
-	case !lean && c.cpu.quiet() && quota < r.Start && t.use > quota/2:
-		return grow(r.Start, func() string { return fmt.Sprintf("woke from a quiet spell and used %v", t.use) })
-	case !lean && c.cpu.need*growMargin > quota:
-		return grow(max(c.cpu.need*c.headroom(), quota*growMargin), func() string {
+		return c.relieve(r, quota)
+	case c.cpu.quiet() && quota < r.Start && t.use > quota/2:
+		return c.grow(r, r.Start, func() string { return fmt.Sprintf("woke from a quiet spell and used %v", t.use) })
+	case c.cpu.need*growMargin > quota:
+		return c.grow(r, max(c.cpu.need*c.headroom(), quota*growMargin), func() string {
 			return fmt.Sprintf("needed %v in the last 10 s, close to its limit", c.cpu.need)
 		})
 	case c.Policy.Healing.Cores > 0 && c.target(host, r) > quota*growMargin:
-		return wish{c.target(host, r), func() why { return why{c.Policy.Healing.Rule, model.CauseCPU, c.Policy.Healing.Reason} }}
-	case c.cpu.full() && quota < floor:
+		return c.heal(c.target(host, r))
+	}
+	return c.keepQuiet(host, r, quota)
+}
+
+func (c *Container) grow(r model.Range[model.Cores], to model.Cores, evidence func() string) wish {
+	return wish{r.Clamp(margin.RoundUp(to)), func() why { return why{model.RuleGrow, model.CauseCPU, evidence() + c.againstSLO()} }}
+}
+
+// relieve answers a shortage. Throttling hides demand, but the time spent
+// throttled bounds it from above, and the container's baseline is due to it at once.
+func (c *Container) relieve(r model.Range[model.Cores], quota model.Cores) wish {
+	t := c.cpu.ago(0)
+	guess := min(max((t.use+t.denied)*c.headroom(), 1.5*quota), 3*quota)
+	if c.coarse() || c.justRaised() {
+		guess = max(guess, c.owned(r)) // a low baseline must not keep it from what it declared
+	}
+	return c.grow(r, max(guess, r.Start), c.shortage)
+}
+
+func (c *Container) heal(to model.Cores) wish {
+	return wish{to, func() why { return why{c.Policy.Healing.Rule, model.CauseCPU, c.Policy.Healing.Reason} }}
+}
+
+func (c *Container) keepQuiet(host *Host, r model.Range[model.Cores], quota model.Cores) wish {
+	if floor := c.quietFloor(host, r); c.cpu.full() && quota < floor {
 		return wish{floor, func() why {
 			return why{model.RuleGrow, model.CauseNone, "gone quiet, so it keeps enough for its next requests"}
 		}}
@@ -142,25 +167,18 @@ func (c *Container) wishMore(host *Host, r model.Range[model.Cores], quota model
 }
 
 func (c *Container) wishLess(now time.Time, host *Host, r model.Range[model.Cores], quota model.Cores) wish {
-	target, lean, hold := c.target(host, r), c.lean(), holdAfterRaise
-	if lean {
-		hold = holdAfterNudge
-	}
+	target := c.target(host, r)
 	switch {
 	case target > shrinkBelow*quota || !c.cpu.full() || c.Starting(now) || c.since(now, model.KnobCPU) < time.Second:
 		return wish{quota: quota}
 	case c.yielding():
 		return wish{target, func() why { return why{model.RuleYield, model.CauseDownstream, c.Policy.Healing.Reason} }}
 	// Use during a miss says little: a queue elsewhere may be holding work back.
-	case c.slack() < 0 || c.since(now, model.KnobCPU, model.RuleGrow, model.RuleLend) < hold:
+	case c.slack() < 0 || c.since(now, model.KnobCPU, model.RuleGrow, model.RuleLend) < holdAfterRaise:
 		return wish{quota: quota}
 	}
 	return wish{max(target, margin.RoundDown(quota*shrinkStep)), func() why {
-		evidence := fmt.Sprintf("needed at most %v in the last 10 s", c.cpu.need)
-		if lean {
-			evidence = fmt.Sprintf("%v was enough for 9 of the last 10 s", c.cpu.usual)
-		}
-		return why{model.RuleShrink, model.CauseNone, evidence + c.againstSLO()}
+		return why{model.RuleShrink, model.CauseNone, fmt.Sprintf("needed at most %v in the last 10 s", c.cpu.need) + c.againstSLO()}
 	}}
 }
 

@@ -1,7 +1,7 @@
 package sizing
 
 import (
-	"slices"
+	"math"
 	"time"
 
 	"trimtab/model"
@@ -36,8 +36,6 @@ type cpuWindow struct {
 	// Over the whole window. A rise shows at once, a fall within a second.
 	need, peak model.Cores
 	busyTicks  int
-	// usual is the need of nine ticks in ten, as of the last whole second.
-	usual model.Cores
 }
 
 func (w *cpuWindow) add(from, to model.Pulse, interval time.Duration, burstCap model.Cores) {
@@ -74,17 +72,13 @@ func (w *cpuWindow) push(t cpuTick, burstCap model.Cores) {
 
 func (w *cpuWindow) summarize() {
 	w.need, w.peak, w.busyTicks = 0, 0, 0
-	var needs [window]model.Cores
 	for i := range w.ticks {
 		t := &w.ticks[i]
-		needs[i] = t.need
 		w.need, w.peak = max(w.need, t.need), max(w.peak, t.use)
 		if t.use > margin.BusyAbove {
 			w.busyTicks++
 		}
 	}
-	slices.Sort(needs[:])
-	w.usual = needs[window*9/10-1]
 }
 
 // ago returns the tick n before the latest. Ticks not yet seen are empty.
@@ -102,6 +96,20 @@ func (w *cpuWindow) mean(ticks int) model.Cores {
 		sum += w.ago(i).use
 	}
 	return sum / model.Cores(max(ticks, 1))
+}
+
+// serving reports whether over a tenth of the ticks seen had work.
+func (w *cpuWindow) serving() bool { return w.busyTicks > min(w.added, window)/10 }
+
+// spread returns the mean use of the latest ticks, and its standard deviation.
+func (w *cpuWindow) spread(ticks int) (mean, deviation model.Cores) {
+	mean, ticks = w.mean(ticks), max(min(ticks, w.added), 1)
+	var squares model.Cores
+	for i := range ticks {
+		off := w.ago(i).use - mean
+		squares += off * off
+	}
+	return mean, model.Cores(math.Sqrt(float64(squares) / float64(ticks)))
 }
 
 func (w *cpuWindow) busiest(ticks int) (use model.Cores) {

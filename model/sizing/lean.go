@@ -1,6 +1,7 @@
 package sizing
 
 import (
+	"fmt"
 	"time"
 
 	"trimtab/model"
@@ -8,34 +9,100 @@ import (
 )
 
 // Requests arrive at random, so covering a service's busiest tick takes about
-// twice its mean use. A service with SLO slack to spend is kept lean: its quota
-// covers nine ticks in ten, and the tenth gets a nudge.
+// twice its mean use. A service that meets its SLO is kept lean instead: its
+// quota sits just over the mean, its burst carries the busy ticks, and when the
+// burst is nearly spent it is topped up, before the kernel has to throttle it.
 const (
-	leanSlack = 0.2
-	// nudgeBy can be small, since the write itself refills the kernel's bucket.
-	nudgeBy = 1.05
-	// leanOverMean keeps flat use, which has no busy ticks, clear of its quota.
-	leanOverMean = 1.15
-	// spikeBelow is the most that two ticks use, in quotas, when they are only chance.
-	spikeBelow     = 1.4
-	holdAfterNudge = 2 * time.Second
+	// leanOver is how many ticks the mean is taken over, and leanAfter how many it needs.
+	leanOver, leanAfter = 5 * second, 3 * second
+	// topUpBy can be small, since the write itself refills the kernel's bucket.
+	topUpBy model.Cores = 0.01
+	// topUpBelow is the share of the burst that is left when that happens.
+	topUpBelow = 0.2
+	trimBelow  = 0.95
+	// stepAbove is the least that two ticks use, in quotas, when they are not chance.
+	stepAbove = 2
+
+	// The margin over the mean, in standard deviations of a tick's use. It widens
+	// as slack falls from ampleSlack to none, and with each setback.
+	leastMargin, marginAtNoSlack, marginPerSetback = 0.1, 1.5, 0.75
+	ampleSlack                                     = 0.3
+
+	// A miss is a setback if the container was throttled while lean in the time
+	// that latency is measured over.
+	setbackWithin = 30 * time.Second
+	forgiveAfter  = 10 * time.Minute
+	maxSetbacks   = 4
 )
 
-func (c *Container) lean() bool {
-	latency, measured := c.Policy.Latency.Get()
-	return measured && latency.Slack() >= leanSlack && !c.coarse() && !c.yielding() && c.cpu.usual > margin.BusyAbove
+// leaning is what a container has shown of running lean.
+type leaning struct {
+	// bank is the burst that the kernel still holds for it, which no file shows.
+	bank  model.Cores
+	spent bool
+
+	throttledAt, setbackAt time.Time
+	// setbacks keep an SLO that bears no throttling from being missed over and over.
+	setbacks int
 }
+
+func (c *Container) lean() bool {
+	return c.Policy.Latency.Known() && c.slack() >= 0 && c.Current.Burst > 0 && c.cpu.serving() && !c.coarse() && !c.yielding()
+}
+
+func (c *Container) observeLean() {
+	l, t, now := &c.leaning, c.cpu.ago(0), c.last.Time
+	left := l.bank + c.Current.CPU.Or(0) - t.use
+	l.bank, l.spent = min(max(left, 0), c.Current.Burst), left < topUpBelow*c.Current.Burst
+
+	switch {
+	case c.lean() && t.throttled > 0:
+		l.throttledAt = now
+	case c.slack() < 0 && now.Sub(l.throttledAt) < setbackWithin:
+		l.setbacks, l.setbackAt, l.throttledAt = min(l.setbacks+1, maxSetbacks), now, time.Time{}
+	case l.setbacks > 0 && now.Sub(l.setbackAt) >= forgiveAfter:
+		l.setbacks, l.setbackAt = l.setbacks-1, now
+	}
+}
+
+// refill records a write of the quota or the burst.
+func (l *leaning) refill(burst model.Cores) { l.bank, l.spent = burst, false }
 
 func (c *Container) leanNeed() model.Cores {
-	return max(c.cpu.usual, leanOverMean*c.cpu.mean(window))
+	mean, deviation := c.cpu.spread(leanOver)
+	deviations := leastMargin + marginAtNoSlack*max(1-c.slack()/ampleSlack, 0) + marginPerSetback*float64(c.leaning.setbacks)
+	return mean + deviation*model.Cores(deviations)
 }
 
-// spike reports whether a shortage looks like chance. A step in demand shows
-// itself by outrunning a nudge on the very next tick.
-func (c *Container) spike(quota model.Cores) bool {
-	return !c.justRaised() || c.cpu.mean(2) < spikeBelow*quota && c.cpu.ago(0).denied < quota/2
+func (c *Container) wishLean(now time.Time, host *Host, r model.Range[model.Cores], quota model.Cores) wish {
+	target := c.target(host, r)
+	to := func(quota model.Cores, rule model.Rule, because string) wish {
+		return wish{r.Clamp(quota), func() why {
+			mean, deviation := c.cpu.spread(leanOver)
+			return why{rule, model.CauseNone, fmt.Sprintf("%suses %v ± %v a period%s", because, mean, deviation, c.againstSLO())}
+		}}
+	}
+	switch spent := c.leaning.spent || c.cpu.ago(0).throttled > 0 && c.short(quota); {
+	case spent && c.stepped(quota):
+		return c.relieve(r, quota)
+	case spent:
+		// Use that lasts must show in the quota, or top-ups would get round the rules for loans.
+		return to(max(margin.RoundUp(max(quota+topUpBy, c.cpu.mean(second))), target), model.RuleTopUp, "its burst is nearly spent, and it ")
+	case target > quota*growMargin && c.Policy.Healing.Cores > 0:
+		return c.heal(target)
+	case c.cpu.full() && quota < c.quietFloor(host, r):
+		return c.keepQuiet(host, r, quota)
+	case target < quota*trimBelow && c.cpu.added >= leanAfter && !c.Starting(now) && c.since(now, model.KnobCPU) >= time.Second:
+		return to(max(target, margin.RoundDown(quota*shrinkStep)), model.RuleTrim, "")
+	}
+	return wish{quota: quota}
+}
+
+// stepped reports whether demand has outrun a raise on the very next tick, which chance seldom does.
+func (c *Container) stepped(quota model.Cores) bool {
+	return c.justRaised() && max(c.cpu.mean(2), c.cpu.ago(0).denied) >= stepAbove*quota
 }
 
 func (c *Container) justRaised() bool {
-	return c.since(c.last.Time, model.KnobCPU, model.RuleGrow, model.RuleLend) <= Tick*3/2
+	return c.since(c.last.Time, model.KnobCPU, model.RuleGrow, model.RuleLend, model.RuleTopUp) <= Tick*3/2
 }

@@ -40,8 +40,10 @@ func TestSlackIsSpentOnLessQuota(t *testing.T) {
 			return quota, denied
 		}
 		lean, denied := play(0.5)
-		careful, _ := play(0.9)
-		between(t, "the mean quota with slack, for a mean use of 0.30", lean, 0.3, min(0.48, 0.8*careful))
+		tight, _ := play(0.95)
+		missed, _ := play(1.1)
+		between(t, "the mean quota with slack, for a mean use of 0.30", lean, 0.28, 0.36)
+		between(t, "the mean quota with little slack", tight, 1.1*lean, missed)
 		between(t, "the CPU that was put off", denied, -0.001, 0.006)
 	})
 }
@@ -69,5 +71,48 @@ func TestSlackDoesNotStarveAMostlyIdleContainer(t *testing.T) {
 	})
 	if g.pulse.ThrottledPeriods > 0 {
 		t.Errorf("throttled under its declared limit: %v", g.decisions)
+	}
+}
+
+func TestTopUpsGiveNoMoreThanTheRangeAllows(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := newSim(t, 4)
+		g := s.add(1, 0, "cpu.max=1")
+		g.missesSLOBy(0.3)
+		s.runWith(40*time.Second, arrivals(g, rapid.Uint64().Draw(t, "seed")))
+		g.demand = model.Cores(rapid.Float64Range(0.4, 3).Draw(t, "demand"))
+		s.run(2 * time.Second)
+		before := g.pulse.CPUTime
+		s.run(5 * time.Second)
+		between(t, "use", model.Cores((g.pulse.CPUTime-before).Seconds()/5), 0.97*min(g.demand, 1), min(1.1*g.quota(), 1.07))
+	})
+}
+
+func TestAMissAfterThrottlingWidensTheMarginForAWhile(t *testing.T) {
+	for name, throttled := range map[string]bool{"its own doing": true, "another's": false} {
+		t.Run(name, func(t *testing.T) {
+			s := newSim(t, 4)
+			g := s.add(1, 0)
+			ripple := func() { g.demand = []model.Cores{0.1, 0.5}[s.ticks%2] }
+			settled := func(after time.Duration) model.Cores {
+				g.missesSLOBy(0.5)
+				s.runWith(after, ripple)
+				return g.quota()
+			}
+			lean := settled(time.Minute)
+			if throttled {
+				g.demand = 1
+				s.tick()
+			}
+			g.missesSLOBy(1.5)
+			s.runWith(20*time.Second, ripple)
+
+			least, most := lean-0.02, lean+0.02
+			if throttled {
+				least, most = lean+0.1, lean+0.2
+			}
+			between(t, "the quota after the miss", settled(time.Minute), least, most)
+			between(t, "the quota much later", settled(forgiveAfter), lean-0.02, lean+0.02)
+		})
 	}
 }

@@ -135,7 +135,9 @@ func (s *sim) tick() {
 		if s.onDecision != nil {
 			s.onDecision(d)
 		}
-		g.Applied(s.now, d, d.To)
+		if g.Applied(s.now, d, d.To); d.Knob == model.KnobCPU {
+			g.bank = d.To.Burst // a write refills the bucket
+		}
 		g.decisions = append(g.decisions, d)
 	}
 }
