@@ -12,8 +12,6 @@ import (
 const (
 	// loggedSeconds cover a batch's delay and a trace's wait for more spans.
 	loggedSeconds = 64
-	// lagMemory is how long a clock's error is believed, between once and twice.
-	lagMemory = time.Minute
 	// heavily is the share of throttled periods that makes a second throttled.
 	// A second with fewer, but not none, counts as neither.
 	heavily = 0.2
@@ -27,10 +25,7 @@ type usageLog map[string]*serviceLog
 
 type serviceLog struct {
 	seconds [loggedSeconds]loggedSecond
-	// lags are the least times from a span's end to its arrival, since lagsFrom
-	// and in the spell before. Each is its clock's error plus the quickest delivery.
-	lags               [2]time.Duration
-	lagsFrom, lastSpan time.Time
+	clock   latency.Clock
 	// traffic holds each container's latest total, by its id.
 	traffic map[string]trafficTotal
 }
@@ -60,24 +55,19 @@ func meanOf[T ~float64 | ~int64](m mean) model.Optional[T] {
 }
 
 func (t usageLog) noteSpan(now time.Time, service string, span *model.Span) {
-	lag := now.Sub(span.Start.Add(span.Duration.Or(0)))
-	l := t[service]
-	switch {
-	case span.Start.IsZero():
+	if span.Start.IsZero() {
 		return
-	case l == nil:
-		l = &serviceLog{lags: [2]time.Duration{lag, lag}, lagsFrom: now, traffic: map[string]trafficTotal{}}
-		t[service] = l
-	case now.Sub(l.lagsFrom) >= lagMemory:
-		l.lags, l.lagsFrom = [2]time.Duration{lag, l.lags[0]}, now
 	}
-	l.lags[0], l.lastSpan = min(l.lags[0], lag), now
+	if t[service] == nil {
+		t[service] = &serviceLog{traffic: map[string]trafficTotal{}}
+	}
+	t[service].clock.Note(now, span)
 }
 
 func (t usageLog) noteReport(now time.Time, report *model.Report) {
 	maps.DeleteFunc(t, func(_ string, l *serviceLog) bool {
 		maps.DeleteFunc(l.traffic, func(_ string, total trafficTotal) bool { return now.Sub(total.at) >= goneAfter })
-		return now.Sub(l.lastSpan) >= lagMemory
+		return l.clock.Expired(now)
 	})
 	// Usage is of the second that has just ended.
 	unix, load := now.Add(-time.Second/2).Unix(), hostLoad(report)
@@ -144,7 +134,7 @@ func (t usageLog) during(service string, at time.Time) profile.Conditions {
 	if l == nil {
 		return profile.Conditions{}
 	}
-	lag := min(l.lags[0], l.lags[1])
+	lag := l.clock.Quickest()
 	corrected := l.at(at.Add(lag))
 	// A slow clock cannot be told from slow batches, so both readings must agree.
 	if lag >= 0 && lag <= latency.LongestBatch && l.at(at).Throttled != corrected.Throttled {

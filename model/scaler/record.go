@@ -24,7 +24,7 @@ type recorder struct {
 	// open is by the frames' numbers, and next is the least that may be among them.
 	open   map[int64]*frame
 	next   int64
-	clocks map[string]*clock
+	clocks map[string]*latency.Clock
 }
 
 // frame is one window of the whole cluster.
@@ -56,7 +56,7 @@ type hostTally struct {
 }
 
 func newRecorder(origin time.Time, length time.Duration) recorder {
-	return recorder{origin: origin, length: length, open: map[int64]*frame{}, clocks: map[string]*clock{}}
+	return recorder{origin: origin, length: length, open: map[int64]*frame{}, clocks: map[string]*latency.Clock{}}
 }
 
 // frameAt returns nil if that frame is closed.
@@ -107,20 +107,23 @@ func (r *recorder) addSpans(now time.Time, spans []latency.Credited) {
 	for _, s := range spans {
 		if !s.Span.Start.IsZero() {
 			if r.clocks[s.Service] == nil {
-				r.clocks[s.Service] = &clock{}
+				r.clocks[s.Service] = &latency.Clock{}
 			}
-			r.clocks[s.Service].note(now, lagOf(now, s.Span))
+			r.clocks[s.Service].Note(now, s.Span)
 		}
 	}
-	for _, c := range r.clocks {
-		if c.last.Equal(now) {
-			c.set()
-		}
-	}
+	offsets := map[string]time.Duration{}
 	for _, s := range spans {
-		at := now
+		at := now // unless its own time makes sense
 		if !s.Span.Start.IsZero() {
-			at = r.clocks[s.Service].ended(now, s.Span)
+			offset, known := offsets[s.Service]
+			if !known {
+				offset, _ = r.clocks[s.Service].Usual()
+				offsets[s.Service] = offset
+			}
+			if late := latency.Lag(now, s.Span) - offset; late > 0 && late <= latency.LongestBatch {
+				at = now.Add(-late)
+			}
 		}
 		switch f := r.frameAt(at); {
 		case f == nil:
@@ -150,10 +153,11 @@ func (r *recorder) close(now time.Time) (closed []*frame) {
 	if now.Sub(r.origin) < time.Duration(r.next+1)*r.length {
 		return nil
 	}
-	maps.DeleteFunc(r.clocks, func(_ string, c *clock) bool { return now.Sub(c.last) >= clockMemory })
+	maps.DeleteFunc(r.clocks, func(_ string, c *latency.Clock) bool { return c.Expired(now) })
 	wait := time.Second / 2
 	for _, c := range r.clocks {
-		wait = max(wait, c.batching)
+		_, batching := c.Usual()
+		wait = max(wait, batching)
 	}
 	r.next = max(r.next, int64((now.Sub(r.origin)-wait)/r.length))
 	for _, n := range slices.Sorted(maps.Keys(r.open)) {
