@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/internal/daily"
 	"trimtab/model/internal/margin"
 )
 
@@ -38,12 +39,10 @@ type Use struct {
 
 // Day is the highest use of one day.
 type Day struct {
-	Day time.Time `json:"day"`
+	daily.Peak
 	// Watched is the time covered by samples.
-	Watched       time.Duration `json:"watched"`
-	CPU           Demand        `json:"cpu"`
-	WorkingSet    model.Bytes   `json:"working_set"`
-	Unreclaimable model.Bytes   `json:"unreclaimable"`
+	Watched time.Duration `json:"watched"`
+	CPU     Demand        `json:"cpu"`
 }
 
 // Demand is a container's CPU over an hour, or the highest of several hours.
@@ -71,12 +70,7 @@ func (u *Use) Observe(now time.Time, c *model.ContainerReport) {
 	if !sampled {
 		return
 	}
-	// Only days with samples push older ones out.
-	today := now.UTC().Truncate(day)
-	if n := len(u.Days); n == 0 || today.After(u.Days[n-1].Day) {
-		u.Days = append(slices.Delete(u.Days, 0, max(n+1-keptDays, 0)), Day{Day: today})
-	}
-	d := &u.Days[len(u.Days)-1]
+	d := daily.Today(&u.Days, now, keptDays)
 	gap := now.Sub(u.Last)
 	if u.Last = now; gap < 0 || gap > longestGap {
 		gap = 0
@@ -91,7 +85,7 @@ func (u *Use) Observe(now time.Time, c *model.ContainerReport) {
 		}
 		u.LastKill = now
 	}
-	d.Unreclaimable, d.WorkingSet = max(d.Unreclaimable, held), max(d.WorkingSet, usage.Memory, held)
+	d.Raise(max(usage.Memory, held), held)
 
 	// A runtime that is loading takes all the CPU there is, and can do with less.
 	if !c.Starting {
@@ -173,7 +167,7 @@ func (u *Use) peak() (peak Day) {
 	for _, d := range u.Days {
 		peak.Watched += d.Watched
 		peak.CPU = peak.CPU.higher(d.CPU)
-		peak.WorkingSet, peak.Unreclaimable = max(peak.WorkingSet, d.WorkingSet), max(peak.Unreclaimable, d.Unreclaimable)
+		peak.Raise(d.WorkingSet, d.Unreclaimable)
 	}
 	if u.Hour.Watched >= telling || peak.CPU == (Demand{}) {
 		peak.CPU = peak.CPU.higher(u.Hour.demand())

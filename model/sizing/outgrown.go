@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/internal/daily"
 	"trimtab/model/internal/margin"
 )
 
@@ -29,10 +30,10 @@ func NoteOutgrown(now time.Time, known model.Outgrown, c *model.ContainerReport)
 func Lapsed(now time.Time, o model.Outgrown) bool { return now.Sub(o.At) > (peakDays-1)*day }
 
 // peak is the service's highest use of the week, on this host or another.
-func (c *Container) peak() DayPeak {
+func (c *Container) peak() daily.Peak {
 	peak := c.Peaks.week()
 	if o := c.Policy.Outgrown; o.Declared == c.Info.Declared.Memory {
-		peak.Unreclaimable, peak.WorkingSet = max(peak.Unreclaimable, o.Held), max(peak.WorkingSet, o.Held)
+		peak.Raise(o.Held, o.Held)
 	}
 	return peak
 }
