@@ -166,40 +166,6 @@ func (a *Agent) update(now time.Time, t *tracked, c model.Container) {
 	a.relabel(now, t)
 }
 
-// honourUpdate makes an operator's `docker update` the new original, and pins
-// the knobs that it changed.
-func (a *Agent) honourUpdate(t *tracked, before model.Declared) {
-	changed := changedKnobs(before, t.Info.Declared)
-	if len(changed) == 0 {
-		return
-	}
-	if t.group == nil {
-		t.Current = declaredLimits(a.host.Facts, t.Info.Declared)
-		return
-	}
-	t.Original = rebase(a.host.Facts, t.group, t.Original, t.Info.Declared, changed)
-	// An update can make the runtime or systemd rewrite other limits too, so
-	// whatever differs now is drift, and needs no second look.
-	t.verifyAt, t.drifted, t.releaseAt = time.Time{}, model.Knobs(), time.Time{}
-	if t.record != nil || t.Labels.Enable {
-		t.Pinned = a.learned.pin(t.Info.ID, changed)
-		a.learned.save(time.Now(), a.policy) // ahead of the journal entry that forgets the update
-		a.log.Info("pinned by docker update", "container", t.Info.Name, "knobs", changed)
-	}
-}
-
-// unpin takes back the knobs that the policy frees from an update, and reports
-// whether there were any.
-func (a *Agent) unpin(t *tracked) bool {
-	freed := func(k model.Knob) bool { return slices.Contains(t.Policy.Unpin, k) }
-	if !slices.ContainsFunc(t.Pinned, freed) {
-		return false
-	}
-	t.Pinned = a.learned.unpin(t.Info.ID, freed)
-	a.log.Info("no longer pinned by docker update", "container", t.Info.Name, "knobs", t.Policy.Unpin)
-	return true
-}
-
 // relabel works out the labels in force. With a bad one, a service that was
 // managed keeps its last valid labels and any other stays unmanaged.
 func (a *Agent) relabel(now time.Time, t *tracked) {

@@ -1,10 +1,7 @@
 package cgroupctl
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"trimtab/model"
@@ -149,118 +146,4 @@ func (r *reader) readIfPresent(c counter) ([]byte, error) {
 func (r *reader) bytes(c counter) (model.Bytes, error) {
 	text, err := r.readIfPresent(c)
 	return model.Bytes(column(text, 0)), err
-}
-
-// Detail reads the counters that are too costly for every tick. Traffic is
-// that of the group's network namespace, and unknown if that is our own.
-func (g *Group) Detail() (model.Detail, error) {
-	d, err := g.sampler.detail()
-	if err != nil {
-		return model.Detail{}, fmt.Errorf("sample %.12s: %w", g.name, err)
-	}
-	return d, nil
-}
-
-func (s *sampler) detail() (d model.Detail, err error) {
-	use, err := s.memory(&s.reader)
-	if err != nil {
-		return d, err
-	}
-	d.Unreclaimable, d.WorkingSet, d.Refaults = use.unreclaimable, use.unreclaimable+use.activeCache, use.refaults
-
-	text, err := s.readIfPresent(s.events)
-	if err != nil {
-		return d, err
-	}
-	if kills, ok := lookup(text, "oom_kill"); ok {
-		d.OOMKills = model.Some(kills)
-	}
-
-	var cpuErr, memoryErr, ioErr error
-	if s.runQueue != nil {
-		d.CPUStall, cpuErr = s.runQueue.stall(time.Now())
-	} else {
-		d.CPUStall, cpuErr = s.stall(s.cpuStall)
-	}
-	d.MemoryStall, memoryErr = s.stall(s.memoryStall)
-	d.IOStall, ioErr = s.stall(s.ioStall)
-
-	if text, err = s.readIfPresent(s.traffic); len(text) > 0 {
-		d.Traffic = model.Some(parseTraffic(text))
-	}
-	return d, errors.Join(cpuErr, memoryErr, ioErr, err)
-}
-
-// stall reads a pressure file, whose first total is that of "some".
-func (s *sampler) stall(c counter) (model.Optional[time.Duration], error) {
-	text, err := s.readIfPresent(c)
-	if _, total, ok := bytes.Cut(text, []byte("total=")); ok {
-		return model.Some(time.Duration(column(total, 0)) * time.Microsecond), nil
-	}
-	return model.Optional[time.Duration]{}, err
-}
-
-// memoryUse splits a group's memory by how hard it is to take away.
-type memoryUse struct {
-	unreclaimable, activeCache, reclaimable model.Bytes
-	refaults                                model.Optional[model.Bytes]
-}
-
-// refaults is unknown on a kernel too old to count them by kind of page.
-func refaults(stat []byte, file, anonymous string) model.Optional[model.Bytes] {
-	pages, counted := lookup(stat, file)
-	if !counted {
-		return model.Optional[model.Bytes]{}
-	}
-	return model.Some(model.Bytes(pages+field(stat, anonymous)) * model.Bytes(os.Getpagesize()))
-}
-
-func (s *sampler) memory(r *reader) (memoryUse, error) {
-	kernel, err := r.bytes(s.kernel)
-	if err != nil {
-		return memoryUse{}, err
-	}
-	stat, err := r.readIfPresent(s.memoryStat)
-	if s.v2 {
-		return parseMemoryV2(stat), err
-	}
-	return parseMemoryV1(stat, kernel), err
-}
-
-// The reclaim lists count each page once, and shared memory as anonymous. v1
-// does not say how much kernel memory is cache, so all of it counts.
-func parseMemoryV1(stat []byte, kernel model.Bytes) memoryUse {
-	return memoryUse{
-		unreclaimable: kernel + model.Bytes(field(stat, "total_active_anon", "total_inactive_anon", "total_unevictable")),
-		activeCache:   model.Bytes(field(stat, "total_active_file")),
-		reclaimable:   model.Bytes(field(stat, "total_active_file", "total_inactive_file")),
-		refaults:      refaults(stat, "total_workingset_refault_file", "total_workingset_refault_anon"),
-	}
-}
-
-func parseMemoryV2(stat []byte) memoryUse {
-	kernel, ok := lookup(stat, "kernel")
-	if !ok { // before Linux 5.18
-		kernel = field(stat, "kernel_stack", "pagetables", "percpu", "slab")
-	}
-	kernel = max(0, kernel-field(stat, "slab_reclaimable"))
-	return memoryUse{
-		unreclaimable: model.Bytes(kernel + field(stat, "active_anon", "inactive_anon", "unevictable", "sock", "hugetlb")),
-		activeCache:   model.Bytes(field(stat, "active_file")),
-		reclaimable:   model.Bytes(field(stat, "active_file", "inactive_file", "slab_reclaimable")),
-		refaults:      refaults(stat, "workingset_refault_file", "workingset_refault_anon"),
-	}
-}
-
-// parseTraffic sums /proc/PID/net/dev. Our own devices would count what is
-// received a second time.
-func parseTraffic(table []byte) (t model.Traffic) {
-	for line := range bytes.Lines(table) {
-		name, counts, ok := bytes.Cut(bytes.TrimLeft(line, " "), []byte(":"))
-		if ok && string(name) != "lo" && !bytes.HasPrefix(name, []byte(detourPrefix)) {
-			t.Received += model.Bytes(column(counts, 0))
-			t.Sent += model.Bytes(column(counts, 8))
-		}
-	}
-	return t
 }

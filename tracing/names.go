@@ -7,8 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	"trimtab/model"
 	"trimtab/model/profile"
 )
+
+// Operation returns the name that a visit has if it begins with this span.
+func Operation(s model.Span) string { return operationOf(&node{Span: s}) }
 
 // operationOf names what a span did, alike for all requests of its type.
 func operationOf(n *node) string {

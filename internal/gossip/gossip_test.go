@@ -112,7 +112,7 @@ func TestNoReportIsLostWhileKeysRotate(t *testing.T) {
 
 	stranger := open(t, Agent, "three", keyFile(t, old), coordinator)
 	testenv.Eventually(t, "the old key is refused", func() error {
-		if _, err := stranger.Acting(); !errors.Is(err, ErrWrongKey) {
+		if _, err := stranger.Acting(); !errors.Is(err, errWrongKey) {
 			return fmt.Errorf("got %w", err)
 		}
 		return nil

@@ -17,8 +17,8 @@ const (
 	undecryptable = "no installed keys could decrypt"
 )
 
-// ErrWrongKey is wrapped by the failure to join a cluster that has another key.
-var ErrWrongKey = errors.New("wrong key")
+// errWrongKey is wrapped by the failure to join a cluster that has another key.
+var errWrongKey = errors.New("wrong key")
 
 // keepJoined is what heals a partition: memberlist never again tries a member that it holds dead.
 func (m *Mesh) keepJoined(ctx context.Context) {
@@ -56,7 +56,7 @@ func (m *Mesh) seek(seeds []string) {
 	var failure error
 	switch wrong := slices.IndexFunc(errs, func(err error) bool { return err != nil && strings.Contains(err.Error(), undecryptable) }); {
 	case wrong >= 0:
-		failure = fmt.Errorf("%w: the coordinator at %s does not accept the key in %s; copy that file from a host of the cluster", ErrWrongKey, seeds[wrong], m.config.KeyFile)
+		failure = fmt.Errorf("%w: the coordinator at %s does not accept the key in %s; copy that file from a host of the cluster", errWrongKey, seeds[wrong], m.config.KeyFile)
 	case len(seeds) == 0:
 		failure = errors.New("this host is in no Swarm that names its managers; give a coordinator's address with --join")
 	case !slices.Contains(errs, nil):
@@ -64,7 +64,7 @@ func (m *Mesh) seek(seeds []string) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if errors.Is(failure, ErrWrongKey) && !errors.Is(m.joinErr, ErrWrongKey) {
+	if errors.Is(failure, errWrongKey) && !errors.Is(m.joinErr, errWrongKey) {
 		m.config.Log.Error(failure.Error())
 	}
 	m.joinErr = failure

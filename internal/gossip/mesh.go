@@ -6,14 +6,12 @@ package gossip
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
 	"log/slog"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -253,61 +251,4 @@ func (m *Mesh) install(keys []Key) (err error) {
 	}
 	m.keys.Store(&keys)
 	return err
-}
-
-// delegate is how memberlist calls back.
-type delegate struct{ *Mesh }
-
-func (d delegate) NodeMeta(int) []byte {
-	digest := Digest{Protocol: Protocol, Epoch: d.epoch.Load()}
-	for _, key := range d.Keys() {
-		digest.Keys = append(digest.Keys, key.ID())
-	}
-	meta, _ := json.Marshal(digest)
-	return meta
-}
-
-func (d delegate) NotifyMsg(frame []byte)        { d.receive(frame) }
-func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
-func (delegate) LocalState(bool) []byte          { return nil }
-func (delegate) MergeRemoteState([]byte, bool)   {}
-func (d delegate) NotifyJoin(n *memberlist.Node) { d.NotifyUpdate(n) }
-
-func (d delegate) NotifyUpdate(n *memberlist.Node) {
-	role, node, _ := strings.Cut(n.Name, "/")
-	addr, _ := netip.AddrFromSlice(n.Addr)
-	member := Member{Role: Role(role), Node: node, Addr: netip.AddrPortFrom(addr.Unmap(), n.Port)}
-	_ = json.Unmarshal(n.Meta, &member.Digest) // one that cannot be read claims nothing
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.members[n.Name] = member
-}
-
-func (d delegate) NotifyLeave(n *memberlist.Node) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.members, n.Name)
-}
-
-func (d delegate) NotifyConflict(_, other *memberlist.Node) {
-	if other.Name == string(d.config.Role)+"/"+d.config.Node {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.twin, d.twinSeen = other.Address(), time.Now()
-	}
-}
-
-// Write takes memberlist's log, of which only a wrong key is news to an operator.
-func (d delegate) Write(line []byte) (int, error) {
-	text := strings.TrimSpace(string(line))
-	d.config.Log.Debug(text)
-	if _, from, sent := strings.Cut(text, "from="); sent && strings.Contains(text, undecryptable) {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		if time.Since(d.refused) > time.Minute {
-			d.refused = time.Now()
-			d.config.Log.Warn("refused a host that has the wrong key", "from", from)
-		}
-	}
-	return len(line), nil
 }

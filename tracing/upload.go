@@ -1,0 +1,164 @@
+package tracing
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"trimtab/model"
+)
+
+// Requests hold at most maxRequests small bodies and maxLarge large ones
+// between them. Large ones queue apart, so they cannot keep small ones out.
+const (
+	smallBytes      = 128 * model.KiB
+	maxRequests     = 64
+	maxLarge        = 2
+	maxLargeWaiting = 30
+	// patience is how long a request may take to get its turn and its body in.
+	patience = 15 * time.Second
+)
+
+// lanes are semaphores.
+type lanes struct{ requests, largeQueue, large chan struct{} }
+
+func newLanes() lanes {
+	return lanes{
+		requests:   make(chan struct{}, maxRequests),
+		largeQueue: make(chan struct{}, maxLarge+maxLargeWaiting),
+		large:      make(chan struct{}, maxLarge),
+	}
+}
+
+// upload is one request's claim on memory.
+type upload struct {
+	lanes lanes
+	limit model.Bytes
+	held  []chan struct{}
+}
+
+func (u *upload) enter(ctx context.Context, lane chan struct{}) *refusal {
+	select {
+	case lane <- struct{}{}:
+		u.held = append(u.held, lane)
+		return nil
+	case <-ctx.Done():
+		return refuseBusy()
+	}
+}
+
+func (u *upload) release() {
+	for _, lane := range u.held {
+		<-lane
+	}
+}
+
+// makeRoom returns once the request may hold size bytes.
+func (u *upload) makeRoom(ctx context.Context, size int64) *refusal {
+	if refused := checkSize(size, u.limit); refused != nil {
+		return refused
+	}
+	if alreadyLarge := len(u.held) > 1; alreadyLarge || size <= int64(smallBytes) {
+		return nil
+	}
+	select {
+	case u.lanes.largeQueue <- struct{}{}:
+		u.held = append(u.held, u.lanes.largeQueue)
+		return u.enter(ctx, u.lanes.large)
+	default:
+		return refuseBusy()
+	}
+}
+
+func checkSize(size int64, limit model.Bytes) *refusal {
+	if size <= int64(limit) {
+		return nil
+	}
+	return refuse(tooLarge, "the span batch is over the limit of %v (%d bytes) after decompression: "+
+		"send smaller batches, or raise --max-span-bytes", limit, int64(limit))
+}
+
+func refuseBusy() *refusal {
+	return refuse(busy, "too many span batches are being read at once: send this one again, or send smaller ones")
+}
+
+// refuseUnread keeps a slow batch from being called malformed, which tells its sender never to try it again.
+func refuseUnread(err error) *refusal {
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return refuse(busy, "the span batch came too slowly: send it again, or send smaller ones")
+	}
+	return refuse(malformed, "read span batch: %v", err)
+}
+
+// read returns a request's body as it was sent.
+func (u *upload) read(ctx context.Context, p payload) ([]byte, *refusal) {
+	if refused := checkSize(p.length, u.limit); refused != nil {
+		return nil, refused
+	}
+	// Room is claimed for bytes that have come, not for those promised.
+	var body bytes.Buffer
+	small := min(smallBytes, u.limit)
+	for _, most := range []model.Bytes{small, max(small, u.limit/16), u.limit} {
+		if _, err := body.ReadFrom(io.LimitReader(p.body, int64(most)+1-int64(body.Len()))); err != nil {
+			return nil, refuseUnread(err)
+		}
+		if body.Len() <= int(most) {
+			break
+		}
+		if refused := u.makeRoom(ctx, int64(body.Len())); refused != nil {
+			return nil, refused
+		}
+		expected := int(p.length)
+		if p.length < 0 && most >= u.limit/16 {
+			expected = int(u.limit) + 1 // doubling up to there would take four times as much
+		}
+		body.Grow(max(0, expected-body.Len()) + bytes.MinRead)
+	}
+	if p.length >= 0 && int64(body.Len()) != p.length {
+		return nil, refuse(malformed, "read span batch: %d bytes came, and %d were announced", body.Len(), p.length)
+	}
+	return body.Bytes(), nil
+}
+
+// inflate undoes a content encoding. It measures before it allocates, so a
+// gzip bomb costs no memory.
+func (u *upload) inflate(ctx context.Context, body []byte, encoding string) ([]byte, *refusal) {
+	switch strings.ToLower(encoding) {
+	case "", "identity":
+		return body, nil
+	case "gzip":
+	default:
+		return nil, refuse(unsupported, "the encoding %.40q is not supported: use gzip or none", encoding)
+	}
+	var size int64
+	zr, err := gzip.NewReader(bytes.NewReader(body))
+	if err == nil {
+		size, err = io.Copy(io.Discard, io.LimitReader(zr, int64(u.limit)+1))
+	}
+	if err != nil {
+		return nil, refuse(malformed, "decompress span batch as gzip: %v", err)
+	}
+	if refused := u.makeRoom(ctx, size); refused != nil {
+		return nil, refused
+	}
+	batch := make([]byte, size)
+	if err = zr.Reset(bytes.NewReader(body)); err == nil {
+		_, err = io.ReadFull(zr, batch)
+	}
+	if err != nil {
+		return nil, refuse(malformed, "decompress span batch as gzip: %v", err)
+	}
+	return batch, nil
+}
+
+// payload is a batch that has yet to be read. Its length is -1 if unknown.
+type payload struct {
+	body     io.Reader
+	length   int64
+	encoding string
+}
