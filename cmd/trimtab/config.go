@@ -49,7 +49,7 @@ as the one that is named. A fault is given with its file and line, and exit stat
 				l, err := c.prepare(command.Context(), append([]string{name}, file...))
 				if _, inFile := errors.AsType[*config.Error](err); inFile {
 					return err
-				} else if err != nil {
+				} else if err != nil && !errors.Is(err, errGatewayOff) { // one file may turn it off for `up`
 					return fmt.Errorf("for %s: %w", name, err)
 				}
 				found.add(name, l.sources)

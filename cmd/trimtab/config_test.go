@@ -1,11 +1,14 @@
 package main
 
 import (
+	"log/slog"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"trimtab/internal/testenv"
 )
@@ -37,7 +40,23 @@ func TestConfigIsCheckedForEveryDaemon(t *testing.T) {
 		s.expect("config", 2, fault)
 	}
 	s.config("gateway-listen: off")
-	s.expect("config", 0, "sound")
+	s.expect("config", 0, "sound", "gateway, up")
+}
+
+// A reload that fails goes back to the old options, whatever has become of their files.
+func TestCertificatesAreReadOnceForEachConfig(t *testing.T) {
+	cert := testenv.Certificate(t)
+	c := &cli{process: process{lookupEnv: func(string) (string, bool) { return "", false }}}
+	l, err := c.prepare(t.Context(), []string{"gateway", "--config=", "--tls-listen=0", "--tls-cert", cert, "--gateway-listen=0", "--gateway-cert", cert})
+	must(t, err)
+	must(t, os.Remove(cert))
+	d := &daemon{launch: l, log: slog.New(slog.DiscardHandler), metrics: prometheus.NewRegistry()}
+	secure, err := d.tlsListener()
+	must(t, err)
+	must(t, secure.Close())
+	_, front, err := d.openGateway("")
+	must(t, err)
+	must(t, front.Close())
 }
 
 // Each example is tried as a user would: by taking away the # before it.

@@ -39,28 +39,6 @@ func (s *supervisor) newDaemon(l launch) *daemon {
 	return d
 }
 
-// check finds the faults that no single option shows.
-func (o *daemonOptions) check() (err error) {
-	if o.tlsListen != off {
-		_, err = o.apiTLS()
-	}
-	if err == nil && o.gateway.listen != off && o.gateway.listen != "" {
-		_, err = o.newGateway("", slog.New(slog.DiscardHandler), prometheus.NewRegistry())
-	}
-	return err
-}
-
-func (o *daemonOptions) apiTLS() (*tls.Config, error) {
-	if o.tlsCert == "" {
-		return nil, errors.New("--tls-listen needs --tls-cert")
-	}
-	secure, err := serverTLS(o.tlsCert, o.tlsKey)
-	if err != nil {
-		return nil, fmt.Errorf("read --tls-cert and --tls-key: %w", err)
-	}
-	return secure, nil
-}
-
 func (o *daemonOptions) logger(w io.Writer) *slog.Logger {
 	var level slog.Level
 	_ = level.UnmarshalText([]byte(o.logLevel)) // the flag takes only slog's names
@@ -161,11 +139,7 @@ func (d *daemon) tlsListener() (net.Listener, error) {
 		}
 		return nil, nil
 	}
-	secure, err := d.apiTLS()
-	if err != nil {
-		return nil, err
-	}
-	listener, err := tls.Listen("tcp", d.tlsListen, secure)
+	listener, err := tls.Listen("tcp", d.tlsListen, d.tls)
 	if err != nil {
 		return nil, fmt.Errorf("serve the API over TLS: %w; give another address with --tls-listen", err)
 	}

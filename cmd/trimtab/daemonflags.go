@@ -1,7 +1,9 @@
 package main
 
 import (
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"net/url"
 	"strconv"
@@ -31,6 +33,7 @@ type daemonOptions struct {
 	logFormat string
 
 	tlsListen, tlsCert, tlsKey string
+	tls                        *tls.Config
 
 	keys, gossipListen string
 	join               []string
@@ -50,6 +53,19 @@ func (c *cli) daemonOptions(command *cobra.Command, listen, dryRun string) *daem
 	flags.Var(choice(&o.logLevel, "info", "debug", "info", "warn", "error"), "log-level", "least level to log")
 	flags.Var(choice(&o.logFormat, "text", "text", "json"), "log-format", "form of the log, on standard error")
 	return o
+}
+
+// load reads the certificates, and finds the faults that no single option shows.
+func (o *daemonOptions) load() (err error) {
+	if o.tlsListen != off {
+		if o.tlsCert == "" {
+			return errors.New("--tls-listen needs --tls-cert")
+		}
+		if o.tls, err = serverTLS(o.tlsCert, o.tlsKey); err != nil {
+			return fmt.Errorf("read --tls-cert and --tls-key: %w", err)
+		}
+	}
+	return o.gateway.load()
 }
 
 func (o *daemonOptions) agentFlags(flags *pflag.FlagSet) {

@@ -5,14 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -61,11 +59,6 @@ Docker. ` + "`trimtab up --gateway-listen`" + ` runs the same gateway. It needs 
 	flags.Var(list(&g.coordinators, "addresses", coordinatorAddress), "addr", "HOST:PORT of each coordinator's API, with commas (default "+api.DefaultAddr+")")
 	c.tokenFlags(flags)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		// One file may turn the gateway off for `up`, and is sound all the same.
-		if g.listen == off && c.prepared == nil {
-			c.started = false
-			return errGatewayOff
-		}
 		return c.runDaemon(command.Context(), o, func(ctx context.Context, d *daemon) error { return d.runGateway(ctx) })
 	}
 	return command
@@ -127,21 +120,26 @@ func coordinatorAddress(text string) (string, error) {
 	return daemonAddress(withPort(strings.TrimSuffix(strings.TrimPrefix(text, "http://"), "/"), int(netip.MustParseAddrPort(api.DefaultAddr).Port())))
 }
 
-func (o *daemonOptions) newGateway(secret string, log *slog.Logger, metrics *prometheus.Registry) (_ *gateway.Gateway, err error) {
-	g := &o.gateway
-	config := g.Config
-	config.Node, config.DryRun, config.ByCost, config.Secret, config.Log, config.Metrics = o.agent.Node, o.agent.DryRun, g.turns == "cost", secret, log, metrics
-	if g.cert != "" || g.key != "" {
-		if config.TLS, err = serverTLS(g.cert, g.key); err != nil {
-			return nil, fmt.Errorf("read --gateway-cert and --gateway-key: %w", err)
+func (g *gatewayOptions) load() (err error) {
+	switch {
+	case g.listen == off && g.alone:
+		return errGatewayOff
+	case g.listen == off || g.listen == "":
+		return nil
+	case g.cert != "" || g.key != "":
+		if g.TLS, err = serverTLS(g.cert, g.key); err != nil {
+			return fmt.Errorf("read --gateway-cert and --gateway-key: %w", err)
 		}
 	}
-	return gateway.New(config)
+	return g.Rules.Check(g.Classes)
 }
 
 // openGateway also listens, so that a port that is taken is refused before anything runs.
 func (d *daemon) openGateway(secret string) (*gateway.Gateway, net.Listener, error) {
-	g, err := d.newGateway(secret, d.log, d.metrics)
+	config := d.gateway.Config
+	config.Node, config.DryRun, config.ByCost = d.agent.Node, d.agent.DryRun, d.gateway.turns == "cost"
+	config.Secret, config.Log, config.Metrics = secret, d.log, d.metrics
+	g, err := gateway.New(config)
 	if err != nil {
 		return nil, nil, err
 	}

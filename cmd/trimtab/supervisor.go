@@ -32,7 +32,7 @@ type supervisor struct {
 
 // runDaemon gives run a log, metrics and a context that ends on a signal.
 func (c *cli) runDaemon(ctx context.Context, o *daemonOptions, run func(context.Context, *daemon) error) (err error) {
-	if err := o.check(); err != nil {
+	if err := o.load(); err != nil {
 		c.started = false // its options disagree, which is wrong usage
 		return err
 	}
@@ -61,8 +61,10 @@ func (c *cli) runDaemon(ctx context.Context, o *daemonOptions, run func(context.
 }
 
 // prepare reads a daemon's command line, variables and config file as a start would.
+// If the options disagree, the launch has only their sources.
 func (c *cli) prepare(ctx context.Context, args []string) (l launch, err error) {
-	_, err = (&cli{process: c.process, args: args, prepared: func(prepared launch) { l = prepared }}).execute(ctx)
+	l.cli = &cli{process: c.process, args: args, prepared: func(prepared launch) { l = prepared }}
+	_, err = l.execute(ctx)
 	return l, err
 }
 
@@ -136,8 +138,6 @@ func (l launch) canFollow(ctx context.Context, old launch) error {
 	switch {
 	case l.agent.StateDir != old.agent.StateDir:
 		return errors.New("the journal is in the old state-dir; to change that, stop and start")
-	case l.gateway.alone && l.gateway.listen == off:
-		return errGatewayOff
 	case l.gateway.alone:
 		return nil
 	case l.keys != "":

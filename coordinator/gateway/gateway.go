@@ -32,7 +32,8 @@ const lateAt = 0.5
 type Config struct {
 	Node    string
 	Classes route.Classes
-	Rules   route.Rules
+	// Rules must have passed their Check against Classes.
+	Rules route.Rules
 	// Trusted are the clients whose class and forwarding headers count.
 	Trusted    []netip.Prefix
 	Discipline schedule.Discipline
@@ -82,9 +83,6 @@ type Gateway struct {
 
 // New returns a gateway that knows no service yet.
 func New(config Config) (*Gateway, error) {
-	if err := config.Rules.Check(config.Classes); err != nil {
-		return nil, err
-	}
 	if config.Secret == "" {
 		config.Secret = rand.Text()
 	}
