@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"trimtab/model"
 	"trimtab/model/profile"
@@ -65,11 +66,7 @@ is still reported, and the exit status is 1.`,
 	}
 	c.formatFlag(command)
 	flags := command.Flags()
-	flags.StringVar(&o.request, "request", "", "show only the request types whose name holds this `text`, each in detail")
-	flags.BoolVar(&o.allStages, "all-stages", false, "list every stage, not only those on the critical path")
-	flags.Var(newOption(&o.slo, "objective", "", objective), "slo", "divide this among the stages; spelled as the label trimtab.slo")
-	flags.Var(choice(&o.graph, "", "mermaid", "dot"), "graph", "print the call graphs in place of the tables")
-	flags.StringVar(&o.profile, "profile", "", "write all that was learned to this `file`, as JSON")
+	o.reportFlags(flags)
 	flags.Var(count(&o.learning.History, 10_000), "history", "how many of each request type's last traces its graph is learned from")
 	flags.Var(size(&o.limits.RequestBytes, o.limits.RequestBytes), "max-span-bytes", "largest single span")
 	flags.Var(count(&o.limits.TraceSpans, o.limits.TraceSpans), "max-trace-spans", "most spans in a trace")
@@ -79,6 +76,15 @@ is still reported, and the exit status is 1.`,
 	flags.Var(count(&o.learning.RequestTypes, o.learning.RequestTypes), "max-request-types", "most request types for an entry service; the rest are pooled")
 	flags.Var(count(&o.learning.Stages, o.learning.Stages), "max-stages", "most stages in all graphs together")
 	return command
+}
+
+// reportFlags are those that analyze and profile share.
+func (o *analyzeOptions) reportFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&o.request, "request", "", "show only the request types whose name holds this `text`, each in detail")
+	flags.BoolVar(&o.allStages, "all-stages", false, "list every stage, not only those on the critical path")
+	flags.Var(newOption(&o.slo, "objective", "", objective), "slo", "divide this among the stages; spelled as the label trimtab.slo")
+	flags.Var(choice(&o.graph, "", "mermaid", "dot"), "graph", "print the call graphs in place of the tables")
+	flags.StringVar(&o.profile, "profile", "", "write all that was learned to this `file`, as JSON")
 }
 
 func objective(text string) (model.Optional[model.SLO], error) {

@@ -93,7 +93,7 @@ func (f *findings) ports(ctx context.Context, cluster *api.Cluster, swarm swarmV
 		return
 	}
 	closed = slices.DeleteFunc(closed, func(addr string) bool { return addr == "" })
-	f.add(agent.LevelWarn, "ports", "start Trimtab there, and open its gossip ports between all hosts, over TCP and UDP", "this host cannot reach %s", named(closed))
+	f.add(agent.LevelWarn, "ports", "start Trimtab there, and open its gossip ports between all hosts, over TCP and UDP", "this host cannot reach %s", api.Abridge(closed))
 }
 
 func (f *findings) members(s api.Status, swarm swarmView) {
@@ -136,14 +136,14 @@ func (f *findings) members(s api.Status, swarm swarmView) {
 		}
 	}
 	if len(agentless) > 0 {
-		f.add(agent.LevelWarn, "agents", "start trimtab-agent there; if it runs, run `sudo trimtab doctor` there and compare the key", "none reports from %s", named(agentless))
+		f.add(agent.LevelWarn, "agents", "start trimtab-agent there; if it runs, run `sudo trimtab doctor` there and compare the key", "none reports from %s", api.Abridge(agentless))
 	} else {
 		f.ok("agents", "%s reporting", counted(len(s.Nodes), "host"))
 	}
 	if len(unprepared) > 0 {
-		f.add(agent.LevelWarn, "coordinators", "start trimtab-coordinator there, so that it can take over", "none is on the manager %s", named(unprepared))
+		f.add(agent.LevelWarn, "coordinators", "start trimtab-coordinator there, so that it can take over", "none is on the manager %s", api.Abridge(unprepared))
 	}
 	if slices.ContainsFunc(rings, func(ring string) bool { return ring != rings[0] }) {
-		f.add(agent.LevelWarn, "key", "finish the rotation on every host", "members have different keys: %s", named(rings))
+		f.add(agent.LevelWarn, "key", "finish the rotation on every host", "members have different keys: %s", api.Abridge(rings))
 	}
 }

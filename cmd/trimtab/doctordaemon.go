@@ -3,14 +3,10 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 
 	"trimtab/agent"
 	"trimtab/internal/api"
 )
-
-const mostNamed = 8
 
 type findings []agent.Finding
 
@@ -20,13 +16,6 @@ func (f *findings) ok(check, format string, args ...any) {
 
 func (f *findings) add(level agent.Level, check, remedy, format string, args ...any) {
 	*f = append(*f, agent.Finding{Check: check, Level: level, Detail: fmt.Sprintf(format, args...), Remedy: remedy})
-}
-
-func named(names []string) string {
-	if names = slices.Compact(slices.Sorted(slices.Values(names))); len(names) > mostNamed {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:mostNamed], ", "), len(names)-mostNamed)
-	}
-	return strings.Join(names, ", ")
 }
 
 // diagnoseDeployment checks what reaches beyond this host's kernel.
@@ -77,15 +66,15 @@ func (f *findings) spans(s api.Status) {
 		f.ok("span flow", "none has arrived, and no service has an SLO that needs them")
 	}
 	if len(unmeasured) > 0 {
-		f.add(agent.LevelWarn, "span flow", send, "too few recent spans to measure the SLO of %s", named(unmeasured))
+		f.add(agent.LevelWarn, "span flow", send, "too few recent spans to measure the SLO of %s", api.Abridge(unmeasured))
 	}
 
 	for _, u := range s.Spans.Unmatched {
 		strangers = append(strangers, fmt.Sprintf("%.80q", u.Name))
 	}
 	if len(strangers) > 0 {
-		f.add(agent.LevelWarn, "span names", "give the service that sends them the label trimtab.trace-name", "no service goes by %s", named(strangers))
+		f.add(agent.LevelWarn, "span names", "give the service that sends them the label trimtab.trace-name", "no service goes by %s", api.Abridge(strangers))
 	} else if len(measured) > 0 {
-		f.ok("span names", "they match %s", named(measured))
+		f.ok("span names", "they match %s", api.Abridge(measured))
 	}
 }

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"trimtab/internal/api"
 	"trimtab/model"
+	"trimtab/model/explain"
 )
 
 func (c *cli) pinCommand() *cobra.Command {
@@ -127,11 +127,7 @@ func writeUnpinned(p *page, r api.Unpinned) {
 	if len(r.Lifted) == 0 {
 		p.line("%s had no such pin.", r.Service)
 	} else {
-		p.line("Unpinned %s of %s.", joinKnobs(r.Lifted, " and "), r.Service)
+		p.line("Unpinned %s of %s.", explain.JoinKnobs(r.Lifted, " and "), r.Service)
 	}
 	writeWarnings(p, r.Warnings)
-}
-
-func joinKnobs(knobs []model.Knob, between string) string {
-	return strings.ReplaceAll(strings.Trim(fmt.Sprint(knobs), "[]"), " ", between)
 }

@@ -25,12 +25,7 @@ The totals are since the daemon started; the request types outlast a restart.`,
 		Args: takes(""),
 		RunE: func(command *cobra.Command, _ []string) error { return c.profile(command.Context(), o) },
 	}
-	flags := command.Flags()
-	flags.StringVar(&o.request, "request", "", "show only the request types whose name holds this `text`, each in detail")
-	flags.BoolVar(&o.allStages, "all-stages", false, "list every stage, not only those on the critical path")
-	flags.Var(newOption(&o.slo, "objective", "", objective), "slo", "divide this among the stages; spelled as the label trimtab.slo")
-	flags.Var(choice(&o.graph, "", "mermaid", "dot"), "graph", "print the call graphs in place of the tables")
-	flags.StringVar(&o.profile, "profile", "", "write all that was learned to this `file`, as JSON")
+	o.reportFlags(command.Flags())
 	c.clientFlags(command, forToken)
 	return command
 }

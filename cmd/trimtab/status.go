@@ -12,6 +12,7 @@ import (
 	"trimtab/internal/api"
 	"trimtab/internal/gossip"
 	"trimtab/model"
+	"trimtab/model/explain"
 )
 
 // unknown stands in a table for a value that was not measured.
@@ -195,7 +196,7 @@ func containerState(c api.Container) string {
 	case c.Paused:
 		return "paused"
 	case len(c.Pinned) > 0:
-		return "pinned " + joinKnobs(c.Pinned, ",")
+		return "pinned " + explain.JoinKnobs(c.Pinned, ",")
 	}
 	return "managed"
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 )
 
-// maxNamesShown bounds the names that an error offers.
 const maxNamesShown = 10
 
 // Target is what a name typed by a user stands for.
@@ -34,7 +33,7 @@ func (s Status) Find(name string) (Target, error) {
 			found := slices.DeleteFunc(slices.Clone(s.Containers), func(c Container) bool { return !equal(by.key(c), name) })
 			switch services := servicesOf(found); {
 			case len(services) > 1:
-				return Target{}, &Error{http.StatusConflict, fmt.Sprintf("%.100q fits several services; name one of %s", name, some(services))}
+				return Target{}, &Error{http.StatusConflict, fmt.Sprintf("%.100q fits several services; name one of %s", name, Abridge(services))}
 			case len(services) == 1 && by.container:
 				return Target{found[0].Name, services[0], found}, nil
 			case len(services) == 1:
@@ -54,9 +53,9 @@ func (s Status) offer(name string) string {
 	case len(all) == 0:
 		return "no containers are running"
 	case len(near) > 0:
-		return "did you mean " + some(near) + "?"
+		return "did you mean " + Abridge(near) + "?"
 	}
-	return "the services are " + some(all)
+	return "the services are " + Abridge(all)
 }
 
 // Names lists every name under which a pause of the target, or of one of its
@@ -106,7 +105,9 @@ func servicesOf(containers []Container) []string {
 	return slices.Compact(services)
 }
 
-func some(names []string) string {
+// Abridge lists names in order, each once, and only counts those past the first few.
+func Abridge(names []string) string {
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	if rest := len(names) - maxNamesShown; rest > 0 {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNamesShown], ", "), rest)
 	}

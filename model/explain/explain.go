@@ -139,11 +139,7 @@ func restraint(c model.ContainerReport) string {
 	case c.Paused:
 		return "paused: its limits do not follow its needs until `trimtab resume`"
 	case len(c.Pinned) > 0:
-		knobs := make([]string, len(c.Pinned))
-		for i, k := range c.Pinned {
-			knobs[i] = string(k)
-		}
-		return strings.Join(knobs, " and ") + " pinned by `docker update`"
+		return JoinKnobs(c.Pinned, " and ") + " pinned by `docker update`"
 	case c.Pin != model.Pin{}:
 		return fmt.Sprintf("pinned at %v until `trimtab unpin`", c.Pin)
 	case !sizesCPU && !sizesMemory:
@@ -194,4 +190,13 @@ func (e Evidence) whyUnmeasured() string {
 func Ambiguity(s latency.Stray) string {
 	return fmt.Sprintf("spans from %q fit %s, so they count for none; give each its own trimtab.trace-name",
 		s.Name, strings.Join(s.Candidates, " and "))
+}
+
+// JoinKnobs is strings.Join for knobs.
+func JoinKnobs(knobs []model.Knob, between string) string {
+	names := make([]string, len(knobs))
+	for i, k := range knobs {
+		names[i] = string(k)
+	}
+	return strings.Join(names, between)
 }
