@@ -1,5 +1,8 @@
 // Package coordinator holds the view across hosts. It takes in agents' reports,
 // answers each with a policy, keeps what must outlive a restart, and serves the API.
+//
+// A report comes in at exchange.go, teaches learning.go, scaling.go and ledger.go, and
+// is answered in policy.go. In a cluster it arrives through member.go.
 package coordinator
 
 import (
@@ -160,86 +163,6 @@ func (c *Coordinator) Close() error {
 	return c.store.close()
 }
 
-// Exchange takes an agent's report and answers with its policy. It keeps the
-// report's containers, problems and pauses, which must not change afterwards.
-func (c *Coordinator) Exchange(_ context.Context, report model.Report) (model.Policy, error) {
-	now := time.Now()
-	throttled, err := c.take(now, &report)
-	if err != nil {
-		return model.Policy{}, err
-	}
-	return c.policy(now, &report, throttled), nil
-}
-
-// take learns from a report, which is all that a standby does with one.
-func (c *Coordinator) take(now time.Time, report *model.Report) (throttled map[string]bool, err error) {
-	if report.Version > model.ExchangeVersion {
-		return nil, fmt.Errorf("refuse the report of node %q: it has version %d and this coordinator reads up to %d; upgrade the coordinator first",
-			report.Node, report.Version, model.ExchangeVersion)
-	}
-	got, err := c.absorb(now, *report)
-	if err != nil {
-		return nil, err
-	}
-	throttled = c.learning.take(now, report, got.names, c.entryLatencies)
-	c.scaling.take(now, report, got.credited, graph{got.names, c.learning.latest.Load()})
-	c.store.save(got.state, got.records)
-	if due := c.ledger.note(now, report.Containers, got.replicas); due {
-		c.ledger.save(now)
-	}
-	c.noteTrends(now)
-	return throttled, nil
-}
-
-// absorbed is what the rest of a report's way needs from under the lock.
-type absorbed struct {
-	names    latency.Names
-	credited []latency.Credited
-	records  []record
-	state    state
-	replicas map[string]int
-}
-
-func (c *Coordinator) absorb(now time.Time, report model.Report) (absorbed, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-
-	before := len(c.nodes)
-	if now.Sub(c.forgotAt) >= time.Second {
-		c.forgotAt = now
-		maps.DeleteFunc(c.nodes, func(_ string, n node) bool { return now.Sub(n.heard) >= forgetAfter })
-	}
-	forgot := len(c.nodes) < before
-	previous, known := c.nodes[report.Node]
-	if !known && len(c.nodes) >= maxNodes {
-		return absorbed{}, fmt.Errorf("refuse the report of node %q: the limit is %d nodes", report.Node, maxNodes)
-	}
-	// A newcomer that shows our own epoch had it from another coordinator.
-	if c.seat == nil && (report.Epoch > c.state.Epoch || report.Epoch == c.state.Epoch && !known) {
-		c.state.Epoch = after(report.Epoch)
-		c.state.revision++
-	}
-
-	records, spans, sketches := previous.news(now, &report), report.Spans, report.Sketches
-	report.Spans, report.Sketches, report.Actions = nil, nil, nil
-	c.nodes[report.Node] = node{report, now, previous.healing, previous.lastAction, previous.leanNoted}
-	if forgot || !sameServices(previous.Containers, report.Containers) {
-		c.tracker.SetServices(c.services())
-	}
-	dropped := c.tracker.Counts().OverLimit
-	c.tracker.SetInner(c.learning.latest.Load().inner)
-	credited := c.tracker.Credit(now, spans)
-	c.tracker.Merge(now, sketches)
-	if c.tracker.Counts().OverLimit > dropped {
-		c.lastOverLimit = now
-	}
-	c.noteShortages(now, report.Containers)
-	for service := range c.lifting {
-		c.liftUpdates(service, nil)
-	}
-	return absorbed{c.tracker.Names(), credited, records, c.state, c.catalog.replicas}, nil
-}
-
 // changeState saves a change before it returns. In a Swarm, one that is not saved is
 // not made. Elsewhere an operator's orders must hold on a full disk too, so a failure
 // to save comes back as a warning.
@@ -263,38 +186,9 @@ func (c *Coordinator) changeState(change func(*state)) (warnings []string, err e
 	return []string{}, nil
 }
 
-func (c *Coordinator) noteShortages(now time.Time, containers []model.ContainerReport) {
-	maps.DeleteFunc(c.shortages, func(_ string, s explain.Shortage) bool { return now.Sub(s.Seen) >= latency.Window })
-	for i := range containers {
-		for _, p := range containers[i].Problems {
-			if p.Cause() != model.CauseNone {
-				c.shortages[containers[i].Service] = explain.Shortage{Problem: p, Seen: now}
-			}
-		}
-	}
-}
-
 func (c *Coordinator) liveNodes() []node {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
 	return slices.DeleteFunc(slices.Collect(maps.Values(c.nodes)), func(n node) bool { return n.gone(now) })
-}
-
-func (c *Coordinator) services() []latency.Service {
-	var services []latency.Service
-	for _, n := range c.nodes {
-		for i := range n.Containers {
-			services = append(services, serviceOf(&n.Containers[i]))
-		}
-	}
-	return services
-}
-
-func serviceOf(c *model.ContainerReport) latency.Service {
-	return latency.Service{Name: c.Service, ShortName: c.ShortName, TraceName: c.Labels.TraceName}
-}
-
-func sameServices(a, b []model.ContainerReport) bool {
-	return slices.EqualFunc(a, b, func(a, b model.ContainerReport) bool { return serviceOf(&a) == serviceOf(&b) })
 }

@@ -109,7 +109,7 @@ func Join(ctx context.Context, config MemberConfig) (_ *Member, err error) {
 	m.c.guard.Accept(m.mesh.Tokens)
 	m.routes = m.c.routes()
 	m.serve()
-	m.report("tend", m.tend())
+	m.noteFailure("tend", m.tend())
 	return m, config.Metrics.Register(newMemberCollector(m))
 }
 
@@ -126,12 +126,10 @@ func (m *Member) serve() {
 }
 
 func (m *Member) exchange(report model.Report) (model.Policy, error) {
-	now := time.Now()
-	throttled, err := m.c.take(now, &report)
+	policy, err := m.c.Exchange(context.Background(), report)
 	if err != nil {
 		return model.Policy{}, err
 	}
-	policy := m.c.policy(now, &report, throttled)
 	if s := m.c.seat; s != nil {
 		if report.Epoch > s.outbid.Load() {
 			s.outbid.Store(report.Epoch)
@@ -165,7 +163,7 @@ func (m *Member) Run(ctx context.Context) {
 		loops.Go(func() {
 			repeat(ctx, func() time.Duration {
 				if err := step(ctx); ctx.Err() == nil && !errors.Is(err, docker.ErrChanged) && !errors.Is(err, errDeposed) {
-					m.report(name, err)
+					m.noteFailure(name, err)
 				}
 				return pace()
 			})
@@ -202,8 +200,8 @@ func (m *Member) Run(ctx context.Context) {
 	loop("move", every(moveEvery), whileActing(s.mover.step))
 }
 
-// report logs a loop's error when it begins, and keeps it for the status.
-func (m *Member) report(loop string, err error) {
+// noteFailure logs a loop's error when it begins, and keeps it for the status.
+func (m *Member) noteFailure(loop string, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err != nil && m.failing[loop] == nil {

@@ -31,7 +31,7 @@ func (c *call) admit() *refusal {
 		g.mu.Unlock()
 		return noReplica
 	case c.inner:
-		c.follow(arrived)
+		c.beginStage(arrived)
 		g.mu.Unlock()
 		return nil
 	}
@@ -77,8 +77,8 @@ func (c *call) overstay() {
 	}
 }
 
-// follow finds an inner call's stage in its request's plan, and tells the scheduler that it has begun.
-func (c *call) follow(now time.Duration) {
+// beginStage finds an inner call's stage in its request's plan, and tells the scheduler that it has begun.
+func (c *call) beginStage(now time.Duration) {
 	g, plan := c.g, "none"
 	if c.root != nil && !c.root.settled {
 		fits := func(operation string) bool { _, ok := route.Fits(operation, c.r.Method, c.r.URL.Path); return ok }
@@ -137,40 +137,4 @@ func (c *call) close() {
 func (c *call) refuse(why *refusal) {
 	c.outcome = why.code
 	why.answer(c.w)
-}
-
-// obey carries out the scheduler's orders, under the lock.
-func (g *Gateway) obey(now time.Duration, orders []schedule.Order) {
-	for i := range orders {
-		switch o := &orders[i]; {
-		case o.Verb == schedule.Start && o.Stage > 0:
-		case o.Verb == schedule.Start:
-			g.live[o.Request.ID].decide(now, o.Machine, nil)
-		case o.Verb == schedule.Shed:
-			g.live[o.Request.ID].decide(now, "", shed)
-		case o.Verb == schedule.Overflow:
-			g.live[o.Request.ID].decide(now, "", overflow)
-		default:
-			g.healed(o)
-		}
-	}
-	// A timer that rings early costs less than one that is set again for each request.
-	if wake := g.scheduler.Wake(); wake < g.wakeAt {
-		g.wakeAt = wake
-		g.timer.Reset(wake - now)
-	}
-}
-
-func (c *call) decide(now time.Duration, machine string, why *refusal) {
-	if c.verdict, c.machine, c.admitted = (verdict{true, why}), machine, now; c.decided != nil {
-		close(c.decided)
-	}
-}
-
-func (g *Gateway) advance() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	now := g.now()
-	g.wakeAt = schedule.Never
-	g.obey(now, g.scheduler.Advance(now))
 }

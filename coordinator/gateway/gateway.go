@@ -1,7 +1,7 @@
 // Package gateway is a reverse proxy that lets package schedule say which request goes next.
 //
-// A request is identified in identify.go, waits its turn in admit.go and is sent on
-// in forward.go. What it may be sent to comes in through link.go and backends.go.
+// A request is identified in identify.go, waits in admit.go until orders.go wakes it, and is
+// sent on in forward.go. What it may be sent to comes in through link.go and backends.go.
 package gateway
 
 import (
@@ -79,6 +79,8 @@ type Gateway struct {
 	timer  *time.Timer
 	wakeAt time.Duration
 	news   news
+	// steers is set once an inner call has come.
+	steers, draining bool
 }
 
 // New returns a gateway that knows no service yet.
@@ -155,8 +157,8 @@ func (g *Gateway) drain(ctx context.Context, server *http.Server) error {
 	until(func() bool {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		g.news.draining = true
-		return !g.news.steers || g.unanswered() == 0
+		g.draining = true
+		return !g.steers || g.unanswered() == 0
 	})
 	err := server.Shutdown(ctx)
 	until(func() bool { return g.open.Load() == 0 }) // Shutdown does not wait for WebSockets
@@ -178,6 +180,19 @@ func (g *Gateway) unanswered() (requests int) {
 		}
 	}
 	return requests
+}
+
+// Healthy returns nil once the gateway has routes, until it drains.
+func (g *Gateway) Healthy() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch {
+	case g.draining:
+		return errors.New(draining.text)
+	case g.directory.backends == nil:
+		return errors.Join(errors.New(starting.text), g.news.lost)
+	}
+	return nil
 }
 
 // ServeHTTP takes one request from its arrival to the end of its answer.

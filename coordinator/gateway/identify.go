@@ -73,7 +73,7 @@ func (c *call) identify(open int64) *refusal {
 	}
 	// A ticket whose request has ended here is that of work left running. It queues like any other.
 	if c.inner = c.root != nil || fresh && t.gateway != g.tickets.gateway; c.inner {
-		c.ticket, g.news.steers = t, true
+		c.ticket, g.steers = t, true
 	}
 	if c.root != nil {
 		from = c.root.backend
@@ -89,7 +89,7 @@ func (c *call) identify(open int64) *refusal {
 	insider := c.inner || fresh || !relayed && (c.trusted || client.IsLoopback() || from != nil)
 
 	switch c.backend = g.directory.find(host, insider, from); {
-	case !c.inner && g.news.draining:
+	case !c.inner && g.draining:
 		return draining
 	// Inner calls get room of their own, or a flood could stop the requests in hand from ending.
 	case greedy, open > 2*int64(most), !c.inner && open > int64(most):

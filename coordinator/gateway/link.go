@@ -18,11 +18,8 @@ import (
 const (
 	reportEvery, reportAtMostEvery = time.Second, 100 * time.Millisecond
 	exchangeWithin                 = 3 * time.Second
-	// plansLast is how long timelines are kept up without word of the cluster.
+	// plansLast is how long request types and timelines are kept without word of the cluster.
 	plansLast = 10 * time.Second
-	// stretchFrom is how long a stage must have run for a loan to be worth an agent's while.
-	stretchFrom = 200 * time.Millisecond
-	maxHealings = 256
 )
 
 // Source answers a report with the routes.
@@ -36,8 +33,6 @@ type news struct {
 	healings []route.Healing
 	// lost is why the last exchange failed.
 	lost error
-	// steers is set once an inner call has come.
-	steers, draining bool
 }
 
 // follow exchanges reports for tables until ctx ends.
@@ -70,13 +65,13 @@ func (g *Gateway) follow(ctx context.Context, source Source) {
 		g.news.lost = err
 		g.mu.Unlock()
 
-		if pause(ctx, reportAtMostEvery, nil); !heard.IsZero() || g.now() > plansLast {
-			pause(ctx, reportEvery-reportAtMostEvery, g.hurry)
+		if rest(ctx, reportAtMostEvery, nil); !heard.IsZero() || g.now() > plansLast {
+			rest(ctx, reportEvery-reportAtMostEvery, g.hurry)
 		}
 	}
 }
 
-func pause(ctx context.Context, d time.Duration, hurry <-chan struct{}) {
+func rest(ctx context.Context, d time.Duration, hurry <-chan struct{}) {
 	select {
 	case <-ctx.Done():
 	case <-hurry:
@@ -120,44 +115,4 @@ func (g *Gateway) queues() []route.Queue {
 		queues = append(queues, route.Queue{Service: name, Replicas: b.pool.Len(), Kinds: len(b.Kinds), Load: b.entry.Load()})
 	}
 	return queues
-}
-
-// healed notes what became of a late stage's slot. The coordinator passes a stretch on to the agent.
-func (g *Gateway) healed(o *schedule.Order) {
-	late := fmt.Sprintf("the call to %s (%s) is %s overdue", o.Late.Service, o.Late.Operation, model.Milliseconds(o.Overdue))
-	h := route.Healing{Service: o.Late.Service, Node: o.Machine}
-	switch {
-	case o.Verb != schedule.Lend:
-		h.Rule, h.Reason = model.RuleDelaySlot, late+", so a waiting request took its slot"
-		g.metrics.slots.WithLabelValues(h.Service).Inc()
-	case o.Running < stretchFrom:
-		return
-	default:
-		h.Service, h.Rule, h.Cores = o.Request.Kind.Stages[o.Stage].Service, model.RuleStretch, model.Cores(math.Ceil(float64(o.Cores)*100)/100)
-		h.Reason = fmt.Sprintf("offered the %v cores of an empty slot, having run for %s; %s", h.Cores, model.Milliseconds(o.Running), late)
-		g.metrics.stretches.WithLabelValues(h.Service).Inc()
-		select {
-		case g.hurry <- struct{}{}:
-		default:
-		}
-	}
-	same := func(other route.Healing) bool {
-		return other.Rule == h.Rule && other.Service == h.Service && other.Node == h.Node
-	}
-	if n := &g.news; len(n.healings) < maxHealings && !slices.ContainsFunc(n.healings, same) {
-		n.healings = append(n.healings, h)
-	}
-}
-
-// Healthy returns nil once the gateway has routes, until it drains.
-func (g *Gateway) Healthy() error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	switch {
-	case g.news.draining:
-		return errors.New(draining.text)
-	case g.directory.backends == nil:
-		return errors.Join(errors.New(starting.text), g.news.lost)
-	}
-	return nil
 }
