@@ -3,10 +3,8 @@ package coordinator
 import (
 	"crypto/sha256"
 	"fmt"
-	"log/slog"
 	"time"
 
-	"trimtab/model"
 	"trimtab/model/profile"
 )
 
@@ -33,8 +31,6 @@ type archive struct {
 	lastSave time.Time
 	// file tells the store's present file from one that was set aside since.
 	file int64
-	// lost is set if some request types could not be read back.
-	lost []model.Problem
 }
 
 type savedType struct {
@@ -42,7 +38,7 @@ type savedType struct {
 	at     time.Time
 }
 
-func openArchive(store *store, learner *profile.Learner, log *slog.Logger) archive {
+func openArchive(store *store, learner *profile.Learner) archive {
 	a := archive{store: store, learner: learner, saved: map[entryKey]savedType{}}
 	var lost int
 	var why error
@@ -52,17 +48,12 @@ func openArchive(store *store, learner *profile.Learner, log *slog.Logger) archi
 			lost, why = lost+1, err
 		}
 	})
-	var message string
 	switch {
 	case err != nil:
-		message = fmt.Sprintf("read the request types in %s: %.200v. They will be learned again", store.path, err)
+		store.noteLost("read the request types in %s: %.200v. They will be learned again", store.path, err)
 	case lost > 0:
-		message = fmt.Sprintf("%d of the request types in %s will be learned again; of the last, %v", lost, store.path, why)
-	default:
-		return a
+		store.noteLost("%d of the request types in %s will be learned again; of the last, %v", lost, store.path, why)
 	}
-	log.Warn(message)
-	a.lost = []model.Problem{{Code: model.ProblemState, Message: message}}
 	return a
 }
 

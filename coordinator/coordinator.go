@@ -140,7 +140,7 @@ func Open(config Config) (*Coordinator, error) {
 	c.store.save(c.state, nil)
 	c.learning = newLearning(config, store)
 	c.scaling = openScaling(config, store)
-	c.ledger = openLedger(store, config.MaxServices, config.Log)
+	c.ledger = openLedger(store, config.MaxServices)
 
 	register := config.Metrics.Register
 	if err := errors.Join(register(newCollector(c)), register(newTraceCollector(c)), register(newScalerCollector(c.scaling))); err != nil {

@@ -93,7 +93,7 @@ type refusal struct {
 func newLearning(config Config, store *store) *learning {
 	l := &learning{log: config.Log, learner: profile.NewLearner(config.Learning), usage: usageLog{}, forgotten: time.Now()}
 	l.assembler = tracing.NewAssembler(config.Traces, l.learn)
-	l.archive = openArchive(store, l.learner, config.Log)
+	l.archive = openArchive(store, l.learner)
 	l.refresh()
 	// What was restored gets one look, for the services' sensitivities.
 	l.busy = len(l.lessons.profile.Requests) > 0

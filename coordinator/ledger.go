@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
-	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -23,8 +21,6 @@ var useBucket = []byte("use")
 type ledger struct {
 	store       *store
 	maxServices int
-	// lost is set if some records could not be read back.
-	lost []model.Problem
 
 	mu      sync.Mutex
 	uses    map[string]*storedUse
@@ -42,7 +38,7 @@ type storedUse struct {
 	Demand *placement.Demand `json:"demand,omitempty"`
 }
 
-func openLedger(store *store, maxServices int, log *slog.Logger) *ledger {
+func openLedger(store *store, maxServices int) *ledger {
 	l := &ledger{store: store, maxServices: maxServices, uses: map[string]*storedUse{}, lastDue: time.Now(), stored: map[entryKey]bool{}}
 	var damage error
 	err := store.scanEntries(useBucket, func(key entryKey, value []byte) {
@@ -58,9 +54,7 @@ func openLedger(store *store, maxServices int, log *slog.Logger) *ledger {
 		damage = err
 	}
 	if damage != nil {
-		message := fmt.Sprintf("read the services' use in %s: %.200v. `trimtab recommend` starts afresh on some of them", store.path, damage)
-		log.Warn(message)
-		l.lost = []model.Problem{{Code: model.ProblemState, Message: message}}
+		store.noteLost("read the services' use in %s: %.200v. `trimtab recommend` starts afresh on some of them", store.path, damage)
 	}
 	return l
 }

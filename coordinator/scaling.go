@@ -36,7 +36,7 @@ func (g graph) Callees(service string) []string                    { return g.le
 
 func openScaling(config Config, store *store) *scaling {
 	config.Scaler.MaxServices = config.MaxServices
-	shelf, kept := openShelf(store, config.Scaler.Policy, config.Log)
+	shelf, kept := openShelf(store, config.Scaler.Policy)
 	s := &scaling{
 		log: config.Log, shelf: shelf, steps: map[scaler.Outcome]int64{},
 		scaler: scaler.New(time.Now(), config.Scaler, kept.history, kept.baselines, kept.models),

@@ -5,12 +5,9 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
-	"fmt"
-	"log/slog"
 	"maps"
 	"sync"
 
-	"trimtab/model"
 	"trimtab/model/scaler"
 )
 
@@ -29,8 +26,6 @@ const (
 type shelf struct {
 	store  *store
 	models entryKey
-	// lost is set if some entries could not be read back.
-	lost []model.Problem
 
 	// saving is taken before mu, and held across the write.
 	saving sync.Mutex
@@ -59,7 +54,7 @@ func exampleKey(e scaler.Example) entryKey {
 	return key
 }
 
-func openShelf(store *store, policy scaler.Policy, log *slog.Logger) (*shelf, shelved) {
+func openShelf(store *store, policy scaler.Policy) (*shelf, shelved) {
 	s := &shelf{store: store, models: entryKey{kindModels}, unsaved: map[entryKey][]byte{}}
 	if policy.Predicts() {
 		s.models = entryKey{kindPaperModels}
@@ -83,9 +78,7 @@ func openShelf(store *store, policy scaler.Policy, log *slog.Logger) (*shelf, sh
 		}
 	})
 	if damage = cmp.Or(err, damage); damage != nil {
-		message := fmt.Sprintf("read the scaler's windows, baselines and models in %s: %.200v. Some of them will be learned again", store.path, damage)
-		log.Warn(message)
-		s.lost = []model.Problem{{Code: model.ProblemState, Message: message}}
+		store.noteLost("read the scaler's windows, baselines and models in %s: %.200v. Some of them will be learned again", store.path, damage)
 	}
 	return s, kept
 }

@@ -58,7 +58,7 @@ func (c *Coordinator) view() view {
 		strays:   c.tracker.Strays(now),
 		counts:   c.tracker.Counts(),
 		state:    c.state,
-		problems: slices.Concat(c.store.problems(), c.untokened, c.learning.archive.lost, c.ledger.lost, c.scaling.shelf.lost, learned.problems(now)),
+		problems: slices.Concat(c.store.problems(), c.untokened, learned.problems(now)),
 		learned:  learned,
 		gateways: c.gateways.describe(now),
 	}

@@ -32,6 +32,8 @@ type store struct {
 	failures         atomic.Int64
 	// replaced counts the files that were set aside.
 	replaced atomic.Int64
+	// lost tells of entries that could not be read back. It is fixed once Open has returned.
+	lost []model.Problem
 
 	mu      sync.Mutex
 	file    storeFile // zero while it cannot be opened
@@ -170,7 +172,13 @@ func (s *store) problems() []model.Problem {
 			problems = append(problems, *p)
 		}
 	}
-	return problems
+	return append(problems, s.lost...)
+}
+
+func (s *store) noteLost(format string, args ...any) {
+	message := fmt.Sprintf(format, args...)
+	s.log.Warn(message)
+	s.lost = append(s.lost, model.Problem{Code: model.ProblemState, Message: message})
 }
 
 func (s *store) close() error {
