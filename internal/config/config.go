@@ -37,8 +37,8 @@ func (s Source) String() string { return [...]string{"default", "file", "variabl
 // Sources holds the source of each option, by flag name.
 type Sources map[string]Source
 
-// Variable returns the environment variable that stands for a flag.
-func Variable(flag string) string {
+// variable returns the environment variable that stands for a flag.
+func variable(flag string) string {
 	return "TRIMTAB_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
@@ -57,10 +57,10 @@ func Apply(flags *pflag.FlagSet, keys Keys, getenv func(string) string) (Sources
 	flags.VisitAll(func(f *pflag.Flag) {
 		if f.Changed {
 			sources[f.Name] = FromFlag
-		} else if value := getenv(Variable(f.Name)); value != "" && slices.Contains(keys.Options, f.Name) {
+		} else if value := getenv(variable(f.Name)); value != "" && slices.Contains(keys.Options, f.Name) {
 			sources[f.Name] = FromEnvironment
 			if err := set(f, value); err != nil {
-				errs = append(errs, fmt.Errorf("%s=%.80q: %w", Variable(f.Name), value, err))
+				errs = append(errs, fmt.Errorf("%s=%.80q: %w", variable(f.Name), value, err))
 			}
 		}
 	})

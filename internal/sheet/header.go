@@ -59,8 +59,8 @@ func findHeader(text string, wanted []string) (header, error) {
 	switch {
 	case best.names == nil:
 		return best, errors.New("it has no header; the first row must name the columns")
-	case len(best.names) > MaxColumns:
-		return best, fmt.Errorf("line %d is past the limit of %d columns", best.line, MaxColumns)
+	case len(best.names) > maxColumns:
+		return best, fmt.Errorf("line %d is past the limit of %d columns", best.line, maxColumns)
 	}
 	return best, nil
 }

@@ -16,10 +16,10 @@ import (
 
 // The limits on a table.
 const (
-	MaxColumns   = 2000
-	MaxRows      = 1_000_000
-	MaxValues    = 20_000_000
-	MaxLineBytes = 1 << 20
+	maxColumns   = 2000
+	maxRows      = 1_000_000
+	maxValues    = 20_000_000
+	maxLineBytes = 1 << 20
 )
 
 // Request says which columns to read. The header is found by these names.
@@ -77,8 +77,8 @@ func Parse(data []byte, want Request) (Table, error) {
 		if filled := trim(record); len(filled) == 0 || slices.Equal(filled, h.names) {
 			continue
 		}
-		if len(t.Rows) == MaxRows || (len(t.Rows)+1)*len(columns) > MaxValues {
-			return Table{}, fmt.Errorf("line %d is past the limit of %d rows or %d values", line, MaxRows, MaxValues)
+		if len(t.Rows) == maxRows || (len(t.Rows)+1)*len(columns) > maxValues {
+			return Table{}, fmt.Errorf("line %d is past the limit of %d rows or %d values", line, maxRows, maxValues)
 		}
 		if err := h.check(record, want.Others); err != nil {
 			return Table{}, fmt.Errorf("line %d %w", line, err)
@@ -104,8 +104,8 @@ func decode(data []byte) (string, error) {
 	}
 	number := 0
 	for line := range strings.Lines(text) {
-		if number++; len(line) > MaxLineBytes {
-			return "", fmt.Errorf("line %d is past the limit of %d bytes", number, MaxLineBytes)
+		if number++; len(line) > maxLineBytes {
+			return "", fmt.Errorf("line %d is past the limit of %d bytes", number, maxLineBytes)
 		}
 	}
 	return text, nil

@@ -79,10 +79,10 @@ func TestParse(t *testing.T) {
 		{"m\xe9moire,late\n", training, "UTF-8"},
 		{"m\xe9moire\n", only("mémoire"), "UTF-8"},
 		{"PK\x03\x04\x00", training, "not text"},
-		{"x,late\n" + strings.Repeat(",", MaxLineBytes+1), training, "line 2 is past the limit"},
+		{"x,late\n" + strings.Repeat(",", maxLineBytes+1), training, "line 2 is past the limit"},
 		{"\n\n", training, "no header"},
-		{strings.Repeat("x,", MaxColumns) + "late\n", training, "limit of 2000 columns"},
-		{"x\n" + strings.Repeat("1\n", MaxRows+1), only("x"), "line 1000002 is past the limit"},
+		{strings.Repeat("x,", maxColumns) + "late\n", training, "limit of 2000 columns"},
+		{"x\n" + strings.Repeat("1\n", maxRows+1), only("x"), "line 1000002 is past the limit"},
 	} {
 		table, err := Parse([]byte(c.text), c.Request)
 		got := fmt.Sprint(table)

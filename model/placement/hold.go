@@ -96,8 +96,8 @@ func (u *Unattended) allows(s *Service) bool {
 			since = r.Ended
 		}
 	}
-	return s.Automatic() && u.Now.Sub(since) >= cmp.Or(u.Settle, DefaultSettle)
+	return s.Automatic() && u.Now.Sub(since) >= cmp.Or(u.Settle, defaultSettle)
 }
 
-// DefaultSettle is the usual Unattended.Settle.
-const DefaultSettle = 24 * time.Hour
+// defaultSettle is the usual Unattended.Settle.
+const defaultSettle = 24 * time.Hour

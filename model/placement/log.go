@@ -66,7 +66,7 @@ func (l Log) Enqueue(now time.Time, moves []Move, automatic bool) Log {
 func (l Log) TakeOff(now time.Time, c Cluster) Log {
 	f := Flight{Record: l.Queue[0], Phase: PhaseSteering, Since: now}
 	l.Queue = l.Queue[1:]
-	err := Check(c, f.Move)
+	err := recheck(c, f.Move)
 	if f.Automatic && now.Sub(f.Ordered) > staleAfter {
 		err = errors.New("it waited too long for its reasons to be trusted")
 	}

@@ -108,8 +108,8 @@ func (u *Unattended) Next(c Cluster) (Move, bool) {
 	return Move{}, false
 }
 
-// Check says why a move that was planned earlier can no longer be made.
-func Check(c Cluster, m Move) error {
+// recheck says why a move that was planned earlier can no longer be made.
+func recheck(c Cluster, m Move) error {
 	b := newBoard(c)
 	at := slices.IndexFunc(b.tenants, func(t *tenant) bool { return t.ID == m.ServiceID })
 	from, to := b.byID[m.FromID], b.byID[m.ToID]

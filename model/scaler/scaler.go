@@ -36,8 +36,8 @@ func (p Policy) Predicts() bool { return p == Paper || p == Both }
 
 // The defaults of a Config.
 const (
-	DefaultWindow        = 5 * time.Second
-	DefaultStabilization = 5 * time.Minute
+	defaultWindow        = 5 * time.Second
+	defaultStabilization = 5 * time.Minute
 )
 
 // forgetAfter is how long a service may be away and still find its baseline.
@@ -98,8 +98,8 @@ type Event struct {
 func New(now time.Time, config Config, history []Example, baselines []Baseline, models Models) *Scaler {
 	config.Policy = cmp.Or(config.Policy, Trimtab)
 	config.FastLoopOff = config.FastLoopOff || config.Policy.Predicts()
-	config.Window = cmp.Or(config.Window, DefaultWindow)
-	config.Stabilization = cmp.Or(config.Stabilization, DefaultStabilization)
+	config.Window = cmp.Or(config.Window, defaultWindow)
+	config.Stabilization = cmp.Or(config.Stabilization, defaultStabilization)
 	config.MaxServices = cmp.Or(config.MaxServices, latency.DefaultMaxServices)
 	s := &Scaler{config: config, recorder: newRecorder(now, config.Window), services: map[string]*service{}}
 	s.learner = newLearner(config.Policy, models, &s.news)

@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// MaxMachines and maxVisits bound the time and memory of a run.
-	MaxMachines = 10_000
+	// maxMachines and maxVisits bound the time and memory of a run.
+	maxMachines = 10_000
 	maxVisits   = 50_000_000
 	// servicesPerMachine is how many replicas a machine has, on average.
 	servicesPerMachine = 6
@@ -138,8 +138,8 @@ func Prepare(c Config) (*Experiment, error) {
 	switch {
 	case cost <= 0:
 		return nil, errors.New("the profile has no request with a count and a traced stage that takes time")
-	case c.Machines < 1 || c.Machines > MaxMachines || c.Cores < 1 || !(c.Rate > 0) || !(c.Load >= 0) || c.Duration <= 0:
-		return nil, fmt.Errorf("want 1 to %d machines, and cores, a rate and a duration above zero", MaxMachines)
+	case c.Machines < 1 || c.Machines > maxMachines || c.Cores < 1 || !(c.Rate > 0) || !(c.Load >= 0) || c.Duration <= 0:
+		return nil, fmt.Errorf("want 1 to %d machines, and cores, a rate and a duration above zero", maxMachines)
 	case c.Rate*c.Duration.Seconds()*visits/e.weight > maxVisits:
 		return nil, fmt.Errorf("the limit is %d million stages in a run; lower the rate or the duration", maxVisits/1_000_000)
 	case c.Load > 0:

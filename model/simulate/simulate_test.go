@@ -107,7 +107,7 @@ func TestWhatCannotBeRunIsRefused(t *testing.T) {
 	for want, change := range map[string]func(*Config){
 		"no request":      func(c *Config) { c.Profile.Requests = nil },
 		"missing or out":  func(c *Config) { c.Profile.Requests[0].Stages[1].Own.Mean = 0 },
-		"10000 machines":  func(c *Config) { c.Machines = MaxMachines + 1 },
+		"10000 machines":  func(c *Config) { c.Machines = maxMachines + 1 },
 		"million stages":  func(c *Config) { c.Duration = 24 * time.Hour },
 		"over an hour":    func(c *Config) { c.Rate = 0.01 },
 		"rate and a dura": func(c *Config) { c.Rate = math.NaN() },

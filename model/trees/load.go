@@ -120,8 +120,8 @@ func (s *storedTree) load(features int) (tree, error) {
 		at, depth := queue[len(t)].at, queue[len(t)].depth
 		n := node{value: float32(s.Values[at]), cover: float32(s.Covers[at]), weight: float32(s.Weights[at]), gain: float32(s.Gains[at])}
 		if s.Left[at] != noChild || s.Right[at] != noChild {
-			if depth == MaxDepth {
-				return nil, fmt.Errorf("it is deeper than the limit of %d", MaxDepth)
+			if depth == maxDepth {
+				return nil, fmt.Errorf("it is deeper than the limit of %d", maxDepth)
 			}
 			if err := s.checkSplit(at, features, seen); err != nil {
 				return nil, fmt.Errorf("node %d: %w", at, err)

@@ -77,7 +77,7 @@ func TestLoadKeepsToItsLimits(t *testing.T) {
 		}
 		return m
 	}
-	for m, allowed := range map[*Model]bool{chain(MaxDepth): true, chain(MaxDepth + 1): false, forest(MaxTrees): true, forest(MaxTrees + 1): false, forest(2 * MaxTrees): false} {
+	for m, allowed := range map[*Model]bool{chain(maxDepth): true, chain(maxDepth + 1): false, forest(MaxTrees): true, forest(MaxTrees + 1): false, forest(2 * MaxTrees): false} {
 		if _, err := Load([]byte(saved(t, m))); (err == nil) != allowed || err != nil && !strings.Contains(err.Error(), "limit") {
 			t.Errorf("%d trees of depth %d: got %v", len(m.trees), m.depth, err)
 		}

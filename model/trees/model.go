@@ -13,9 +13,9 @@ import (
 
 // The limits on any model, trained or loaded.
 const (
-	MaxFeatures = 1000
+	maxFeatures = 1000
 	MaxTrees    = 10_000
-	MaxDepth    = 256
+	maxDepth    = 256
 )
 
 // Model is a sum of trees. It never changes, so it may be shared.
@@ -104,8 +104,8 @@ func Probability(margin float64) float64 { return 1 / (1 + math.Exp(-margin)) }
 func logit(p float32) float64 { return math.Log(float64(p) / (1 - float64(p))) }
 
 func checkFeatureCount(n int) error {
-	if n < 1 || n > MaxFeatures {
-		return fmt.Errorf("there are %d features; want 1 to %d", n, MaxFeatures)
+	if n < 1 || n > maxFeatures {
+		return fmt.Errorf("there are %d features; want 1 to %d", n, maxFeatures)
 	}
 	return nil
 }

@@ -88,11 +88,11 @@ func chain(depth int) *Model {
 }
 
 func TestSHAPAddsUpInTheDeepestTree(t *testing.T) {
-	row := make([]float32, MaxDepth)
+	row := make([]float32, maxDepth)
 	for f := range row {
 		row[f] = 2
 	}
-	e := chain(MaxDepth).Explain(row)
+	e := chain(maxDepth).Explain(row)
 	sum := e.Base
 	for _, v := range e.Contributions {
 		sum += v
