@@ -4,10 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
-	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,7 +12,6 @@ import (
 
 	"trimtab/agent"
 	"trimtab/coordinator"
-	"trimtab/internal/gossip"
 	"trimtab/model/latency"
 	"trimtab/model/profile"
 	"trimtab/model/scaler"
@@ -102,48 +98,4 @@ func (o *daemonOptions) clusterFlags(flags *pflag.FlagSet, port int) {
 		"where to gossip, over TCP and UDP; with no host, others are told Swarm's address for this one")
 	flags.Var(list(&o.join, "addresses", seedAddress), "join",
 		"HOST:PORT of a coordinator; repeat it, or use commas (default the Swarm's managers)")
-}
-
-// gossipAddress takes a bare port for every interface, since loopback would reach no other host.
-func gossipAddress(text string) (string, error) {
-	if isPort(text) {
-		text = ":" + text
-	}
-	addr, err := hostPort(text)
-	if err != nil || strings.HasSuffix(addr, ":0") {
-		return "", errors.New("want HOST:PORT or a port, such as 10.0.0.5:7383")
-	}
-	return addr, nil
-}
-
-func seedAddress(text string) (string, error) {
-	addr, err := hostPort(withPort(text, gossip.CoordinatorPort))
-	if err != nil {
-		return "", errors.New("want HOST or HOST:PORT, such as 10.0.0.5:7383")
-	}
-	return addr, nil
-}
-
-// withPort completes a bare host.
-func withPort(text string, port int) string {
-	if _, _, err := net.SplitHostPort(text); err != nil && !isPort(text) {
-		return net.JoinHostPort(strings.Trim(text, "[]"), strconv.Itoa(port))
-	}
-	return text
-}
-
-// backendURL takes nothing for no backend, as does backendAddress.
-func backendURL(text string) (string, error) {
-	u, err := url.Parse(text)
-	if text != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
-		return "", errors.New("want a URL such as http://HOST:PORT")
-	}
-	return text, nil
-}
-
-func backendAddress(text string) (string, error) {
-	if text == "" {
-		return "", nil
-	}
-	return hostPort(text)
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"net"
 	"reflect"
 	"slices"
 	"strconv"
@@ -15,13 +14,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"trimtab/model"
-)
-
-const (
-	// off disables a listener.
-	off = "off"
-	// https begins the address of a daemon that speaks TLS.
-	https = "https://"
 )
 
 // option is a flag that checks its value as it is set, so that a bad one gets
@@ -117,55 +109,6 @@ func parseDuration(text string) (time.Duration, error) {
 		return 0, errors.New("want a time above zero with its unit, such as 90s, 2h or 7d")
 	}
 	return d, nil
-}
-
-func isPort(text string) bool {
-	_, err := strconv.ParseUint(text, 10, 16)
-	return err == nil
-}
-
-// hostPort reads HOST:PORT, or a port on loopback.
-func hostPort(text string) (string, error) {
-	if isPort(text) {
-		return net.JoinHostPort("127.0.0.1", text), nil
-	}
-	host, port, err := net.SplitHostPort(text)
-	if err != nil || !isPort(port) || strings.ContainsAny(host, "/@?# ") {
-		return "", errors.New("want HOST:PORT or a port, such as 127.0.0.1:7380")
-	}
-	return text, nil
-}
-
-// daemonAddress also takes the URL that a browser shows.
-func daemonAddress(text string) (string, error) {
-	if rest, secure := strings.CutPrefix(text, https); secure {
-		addr, err := hostPort(withPort(strings.TrimSuffix(rest, "/"), 443))
-		return https + addr, err
-	}
-	addr, err := hostPort(strings.TrimSuffix(strings.TrimPrefix(text, "http://"), "/"))
-	if strings.HasPrefix(addr, ":") {
-		addr = "127.0.0.1" + addr
-	}
-	return addr, err
-}
-
-func listenAddress(text string) (string, error) {
-	if strings.EqualFold(text, off) {
-		return off, nil
-	}
-	addr, err := hostPort(text)
-	if err != nil {
-		return "", errors.New("want HOST:PORT, a port or off")
-	}
-	return addr, nil
-}
-
-// spanAddress keeps a bare port as it is: the agent knows which addresses it stands for.
-func spanAddress(text string) (string, error) {
-	if isPort(text) {
-		return text, nil
-	}
-	return listenAddress(text)
 }
 
 // list is a flag that may be repeated, or hold several values.

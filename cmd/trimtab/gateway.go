@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -99,25 +98,6 @@ func mechanisms(target *[]schedule.Mechanism) pflag.Value {
 		}
 		return named, nil
 	})
-}
-
-// network takes a bare address for itself alone.
-func network(text string) (netip.Prefix, error) {
-	if addr, err := netip.ParseAddr(text); err == nil {
-		return addr.Unmap().Prefix(addr.Unmap().BitLen())
-	}
-	prefix, err := netip.ParsePrefix(text)
-	if err != nil {
-		return prefix, errors.New("want addresses or networks, such as 172.18.0.2 or 10.0.0.0/8")
-	}
-	return prefix.Masked(), nil
-}
-
-func coordinatorAddress(text string) (string, error) {
-	if strings.HasPrefix(text, https) {
-		return daemonAddress(text)
-	}
-	return daemonAddress(withPort(strings.TrimSuffix(strings.TrimPrefix(text, "http://"), "/"), int(netip.MustParseAddrPort(api.DefaultAddr).Port())))
 }
 
 func (g *gatewayOptions) load() (err error) {
