@@ -99,6 +99,20 @@ func TestDuringAMissAModelsStepIsNoSmallerThanTheEvidenceRulesAndGetsOneTry(t *t
 	}
 }
 
+func TestAModelStillPredictsForAStepPastItsUsualMost(t *testing.T) {
+	s, _ := trusting(t)
+	a := s.add("web", "slo=100ms")
+	a.cpu = 0.3
+	s.until("it has a step", func() bool { return s.of(a).Step != nil })
+	sub := &subject{window: s.services["web"].latest, missed: model.Some(true)}
+	sub.answersTo = sub
+	r := &round{Scaler: s.Scaler, trusted: s.learner.trusted()}
+	factor, predicted := r.size(new(service), sub, s.of(a).Step.Diagnosis, mostStep+1, func(f float64) window { return sub.withCPU(model.Cores(0.25 * f)) })
+	if factor != mostStep+1 || !predicted.Known() {
+		t.Errorf("got %v times, predicting %v", factor, predicted)
+	}
+}
+
 func TestWithNoMeasuredMissAModelSizesASmallerStep(t *testing.T) {
 	s, _ := trusting(t)
 	a := s.add("web", "slo=100ms")

@@ -127,7 +127,7 @@ func (r *round) size(v *service, s *subject, d Diagnosis, byEvidence float64, af
 		least = byEvidence
 	}
 	if d.Prediction != nil && d.Prediction.Margin > 0 && !fellShort {
-		for factor := least; factor <= mostStep; factor *= leastStep {
+		for factor := least; factor <= max(mostStep, least); factor *= leastStep {
 			w := after(factor)
 			row := w.row()
 			if margin := r.trusted.Margin(row[:]); margin < 0 {
