@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 # One package at a time: tests that measure CPU must not compete for it.
 TEST := bin/gotestsum --format pkgname -- -count=1 -p 1
 
-.PHONY: build package demo lab chaos test test-full test-vm lint bench clean
+.PHONY: build package demo lab chaos test test-full test-vm lint bench bench-page clean
 
 build:
 	go build -trimpath -o bin/trimtab ./cmd/trimtab
@@ -45,6 +45,10 @@ lint: bin/golangci-lint
 # Needs root, and a machine with nothing else running.
 bench:
 	go run ./deploy/bench $(ARGS)
+
+# Runs benchmarks, all by default, and rewrites their tables and plots on the benchmark page.
+bench-page:
+	go run ./deploy/bench --page docs/benchmarks.md $(ARGS)
 
 clean:
 	rm -rf bin build dist

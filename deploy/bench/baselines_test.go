@@ -74,7 +74,7 @@ func TestTwinVerdicts(t *testing.T) {
 		return comparison{SLO: 100, Runs: [][]twinRun{first, second, trimtab}}.savingsTarget()
 	}
 	tail := func(trimtab []twinRun) target {
-		return comparison{Runs: [][]twinRun{ran(100, 1), trimtab}}.tailTarget()
+		return comparison{Runs: [][]twinRun{ran(100, 1), trimtab}}.tailTargets()[0]
 	}
 	for name, c := range map[string]struct {
 		target target

@@ -16,7 +16,7 @@ import (
 
 func TestSeries(t *testing.T) {
 	for want, s := range map[string]series{
-		"7.0 (7.0 to 7.0)":   {7},
+		"7.0":                {7},
 		"2.0 (1.0 to 90.0)":  {90, 1, 2},
 		"2.5 (-1.0 to 9.0)":  {3, 9, -1, 2},
 		"2.0 (0.5 to 3.0)":   series{2, 30, 50}.over(series{1, 10, 100}),

@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
+	"strings"
 	"time"
+
+	"trimtab/internal/plot"
 )
 
 // comparison is arms that ran side by side. Trimtab is the last.
@@ -24,7 +26,8 @@ func (l *lab) compare(ctx context.Context, curve string, slo time.Duration, arms
 			// The order rotates, so that a drift in the machine favours no arm.
 			arm := (n + i) % len(arms)
 			t := arms[arm]
-			t.Curve, t.Seed, t.Build = l.curves[curve], l.seed+uint64(n), l.build
+			// Every arm has the label, so that the containers are made once.
+			t.Curve, t.Seed, t.Build, t.SLO = l.curves[curve], l.seed+uint64(n), l.build, slo
 			run, err := l.run(ctx, t)
 			if err != nil {
 				return c, err
@@ -42,24 +45,37 @@ func (c comparison) meets(runs []twinRun) bool {
 	return seriesOf(runs, p99Of).median() <= milliseconds(c.SLO)
 }
 
-func (c comparison) table() table {
-	t := table{{c.Name, "p99 ms", fmt.Sprint("Within ", c.SLO), "Cores allocated", "Used", "Burst", "Failed or shed", "Generator's lag, p99 ms", "Runs from an earlier invocation"}}
-	for _, runs := range c.Runs {
-		allocated, within := seriesOf(runs, allocatedOf).text(2), "no"
-		if runs[0].Trial.Arm == unlimitedArm {
-			allocated = "unlimited"
+func tableOf(all []comparison) table {
+	t := table{{"Load, and its SLO", "Arm", "p99 ms", "Cores allocated", "Used", "Burst"}}
+	for _, c := range all {
+		name := fmt.Sprintf("%s: %.0f ms", c.Name, milliseconds(c.SLO))
+		for _, runs := range c.Runs {
+			p99, allocated := seriesOf(runs, p99Of).text(0), seriesOf(runs, allocatedOf).text(2)
+			if runs[0].Trial.Arm == unlimitedArm {
+				allocated = "unlimited"
+			}
+			if !c.meets(runs) {
+				p99 += ", **over**"
+			}
+			t = append(t, []string{
+				name, runs[0].Trial.String(), p99, allocated,
+				fmt.Sprintf("%.2f", seriesOf(runs, func(r twinRun) float64 { return float64(r.Total.Used) }).median()),
+				fmt.Sprintf("%.2f", seriesOf(runs, func(r twinRun) float64 { return float64(r.Total.Burst) }).median()),
+			})
+			name = ""
 		}
-		if c.meets(runs) {
-			within = "yes"
-		}
-		t = append(t, []string{
-			runs[0].Trial.String(), seriesOf(runs, p99Of).text(1), within, allocated,
-			seriesOf(runs, func(r twinRun) float64 { return float64(r.Total.Used) }).text(2),
-			seriesOf(runs, func(r twinRun) float64 { return float64(r.Total.Burst) }).text(2),
-			seriesOf(runs, func(r twinRun) float64 { return float64(r.Load.Misses()) }).text(0),
-			seriesOf(runs, func(r twinRun) float64 { return milliseconds(r.Load.LagP99) }).text(1),
-			fmt.Sprint(len(slices.DeleteFunc(slices.Clone(runs), func(r twinRun) bool { return !r.Cached }))),
-		})
 	}
 	return t
+}
+
+// plotOf gives each comparison a group of bars, and each of its arms the series that name chooses.
+func plotOf(all []comparison, title, unit string, of func(twinRun) float64, name func(arm int, t trial) string) *plot.Chart {
+	chart := &plot.Chart{Title: title, Unit: unit}
+	for _, c := range all {
+		chart.Labels = append(chart.Labels, strings.NewReplacer("socialnetwork", "social", "trainticket", "train", ", ", "\n").Replace(c.Name))
+		for arm, runs := range c.Runs {
+			chart.Add(name(arm, runs[0].Trial), seriesOf(runs, of).median())
+		}
+	}
+	return chart
 }

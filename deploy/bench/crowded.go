@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"trimtab/internal/load"
+	"trimtab/internal/plot"
 	"trimtab/internal/testbed"
 	"trimtab/model"
 )
@@ -165,7 +166,7 @@ func (b *crowded) start(ctx context.Context, r *rig, arm crowdedArm) ([]*testbed
 			flags = append(flags, enable, "--label=trimtab.class=gold", "--label=trimtab.slo="+b.slo.String(), "--cpus="+limit)
 		}
 		return r.serve(ctx, name, flags, append(serveFlags,
-			"--name", name, "--work", work, "--zipkin", "http://host.docker.internal:9411/api/v2/spans")...)
+			"--name", name, "--work", work, "--zipkin", collector)...)
 	}
 	back, err := gold("back", backWork, backLimit)
 	if err != nil {
@@ -248,6 +249,7 @@ func (b *crowded) report(curve string, runs map[crowdedArm][]crowdedRun) report 
 	}
 
 	latencies := table{{"Arm", "p50 ms", "p99 ms", "p99 ÷ alone", "Failed or shed", "Generator's lag, p99 ms"}}
+	chart := &plot.Chart{Title: "Gold beside a batch job", Unit: "ms", Labels: []string{"p50", "p99"}}
 	cores := table{{"Arm", "Batch cores", "Batch ÷ no limits", "Gold cores used", "Gold cores allocated", "Gold burst"}}
 	for _, arm := range crowdedArms {
 		latencies = append(latencies, []string{
@@ -256,6 +258,8 @@ func (b *crowded) report(curve string, runs map[crowdedArm][]crowdedRun) report 
 			seriesOf(runs[arm], func(r crowdedRun) float64 { return float64(r.Load.Misses()) }).text(0),
 			latency(arm, func(r load.Result) time.Duration { return r.LagP99 }).text(1),
 		})
+		chart.Add(string(arm), latency(arm, func(r load.Result) time.Duration { return r.P50 }).median())
+		chart.Add(string(arm), p99(arm).median())
 		row := []string{string(arm), "–", "–", gold(arm, func(a allocation) model.Cores { return a.Used }).text(2), "unlimited", "–"}
 		if arm != armAlone {
 			row[1], row[2] = batch(arm).text(2), batch(arm).over(batch(armNoLimits)).text(2)
@@ -290,6 +294,7 @@ func (b *crowded) report(curve string, runs map[crowdedArm][]crowdedRun) report 
 			tail,
 			{"Batch keeps ≥ 90% of its throughput with no limits", fmt.Sprintf("%.0f%%", 100*kept), kept >= 0.9},
 		},
-		raw: runs,
+		plot: chart,
+		raw:  runs,
 	}
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"trimtab/cgroupctl"
-	"trimtab/deploy/twin/play"
 	"trimtab/internal/load"
 	"trimtab/model"
 )
@@ -39,9 +38,10 @@ type trial struct {
 	Setting float64 `json:"setting"`
 	// Limits are those at the start.
 	Limits map[string]model.Cores `json:"limits,omitempty"`
-	Labels labels                 `json:"labels"`
-	Curve  load.Curve             `json:"curve"`
-	Seed   uint64                 `json:"seed"`
+	// SLO is the entry's label, which only Trimtab heeds.
+	SLO   time.Duration `json:"slo_ns,omitempty"`
+	Curve load.Curve    `json:"curve"`
+	Seed  uint64        `json:"seed"`
 	// Build is set on a run that is only good beside that build of Trimtab.
 	Build string `json:"build,omitempty"`
 }
@@ -56,20 +56,18 @@ func (t trial) rule() rule {
 	return nil
 }
 
+func (a twinArm) title() string {
+	return map[twinArm]string{
+		unlimitedArm: "No limits", staticArm: "Static", burstArm: "Static with burst",
+		utilizationArm: "Utilization", captainArm: "Captain, rebuilt", trimtabArm: "Trimtab",
+	}[a]
+}
+
 func (t trial) String() string {
-	switch t.Arm {
-	case unlimitedArm:
-		return "No limits"
-	case staticArm:
-		return fmt.Sprintf("Static (%g)", t.Setting)
-	case burstArm:
-		return fmt.Sprintf("Static with burst (%g)", t.Setting)
-	case utilizationArm:
-		return fmt.Sprintf("Utilization (%g)", t.Setting)
-	case captainArm:
-		return fmt.Sprintf("Captain, rebuilt from a description (%g)", t.Setting)
+	if t.Arm == unlimitedArm || t.Arm == trimtabArm {
+		return t.Arm.title()
 	}
-	return "Trimtab"
+	return fmt.Sprintf("%s (%g)", t.Arm.title(), t.Setting)
 }
 
 type twinRun struct {
@@ -88,6 +86,13 @@ func (r twinRun) slo() time.Duration {
 	return min((2 * r.Load.P99).Round(100*time.Microsecond), twinTimeout-time.Millisecond)
 }
 
+// trimtabFrom returns Trimtab's trial on a reference run's load, from a static arm's limits.
+func (r twinRun) trimtabFrom(static trial) trial {
+	t := r.Trial
+	t.Arm, t.Limits, t.SLO = trimtabArm, static.Limits, r.slo()
+	return t
+}
+
 // twinFlags are shared by the benchmarks that run twins.
 type twinFlags struct {
 	twins, curves          []string
@@ -96,7 +101,7 @@ type twinFlags struct {
 }
 
 func (f *twinFlags) declare(flags *pflag.FlagSet) {
-	flags.StringSliceVar(&f.twins, "twin", []string{"socialnetwork", "trainticket"}, "twins that savings and tail run")
+	flags.StringSliceVar(&f.twins, "twin", []string{"socialnetwork", "trainticket", "debian"}, "applications that savings and tail run: the twins, and debian for nginx, Python and Redis")
 	flags.StringSliceVar(&f.curves, "twin-curve", []string{"bursty", "noisy", "diurnal"}, "excerpts to report on; there are also tuning and built-in")
 	flags.StringVar(&f.tuning, "twin-tuning", "tuning", "excerpt to sweep the baselines on")
 	flags.StringVar(&f.cache, "twin-cache", "build/bench/runs", "directory of finished runs, which are not made again")
@@ -153,14 +158,19 @@ func (f *twinFlags) eachTwin(ctx context.Context, s settings, runs int, use func
 	}
 	var stacks []*stack
 	for _, name := range f.twins {
-		if !slices.Contains([]string{"socialnetwork", "trainticket"}, name) {
-			return fmt.Errorf("no twin is called %q; there are socialnetwork and trainticket", name)
+		var app application
+		switch name {
+		case "socialnetwork", "trainticket":
+			app, err = openTwin(name)
+		case "debian":
+			app = new(debian)
+		default:
+			err = fmt.Errorf("no application is called %q; there are socialnetwork, trainticket and debian", name)
 		}
-		app, err := play.Open(name)
 		if err != nil {
 			return err
 		}
-		stacks = append(stacks, &stack{name: name, app: app, services: app.Services()})
+		stacks = append(stacks, &stack{name: name, app: app})
 	}
 	const between = 8 // seconds, with restarts spread over the runs
 	runs *= len(stacks)
@@ -210,7 +220,7 @@ func (l *lab) calibrate(ctx context.Context, seconds int) error {
 }
 
 func (l *lab) run(ctx context.Context, t trial) (run twinRun, err error) {
-	key, err := json.Marshal([]any{rawVersion, l.machine, l.stack.app.Profile, l.stack.peak, t})
+	key, err := json.Marshal([]any{rawVersion, l.machine, l.stack.app.RatePerCore(), l.stack.peak, t})
 	if err != nil {
 		return run, err
 	}

@@ -26,7 +26,7 @@ import (
 // quiet is the most CPU that other work may use without a warning in the report.
 const quiet = 0.25
 
-// A benchmark is one file of this package, and one entry in the list in main.
+// A benchmark is one file of this package, and one entry in the list in benchmarks.
 type benchmark interface {
 	name() string
 	declareFlags(*pflag.FlagSet)
@@ -37,20 +37,25 @@ type benchmark interface {
 type settings struct {
 	repetitions int
 	seed        uint64
+	page        string
 	log         *slog.Logger
 }
 
-func main() {
+func benchmarks() []benchmark {
 	twins := new(twinFlags)
-	all := []benchmark{new(relief), new(agentCost), new(crowded), new(memoryRamp), new(ingest), boosting{}, new(diagnosis), new(memorySaved),
+	return []benchmark{new(relief), new(agentCost), new(crowded), new(memoryRamp), new(ingest), boosting{}, new(diagnosis), new(memorySaved),
 		placing{}, failover{}, crowd{}, proxying{}, new(overload), vmlp{}, acwrr{}, new(soak),
 		&savings{twinFlags: twins}, &tail{twinFlags: twins}}
+}
 
+func main() {
+	all := benchmarks()
 	s := settings{log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
 	flags := pflag.NewFlagSet("bench", pflag.ExitOnError)
 	positiveVar(flags, &s.repetitions, "repetitions", 3, "times that each arm runs")
 	flags.Uint64Var(&s.seed, "seed", 1, "seed of the load and of random phases")
 	dir := flags.String("out", "build/bench", "directory for the raw measurements")
+	flags.StringVar(&s.page, "page", "", "Markdown `file` whose tables and plots to rewrite, such as docs/benchmarks.md")
 	for _, b := range all {
 		b.declareFlags(flags)
 	}
@@ -118,6 +123,13 @@ func runAll(ctx context.Context, benchmarks []benchmark, s settings, dir string)
 			}
 			fmt.Print(r.markdown(b.name()))
 			err = r.save(dir, b.name(), host)
+		}
+		switch {
+		case err != nil || s.page == "":
+		case others > quiet:
+			err = errors.New("the machine was not quiet, so the page keeps its figures")
+		default:
+			err = r.publish(s.page, b.name())
 		}
 		if ctx.Err() != nil {
 			return errors.New("interrupted")

@@ -15,13 +15,14 @@ import (
 // oneCore is the SocialNetwork twin on the first core. The generator and any proxy have the rest.
 type oneCore struct {
 	*stack
+	app *twin
 	dir string
 	// capacity is the requests a second that it gets through when it is never idle.
 	capacity float64
 }
 
 func withOneCore(ctx context.Context, use func(*oneCore) error) error {
-	app, err := play.Open("socialnetwork")
+	app, err := openTwin("socialnetwork")
 	if err != nil {
 		return err
 	}
@@ -31,10 +32,10 @@ func withOneCore(ctx context.Context, use func(*oneCore) error) error {
 	}
 	defer host.Close()
 	return withDisk(ctx, func(r *rig, dir string) error {
-		t := &oneCore{stack: &stack{rig: r, host: host, name: "socialnetwork", app: app, services: app.Services(), peak: 50}, dir: dir}
+		t := &oneCore{stack: &stack{rig: r, host: host, name: "socialnetwork", app: app, peak: 50}, app: app, dir: dir}
 		t.dockerFlags = []string{"--cpuset-cpus=0", "--label=trimtab.http.port=" + play.Port}
 		t.entryFlags = []string{"--label=trimtab.http.host=*"}
-		err := t.start(ctx, labels{})
+		err := t.start(ctx, 0)
 		if err == nil {
 			t.capacity, err = closedLoop(ctx, 8, 10*time.Second, app.Mix(r.client, 0))
 		}
@@ -47,7 +48,7 @@ func withOneCore(ctx context.Context, use func(*oneCore) error) error {
 
 // offer sends a steady share of capacity straight to the twin, or in a class to the proxy in front.
 func (t *oneCore) offer(ctx context.Context, share float64, seconds int, seed uint64, slo time.Duration, class string) (load.Result, error) {
-	app, client := *t.app, t.rig.client
+	app, client := *t.app.Application, t.rig.client
 	if class != "" {
 		app.Addresses, client = map[string]string{app.Requests[0].Service: front}, &http.Client{Transport: inClass{client.Transport, class}}
 	}

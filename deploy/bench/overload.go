@@ -126,7 +126,7 @@ func (b *overloaded) goodput(r [3]load.Result) float64 {
 }
 
 func (b *overloaded) measure(ctx context.Context, arms []*overloadArm) error {
-	if err := errors.Join(b.calibrate(ctx), b.start(ctx, labels{SLO: b.objective})); err != nil {
+	if err := errors.Join(b.calibrate(ctx), b.start(ctx, b.objective)); err != nil {
 		return err
 	}
 	if err := b.learn(ctx); err != nil {
@@ -135,8 +135,8 @@ func (b *overloaded) measure(ctx context.Context, arms []*overloadArm) error {
 	for _, steered := range []bool{false, true} {
 		group := slices.DeleteFunc(slices.Clone(arms), func(a *overloadArm) bool { return a.Steered != steered })
 		if steered && len(group) > 0 {
-			b.gateway = "host.docker.internal:8080"
-			if err := b.start(ctx, b.labels); err != nil {
+			b.app.gateway = "host.docker.internal:8080"
+			if err := b.start(ctx, b.slo); err != nil {
 				return err
 			}
 		}

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"trimtab/internal/plot"
 	"trimtab/model"
 )
 
@@ -27,6 +28,7 @@ type report struct {
 	method  string
 	tables  []table
 	targets []target
+	plot    *plot.Chart
 	// raw is every measurement, in a type of the benchmark's own.
 	raw any
 }
@@ -40,7 +42,10 @@ type target struct {
 }
 
 func (r report) markdown(name string) string {
-	text := fmt.Sprintf("\n## %s\n\n%s\n", name, r.method)
+	return fmt.Sprintf("\n## %s\n\n%s\n%s", name, r.method, r.figures())
+}
+
+func (r report) figures() (text string) {
 	for _, t := range r.tables {
 		text += t.markdown()
 	}

@@ -3,11 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"math/bits"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,8 +26,7 @@ var sweepOf = map[twinArm][]float64{
 // savings sets Trimtab's allocation beside that of the best baselines at one SLO.
 type savings struct {
 	*twinFlags
-	quick  []string
-	useDir string
+	quick []string
 }
 
 func (*savings) name() string { return "savings" }
@@ -39,55 +35,46 @@ func (b *savings) declareFlags(flags *pflag.FlagSet) {
 	b.declare(flags)
 	flags.StringSliceVar(&b.quick, "savings-quick", nil, "run only these arms, once, on the tuning excerpt: none, static, burst, utilization, captain, trimtab. "+
 		"ARM=SETTING skips the sweep; Trimtab's setting is that of the static limits that it starts from")
-	flags.StringVar(&b.useDir, "savings-save-use", "", "`directory` for each service's CPU use in every 100 ms of the tuning excerpt, with no limits")
 }
 
 func (b *savings) run(ctx context.Context, s settings) (report, error) {
-	runs := len(b.curves) * s.repetitions * 4
-	for _, arm := range baselineArms {
-		runs += bits.Len(uint(len(sweepOf[arm])))
-	}
+	runs := len(b.curves)*(1+3*s.repetitions) + sweepRuns(baselineArms...)
 	quick, err := parseArms(b.quick)
 	if err != nil {
 		return report{}, err
 	}
 	if len(quick) > 0 {
-		runs = len(quick)
+		runs = sweepRuns() + len(quick)
 		s.log.Info("an arm with no setting also needs its sweep, of up to 8 runs a twin")
 	}
 
-	var all []comparison
+	var tuned, all []comparison
 	r := report{method: b.method() +
 		fmt.Sprintf("Each baseline has the setting, shown in brackets, that bisection on %d s of the tuning excerpt found tightest within the SLO. ", b.tuningSeconds) +
 		"A static limit is a service's mean use with no limits, plus that many standard deviations of its use in 100 ms. " +
 		"Utilization and Captain start from the static limits. Trimtab starts from the cheaper of the two static arms' limits, knowing nothing, with class and SLO labels."}
-	err = b.eachTwin(ctx, s, 2+runs, func(l *lab) error {
-		reference, err := l.reference(ctx, l.tuning, tuningSeed, "")
+	err = b.eachTwin(ctx, s, runs, func(l *lab) error {
+		tuner, err := l.tuner(ctx)
 		if err != nil {
 			return err
 		}
-		if err := b.saveUse(l.stack.name, reference.Use); err != nil {
-			return err
-		}
-		tuner := tuner{l, reference}
 		if len(quick) > 0 {
 			c, err := tuner.quick(ctx, quick)
-			all = append(all, c)
+			tuned = append(tuned, c)
 			return err
 		}
 		best, err := tuner.ranked(ctx, baselineArms...)
 		if err != nil {
 			return err
 		}
-		all = append(all, tuner.comparison(best))
+		tuned = append(tuned, tuner.comparison(best))
 		static := best[slices.IndexFunc(best, func(r twinRun) bool { return r.Trial.rule() == nil })]
 		for _, curve := range b.curves {
 			reference, err := l.reference(ctx, l.curves[curve], l.seed, l.build)
 			if err != nil {
 				return err
 			}
-			trimtab := trial{Arm: trimtabArm, Limits: static.Trial.Limits, Labels: labels{SLO: reference.slo()}}
-			c, err := l.compare(ctx, curve, reference.slo(), reference.Trial, best[0].Trial, best[1].Trial, trimtab)
+			c, err := l.compare(ctx, curve, reference.slo(), best[0].Trial, best[1].Trial, reference.trimtabFrom(static.Trial))
 			if err != nil {
 				return err
 			}
@@ -98,33 +85,29 @@ func (b *savings) run(ctx context.Context, s settings) (report, error) {
 	if err != nil {
 		return report{}, err
 	}
-	return r.of(all), nil
+	r.tables, r.raw = []table{tableOf(tuned)}, slices.Concat(tuned, all)
+	if len(all) > 0 {
+		r.tables = append(r.tables, tableOf(all))
+		r.plot = plotOf(all, "CPU allocated", "cores", allocatedOf, func(arm int, _ trial) string {
+			return []string{"The sweep's best baseline", "Its second best", "Trimtab"}[arm]
+		})
+	}
+	return r, nil
 }
 
-func (r report) of(all []comparison) report {
-	for _, c := range all {
-		r.tables = append(r.tables, c.table())
+// sweepRuns is the most runs that sweeps take, with the calibration and the reference.
+func sweepRuns(arms ...twinArm) int {
+	runs := 2
+	for _, arm := range arms {
+		runs += bits.Len(uint(len(sweepOf[arm])))
 	}
-	r.raw = all
-	return r
-}
-
-func (b *savings) saveUse(twin string, use usage) error {
-	if b.useDir == "" {
-		return nil
-	}
-	data, err := json.Marshal(use)
-	if err := cmp.Or(err, os.MkdirAll(b.useDir, 0o755)); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(b.useDir, twin+"-use.json"), data, 0o644)
+	return runs
 }
 
 // savingsTarget takes the cheapest baseline that meets the SLO, or else the cheapest.
 func (c comparison) savingsTarget() target {
 	last := len(c.Runs) - 1
-	baselines := slices.DeleteFunc(slices.Clone(c.Runs[:last]), func(runs []twinRun) bool { return runs[0].Trial.Arm == unlimitedArm })
-	best := slices.MinFunc(baselines, c.better)
+	best := slices.MinFunc(c.Runs[:last], c.better)
 	saved := 1 - seriesOf(c.Runs[last], allocatedOf).over(seriesOf(best, allocatedOf)).median()
 	got := fmt.Sprintf("%.2f × the quota of %v", 1-saved, best[0].Trial)
 	if !c.meets(best) {
@@ -133,7 +116,7 @@ func (c comparison) savingsTarget() target {
 	if !c.meets(c.Runs[last]) {
 		got += "; Trimtab missed the SLO"
 	}
-	return target{c.Name + ": ≥ 25% fewer allocated cores within the SLO", got, saved >= 0.25 && c.meets(c.Runs[last])}
+	return target{c.Name + ": 25% fewer cores", got, saved >= 0.25 && c.meets(c.Runs[last])}
 }
 
 func (c comparison) better(a, b []twinRun) int {
@@ -147,6 +130,11 @@ type tuner struct {
 	reference twinRun
 }
 
+func (l *lab) tuner(ctx context.Context) (tuner, error) {
+	reference, err := l.reference(ctx, l.tuning, tuningSeed, "")
+	return tuner{l, reference}, err
+}
+
 func (t tuner) try(ctx context.Context, arm twinArm, setting float64) (twinRun, error) {
 	trial := t.reference.Trial
 	trial.Arm, trial.Setting, trial.Limits = arm, setting, t.reference.Use.limits(1, setting)
@@ -158,7 +146,7 @@ func (t tuner) try(ctx context.Context, arm twinArm, setting float64) (twinRun, 
 		trial.Limits = static.Trial.Limits
 	}
 	if arm == trimtabArm {
-		trial.Labels.SLO, trial.Build = t.reference.slo(), t.lab.build
+		trial.SLO, trial.Build = t.reference.slo(), t.lab.build
 	}
 	return t.lab.run(ctx, trial)
 }

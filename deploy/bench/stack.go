@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
+	"net/http"
 	"runtime"
 	"slices"
 	"time"
@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"trimtab/cgroupctl"
-	"trimtab/deploy/twin/play"
 	"trimtab/internal/load"
 	"trimtab/internal/testbed"
 	"trimtab/model"
@@ -21,6 +20,9 @@ import (
 
 // settled is the age at which Trimtab no longer treats a container as starting.
 const settled = 30 * time.Second
+
+// collector is where an application sends its spans.
+const collector = "http://host.docker.internal:9411/api/v2/spans"
 
 // twinTimeout is the latency that a failed or shed request counts as.
 const twinTimeout = 10 * time.Second
@@ -30,82 +32,73 @@ func enforceable(limit model.Cores) model.Cores {
 	return min(max(model.Cores(math.Round(float64(limit)*1000)/1000), leastQuota), model.Cores(runtime.NumCPU()))
 }
 
-// stack is a twin's containers. They serve run after run, and are made afresh
-// only when Trimtab needs other labels.
+// An application is containers that serve a seeded mix of requests.
+type application interface {
+	Services() []string
+	// entry is the service that has the SLO.
+	entry() string
+	// RatePerCore is a guess, for the calibration to start from.
+	RatePerCore() float64
+	// start returns the containers in the order of Services.
+	start(ctx context.Context, r *rig, flagsOf func(service string) []string) ([]*testbed.Container, error)
+	// warm calls send once the application answers.
+	warm(ctx context.Context, client *http.Client, send func() error) error
+	Mix(client *http.Client, seed uint64) load.Request
+}
+
+// stack is an application's containers. They serve run after run, and are made
+// afresh only when Trimtab needs another SLO.
 type stack struct {
 	rig  *rig
 	host *cgroupctl.Host
 	name string
-	app  *play.Application
+	app  application
 	// peak is the requests per second that every curve's peak is scaled to.
 	peak float64
 
-	// dockerFlags go to every container, and entryFlags to the one where requests enter.
+	// dockerFlags go to every container, and entryFlags to the entry's.
 	dockerFlags, entryFlags []string
-	// gateway is where inner calls go, or empty.
-	gateway string
 
 	// groups are in the order of services, and nil while nothing runs.
 	services []string
 	groups   []*cgroupctl.Group
-	labels   labels
+	slo      time.Duration
 	started  time.Time
 }
 
-// labels are those that differ between runs.
-type labels struct {
-	SLO      time.Duration          `json:"slo_ns,omitempty"`
-	Ceilings map[string]model.Cores `json:"ceilings,omitempty"`
-}
-
-func (s *stack) start(ctx context.Context, l labels) error {
-	binary, err := testbed.Build(ctx, "trimtab/deploy/twin")
-	if err := errors.Join(err, s.stop(ctx)); err != nil {
+func (s *stack) start(ctx context.Context, slo time.Duration) error {
+	if err := s.stop(ctx); err != nil {
 		return err
 	}
 	if _, err := s.rig.Docker(ctx, "network", "create", s.name); err != nil {
 		return err
 	}
-	containers := make([]*testbed.Container, len(s.services))
-	err = inParallel(0, len(containers), func(i int) (err error) {
-		name := s.services[i]
-		flags := []string{
-			"--network", s.name, "--volume", binary + ":/twin:ro", "--entrypoint=/twin",
-			"--add-host=host.docker.internal:host-gateway", enable, "--label=trimtab.class=gold",
+	containers, err := s.app.start(ctx, s.rig, func(service string) []string {
+		flags := append([]string{"--network", s.name, "--add-host=host.docker.internal:host-gateway", enable, "--label=trimtab.class=gold"}, s.dockerFlags...)
+		if service != s.app.entry() {
+			return flags
 		}
-		if flags = append(flags, s.dockerFlags...); name == s.app.Requests[0].Service {
-			flags = append(flags, s.entryFlags...)
+		if slo > 0 {
+			flags = append(flags, "--label=trimtab.slo="+slo.String())
 		}
-		if l.SLO > 0 && name == s.app.Requests[0].Service {
-			flags = append(flags, "--label=trimtab.slo="+l.SLO.String())
-		}
-		if ceiling, held := l.Ceilings[name]; held {
-			flags = append(flags, fmt.Sprintf("--label=trimtab.cpu.max=%.3f", ceiling))
-		}
-		// Every arm pays for making spans, whether or not anything listens.
-		containers[i], err = s.rig.Run(ctx, name, flags, "serve", "--profile", s.name, "--zipkin=http://host.docker.internal:9411/api/v2/spans", "--gateway="+s.gateway, name)
-		return err
+		return append(flags, s.entryFlags...)
 	})
 	if err != nil {
 		return err
 	}
-	s.labels, s.started, s.app.Addresses = l, time.Now(), map[string]string{}
+	s.services, s.slo, s.started = s.app.Services(), slo, time.Now()
 	for _, c := range containers {
 		group, err := s.host.Open(c.PID, c.ID)
 		if err != nil {
 			return err
 		}
-		s.groups, s.app.Addresses[c.Name] = append(s.groups, group), c.IP+":"+play.Port
-	}
-	if s.gateway != "" {
-		return load.Sleep(ctx, time.Second) // it cannot answer before the gateway runs
-	}
-	if err := await(ctx, s.name+" answers", func() error { return s.app.Check(ctx, s.rig.client) }); err != nil {
-		return err
+		s.groups = append(s.groups, group)
 	}
 	// Connections and heaps grow to their working size outside any measurement.
-	_, err = s.send(ctx, load.Curve{1, 1, 1}, 0)
-	return err
+	return s.app.warm(ctx, s.rig.client, func() error {
+		_, err := s.send(ctx, load.Curve{1, 1, 1}, 0)
+		return err
+	})
 }
 
 func (s *stack) stop(ctx context.Context) error {
@@ -128,9 +121,8 @@ func (s *stack) send(ctx context.Context, curve load.Curve, seed uint64) (load.R
 }
 
 func (s *stack) run(ctx context.Context, t trial) (run twinRun, err error) {
-	relabel := t.Arm == trimtabArm && (t.Labels.SLO != s.labels.SLO || !maps.Equal(t.Labels.Ceilings, s.labels.Ceilings))
-	if s.groups == nil || relabel {
-		if err := s.start(ctx, t.Labels); err != nil {
+	if s.groups == nil || t.SLO > 0 && t.SLO != s.slo {
+		if err := s.start(ctx, t.SLO); err != nil {
 			return run, err
 		}
 	}
@@ -138,7 +130,11 @@ func (s *stack) run(ctx context.Context, t trial) (run twinRun, err error) {
 		return run, err
 	}
 	if t.Arm != trimtabArm {
-		return s.measure(ctx, t)
+		err = s.rig.withSpanSink(ctx, func() (err error) {
+			run, err = s.measure(ctx, t)
+			return err
+		})
+		return run, err
 	}
 	// Trimtab starts from the limits that Docker declares.
 	err = inParallel(0, len(s.services), func(i int) error {

@@ -44,6 +44,9 @@ func (s series) minus(base series) series {
 
 // text gives the median and the range.
 func (s series) text(decimals int) string {
+	if len(s) == 1 {
+		return fmt.Sprintf("%.*f", decimals, s[0])
+	}
 	return fmt.Sprintf("%.*f (%.*f to %.*f)", decimals, s.median(), decimals, slices.Min(s), decimals, slices.Max(s))
 }
 

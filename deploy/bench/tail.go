@@ -8,14 +8,10 @@ import (
 	"github.com/spf13/pflag"
 )
 
-const (
-	// sameAllocation is how far apart two allocations may be and count as equal.
-	sameAllocation = 0.02
-	// freeStart is the multiple of mean use that Trimtab starts from when it is not held.
-	freeStart = 1.5
-)
+// sameAllocation is how far apart two allocations may be and count as equal.
+const sameAllocation = 0.02
 
-// tail sets Trimtab's p99 beside that of static limits at the same allocation.
+// tail sets Trimtab's p99 beside that of static limits with no less allocation.
 type tail struct {
 	*twinFlags
 	factors []float64
@@ -29,66 +25,70 @@ func (b *tail) declareFlags(flags *pflag.FlagSet) {
 
 func (b *tail) run(ctx context.Context, s settings) (report, error) {
 	var all []comparison
-	r := report{method: b.method() + "Static limits are a multiple of each service's mean use with no limits, and Trimtab starts from them. " +
-		"It has no budget for a sum of limits, so it is held to theirs by `trimtab.cpu.max` labels equal to them. " +
-		"Then the reverse: Trimtab runs free, and the static limits get the multiple that matches its first run. " +
-		fmt.Sprintf("The tables give the allocation that each arm really reached, and the target is missed if Trimtab's is over %.0f%% higher.", 100*sameAllocation)}
-	err := b.eachTwin(ctx, s, 1+len(b.curves)*(1+(len(b.factors)+1)*2*s.repetitions), func(l *lab) error {
+	r := report{method: b.method() + "Static limits are a multiple, shown in brackets, of each service's mean use with no limits. Trimtab runs as in savings. " +
+		"Where its first run takes more than a multiple allows, the multiple is raised to match. " +
+		fmt.Sprintf("The target is missed if Trimtab's allocation is over %.0f%% higher.", 100*sameAllocation)}
+	err := b.eachTwin(ctx, s, sweepRuns(staticArm, burstArm)+len(b.curves)*(1+(len(b.factors)+1)*s.repetitions), func(l *lab) error {
+		tuner, err := l.tuner(ctx)
+		if err != nil {
+			return err
+		}
+		static, err := tuner.ranked(ctx, staticArm, burstArm)
+		if err != nil {
+			return err
+		}
 		for _, curve := range b.curves {
-			comparisons, err := b.onCurve(ctx, l, curve)
+			c, err := b.onCurve(ctx, l, curve, static[0].Trial)
 			if err != nil {
 				return err
 			}
-			all = append(all, comparisons...)
+			all, r.targets = append(all, c), append(r.targets, c.tailTargets()...)
 		}
 		return nil
 	})
 	if err != nil {
 		return report{}, err
 	}
-	for _, c := range all {
-		r.targets = append(r.targets, c.tailTarget())
-	}
-	return r.of(all), nil
+	r.tables, r.raw = []table{tableOf(all)}, all
+	r.plot = plotOf(all, "p99 at no more allocation", "ms", p99Of, func(arm int, t trial) string {
+		if t.Arm == trimtabArm {
+			return t.Arm.title()
+		}
+		return fmt.Sprintf("Static with burst, %g ×", b.factors[arm])
+	})
+	return r, nil
 }
 
-func (b *tail) onCurve(ctx context.Context, l *lab, curve string) ([]comparison, error) {
+func (b *tail) onCurve(ctx context.Context, l *lab, curve string, static trial) (comparison, error) {
 	reference, err := l.reference(ctx, l.curves[curve], l.seed, l.build)
 	if err != nil {
-		return nil, err
+		return comparison{}, err
 	}
-	var all []comparison
-	against := func(factor float64, trimtab trial, how string) error {
-		c, err := l.compare(ctx, curve, reference.slo(), trial{Arm: burstArm, Setting: factor, Limits: reference.Use.limits(factor, 0)}, trimtab)
-		c.Name += fmt.Sprintf(", %g × mean use, Trimtab %s", factor, how)
-		all = append(all, c)
-		return err
-	}
-	free := reference.Trial
-	free.Arm, free.Labels.SLO, free.Limits = trimtabArm, reference.slo(), reference.Use.limits(freeStart, 0)
-	for _, factor := range b.factors {
-		held := free
-		held.Limits = reference.Use.limits(factor, 0)
-		held.Labels.Ceilings = held.Limits
-		if err := against(factor, held, "held"); err != nil {
-			return nil, err
-		}
-	}
-	first, err := l.run(ctx, free)
+	trimtab := reference.trimtabFrom(static)
+	first, err := l.run(ctx, trimtab)
 	if err != nil {
-		return nil, err
+		return comparison{}, err
 	}
-	err = against(math.Round(100*float64(first.Total.Allocated/reference.Total.Used))/100, free, "free")
-	return all, err
+	took := math.Ceil(100*float64(first.Total.Allocated/reference.Total.Used)) / 100
+	var arms []trial
+	for _, factor := range b.factors {
+		factor = max(factor, took)
+		arms = append(arms, trial{Arm: burstArm, Setting: factor, Limits: reference.Use.limits(factor, 0)})
+	}
+	return l.compare(ctx, curve, reference.slo(), append(arms, trimtab)...)
 }
 
-func (c comparison) tailTarget() target {
-	ratio := func(of func(twinRun) float64) float64 {
-		return seriesOf(c.Runs[1], of).over(seriesOf(c.Runs[0], of)).median()
+func (c comparison) tailTargets() (targets []target) {
+	last := len(c.Runs) - 1
+	for _, static := range c.Runs[:last] {
+		ratio := func(of func(twinRun) float64) float64 {
+			return seriesOf(c.Runs[last], of).over(seriesOf(static, of)).median()
+		}
+		p99, cores := ratio(p99Of), ratio(allocatedOf)
+		targets = append(targets, target{
+			fmt.Sprintf("%s: half the p99 of %g × mean use", c.Name, static[0].Trial.Setting),
+			fmt.Sprintf("%.2f × the p99, on %.2f × the cores", p99, cores), p99 <= 0.5 && cores <= 1+sameAllocation,
+		})
 	}
-	p99, cores := ratio(p99Of), ratio(allocatedOf)
-	return target{
-		c.Name + ": p99 ≥ 50% lower at the same allocation",
-		fmt.Sprintf("%.2f × the p99, on %.2f × the cores", p99, cores), p99 <= 0.5 && cores <= 1+sameAllocation,
-	}
+	return targets
 }

@@ -8,6 +8,7 @@ import (
 	"html"
 	"math"
 	"slices"
+	"strings"
 )
 
 // The frame, in pixels. The legend is to its right.
@@ -21,7 +22,7 @@ var colours = []string{"#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#
 // Chart is series of values that are not negative.
 type Chart struct {
 	Title, Unit string
-	// Labels are one for each group of bars, or are spread evenly under lines.
+	// Labels are one for each group of bars, or are spread evenly under lines. Each may have two lines.
 	Labels []string
 	names  []string
 	series [][]float64
@@ -85,7 +86,9 @@ func (c *Chart) draw(labelAt func(int) float64, marks func(*bytes.Buffer, int, f
 		text(left-8, y(v)+4, "end", fmt.Sprintf("%.6g", v))
 	}
 	for i, label := range c.Labels {
-		text(labelAt(i), top+height+20, "middle", label)
+		for line, part := range strings.Split(label, "\n") {
+			text(labelAt(i), top+height+17+14*float64(line), "middle", part)
+		}
 	}
 	for n, name := range c.names {
 		marks(svg, n, y)
