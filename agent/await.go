@@ -20,7 +20,7 @@ const knockEvery = 500 * time.Millisecond
 // treats them as Run does.
 func AwaitEngine(ctx context.Context, cfg Config, waiting func()) error {
 	if _, err := os.Stat(stateLockPath(cfg.StateDir)); err != nil {
-		return nil //nolint:nilerr // New says what is wrong, if anything is
+		return nil // New says what is wrong, if anything is
 	}
 	err := docker.Ping(ctx)
 	if ctx.Err() == nil && !errors.Is(err, docker.ErrDown) {
