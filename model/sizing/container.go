@@ -132,7 +132,7 @@ func (c *Container) Usage(now time.Time) model.Optional[model.Usage] {
 		CPUTime: c.last.CPUTime, Periods: c.last.Periods, ThrottledPeriods: c.last.ThrottledPeriods,
 		OOMKills: d.OOMKills, Traffic: d.Traffic,
 	}
-	if throttled, periods := c.cpu.throttling(second); periods > 0 {
+	if throttled, periods := c.cpu.throttling(); periods > 0 {
 		u.Throttled = float64(throttled) / float64(periods)
 	}
 	if !c.coarse() {

@@ -52,7 +52,7 @@ func (c *Container) burstCap(host *Host) model.Cores {
 // which leaves `docker update` free to clamp a runaway container to any quota.
 func (c *Container) burst(host *Host, quota model.Cores) model.Cores {
 	// One that is mostly throttled banks nothing, but each write would hand it a burst.
-	if throttled, _ := c.cpu.throttling(second); host.FastLoopOff || throttled >= int64(second/2) {
+	if throttled, _ := c.cpu.throttling(); host.FastLoopOff || throttled >= int64(second/2) {
 		return 0
 	}
 	if c.cpu.full() && !c.cpu.quiet() && !c.coarse() {
@@ -207,7 +207,7 @@ func (c *Container) quietFloor(host *Host, r model.Range[model.Cores]) model.Cor
 
 // shortage words the kernel's evidence that quota ran out.
 func (c *Container) shortage() string {
-	if throttled, periods := c.cpu.throttling(second); throttled > 0 {
+	if throttled, periods := c.cpu.throttling(); throttled > 0 {
 		return fmt.Sprintf("throttled in %d of the last %d periods", throttled, periods)
 	}
 	return fmt.Sprintf("used %v in one period, which exhausts its quota", c.cpu.ago(0).use)

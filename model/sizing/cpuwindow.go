@@ -119,8 +119,9 @@ func (w *cpuWindow) busiest(ticks int) (use model.Cores) {
 	return use
 }
 
-func (w *cpuWindow) throttling(ticks int) (throttled, periods int64) {
-	for i := range min(ticks, w.added) {
+// throttling counts the last second's periods.
+func (w *cpuWindow) throttling() (throttled, periods int64) {
+	for i := range min(second, w.added) {
 		throttled += w.ago(i).throttled
 		periods += w.ago(i).periods
 	}

@@ -44,7 +44,7 @@ func (ps *problems) cpu(now time.Time, host *Host, c *Container) {
 	if p := c.detail.ioPressure.Or(0); p > ioPressured {
 		ps.add(model.ProblemIOPressure, fmt.Sprintf("waits for disk %.0f%% of the time, which Trimtab does not control", 100*p))
 	}
-	throttled, periods := c.cpu.throttling(second)
+	throttled, periods := c.cpu.throttling()
 	if throttled < 3 || throttled*4 < periods {
 		return
 	}
