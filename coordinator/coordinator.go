@@ -98,8 +98,7 @@ type node struct {
 	healing heal.Plan
 	// lastAction is the latest of its actions that the history has.
 	lastAction model.Action
-	// leanNoted is when the history last took a top-up or a trim of each service.
-	leanNoted map[string]time.Time
+	leanNoted  map[string]leanNote
 }
 
 func (n node) gone(now time.Time) bool { return now.Sub(n.heard) >= goneAfter }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -106,6 +107,10 @@ func (d *daemon) explains(c *container, what string, pass func(api.Explanation) 
 // neverGained fails if any change took a knob above where it started.
 func (d *daemon) neverGained(c *container, start model.Limits, knobs ...model.Knob) {
 	d.t.Helper()
+	// The history leaves out small top-ups.
+	if now := c.limits().CPU; slices.Contains(knobs, model.KnobCPU) && start.CPU.Below(now) {
+		d.t.Errorf("%s has %v cores, and was not short of them", c.Name, now)
+	}
 	for _, a := range ask[api.History](d, api.PathHistory+"?limit=10000&service="+c.Name).Actions {
 		for _, k := range knobs {
 			if a.Knob == k && (start.CPU.Below(a.To.CPU) && k == model.KnobCPU || start.Memory.Below(a.To.Memory) && k == model.KnobMemory) {

@@ -20,7 +20,7 @@ const (
 	// topUpBelow is the share of the burst that is left when that happens.
 	topUpBelow = 0.2
 	trimBelow  = 0.95
-	// stepAbove is the least that two ticks use, in quotas, when they are not chance.
+	// stepAbove is the demand, in quotas, that a top-up cannot carry.
 	stepAbove = 2
 
 	// The margin over the mean, in standard deviations of a tick's use. It widens
@@ -100,7 +100,8 @@ func (c *Container) wishLean(now time.Time, host *Host, r model.Range[model.Core
 
 // stepped reports whether demand has outrun a raise on the very next tick, which chance seldom does.
 func (c *Container) stepped(quota model.Cores) bool {
-	return c.justRaised() && max(c.cpu.mean(2), c.cpu.ago(0).denied) >= stepAbove*quota
+	t := c.cpu.ago(0)
+	return c.justRaised() && t.use+t.denied >= stepAbove*quota
 }
 
 func (c *Container) justRaised() bool {

@@ -130,7 +130,12 @@ func (p *plan) setQuota(c *Container, w wish) {
 	to := model.Limits{CPU: model.LimitOf(w.quota), Burst: c.burst(p.host, w.quota)}
 	switch {
 	case to.CPU != c.Current.CPU:
-		p.set(c, model.KnobCPU, to, w.word())
+		reason := w.word()
+		// The write fills the burst at the lender's cost. The reserve covers a small loan's.
+		if lent := c.Current.CPU.Or(0) - w.quota; reason.rule == model.RuleRecall && lent > p.host.capacity()*reserve/2 {
+			to.Burst = 0
+		}
+		p.set(c, model.KnobCPU, to, reason)
 	case to.Burst == c.Current.Burst || !c.fresh(p.now) || c.since(p.now, model.KnobCPU) < time.Second:
 	case p.host.FastLoopOff:
 		p.set(c, model.KnobCPU, to, why{model.RuleShrink, model.CauseNone, "the fast loop is off"})
