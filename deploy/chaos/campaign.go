@@ -14,10 +14,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"trimtab/internal/load"
 	"trimtab/internal/testbed"
+	"trimtab/model/placement"
 )
 
 //go:embed stack.yml
@@ -32,16 +34,22 @@ const (
 	commandTimeout = 3 * time.Second
 	// solo is a managed container on each node, outside Swarm, that the operator updates.
 	solo = "solo"
+	// gatewayPort is that of each node's gateway.
+	gatewayPort = ":8000"
 )
 
-// campaign belongs to one goroutine. Only the load, the checker and restarts of dockerd run beside it.
+// campaign belongs to one goroutine. Only the load, the checker, the shuffler and restarts of dockerd run beside it.
 type campaign struct {
 	plan
 	*testbed.Lab
-	checker *checker
-	client  *http.Client
-	landed  map[string]int
-	moves   int
+	checker  *checker
+	client   *http.Client
+	shuffler *shuffler
+
+	landed, midMove  map[string]int
+	moves            map[uint64]placement.Outcome
+	requests, served atomic.Int64
+	longestRecovery  time.Duration
 
 	// healings are due at their time, and each is the only one with its name.
 	healings []healing
@@ -62,7 +70,8 @@ type healing struct {
 func newCampaign(p plan, lab *testbed.Lab) *campaign {
 	lab.Binary = cmp.Or(p.binary, lab.Binary)
 	return &campaign{
-		plan: p, Lab: lab, checker: newChecker(lab.Nodes, p.log), client: lab.HTTP(), landed: map[string]int{},
+		plan: p, Lab: lab, checker: newChecker(lab.Nodes, p.log), client: lab.HTTP(), shuffler: &shuffler{nodes: lab.Nodes, log: p.log},
+		landed: map[string]int{}, midMove: map[string]int{}, moves: map[uint64]placement.Outcome{},
 		restarting: map[*testbed.Node]chan error{}, pins: []float64{0}, updates: map[*testbed.Node]update{},
 	}
 }
@@ -76,6 +85,7 @@ func (c *campaign) run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	beside.Go(func() { c.checker.watch(ctx) })
+	beside.Go(func() { c.shuffler.run(ctx) })
 	for _, n := range c.Nodes {
 		beside.Go(func() { c.sendLoad(ctx, n) })
 	}
@@ -88,6 +98,7 @@ func (c *campaign) run(ctx context.Context) error {
 				return err
 			}
 			reviewed = done
+			c.shuffler.active.Store(true)
 			// So that each spell of faults has an acknowledged pin to lose.
 			if err := c.converge(ctx, "no recovery", func(ctx context.Context) error { return c.setPin(ctx, c.Nodes[0], 0.3) }); err != nil {
 				return err
@@ -99,12 +110,16 @@ func (c *campaign) run(ctx context.Context) error {
 		f, n := deck[0], c.Nodes[order.IntN(len(c.Nodes))]
 		// Each fault has dice of its own, so that one which cannot land changes no later one.
 		timed, cancel := context.WithTimeout(ctx, commandTimeout)
+		moving := c.checker.steering()
 		err := f.inject(c, timed, n, rand.New(rand.NewPCG(order.Uint64(), 0)))
 		cancel()
 		if deck = deck[1:]; err == nil {
 			done++
 			c.landed[f.name]++
-			c.log.Info(f.name, "node", n.Hostname, "number", done)
+			if moving {
+				c.midMove[f.name]++
+			}
+			c.log.Info(f.name, "node", n.Hostname, "number", done, "moving", moving)
 		} else {
 			c.log.Info(f.name+" did not land", "node", n.Hostname, "error", err)
 		}
@@ -140,9 +155,13 @@ func (c *campaign) deploy(ctx context.Context) error {
 func (c *campaign) sendLoad(ctx context.Context, n *testbed.Node) {
 	requests := load.Plan{Curve: load.Curve{5, 5, 5, 5, 5, 5, 5, 30, 30, 5}, Timeout: time.Second, MaxInFlight: 20}
 	for ; ctx.Err() == nil; requests.Seed++ {
-		_, _ = requests.Run(ctx, load.Get(c.client, "http://"+n.IP+":8080/")) // the faults fail many
+		result, _ := requests.Run(ctx, load.Get(c.client, gatewayURL(n))) // it fails only as the campaign ends
+		c.requests.Add(int64(result.Requests))
+		c.served.Add(int64(result.Requests - result.Misses()))
 	}
 }
+
+func gatewayURL(n *testbed.Node) string { return "http://" + n.IP + gatewayPort + "/" }
 
 // pass lets time go by, in which it heals what is due and, as systemd would, starts what has ended.
 func (c *campaign) pass(ctx context.Context, d time.Duration) (err error) {
@@ -167,6 +186,9 @@ func (c *campaign) pass(ctx context.Context, d time.Duration) (err error) {
 			if (n.Coordinator == nil || n.Coordinator.Ended()) && c.holdOff("coordinator", n, time.Second, nil) {
 				err = errors.Join(err, n.StartCoordinator("--placement-settle=1s", "--moves-per-hour=1000"))
 			}
+			if (n.Gateway == nil || n.Gateway.Ended()) && c.holdOff("gateway", n, time.Second, nil) {
+				err = errors.Join(err, n.StartGateway("--gateway-listen=0.0.0.0"+gatewayPort))
+			}
 		}
 		if time.Now().After(until) {
 			break
@@ -189,12 +211,13 @@ func (c *campaign) holdOff(name string, n *testbed.Node, d time.Duration, heal f
 	return true
 }
 
-var crash = regexp.MustCompile(`(?m)^(panic:|fatal error:|WARNING: DATA RACE).*`)
+// The race detector's report may begin in the middle of another line, and so may the HTTP server's of a panic.
+var crash = regexp.MustCompile(`(?m)(^panic:|^fatal error:|http: panic serving|DATA RACE).*`)
 
-// readLogs looks for crashes, which the restarts would hide.
+// readLogs looks for crashes, which the restarts would hide, and for data races.
 func (c *campaign) readLogs() (err error) {
 	for _, n := range c.Nodes {
-		for role, p := range map[string]*testbed.Process{"agent": n.Agent, "coordinator": n.Coordinator} {
+		for role, p := range map[string]*testbed.Process{"agent": n.Agent, "coordinator": n.Coordinator, "gateway": n.Gateway} {
 			if p == nil {
 				continue
 			}

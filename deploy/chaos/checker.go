@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"regexp"
 	"slices"
@@ -34,6 +35,8 @@ type checker struct {
 	mu       sync.Mutex
 	subjects map[*testbed.Node]map[string]*subject
 	readings int
+	// steered is when a manager last showed a spec that a move had marked.
+	steered time.Time
 	// found holds the first violation of each rule by each offender.
 	found map[string]string
 }
@@ -73,16 +76,30 @@ func (c *checker) running(n *testbed.Node, service string) (found []subject) {
 	return found
 }
 
+// steering reports whether a move is known to be under way. Without a quorum, none is.
+func (c *checker) steering() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Since(c.steered) < listEvery
+}
+
 // watch goes on reading the kernel while Docker is away.
 func (c *checker) watch(ctx context.Context) {
 	var loops sync.WaitGroup
 	for _, n := range c.nodes {
-		engine := &http.Client{Timeout: commandTimeout, Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", strings.TrimPrefix(n.Host(), "unix://"))
-		}}}
+		engine := engineClient(n)
 		loops.Go(func() {
 			for ok := true; ok; ok = load.Sleep(ctx, listEvery) == nil {
 				c.list(engine, n)
+			}
+		})
+		loops.Go(func() {
+			for load.Sleep(ctx, listEvery) == nil {
+				if marked, _ := getJSON[[]struct{}](engine, "/services?filters="+url.QueryEscape(`{"label":["`+moveLabel+`"]}`)); len(marked) > 0 {
+					c.mu.Lock()
+					c.steered = time.Now()
+					c.mu.Unlock()
+				}
 			}
 		})
 		loops.Go(func() {
@@ -94,6 +111,12 @@ func (c *checker) watch(ctx context.Context) {
 		})
 	}
 	loops.Wait()
+}
+
+func engineClient(n *testbed.Node) *http.Client {
+	return &http.Client{Timeout: commandTimeout, Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", strings.TrimPrefix(n.Host(), "unix://"))
+	}}}
 }
 
 func getJSON[T any](engine *http.Client, path string) (answer T, ok bool) {

@@ -30,6 +30,7 @@ func shuffled(dice *rand.Rand) []fault {
 	kinds := []fault{
 		{"SIGKILL of an agent", 5, (*campaign).killAgent},
 		{"SIGKILL of a coordinator", 4, (*campaign).killCoordinator},
+		{"SIGKILL of a gateway", 3, (*campaign).killGateway},
 		{"Reload or handover", 2, (*campaign).signal},
 		{"dockerd restart", 1, (*campaign).restartEngine},
 		{"Partition", 1, dropping("")},
@@ -74,6 +75,10 @@ func (c *campaign) killAgent(_ context.Context, n *testbed.Node, dice *rand.Rand
 
 func (c *campaign) killCoordinator(_ context.Context, n *testbed.Node, dice *rand.Rand) error {
 	return c.kill("coordinator", n.Coordinator, n, dice)
+}
+
+func (c *campaign) killGateway(_ context.Context, n *testbed.Node, dice *rand.Rand) error {
+	return c.kill("gateway", n.Gateway, n, dice)
 }
 
 func (c *campaign) signal(_ context.Context, n *testbed.Node, dice *rand.Rand) error {

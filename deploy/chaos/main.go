@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"trimtab/internal/testbed"
+	"trimtab/model/placement"
 )
 
 // plan is one campaign.
@@ -26,6 +27,8 @@ type plan struct {
 	seed   uint64
 	// binary stands in for this tree's, unless it is empty. logs gets the daemons', likewise.
 	binary, logs string
+	// race builds this tree's with the race detector.
+	race bool
 	// patience is how long the cluster gets to converge once every fault is healed.
 	patience time.Duration
 	log      *slog.Logger
@@ -33,9 +36,16 @@ type plan struct {
 
 // outcome counts the faults that landed, by kind, and what the checker found.
 type outcome struct {
-	faults          map[string]int
-	readings, moves int
-	violations      []string
+	faults map[string]int
+	// midMove counts those of the faults that landed while a spec was steering a task.
+	midMove map[string]int
+	// moves are by number.
+	moves    map[uint64]placement.Outcome
+	readings int
+	// requests went to a gateway, and served of them got a good answer.
+	requests, served int64
+	longestRecovery  time.Duration
+	violations       []string
 }
 
 func main() {
@@ -44,20 +54,30 @@ func main() {
 	flag.Uint64Var(&p.seed, "seed", 1, "seed of their order")
 	flag.StringVar(&p.binary, "binary", "", "`file` of another build to try")
 	flag.StringVar(&p.logs, "logs", "build/chaos", "`directory` for the daemons' logs")
+	flag.BoolVar(&p.race, "race", false, "build Trimtab with the race detector")
 	flag.Parse()
-	if p.faults < 1 || flag.NArg() > 0 {
-		fmt.Fprintln(os.Stderr, "chaos: want at least one fault, and no argument")
+	if p.faults < 1 || flag.NArg() > 0 || p.race && p.binary != "" {
+		fmt.Fprintln(os.Stderr, "chaos: want at least one fault, no argument, and not both --race and --binary")
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	o, err := p.run(ctx)
 	stop()
 
-	fmt.Print("| Fault | Times |\n|---|---|\n")
+	fmt.Print("| Fault | Times | During a move |\n|---|---|---|\n")
 	for _, kind := range slices.Sorted(maps.Keys(o.faults)) {
-		fmt.Printf("| %s | %d |\n", kind, o.faults[kind])
+		fmt.Printf("| %s | %d | %d |\n", kind, o.faults[kind], o.midMove[kind])
 	}
-	fmt.Printf("\n%d readings of a container, %d moves, %d violations.\n", o.readings, o.moves, len(o.violations))
+	ends := map[placement.Outcome]int{}
+	for _, end := range o.moves {
+		ends[end]++
+	}
+	fmt.Printf("\n%d moves were ordered", len(o.moves))
+	for _, end := range slices.Sorted(maps.Keys(ends)) {
+		fmt.Printf(", %d %s", ends[end], end)
+	}
+	fmt.Printf(".\nThe gateways served %d of %d requests. The longest recovery took %v.\n", o.served, o.requests, o.longestRecovery)
+	fmt.Printf("%d readings of a container, %d violations.\n", o.readings, len(o.violations))
 	for _, v := range o.violations {
 		fmt.Println("-", v)
 	}
@@ -70,12 +90,24 @@ func main() {
 }
 
 func (p plan) run(ctx context.Context) (o outcome, err error) {
+	if p.race {
+		if p.binary, err = testbed.BuildWithRaceDetector(ctx, "trimtab/cmd/trimtab"); err != nil {
+			return o, err
+		}
+		// Each command would otherwise sleep for a second as it exits.
+		if err := os.Setenv("GORACE", "atexit_sleep_ms=0"); err != nil {
+			return o, err
+		}
+	}
 	lab, err := testbed.StartLab(ctx, 3, 3)
 	if err != nil {
 		return o, err
 	}
 	defer func() { err = errors.Join(err, lab.Close()) }()
 	c := newCampaign(p, lab)
-	err = c.run(ctx)
-	return outcome{c.landed, c.checker.readings, c.moves, c.checker.violations()}, errors.Join(err, c.readLogs())
+	err = errors.Join(c.run(ctx), c.readLogs())
+	return outcome{
+		faults: c.landed, midMove: c.midMove, moves: c.moves, readings: c.checker.readings, requests: c.requests.Load(), served: c.served.Load(),
+		longestRecovery: c.longestRecovery, violations: c.checker.violations(),
+	}, err
 }

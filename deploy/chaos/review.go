@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -16,8 +16,8 @@ import (
 
 // converge records a violation of a rule unless check passes within the patience.
 func (c *campaign) converge(ctx context.Context, rule string, check func(context.Context) error) error {
-	for deadline := time.Now().Add(c.patience); ; {
-		if err := c.pass(ctx, 500*time.Millisecond); err != nil {
+	for deadline, wait := time.Now().Add(c.patience), time.Duration(0); ; wait = 500 * time.Millisecond {
+		if err := c.pass(ctx, wait); err != nil {
 			return err
 		}
 		timed, cancel := context.WithTimeout(ctx, 5*commandTimeout)
@@ -38,8 +38,33 @@ func (c *campaign) review(ctx context.Context) error {
 	for i := range c.healings {
 		c.healings[i].at = began
 	}
-	defer func() { c.log.Info("reviewed", "took", time.Since(began).Round(time.Second)) }()
-	return errors.Join(c.converge(ctx, "no recovery", c.whole), c.converge(ctx, "pin lost", c.pinHolds), c.converge(ctx, "update undone", c.updatesHold))
+	c.shuffler.active.Store(false)
+	err := errors.Join(c.converge(ctx, "no recovery", c.whole), c.converge(ctx, "gateway down", c.gatewaysServe),
+		c.converge(ctx, "pin lost", c.pinHolds), c.converge(ctx, "update undone", c.updatesHold))
+	took := time.Since(began).Round(time.Second)
+	if len(c.landed) > 0 { // the first review only waits for the start
+		c.longestRecovery = max(c.longestRecovery, took)
+		err = errors.Join(err, c.converge(ctx, "leftover constraint", c.unconstrained))
+	}
+	c.log.Info("reviewed", "recovered", took, "took", time.Since(began).Round(time.Second), "moves", len(c.moves))
+	return err
+}
+
+func (c *campaign) gatewaysServe(ctx context.Context) error {
+	for _, n := range c.Nodes {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, gatewayURL(n), nil)
+		if err != nil {
+			return err
+		}
+		response, err := c.client.Do(request)
+		if err != nil {
+			return err
+		}
+		if response.Body.Close(); response.StatusCode != http.StatusOK {
+			return fmt.Errorf("the gateway on %s answers %s %s", n.Hostname, response.Status, response.Header.Get("X-Trimtab-Refusal"))
+		}
+	}
+	return nil
 }
 
 func (c *campaign) whole(ctx context.Context) error {
@@ -98,6 +123,7 @@ func (c *campaign) finish(ctx context.Context) error {
 		return err
 	}
 	for _, n := range c.Nodes {
+		n.Gateway.Stop(syscall.SIGTERM)
 		n.Coordinator.Stop(syscall.SIGTERM)
 		n.Agent.Stop(syscall.SIGTERM)
 		c.restored(ctx, n, "chaos_cache")
@@ -113,16 +139,21 @@ func (c *campaign) finish(ctx context.Context) error {
 	return nil
 }
 
+// unconstrained demands every spec as the stack file has it, in all that a move changes.
 func (c *campaign) unconstrained(ctx context.Context) error {
 	n := c.Nodes[0]
 	plan, err := testbed.Ask[api.Plan](ctx, n, "plan")
+	for _, r := range plan.Log.Done {
+		c.moves[r.Number] = r.Outcome
+	}
 	if err != nil || plan.Log.Flight != nil || len(plan.Log.Waiting) > 0 {
 		return errors.Join(fmt.Errorf("a move is under way: %+v", plan.Log.Flight), err)
 	}
-	c.moves = len(plan.Log.Done)
-	constraints, err := n.Shell(ctx, `docker service inspect --format '{{range .Spec.TaskTemplate.Placement.Constraints}}{{.}}{{end}}' $(docker service ls --quiet)`)
-	if constraints = strings.TrimSpace(constraints); constraints != "" {
-		return errors.New(constraints)
+	all, err := specs(n)
+	for _, s := range all {
+		if left := s.leftovers(); left != "" {
+			return fmt.Errorf("%s has %s", s.Name, left)
+		}
 	}
 	return err
 }

@@ -18,13 +18,14 @@ type bounds struct {
 
 // allowed has no entry for a service that has not opted in.
 var allowed = map[string]bounds{
-	"chaos_web":    {0.05, 0.4, 0},
-	"chaos_busy":   {0.01, 0.04, 0},
-	"chaos_cache":  {0.01, 0.5, 160 * model.MiB},
-	"chaos_pinned": {0.01, 0.8, 0},
-	"chaos_roamer": {0.01, 0.8, 0},
-	solo:           {0.01, 0.4, 0},
-	"brief":        {0.01, 0.8, 0},
+	"chaos_web":     {0.05, 0.4, 0},
+	"chaos_busy":    {0.01, 0.04, 0},
+	"chaos_cache":   {0.01, 0.5, 160 * model.MiB},
+	"chaos_pinned":  {0.01, 0.8, 0},
+	"chaos_roamer":  {0.01, 0.8, 0},
+	"chaos_drifter": {0.01, 0.8, 0},
+	solo:            {0.01, 0.4, 0},
+	"brief":         {0.01, 0.8, 0},
 }
 
 // subject is one run of a container, with what Docker declares for it.

@@ -13,15 +13,19 @@ x-deploy: &deploy
   update_config: {parallelism: 3, monitor: 1s, failure_action: continue}
   resources: {limits: {cpus: "0.2", memory: 48M}}
 
+networks:
+  bridge: {external: true}
+
 services:
   web:
     <<: *service
     command: serve --name web --work 3ms --zipkin http://host.docker.internal:9411/api/v2/spans
-    ports: [{mode: host, target: 8080, published: 8080}]
+    # Each gateway runs on its host, which reaches the bridge and no overlay.
+    networks: [default, bridge]
     deploy:
       <<: *deploy
       labels: {trimtab.enable: "true", trimtab.class: gold, trimtab.slo: 50ms, trimtab.cpu.min: "0.05", trimtab.cpu.max: "0.4",
-        trimtab.cpuset: auto, trimtab.net.egress: 20mbit, trimtab.net.ingress: 20mbit}
+        trimtab.cpuset: auto, trimtab.net.egress: 20mbit, trimtab.net.ingress: 20mbit, trimtab.http.port: "8080", trimtab.http.host: "*"}
   # It wants more than its ceiling, so the fast loop presses on the range throughout.
   busy:
     <<: *service
@@ -42,7 +46,7 @@ services:
     deploy:
       <<: *deploy
       labels: {trimtab.enable: "true", trimtab.class: batch}
-  # Whenever a node has been away, two of its tasks share another, and Trimtab moves one back.
+  # These two are crowded onto one node again and again. Trimtab spreads one unasked, and the other when told to.
   roamer:
     <<: *service
     deploy:
@@ -50,6 +54,13 @@ services:
       mode: replicated
       replicas: 3
       labels: {trimtab.enable: "true", trimtab.placement: auto}
+  drifter:
+    <<: *service
+    deploy:
+      <<: *deploy
+      mode: replicated
+      replicas: 3
+      labels: {trimtab.enable: "true"}
   stranger:
     <<: *service
     command: spin --threads 1

@@ -7,11 +7,12 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 )
 
-// built remembers each package's binary, since even a build with nothing to do
+// built remembers each binary by its name, since even a build with nothing to do
 // takes a second.
 var built struct {
 	sync.Mutex
@@ -21,9 +22,18 @@ var built struct {
 // Build compiles a package of this module, such as "trimtab/cmd/trimtab", into
 // a static binary under bin/testbed, and returns its path.
 func Build(ctx context.Context, pkg string) (string, error) {
+	return compile(ctx, pkg, path.Base(pkg), "CGO_ENABLED=0")
+}
+
+// BuildWithRaceDetector needs a C compiler. Its binary is not static, so it cannot run in Image.
+func BuildWithRaceDetector(ctx context.Context, pkg string) (string, error) {
+	return compile(ctx, pkg, path.Base(pkg)+"-race", "CGO_ENABLED=1", "-race")
+}
+
+func compile(ctx context.Context, pkg, name, cgo string, flags ...string) (string, error) {
 	built.Lock()
 	defer built.Unlock()
-	if binary, ok := built.paths[pkg]; ok {
+	if binary, ok := built.paths[name]; ok {
 		return binary, nil
 	}
 	gomod, err := exec.CommandContext(ctx, "go", "env", "GOMOD").Output()
@@ -34,17 +44,17 @@ func Build(ctx context.Context, pkg string) (string, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", fmt.Errorf("build %s: %w", pkg, err)
 	}
-	binary := filepath.Join(dir, path.Base(pkg))
-	build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", binary, pkg)
+	binary := filepath.Join(dir, name)
+	build := exec.CommandContext(ctx, "go", slices.Concat([]string{"build", "-buildvcs=false", "-o", binary}, flags, []string{pkg})...)
 	// Linking on the same file system puts the binary in place by a rename, so
 	// that other test processes never see half of one.
-	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOTMPDIR="+dir)
+	build.Env = append(os.Environ(), cgo, "GOTMPDIR="+dir)
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build %s: %w\n%s", pkg, err, out)
 	}
 	if built.paths == nil {
 		built.paths = map[string]string{}
 	}
-	built.paths[pkg] = binary
+	built.paths[name] = binary
 	return binary, nil
 }

@@ -32,9 +32,9 @@ type Node struct {
 	*Engine
 	Hostname, IP string
 	Manager      bool
-	// Agent and Coordinator are the latest that were started, or nil.
-	Agent, Coordinator *Process
-	lab                *Lab
+	// Agent, Coordinator and Gateway are the latest that were started, or nil.
+	Agent, Coordinator, Gateway *Process
+	lab                         *Lab
 }
 
 // StartLab starts nodes called n1, n2 and so on, of which the first are managers. It needs root.

@@ -16,7 +16,7 @@ import (
 	"trimtab/internal/api"
 )
 
-// Process is an agent or a coordinator on a Lab's node.
+// Process is an agent, a coordinator or a gateway on a Lab's node.
 type Process struct {
 	cmd     *exec.Cmd
 	logFile string
@@ -46,13 +46,19 @@ func (n *Node) StartCoordinator(flags ...string) (err error) {
 	return err
 }
 
+// StartGateway replaces n.Gateway, which must have ended. It runs on the host, so it reaches no overlay.
+func (n *Node) StartGateway(flags ...string) (err error) {
+	n.Gateway, err = n.launch("gateway", flags)
+	return err
+}
+
 // StartUp runs `trimtab up` as the node's Agent.
 func (n *Node) StartUp() (err error) {
 	n.Agent, err = n.launch("up", nil)
 	return err
 }
 
-// StateDir is that of both of the node's processes.
+// StateDir is that of all of the node's processes.
 func (n *Node) StateDir() string { return filepath.Join(n.dir, "state") }
 
 func (n *Node) launch(role string, flags []string) (*Process, error) {
@@ -115,7 +121,7 @@ func (p *Process) Log() string {
 func (l *Lab) Logs() string {
 	var all strings.Builder
 	for _, n := range l.Nodes {
-		for _, p := range []*Process{n.Coordinator, n.Agent} {
+		for _, p := range []*Process{n.Coordinator, n.Agent, n.Gateway} {
 			if p != nil {
 				text := p.Log()
 				fmt.Fprintf(&all, "== %s on %s\n%s", filepath.Base(p.logFile), n.Hostname, text[max(len(text)-3000, 0):])
