@@ -34,6 +34,7 @@ const (
 	problemSwarm    model.ProblemCode = "swarm"
 	problemStandby  model.ProblemCode = "no-coordinator"
 	problemNoReport model.ProblemCode = "no-report"
+	problemHalted   model.ProblemCode = "moves-halted"
 )
 
 // MemberConfig sets up a coordinator that agents reach by gossip.
@@ -300,6 +301,9 @@ func (m *Member) describe(s *api.Status) {
 		}
 	}
 	s.Problems = append(s.Problems, m.mesh.Problems()...)
+	if m.c.seat != nil {
+		s.Problems = append(s.Problems, halted(m.c.seat.last.Load().Moves)...)
+	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
 
+	"trimtab/model"
 	"trimtab/model/placement"
 )
 
@@ -100,6 +102,16 @@ func (m *mover) changeLog(ctx context.Context, change func(placement.Log) placem
 	return nil
 }
 
+// halted reports that automatic moves have stopped, if they have.
+func halted(log placement.Log) []model.Problem {
+	if log.Halted == "" {
+		return nil
+	}
+	return []model.Problem{{Code: problemHalted, Message: fmt.Sprintf("automatic moves have stopped, since a move of %s made Swarm replace other tasks too. "+
+		"It does so after an upgrade of Docker or a change of registry credentials. Run `docker service update --force` on each service that may move, "+
+		"and then `trimtab plan --apply`", log.Halted)}}
+}
+
 func (m *mover) count(outcome placement.Outcome) int64 {
 	m.countsMu.Lock()
 	defer m.countsMu.Unlock()
@@ -127,7 +139,7 @@ func (m *mover) sweep(ctx context.Context) error {
 
 func (m *mover) consider(ctx context.Context, log placement.Log) error {
 	now := time.Now()
-	if log.Within(now.Add(-time.Hour)) >= cmp.Or(m.config.MovesPerHour, DefaultMovesPerHour) ||
+	if log.Halted != "" || log.Within(now.Add(-time.Hour)) >= cmp.Or(m.config.MovesPerHour, DefaultMovesPerHour) ||
 		!slices.ContainsFunc(*m.surveyed.Load(), func(s placement.Service) bool { return s.Automatic() }) {
 		return nil
 	}
@@ -140,7 +152,7 @@ func (m *mover) consider(ctx context.Context, log placement.Log) error {
 		return nil
 	}
 	return m.changeLog(ctx, func(l placement.Log) placement.Log {
-		if l.Busy() {
+		if l.Busy() || l.Halted != "" {
 			return l
 		}
 		return l.Enqueue(now.UTC(), []placement.Move{move}, true)

@@ -39,13 +39,14 @@ func (c *campaign) review(ctx context.Context) error {
 		c.healings[i].at = began
 	}
 	c.shuffler.active.Store(false)
-	err := errors.Join(c.converge(ctx, "no recovery", c.whole), c.converge(ctx, "gateway down", c.gatewaysServe),
-		c.converge(ctx, "pin lost", c.pinHolds), c.converge(ctx, "update undone", c.updatesHold))
-	took := time.Since(began).Round(time.Second)
-	if len(c.landed) > 0 { // the first review only waits for the start
-		c.longestRecovery = max(c.longestRecovery, took)
-		err = errors.Join(err, c.converge(ctx, "leftover constraint", c.unconstrained))
+	err := errors.Join(c.converge(ctx, "no recovery", c.whole), c.converge(ctx, "pin lost", c.pinHolds), c.converge(ctx, "update undone", c.updatesHold))
+	if len(c.landed) == 0 { // the first review only waits for the start
+		return err
 	}
+	err = errors.Join(err, c.converge(ctx, "gateway down", c.gatewaysServe))
+	took := time.Since(began).Round(time.Second)
+	c.longestRecovery = max(c.longestRecovery, took)
+	err = errors.Join(err, c.converge(ctx, "leftover constraint", c.unconstrained))
 	c.log.Info("reviewed", "recovered", took, "took", time.Since(began).Round(time.Second), "moves", len(c.moves))
 	return err
 }
@@ -145,6 +146,9 @@ func (c *campaign) unconstrained(ctx context.Context) error {
 	plan, err := testbed.Ask[api.Plan](ctx, n, "plan")
 	for _, r := range plan.Log.Done {
 		c.moves[r.Number] = r.Outcome
+		if r.Outdated { // nothing here upgrades Docker or changes credentials
+			c.checker.violate("moves halted for nothing", fmt.Sprint("move ", r.Number), r.Result)
+		}
 	}
 	if err != nil || plan.Log.Flight != nil || len(plan.Log.Waiting) > 0 {
 		return errors.Join(fmt.Errorf("a move is under way: %+v", plan.Log.Flight), err)

@@ -72,6 +72,10 @@ func (f Flight) Next(now time.Time, s *Service) (Flight, Order) {
 	case s == nil:
 		return to(PhaseDone, Interrupted, "the service was removed")
 	case f.Phase == PhaseRestoring && (s.Leg != "" || s.Traced):
+		// Taking constraints away starts a rollout only if Swarm finds a task outdated for another reason.
+		if s.Leg == "" && s.RollingOut && s.Fingerprint == f.Fingerprint && (f.Outcome == Moved || f.Outcome == Astray) && !f.Outdated {
+			f.Outdated, f.Result = true, f.Result+", but Swarm then began to replace more tasks, which it takes for outdated"
+		}
 		return f, Order{Restore: true}
 	case f.Phase == PhaseRestoring:
 		return to(PhaseDone, f.Outcome, f.Result)
@@ -98,6 +102,7 @@ func (f Flight) Next(now time.Time, s *Service) (Flight, Order) {
 		return to(PhaseUndoing, Undone, fault)
 	case f.Phase == PhaseWatching && now.Sub(f.Since) >= probation:
 		outcome, result := f.landing(s)
+		f.Outdated = f.passedOver(s)
 		return to(PhaseRestoring, outcome, result)
 	case f.Phase == PhaseStarting && s.steady() && f.newcomer(s).State == Running:
 		f.Task = f.newcomer(s).ID
@@ -132,16 +137,23 @@ func (f *Flight) fault(s *Service) string {
 
 // landing leaves a healthy task where it is, since sending it back would only restart it again.
 func (f *Flight) landing(s *Service) (Outcome, string) {
+	switch {
+	case f.passedOver(s):
+		return Astray, "Swarm replaced another task than one on " + f.From + ", so it takes the service's tasks for outdated"
+	case f.newcomer(s).Node != f.ToID:
+		return Astray, "Swarm put the new task on another node than " + f.To
+	}
+	return Moved, "the new task runs on " + f.To
+}
+
+// passedOver reports whether the old node has kept all its tasks. They alone break the
+// constraints, so the one task that Swarm replaced differed from the spec in some other way.
+// That cannot be seen beforehand: the API shows a field that is unset like one that is zero.
+func (f *Flight) passedOver(s *Service) bool {
 	left := func(hosts []string) int {
 		return len(slices.DeleteFunc(slices.Clone(hosts), func(id string) bool { return id != f.FromID }))
 	}
-	switch {
-	case f.newcomer(s).Node != f.ToID:
-		return Astray, "Swarm put the new task on another node than " + f.To
-	case left(s.hosts()) >= left(f.Hosts):
-		return Astray, "Swarm replaced another task than one on " + f.From
-	}
-	return Moved, "the new task runs on " + f.To
+	return left(s.hosts()) >= left(f.Hosts)
 }
 
 func without(nodes []string, dropped ...string) []string {

@@ -96,7 +96,7 @@ func (u *Unattended) allows(s *Service) bool {
 			since = r.Ended
 		}
 	}
-	return s.Automatic() && u.Now.Sub(since) >= cmp.Or(u.Settle, defaultSettle)
+	return s.Automatic() && u.Log.Halted == "" && u.Now.Sub(since) >= cmp.Or(u.Settle, defaultSettle)
 }
 
 // defaultSettle is the usual Unattended.Settle.

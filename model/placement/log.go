@@ -35,6 +35,8 @@ type Record struct {
 	Ended     time.Time `json:"ended,omitzero"`
 	Outcome   Outcome   `json:"outcome,omitempty"`
 	Result    string    `json:"result,omitempty"`
+	// Outdated is set if Swarm replaced a task that it had not been asked to.
+	Outdated bool `json:"outdated,omitempty"`
 	// The service's, as the move found them.
 	Fingerprint string    `json:"fingerprint,omitempty"`
 	Deployed    time.Time `json:"deployed,omitzero"`
@@ -48,13 +50,19 @@ type Log struct {
 	Done   []Record `json:"done"`
 	// Last is the highest number given out.
 	Last uint64 `json:"last"`
+	// Halted names the service whose tasks a move found outdated. What did that to one
+	// service has probably done it to all, so no automatic move is made while it is set.
+	Halted string `json:"halted,omitempty"`
 }
 
 // Busy reports whether any move has yet to end.
 func (l Log) Busy() bool { return l.Flight != nil || len(l.Queue) > 0 }
 
-// Enqueue numbers moves, and puts them last.
+// Enqueue numbers moves, and puts them last. An operator's order ends a halt, even with no moves in it.
 func (l Log) Enqueue(now time.Time, moves []Move, automatic bool) Log {
+	if !automatic {
+		l.Halted = ""
+	}
 	for _, m := range moves {
 		l.Last++
 		l.Queue = append(slices.Clip(l.Queue), Record{Move: m, Number: l.Last, Automatic: automatic, Ordered: now})
@@ -89,7 +97,10 @@ func (l Log) With(f Flight) Log {
 		return l
 	}
 	l.Flight, l.Done = nil, append(slices.Clip(l.Done), f.Record)
-	if f.Outcome != Moved {
+	if f.Outdated {
+		l.Halted = f.Service
+	}
+	if f.Outcome != Moved || f.Outdated {
 		for _, r := range l.Queue {
 			r.Ended, r.Outcome, r.Result = f.Ended, Skipped, "an earlier move of the plan did not succeed"
 			l.Done = append(l.Done, r)
