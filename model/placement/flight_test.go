@@ -100,3 +100,51 @@ func TestAFlightTrustsNoTaskThatItDidNotSee(t *testing.T) {
 		t.Errorf("with the wrong replica replaced: %+v", after)
 	}
 }
+
+// One of web's two tasks on a is to go to b, and its task on c is to stay.
+func TestOutdatedTasksHaltAutomaticMoves(t *testing.T) {
+	for _, test := range []struct {
+		name string
+		// replaced is the task that Swarm takes, and restored what happens once the constraints are gone.
+		replaced int
+		restored func(*Service)
+		halted   string
+	}{
+		{"all goes well", 0, func(*Service) {}, ""},
+		{"Swarm takes the wrong task", 2, func(*Service) {}, "web"},
+		{"Swarm takes the right one, and then the rest", 0, func(s *Service) { s.RollingOut = true }, "web"},
+		{"the rollout is the operator's", 0, func(s *Service) { s.RollingOut, s.Fingerprint = true, "v2" }, ""},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			now, c := time.Unix(1e9, 0), Cluster{nodes(3), []Service{service("web", 0.3, "aac")}}
+			s := &c.Services[0]
+			log := Log{}.Enqueue(now, slices.Repeat(Make(c, 1).Moves, 2), false).TakeOff(now, c)
+			for ; log.Flight != nil; now = now.Add(time.Second) {
+				f, order := log.Flight.Next(now, s)
+				switch log = log.With(f); {
+				case order.Leg != "":
+					s.Leg, s.RollingOut, s.Tasks[test.replaced].Wanted = order.Leg, true, false
+					s.Tasks = append(s.Tasks, Task{ID: "new", Node: "b", State: Running, Wanted: true})
+				case order.Restore && s.Leg != "":
+					s.Leg, s.Traced, s.RollingOut = "", true, false
+					test.restored(s)
+				case order.Restore:
+					s.Traced = false
+				}
+			}
+			r, halts := log.Done[0], test.halted != ""
+			if log.Halted != test.halted || r.Outdated != halts || strings.Contains(r.Result, "outdated") != halts || log.Busy() == halts {
+				t.Fatalf("got %+v", log)
+			}
+
+			other := Cluster{nodes(3), []Service{service("api", 0.3, "aa")}}
+			other.Services[0].Labels["trimtab.placement"] = "auto"
+			if _, due := (&Unattended{Now: now, Log: log}).Next(other); due == halts {
+				t.Errorf("an automatic move of another service is due: %v", due)
+			}
+			if _, due := (&Unattended{Now: now, Log: log.Enqueue(now, nil, false)}).Next(other); !due {
+				t.Error("applying an empty plan did not end the halt")
+			}
+		})
+	}
+}
