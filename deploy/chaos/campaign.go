@@ -30,6 +30,9 @@ const (
 	meanGap = 700 * time.Millisecond
 	// reviewEvery is the number of faults between times at which all is healed, and must converge.
 	reviewEvery = 50
+	// The faults seldom leave the cluster fit to start a move. So after every lullEvery
+	// they wait for one, for lull at most, and the next then land in the middle of it.
+	lullEvery, lull = 17, 12 * time.Second
 	// commandTimeout gives up on a command that a fault has hung.
 	commandTimeout = 3 * time.Second
 	// solo is a managed container on each node, outside Swarm, that the operator updates.
@@ -70,7 +73,7 @@ type healing struct {
 func newCampaign(p plan, lab *testbed.Lab) *campaign {
 	lab.Binary = cmp.Or(p.binary, lab.Binary)
 	return &campaign{
-		plan: p, Lab: lab, checker: newChecker(lab.Nodes, p.log), client: lab.HTTP(), shuffler: &shuffler{nodes: lab.Nodes, log: p.log},
+		plan: p, Lab: lab, checker: newChecker(lab.Nodes, p.log), client: lab.HTTP(), shuffler: &shuffler{log: p.log},
 		landed: map[string]int{}, midMove: map[string]int{}, moves: map[uint64]placement.Outcome{},
 		restarting: map[*testbed.Node]chan error{}, pins: []float64{0}, updates: map[*testbed.Node]update{},
 	}
@@ -85,23 +88,31 @@ func (c *campaign) run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	beside.Go(func() { c.checker.watch(ctx) })
-	beside.Go(func() { c.shuffler.run(ctx) })
 	for _, n := range c.Nodes {
 		beside.Go(func() { c.sendLoad(ctx, n) })
+		beside.Go(func() { c.shuffler.run(ctx, n) })
 	}
 
 	var deck []fault
 	order := rand.New(rand.NewPCG(c.seed, 0))
-	for done, reviewed := 0, -reviewEvery; done < c.faults; {
+	for done, reviewed, lulled := 0, -reviewEvery, 0; done < c.faults; {
 		if done-reviewed == reviewEvery {
 			if err := c.review(ctx); err != nil {
 				return err
 			}
 			reviewed = done
-			c.shuffler.active.Store(true)
+			c.shuffler.active.Store(done > 0) // no service may move in its first minute
 			// So that each spell of faults has an acknowledged pin to lose.
 			if err := c.converge(ctx, "no recovery", func(ctx context.Context) error { return c.setPin(ctx, c.Nodes[0], 0.3) }); err != nil {
 				return err
+			}
+		}
+		if done >= reviewEvery && (done-reviewed)%lullEvery == 0 && lulled != done {
+			lulled = done
+			for until := time.Now().Add(lull); !c.checker.steering() && time.Now().Before(until); {
+				if err := c.pass(ctx, 100*time.Millisecond); err != nil {
+					return err
+				}
 			}
 		}
 		if len(deck) == 0 {
@@ -110,7 +121,7 @@ func (c *campaign) run(ctx context.Context) error {
 		f, n := deck[0], c.Nodes[order.IntN(len(c.Nodes))]
 		// Each fault has dice of its own, so that one which cannot land changes no later one.
 		timed, cancel := context.WithTimeout(ctx, commandTimeout)
-		moving := c.checker.steering()
+		began, moving := time.Now(), c.checker.steering()
 		err := f.inject(c, timed, n, rand.New(rand.NewPCG(order.Uint64(), 0)))
 		cancel()
 		if deck = deck[1:]; err == nil {
@@ -123,7 +134,7 @@ func (c *campaign) run(ctx context.Context) error {
 		} else {
 			c.log.Info(f.name+" did not land", "node", n.Hostname, "error", err)
 		}
-		if err := c.pass(ctx, time.Duration(order.ExpFloat64()*float64(meanGap))); err != nil {
+		if err := c.pass(ctx, time.Duration(order.ExpFloat64()*float64(meanGap))-time.Since(began)); err != nil {
 			return err
 		}
 	}

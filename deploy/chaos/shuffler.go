@@ -4,15 +4,15 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"trimtab/internal/api"
 	"trimtab/internal/load"
 	"trimtab/internal/testbed"
-	"trimtab/model/placement"
 )
 
 const (
@@ -26,65 +26,72 @@ const (
 // shuffler is an operator who keeps a move under way, for faults to land in.
 // It crowds a service onto one node, lets it go, and applies the plan that spreads it again.
 type shuffler struct {
-	nodes []*testbed.Node
-	log   *slog.Logger
+	log *slog.Logger
 	// While active is not set, it only takes its own constraints away.
 	active atomic.Bool
+	// updated is when it last changed a service, in nanoseconds.
+	updated atomic.Int64
 }
 
-func (s *shuffler) run(ctx context.Context) {
-	for turn := 0; load.Sleep(ctx, shuffleEvery) == nil; turn++ {
+// run works on one node. Each has its own, so that a node that hangs holds up no other.
+func (s *shuffler) run(ctx context.Context, n *testbed.Node) {
+	engine := engineClient(n)
+	for load.Sleep(ctx, shuffleEvery) == nil {
 		timed, cancel := context.WithTimeout(ctx, commandTimeout)
-		_ = s.step(timed, s.nodes[turn%len(s.nodes)]) // the faults fail many, and the next node may do better
+		_ = s.step(timed, n, engine) // the faults fail many
 		cancel()
 	}
 }
 
-func (s *shuffler) step(ctx context.Context, n *testbed.Node) error {
+func (s *shuffler) step(ctx context.Context, n *testbed.Node, engine *http.Client) error {
 	update := func(service, flag string) error {
 		_, err := n.Docker(ctx, "service", "update", "--detach", "--no-resolve-image", flag, service)
 		return err
 	}
 	all, err := specs(n)
-	for _, spec := range all {
-		for _, constraint := range spec.TaskTemplate.Placement.Constraints {
-			if strings.HasPrefix(constraint, crowding) {
-				return update(spec.Name, "--constraint-rm="+constraint)
-			}
-		}
-	}
-	if err != nil || !s.active.Load() {
-		return err
-	}
-	plan, err := testbed.Ask[api.Plan](ctx, n, "plan")
 	if err != nil {
 		return err
 	}
-	if len(plan.Moves) > 0 && plan.Log.Flight == nil && len(plan.Log.Waiting) == 0 {
-		// It would wait for the move, which goes on without it.
-		_, err = n.Trimtab(ctx, "plan", "--apply", "--max-moves=1")
-		return err
-	}
-	for _, service := range []string{"chaos_drifter", "chaos_roamer"} {
-		if atRest(plan, service) {
-			s.log.Info("crowding", "service", service, "node", n.Hostname)
-			return update(service, "--constraint-add="+crowding+n.Hostname)
+	moving := false
+	for _, spec := range all {
+		constraints, steered := spec.TaskTemplate.Placement.Constraints, spec.Labels[moveLabel] != ""
+		moving = moving || steered
+		if at := slices.IndexFunc(constraints, func(c string) bool { return strings.HasPrefix(c, crowding) }); at >= 0 && s.claim() {
+			return update(spec.Name, "--constraint-rm="+constraints[at])
+		}
+		if spec.Mode.Replicated != nil && len(constraints) == 0 && s.active.Load() && spread(engine, spec.Name) && s.claim() {
+			s.log.Info("crowding", "service", spec.Name, "node", n.Hostname)
+			return update(spec.Name, "--constraint-add="+crowding+n.Hostname)
 		}
 	}
-	return nil
+	if !moving && s.active.Load() {
+		// It would wait for the move, which goes on without it.
+		_, err = n.Trimtab(ctx, "plan", "--apply", "--max-moves=1")
+	}
+	return err
 }
 
-// atRest reports whether a service could move, and every node could take it, but no move is due.
-func atRest(p api.Plan, service string) bool {
-	return !slices.ContainsFunc(p.Held, func(h placement.Held) bool { return h.Service == service }) &&
-		!slices.ContainsFunc(p.Moves, func(m placement.Move) bool { return m.Service == service }) &&
-		!slices.ContainsFunc(p.Nodes, func(n placement.NodeLoad) bool { return n.Closed != "" })
+// claim spaces the updates out, so that Swarm has acted on a constraint before it goes.
+func (s *shuffler) claim() bool {
+	last, now := s.updated.Load(), time.Now().UnixNano()
+	return time.Duration(now-last) > shuffleEvery && s.updated.CompareAndSwap(last, now)
+}
+
+// spread reports whether a service has a task on each of the three nodes, so that no move is due.
+func spread(engine *http.Client, service string) bool {
+	tasks, _ := getJSON[[]struct{ NodeID string }](engine, "/tasks?filters="+url.QueryEscape(`{"service":["`+service+`"],"desired-state":["running"]}`))
+	nodes := map[string]bool{}
+	for _, t := range tasks {
+		nodes[t.NodeID] = true
+	}
+	return len(nodes) == 3 && !nodes[""]
 }
 
 // spec has the parts of a service's that a move changes.
 type spec struct {
 	Name         string
 	Labels       map[string]string
+	Mode         struct{ Replicated *struct{} }
 	TaskTemplate struct {
 		Placement struct{ Constraints []string }
 	}
