@@ -93,7 +93,7 @@ func (f Flight) Next(now time.Time, s *Service) (Flight, Order) {
 		return f, Order{Leg: Out, Nodes: append(without(f.Hosts, f.FromID, f.ToID), f.ToID)}
 
 	case f.Phase == PhaseUndoing && s.Leg != Back:
-		return f, Order{Leg: Back, Nodes: without(f.Hosts, f.ToID), All: slices.Contains(f.Hosts, f.ToID)}
+		return f, Order{Leg: Back, Nodes: without(f.Hosts, f.ToID), All: slices.Contains(f.Hosts, f.ToID) || f.started(s) > 1}
 	case f.Phase == PhaseUndoing && (late || s.steady() && !slices.Contains(s.hosts(), f.ToID)):
 		return to(PhaseRestoring, f.Outcome, f.Result)
 	case f.Phase == PhaseUndoing:
@@ -126,6 +126,17 @@ func (f *Flight) newcomer(s *Service) (found Task) {
 		}
 	}
 	return found
+}
+
+// started counts the live tasks that are new since the move began. There are several if
+// Swarm has evicted the old node's, as it does on changing leader.
+func (f *Flight) started(s *Service) (count int) {
+	for _, t := range s.Tasks {
+		if t.live() && !slices.Contains(f.Tasks, t.ID) {
+			count++
+		}
+	}
+	return count
 }
 
 func (f *Flight) fault(s *Service) string {

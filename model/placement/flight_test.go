@@ -148,3 +148,19 @@ func TestOutdatedTasksHaltAutomaticMoves(t *testing.T) {
 		})
 	}
 }
+
+// Swarm replaces one task and then waits for ever, unless it is told to replace all.
+func TestAnUndoBringsBackEveryEvictedTask(t *testing.T) {
+	for evicted, want := range map[int]bool{1: false, 3: true} {
+		now, c := time.Unix(1e9, 0), Cluster{nodes(2), []Service{service("web", 0.3, "aaa")}}
+		f, s := *Log{}.Enqueue(now, Make(c, 1).Moves, false).TakeOff(now, c).Flight, &c.Services[0]
+		s.Leg, s.Tasks = Out, append(s.Tasks, Task{ID: "failed", Node: "b", State: Ended})
+		for i := range evicted {
+			s.Tasks[i].Wanted = false
+			s.Tasks = append(s.Tasks, Task{ID: fmt.Sprint("new", i), Node: "b", State: Running, Wanted: true})
+		}
+		if _, order := f.Next(now, s); order.Leg != Back || order.All != want {
+			t.Errorf("with %d tasks on b: %+v", evicted, order)
+		}
+	}
+}
