@@ -12,6 +12,9 @@ const (
 	startWithin = 5 * time.Minute
 	// probation is how long the new task must keep running.
 	probation = 10 * time.Second
+	// restWithin is how long Swarm then gets to stop the old one. After a change of
+	// leader it can leave both running for as long as the steering lasts.
+	restWithin = time.Minute
 )
 
 // Leg is the way in which a service's spec is steering a task.
@@ -100,11 +103,13 @@ func (f Flight) Next(now time.Time, s *Service) (Flight, Order) {
 
 	case fault != "":
 		return to(PhaseUndoing, Undone, fault)
-	case f.Phase == PhaseWatching && now.Sub(f.Since) >= probation:
+	case f.Phase == PhaseWatching && !s.steady() && now.Sub(f.Since) >= restWithin:
+		return to(PhaseRestoring, Interrupted, "the new task runs, but Swarm has not brought the service to rest")
+	case f.Phase == PhaseWatching && s.steady() && now.Sub(f.Since) >= probation:
 		outcome, result := f.landing(s)
 		f.Outdated = f.passedOver(s)
 		return to(PhaseRestoring, outcome, result)
-	case f.Phase == PhaseStarting && s.steady() && f.newcomer(s).State == Running:
+	case f.Phase == PhaseStarting && f.newcomer(s).State == Running && (s.steady() || f.newcomer(s).Node == f.ToID):
 		f.Task = f.newcomer(s).ID
 		return to(PhaseWatching, "", "")
 	case f.Phase == PhaseStarting && late:

@@ -28,6 +28,8 @@ func TestFlights(t *testing.T) {
 		{"it is unhealthy", start("b", Ended), nil, "out[b] back[a] restore restore", "undone: the new task failed: why"},
 		{"it never starts", start("", Starting), nil, "out[b] back[a] restore restore", "undone: no new task was running after 5 min: why"},
 		{"it goes astray", start("c", Running), nil, "out[b] restore restore", "astray: Swarm put the new task on another node"},
+		{"the old task is never stopped", start("b", Running), func(s *Service) { s.Tasks[0].Wanted = true }, "out[b] restore restore", "interrupted: the new task runs, but"},
+		{"both run from the start", func(s *Service) { start("b", Running)(s); s.Tasks[0].Wanted = true }, nil, "out[b] restore restore", "interrupted: the new task runs, but"},
 		{"it dies on probation", start("b", Running), func(s *Service) { s.Tasks[2].State = Ended }, "out[b] back[a] restore restore", "undone: the new task failed"},
 		{"an update keeps the mark", start("b", Starting), func(s *Service) { s.Fingerprint = "v2" }, "out[b] restore restore", "interrupted"},
 		{"a deploy replaces the spec", start("b", Starting), func(s *Service) { s.Fingerprint, s.Leg = "v2", "" }, "out[b]", "interrupted"},
