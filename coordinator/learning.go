@@ -50,6 +50,7 @@ var traceLimits = [...]string{limitSpans, limitDepth, limitServices, limitStages
 // The API reads only what it publishes.
 type learning struct {
 	log    *slog.Logger
+	limits profile.Limits
 	latest atomic.Pointer[lessons]
 
 	// mu is taken before the coordinator's, and never by the API.
@@ -67,6 +68,8 @@ type learning struct {
 	unlearned                     tracing.AssemblyCounts
 	busy, changed, full, closing  bool
 	lastSpan, nextLook, forgotten time.Time
+	// lastNewcomer is when a span last came from a service that the profile lacks.
+	lastNewcomer time.Time
 }
 
 // lessons are what has been learned so far. Once published they never change.
@@ -91,7 +94,7 @@ type refusal struct {
 }
 
 func newLearning(config Config, store *store) *learning {
-	l := &learning{log: config.Log, learner: profile.NewLearner(config.Learning), usage: usageLog{}, forgotten: time.Now()}
+	l := &learning{log: config.Log, limits: config.Learning, learner: profile.NewLearner(config.Learning), usage: usageLog{}, forgotten: time.Now()}
 	l.assembler = tracing.NewAssembler(config.Traces, l.learn)
 	l.archive = openArchive(store, l.learner)
 	l.refresh()
@@ -116,6 +119,9 @@ func (l *learning) take(now time.Time, report *model.Report, names latency.Names
 	for i := range report.Spans {
 		if service, known := names.Service(report.Spans[i].Service); known {
 			l.usage.noteSpan(now, service, &report.Spans[i])
+			if l.lessons.entrances[report.Spans[i].Service] == nil {
+				l.lastNewcomer = now
+			}
 		}
 	}
 	l.usage.noteReport(now, report)
@@ -185,6 +191,7 @@ func (l *learning) look(cluster cluster) {
 		l.refresh()
 	}
 	l.lessons.Findings = l.watcher.Look(l.now, l.lessons.profile, cluster)
+	l.previewShares(cluster)
 	l.lessons.callees = l.lessons.profile.Callees(cluster.Service)
 	l.nextLook = l.now.Add(min(max(lookEvery, lookThrift*time.Since(began)), lookAtLeastEvery))
 

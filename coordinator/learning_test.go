@@ -100,6 +100,21 @@ func (f fixture) shows(path string, words ...string) {
 	}
 }
 
+func TestACalleeHasAShareBeforeItsTracesCloseAndKeepsIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newTraffic(open(t, t.TempDir()))
+		r.run(5)
+		if requests := r.profile().Requests; len(requests) > 0 {
+			t.Errorf("open traces were learned from: %+v", requests)
+		}
+		for second := range 60 {
+			if l, _ := r.run(1).Services["shop_db"].Latency.Get(); l.ShareOf != "shop_web" || l.Observed != 20*ms {
+				t.Fatalf("after %d s, db has %+v", 6+second, l)
+			}
+		}
+	})
+}
+
 func TestLateCalleeIsHealedAndThenLeftAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newTraffic(open(t, t.TempDir()))

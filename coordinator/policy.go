@@ -82,7 +82,7 @@ func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[
 		if traced {
 			p.Sensitivity = model.Some(s)
 		}
-		if listed || moved || labelled || traced || p.Healing.Rule != "" || len(p.Unpin) > 0 {
+		if listed || moved || labelled || traced || p.Latency.Known() || p.Healing.Rule != "" || len(p.Unpin) > 0 {
 			policy.Services[service] = p
 		}
 	}

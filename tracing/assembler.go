@@ -4,6 +4,8 @@ import (
 	"container/list"
 	"fmt"
 	"hash/maphash"
+	"iter"
+	"slices"
 	"time"
 
 	"trimtab/model"
@@ -79,6 +81,21 @@ func (a *Assembler) Add(now time.Time, spans ...model.Span) {
 	}
 	for a.byAge.Len() > 0 && now.Sub(a.oldest().last) >= quiet {
 		a.close(a.oldest())
+	}
+}
+
+// Preview yields the open traces as they stand, the longest quiet first, up to a number of spans in all.
+func (a *Assembler) Preview(spans int) iter.Seq[profile.Trace] {
+	return func(yield func(profile.Trace) bool) {
+		for element, left := a.byAge.Front(), spans; element != nil; element = element.Next() {
+			pending := element.Value.(*pendingTrace).spans
+			if left -= len(pending); left < 0 {
+				return
+			}
+			if trace, err := assemble(slices.Clone(pending), a.limits.Depth); err == nil && !yield(trace) {
+				return
+			}
+		}
 	}
 }
 
