@@ -22,6 +22,8 @@ const (
 	trimBelow  = 0.95
 	// stepAbove is the demand, in quotas, that a top-up cannot carry.
 	stepAbove = 2
+	// oneWait is the demand that a single request shows by waiting for the next period.
+	oneWait model.Cores = 0.3
 
 	// The margin over the mean, in standard deviations of a tick's use. It widens
 	// as slack falls from ampleSlack to none, and with each setback.
@@ -93,7 +95,7 @@ func (c *Container) wishLean(now time.Time, host *Host, r model.Range[model.Core
 	case c.cpu.full() && quota < c.quietFloor(host, r):
 		return c.keepQuiet(host, r, quota)
 	case target < quota*trimBelow && c.cpu.added >= leanAfter && !c.Starting(now) && c.since(now, model.KnobCPU) >= time.Second:
-		return to(max(target, margin.RoundDown(quota*shrinkStep)), model.RuleTrim, "")
+		return to(max(target, margin.RoundDown((quota+target)/2)), model.RuleTrim, "")
 	}
 	return wish{quota: quota}
 }
@@ -101,7 +103,7 @@ func (c *Container) wishLean(now time.Time, host *Host, r model.Range[model.Core
 // stepped reports whether demand has outrun a raise on the very next tick, which chance seldom does.
 func (c *Container) stepped(quota model.Cores) bool {
 	t := c.cpu.ago(0)
-	return c.justRaised() && t.use+t.denied >= stepAbove*quota
+	return c.justRaised() && t.use+t.denied >= stepAbove*quota+oneWait
 }
 
 func (c *Container) justRaised() bool {

@@ -53,7 +53,7 @@ func TestALeanContainerMeetsAStepWithinTwoTicks(t *testing.T) {
 		g := s.add(1, 0)
 		g.missesSLOBy(0.3)
 		s.runWith(time.Duration(rapid.IntRange(400, 500).Draw(t, "ticks"))*Tick, arrivals(g, rapid.Uint64().Draw(t, "seed")))
-		g.demand = model.Cores(rapid.Float64Range(1.2, 3).Draw(t, "demand"))
+		g.demand = model.Cores(rapid.Float64Range(1.3, 3).Draw(t, "demand"))
 		s.run(3 * Tick)
 		between(t, "its CPU on the third", g.got, 1, 4)
 	})

@@ -90,7 +90,8 @@ func checkDecision(t *rapid.T, s *sim, d model.Decision) {
 		quota := d.To.CPU.Or(-1)
 		never(!limited || quota < r.Min || quota > min(r.Max, model.Cores(s.cpus)), "quota out of range")
 		never(d.To.Burst > quota || d.To.Burst > g.Info.Declared.CPU.Or(quota), "a burst that the kernel or docker update would trip on")
-		never((d.Rule == model.RuleShrink || d.Rule == model.RuleTrim) && quota < margin.RoundDown(shrinkStep*d.From.CPU.Or(0)), "a steep cut")
+		never(d.Rule == model.RuleShrink && quota < margin.RoundDown(shrinkStep*d.From.CPU.Or(0)), "a steep cut")
+		never(d.Rule == model.RuleTrim && quota < margin.RoundDown(min(g.cpu.mean(leanOver)+d.From.CPU.Or(0), 2*r.Max)/2), "a trim of over half the excess")
 		never(quota != min(r.Clamp(g.Policy.Pin.CPU.Or(quota)), model.Cores(s.cpus)), "not at its pin")
 		never(d.Rule == model.RuleRecall && quota < min(r.Start, model.Cores(s.cpus)), "recalled more than was lent")
 	case model.KnobMemory:
