@@ -8,6 +8,7 @@ import (
 
 	"trimtab/cgroupctl"
 	"trimtab/model"
+	"trimtab/model/sizing"
 )
 
 const (
@@ -34,6 +35,11 @@ func (a *Agent) authorize(now time.Time, t *tracked) {
 	}
 	if t.pause = (model.Optional[model.Pause]{}); paused {
 		t.pause = model.Some(pause)
+	}
+	if paused && !pause.Restore {
+		for _, d := range sizing.Freeze(a.host, &t.Container) {
+			a.apply(t, d)
+		}
 	}
 
 	t.Active = t.managed() && !paused

@@ -78,7 +78,7 @@ func (c *Container) headroom() model.Cores {
 	case measured && latency.Slack() < tightSlack:
 		return 1.6
 	case measured && c.Current.Burst == 0 && !c.cpu.quiet():
-		return 1.15 // with no burst, need is already its busiest tick
+		return 1.15 // with no burst, the target covers its busiest tick anyway
 	}
 	return 1.3
 }
@@ -185,8 +185,11 @@ func (c *Container) wishLess(now time.Time, host *Host, r model.Range[model.Core
 // target is the quota that recent use calls for, plus what healing offers.
 func (c *Container) target(host *Host, r model.Range[model.Cores]) model.Cores {
 	need := c.cpu.need * c.headroom()
-	if c.lean() {
+	switch {
+	case c.lean():
 		need = c.leanNeed()
+	case c.burst(host, r.Max) == 0:
+		need = max(need, c.cpu.peak*growMargin) // need counts on a burst
 	}
 	return r.Clamp(max(margin.RoundUp(need+c.Policy.Healing.Cores), c.quietFloor(host, r), c.heldAt(r)))
 }

@@ -20,6 +20,8 @@ const (
 	// topUpBelow is the share of the burst that is left when that happens.
 	topUpBelow = 0.2
 	trimBelow  = 0.95
+	// risenAbove is the last second's use, in targets, at which the mean is taken to lag behind a step.
+	risenAbove = 1.25
 	// stepAbove is the demand, in quotas, that a top-up cannot carry.
 	stepAbove = 2
 	// oneWait is the demand that a single request shows by waiting for the next period.
@@ -78,6 +80,10 @@ func (c *Container) leanNeed() model.Cores {
 
 func (c *Container) wishLean(now time.Time, host *Host, r model.Range[model.Cores], quota model.Cores) wish {
 	target := c.target(host, r)
+	floor := target
+	if recent := c.cpu.mean(second); recent > risenAbove*target {
+		floor = margin.RoundUp(recent)
+	}
 	to := func(quota model.Cores, rule model.Rule, because string) wish {
 		return wish{r.Clamp(quota), func() why {
 			mean, deviation := c.cpu.spread(leanOver)
@@ -94,10 +100,26 @@ func (c *Container) wishLean(now time.Time, host *Host, r model.Range[model.Core
 		return c.heal(target)
 	case c.cpu.full() && quota < c.quietFloor(host, r):
 		return c.keepQuiet(host, r, quota)
-	case target < quota*trimBelow && c.cpu.added >= leanAfter && !c.Starting(now) && c.since(now, model.KnobCPU) >= time.Second:
-		return to(max(target, margin.RoundDown((quota+target)/2)), model.RuleTrim, "")
+	case floor < quota*trimBelow && c.cpu.added >= leanAfter && !c.Starting(now) && c.since(now, model.KnobCPU) >= time.Second:
+		return to(max(floor, margin.RoundDown((quota+target)/2)), model.RuleTrim, "")
 	}
 	return wish{quota: quota}
+}
+
+// Freeze returns what must be done before an active container is paused. A lean quota is too
+// little once the top-ups stop, so it gets the usual headroom, as far as the container owns that.
+func Freeze(host *Host, c *Container) []model.Decision {
+	r, limited := c.cpuRange(host)
+	if !limited || !c.lean() || !c.governs(host, model.KnobCPU, model.ControlQuota) {
+		return nil
+	}
+	p := plan{host: host}
+	if quota := r.Clamp(min(margin.RoundUp(c.cpu.need*c.headroom()), c.owned(r))); quota > c.Current.CPU.Or(quota) {
+		p.setQuota(c, wish{quota, func() why {
+			return why{model.RuleGrow, model.CauseNone, "paused, so it gets enough to do without top-ups"}
+		}})
+	}
+	return p.decisions
 }
 
 // stepped reports whether demand has outrun a raise on the very next tick, which chance seldom does.

@@ -128,3 +128,68 @@ func TestAMissAfterThrottlingWidensTheMarginForAWhile(t *testing.T) {
 		})
 	}
 }
+
+func TestAPausedContainerDoesWithoutTopUps(t *testing.T) {
+	for seed := range uint64(10) {
+		s := newSim(t, 4)
+		g := s.add(1, 0)
+		g.missesSLOBy(0.3)
+		next := arrivals(g, seed)
+		s.runWith(time.Minute, next)
+		for _, d := range Freeze(s.host, g.Container) {
+			g.Applied(s.now, d, d.To)
+		}
+		g.Active = false
+		before := g.pulse.ThrottledPeriods
+		s.runWith(time.Minute, next)
+		between(t, "the frozen quota", g.quota(), 0.4, 1)
+		if throttled := g.pulse.ThrottledPeriods - before; throttled > 2 || len(Freeze(s.host, g.Container)) > 0 {
+			t.Errorf("seed %d: throttled in %d periods at %v, or frozen twice", seed, throttled, g.quota())
+		}
+	}
+}
+
+func TestALeanNeighbourLeavesItsIdleCPUOnLoan(t *testing.T) {
+	for seed := range uint64(10) {
+		s := newSim(t, 4)
+		owner, borrower := s.add(3, 0), s.add(0.5, 0, "cpu.max=3")
+		owner.missesSLOBy(0.3)
+		borrower.demand = 2
+		next := arrivals(owner, seed)
+		s.runWith(40*time.Second, next)
+		before := borrower.pulse.CPUTime
+		s.runWith(20*time.Second, next)
+		between(t, "the borrower's use", model.Cores((borrower.pulse.CPUTime-before).Seconds()/20), 1.98, 2.01)
+	}
+}
+
+func TestATrimStaysAboveAStep(t *testing.T) {
+	s := newSim(t, 4)
+	g := s.add(1.5, 0)
+	g.missesSLOBy(0.3)
+	s.runWith(40*time.Second, arrivals(g, 1))
+	g.demand = 1.4
+	s.run(5 * Tick)
+	s.runWith(2500*time.Millisecond, func() { between(t, "the quota", g.quota(), 1.39, 4) })
+}
+
+func TestUseTooFlatForABurstSettlesAboveItsPeaks(t *testing.T) {
+	for _, peak := range []model.Cores{0.55, 0.62, 0.7, 0.78} {
+		s := newSim(t, 4)
+		g := s.add(1, 0)
+		g.missesSLOBy(0.3)
+		g.demand = 0.5
+		s.run(30 * time.Second)
+		ripple := func() {
+			if g.demand = 0.5; s.ticks%20 == 0 {
+				g.demand = peak
+			}
+		}
+		s.runWith(time.Minute, ripple)
+		before := g.pulse.ThrottledPeriods
+		s.runWith(time.Minute, ripple)
+		if throttled := g.pulse.ThrottledPeriods - before; throttled > 0 {
+			t.Errorf("with peaks of %v it is throttled in %d periods, at %+v", peak, throttled, g.Current)
+		}
+	}
+}

@@ -64,7 +64,11 @@ func (p *plan) sizeCPU(active []*Container) (spare model.Cores) {
 		w := c.wish(p.now, p.host, r)
 		// An owner who is taking back its own will use more than the last tick shows.
 		owned := c.owned(r)
-		if had := c.Current.CPU.Or(owned); had < owned && c.short(had) {
+		switch had := c.Current.CPU.Or(owned); {
+		case had >= owned || !c.short(had):
+		case c.lean(): // it runs close to its quota all the time, so only what it asks for counts
+			spare -= max(min(w.quota, owned)-had, 0)
+		default:
 			spare -= owned - had
 		}
 		// The kernel itself keeps the idle class out of everyone's way.
