@@ -13,8 +13,8 @@ import (
 
 const (
 	exchangeTimeout = 5 * time.Second
-	// What waits for the coordinator is bounded. The oldest actions give way, since
-	// the log has them too; the newest spans do, since that is quickest.
+	// What waits for the coordinator is bounded. Routine actions give way and then the
+	// oldest, since the log has them too; the newest spans do, since that is quickest.
 	maxWaitingActions = 10_000
 	maxWaitingSpans   = 50_000
 	// hurryAtSpans sends a report ahead of its second.
@@ -60,9 +60,12 @@ func (o *outbox) addAction(a model.Action) {
 }
 
 func (o *outbox) keepActions(actions []model.Action) {
-	excess := max(len(actions)-maxWaitingActions, 0)
-	o.droppedActions.Add(int64(excess))
-	o.actions = actions[excess:]
+	offered := len(actions)
+	if offered > maxWaitingActions {
+		actions = slices.DeleteFunc(actions, model.Action.Routine)
+	}
+	o.actions = actions[max(len(actions)-maxWaitingActions, 0):]
+	o.droppedActions.Add(int64(offered - len(o.actions)))
 }
 
 // addSpans takes a batch whole or not at all, so that traces stay whole.

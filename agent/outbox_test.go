@@ -41,6 +41,17 @@ func TestActionsWaitOutAnAbsentCoordinator(t *testing.T) {
 	}
 }
 
+func TestTopUpsPushNoOtherActionOut(t *testing.T) {
+	o, raise := newOutbox(), model.Action{Decision: model.Decision{Rule: model.RuleGrow}}
+	o.addAction(raise)
+	for range 3 * maxWaitingActions {
+		o.addAction(model.Action{Decision: model.Decision{Rule: model.RuleTopUp}})
+	}
+	if o.actions[0] != raise || len(o.actions) > maxWaitingActions {
+		t.Errorf("%d wait, and the first is %v", len(o.actions), o.actions[0])
+	}
+}
+
 func TestASpanFloodIsBoundedAndCounted(t *testing.T) {
 	o := newOutbox()
 	const batch, batches = 1000, 200

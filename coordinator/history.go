@@ -33,8 +33,10 @@ func (n *node) news(now time.Time, report *model.Report) (records []record) {
 	last := n.lastAction
 	had := slices.IndexFunc(report.Actions, func(a model.Action) bool { return a.Time.Equal(last.Time) && a.Decision == last.Decision })
 	for _, action := range report.Actions[had+1:] {
-		n.lastAction = action
-		if action.Outcome != model.OutcomeFailed && (action.Rule == model.RuleTopUp || action.Rule == model.RuleTrim) {
+		// An agent may drop routine actions before it repeats the rest, so they cannot mark the place.
+		if !action.Routine() {
+			n.lastAction = action
+		} else {
 			quota := action.To.CPU.Or(0)
 			if note, noted := n.leanNoted[action.Service]; noted && note.standsFor(now, quota) {
 				continue

@@ -86,3 +86,8 @@ type Action struct {
 	// Error is set if the outcome is OutcomeFailed.
 	Error string `json:"error,omitempty"`
 }
+
+// Routine reports whether this is one of the top-ups and trims that a lean container gets every second.
+func (a Action) Routine() bool {
+	return a.Outcome != OutcomeFailed && (a.Rule == RuleTopUp || a.Rule == RuleTrim)
+}

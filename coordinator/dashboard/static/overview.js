@@ -27,7 +27,7 @@ export function draw({status, advice, trend, history}, query) {
         useMeter(total(s.containers, 'cpu'), cores), useMeter(total(s.containers, 'memory'), bytes), latencyMeter(s.first.latency), briefly(advised.get(s.name)),
       ])),
     card('Latest changes', history.actions.length ? changes(history.actions, a => serviceLink(a.service))
-      : empty('No limit has changed yet', 'Each change to a container with the label `trimtab.enable=true` will be listed here, with its reason.')),
+      : empty('No limit has changed yet', 'Changes to containers with the label `trimtab.enable=true` will be listed here, with their reasons.')),
   ];
 }
 
