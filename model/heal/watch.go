@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"strings"
 	"time"
 
 	"trimtab/model"
@@ -188,12 +189,19 @@ type entry struct {
 	*profile.Request
 }
 
+// namesake reports whether a peer's name fits a service only by its short name in another
+// stack. Peers go by names such as "redis", which may as well mean one outside the cluster.
+func (e entry) namesake(peer, service string) bool {
+	stack, short := strings.CutSuffix(strings.ToLower(service), "_"+strings.ToLower(peer))
+	return short && !strings.HasPrefix(strings.ToLower(e.service), stack+"_")
+}
+
 func (l look) share(e entry, allowed map[stageName]budget) {
 	for i := range e.Stages {
 		s := &e.Stages[i]
 		service, known := l.cluster.Service(s.Service)
 		target := allowed[nameOf(s)].whole
-		if !known || service == e.service || s.Async || target <= 0 || s.Duration.Samples < minVisits {
+		if !known || service == e.service || s.Untraced && e.namesake(s.Service, service) || s.Async || target <= 0 || s.Duration.Samples < minVisits {
 			continue
 		}
 		share := shareOf(e, s, target)

@@ -116,6 +116,14 @@ func TestACalleeWithNoSpansHasAShare(t *testing.T) {
 	}
 }
 
+func TestAPeerIsNotTakenForItsNamesakeInAnotherStack(t *testing.T) {
+	for service, want := range map[string]bool{"redis": false, "shop_redis": false, "Shop_Redis": false, "blog_redis": true, "sho_redis": true, "blog_cache": false} {
+		if got := (entry{service: "shop_api"}).namesake("redis", service); got != want {
+			t.Errorf("%s is a mere namesake: %v", service, got)
+		}
+	}
+}
+
 func TestPooledRequestsAreHealed(t *testing.T) {
 	s, limits := newShop(), profile.DefaultLimits()
 	limits.RequestTypes = 1
