@@ -123,7 +123,7 @@ func (c *cli) applyPlan(ctx context.Context, limit int) error {
 		if plan.Log, ended, err = c.awaitMove(ctx, ordered.Number); err != nil {
 			return fmt.Errorf("follow the moves: %w; they go on without this command, and `trimtab plan` shows how far", err)
 		}
-		if tell(func(p *page) { p.line("Move %d, %s", i+1, describeRecord(ended)) }); ended.Outcome != placement.Moved {
+		if tell(func(p *page) { p.line("Move %d, %s", i+1, describeRecord(ended)) }); ended.Outcome != placement.Moved || ended.Outdated {
 			failure = errReported
 		}
 	}

@@ -150,7 +150,12 @@ func (t Task) live() bool { return t.Wanted && t.State != Ended }
 
 // steady reports whether it runs all its replicas, and nothing else.
 func (s *Service) steady() bool {
-	return len(s.hosts()) == s.Replicas && !slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.Wanted && t.State != Running })
+	return len(s.hosts()) == s.Replicas && !s.starting()
+}
+
+// starting reports whether Swarm wants a task that does not run yet.
+func (s *Service) starting() bool {
+	return slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.Wanted && t.State != Running })
 }
 
 // Find returns the service with an id, or nil.

@@ -103,7 +103,7 @@ func (f Flight) Next(now time.Time, s *Service) (Flight, Order) {
 
 	case fault != "":
 		return to(PhaseUndoing, Undone, fault)
-	case f.Phase == PhaseWatching && !s.steady() && now.Sub(f.Since) >= restWithin:
+	case f.Phase == PhaseWatching && !s.steady() && (late || !s.starting() && now.Sub(f.Since) >= restWithin):
 		return to(PhaseRestoring, Interrupted, "the new task runs, but Swarm has not brought the service to rest")
 	case f.Phase == PhaseWatching && s.steady() && now.Sub(f.Since) >= probation:
 		outcome, result := f.landing(s)

@@ -166,3 +166,16 @@ func TestAnUndoBringsBackEveryEvictedTask(t *testing.T) {
 		}
 	}
 }
+
+func TestAMoveWaitsForASlowTaskBesideItsOwn(t *testing.T) {
+	now, c := time.Unix(1e9, 0), Cluster{nodes(2), []Service{service("web", 0.3, "aaa")}}
+	f, s := *Log{}.Enqueue(now, Make(c, 1).Moves, false).TakeOff(now, c).Flight, &c.Services[0]
+	s.Leg, s.Tasks[0].Wanted = Out, false
+	s.Tasks = append(s.Tasks, Task{ID: "quick", Node: "b", State: Running, Wanted: true}, Task{ID: "slow", Node: "b", State: Starting, Wanted: true})
+	f, _ = f.Next(now, s)
+	for after, want := range map[time.Duration]Outcome{2 * restWithin: "", startWithin + time.Second: Interrupted} {
+		if got, _ := f.Next(now.Add(after), s); got.Outcome != want {
+			t.Errorf("after %v: %+v", after, got)
+		}
+	}
+}
