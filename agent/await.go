@@ -40,9 +40,14 @@ func AwaitEngine(ctx context.Context, cfg Config, waiting func()) error {
 		select {
 		case <-ctx.Done():
 		case <-time.After(knockEvery):
-			if docker.Ping(ctx) == nil && ctx.Err() == nil {
+			switch next := docker.Ping(ctx); {
+			case ctx.Err() != nil:
+			case next == nil:
 				cfg.Log.Info("Docker is back")
 				return nil
+			case next.Error() != err.Error():
+				err = next
+				cfg.Log.Warn("still waiting for Docker", "error", err)
 			}
 		}
 	}
