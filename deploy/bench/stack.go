@@ -58,6 +58,9 @@ type stack struct {
 
 	// dockerFlags go to every container, and entryFlags to the entry's.
 	dockerFlags, entryFlags []string
+	// The network lasts as long as the engine, because Docker 20.10 can lose count
+	// of its endpoints and then never removes it (moby/moby#43286).
+	networked bool
 
 	// groups are in the order of services, and nil while nothing runs.
 	services []string
@@ -70,8 +73,11 @@ func (s *stack) start(ctx context.Context, slo time.Duration) error {
 	if err := s.stop(ctx); err != nil {
 		return err
 	}
-	if _, err := s.rig.Docker(ctx, "network", "create", s.name); err != nil {
-		return err
+	if !s.networked {
+		if _, err := s.rig.Docker(ctx, "network", "create", s.name); err != nil {
+			return err
+		}
+		s.networked = true
 	}
 	containers, err := s.app.start(ctx, s.rig, func(service string) []string {
 		flags := append([]string{"--network", s.name, "--add-host=host.docker.internal:host-gateway", enable, "--label=trimtab.class=gold"}, s.dockerFlags...)
@@ -110,9 +116,7 @@ func (s *stack) stop(ctx context.Context) error {
 	}
 	s.groups = nil
 	s.rig.client.CloseIdleConnections()
-	errRemove := s.rig.remove(ctx, s.services...)
-	_, err := s.rig.Docker(ctx, "network", "rm", s.name)
-	return errors.Join(errRemove, err)
+	return s.rig.remove(ctx, s.services...)
 }
 
 func (s *stack) send(ctx context.Context, curve load.Curve, seed uint64) (load.Result, error) {
