@@ -136,7 +136,7 @@ func (b *overloaded) measure(ctx context.Context, arms []*overloadArm) error {
 		group := slices.DeleteFunc(slices.Clone(arms), func(a *overloadArm) bool { return a.Steered != steered })
 		if steered && len(group) > 0 {
 			b.app.gateway = "host.docker.internal:8080"
-			if err := b.start(ctx, b.slo); err != nil {
+			if err := b.start(ctx, b.objective); err != nil {
 				return err
 			}
 		}

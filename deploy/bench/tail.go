@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/spf13/pflag"
 )
@@ -24,7 +25,7 @@ func (b *tail) declareFlags(flags *pflag.FlagSet) {
 }
 
 func (b *tail) run(ctx context.Context, s settings) (report, error) {
-	var all []comparison
+	var all, distinct []comparison
 	r := report{method: b.method() + "Static limits are a multiple, shown in brackets, of each service's mean use with no limits. Trimtab runs as in savings. " +
 		"Where its first run takes more than a multiple allows, the multiple is raised to match. " +
 		fmt.Sprintf("The target is missed if Trimtab's allocation is over %.0f%% higher.", 100*sameAllocation)}
@@ -42,19 +43,22 @@ func (b *tail) run(ctx context.Context, s settings) (report, error) {
 			if err != nil {
 				return err
 			}
-			all, r.targets = append(all, c), append(r.targets, c.tailTargets()...)
+			all = append(all, c)
+			// Two multiples that were raised to the same are one row.
+			c.Runs = slices.CompactFunc(slices.Clone(c.Runs), func(a, b []twinRun) bool { return a[0].Trial.String() == b[0].Trial.String() })
+			distinct, r.targets = append(distinct, c), append(r.targets, c.tailTargets()...)
 		}
 		return nil
 	})
 	if err != nil {
 		return report{}, err
 	}
-	r.tables, r.raw = []table{tableOf(all)}, all
+	r.tables, r.raw = []table{tableOf(distinct)}, distinct
 	r.plot = plotOf(all, "p99 at no more allocation", "ms", p99Of, func(arm int, t trial) string {
 		if t.Arm == trimtabArm {
 			return t.Arm.title()
 		}
-		return fmt.Sprintf("Static with burst, %g ×", b.factors[arm])
+		return fmt.Sprintf("Static with burst, at least %g ×", b.factors[arm])
 	})
 	return r, nil
 }
