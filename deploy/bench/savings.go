@@ -89,7 +89,7 @@ func (b *savings) run(ctx context.Context, s settings) (report, error) {
 	if len(all) > 0 {
 		r.tables = append(r.tables, tableOf(all))
 		r.plot = plotOf(all, "CPU allocated", "cores", allocatedOf, func(arm int, _ trial) string {
-			return []string{"The sweep's best baseline", "Its second best", "Trimtab"}[arm]
+			return []string{"The best baseline", "The second best", "Trimtab"}[arm]
 		})
 	}
 	return r, nil

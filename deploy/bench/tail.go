@@ -58,7 +58,7 @@ func (b *tail) run(ctx context.Context, s settings) (report, error) {
 		if t.Arm == trimtabArm {
 			return t.Arm.title()
 		}
-		return fmt.Sprintf("Static with burst, at least %g ×", b.factors[arm])
+		return fmt.Sprintf("Static, at least %g ×", b.factors[arm])
 	})
 	return r, nil
 }
