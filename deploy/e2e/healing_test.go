@@ -22,7 +22,9 @@ func TestCallerYieldsToItsLateCallee(t *testing.T) {
 	if !d.status().Nodes[0].Host.Has(model.ControlBurst) {
 		testenv.Skip(t, "needs CPU burst, without which a quiet container keeps its quota")
 	}
-	back := h.serve("back", "--network=shop --cpus=0.8 enable=true cpu.min=0.4", "--name=back", "--work=20ms", zipkin)
+	// A request takes well under half of a period's quota. More would wake back to
+	// its full 0.8, which leaves a stretch nothing to add.
+	back := h.serve("back", "--network=shop --cpus=0.8 enable=true cpu.min=0.4", "--name=back", "--work=14ms", zipkin)
 	back.reaches("has given back what it does not use", func(l model.Limits) bool { return l.CPU.Or(1) < 0.48 })
 	front := h.serve("front", "--network=shop --cpus=1 enable=true cpu.min=0.2 slo=p90=10ms",
 		"--name=front", "--work=100us", "--call="+back.url("/"), zipkin)
