@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -90,7 +91,7 @@ func (o *overload) run(ctx context.Context, s settings) (report, error) {
 		method: fmt.Sprintf("The SocialNetwork twin on one core serves %.0f requests a second. Its SLO is %v. With no proxy, at the best of four rates, %.0f a second are inside it, which is the peak. "+
 			"Gold, silver and bronze offer %v, %v and %v × capacity for %d s. Each run starts a new gateway, which has the profile and %d s at half of capacity before the flood. "+
 			"The arms of the gateway differ in one flag. HAProxy has class priorities, a queue timeout of half the SLO, and the best `maxconn` of a sweep.",
-			b.capacity, b.objective, b.peak, classOffers[0], classOffers[1], classOffers[2], o.seconds, leadIn),
+			b.capacity, b.slo, b.peak, classOffers[0], classOffers[1], classOffers[2], o.seconds, leadIn),
 		tables: []table{rows},
 		targets: []target{
 			{"99% of gold inside the SLO", golds.text(1) + "%", golds.median() >= 99},
@@ -116,7 +117,6 @@ type overloaded struct {
 	*oneCore
 	*overload
 	settings
-	objective time.Duration
 	// peak is the most requests a second that were inside the SLO with no proxy.
 	peak float64
 }
@@ -126,7 +126,7 @@ func (b *overloaded) goodput(r [3]load.Result) float64 {
 }
 
 func (b *overloaded) measure(ctx context.Context, arms []*overloadArm) error {
-	if err := errors.Join(b.calibrate(ctx), b.start(ctx, b.objective)); err != nil {
+	if err := errors.Join(b.calibrate(ctx), b.start(ctx, b.slo)); err != nil {
 		return err
 	}
 	if err := b.learn(ctx); err != nil {
@@ -136,7 +136,7 @@ func (b *overloaded) measure(ctx context.Context, arms []*overloadArm) error {
 		group := slices.DeleteFunc(slices.Clone(arms), func(a *overloadArm) bool { return a.Steered != steered })
 		if steered && len(group) > 0 {
 			b.app.gateway = "host.docker.internal:8080"
-			if err := b.start(ctx, b.objective); err != nil {
+			if err := b.start(ctx, b.slo); err != nil {
 				return err
 			}
 		}
@@ -163,14 +163,12 @@ func (b *overloaded) measure(ctx context.Context, arms []*overloadArm) error {
 func (b *overloaded) calibrate(ctx context.Context) error {
 	const seconds, seed = 15, 1000
 	usual, err := b.offer(ctx, 0.7, 2*seconds, seed, 0, "")
-	if b.objective = b.slo; b.slo == 0 {
-		b.objective = (2 * usual.P99).Round(time.Millisecond)
-	}
+	b.slo = cmp.Or(b.slo, (2 * usual.P99).Round(time.Millisecond))
 	for _, share := range []float64{0.7, 0.8, 0.9, 1} {
-		r, errRun := b.offer(ctx, share, seconds, seed+1, b.objective, "")
+		r, errRun := b.offer(ctx, share, seconds, seed+1, b.slo, "")
 		b.peak, err = max(b.peak, float64(r.InTime)/seconds), errors.Join(err, errRun)
 	}
-	b.log.Info("overload", "capacity", b.capacity, "slo", b.objective, "peak", b.peak)
+	b.log.Info("overload", "capacity", b.capacity, "slo", b.slo, "peak", b.peak)
 	return err
 }
 
@@ -236,7 +234,7 @@ func (b *overloaded) try(ctx context.Context, a *overloadArm, seconds int, seed 
 		var group errgroup.Group
 		for i, class := range classNames {
 			group.Go(func() (err error) {
-				run[i], err = b.offer(ctx, classOffers[i], seconds, 3*seed+uint64(i), b.objective, class)
+				run[i], err = b.offer(ctx, classOffers[i], seconds, 3*seed+uint64(i), b.slo, class)
 				return err
 			})
 		}
@@ -252,7 +250,7 @@ func (b *overloaded) try(ctx context.Context, a *overloadArm, seconds int, seed 
 	}
 	command, err := haproxyCommand(b.dir,
 		"http-request set-priority-class int(-2) if { req.hdr(x-trimtab-class) gold }\n  http-request set-priority-class int(-1) if { req.hdr(x-trimtab-class) silver }",
-		fmt.Sprintf("timeout queue %d\n  server twin %s maxconn %d", b.objective.Milliseconds()/2, b.app.Addresses[b.app.Requests[0].Service], a.MaxConn))
+		fmt.Sprintf("timeout queue %d\n  server twin %s maxconn %d", b.slo.Milliseconds()/2, b.app.Addresses[b.app.Requests[0].Service], a.MaxConn))
 	if err != nil {
 		return run, err
 	}
