@@ -26,7 +26,7 @@ func (a *Agent) report(now time.Time) {
 		Version: model.ExchangeVersion, Node: a.cfg.Node, Time: now, Mode: a.mode,
 		Epoch: a.policy.Epoch, Revision: a.policy.Revision, SwarmNode: a.swarmNode, Ceiling: a.ceiling,
 		Host: a.host.Facts, Room: a.host.Room(now, a.sized), Problems: a.hostProblems(), Pauses: a.brake.Active(now),
-		SpanCounts: a.spans.receiver.Counts(),
+		AppliedPauses: a.policy.Pauses.Active(now), SpanCounts: a.spans.receiver.Counts(),
 		Containers: make([]model.ContainerReport, len(a.tracked)),
 	}
 	a.announcer.tell(now, "", r.Problems)
@@ -35,7 +35,7 @@ func (a *Agent) report(now time.Time) {
 		r.Containers[i] = model.ContainerReport{
 			ID: t.Info.ID, Name: t.Info.Name, Service: t.Info.Service, ShortName: t.Info.ShortName,
 			Managed: t.managed(), Labels: t.Labels, Declared: t.Info.Declared, Limits: t.Current,
-			Heap: t.Info.Heap, Writes: t.Info.Writes, Starting: t.Starting(now), Unready: t.Info.Unready, Addresses: t.Info.Addresses,
+			Heap: t.Info.Heap, Writes: t.Info.Writes, Starting: t.Starting(now), Unready: t.Info.Unready, HealthCheck: t.Info.HealthCheck, Addresses: t.Info.Addresses,
 			Usage: t.Usage(now), Pinned: t.Pinned, Pin: t.Policy.Pin, Paused: t.pause.Known() && t.Labels.Enable,
 			Problems: append(t.problems(now), seen...),
 		}

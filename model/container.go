@@ -20,8 +20,10 @@ type Container struct {
 	// Starting is set until a container with a health check first passes it.
 	Starting bool
 	// Unready is set while it has a health check that it does not pass.
-	Unready   bool
-	Addresses []Address
+	Unready bool
+	// HealthCheck is set if it has one, perhaps from its image.
+	HealthCheck bool
+	Addresses   []Address
 	// Labels holds only the trimtab.* labels.
 	Labels   RawLabels
 	Declared Declared

@@ -66,9 +66,10 @@ type Labels struct {
 	AutoPlacement bool           `json:"auto_placement"`
 	HTTPPort      Optional[int]  `json:"http_port"`
 	HTTPHost      string         `json:"http_host"`
-	// The opt-ins for moving a service with one replica, and one with writable mounts.
-	MoveSingleton bool `json:"move_singleton,omitzero"`
-	MoveMounts    bool `json:"move_mounts,omitzero"`
+	// The opt-ins for moving a service with one replica, with writable mounts, and with no health check.
+	MoveSingleton     bool `json:"move_singleton,omitzero"`
+	MoveMounts        bool `json:"move_mounts,omitzero"`
+	MoveNoHealthCheck bool `json:"move_no_healthcheck,omitzero"`
 }
 
 // LabelError says what is wrong with one label.

@@ -50,8 +50,10 @@ func parseAllowed(l *Labels, s string) error {
 			l.MoveSingleton = true
 		case "mounts":
 			l.MoveMounts = true
+		case "no-healthcheck":
+			l.MoveNoHealthCheck = true
 		default:
-			return errors.New("want singleton, mounts, or both with a comma between")
+			return errors.New("want singleton, mounts or no-healthcheck, with commas between several")
 		}
 	}
 	return nil

@@ -11,6 +11,8 @@ const (
 	ProblemHostCPU        ProblemCode = "host-cpu-full"
 	ProblemHostMemory     ProblemCode = "host-memory-full"
 	ProblemOOMKill        ProblemCode = "oom-kill"
+	ProblemRestartLoop    ProblemCode = "restart-loop"
+	ProblemDown           ProblemCode = "down"
 	ProblemLeak           ProblemCode = "suspected-leak"
 	ProblemOutgrown       ProblemCode = "outgrown"
 	ProblemPinOutOfRange  ProblemCode = "pin-out-of-range"

@@ -36,12 +36,19 @@ type Report struct {
 	Ceiling    Limit[Cores]      `json:"ceiling,omitzero"`
 	Room       Optional[Room]    `json:"room,omitzero"`
 	Containers []ContainerReport `json:"containers"`
-	Problems   []Problem         `json:"problems"`
+	// Stopped holds the containers that are restarting, or that failed in the last
+	// hour and have no successor on this host. They have problems, but no usage.
+	Stopped []StoppedContainer `json:"stopped,omitempty"`
+	// OOMKills has an entry for each service that has had one on this host lately.
+	OOMKills []OOMKills `json:"oom_kills,omitempty"`
+	Problems []Problem  `json:"problems"`
 	// Pauses are those set on the host itself, without a coordinator.
-	Pauses     Pauses     `json:"pauses"`
-	Actions    []Action   `json:"actions"`
-	Spans      []Span     `json:"spans"`
-	SpanCounts SpanCounts `json:"span_counts"`
+	Pauses Pauses `json:"pauses"`
+	// AppliedPauses are the pauses of the policy that the agent has carried out.
+	AppliedPauses Pauses     `json:"applied_pauses,omitempty"`
+	Actions       []Action   `json:"actions"`
+	Spans         []Span     `json:"spans"`
+	SpanCounts    SpanCounts `json:"span_counts"`
 	// Sketches stand for the spans that the policy's sampling left out.
 	Sketches []Sketch `json:"sketches,omitempty"`
 }
@@ -87,9 +94,10 @@ type ContainerReport struct {
 	Heap Bytes `json:"heap,omitzero"`
 	// Writes is as in Container.
 	Writes bool `json:"writes,omitzero"`
-	// Unready and Addresses are as in Container.
-	Unready   bool      `json:"unready,omitzero"`
-	Addresses []Address `json:"addresses,omitempty"`
+	// Unready, HealthCheck and Addresses are as in Container.
+	Unready     bool      `json:"unready,omitzero"`
+	HealthCheck bool      `json:"health_check,omitzero"`
+	Addresses   []Address `json:"addresses,omitempty"`
 	// Starting is set while its use says little of what it will need.
 	Starting bool `json:"starting,omitzero"`
 	// Usage is unknown until two samples are in, and once they go stale.

@@ -101,6 +101,7 @@ func describe(c container.InspectResponse) description {
 			Name:          strings.TrimPrefix(c.Name, "/"),
 			PID:           c.State.Pid,
 			Starting:      c.State.Health != nil && c.State.Health.Status == container.Starting,
+			HealthCheck:   c.State.Health != nil,
 			Labels:        model.OwnLabels(c.Config.Labels),
 			Declared:      declared(c.HostConfig.Resources),
 			SharedNetwork: mode.IsHost() || mode.IsContainer(),
