@@ -3,7 +3,11 @@ export CGO_ENABLED := 0
 # One package at a time: tests that measure CPU must not compete for it.
 TEST := bin/gotestsum --format pkgname -- -count=1 -p 1
 
-.PHONY: build package demo lab chaos test test-full test-vm lint bench bench-page clean
+# Where the Debian systems that tests build are kept. Worktrees can share one.
+export TRIMTAB_TEST_CACHE ?= $(CURDIR)/build/vm
+MODERN := $(TRIMTAB_TEST_CACHE)/modern
+
+.PHONY: build package demo lab chaos test test-full modern test-modern test-vm lint bench bench-page clean
 
 build:
 	go build -trimpath -o bin/trimtab ./cmd/trimtab
@@ -32,6 +36,16 @@ test-full: test
 	$(TEST) -tags full -timeout 1h -run Full ./deploy/...
 	CGO_ENABLED=1 $(TEST) -race ./agent/... ./cmd/... ./coordinator/... ./internal/... ./tracing/...
 	RAPID_CHECKS=10000 $(TEST) -timeout 1h ./model/... ./tracing/...
+
+# Debian sid, with the newest Docker, runc and Compose that Debian has. Needs root.
+modern: $(MODERN)
+
+$(MODERN):
+	deploy/vm/modern.sh $@
+
+# The tests that need an engine, on that one. RUN selects some of them.
+test-modern: bin/gotestsum modern
+	TRIMTAB_TEST_ENGINE=$(MODERN) $(TEST) -timeout 30m -run '$(RUN)' ./internal/testbed ./deploy/e2e ./deploy/lab ./deploy/demo
 
 # A whole Debian guest with systemd, cgroup v2 and Docker. Needs root.
 test-vm: bin/gotestsum

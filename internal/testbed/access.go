@@ -37,9 +37,12 @@ func (e *Engine) enter(ctx context.Context, options []string, name string, args 
 	// The keeper knows what to kill by the UTS namespace.
 	target := []string{"--target", e.keeperPID(), "--net", "--uts"}
 	cmd := exec.CommandContext(ctx, "nsenter", slices.Concat(target, options, []string{"--", name}, args)...)
-	// A DOCKER_CONTEXT of the user's would lead to another engine.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "DOCKER_") })
-	cmd.Env = append(cmd.Env, "DOCKER_HOST="+e.Host())
+	// A DOCKER_CONTEXT of the user's would lead to another engine, and a proxy to a registry.
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
+		name, _, _ := strings.Cut(v, "=")
+		return strings.HasPrefix(name, "DOCKER_") || strings.HasSuffix(strings.ToUpper(name), "_PROXY")
+	})
+	cmd.Env = slices.Concat(cmd.Env, e.clientEnv(), []string{"DOCKER_HOST=" + e.Host()})
 	return cmd
 }
 

@@ -32,6 +32,8 @@ type Engine struct {
 	dir string
 	// swarm is set for an engine of a Lab, since Swarm does not go with live restore.
 	swarm bool
+	// release is what dockerd said of itself when it last started.
+	release Release
 
 	keeper    *exec.Cmd
 	keeperLog bytes.Buffer
@@ -70,7 +72,7 @@ func newNamespaces() (*Engine, error) {
 		return nil, err
 	}
 	e := &Engine{dir: dir}
-	if err := e.startKeeper(); err != nil {
+	if err := errors.Join(e.configureClient(), e.startKeeper()); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	return e, nil
@@ -90,7 +92,7 @@ func (e *Engine) socket() string { return filepath.Join(e.dir, "docker.sock") }
 func (e *Engine) keeperPID() string { return strconv.Itoa(e.keeper.Process.Pid) }
 
 func (e *Engine) startKeeper() error {
-	keeper := exec.Command("sh", "-c", keeperScript, "testbed-keeper", e.dir, e.Name())
+	keeper := exec.Command("sh", "-c", keeperScript, "testbed-keeper", e.dir, e.Name(), modernSystem())
 	keeper.Stderr = &e.keeperLog
 	keeper.SysProcAttr = &syscall.SysProcAttr{
 		Setsid:       true, // out of reach of a Ctrl-C, which it has to clean up after
@@ -122,11 +124,16 @@ func (e *Engine) Start(ctx context.Context) error {
 		return err
 	}
 	defer log.Close()
-	dockerd := exec.Command("nsenter", "--target", e.keeperPID(), "--net", "--mount", "--uts", "dockerd",
-		"--host", e.Host(), "--cgroup-parent", "/"+e.Name(), "--exec-opt", "native.cgroupdriver=cgroupfs",
+	dockerd := e.enter(context.Background(), []string{"--mount"}, "dockerd", []string{
+		"--host", e.Host(), "--cgroup-parent", "/" + e.Name(), "--exec-opt", "native.cgroupdriver=cgroupfs",
 		// In memory, since much of a container's start is spent in fsync.
 		"--data-root", "/run/data", "--storage-driver", "overlay2",
-		"--live-restore="+strconv.FormatBool(!e.swarm), "--iptables="+strconv.FormatBool(e.swarm))
+		"--live-restore=" + strconv.FormatBool(!e.swarm), "--iptables=" + strconv.FormatBool(e.swarm),
+		// Otherwise containers would be told of public name servers.
+		"--dns", "127.0.0.1",
+	})
+	// Otherwise Swarm would try to pull each task's image, even one that the engine has.
+	dockerd.Env = append(dockerd.Env, "DOCKER_SERVICE_PREFER_OFFLINE_IMAGE=1")
 	dockerd.Stdout, dockerd.Stderr = log, log
 	dockerd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := dockerd.Start(); err != nil {
@@ -151,7 +158,7 @@ func (e *Engine) Start(ctx context.Context) error {
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
-	return nil
+	return e.release.check()
 }
 
 func (e *Engine) answers(ctx context.Context) bool {
@@ -161,7 +168,7 @@ func (e *Engine) answers(ctx context.Context) bool {
 		return false
 	}
 	conn.Close()
-	_, err = e.Docker(ctx, "version")
+	e.release, err = e.askRelease(ctx)
 	return err == nil
 }
 

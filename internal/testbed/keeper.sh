@@ -2,8 +2,9 @@
 # input closes, then removes all that the engine made. The pipe closes however
 # the test ends, so even a panic or a SIGKILL leaves nothing running.
 #
-# $1 is the engine's directory, and $2 its name and cgroup parent.
-dir=$1 name=$2
+# $1 is the engine's directory, and $2 its name and cgroup parent. $3 is
+# empty, or the root of another system whose programs the engine is to run.
+dir=$1 name=$2 system=$3
 trap '' PIPE
 
 prepare() {
@@ -12,7 +13,19 @@ prepare() {
 		# A private /run keeps the engine away from the host's containerd.
 		mount -t tmpfs tmpfs /run &&
 		# Older engines take their id from a key in /etc/docker.
-		mkdir -p /etc/docker && mount -t tmpfs tmpfs /etc/docker
+		mkdir -p /etc/docker && mount -t tmpfs tmpfs /etc/docker &&
+		# The engine cannot look up a registry, and knows no name server but its own loopback.
+		cover /etc/nsswitch.conf 'hosts: files' &&
+		cover /etc/resolv.conf 'nameserver 127.0.0.1' &&
+		# Containers can still be given the machine's programs from here.
+		mkdir -p /run/machine/usr && mount --rbind /usr /run/machine/usr &&
+		{ [ -z "$system" ] || mount --bind -o ro "$system/usr" /usr; }
+}
+
+# cover FILE TEXT replaces a file, in this mount namespace only.
+cover() {
+	[ -e "$1" ] || return 0
+	echo "$2" >"/run/${1##*/}" && mount --bind "/run/${1##*/}" "$1"
 }
 
 # dockerd, containerd, the shims and whatever the test ran beside them.

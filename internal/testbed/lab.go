@@ -97,7 +97,6 @@ func (n *Node) start(ctx context.Context) error {
 	err := errors.Join(
 		n.Command(ctx, "hostname", n.Hostname).Run(),
 		n.lab.hub.ip(ctx, "link add "+port+" type veth peer name eth0 netns "+n.keeperPID(), "link set "+port+" master switch up"),
-		// With no default route, the pull that Swarm tries for each task fails at once.
 		n.ip(ctx, "addr add "+n.IP+"/24 dev eth0", "link set eth0 up"),
 	)
 	if err == nil {

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -19,9 +21,15 @@ import (
 func (e *Engine) RunProgram(ctx context.Context, name string, dockerRunFlags []string, program string, args ...string) (*Container, error) {
 	flags := []string{"--entrypoint=" + program}
 	for _, path := range []string{"/usr", "/lib", "/lib64", "/etc/passwd", "/etc/group"} {
-		if _, err := os.Stat(path); err == nil {
-			flags = append(flags, fmt.Sprintf("--volume=%s:%[1]s:ro", path))
+		source, err := filepath.EvalSymlinks(path)
+		if err != nil {
+			continue
 		}
+		// The engine's own /usr may be another system's. The keeper has the machine's under /run.
+		if strings.HasPrefix(source, "/usr") {
+			source = "/run/machine" + source
+		}
+		flags = append(flags, fmt.Sprintf("--volume=%s:%s:ro", source, path))
 	}
 	return e.Run(ctx, name, slices.Concat(flags, dockerRunFlags), args...)
 }

@@ -16,6 +16,7 @@ func New(t testing.TB) *Engine {
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Log("running on", e.release)
 	t.Cleanup(func() {
 		if err := e.Close(); err != nil {
 			t.Error(err)
@@ -33,6 +34,7 @@ func NewLab(t testing.TB, nodes, managers int) *Lab {
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Log("running on", l.Nodes[0].release)
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(l.Logs())
