@@ -18,8 +18,16 @@ const (
 	KindServer
 	KindClient
 	KindProducer
+	// KindConsumer is the handling of a message.
 	KindConsumer
+	// KindReceive is a poll or a wait for a message, which is no latency. Wire
+	// formats lack this kind, and call such a span a consumer or a client.
+	KindReceive
 )
+
+// Sender identifies where spans came from, so that limits can be shared out
+// among senders. It is a hash of the source address, and zero if unknown.
+type Sender uint32
 
 // Span is what Trimtab keeps of a span, whatever format it came in. Anyone who
 // can reach a listener can send one, so its names are untrusted text.
@@ -36,7 +44,9 @@ type Span struct {
 	// Start is the zero time if the tracer gave none.
 	Start    time.Time
 	Duration Optional[time.Duration]
-	Failed   bool
+	// Failed is set if the serving side failed: an HTTP 5xx, a gRPC server error, or
+	// an error flag. An HTTP 4xx, or its like in gRPC, is the caller's fault and no failure.
+	Failed bool
 	// Method and Path are those of an HTTP call. Path is the route's template
 	// if the tracer gave one, and never has a query.
 	Method string `json:",omitempty"`
@@ -47,4 +57,13 @@ type Span struct {
 	Detached bool `json:",omitempty"`
 	// Sampling is the share of requests that are traced, if the tracer says.
 	Sampling Optional[float64] `json:",omitzero"`
+	Sender   Sender            `json:",omitempty"`
+}
+
+// End is when the span ended, by its tracer's clock.
+func (s *Span) End() time.Time { return s.Start.Add(s.Duration.Or(0)) }
+
+// TextBytes is the length of the span's names together.
+func (s *Span) TextBytes() Bytes {
+	return Bytes(len(s.Service) + len(s.Name) + len(s.Method) + len(s.Path) + len(s.Peer))
 }
