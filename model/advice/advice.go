@@ -36,19 +36,20 @@ type Confidence string
 
 // The confidences.
 const (
-	None   Confidence = "none"   // under a minute, so nothing is advised
+	None   Confidence = "none"   // under a minute and no OOM kill, so nothing is advised
 	Low    Confidence = "low"    // under a day, or throttling hides its need
 	Medium Confidence = "medium" // a day
 	High   Confidence = "high"   // a week
 )
 
-// Standing is a service as it runs now.
+// Standing is a service as it is now.
 type Standing struct {
-	// Containers has at least one.
+	// Containers has at least one. They include those that should be running and are not.
 	Containers []model.ContainerReport
 	// HostCPUs is that of its smallest host. Docker refuses a limit above it.
-	HostCPUs   model.Limit[model.Cores]
-	MissingSLO bool
+	HostCPUs model.Limit[model.Cores]
+	// While it misses its SLO, or its requests fail, its use of CPU understates its need.
+	MissingSLO, Failing bool
 }
 
 // Service is the advice on one service. Amounts are for each container, except Saved.
@@ -109,6 +110,10 @@ func Advise(use *Use, s Standing) Service {
 	case peak.Watched < leastWatched:
 		a.Confidence, a.CPU.Reason = None, "watched for under a minute"
 		a.Memory.Reason = a.CPU.Reason
+		if peak.KilledAt > 0 {
+			a.Confidence = Low
+			a.adviseMemory(peak, heap, first.Labels)
+		}
 		return a
 	case peak.Watched < day:
 		a.Confidence = Low
@@ -151,6 +156,8 @@ func (a *Service) adviseCPU(peak Day, s Standing) {
 	case peak.CPU.Guessed:
 	case s.MissingSLO:
 		r.Reason += "; no cut while it misses its SLO"
+	case s.Failing:
+		r.Reason += "; no cut while its requests fail"
 	case !limited || cut < had*cutBelow:
 		r.set(cut, a.Replicas)
 	}
@@ -180,7 +187,14 @@ func (a *Service) adviseMemory(peak Day, heap model.Bytes, labels model.Labels) 
 		want := times(peak.Unreclaimable, margin.GrowTo)
 		r.set(max(within(want), had), a.Replicas)
 		r.Reason = fmt.Sprintf("held %v that cannot be reclaimed", peak.Unreclaimable)
-		if r.Limit.Or(0) < want {
+		if peak.KilledAt > 0 {
+			r.Reason = fmt.Sprintf("was killed for lack of memory at a limit of %v", peak.KilledAt)
+		}
+		// A limit that has killed is no advice, so the label has to give way.
+		if r.Limit.Or(0) <= peak.KilledAt {
+			r.set(max(want, leastMemory), a.Replicas)
+		}
+		if labels.MemoryMax.Or(want) < want {
 			r.Reason += fmt.Sprintf("; raise trimtab.memory.max to allow %v", want)
 		}
 	case !a.MayCutMemory():

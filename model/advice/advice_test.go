@@ -57,6 +57,10 @@ func (w *watch) run(d time.Duration, usage model.Usage) {
 	}
 }
 
+func (w *watch) killedAt(limit model.Bytes) bool {
+	return w.ObserveKills(w.now, model.OOMKills{Count: 1, Limit: model.Some(limit)})
+}
+
 func (w *watch) advise() Service { return Advise(&w.Use, w.Standing) }
 
 func TestAdvice(t *testing.T) {
@@ -115,11 +119,26 @@ func TestAdvice(t *testing.T) {
 			w.run(aDay, model.Usage{Memory: 510 * mib, Unreclaimable: 50 * mib})
 		}, "1.00 512 MiB - 50 MiB medium", ""},
 		"a kill between samples": {func(w *watch) {
-			w.c.Problems = []model.Problem{{Code: model.ProblemOOMKill}}
+			w.killedAt(512 * mib)
 			w.run(time.Minute, using(0, 100*mib))
 			w.c.Limits.Memory = model.LimitOf(4 * model.GiB)
 			w.run(9*time.Minute, using(0, 100*mib))
 		}, "1.00 768 MiB - - low", ""},
+		"a kill and no sample":    {func(w *watch) { w.killedAt(512 * mib) }, "1.00 768 MiB - - low", "killed for lack of memory at a limit of 512 MiB"},
+		"a kill at a grown limit": {func(w *watch) { w.killedAt(model.GiB) }, "1.00 1.5 GiB - - low", "limit of 1 GiB"},
+		"a kill at its ceiling": {func(w *watch) {
+			w.c.Labels.MemoryMax = model.Some(600 * mib)
+			w.killedAt(600 * mib)
+		}, "1.00 900 MiB - - low", "raise trimtab.memory.max to allow 900 MiB"},
+		"a kill by the host says nothing of the limit": {func(w *watch) {
+			w.ObserveKills(w.now, model.OOMKills{Count: 1})
+			w.run(time.Hour, calm)
+		}, "0.82 512 MiB 0.20 - low", ""},
+		"no cut back to a limit that killed": {func(w *watch) {
+			w.killedAt(200 * mib)
+			w.run(3*day, calm)
+		}, "0.47 270 MiB 0.20 200 MiB medium", ""},
+		"failing requests": {func(w *watch) { w.Failing = true; w.run(time.Hour, calm) }, "1.00 512 MiB 0.20 - low", "requests fail"},
 		"its label stays valid": {func(w *watch) {
 			w.c.Labels.MemoryMax = model.Some(600 * mib)
 			w.run(time.Hour, using(0, 500*mib))
@@ -191,6 +210,24 @@ func TestAdviceIsSafeToDeploy(t *testing.T) {
 		w.declare(a.CPU.Limit.Or(0), a.Memory.Limit.Or(0))
 		if again := w.advise(); again.Memory.Limit != a.Memory.Limit || a.CPU.Limit.Below(again.CPU.Limit) {
 			t.Fatalf("following %+v leads to %+v", a, again)
+		}
+	})
+}
+
+func TestAdviceIsAboveEveryLimitThatKilled(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w, size := newWatch(), rapid.Map(rapid.IntRange(6, 2000), func(n int) model.Bytes { return model.Bytes(n) * mib })
+		declared, killed := size.Draw(t, "declared"), size.Draw(t, "killed")
+		w.declare(1, declared)
+		if rapid.Bool().Draw(t, "labelled") {
+			w.c.Labels.MemoryMax = model.Some(max(declared, size.Draw(t, "max")))
+		}
+		if !w.killedAt(killed) || w.killedAt(killed) {
+			t.Fatal("a kill should be news once")
+		}
+		w.run(rapid.SampledFrom([]time.Duration{0, 10 * time.Second, 2 * time.Minute, day + time.Minute}).Draw(t, "watched"), using(0.1, 5*mib))
+		if got := w.advise().Memory; got.Limit.Or(0) <= killed || w.Expired(w.now.Add(day)) {
+			t.Fatalf("after a kill at %v the advice is %+v", killed, got)
 		}
 	})
 }

@@ -31,7 +31,7 @@ const (
 // Use is what the containers of one service have used, day by day. It is stored as JSON.
 type Use struct {
 	Last time.Time `json:"last"`
-	// LastKill is when an OOM kill was last on report.
+	// LastKill is when the limit behind an OOM kill was last recorded.
 	LastKill time.Time `json:"last_kill,omitzero"`
 	Days     []Day     `json:"days"`
 	Hour     Hour      `json:"hour"`
@@ -43,6 +43,8 @@ type Day struct {
 	// Watched is the time covered by samples.
 	Watched time.Duration `json:"watched"`
 	CPU     Demand        `json:"cpu"`
+	// KilledAt is the highest memory limit that killed a process, or zero if none did.
+	KilledAt model.Bytes `json:"killed_at,omitzero"`
 }
 
 // Demand is a container's CPU over an hour, or the highest of several hours.
@@ -77,15 +79,7 @@ func (u *Use) Observe(now time.Time, c *model.ContainerReport) {
 	}
 	d.Watched += gap
 
-	held := usage.Unreclaimable
-	if slices.ContainsFunc(c.Problems, func(p model.Problem) bool { return p.Code == model.ProblemOOMKill }) {
-		// The peak that killed fell between samples. A kill stays on report while the limit may be raised.
-		if now.Sub(u.LastKill) > longestGap {
-			held = max(held, c.Limits.Memory.Or(0))
-		}
-		u.LastKill = now
-	}
-	d.Raise(max(usage.Memory, held), held)
+	d.Raise(max(usage.Memory, usage.Unreclaimable), usage.Unreclaimable)
 
 	// A runtime that is loading takes all the CPU there is, and can do with less.
 	if !c.Starting {
@@ -94,6 +88,22 @@ func (u *Use) Observe(now time.Time, c *model.ContainerReport) {
 	if u.Hour.Watched >= time.Hour {
 		d.CPU, u.Hour = d.CPU.higher(u.Hour.demand()), Hour{}
 	}
+}
+
+// ObserveKills counts a kill at the container's own limit as a peak at that limit, which
+// samples seldom catch. Reports repeat their kills, so it tells whether this one was new.
+func (u *Use) ObserveKills(now time.Time, kills model.OOMKills) (changed bool) {
+	limit, own := kills.Limit.Get()
+	if !own {
+		return false
+	}
+	d := daily.Today(&u.Days, now, keptDays)
+	if limit <= d.KilledAt {
+		return false
+	}
+	d.Raise(limit, limit)
+	d.KilledAt, u.LastKill = limit, now
+	return true
 }
 
 func (h *Hour) add(gap time.Duration, usage model.Usage, c *model.ContainerReport) {
@@ -159,14 +169,15 @@ func (d Day) safeMemory(heap model.Bytes) model.Bytes {
 
 // Expired reports whether a service has been away for longer than its record is worth.
 func (u *Use) Expired(now time.Time) bool {
-	return now.Sub(u.Last) > keptDays*day || now.Sub(u.Last) > time.Hour && u.Watched() < leastWatched
+	away := now.Sub(u.Last)
+	return now.Sub(u.LastKill) > keptDays*day && (away > keptDays*day || away > time.Hour && u.Watched() < leastWatched)
 }
 
 // peak sums up the kept days as one.
 func (u *Use) peak() (peak Day) {
 	for _, d := range u.Days {
 		peak.Watched += d.Watched
-		peak.CPU = peak.CPU.higher(d.CPU)
+		peak.CPU, peak.KilledAt = peak.CPU.higher(d.CPU), max(peak.KilledAt, d.KilledAt)
 		peak.Raise(d.WorkingSet, d.Unreclaimable)
 	}
 	if u.Hour.Watched >= telling || peak.CPU == (Demand{}) {
