@@ -1,7 +1,7 @@
 #!/bin/sh
-# Builds the Debian guest of `make test-vm` into the directory $1: systemd,
-# cgroup v2 and Docker. At boot it runs the script `run` from its second disk,
-# with output on the second serial port, and powers off.
+# Builds a Debian guest of `make test-vm` into the directory $1: systemd, cgroup v2
+# and Docker. $2 is stable, for this machine's release, or modern, for sid. At boot the guest runs
+# the script `run` from its second disk, with output on the second serial port, and powers off.
 set -eu
 out=$1
 work=$(mktemp -d "$out.XXXXXX")
@@ -9,14 +9,22 @@ trap 'rm -rf --one-file-system "$work"' EXIT
 chmod 755 "$work"
 root=$work/root
 
-# The guest takes its packages from wherever this machine does.
-. /etc/os-release
-cat /etc/apt/sources.list.d/*.sources >"$work/guest.sources"
-mmdebstrap --variant=apt --aptopt='Acquire::Retries "3"' \
-	--setup-hook='cp -r /etc/apt/apt.conf.d/. "$1/etc/apt/apt.conf.d/"' \
-	--dpkgopt=force-unsafe-io \
-	--include=systemd-sysv,dbus,udev,kmod,apparmor,iptables,iproute2,curl,jq,docker.io,docker-compose,linux-image-amd64 \
-	"$VERSION_CODENAME" "$root" "$work/guest.sources"
+packages=systemd-sysv,dbus,udev,kmod,apparmor,iptables,iproute2,curl,jq,docker.io,docker-compose,linux-image-amd64
+case $2 in
+stable) suite=$(. /etc/os-release && echo "$VERSION_CODENAME") ;;
+modern) suite=sid packages=$packages,docker-cli,mount ;;
+esac
+sh "$(dirname "$0")/bootstrap.sh" "$suite" "$root" "$packages"
+
+# Docker neither pulls for Swarm tasks nor looks up names. The guest has no network card either.
+mkdir -p "$root/etc/systemd/system/docker.service.d"
+printf '[Service]\nEnvironment=DOCKER_SERVICE_PREFER_OFFLINE_IMAGE=1\nTimeoutStartSec=infinity\n' >"$root/etc/systemd/system/docker.service.d/test.conf"
+sed -i 's/^hosts:.*/hosts: files/' "$root/etc/nsswitch.conf"
+echo 'nameserver 127.0.0.1' >"$root/etc/resolv.conf"
+printf '127.0.0.1 localhost guest\n' >"$root/etc/hosts"
+# Nobody is there to answer the questions of a first boot, and emulated time is better spent on tests.
+systemd_mask='systemd-firstboot.service getty.target apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.timer e2scrub_all.timer e2scrub_reap.service'
+for unit in $systemd_mask; do ln -sf /dev/null "$root/etc/systemd/system/$unit"; done
 
 cat >"$root/etc/systemd/system/payload.service" <<'UNIT'
 [Unit]

@@ -68,14 +68,20 @@ func (e *Engine) HTTP() *http.Client {
 	return &http.Client{Transport: &http.Transport{DialContext: e.dial, MaxIdleConnsPerHost: 256}}
 }
 
-func (e *Engine) dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
+func (e *Engine) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	// A name would be resolved, and perhaps dialled, on threads outside.
 	if host, _, _ := net.SplitHostPort(address); net.ParseIP(host) == nil {
 		return nil, fmt.Errorf("dial %s in engine %s: use an IP address", address, e.Name())
 	}
+	return inNetwork(e, func() (net.Conn, error) { return new(net.Dialer).DialContext(ctx, network, address) })
+}
+
+// inNetwork opens a socket in the engine's network namespace, where it then stays.
+func inNetwork[Socket any](e *Engine, open func() (Socket, error)) (Socket, error) {
+	var none Socket
 	inside, err := netns.GetFromPid(e.keeper.Process.Pid)
 	if err != nil {
-		return nil, fmt.Errorf("open the network of engine %s: %w", e.Name(), err)
+		return none, fmt.Errorf("open the network of engine %s: %w", e.Name(), err)
 	}
 	defer inside.Close()
 
@@ -83,7 +89,7 @@ func (e *Engine) dial(ctx context.Context, network, address string) (conn net.Co
 	outside, err := netns.Get()
 	if err != nil {
 		runtime.UnlockOSThread()
-		return nil, err
+		return none, err
 	}
 	defer outside.Close()
 	defer func() {
@@ -93,7 +99,7 @@ func (e *Engine) dial(ctx context.Context, network, address string) (conn net.Co
 		}
 	}()
 	if err := netns.Set(inside); err != nil {
-		return nil, fmt.Errorf("enter the network of engine %s: %w", e.Name(), err)
+		return none, fmt.Errorf("enter the network of engine %s: %w", e.Name(), err)
 	}
-	return new(net.Dialer).DialContext(ctx, network, address)
+	return open()
 }
