@@ -47,9 +47,9 @@ $(MODERN):
 test-modern: bin/gotestsum modern
 	TRIMTAB_TEST_ENGINE=$(MODERN) $(TEST) -timeout 30m -run '$(RUN)' ./internal/testbed ./deploy/e2e ./deploy/lab ./deploy/demo
 
-# A whole Debian guest with systemd, cgroup v2 and Docker. Needs root.
+# Whole Debian guests, stable and sid, with systemd, cgroup v2 and Docker. RUN=/modern selects sid. Needs root.
 test-vm: bin/gotestsum
-	$(TEST) -tags vm -timeout 1h ./deploy/vm
+	$(TEST) -tags vm -timeout 2h -run '$(RUN)' ./deploy/vm
 
 lint: bin/golangci-lint
 	go build ./...

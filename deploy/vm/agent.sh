@@ -5,7 +5,9 @@ set -eu
 export COMPOSE_HTTP_TIMEOUT=300
 . ./checks.sh
 
-compose() { docker-compose --ansi never --project-name vm "$@"; }
+program="docker compose"
+$program version >/dev/null 2>&1 || program=docker-compose
+compose() { $program --ansi never --project-name vm "$@"; }
 evidence() {
 	compose logs --tail 100 trimtab
 	./trimtab status
@@ -23,8 +25,9 @@ before=$(declared)
 weight=$(file cpu.weight)
 
 compose up --detach trimtab
+agent=$(compose ps --quiet trimtab)
 becomes "the agent manages the container" managed
-is "the agent has a cgroup namespace of its own" [ "$(docker inspect --format '{{.HostConfig.CgroupnsMode}}' vm_trimtab_1)" = private ]
+is "the agent has a cgroup namespace of its own" [ "$(docker inspect --format '{{.HostConfig.CgroupnsMode}}' "$agent")" = private ]
 becomes "the container answers" get $app/healthz
 
 get "$app/spin?threads=1"
@@ -39,7 +42,7 @@ is "docker inspect is unchanged" [ "$(declared)" = "$before" ]
 becomes "the quota is still raised, or raised again" above cpu.max 30000
 
 compose stop trimtab
-is "the agent exits cleanly on SIGTERM" [ "$(docker inspect --format '{{.State.ExitCode}}' vm_trimtab_1)" = 0 ]
+is "the agent exits cleanly on SIGTERM" [ "$(docker inspect --format '{{.State.ExitCode}}' "$agent")" = 0 ]
 is "CPU is as declared again" [ "$(file cpu.max) $(file cpu.max.burst) $(file cpu.weight)" = "20000 0 $weight" ]
 is "the outgrown memory limit stays" above memory.max $((150 * MiB))
 systemctl daemon-reload

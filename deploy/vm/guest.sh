@@ -23,8 +23,10 @@ sed -i 's/^hosts:.*/hosts: files/' "$root/etc/nsswitch.conf"
 echo 'nameserver 127.0.0.1' >"$root/etc/resolv.conf"
 printf '127.0.0.1 localhost guest\n' >"$root/etc/hosts"
 # Nobody is there to answer the questions of a first boot, and emulated time is better spent on tests.
-systemd_mask='systemd-firstboot.service getty.target apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.timer e2scrub_all.timer e2scrub_reap.service'
-for unit in $systemd_mask; do ln -sf /dev/null "$root/etc/systemd/system/$unit"; done
+for unit in systemd-firstboot.service getty.target e2scrub_reap.service \
+	apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.timer e2scrub_all.timer; do
+	ln -sf /dev/null "$root/etc/systemd/system/$unit"
+done
 
 cat >"$root/etc/systemd/system/payload.service" <<'UNIT'
 [Unit]

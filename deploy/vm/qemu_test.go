@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/exec"
@@ -30,13 +31,13 @@ func run(t *testing.T, dir string, words ...string) {
 	}
 }
 
-// cached returns a directory under build/vm, which a script makes on first use.
-func cached(t *testing.T, name, script string) string {
+// cached returns a directory in TRIMTAB_TEST_CACHE, which a script makes on first use.
+func cached(t *testing.T, name, script string, args ...string) string {
 	t.Helper()
-	dir := filepath.Join(testenv.Root(t), "build", "vm", name)
+	dir := filepath.Join(cmp.Or(os.Getenv("TRIMTAB_TEST_CACHE"), filepath.Join(testenv.Root(t), "build", "vm")), name)
 	if _, err := os.Stat(dir); err != nil {
 		check(t, os.MkdirAll(filepath.Dir(dir), 0o755))
-		run(t, ".", "sh", script, dir)
+		run(t, ".", append([]string{"sh", script, dir}, args...)...)
 	}
 	return dir
 }
