@@ -43,6 +43,8 @@ type serviceKnowledge struct {
 type pins struct {
 	Seen  time.Time    `json:"seen"`
 	Knobs []model.Knob `json:"knobs"`
+	// Since holds when each knob was last updated. Reports share the map, so it is replaced and never changed.
+	Since map[model.Knob]time.Time `json:"since,omitempty"`
 }
 
 // learned keeps knowledge in agent.json.
@@ -116,18 +118,30 @@ func (l *learned) pins(id string) []model.Knob {
 	return nil
 }
 
+func (l *learned) pinnedSince(id string) map[model.Knob]time.Time {
+	if p := l.Pins[id]; p != nil {
+		return p.Since
+	}
+	return nil
+}
+
 // pin adds to a container's pinned knobs, and returns them all.
-func (l *learned) pin(id string, knobs []model.Knob) []model.Knob {
-	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.pins(id), knobs))))
-	l.Pins[id] = &pins{Seen: time.Now(), Knobs: all}
-	return all
+func (l *learned) pin(now time.Time, id string, knobs []model.Knob) []model.Knob {
+	p := &pins{Seen: now, Knobs: slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.pins(id), knobs)))), Since: map[model.Knob]time.Time{}}
+	maps.Copy(p.Since, l.pinnedSince(id))
+	for _, k := range knobs {
+		p.Since[k] = now
+	}
+	l.Pins[id] = p
+	return p.Knobs
 }
 
 // unpin drops some of a container's pinned knobs, and returns the rest.
-func (l *learned) unpin(id string, freed func(model.Knob) bool) []model.Knob {
-	rest := slices.DeleteFunc(slices.Clone(l.pins(id)), freed)
-	l.Pins[id], l.changed = &pins{Seen: time.Now(), Knobs: rest}, true
-	return rest
+func (l *learned) unpin(now time.Time, id string, freed func(model.Knob) bool) []model.Knob {
+	p := &pins{Seen: now, Knobs: slices.DeleteFunc(slices.Clone(l.pins(id)), freed), Since: maps.Clone(l.pinnedSince(id))}
+	maps.DeleteFunc(p.Since, func(k model.Knob, _ time.Time) bool { return !slices.Contains(p.Knobs, k) })
+	l.Pins[id], l.changed = p, true
+	return p.Knobs
 }
 
 func (l *learned) seen(now time.Time, c model.Container) {

@@ -23,7 +23,7 @@ func (a *Agent) honourUpdate(t *tracked, before model.Declared) {
 	// whatever differs now is drift, and needs no second look.
 	t.verifyAt, t.drifted, t.releaseAt = time.Time{}, model.Knobs(), time.Time{}
 	if t.record != nil || t.Labels.Enable {
-		t.Pinned = a.learned.pin(t.Info.ID, changed)
+		t.Pinned = a.learned.pin(time.Now(), t.Info.ID, changed)
 		a.learned.save(time.Now(), a.policy) // ahead of the journal entry that forgets the update
 		a.log.Info("pinned by docker update", "container", t.Info.Name, "knobs", changed)
 	}
@@ -32,11 +32,17 @@ func (a *Agent) honourUpdate(t *tracked, before model.Declared) {
 // unpin takes back the knobs that the policy frees from an update, and reports
 // whether there were any.
 func (a *Agent) unpin(t *tracked) bool {
-	freed := func(k model.Knob) bool { return slices.Contains(t.Policy.Unpin, k) }
+	freed := func(k model.Knob) bool {
+		if len(t.Policy.Lift) == 0 {
+			return slices.Contains(t.Policy.Unpin, k)
+		}
+		pin := model.UpdatePin{Container: t.Info.ID, Knob: k, Since: a.learned.pinnedSince(t.Info.ID)[k]}
+		return slices.ContainsFunc(t.Policy.Lift, pin.Same)
+	}
 	if !slices.ContainsFunc(t.Pinned, freed) {
 		return false
 	}
-	t.Pinned = a.learned.unpin(t.Info.ID, freed)
+	t.Pinned = a.learned.unpin(time.Now(), t.Info.ID, freed)
 	a.log.Info("no longer pinned by docker update", "container", t.Info.Name, "knobs", t.Policy.Unpin)
 	return true
 }

@@ -36,7 +36,8 @@ func (a *Agent) report(now time.Time) {
 			ID: t.Info.ID, Name: t.Info.Name, Service: t.Info.Service, ShortName: t.Info.ShortName,
 			Managed: t.managed(), Labels: t.Labels, Declared: t.Info.Declared, Limits: t.Current,
 			Heap: t.Info.Heap, Writes: t.Info.Writes, Starting: t.Starting(now), Unready: t.Info.Unready, HealthCheck: t.Info.HealthCheck, Addresses: t.Info.Addresses,
-			Usage: t.Usage(now), Pinned: t.Pinned, Pin: t.Policy.Pin, Paused: t.pause.Known() && t.Labels.Enable,
+			Usage: t.Usage(now), Pinned: t.Pinned, PinnedSince: a.learned.pinnedSince(t.Info.ID),
+			Pin: t.Policy.Pin, Paused: t.pause.Known() && t.Labels.Enable,
 			Problems: append(t.problems(now), seen...),
 		}
 		a.announcer.tell(now, t.Info.Name, r.Containers[i].Problems)

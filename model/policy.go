@@ -85,6 +85,8 @@ type ServicePolicy struct {
 	Pin     Pin     `json:"pin,omitzero"`
 	// Unpin lists the knobs on which an earlier `docker update` is to stop being a pin.
 	Unpin []Knob `json:"unpin,omitempty"`
+	// Lift names those pins exactly. An agent heeds Unpin only where Lift is empty.
+	Lift []UpdatePin `json:"lift,omitempty"`
 }
 
 // Outgrown is memory that a service has held on some host, too close to its
@@ -92,12 +94,14 @@ type ServicePolicy struct {
 type Outgrown struct {
 	Declared Limit[Bytes] `json:"declared"`
 	Held     Bytes        `json:"held"`
-	At       time.Time    `json:"at"`
+	// Killed is the highest limit at which one of its processes was OOM-killed.
+	Killed Bytes     `json:"killed,omitzero"`
+	At     time.Time `json:"at"`
 }
 
 // Lasting returns p less what is true only for as long as a coordinator confirms it.
 func (p ServicePolicy) Lasting() ServicePolicy {
-	p.Latency, p.Healing, p.Unpin = Optional[Latency]{}, Healing{}, nil
+	p.Latency, p.Healing, p.Unpin, p.Lift = Optional[Latency]{}, Healing{}, nil, nil
 	return p
 }
 
@@ -139,16 +143,26 @@ type Latency struct {
 	Observed time.Duration `json:"observed"`
 	// ShareOf names the entry service if the SLO is a share of that one's.
 	ShareOf string `json:"share_of,omitempty"`
+	// Inconclusive is set if Observed is over the target, but too few requests were slow to rule out chance.
+	Inconclusive bool `json:"inconclusive,omitzero"`
 }
 
-// Slack is the share of the objective left over. It is negative on a miss.
-func (l Latency) Slack() float64 { return 1 - float64(l.Observed)/float64(l.SLO.Target) }
+// Slack is the share of the objective left over. It is negative only on a miss.
+func (l Latency) Slack() float64 {
+	if l.Inconclusive {
+		return 0
+	}
+	return 1 - float64(l.Observed)/float64(l.SLO.Target)
+}
 
 // String reads like "p99 310 ms against 200 ms".
 func (l Latency) String() string {
 	s := fmt.Sprintf("%s %s against %s", l.SLO.Percentile(), Milliseconds(l.Observed), Milliseconds(l.SLO.Target))
 	if l.ShareOf != "" {
 		s += ", its share of the SLO of " + l.ShareOf
+	}
+	if l.Inconclusive {
+		s += ", on too few requests to call a miss"
 	}
 	return s
 }

@@ -23,6 +23,12 @@ const (
 	ProblemNoSamples      ProblemCode = "no-samples"
 )
 
+// Problems of a service, which the coordinator finds.
+const (
+	ProblemErrors        ProblemCode = "errors"
+	ProblemSLOUnmeasured ProblemCode = "slo-unmeasured"
+)
+
 // Problems of a host, or of one container on it.
 const (
 	ProblemUnsupported   ProblemCode = "unsupported"

@@ -104,6 +104,8 @@ type ContainerReport struct {
 	Usage Optional[Usage] `json:"usage"`
 	// Pinned lists the knobs that an operator's `docker update` has taken over.
 	Pinned []Knob `json:"pinned"`
+	// PinnedSince holds when the agent saw the update behind each of those, where it knows.
+	PinnedSince map[Knob]time.Time `json:"pinned_since,omitempty"`
 	// Pin is the service's, as the agent last heard it.
 	Pin      Pin       `json:"pin,omitzero"`
 	Paused   bool      `json:"paused"`

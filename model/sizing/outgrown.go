@@ -18,10 +18,26 @@ func NoteOutgrown(now time.Time, known model.Outgrown, c *model.ContainerReport)
 	held := c.Usage.Or(model.Usage{}).Unreclaimable
 	switch {
 	case !c.Managed || !limited || len(c.Pinned) > 0 || held <= share(declared, margin.GrowAbove):
-	case known.Declared != c.Declared.Memory || held > share(known.Held, outgrownStep):
+	case known.Declared != c.Declared.Memory:
 		return model.Outgrown{Declared: c.Declared.Memory, Held: held, At: now}
+	case held > share(known.Held, outgrownStep):
+		known.Held, known.At = held, now
 	case share(held, outgrownStep) >= known.Held && now.Sub(known.At) > day:
 		known.At = now
+	}
+	return known
+}
+
+// NoteKills returns what is known of a service's outgrown memory after one host's count of its
+// OOM kills. A kill below the declared limit happened under an earlier spec, and says nothing of this one.
+func NoteKills(now time.Time, known model.Outgrown, declared model.Limit[model.Bytes], kills model.OOMKills) model.Outgrown {
+	limit, own := kills.Limit.Get()
+	switch {
+	case !own || !declared.Limited() || limit < pageDown(declared.Or(0)) || Lapsed(now, model.Outgrown{At: kills.Last}):
+	case known.Declared != declared:
+		return model.Outgrown{Declared: declared, Killed: limit, At: now}
+	case limit > known.Killed:
+		known.Killed, known.At = limit, now
 	}
 	return known
 }
