@@ -1,13 +1,18 @@
 export CGO_ENABLED := 0
 
+GOTEST := bin/gotestsum --format pkgname -- -count=1 -vet=off
 # One package at a time: tests that measure CPU must not compete for it.
-TEST := bin/gotestsum --format pkgname -- -count=1 -p 1
+TEST := $(GOTEST) -p 1
+
+# Packages whose tests pass on a busy machine. The lab's take longest and mostly wait, so they start first.
+SHARED := ./deploy/lab ./deploy/chaos ./deploy/vm ./deploy/twin ./deploy/package ./internal/testbed ./internal/compose ./model/...
 
 # Where the Debian systems that tests build are kept. Worktrees can share one.
 export TRIMTAB_TEST_CACHE ?= $(CURDIR)/build/vm
 MODERN := $(TRIMTAB_TEST_CACHE)/modern
 
-.PHONY: build package demo lab chaos test test-full modern test-modern test-vm lint bench bench-page clean
+.NOTPARALLEL:
+.PHONY: build package demo lab chaos test test-shared test-alone test-full modern test-modern test-vm lint bench bench-page clean
 
 build:
 	go build -trimpath -o bin/trimtab ./cmd/trimtab
@@ -27,9 +32,15 @@ lab:
 chaos:
 	go run ./deploy/chaos $(ARGS)
 
-# Ends with what it skipped, and why.
-test: bin/gotestsum
-	$(TEST) -timeout 20m ./...
+# Each half ends with what it skipped, and why.
+test: test-shared test-alone
+
+test-shared: bin/gotestsum
+	$(GOTEST) -p 2 -timeout 20m $(SHARED)
+
+# Tests that are marked parallel mostly wait, so more of them run than there are cores.
+test-alone: bin/gotestsum
+	$(TEST) -parallel 4 -timeout 20m $$(go list ./... | grep -vxF "$$(go list $(SHARED))")
 
 # The long tests, the race detector, and a hundred times the cases for each property.
 test-full: test
@@ -45,7 +56,7 @@ $(MODERN):
 
 # The tests that need an engine, on that one. RUN selects some of them.
 test-modern: bin/gotestsum modern
-	TRIMTAB_TEST_ENGINE=$(MODERN) $(TEST) -timeout 30m -run '$(RUN)' ./internal/testbed ./deploy/e2e ./deploy/lab ./deploy/demo
+	TRIMTAB_TEST_ENGINE=$(MODERN) $(TEST) -parallel 4 -timeout 30m -run '$(RUN)' ./internal/testbed ./internal/docker ./deploy/e2e ./deploy/lab ./deploy/demo ./deploy/twin
 
 # Whole Debian guests, stable and sid, with systemd, cgroup v2 and Docker. RUN=/modern selects sid. Needs root.
 test-vm: bin/gotestsum

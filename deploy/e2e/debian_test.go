@@ -104,6 +104,15 @@ func (d *daemon) explains(c *container, what string, pass func(api.Explanation) 
 	return e
 }
 
+// actedOn waits until the history has a change with this cause. Explain names a cause only while the trouble lasts.
+func (d *daemon) actedOn(c *container, cause model.Cause) {
+	d.t.Helper()
+	d.eventually(fmt.Sprintf("a change to %s has the cause %s", c.Name, cause), func() error {
+		actions := ask[api.History](d, api.PathHistory+"?limit=10000&service="+c.Name).Actions
+		return unless(slices.ContainsFunc(actions, func(a api.Action) bool { return a.Cause == cause }), actions)
+	})
+}
+
 // neverGained fails if any change took a knob above where it started.
 func (d *daemon) neverGained(c *container, start model.Limits, knobs ...model.Knob) {
 	d.t.Helper()
@@ -134,7 +143,7 @@ func TestDebianProgramsGainOnlyWhatTheyLack(t *testing.T) {
 	h.keepCalling("proxy", "slow", 200*time.Millisecond, proxy.fetch("/slow"))
 
 	app.reaches("has more CPU", func(l model.Limits) bool { return l.CPU.Or(0) > 0.2 })
-	d.explains(app, "was short of CPU", func(e api.Explanation) bool { return e.Cause == model.CauseCPU })
+	d.actedOn(app, model.CauseCPU)
 
 	for mib := range 48 {
 		time.Sleep(200 * time.Millisecond) // filled at full speed, it would be short of CPU too
@@ -142,7 +151,7 @@ func TestDebianProgramsGainOnlyWhatTheyLack(t *testing.T) {
 		h.must(err)
 		h.eventually("Redis has room", func() error { k := cache.kernel(); return unless(k.Memory+3*model.MiB < k.Limits.Memory.Or(0), k) })
 	}
-	d.explains(cache, "was short of memory", func(e api.Explanation) bool { return e.Cause == model.CauseMemory })
+	d.actedOn(cache, model.CauseMemory)
 
 	d.explains(proxy, "waits on its callee", func(e api.Explanation) bool { return e.Cause == model.CauseDownstream && e.Callee == "slow" })
 	h.must(mentions(h.trimtab("explain", "proxy"), "waits on slow", "no model is trusted yet"))

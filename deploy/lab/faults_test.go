@@ -19,6 +19,7 @@ import (
 )
 
 func TestClusterOutlivesItsFaults(t *testing.T) {
+	t.Parallel()
 	s := newSwarm(t, 3)
 	// Its demand is above its ceiling, so the fast loop presses on the range throughout.
 	s.create("busy", "--mode global --limit-cpu 0.05 -l trimtab.enable=true -l trimtab.cpu.min=0.03 -l trimtab.cpu.max=0.1", "spin --threads 1")
@@ -208,6 +209,7 @@ func rotatedKeys(s swarm) {
 }
 
 func TestUpReadsTheLabelsOfASwarmOfOne(t *testing.T) {
+	t.Parallel()
 	s := swarm{testbed.NewLab(t, 1, 1), t}
 	s.create("held", "--limit-cpu 0.2 --reserve-cpu 0.1 -l trimtab.enable=true -l trimtab.cpu.max=0.15", "idle")
 	s.must(s.Nodes[0].StartUp())

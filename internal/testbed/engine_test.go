@@ -14,6 +14,7 @@ import (
 )
 
 func TestEngineRunsAContainerAndLeavesNothing(t *testing.T) {
+	t.Parallel()
 	ctx, e := t.Context(), New(t)
 	c, err := e.Run(ctx, "web", []string{"--cpus=0.5", "--memory=64m", "--cpuset-cpus=0"}, "serve")
 	if err != nil {
@@ -62,6 +63,7 @@ func TestEngineRunsAContainerAndLeavesNothing(t *testing.T) {
 }
 
 func TestEnginesAreDistinct(t *testing.T) {
+	t.Parallel()
 	var ids []string
 	for _, e := range []*Engine{New(t), New(t)} {
 		out, err := e.CommandAs(t.Context(), 65534, "docker", "info", "--format", "{{.ID}}").Output()
