@@ -1,51 +1,45 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"io"
-	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"trimtab/internal/compose"
-	"trimtab/internal/config"
 	"trimtab/model"
 )
 
 func (c *cli) checkCommand() *cobra.Command {
-	var limit model.Bytes
+	var files composeFiles
 	command := &cobra.Command{
-		Use:   "check FILE",
-		Short: "Check the labels in a Compose or stack file",
-		Long: `Check the trimtab.* labels in a Compose or stack file against each other and the
+		Use:   "check [FILE...]",
+		Short: "Check the labels in a Compose project or a stack",
+		Long: `Check the trimtab.* labels in Compose or stack files against each other and the
 declared limits, and show the ranges that they allow. It needs neither Docker nor
-the daemon. A FILE of - is standard input. Variables come from the environment
-and from the .env beside the file.
+the daemon, and downloads nothing.
+
+Files are found and merged as Compose does it. With no FILE, they are those of
+COMPOSE_FILE, or compose.yaml and its override file. A FILE of - is standard input.
+Variables come from the environment and from the .env beside the first file.
+Every service is checked, whatever its profiles.
 
 The exit status is 1 if there is an error; warnings leave it 0.`,
-		Example: `  trimtab check docker-compose.yml
-
-  # Several files, or extends and include: check what Compose makes of them
-  docker compose -f base.yml -f prod.yml config | trimtab check -`,
-		Args: takes("FILE"),
-		RunE: func(_ *cobra.Command, args []string) error { return c.check(args[0], limit) },
+		Example: `  trimtab check
+  trimtab check docker-compose.yml
+  trimtab check -f base.yml -f prod.yml`,
+		Args: takesFiles,
+		RunE: func(_ *cobra.Command, args []string) error { return c.check(c.composeInput(files, args)) },
 	}
 	c.formatFlag(command)
-	command.Flags().Var(size(&limit, config.MaxBytes), "max-file-bytes", "largest file to read")
+	files.addFlags(command)
 	return command
 }
 
-func (c *cli) check(path string, limit model.Bytes) error {
-	var result compose.Result
-	err := c.readCompose(path, func(input io.Reader, name string, variables func(string) (string, bool)) (err error) {
-		result, err = compose.Check(input, name, limit, variables)
-		return err
-	})
+func (c *cli) check(in compose.Input) error {
+	result, err := compose.Check(in)
 	if err != nil {
-		return err
+		return withRemedy(err)
 	}
 	if err := report(c, result, writeCheck); err != nil || result.Valid {
 		return err
@@ -53,34 +47,13 @@ func (c *cli) check(path string, limit model.Bytes) error {
 	return errReported
 }
 
-// readCompose lends a Compose file to read, with the variables that it would get.
-func (c *cli) readCompose(path string, read func(input io.Reader, name string, variables func(string) (string, bool)) error) error {
-	input, name := c.stdin, "<stdin>"
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		input, name = file, path
-	}
-	variables, err := compose.Variables(filepath.Dir(path), c.lookupEnv)
-	if err == nil {
-		err = read(input, name, variables)
-	}
-	if errors.Is(err, config.ErrTooLarge) {
-		return fmt.Errorf("%w; raise --max-file-bytes", err)
-	}
-	return err
-}
-
 func writeCheck(p *page, r compose.Result) {
 	found := map[compose.Level]int{}
 	for _, f := range r.Findings {
 		found[f.Level]++
-		parts := []string{r.File, string(f.Level)}
+		parts := []string{f.File, string(f.Level)}
 		if f.Line > 0 {
-			parts[0] = fmt.Sprintf("%s:%d", r.File, f.Line)
+			parts[0] = fmt.Sprintf("%s:%d", f.File, f.Line)
 		}
 		if f.Service != "" {
 			parts = append(parts, "service "+f.Service)
@@ -108,6 +81,9 @@ func writeCheck(p *page, r compose.Result) {
 		p.table("", rows)
 	}
 	if len(r.Services) == 0 {
+		if r.Valid {
+			p.line("Valid, with no service to manage.")
+		}
 		return
 	}
 	p.gap()

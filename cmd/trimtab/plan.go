@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,7 +15,6 @@ import (
 	"trimtab/internal/api"
 	"trimtab/internal/compose"
 	"trimtab/internal/config"
-	"trimtab/model"
 	"trimtab/model/placement"
 )
 
@@ -30,13 +28,13 @@ type planOptions struct {
 	apply   bool
 	moves   int
 	project string
-	limit   model.Bytes
+	files   composeFiles
 }
 
 func (c *cli) planCommand() *cobra.Command {
 	var o planOptions
 	command := &cobra.Command{
-		Use:   "plan [FILE]",
+		Use:   "plan [FILE...]",
 		Short: "Show which Swarm tasks should move, and move them",
 		Long: `Show the moves that would even the cluster out, each with its reason and predicted gain.
 
@@ -44,24 +42,26 @@ func (c *cli) planCommand() *cobra.Command {
 and needs the admin token. The exit status is 1 unless all succeed. Interrupting the
 command does not stop them; ` + "`trimtab pause`" + ` does, after the one under way.
 
-Given a stack file, it prints an override with the stack's first placement instead.`,
+Given a stack's files, it merges them in order, and prints an override with the
+stack's first placement instead.`,
 		Example: `  trimtab plan
   sudo trimtab plan --apply
 
   trimtab plan stack.yml --project shop > placed.yml
   docker stack deploy -c stack.yml -c placed.yml shop`,
-		Args: takes("[FILE]"),
+		Args: takesFiles,
 		RunE: func(command *cobra.Command, args []string) error {
-			ctx := command.Context()
+			// A file in the environment or the config file is meant for other commands.
+			ctx, hasFiles := command.Context(), len(args) > 0 || c.sources["file"] == config.FromFlag
 			switch {
-			case len(args) > 0 && o.apply:
+			case hasFiles && o.apply:
 				c.started = false
 				return errors.New("--apply takes no file; deploy the override with `docker stack deploy`")
 			case o.moves > api.MaxMoves:
 				c.started = false
 				return fmt.Errorf("the limit is %d for --max-moves", api.MaxMoves)
-			case len(args) > 0:
-				return c.firstPlacement(ctx, args[0], o)
+			case hasFiles:
+				return c.firstPlacement(ctx, cmp.Or(o.project, "unnamed"), c.composeInput(o.files, args))
 			case o.apply:
 				return c.applyPlan(ctx, o.moves)
 			}
@@ -72,23 +72,19 @@ Given a stack file, it prints an override with the stack's first placement inste
 	flags.BoolVar(&o.apply, "apply", false, "carry the moves out, and wait for them")
 	flags.Var(count(&o.moves, api.DefaultMoves), "max-moves", "most moves to plan")
 	flags.StringVar(&o.project, "project", "", "`name` that the stack has or will have, by which its services' history is found")
-	flags.Var(size(&o.limit, config.MaxBytes), "max-file-bytes", "largest file to read")
+	o.files.addFlags(command)
 	c.clientFlags(command, forToken)
 	return command
 }
 
-func (c *cli) firstPlacement(ctx context.Context, path string, o planOptions) error {
-	var base compose.Base
+func (c *cli) firstPlacement(ctx context.Context, stack string, in compose.Input) error {
 	var request api.FirstRequest
-	stack := cmp.Or(o.project, "unnamed")
-	err := c.readCompose(path, func(input io.Reader, name string, variables func(string) (string, bool)) (err error) {
-		if base, err = compose.ReadBase(input, name, o.limit, variables); err == nil {
-			request.Services, err = base.Specs(stack)
-		}
-		return err
-	})
+	base, err := compose.ReadStack(in)
+	if err == nil {
+		request.Services, err = base.Specs(stack)
+	}
 	if err != nil {
-		return err
+		return withRemedy(err)
 	}
 	first, err := fetch(c, func(client api.Client) (placement.First, error) { return client.First(ctx, request) })
 	if err != nil {

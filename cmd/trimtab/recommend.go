@@ -4,10 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"path/filepath"
-	"slices"
 	"strconv"
 	"time"
 
@@ -20,13 +16,9 @@ import (
 	"trimtab/model/advice"
 )
 
-type overrideOptions struct {
-	file, project string
-	limit         model.Bytes
-}
-
 func (c *cli) recommendCommand() *cobra.Command {
-	var o overrideOptions
+	var files composeFiles
+	var project string
 	command := &cobra.Command{
 		Use:   "recommend [SERVICE]",
 		Short: "Say which limits and reservations each service should declare",
@@ -34,7 +26,8 @@ func (c *cli) recommendCommand() *cobra.Command {
 use over the last 14 days. Nothing is changed. Advice starts after a minute, and
 no memory cut is advised on less than a day's data.
 
---format compose prints an override for a Compose or stack file.`,
+--format compose prints an override for a Compose project or a stack. Its files are
+found and merged as Compose does it, and the override's first line names them.`,
 		Example: `  trimtab recommend
   trimtab recommend --format compose > sized.yml
   docker compose -f compose.yaml -f sized.yml up -d
@@ -45,7 +38,7 @@ no memory cut is advised on less than a day's data.
 		RunE: func(command *cobra.Command, args []string) error {
 			switch {
 			case c.format == "compose":
-				return c.override(command.Context(), optional(args), o)
+				return c.override(command.Context(), optional(args), project, c.composeInput(files, nil))
 			case c.sources["file"] == config.FromFlag || c.sources["project"] == config.FromFlag:
 				c.started = false
 				return errors.New("--file and --project go with --format compose")
@@ -57,39 +50,22 @@ no memory cut is advised on less than a day's data.
 	}
 	flags := command.Flags()
 	flags.Var(choice(&c.format, "text", "text", "json", "compose"), "format", "form of the report")
-	flags.StringVar(&o.file, "file", "", "Compose or stack `file` to override; - is standard input (default compose.yaml or docker-compose.yml)")
-	flags.StringVar(&o.project, "project", "", "`name` of the running project or stack (default as in Compose)")
-	flags.Var(size(&o.limit, config.MaxBytes), "max-file-bytes", "largest file to read")
+	flags.StringVar(&project, "project", "", "`name` of the running project or stack (default as in Compose)")
+	files.addFlags(command)
 	c.daemonFlags(command, forToken)
 	return command
 }
 
-func (c *cli) override(ctx context.Context, service string, o overrideOptions) error {
-	if o.file == "" {
-		usual := []string{"compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"}
-		at := slices.IndexFunc(usual, func(name string) bool { _, err := os.Stat(name); return err == nil })
-		if at < 0 {
-			return errors.New("there is no compose.yaml or docker-compose.yml here; name the file to override with --file")
-		}
-		o.file = usual[at]
-		// Compose reads that file only until -f is given, and it may hold limits too.
-		if others, _ := filepath.Glob("*compose.override.y*ml"); len(others) > 0 {
-			return fmt.Errorf("%s is part of this project; pipe `docker compose config` into --file -, and name both files with -f when you deploy", others[0])
-		}
-	}
-	var base compose.Base
-	err := c.readCompose(o.file, func(input io.Reader, name string, variables func(string) (string, bool)) (err error) {
-		base, err = compose.ReadBase(input, name, o.limit, variables)
-		return err
-	})
+func (c *cli) override(ctx context.Context, service, project string, in compose.Input) error {
+	base, err := compose.ReadBase(in)
 	if err != nil {
-		return err
+		return withRemedy(err)
 	}
 	answer, err := fetch(c, func(client api.Client) (api.Recommendation, error) { return client.Recommend(ctx, service) })
 	if err != nil {
 		return err
 	}
-	text, err := base.Override(o.project, answer.Services)
+	text, err := base.Override(project, answer.Services)
 	if err == nil {
 		_, err = c.stdout.Write(text)
 	}

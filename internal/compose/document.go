@@ -1,37 +1,72 @@
 package compose
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
+	"io"
+	"os"
+	"reflect"
 	"slices"
+	"strings"
 
-	"github.com/compose-spec/compose-go/v2/template"
 	"go.yaml.in/yaml/v4"
 
 	"trimtab/internal/config"
 )
 
-// Aliases let a small file stand for a huge or endless one, so reading is bounded.
+// Aliases, extends and include let a small file stand for a huge or endless one, so reading is bounded.
 const (
 	maxVisits     = 1_000_000
+	maxValues     = 100_000
+	maxDocuments  = 1000
 	maxMergeDepth = 100
 	maxValueBytes = 1024
 )
 
-// document reads YAML as Compose does, but keeps the lines, which Compose's own
-// loader does not.
-type document struct {
-	name   string
-	lookup func(string) (string, bool)
-	visits int
-	// err is the first fault that makes the rest of the file unreadable.
+const notCompose = `it has no "services", so it is not a Compose or stack file`
+
+// otherSections are the top-level keys that make sense in a file with no services of its own.
+var otherSections = []string{"version", "name", "volumes", "networks", "secrets", "configs", "models", "jobs"}
+
+// reader makes the copies that the loader is given.
+type reader struct {
+	*project
+	// shape is the struct whose keys are copied.
+	shape reflect.Type
+	// err is the first fault. Nothing more is read after it.
 	err error
+	// versioned is set once any file has had a version.
+	versioned bool
+	// overriding is set inside an !override, where the loader would take a further tag for text.
+	overriding bool
+
+	visits, values, documents, extends int
+	labelNames                         map[string]bool
+
+	// copyDir holds the copies of included and extended files, which the loader only reads from disk.
+	copyDir string
+	// originals holds the path of each copy, followed by the name of its original.
+	originals []string
+	// including lists the files whose includes are being followed.
+	including []string
+}
+
+// position is a line of a file. The line is zero for the whole file.
+type position struct {
+	file string
+	line int
+}
+
+// document is one YAML document of a file.
+type document struct {
+	file string
+	root *yaml.Node
 }
 
 // entry is a key of a mapping with its value. The zero entry is an absent key.
 type entry struct {
 	key   string
-	line  int
+	at    position
 	value *yaml.Node
 }
 
@@ -46,16 +81,67 @@ func (m mapping) get(key string) entry {
 
 func (e entry) present() bool { return e.value != nil && !config.Null(e.value) }
 
-func (d *document) fail(line int, cause string) {
-	if d.err == nil {
-		d.err = &config.Error{File: d.name, Line: line, Cause: cause}
+func (r *reader) fail(at position, cause string) {
+	r.err = cmp.Or[error](r.err, &config.Error{File: at.file, Line: at.line, Cause: cause})
+}
+
+func (r *reader) warn(at position, message string) {
+	if f := (Finding{Level: LevelWarning, File: at.file, Line: at.line, Message: message}); len(r.warnings) < maxDocuments && !slices.Contains(r.warnings, f) {
+		r.warnings = append(r.warnings, f)
 	}
 }
 
+func (r *reader) parseFile(path string) []document {
+	file, err := os.Open(path)
+	if err != nil {
+		r.err = cmp.Or(r.err, err)
+		return nil
+	}
+	defer file.Close()
+	return r.parse(file, path)
+}
+
+func (r *reader) parse(input io.Reader, name string) (documents []document) {
+	if r.err != nil {
+		return nil
+	}
+	var roots []*yaml.Node
+	roots, r.err = config.ReadDocuments(input, name, r.limit)
+	if r.documents += max(len(roots), 1); r.documents > maxDocuments {
+		r.fail(position{file: name}, fmt.Sprintf("the limit is %d files and YAML documents in a project", maxDocuments))
+		return nil
+	}
+	for _, root := range roots {
+		documents = append(documents, document{name, root})
+		for pair := range slices.Chunk(root.Content, 2) {
+			r.versioned = r.versioned || pair[0].Value == "version"
+		}
+	}
+	return documents
+}
+
+// top returns a document's top-level keys. It puts those of a version 1 file under "services".
+func (r *reader) top(d document) mapping {
+	whole := entry{"services", position{file: d.file}, d.root}
+	top := r.mapping(whole)
+	foreign := func(e entry) bool { return !strings.HasPrefix(e.key, "x-") && !slices.Contains(otherSections, e.key) }
+	if top.get("services").value != nil || top.get("include").value != nil || !slices.ContainsFunc(top, foreign) {
+		return top
+	}
+	runnable := func(e entry) bool {
+		return e.value.Kind == yaml.MappingNode &&
+			slices.ContainsFunc(r.mapping(e), func(e entry) bool { return e.key == "image" || e.key == "build" || e.key == "extends" })
+	}
+	if r.version1 = !top.get("version").present() && (r.version1 || slices.ContainsFunc(top, runnable)); !r.version1 {
+		r.fail(whole.at, notCompose)
+	}
+	return mapping{whole}
+}
+
 // visit follows an alias, and counts the step.
-func (d *document) visit(n *yaml.Node) *yaml.Node {
-	if d.visits++; d.visits > maxVisits {
-		d.fail(n.Line, fmt.Sprintf("its aliases expand past the limit of %d values", maxVisits))
+func (r *reader) visit(file string, n *yaml.Node) *yaml.Node {
+	if r.visits++; r.visits > maxVisits {
+		r.fail(position{file, n.Line}, fmt.Sprintf("its aliases expand past the limit of %d values", maxVisits))
 	}
 	if n.Kind == yaml.AliasNode {
 		return n.Alias
@@ -64,84 +150,81 @@ func (d *document) visit(n *yaml.Node) *yaml.Node {
 }
 
 // mapping returns the keys under an entry, with those that it merges in.
-func (d *document) mapping(e entry) mapping {
+func (r *reader) mapping(e entry) mapping {
 	if !e.present() {
 		return nil
 	}
-	return d.merge(nil, map[string]bool{}, e, 0)
+	return r.merge(nil, map[string]bool{}, e, 0)
 }
 
-// merge adds the keys that are not taken yet: a mapping's own win, then those
-// of the first that it merges.
-func (d *document) merge(into mapping, taken map[string]bool, e entry, depth int) mapping {
+// merge adds the keys that are not taken yet. A mapping's own keys win, then those of its
+// last "<<", and in a list those of the first item. Compose 1.29 and stacks allow several "<<".
+func (r *reader) merge(into mapping, taken map[string]bool, e entry, depth int) mapping {
 	if e.value.Kind != yaml.MappingNode {
-		d.fail(e.line, fmt.Sprintf(`%.80q: want lines of "key: value" under it`, e.key))
+		r.fail(e.at, fmt.Sprintf(`%.80q: want lines of "key: value" under it`, e.key))
 	}
 	if depth > maxMergeDepth {
-		d.fail(e.line, fmt.Sprintf("merges nest past the limit of %d", maxMergeDepth))
+		r.fail(e.at, fmt.Sprintf("merges nest past the limit of %d", maxMergeDepth))
 	}
-	if d.err != nil {
+	if r.err != nil {
 		return into
 	}
+	file, own := e.at.file, map[string]int{}
 	var merged []*yaml.Node
-	lines := map[string]int{}
 	for pair := range slices.Chunk(e.value.Content, 2) {
-		key, value, line := d.visit(pair[0]).Value, d.visit(pair[1]), pair[0].Line
-		switch {
-		case key == "<<" && value.Kind == yaml.SequenceNode:
-			merged = append(merged, value.Content...)
-		case key == "<<":
-			merged = append(merged, value)
-		case lines[key] != 0:
-			d.fail(line, fmt.Sprintf("%.80q is already given on line %d", key, lines[key]))
-		case !taken[key]:
-			into, taken[key] = append(into, entry{key, line, value}), true
+		next := entry{r.visit(file, pair[0]).Value, position{file, pair[0].Line}, r.visit(file, pair[1])}
+		switch earlier, repeated := own[next.key]; {
+		case next.key == "<<" && next.value.Kind == yaml.SequenceNode:
+			for _, source := range slices.Backward(next.value.Content) {
+				merged = append(merged, r.visit(file, source))
+			}
+		case next.key == "<<":
+			merged = append(merged, next.value)
+		case repeated:
+			r.repeated(into[earlier], next)
+			into[earlier] = next
+		case !taken[next.key]:
+			own[next.key], taken[next.key], into = len(into), true, append(into, next)
 		}
-		lines[key] = line
+		if r.err != nil {
+			return into
+		}
 	}
-	for _, source := range merged {
-		into = d.merge(into, taken, entry{"<<", source.Line, d.visit(source)}, depth+1)
+	for _, source := range slices.Backward(merged) {
+		into = r.merge(into, taken, entry{"<<", position{file, source.Line}, source}, depth+1)
 	}
 	return into
 }
 
-// unsetError marks a value that cannot be known here, but may be sound where it is deployed.
-type unsetError struct{ variable string }
-
-func (e unsetError) Error() string {
-	return fmt.Sprintf("not checked, since %s is not set here and has no default", e.variable)
+// repeated allows a key twice only in a project with a version, which may be meant for Compose 1.29.
+func (r *reader) repeated(first, second entry) {
+	message := fmt.Sprintf("%.80q is already given on line %d", second.key, first.at.line)
+	if !r.versioned && !r.version1 {
+		r.fail(second.at, message)
+	} else {
+		r.warn(second.at, message+"; Compose 1.29 takes the last, and later versions refuse the file")
+	}
 }
 
-// setting returns the text under a key. One that cannot be read is Compose's to refuse.
-func (d *document) setting(m mapping, key string) (text string) {
-	if e := m.get(key); e.present() {
-		text, _ = d.text(e.value)
+// list returns the items under an entry, each under the entry's key.
+func (r *reader) list(e entry) (items []entry) {
+	if !e.present() || r.err != nil {
+		return nil
 	}
-	return text
+	if e.value.Kind != yaml.SequenceNode {
+		r.fail(e.at, fmt.Sprintf(`%.80q: want lines of "- value" under it`, e.key))
+		return nil
+	}
+	for _, item := range e.value.Content {
+		items = append(items, entry{e.key, position{e.at.file, item.Line}, r.visit(e.at.file, item)})
+	}
+	return items
 }
 
-// text returns a scalar as it was typed, so that true and 0.50 need no quotes,
-// with its variables replaced.
-func (d *document) text(n *yaml.Node) (string, error) {
-	switch {
-	case n.Kind != yaml.ScalarNode:
-		return "", errors.New("want a single value")
-	case config.Null(n):
-		return "", nil
-	case len(n.Value) > maxValueBytes:
-		return "", fmt.Errorf("the limit is %d bytes per value", maxValueBytes)
+// oneOrMore reads a list that may be written as its only item.
+func (r *reader) oneOrMore(e entry) []entry {
+	if e.present() && e.value.Kind == yaml.ScalarNode {
+		return []entry{e}
 	}
-	var unset error
-	text, err := template.SubstituteWithOptions(n.Value, d.lookup, template.WithoutLogging,
-		template.WithReplacementFunction(func(variable string, lookup template.Mapping, c *template.Config) (string, error) {
-			value, applied, err := template.DefaultReplacementAppliedFunc(variable, lookup, c)
-			if _, required := errors.AsType[*template.MissingRequiredError](err); required || err == nil && !applied {
-				unset, err = unsetError{variable}, nil
-			}
-			return value, err
-		}))
-	if err != nil {
-		return "", errors.New("a variable is malformed; write ${NAME} or ${NAME:-default}, and $$ for a dollar sign")
-	}
-	return text, unset
+	return r.list(e)
 }

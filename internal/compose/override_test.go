@@ -8,7 +8,6 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"trimtab/internal/config"
 	"trimtab/model"
 	"trimtab/model/advice"
 )
@@ -22,7 +21,7 @@ func advised(project, name string) advice.Service {
 }
 
 func overrideOf(base, project string, all ...advice.Service) (string, error) {
-	b, err := ReadBase(strings.NewReader(base), "f.yml", config.MaxBytes, environment)
+	b, err := ReadBase(piped(base))
 	if err != nil {
 		return "", err
 	}
@@ -42,6 +41,8 @@ func TestOverrideSpellsLimitsAsItsBaseDoes(t *testing.T) {
 		{"version: '2.4',", "", "version: '2.4',", short},
 		{"", "mem_limit: 1g", "", short},
 		{"", "pids_limit: 10", "", short},
+		{"", "extends: limited", "", short},
+		{"", "extends: limited, mem_limit: !reset null", "", long},
 		{"x-a: &a {cpus: 2},", "<<: *a", "", short},
 		{"", "cpus: 2, deploy: {resources: {limits: {cpus: '2'}, reservations: {memory: 1g}}}", "", short + ", " + long},
 		{"", "cpus: 2, deploy: {resources: {reservations: {devices: []}}}", "", short + ", deploy: {resources: {" + held + "}}"},
@@ -50,7 +51,7 @@ func TestOverrideSpellsLimitsAsItsBaseDoes(t *testing.T) {
 		{"", "cpu_quota: 50000, cpu_period: 50000", "", "cpu_quota: 23500, mem_limit: 135m, mem_reservation: 100m"},
 	} {
 		// The name would be a boolean to a YAML 1.1 reader, unless quoted.
-		text, err := overrideOf("{"+tc.top+"services: {'no': {"+tc.base+"}, stopped: {}}}", "shop", advised("shop", "no"), advised("shop", "orphan"), advised("", "no"))
+		text, err := overrideOf("{"+tc.top+"services: {'no': {"+tc.base+"}, stopped: {}, limited: {mem_limit: 1g}}}", "shop", advised("shop", "no"), advised("shop", "orphan"), advised("", "no"))
 		var got, want any
 		if err == nil {
 			err = yaml.Unmarshal([]byte(text), &got)
@@ -89,10 +90,12 @@ func TestOverrideFindsItsProjectOrSaysWhyNot(t *testing.T) {
 		{"services: {web: }", "shop", []advice.Service{blog, shop}, `recommends for "shop"`},
 		{"name: shop\nservices: {web: }", "", []advice.Service{blog, shop}, `recommends for "shop"`},
 		{"name: shop\nservices: {web: }", "", []advice.Service{blog}, `no project or stack "shop" runs`},
-		{"services: {web: }", "", []advice.Service{advised("", "web")}, "no service of f.yml is running"},
+		{"services: {web: }", "", []advice.Service{advised("", "web")}, "no service of <stdin> is running"},
 		{"services: {web: }", "shop", []advice.Service{early}, "watched for a minute"},
-		{"services: {web: {extends: a}}", "shop", []advice.Service{shop}, "extends is not followed"},
-		{"include: [a.yml]", "", []advice.Service{shop}, "docker compose config"},
+		{"services: {web: {extends: {file: $DIR/a.yml, service: a}}}", "shop", []advice.Service{shop}, "$DIR is not set"},
+		{"services: {web: , db: {cpus: $UNSET, labels: wrong}}", "shop", []advice.Service{shop}, `recommends for "shop"`},
+		{"include: [oci://127.0.0.1:1/a]\nservices: {web: }", "shop", []advice.Service{shop}, `leaves out the services that "<stdin>:1" includes`},
+		{"web: {image: a}", "shop", []advice.Service{shop}, "\nweb:\n  cpu_quota: 47000\n  mem_limit: 135m\n<nil>"},
 		{"services: [web]", "", []advice.Service{shop}, "want lines of"},
 	} {
 		if got := fmt.Sprint(overrideOf(tc.base, tc.project, tc.running...)); !strings.Contains(got, tc.want) {

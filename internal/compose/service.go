@@ -2,169 +2,112 @@ package compose
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/docker/go-units"
-	"go.yaml.in/yaml/v4"
 
+	"trimtab/internal/config"
 	"trimtab/model"
 )
 
 // defaultPeriod is Docker's cpu_period, in microseconds.
 const defaultPeriod = 100_000
 
-// swarmOnly are keys under deploy that mean nothing to Compose, and so mark a stack file.
-var swarmOnly = []string{"placement", "update_config", "rollback_config", "endpoint_mode", "mode"}
+// shortLimits are the limits that a service may declare outside of deploy.
+type shortLimits struct {
+	CPUs      ref `yaml:"cpus"`
+	CPUQuota  ref `yaml:"cpu_quota"`
+	CPUPeriod ref `yaml:"cpu_period"`
+	MemLimit  ref `yaml:"mem_limit"`
+}
 
-// service checks one service.
+// resources is deploy.resources. A nil field is an absent key.
+type resources struct {
+	Limits       *resource `yaml:"limits"`
+	Reservations *resource `yaml:"reservations"`
+}
+
+type resource struct {
+	CPUs    ref   `yaml:"cpus"`
+	Memory  ref   `yaml:"memory"`
+	Generic given `yaml:"generic_resources"`
+}
+
+// service reads the values of one merged service, and notes those that it cannot use.
 type service struct {
-	*document
-	entry
-	keys mapping
-	// lines holds the line of each label in force.
-	lines    map[string]int
+	*project
+	name     string
 	findings []Finding
 	// partial is set once part of the service is out of sight, so that nothing
 	// is said to be missing from it.
 	partial bool
 }
 
-func (s *service) note(level Level, line int, label, message string) {
-	s.findings = append(s.findings, Finding{level, line, s.key, label, message})
+func (p *project) service(name string, base inherited) *service {
+	s := &service{project: p, name: name}
+	s.value(ref(base))
+	return s
 }
 
-func (s *service) check(joined bool) Service {
-	s.lines = map[string]int{}
-	for _, key := range []string{"extends", "label_file"} {
-		if e := s.keys.get(key); e.present() {
-			s.partial = true
-			s.note(LevelWarning, e.line, "", key+" is not followed; "+checkMerged)
-		}
-	}
-	deploy := s.mapping(s.keys.get("deploy"))
-	declared := s.declared(deploy)
-	own := s.labels(s.keys.get("labels"))
-	onService := s.labels(deploy.get("labels"))
-	raw := own.Overlay(onService)
-
-	labels, errs := model.ParseLabels(raw, declared)
-	for _, err := range errs {
-		s.note(LevelError, s.lines[err.Label], err.Label, fmt.Sprintf("%.80q: %s", err.Value, err.Reason))
-	}
-	if len(onService) > 0 && !slices.ContainsFunc(swarmOnly, func(key string) bool { return deploy.get(key).present() }) {
-		s.note(LevelWarning, deploy.get("labels").line, "",
-			"deploy.labels go on the Swarm service, so they count only under `docker stack deploy`; for Compose, put them under labels")
-	}
-	sound := !slices.ContainsFunc(s.findings, isError)
-	if sound && !s.partial {
-		s.advise(raw, labels, declared)
-	}
-	if mode := s.networkMode(); joined || mode == "host" || strings.HasPrefix(mode, "service:") || strings.HasPrefix(mode, "container:") {
-		for _, name := range []string{"trimtab.net.egress", "trimtab.net.ingress"} {
-			if key, given := typedAs(raw, name); given {
-				s.note(LevelWarning, s.lines[key], key, "has no effect: a network namespace that is shared with the host or another container is never shaped")
-			}
-		}
-	}
-	return Service{Name: s.key, Managed: sound && labels.Enable, Labels: labels, Declared: declared}
+func (s *service) note(level Level, at position, label, message string) {
+	s.findings = append(s.findings, Finding{level, at.file, at.line, s.name, label, message})
 }
 
-// advise warns of labels that are valid and will do less than they seem to.
-func (s *service) advise(raw model.RawLabels, labels model.Labels, declared model.Declared) {
-	enable, given := typedAs(raw, "trimtab.enable")
-	_, sizesCPU := labels.CPURange(declared)
-	_, sizesMemory := labels.MemoryRange(declared)
-	switch {
-	case len(raw) > 0 && !given:
-		s.note(LevelWarning, slices.Min(slices.Collect(maps.Values(s.lines))), "",
-			"it has trimtab labels but no trimtab.enable=true, so it is only watched")
-	case labels.Enable && !sizesCPU && !sizesMemory && len(raw) == 1: // another label, such as a class, may be all that it wants
-		s.note(LevelWarning, s.lines[enable], enable,
-			"there is no limit to size; declare cpus or mem_limit, or add trimtab.cpu.max or trimtab.memory.max")
+// noteError gives a warning for a value that is only unknown, and otherwise an error.
+func (s *service) noteError(at position, label string, err error) {
+	level := LevelError
+	if isUnknown(err) {
+		level, s.partial = LevelWarning, true
 	}
+	s.note(level, at, label, err.Error())
 }
 
-// typedAs finds a label in whatever letter case it was typed.
-func typedAs(raw model.RawLabels, name string) (string, bool) {
-	for _, key := range slices.Sorted(maps.Keys(raw)) {
-		if strings.EqualFold(strings.TrimSpace(key), name) {
-			return key, true
-		}
+// firstFault is for a caller that cannot go on without every value that it read.
+func (s *service) firstFault(why string) error {
+	if len(s.findings) == 0 {
+		return nil
 	}
-	return "", false
+	f := s.findings[0]
+	return &config.Error{File: f.File, Line: f.Line, Cause: f.Message + "; " + why}
 }
 
-func (s *service) networkMode() string { return s.setting(s.keys, "network_mode") }
-
-// labels reads Trimtab's labels from a mapping, or from a list of KEY=VALUE.
-func (s *service) labels(e entry) model.RawLabels {
-	raw := model.RawLabels{}
-	add := func(key, value string, line int, err error) {
-		if !strings.HasPrefix(strings.ToLower(strings.TrimSpace(key)), "trimtab") {
-			return
-		}
-		if len(model.OwnLabels(map[string]string{key: value})) == 0 {
-			s.note(LevelWarning, line, key, `is ignored: Trimtab's labels start with "trimtab.", as in trimtab.enable`)
-		} else if s.usable(line, key, err) {
-			raw[key], s.lines[key] = value, line
-		}
+// value reports false for a value that is absent, empty or unusable.
+func (s *service) value(r ref) (scalar, bool) {
+	v := s.resolve(r)
+	if v.err != nil {
+		s.noteError(v.at, "", fmt.Errorf("%s: %w", v.key, v.err))
 	}
-	if !e.present() || e.value.Kind != yaml.SequenceNode {
-		for _, label := range s.mapping(e) {
-			value, err := s.text(label.value)
-			add(label.key, value, label.line, err)
-		}
-		return raw
-	}
-	for _, item := range e.value.Content {
-		item = s.visit(item)
-		if item.Kind != yaml.ScalarNode {
-			s.note(LevelError, item.Line, "", `in a list of labels, write "- key=value", not "- key: value"`)
-			continue
-		}
-		text, err := s.text(item)
-		if err != nil {
-			text = item.Value
-		}
-		key, value, _ := strings.Cut(text, "=")
-		add(key, value, item.Line, err)
-	}
-	return raw
-}
-
-// usable reports whether a value was read, and notes why if not.
-func (s *service) usable(line int, name string, err error) bool {
-	if _, unset := errors.AsType[unsetError](err); unset {
-		s.partial = true
-		s.note(LevelWarning, line, name, err.Error())
-	} else if err != nil {
-		s.note(LevelError, line, name, err.Error())
-	}
-	return err == nil
+	return v, v.err == nil && v.text != ""
 }
 
 // declared reads the limits that labels are checked against. To Docker, a limit
 // of zero or less is none.
-func (s *service) declared(deploy mapping) model.Declared {
-	limits := s.mapping(s.mapping(deploy.get("resources")).get("limits"))
+func (s *service) declared(short shortLimits, long resources) model.Declared {
+	limits := cmp.Or(long.Limits, &resource{})
 	var d model.Declared
-	quota := s.amount(s.keys.get("cpu_quota"), number, micros) / cmp.Or(s.amount(s.keys.get("cpu_period"), number, micros), defaultPeriod)
-	if n := cmp.Or(s.amount(limits.get("cpus"), number, cores), s.amount(s.keys.get("cpus"), number, cores), quota); n > 0 {
+	quota := s.amount(short.CPUQuota, number, wantMicros) / s.period(short)
+	if n := cmp.Or(s.amount(limits.CPUs, number, wantCores), s.amount(short.CPUs, number, wantCores), quota); n > 0 {
 		d.CPU = model.LimitOf(model.Cores(n))
 	}
-	if n := cmp.Or(s.amount(limits.get("memory"), size, bytes), s.amount(s.keys.get("mem_limit"), size, bytes)); n > 0 {
+	if n := cmp.Or(s.amount(limits.Memory, size, wantSize), s.amount(short.MemLimit, size, wantSize)); n > 0 {
 		d.Memory = model.LimitOf(model.Bytes(n))
 	}
 	return d
 }
 
+func (s *service) period(short shortLimits) float64 {
+	return cmp.Or(s.amount(short.CPUPeriod, number, wantMicros), defaultPeriod)
+}
+
 // What amount wants of a value.
-const cores, bytes, micros = "a number of cores, such as 0.5", "a size such as 256m", "microseconds, such as 50000"
+const (
+	wantCores  = "a number of cores, such as 0.5"
+	wantSize   = "a size such as 256m"
+	wantMicros = "microseconds, such as 50000"
+	wantWhole  = "a whole number, such as 2"
+)
 
 func number(text string) (float64, error) { return strconv.ParseFloat(text, 64) }
 
@@ -177,20 +120,14 @@ func size(text string) (float64, error) {
 }
 
 // amount returns zero for a value that is absent, unusable or negative.
-func (s *service) amount(e entry, parse func(string) (float64, error), want string) float64 {
-	if !e.present() {
+func (s *service) amount(r ref, parse func(string) (float64, error), want string) float64 {
+	v, ok := s.value(r)
+	if !ok {
 		return 0
 	}
-	var n float64
-	text, err := s.text(e.value)
-	if err == nil {
-		n, err = parse(strings.TrimSpace(text))
-		if finite := n > -1e18 && n < 1e18; err != nil || !finite {
-			err = fmt.Errorf("%.80q: want %s", text, want)
-		}
-	}
-	if err != nil {
-		s.usable(e.line, "", fmt.Errorf("%s: %w", e.key, err))
+	n, err := parse(strings.TrimSpace(v.text))
+	if finite := n > -1e18 && n < 1e18; err != nil || !finite {
+		s.note(LevelError, v.at, "", fmt.Sprintf("%s: %.80q: want %s", v.key, v.text, want))
 		return 0
 	}
 	return max(n, 0)

@@ -6,99 +6,137 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/compose-spec/compose-go/v2/consts"
+	"github.com/compose-spec/compose-go/v2/types"
 	"go.yaml.in/yaml/v4"
 
 	"trimtab/model"
 	"trimtab/model/placement"
 )
 
-// Specs returns what a stack file asks of Swarm, under the names that its services get in that stack.
-func (b Base) Specs(stack string) ([]placement.Spec, error) {
-	var specs []placement.Spec
-	volumes := b.mapping(b.top.get("volumes"))
-	for _, e := range b.mapping(b.top.get("services")) {
-		s := &service{document: b.document, entry: e, keys: b.mapping(e)}
-		spec := s.spec(volumes)
-		if len(s.findings) > 0 {
-			s.fail(s.findings[0].Line, s.findings[0].Message+"; a placement has to know that")
-		}
-		spec.Name = stack + "_" + e.key
-		specs = append(specs, spec)
-	}
-	return specs, b.err
+// placeable is what a placement has to know of a service.
+type placeable struct {
+	Base     inherited `yaml:"x-inherited"`
+	Profiles []string  `yaml:"profiles"`
+	Ports    []port    `yaml:"ports"`
+	Volumes  []mount   `yaml:"volumes"`
+	Deploy   struct {
+		Mode      string    `yaml:"mode"`
+		Replicas  ref       `yaml:"replicas"`
+		Resources resources `yaml:"resources"`
+		Placement struct {
+			Constraints []ref `yaml:"constraints"`
+			Preferences []struct {
+				Spread string `yaml:"spread"`
+			} `yaml:"preferences"`
+			MaxPerNode ref `yaml:"max_replicas_per_node"`
+		} `yaml:"placement"`
+	} `yaml:"deploy"`
 }
 
-func (s *service) spec(volumes mapping) placement.Spec {
-	const whole = "a whole number, such as 2"
-	deploy := s.mapping(s.keys.get("deploy"))
-	resources, rules := s.mapping(deploy.get("resources")), s.mapping(deploy.get("placement"))
-	amounts := func(key string) placement.Resources {
-		m := s.mapping(resources.get(key))
-		return placement.Resources{CPU: model.Cores(s.amount(m.get("cpus"), number, cores)), Memory: model.Bytes(s.amount(m.get("memory"), size, bytes))}
+// port and mount each have a target, by which the loader merges them.
+type port struct {
+	Target    string `yaml:"target"`
+	Published string `yaml:"published"`
+	Protocol  string `yaml:"protocol"`
+	Mode      string `yaml:"mode"`
+}
+
+type mount struct {
+	Source string `yaml:"source"`
+	Target string `yaml:"target"`
+}
+
+type volume struct {
+	Driver  string `yaml:"driver"`
+	Options struct {
+		Type string `yaml:"type"`
+	} `yaml:"driver_opts"`
+}
+
+type stackFile struct {
+	Services map[string]placeable `yaml:"services"`
+	Volumes  map[string]volume    `yaml:"volumes"`
+}
+
+// Stack is a stack that is to be placed.
+type Stack struct {
+	*project
+	stackFile
+}
+
+// ReadStack reads what a stack's files ask of Swarm. It leaves out a service with
+// profiles unless COMPOSE_PROFILES enables one, as `docker compose config` does.
+func ReadStack(in Input) (Stack, error) {
+	p, file, err := load[stackFile](in)
+	if err != nil {
+		return Stack{}, err
 	}
-	spec := placement.Spec{Replicas: 1, Reserved: amounts("reservations"), Limits: amounts("limits"), Storage: s.storage(volumes)}
-	if e := deploy.get("replicas"); e.present() {
-		spec.Replicas = int(s.amount(e, number, whole))
+	enabled := strings.FieldsFunc(p.lookup.get(consts.ComposeProfiles), func(r rune) bool { return r == ',' || r == ' ' })
+	for name, s := range file.Services {
+		if !(types.ServiceConfig{Profiles: s.Profiles}).HasProfile(enabled) {
+			delete(file.Services, name)
+		}
 	}
-	if mode := strings.ToLower(s.setting(deploy, "mode")); mode != "" && mode != "replicated" {
+	return Stack{p, file}, nil
+}
+
+// Specs returns the services under the names that they get in a stack.
+func (st Stack) Specs(stack string) ([]placement.Spec, error) {
+	var specs []placement.Spec
+	for _, name := range inOrder(st.project, st.Services) {
+		s := st.service(name, st.Services[name].Base)
+		spec := s.spec(st.Services[name])
+		if err := s.firstFault("a placement has to know that"); err != nil {
+			return nil, err
+		}
+		spec.Name, spec.Storage = stack+"_"+name, st.storage(st.Services[name].Volumes)
+		specs = append(specs, spec)
+	}
+	return specs, nil
+}
+
+func (s *service) spec(p placeable) placement.Spec {
+	amounts := func(r *resource) placement.Resources {
+		return placement.Resources{CPU: model.Cores(s.amount(r.CPUs, number, wantCores)), Memory: model.Bytes(s.amount(r.Memory, size, wantSize))}
+	}
+	reserved, rules := cmp.Or(p.Deploy.Resources.Reservations, &resource{}), p.Deploy.Placement
+	spec := placement.Spec{Replicas: 1, Reserved: amounts(reserved), Limits: amounts(cmp.Or(p.Deploy.Resources.Limits, &resource{}))}
+	if p.Deploy.Replicas != "" {
+		spec.Replicas = int(s.amount(p.Deploy.Replicas, number, wantWhole))
+	}
+	if mode := strings.ToLower(p.Deploy.Mode); mode != "" && mode != "replicated" {
 		spec.Fixed = fmt.Sprintf("its mode is %.40s", mode)
 	}
-	if s.mapping(resources.get("reservations")).get("generic_resources").present() {
+	if reserved.Generic != "" {
 		spec.Fixed = "it reserves generic resources"
 	}
 
-	spec.Rules.MaxPerNode = int(s.amount(rules.get("max_replicas_per_node"), number, whole))
-	for _, e := range s.list(rules.get("constraints")) {
-		if text, err := s.text(e.value); s.usable(e.line, "", err) {
-			spec.Rules.Constraints = append(spec.Rules.Constraints, text)
+	spec.Rules.MaxPerNode = int(s.amount(rules.MaxPerNode, number, wantWhole))
+	for _, r := range rules.Constraints {
+		if v, ok := s.value(r); ok {
+			spec.Rules.Constraints = append(spec.Rules.Constraints, v.text)
 		}
 	}
-	for _, e := range s.list(rules.get("preferences")) {
-		spec.Rules.Spread = append(spec.Rules.Spread, s.setting(s.mapping(e), "spread"))
+	for _, preference := range rules.Preferences {
+		spec.Rules.Spread = append(spec.Rules.Spread, preference.Spread)
 	}
-	for _, e := range s.list(s.keys.get("ports")) {
-		if e.value.Kind != yaml.MappingNode {
-			continue // the short form always goes through the routing mesh
-		}
-		if port := s.mapping(e); s.setting(port, "mode") == "host" && s.setting(port, "published") != "" {
-			spec.Rules.HostPorts = append(spec.Rules.HostPorts, s.setting(port, "published")+"/"+cmp.Or(s.setting(port, "protocol"), "tcp"))
+	for _, port := range p.Ports {
+		if port.Mode == "host" && port.Published != "" {
+			spec.Rules.HostPorts = append(spec.Rules.HostPorts, port.Published+"/"+cmp.Or(port.Protocol, "tcp"))
 		}
 	}
 	return spec
 }
 
 // storage looks only for a local volume, since other mounts do not keep a task from starting anywhere.
-func (s *service) storage(volumes mapping) placement.Storage {
-	for _, e := range s.list(s.keys.get("volumes")) {
-		var source string
-		if e.value.Kind == yaml.MappingNode {
-			source = s.setting(s.mapping(e), "source")
-		} else if text, err := s.text(e.value); s.usable(e.line, "", err) {
-			source, _, _ = strings.Cut(text, ":")
-		}
-		if declared := volumes.get(source); declared.value != nil {
-			volume := s.mapping(declared)
-			if placement.VolumeIsLocal(s.setting(volume, "driver"), s.setting(s.mapping(volume.get("driver_opts")), "type")) {
-				return placement.LocalVolume
-			}
+func (st Stack) storage(mounts []mount) placement.Storage {
+	for _, m := range mounts {
+		if v, declared := st.Volumes[m.Source]; declared && placement.VolumeIsLocal(v.Driver, v.Options.Type) {
+			return placement.LocalVolume
 		}
 	}
 	return placement.Stateless
-}
-
-// list returns the items under an entry, each under the entry's key.
-func (d *document) list(e entry) (items []entry) {
-	if !e.present() {
-		return nil
-	}
-	if e.value.Kind != yaml.SequenceNode {
-		d.fail(e.line, fmt.Sprintf(`%.80q: want lines of "- value" under it`, e.key))
-		return nil
-	}
-	for _, item := range e.value.Content {
-		items = append(items, entry{e.key, item.Line, d.visit(item)})
-	}
-	return items
 }
 
 type confined struct {
@@ -111,25 +149,25 @@ type confined struct {
 
 // Placed returns an override that starts a stack's services where first says.
 // `docker stack deploy` adds its constraints to the base's own.
-func (b Base) Placed(stack string, first placement.First) ([]byte, error) {
-	file := override{Version: b.setting(b.top, "version"), Services: yaml.Node{Kind: yaml.MappingNode}}
-	head := fmt.Sprintf("# First placement for the stack %+q. Deploy this after %+q.\n", stack, b.name) +
+func (st Stack) Placed(stack string, first placement.First) ([]byte, error) {
+	services := mappingNode()
+	head := st.heading(fmt.Sprintf("First placement for the stack %+q", stack)) +
 		"# Its constraints also keep tasks from failing over. Once they run, deploy again without it, which restarts none.\n"
-	for _, e := range b.mapping(b.top.get("services")) {
-		at := slices.IndexFunc(first.Services, func(s placement.Start) bool { return s.Service == stack+"_"+e.key })
+	for _, name := range inOrder(st.project, st.Services) {
+		at := slices.IndexFunc(first.Services, func(s placement.Start) bool { return s.Service == stack+"_"+name })
 		if at < 0 {
 			continue
 		}
 		start := first.Services[at]
-		if head += fmt.Sprintf("#   %+q: %+q\n", e.key, start.Reason); len(start.Constraints) > 0 {
+		if head += fmt.Sprintf("#   %+q: %+q\n", name, start.Reason); len(start.Constraints) > 0 {
 			var c confined
 			c.Deploy.Placement.Constraints = start.Constraints
 			var key, value yaml.Node
-			if err := cmp.Or(key.Encode(e.key), value.Encode(c)); err != nil {
+			if err := cmp.Or(key.Encode(name), value.Encode(c)); err != nil {
 				return nil, err
 			}
-			file.Services.Content = append(file.Services.Content, &key, &value)
+			services.Content = append(services.Content, &key, &value)
 		}
 	}
-	return file.encode(head)
+	return st.encode(head, services)
 }

@@ -9,8 +9,8 @@ import (
 	"trimtab/model/placement"
 )
 
-func specsOf(text string) (Base, []placement.Spec, error) {
-	base, err := ReadBase(strings.NewReader(text), "stack.yml", model.MiB, func(string) (string, bool) { return "", false })
+func specsOf(text string) (Stack, []placement.Spec, error) {
+	base, err := ReadStack(piped(text))
 	if err != nil {
 		return base, nil, err
 	}
@@ -29,6 +29,7 @@ services:
       resources: {limits: {cpus: "1", memory: 1g}, reservations: {cpus: 0.5}}
       placement: {constraints: [node.role == worker], max_replicas_per_node: 2, preferences: [spread: node.labels.zone]}
   db: {volumes: [{type: volume, source: data, target: /data}]}
+  debug: {profiles: [debug]}
   logs: {deploy: {mode: global}}
 volumes:
   data:
@@ -55,12 +56,33 @@ volumes:
 
 func TestWhatAPlacementCannotDoWithout(t *testing.T) {
 	for deploy, want := range map[string]string{
-		"{replicas: many}":                              "stack.yml:2: replicas",
+		"{replicas: many}":                              "<stdin>:2: replicas",
 		`{replicas: "${SIZE}"}`:                         "${SIZE} is not set",
 		"{placement: {constraints: node.role==worker}}": `want lines of "- value"`,
 	} {
 		if _, _, err := specsOf("services:\n  web: {deploy: " + deploy + "}\n"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", deploy, err, want)
 		}
+	}
+}
+
+func TestAStacksFilesAreMerged(t *testing.T) {
+	in := inTree(t, tree{
+		"stack.yml":   "services:\n  web: {extends: {file: lib/web.yml, service: web}, ports: ['${UNSET:?}:80'], volumes: ['${UNSET}/srv:/srv']}",
+		"lib/web.yml": "services:\n  web: {volumes: [data:/data], deploy: {replicas: 2, placement: {constraints: [node.role==worker]}}}",
+		"prod.yml":    "include: [lib/db.yml]\nservices:\n  web: {volumes: [/nfs:/data], deploy: {replicas: 5, placement: {constraints: [node.labels.a==b]}}}",
+		"lib/db.yml":  "services:\n  db: {volumes: ['data:/data:ro'], profiles: [state]}\nvolumes: {data: }",
+		".env":        "COMPOSE_PROFILES=debug,state",
+	}, "stack.yml", "prod.yml")
+	stack, err := ReadStack(in)
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := []placement.Spec{
+		{Name: "shop_web", Replicas: 5, Rules: placement.Rules{Constraints: []string{"node.role==worker", "node.labels.a==b"}}},
+		{Name: "shop_db", Replicas: 1, Storage: placement.LocalVolume},
+	}
+	if got, err := stack.Specs("shop"); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }

@@ -1,10 +1,8 @@
 package compose
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -16,9 +14,13 @@ import (
 
 func environment(name string) (string, bool) { return "batch", name == "CLASS" }
 
+func piped(text string) Input {
+	return Input{Files: []string{"-"}, Stdin: strings.NewReader(text), Lookup: environment, Limit: config.MaxBytes}
+}
+
 func check(t testing.TB, text string) Result {
 	t.Helper()
-	result, err := Check(strings.NewReader(text), "f.yml", config.MaxBytes, environment)
+	result, err := Check(piped(text))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -37,7 +39,7 @@ func TestSoundFile(t *testing.T) {
 	declared := func(cpu model.Cores, memory model.Bytes) model.Declared {
 		return model.Declared{CPU: model.LimitOf(cpu), Memory: model.LimitOf(memory)}
 	}
-	want := Result{File: "f.yml", Valid: true, Findings: []Finding{}, Services: []Service{
+	want := Result{File: "<stdin>", Files: []string{"<stdin>"}, Valid: true, Findings: []Finding{}, Services: []Service{
 		{"web", true, model.Labels{Enable: true, Class: model.Gold, CPUMax: model.Some[model.Cores](1.5),
 			SLO: model.Some(model.SLO{Quantile: 0.99, Target: 200 * time.Millisecond})}, declared(0.5, 128*model.MiB)},
 		{"cart", true, model.Labels{Enable: true, Class: model.Silver, MemoryMax: model.Some(model.GiB),
@@ -72,7 +74,7 @@ func TestFindings(t *testing.T) {
 		{enabled + "  trimtab.net.egress: 1mbit\nnetwork_mode: host", []string{"6 warning trimtab.net.egress has no effect"}},
 		{enabled + "  trimtab.net.ingress: 1mbit\n", nil},
 		{enabled + "  trimtab.class: wrong\ndeploy:\n  labels: [Trimtab.Class=gold]", []string{"8 warning  deploy.labels go on the Swarm service"}},
-		{enabled + "deploy:\n  labels:\n    - trimtab.enable=perhaps", []string{"7 warning", `8 error trimtab.enable "perhaps"`}},
+		{enabled + "deploy:\n  labels:\n    - trimtab.enable=perhaps", []string{`8 error trimtab.enable "perhaps"`, "8 warning  deploy.labels"}},
 		{"labels:\n  - trimtab.enable: true", []string{`4 error  in a list of labels, write "- key=value"`}},
 		{"labels:\n  - trimtab.class=gold", []string{"4 warning  it has trimtab labels but no trimtab.enable=true"}},
 		{"labels: [trimtab.class=gold, trimtab.enable=false]", nil},
@@ -80,7 +82,9 @@ func TestFindings(t *testing.T) {
 		{"labels: [trimtab.enable=true]\ncpu_quota: 50000", nil},
 		{"labels: [trimtab.enable=true, trimtab.cpu.max=1]\nmem_limit: -1", nil},
 		{"labels: [trimtab.enable=true]\ncpus: ${UNSET}", []string{"4 warning  cpus: not checked"}},
-		{"labels: [trimtab.enable=true]\nextends: base", []string{"4 warning  extends is not followed"}},
+		{"labels: [trimtab.enable=true]\nextends: {file: $UNSET, service: a}", []string{"4 warning  extends: not checked, since $UNSET"}},
+		{"labels: [trimtab.enable=true]\nextends: {file: missing.yml, service: a}", []string{"4 error  extends: stat missing.yml"}},
+		{"labels: [trimtab.enable=true]\nlabel_file: missing", []string{"4 error  label_file: open missing"}},
 		{"cpus: 0,5\nmem_limit: lots", []string{`3 error  cpus: "0,5"`, `4 error  mem_limit: "lots"`}},
 	} {
 		result := check(t, "services:\n  web:\n    "+strings.ReplaceAll(test.web, "\n", "\n    "))
@@ -106,8 +110,17 @@ func TestUnreadableFiles(t *testing.T) {
 	for i := 1; i < 30; i++ {
 		bomb += fmt.Sprintf("x%d: &x%[1]d {<<: [*x%d, *x%[2]d, *x%[2]d]}\n", i, i-1)
 	}
+	wide := "x: &x {labels: [" + strings.Repeat("trimtab.a=1,", 500) + "]}\nservices:\n"
+	for i := range 500 {
+		wide += fmt.Sprintf("  s%d: *x\n", i)
+	}
 	for text, want := range map[string]string{
-		"":                                    `0: it has no "services"`,
+		"":                                  `0: it has no "services"`,
+		"version: '3'\nservice:\n  web: {}": `0: it has no "services"`,
+		"services: {web: {extends: base}}":  `0: cannot extend service "web" in <stdin>: service "base" not found`,
+		"\ninclude: [missing.yml]":          "2: include: stat missing.yml",
+		strings.Repeat("name: a\n---\n", maxDocuments+1): "the limit is 1000 files",
+		wide:                                  "expands past the limit of 100000",
 		"services: [web]":                     `1: "services": want lines`,
 		"services:\n  web:\n    labels: a=b":  `3: "labels": want lines`,
 		"services:\n  web: {}\n  web: {}":     `3: "web" is already given on line 2`,
@@ -121,30 +134,12 @@ func TestUnreadableFiles(t *testing.T) {
 			t.Errorf("%.50q gives %+v, want %s", text, f, want)
 		}
 	}
-	if _, err := Check(strings.NewReader(sample(t)), "f.yml", 100, environment); !errors.Is(err, config.ErrTooLarge) {
-		t.Errorf("past the size limit: %v", err)
-	}
-}
-
-func TestEnvironmentWinsOverDotEnv(t *testing.T) {
-	dir := t.TempDir()
-	if err := os.WriteFile(filepath.Join(dir, ".env"), []byte("CLASS=gold\nSLO=\"80ms\" # tight\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	lookup, err := Variables(dir, environment)
-	if err != nil {
-		t.Fatal(err)
-	}
-	class, _ := lookup("CLASS")
-	slo, _ := lookup("SLO")
-	if _, set := lookup("OTHER"); class != "batch" || slo != "80ms" || set {
-		t.Errorf("CLASS is %q, SLO is %q, OTHER is set: %v", class, slo, set)
-	}
 }
 
 func FuzzCheck(f *testing.F) {
 	f.Add(sample(f))
 	f.Add("services: &s\n  web: {<<: [*s], labels: *s, deploy: *s}")
+	f.Add("services: {a: {extends: b, labels: !override [trimtab.slo=1]}, b: {deploy: !reset null}}\n---\nservices: {b: {labels: {trimtab.slo: 1}}}")
 	f.Fuzz(func(t *testing.T, text string) {
 		if result := check(t, text); !result.Valid && len(result.Findings) == 0 {
 			t.Error("invalid, and no finding says why")
