@@ -13,15 +13,16 @@ import (
 // Detail reads the counters that are too costly for every tick. Traffic is
 // that of the group's network namespace, and unknown if that is our own.
 func (g *Group) Detail() (model.Detail, error) {
-	d, err := g.sampler.detail()
+	d, err := g.readDetail()
 	if err != nil {
 		return model.Detail{}, fmt.Errorf("sample %.12s: %w", g.name, err)
 	}
 	return d, nil
 }
 
-func (s *sampler) detail() (d model.Detail, err error) {
-	use, err := s.memory(&s.reader)
+func (g *Group) readDetail() (d model.Detail, err error) {
+	s := &g.sampler
+	use, err := g.memoryUse(&s.reader)
 	if err != nil {
 		return d, err
 	}
@@ -74,25 +75,25 @@ func refaults(stat []byte, file, anonymous string) model.Optional[model.Bytes] {
 	return model.Some(model.Bytes(pages+field(stat, anonymous)) * model.Bytes(os.Getpagesize()))
 }
 
-func (s *sampler) memory(r *reader) (memoryUse, error) {
-	kernel, err := r.bytes(s.kernel)
+func (g *Group) memoryUse(r *reader) (memoryUse, error) {
+	kernel, err := r.bytes(g.sampler.kernel)
 	if err != nil {
 		return memoryUse{}, err
 	}
-	stat, err := r.readIfPresent(s.memoryStat)
-	if s.v2 {
+	stat, err := r.readIfPresent(g.sampler.memoryStat)
+	if g.host.v2 {
 		return parseMemoryV2(stat), err
 	}
-	return parseMemoryV1(stat, kernel), err
+	held := g.kernel.unreclaimable(time.Now(), kernel, g.countKernelMemory)
+	return parseMemoryV1(stat, held, kernel-held), err
 }
 
-// The reclaim lists count each page once, and shared memory as anonymous. v1
-// does not say how much kernel memory is cache, so all of it counts.
-func parseMemoryV1(stat []byte, kernel model.Bytes) memoryUse {
+// The reclaim lists count each page once, and shared memory as anonymous.
+func parseMemoryV1(stat []byte, kernelHeld, kernelCache model.Bytes) memoryUse {
 	return memoryUse{
-		unreclaimable: kernel + model.Bytes(field(stat, "total_active_anon", "total_inactive_anon", "total_unevictable")),
+		unreclaimable: kernelHeld + model.Bytes(field(stat, "total_active_anon", "total_inactive_anon", "total_unevictable")),
 		activeCache:   model.Bytes(field(stat, "total_active_file")),
-		reclaimable:   model.Bytes(field(stat, "total_active_file", "total_inactive_file")),
+		reclaimable:   kernelCache + model.Bytes(field(stat, "total_active_file", "total_inactive_file")),
 		refaults:      refaults(stat, "total_workingset_refault_file", "total_workingset_refault_anon"),
 	}
 }

@@ -24,9 +24,11 @@ type Group struct {
 	ceiling model.Limit[model.Cores]
 	pool    model.MemoryPool
 	sampler sampler
+	kernel  kernelMemory // used on v1
 
-	// mu orders writes with those that scope makes in the background.
+	// mu orders writes with those that scope and Preserve make in the background.
 	mu    sync.Mutex
+	keep  inForce
 	scope *scope // nil unless systemd made the cgroup
 	// everyCPU is what was last written to stand for the empty set on v2.
 	everyCPU model.CPUSet
@@ -175,10 +177,10 @@ func (g *Group) Write(k model.Knob, to model.Limits) error {
 	g.mu.Lock()
 	var err error
 	var recorded <-chan struct{}
-	if g.scope != nil {
-		recorded, err = g.scope.write(k, to)
+	if g.scope != nil && k == model.KnobMemory {
+		recorded, err = g.scope.writeMemory(to)
 	} else {
-		err = g.write(k, to)
+		err = g.writeAndKeep(k, to)
 	}
 	g.mu.Unlock()
 	g.host.awaitRecord(recorded)
@@ -232,6 +234,8 @@ func (g *Group) Close() (err error) {
 	if g.scope != nil {
 		err = g.scope.close()
 	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	g.sampler.close()
 	g.proc.close()
 	for _, d := range g.dirs {

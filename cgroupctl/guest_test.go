@@ -4,8 +4,11 @@ package cgroupctl
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -154,5 +157,73 @@ func TestSystemdEndsOnTheLatestLimitWhileReloading(t *testing.T) {
 	shown := run(t, "systemctl", "show", "--value", "--property=MemoryMax", unit)
 	if got := c.get(model.KnobMemory); got != mebibytes(limit, 0) || shown != fmt.Sprint(int64(limit*model.MiB)) {
 		t.Errorf("the kernel has %s and systemd %s, want %d MiB", got.Memory, shown, limit)
+	}
+}
+
+// settings reads every file of the group's that can be set, but for counters and the memory limit.
+func (g *Group) settings(t *testing.T) map[string]string {
+	changing := regexp.MustCompile(`pressure|peak|usage|failcnt|procs|threads|tasks|memory\.(swap\.)?max|memory\.(memsw\.)?limit`)
+	found := map[string]string{}
+	for _, d := range g.dirs {
+		entries, err := os.ReadDir(d.path)
+		check(t, err)
+		for _, entry := range entries {
+			info, err := entry.Info()
+			check(t, err)
+			if name := entry.Name(); name == deviceList || !entry.IsDir() && info.Mode()&0o600 == 0o600 && !changing.MatchString(name) {
+				text, _ := d.read(name) // one that cannot be read stays empty
+				found[name] = strings.Join(slices.Sorted(strings.SplitSeq(text, "\n")), "; ")
+			}
+		}
+	}
+	return found
+}
+
+func TestSystemdResetsNoSettingOfAContainer(t *testing.T) {
+	needGuest(t)
+	self, err := os.Executable()
+	check(t, err)
+	run(t, "sh", "-ec", `modprobe bfq; echo bfq >/sys/block/vda/queue/scheduler; tar -cC "${0%/*}" "${0##*/}" | docker import - tenant`, self)
+	id := run(t, "sh", "-ec", `docker run --detach --interactive --env `+tenantVariable+`=1 --memory 64m --memory-reservation 16m --cpus 0.2 \
+		--blkio-weight 300 --blkio-weight-device /dev/vda:200 --device-read-bps /dev/vda:50mb --device-write-iops /dev/vda:900 \
+		--pids-limit 200 --cpuset-cpus 0-1 --cpuset-mems 0 --device /dev/kmsg tenant "/${0##*/}" 2>/dev/null`, self)
+	t.Cleanup(func() { run(t, "docker", "rm", "--force", id) })
+	pid, err := strconv.Atoi(run(t, "docker", "inspect", "--format", "{{.State.Pid}}", id))
+	check(t, err)
+	c := &container{Group: open(t, newHost(t), pid, id), t: t}
+	c.set(model.KnobCPU, quota(0.777, 0.1))
+	c.set(model.KnobWeight, idle())
+	c.set(model.KnobCPUSet, model.Limits{CPUSet: "1"})
+	// What other tools set without telling systemd.
+	check(t, c.dir(pids).write("pids.max", "150"))
+	if c.host.v2 {
+		check(t, c.dir(memory).write("memory.high", "60M"))
+		check(t, c.dir(memory).write("memory.oom.group", "1"))
+	} else {
+		check(t, c.dir(devices).write("devices.allow", "c 195:0 rw"))
+	}
+
+	want := c.settings(t)
+	wantKept := func(after string) {
+		c.recorded()
+		run(t, "systemctl", "show", c.scope.unit) // lets systemd finish anything that it had queued
+		for name, got := range c.settings(t) {
+			if got != want[name] {
+				t.Errorf("after %s, %s is %q, want %q", after, name, got, want[name])
+			}
+		}
+	}
+	check(t, c.Write(model.KnobMemory, mebibytes(96, 0)))
+	wantKept("recording memory")
+	update := func() error { return exec.Command("docker", "update", "--memory=96m", "--memory-swap=96m", id).Run() }
+	check(t, c.Preserve(update))
+	wantKept("docker update")
+
+	check(t, update())
+	lost := maps.Clone(want)
+	now := c.settings(t)
+	maps.DeleteFunc(lost, func(name, text string) bool { return now[name] == text })
+	if t.Log("an update that is not preserved loses", lost); len(lost) == 0 {
+		t.Error("systemd reset nothing, so this test shows nothing")
 	}
 }

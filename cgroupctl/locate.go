@@ -22,9 +22,15 @@ const (
 	memory  controller = "memory"
 	netCls  controller = "net_cls"
 	unified controller = "unified"
+	// These hold no knob, only settings that systemd resets.
+	blkio   controller = "blkio"
+	devices controller = "devices"
+	pids    controller = "pids"
 )
 
-func controllers() []controller { return []controller{cpu, cpuacct, cpuset, memory, netCls, unified} }
+func controllers() []controller {
+	return []controller{cpu, cpuacct, cpuset, memory, netCls, unified, blkio, devices, pids}
+}
 
 // mount is where a hierarchy is seen, and which of its cgroups is seen there.
 type mount struct{ point, root string }

@@ -139,7 +139,7 @@ func (g *Group) changeMemory(c memoryChange) error {
 // meets a lower one by killing.
 func (g *Group) memoryNeeded() (model.Bytes, error) {
 	var r reader // not the sampler's, since a scope calls this in the background
-	use, err := g.sampler.memory(&r)
+	use, err := g.memoryUse(&r)
 	if err != nil {
 		return 0, err
 	}

@@ -71,7 +71,7 @@ func TestParseMemoryV2(t *testing.T) {
 
 func TestRefaultsAreInBytesOrUnknown(t *testing.T) {
 	want := model.Some(model.Bytes(7 * os.Getpagesize()))
-	v1 := parseMemoryV1([]byte("workingset_refault_file 1\ntotal_workingset_refault_anon 2\ntotal_workingset_refault_file 5\n"), 0)
+	v1 := parseMemoryV1([]byte("workingset_refault_file 1\ntotal_workingset_refault_anon 2\ntotal_workingset_refault_file 5\n"), 0, 0)
 	v2 := parseMemoryV2([]byte("workingset_refault_anon 2\nworkingset_refault_file 5\n"))
 	if old := parseMemoryV2([]byte("anon 7\n")); v1.refaults != want || v2.refaults != want || old.refaults.Known() {
 		t.Errorf("got %v on v1, %v on v2 and %v with no counter", v1.refaults, v2.refaults, old.refaults)

@@ -25,8 +25,8 @@ const (
 // limits that it knows of, which kills a container that has outgrown them, so
 // it is told of each memory change.
 //
-// Being told makes it rewrite the other knobs too. They are noted before and
-// put back after. One request is in flight at a time, and is never abandoned
+// Being told makes it apply every controller again. The other knobs and settings
+// are noted before and put back after. One request is in flight at a time, and is never abandoned
 // for a newer one, so that systemd cannot apply them out of order.
 //
 // The group's mutex guards the fields.
@@ -36,19 +36,15 @@ type scope struct {
 	// nested scopes belong to a user's or a container's systemd, not the host's.
 	nested bool
 
-	// keep is what the knobs must be once systemd has had its turn.
-	keep model.Limits
 	// recorded is the memory knob as systemd is known to have it.
 	recorded model.Optional[model.Limits]
 	// done is non-nil while recording goes on, and is closed when it ends.
 	done    chan struct{}
 	cancel  context.CancelFunc
 	failure error // of the latest attempt
-}
-
-// systemdKnobs are those that systemd rewrites.
-func systemdKnobs() []model.Knob {
-	return []model.Knob{model.KnobMemory, model.KnobCPU, model.KnobWeight, model.KnobCPUSet}
+	// overwritten is set if the runtime has told systemd a limit since the latest attempt began.
+	overwritten bool
+	closed      bool
 }
 
 func newScope(g *Group, cgroup string) *scope {
@@ -69,47 +65,44 @@ func (s *scope) reachable() error {
 	return s.group.host.systemd.reachable()
 }
 
-// write is Group.write under systemd. It returns a channel to wait on if it
-// has started a recording.
-func (s *scope) write(k model.Knob, to model.Limits) (<-chan struct{}, error) {
+// Scoped reports whether the group is a systemd scope.
+func (g *Group) Scoped() bool { return g.scope != nil }
+
+// writeMemory writes the limit and tells systemd. It returns a channel to wait
+// on if it has started a recording.
+func (s *scope) writeMemory(to model.Limits) (<-chan struct{}, error) {
 	g := s.group
-	if !slices.Contains(systemdKnobs(), k) {
-		return nil, g.write(k, to)
-	}
-	before, err := g.read(k)
+	before, err := g.read(model.KnobMemory)
 	if err != nil {
 		return nil, err
 	}
-	if k == model.KnobMemory {
-		// Growth would be fatal at the next reload, and so a cut could never be undone.
-		if err := s.reachable(); err != nil {
-			if before.Memory == wholePages(to.Memory) {
-				return nil, nil
-			}
-			return nil, fmt.Errorf("systemd cannot be reached, and its next reload would undo a change of memory: %w", err)
+	// Growth would be fatal at the next reload, and so a cut could never be undone.
+	if err := s.reachable(); err != nil {
+		if before.Memory == wholePages(to.Memory) {
+			return nil, nil
 		}
+		return nil, fmt.Errorf("systemd cannot be reached, and its next reload would undo a change of memory: %w", err)
 	}
 	// The file comes first: growth cannot wait for systemd.
-	if err = g.write(k, to); err != nil && !isAbsent(err) {
+	if err = g.writeAndKeep(model.KnobMemory, to); err != nil && !isAbsent(err) {
 		return nil, err
 	}
-	to.Memory, to.Swap = wholePages(to.Memory), wholePages(to.Swap)
-	s.keep = s.keep.With(k, to)
-	if k != model.KnobMemory {
-		return nil, err
-	}
-	want := model.Limits{}.With(k, to)
+	want := model.Limits{}.With(model.KnobMemory, g.keep.limits)
 	if before != want {
 		s.recorded = model.Optional[model.Limits]{} // others may have told systemd otherwise
 	}
-	if s.done != nil || s.recorded == model.Some(want) {
+	if s.recording() || s.recorded == model.Some(want) {
 		return nil, err
 	}
+	s.startRecording()
+	return s.done, err
+}
+
+func (s *scope) startRecording() {
 	var ctx context.Context
 	ctx, s.cancel = context.WithCancel(context.Background())
 	s.done = make(chan struct{})
 	go s.record(ctx)
-	return s.done, err
 }
 
 // record runs until systemd has the latest memory limit.
@@ -119,12 +112,13 @@ func (s *scope) record(ctx context.Context) {
 	defer g.mu.Unlock()
 	for pause := firstRetry; ctx.Err() == nil && g.alive() == nil; {
 		var sent model.Limits
+		s.overwritten = false
 		if sent, s.failure = s.attempt(ctx); s.failure != nil {
 			g.mu.Unlock()
 			await(ctx.Done(), pause)
 			g.mu.Lock()
 			pause = min(2*pause, slowestRetry)
-		} else if sent.With(model.KnobMemory, s.keep) == sent {
+		} else if sent.With(model.KnobMemory, g.keep.limits) == sent && !s.overwritten {
 			s.recorded = model.Some(sent)
 			break
 		}
@@ -139,34 +133,33 @@ func (s *scope) record(ctx context.Context) {
 // mutex while it waits.
 func (s *scope) attempt(ctx context.Context) (sent model.Limits, err error) {
 	g := s.group
-	for _, k := range systemdKnobs() {
-		if k == model.KnobMemory {
-			continue // a reload may just have reverted it
-		}
-		now, err := g.read(k)
-		if err != nil {
-			return sent, err
-		}
-		s.keep = s.keep.With(k, now)
-	}
-	g.mu.Unlock()
-	err = g.host.systemd.record(ctx, s.unit, func() []sd.Property {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		sent = sent.With(model.KnobMemory, s.keep)
-		return memoryProperties(sent, g.host.v2)
+	err = g.preserve(func() error {
+		return g.host.systemd.record(ctx, s.unit, func() []sd.Property {
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			sent = sent.With(model.KnobMemory, g.keep.limits)
+			return memoryProperties(sent, g.host.v2)
+		})
 	})
-	g.mu.Lock()
-	for _, k := range systemdKnobs() {
-		_ = g.write(k, s.keep) // what cannot be put back is drift, which the next Read shows
-	}
 	return sent, err
+}
+
+func (s *scope) recording() bool { return s != nil && s.done != nil }
+
+// recordAgain follows an update by the runtime, which may have told systemd of
+// an older memory limit than the latest.
+func (s *scope) recordAgain() {
+	s.overwritten = true
+	if !s.recording() && !s.closed && s.reachable() == nil {
+		s.startRecording()
+	}
 }
 
 func (s *scope) close() error {
 	g := s.group
 	g.mu.Lock()
 	done, cancel := s.done, s.cancel
+	s.closed = true
 	g.mu.Unlock()
 	if done == nil {
 		return nil

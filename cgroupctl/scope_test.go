@@ -45,6 +45,11 @@ func (f *fakeSystemd) record(ctx context.Context, _ string, properties func() []
 	defer f.mu.Unlock()
 	f.applied = append(f.applied, limit>>20)
 	c.setQuota(20000, 100000)
+	if c.host.v2 {
+		c.set(memory, "memory.low", "0")
+	} else {
+		c.set(pids, "pids.max", "max")
+	}
 	return errors.Join(c.try(cpu, "cpu.idle", "0"), c.try(memory, limitFile, strconv.FormatUint(limit, 10)))
 }
 
@@ -121,5 +126,54 @@ func TestRecordingEndsWithTheContainer(t *testing.T) {
 	check(t, c.Close())
 	if c.scope.done != nil {
 		t.Error("the recording outlived Close")
+	}
+}
+
+func TestAnUpdateByTheRuntimeLosesNothing(t *testing.T) {
+	c := newContainer(t)
+	c.set(model.KnobMemory, mebibytes(48, 0))
+	c.set(model.KnobCPU, quota(0.7, 0))
+	c.set(model.KnobWeight, idle())
+	want := c.all().With(model.KnobMemory, mebibytes(64, 0))
+	refused := errors.New("refused half way")
+	err := c.Preserve(func() error {
+		check(t, c.Write(model.KnobMemory, want))
+		limitFile, _ := c.host.memoryFiles()
+		c.cgroup.set(memory, limitFile, "48M")
+		c.cgroup.set(cpu, "cpu.idle", "0")
+		c.cgroup.setQuota(20000, 100000)
+		// A second update must not take the first one's values for those in force.
+		return c.Preserve(func() error { return refused })
+	})
+	if got := c.all(); got != want || !errors.Is(err, refused) {
+		t.Errorf("got %+v and %v, want %+v and the update's error", got, err, want)
+	}
+}
+
+func TestTheLatestLimitIsRecordedAgainAfterAnUpdate(t *testing.T) {
+	c, systemd := newScoped(t)
+	systemd.turns <- nil
+	systemd.turns <- nil
+	check(t, c.Preserve(func() error {
+		check(t, c.Write(model.KnobMemory, mebibytes(64, 0)))
+		systemd.hasApplied(t, "[64]")
+		return nil
+	}))
+	systemd.hasApplied(t, "[64 64]")
+}
+
+func TestASettingThatIsNoKnobSurvivesAChangeOfMemory(t *testing.T) {
+	c, systemd := newScoped(t)
+	in, file, value := memory, "memory.low", "8388608"
+	if !c.host.v2 {
+		in, file, value = pids, "pids.max", "100"
+	}
+	c.cgroup.set(in, file, value)
+	systemd.turns <- nil
+	check(t, c.Write(model.KnobMemory, mebibytes(64, 0)))
+	check(t, c.scope.close())
+	systemd.hasApplied(t, "[64]")
+	if got := c.cgroup.get(in, file); got != value {
+		t.Errorf("%s is %s, want %s", file, got, value)
 	}
 }

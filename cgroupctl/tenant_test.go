@@ -62,6 +62,12 @@ func obey(words []string) error {
 		return touch(n, unix.MAP_SHARED)
 	case "cache": // MiB of a file
 		return cache(words[2], n)
+	case "miss": // thousands of names that a directory lacks
+		miss(words[2], n)
+	case "pipes", "sockets": // MiB more, queued and never read
+		return queue(words[0], n)
+	case "page-tables": // MiB more
+		return sparse(n)
 	case "setuid":
 		return syscall.Setuid(n)
 	case "watch": // PID and name
@@ -110,6 +116,47 @@ func cache(path string, mib int) error {
 	for range mib * 16 {
 		if _, err := file.Read(buffer); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// miss leaves a negative dentry for each name.
+func miss(directory string, thousands int) {
+	for i := range thousands * 1000 {
+		_ = unix.Access(fmt.Sprintf("%s/%0200d", directory, i), unix.F_OK)
+	}
+}
+
+func queue(kind string, mib int) (err error) {
+	chunk := make([]byte, 16<<10)
+	for left := mib << 20; left > 0; {
+		var ends [2]int
+		if kind == "pipes" {
+			err = unix.Pipe2(ends[:], unix.O_NONBLOCK)
+		} else {
+			ends, err = unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)
+		}
+		if err != nil {
+			return err
+		}
+		for n, full := unix.Write(ends[1], chunk); full == nil; n, full = unix.Write(ends[1], chunk) {
+			left -= n
+		}
+	}
+	return nil
+}
+
+// sparse reads one byte in every 2 MiB. Each costs a page table.
+func sparse(mib int) error {
+	region, err := unix.Mmap(-1, 0, mib<<29, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
+	if err != nil {
+		return err
+	}
+	_ = unix.Madvise(region, unix.MADV_NOHUGEPAGE) // fails on a kernel without huge pages
+	for i := 0; i < len(region); i += 2 << 20 {
+		if region[i] != 0 {
+			return errors.New("fresh memory is not zero")
 		}
 	}
 	return nil

@@ -77,12 +77,15 @@ func toDetail(s container.StatsResponse) model.Optional[model.Detail] {
 		}
 		return model.Bytes(s.MemoryStats.Stats[name])
 	}
-	// Shared memory counts as cache, but is on the anonymous lists. So taking
-	// the file lists from usage leaves it in, with kernel memory, which v1 does
-	// not itemize. The two are read at different moments, hence the floor.
-	reclaimable := stat("active_file") + stat("inactive_file") + stat("slab_reclaimable")
-	anonymous := stat("active_anon") + stat("inactive_anon") + stat("unevictable")
-	detail := model.Detail{Unreclaimable: max(model.Bytes(s.MemoryStats.Usage)-reclaimable, anonymous)}
+	// Shared memory counts as cache, but is on the anonymous lists.
+	detail := model.Detail{Unreclaimable: stat("active_anon") + stat("inactive_anon") + stat("unevictable")}
+	// v1's kernel memory is left out: the API does not tell it from cached dentries
+	// and inodes, which fill any limit. On v2 the rest of usage is kernel memory that
+	// is held. Usage is read at another moment, hence the floor.
+	if _, v2 := s.MemoryStats.Stats["slab_reclaimable"]; v2 {
+		reclaimable := stat("active_file") + stat("inactive_file") + stat("slab_reclaimable")
+		detail.Unreclaimable = max(detail.Unreclaimable, model.Bytes(s.MemoryStats.Usage)-reclaimable)
+	}
 	detail.WorkingSet = detail.Unreclaimable + stat("active_file")
 
 	if len(s.Networks) > 0 {

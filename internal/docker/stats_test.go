@@ -34,7 +34,7 @@ func TestRecordedStats(t *testing.T) {
 	}
 	check("v1", recorded[container.StatsResponse](t, "v1-docker-java-api1.27.json"),
 		model.Pulse{CPUTime: 212198028, Memory: 647168},
-		model.Detail{Unreclaimable: 647168, WorkingSet: 647168, Traffic: model.Some(model.Traffic{Received: 1230})})
+		model.Detail{Unreclaimable: 102400, WorkingSet: 102400, Traffic: model.Some(model.Traffic{Received: 1230})})
 
 	const pause = "c69461b2c836cc3f0e3e5deb07b1f16e25f6009da2a48bb0adc7dd580befaf55"
 	check("v2", recorded[map[string]container.StatsResponse](t, "v2-telegraf-ecs-wrapped.json")[pause],
@@ -62,5 +62,18 @@ func TestSharedMemoryIsUnreclaimable(t *testing.T) {
 	}
 	if got := toDetail(container.StatsResponse{}); got.Known() {
 		t.Errorf("with no memory controller: got %+v, want unknown", got)
+	}
+}
+
+func TestKernelCachesAreReclaimable(t *testing.T) {
+	// 100 anonymous, 850 of dentries and inodes, and 50 of other kernel memory, which only v2 tells apart.
+	for want, stats := range map[model.Bytes]map[string]uint64{
+		100: {"total_rss": 100, "total_inactive_anon": 100},
+		150: {"anon": 100, "inactive_anon": 100, "slab_reclaimable": 850},
+	} {
+		got := toDetail(container.StatsResponse{MemoryStats: container.MemoryStats{Usage: 1000, Stats: stats}})
+		if got != model.Some(model.Detail{Unreclaimable: want, WorkingSet: want}) {
+			t.Errorf("%v: got %+v, want %d", stats, got, want)
+		}
 	}
 }
