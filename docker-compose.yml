@@ -49,6 +49,7 @@ services:
       # The lock that keeps two agents from managing one engine.
       - /run/trimtab:/run/trimtab
       # Limits are recorded with systemd, or `systemctl daemon-reload` would undo them.
+      # systemd also says when Docker is stopped, so that no connection starts it again.
       - /run/systemd:/run/systemd
       # The journal of original limits.
       - trimtab-state:/var/lib/trimtab

@@ -4,52 +4,45 @@ import (
 	"context"
 	"errors"
 	"os"
-	"time"
 
 	"trimtab/internal/docker"
 )
 
-const knockEvery = 500 * time.Millisecond
-
-// AwaitEngine goes before New. If Docker is down and an agent has run on this
-// state directory before, it calls waiting and returns once Docker is back. A
-// first start does not wait, since its DOCKER_HOST may simply be wrong.
+// AwaitEngine goes before New. It is docker.Await for an agent, and holds the
+// state directory while it waits. A first start does not wait for a socket that
+// nobody listens on, since its DOCKER_HOST may simply be wrong.
 //
-// It does not hold the journal: nobody tends the limits meanwhile, so systemd's
+// It does not hold the journal: nobody manages the limits meanwhile, so systemd's
 // timer and `trimtab restore` must be able to put them back. If ctx ends, it
 // treats them as Run does.
-func AwaitEngine(ctx context.Context, cfg Config, waiting func()) error {
-	if _, err := os.Stat(stateLockPath(cfg.StateDir)); err != nil {
-		return nil // New says what is wrong, if anything is
-	}
-	err := docker.Ping(ctx)
-	if ctx.Err() == nil && !errors.Is(err, docker.ErrDown) {
+func AwaitEngine(ctx context.Context, cfg Config, need docker.Need, waiting func(reason error)) error {
+	_, err := os.Stat(stateLockPath(cfg.StateDir))
+	firstStart, waited := err != nil, false
+	var lock *os.File
+	defer func() { _ = lock.Close() }() // a nil file only returns an error
+	claim := func() (err error) {
+		if lock == nil && !firstStart {
+			lock, err = lockState(cfg.StateDir)
+		}
 		return err
 	}
-	lock, lockErr := lockState(cfg.StateDir)
-	if lockErr != nil {
-		return lockErr
-	}
-	defer lock.Close()
 
-	if ctx.Err() == nil {
-		cfg.Log.Warn("waiting for Docker; until it is back no limit is tended, and `trimtab restore` puts them back", "error", err)
-		waiting()
-	}
-	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-time.After(knockEvery):
-			switch next := docker.Ping(ctx); {
-			case ctx.Err() != nil:
-			case next == nil:
-				cfg.Log.Info("Docker is back")
-				return nil
-			case next.Error() != err.Error():
-				err = next
-				cfg.Log.Warn("still waiting for Docker", "error", err)
-			}
+	err = docker.Await(ctx, need, func(reason error) error {
+		if firstStart && !waited && !errors.Is(reason, docker.ErrStopped) && !errors.Is(reason, docker.ErrSwarmStarting) {
+			return reason
 		}
+		if err := claim(); err != nil {
+			return err
+		}
+		waited = true
+		waiting(reason)
+		return nil
+	})
+	if err != nil || ctx.Err() == nil {
+		return err
+	}
+	if err := claim(); err != nil {
+		return err
 	}
 	if cfg.DryRun || errors.Is(context.Cause(ctx), ErrHandover) || !HasJournal(cfg.StateDir) {
 		return nil

@@ -58,7 +58,7 @@ func (d *daemon) runAgent(ctx context.Context) error {
 	if err := d.checkKey(); err != nil {
 		return err
 	}
-	host, err := d.newAgent(ctx)
+	host, err := d.newAgent(ctx, docker.NeedIdentity)
 	if host == nil {
 		return err
 	}
@@ -88,7 +88,8 @@ func (c *cli) coordinatorCommand() *cobra.Command {
 		Short: "Decide for a cluster, or stand by to",
 		Long: `Run a coordinator, in the foreground, on each Swarm manager. The one on Swarm's leader
 acts, and the others stay ready to. Any of them answers the command line. It needs the
-Docker socket, and writes to no cgroup.
+Docker socket, and writes to no cgroup. It waits while Docker is down, or its Swarm is
+locked or starting.
 
 Outside a Swarm, run exactly one, and give each agent its address with --join.`,
 		Example: `  sudo trimtab coordinator
@@ -113,6 +114,12 @@ Outside a Swarm, run exactly one, and give each agent its address with --join.`,
 
 func (d *daemon) runCoordinator(ctx context.Context, config coordinator.MemberConfig) error {
 	if err := d.checkKey(); err != nil {
+		return err
+	}
+	back, err := d.awaitDocker(ctx, "this coordinator takes no part", func(waiting func(error)) error {
+		return docker.Await(ctx, docker.NeedRole, func(reason error) error { waiting(reason); return nil })
+	})
+	if !back {
 		return err
 	}
 	config.Config, config.Node, config.DryRun = d.coordinatorConfig(), d.agent.Node, d.agent.DryRun

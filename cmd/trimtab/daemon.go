@@ -16,6 +16,7 @@ import (
 	"trimtab/agent"
 	"trimtab/coordinator"
 	"trimtab/internal/config"
+	"trimtab/internal/docker"
 )
 
 // daemon is what up, agent, coordinator and gateway have in common while they run under one config.
@@ -55,19 +56,38 @@ func (d *daemon) coordinatorConfig() coordinator.Config {
 	}
 }
 
-// newAgent sits out an outage of Docker. After a signal meanwhile, it returns no agent and perhaps no error.
-func (d *daemon) newAgent(ctx context.Context) (*agent.Agent, error) {
-	waited := make(chan struct{})
-	err := agent.AwaitEngine(ctx, d.agent, func() {
+// awaitDocker runs a wait for Docker, which calls waiting with each reason. Meanwhile the daemon
+// takes signals and counts as ready, or `systemctl restart`, and an upgrade with it, would hang
+// and then fail. After a signal it returns false, and perhaps no error.
+func (d *daemon) awaitDocker(ctx context.Context, meanwhile string, wait func(waiting func(reason error)) error) (back bool, err error) {
+	done, waited := make(chan struct{}), false
+	defer close(done)
+	err = wait(func(reason error) {
+		if waited {
+			d.log.Warn("still waiting for Docker", "error", reason)
+			return
+		}
+		waited = true
+		d.log.Warn("waiting for Docker; until it is back "+meanwhile, "error", reason)
 		d.onServing()
-		// Otherwise `systemctl restart`, and an upgrade with it, would hang and then fail.
-		go reassureSystemd(waited, func() error { return nil })
+		go reassureSystemd(done, func() error { return nil })
 	})
-	close(waited)
-	if ctx.Err() != nil {
+	switch {
+	case ctx.Err() != nil:
 		d.serving = true // a stop, and not a config that failed to start
-		return nil, err
-	} else if err != nil {
+		return false, err
+	case waited && err == nil:
+		d.log.Info("Docker is back")
+	}
+	return err == nil, err
+}
+
+// newAgent waits until Docker meets need. After a signal meanwhile, it returns no agent and perhaps no error.
+func (d *daemon) newAgent(ctx context.Context, need docker.Need) (*agent.Agent, error) {
+	back, err := d.awaitDocker(ctx, "no limit is managed, and `trimtab restore` puts them back", func(waiting func(error)) error {
+		return agent.AwaitEngine(ctx, d.agent, need, waiting)
+	})
+	if !back {
 		return nil, err
 	}
 	return agent.New(ctx, d.agent)

@@ -8,6 +8,7 @@ import (
 
 	"trimtab/coordinator"
 	"trimtab/internal/api"
+	"trimtab/internal/docker"
 )
 
 const changeNoLimit = "decide and explain, but change no limit"
@@ -49,7 +50,7 @@ func (d *daemon) up(ctx context.Context) (err error) {
 	// The agent comes first: its locks give a second daemon the clearest refusal.
 	// It changes nothing before Run, but an earlier one may have.
 	defer func() { err = d.withJournal(err) }()
-	host, err := d.newAgent(ctx)
+	host, err := d.newAgent(ctx, docker.NeedEngine)
 	if host == nil {
 		return err
 	}

@@ -8,8 +8,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -39,26 +41,65 @@ type pace struct {
 type Engine struct {
 	pace pace
 	// api is replaced on reconnecting, since a client's version can only fall.
-	api atomic.Pointer[client.Client]
+	api    atomic.Pointer[client.Client]
+	dialer dialer
+	// rawTransport carries the calls that go round the client.
+	rawTransport http.Transport
 
 	mu        sync.Mutex
 	refreshes map[string]struct{}
 	refreshed chan struct{}
 }
 
-// Connect reaches the engine that DOCKER_HOST names, as the docker CLI would.
-func Connect(ctx context.Context) (*Engine, error) {
+// Open prepares to reach the engine that DOCKER_HOST names, as the docker CLI
+// would, and does not dial it. Follow connects whenever the engine is up.
+func Open() (*Engine, error) {
 	e := &Engine{
 		pace: pace{
 			call: 20 * time.Second, slow: time.Second, relist: 30 * time.Second,
 			firstRetry: 100 * time.Millisecond, lastRetry: 3 * time.Second,
 		},
+		dialer:    dialer{activation: askSystemd},
 		refreshed: make(chan struct{}, 1),
+	}
+	e.rawTransport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return e.api.Load().Dialer()(ctx) }
+	api, err := e.newClient()
+	if err != nil {
+		return nil, err
+	}
+	e.api.Store(api)
+	return e, nil
+}
+
+// Connect is Open for a caller that needs the engine to be up.
+func Connect(ctx context.Context) (*Engine, error) {
+	e, err := Open()
+	if err != nil {
+		return nil, err
 	}
 	if err := e.negotiate(ctx); err != nil {
 		return nil, err
 	}
 	return e, nil
+}
+
+func (e *Engine) newClient() (*client.Client, error) {
+	var network, address string
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return e.dialer.dial(ctx, network, address) }
+	api, err := client.NewClientWithOpts(client.FromEnv, func(api *client.Client) error {
+		// Over TCP the transport may dial a proxy, so only a Unix socket's address is fixed.
+		if network, address, _ = strings.Cut(api.DaemonHost(), "://"); network == "tcp" {
+			dial = e.dialer.dial
+		}
+		return client.WithDialContext(dial)(api)
+	})
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("connect to Docker: %w; check DOCKER_HOST and DOCKER_CERT_PATH", err)
+	case network != "unix" && network != "tcp":
+		return nil, fmt.Errorf("connect to Docker at %s: only unix:// and tcp:// are supported; run Trimtab on that host", api.DaemonHost())
+	}
+	return api, nil
 }
 
 // Ping returns what Connect would fail with.
@@ -71,29 +112,27 @@ func Ping(ctx context.Context) error {
 }
 
 // Close releases idle connections. Follow and Stats end with their contexts.
-func (e *Engine) Close() error { return e.api.Load().Close() }
+func (e *Engine) Close() error {
+	e.rawTransport.CloseIdleConnections()
+	return e.api.Load().Close()
+}
 
 // negotiate agrees on an API version. None suits every engine, and one that
 // restarts may have been upgraded.
 func (e *Engine) negotiate(ctx context.Context) error {
-	api, err := client.NewClientWithOpts(client.FromEnv)
+	api, err := e.newClient()
 	if err != nil {
-		return fmt.Errorf("connect to Docker: %w; check DOCKER_HOST and DOCKER_CERT_PATH", err)
-	}
-	if scheme, _, _ := strings.Cut(api.DaemonHost(), "://"); scheme != "unix" && scheme != "tcp" {
-		return fmt.Errorf("connect to Docker at %s: only unix:// and tcp:// are supported; run Trimtab on that host", api.DaemonHost())
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, e.pace.call)
 	defer cancel()
 	ping, err := api.Ping(ctx)
 	if err != nil {
 		api.Close()
-		return fmt.Errorf("connect to Docker at %s: %w", api.DaemonHost(), diagnose(ctx, api, err))
+		return fmt.Errorf("connect to Docker at %s: %w", api.DaemonHost(), e.diagnose(ctx, err))
 	}
 	api.NegotiateAPIVersionPing(ping)
-	if old := e.api.Swap(api); old != nil {
-		old.Close()
-	}
+	e.api.Swap(api).Close()
 	return nil
 }
 
@@ -106,15 +145,23 @@ func (e downError) Unwrap() []error { return []error{e.error, ErrDown} }
 
 // diagnose dials again to learn the cause, which the client words alike for a
 // missing socket and a dead one.
-func diagnose(ctx context.Context, api *client.Client, failure error) error {
+func (e *Engine) diagnose(ctx context.Context, failure error) error {
+	if down, refused := errors.AsType[downError](failure); refused {
+		return down
+	}
 	if errors.Is(failure, context.DeadlineExceeded) {
 		return downError{fmt.Errorf("no answer (%w); see whether `docker info` hangs too", context.DeadlineExceeded)}
 	}
-	network, address, _ := strings.Cut(api.DaemonHost(), "://")
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	network, address, _ := strings.Cut(e.api.Load().DaemonHost(), "://")
+	conn, err := e.dialer.dial(ctx, network, address)
 	switch {
 	case err == nil:
 		conn.Close()
+		if errors.Is(failure, io.EOF) || errors.Is(failure, unix.ECONNRESET) || errors.Is(failure, unix.EPIPE) {
+			return downError{errors.New("it closed the connection, as it does when it stops or fails to start; see its log")}
+		}
+	case errors.Is(err, ErrDown):
+		return err
 	case errors.Is(err, fs.ErrNotExist):
 		return downError{errors.New("the socket does not exist; start Docker, or set DOCKER_HOST to its socket")}
 	case errors.Is(err, fs.ErrPermission):
@@ -150,6 +197,9 @@ type Membership struct {
 	// Addr and Managers are IP addresses, with no port.
 	Addr     string
 	Managers []string
+
+	// starting says why the rest may yet change by itself, and is nil once it will not.
+	starting error
 }
 
 func membership(s swarm.Info) Membership {
@@ -161,6 +211,13 @@ func membership(s swarm.Info) Membership {
 		if host, _, err := net.SplitHostPort(peer.Addr); err == nil {
 			m.Managers = append(m.Managers, host)
 		}
+	}
+	listedAsManager := slices.ContainsFunc(s.RemoteManagers, func(p swarm.Peer) bool { return p.NodeID == s.NodeID })
+	switch {
+	case s.LocalNodeState == swarm.LocalNodeStateLocked:
+		m.starting = fmt.Errorf("%w: it is locked; run `docker swarm unlock`", ErrSwarmStarting)
+	case m.Member && s.LocalNodeState != swarm.LocalNodeStateActive, listedAsManager && !m.Manager:
+		m.starting = fmt.Errorf("%w: this node has yet to rejoin it; see `docker info`", ErrSwarmStarting)
 	}
 	return m
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 )
@@ -19,8 +18,7 @@ var errNotFound = errors.New("not found")
 func (e *Engine) raw(ctx context.Context, method, path string, body json.RawMessage, answer any) error {
 	ctx, cancel := context.WithTimeout(ctx, e.pace.call)
 	defer cancel()
-	api := e.api.Load()
-	ping, err := api.Ping(ctx)
+	ping, err := e.api.Load().Ping(ctx)
 	if err != nil {
 		return err
 	}
@@ -29,8 +27,7 @@ func (e *Engine) raw(ctx context.Context, method, path string, body json.RawMess
 		return err
 	}
 	request.Header.Set("Content-Type", "application/json")
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return api.Dialer()(ctx) }
-	response, err := (&http.Transport{DialContext: dial, DisableKeepAlives: true}).RoundTrip(request)
+	response, err := e.rawTransport.RoundTrip(request)
 	if err != nil {
 		return err
 	}
