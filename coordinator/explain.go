@@ -32,16 +32,22 @@ func (c *Coordinator) explain(name string) (api.Explanation, error) {
 	for _, r := range records {
 		evidence.Actions = append(evidence.Actions, r.Action)
 	}
-	for _, n := range v.nodes {
-		for _, container := range n.Containers {
-			if container.Service == target.Name || container.Name == target.Name {
-				evidence.Containers = append(evidence.Containers, v.current(n, container))
-				answer.DryRun = answer.DryRun || n.Mode == model.ModeDryRun
-			}
+	for _, container := range v.instances() {
+		switch {
+		case container.Service != target.Name && container.Name != target.Name, container.State == api.StateUnknown:
+			continue
+		case container.State == model.StateRunning:
+			evidence.Containers = append(evidence.Containers, container.ContainerReport)
+		default:
+			evidence.Stopped = append(evidence.Stopped, container.StoppedContainer)
 		}
+		answer.DryRun = answer.DryRun || container.node.Mode == model.ModeDryRun
+	}
+	if k, killed := v.kills()[target.Service]; killed {
+		evidence.SinceKill = model.Some(k.age)
 	}
 	verdict := explain.Judge(v.now, evidence)
-	answer.Cause, answer.Reason = verdict.Cause, verdict.Reason
+	answer.Cause, answer.Reason, answer.Scaler.Diagnosis = verdict.Cause, verdict.Reason, verdict.Diagnosis
 	if d := answer.Scaler.Diagnosis; d != nil && verdict.Cause == model.CauseDownstream {
 		answer.Callee = d.Callee
 	}

@@ -1,11 +1,15 @@
 package coordinator
 
 import (
+	"fmt"
+	"hash/crc32"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"trimtab/internal/api"
+	"trimtab/model"
 )
 
 // collector works its metrics out at each scrape, so an unscraped coordinator
@@ -15,7 +19,7 @@ type collector struct {
 
 	latency, objective, slack, spans *prometheus.Desc
 	unused, nodes, pauses, pins      *prometheus.Desc
-	failures                         *prometheus.Desc
+	errors, problems, failures       *prometheus.Desc
 }
 
 func newCollector(c *Coordinator) collector {
@@ -23,8 +27,10 @@ func newCollector(c *Coordinator) collector {
 		coordinator: c,
 		latency:     describe("service_latency_seconds", "Latency over the last 30 s, at the SLO's percentile or else p99. Absent while unmeasured.", "service", "percentile"),
 		objective:   describe("service_slo_seconds", "The latency that the service's SLO allows.", "service", "percentile"),
-		slack:       describe("service_slo_slack_ratio", "The share of the SLO left over, negative on a miss. Absent while unmeasured.", "service"),
+		slack:       describe("service_slo_slack_ratio", "The share of the SLO left over, negative on a miss. Absent while unmeasured or failing.", "service"),
 		spans:       describe("service_window_spans", "Entry spans behind the service's latency.", "service"),
+		errors:      describe("service_error_ratio", "The share of those spans that failed. Absent while there are none.", "service"),
+		problems:    describe("service_problems", "1 for each standing problem of a service, on any host.", "service", "code"),
 		unused:      describe("spans_unused_total", "Accepted spans that counted for no service.", "reason"),
 		nodes:       describe("coordinator_nodes", "Nodes by state.", "state"),
 		pauses:      describe("coordinator_pauses", "Pauses in force, local ones included."),
@@ -34,7 +40,7 @@ func newCollector(c *Coordinator) collector {
 }
 
 func (m collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{m.latency, m.objective, m.slack, m.spans, m.unused, m.nodes, m.pauses, m.pins, m.failures} {
+	for _, desc := range []*prometheus.Desc{m.latency, m.objective, m.slack, m.spans, m.errors, m.problems, m.unused, m.nodes, m.pauses, m.pins, m.failures} {
 		out <- desc
 	}
 }
@@ -43,26 +49,39 @@ func (m collector) Collect(out chan<- prometheus.Metric) {
 	v := m.coordinator.view()
 
 	for name, service := range v.services {
-		l, measured := service.Against(service.at).Get()
 		if service.Spans > 0 || service.slo.Known() {
 			out <- gauge(m.spans, float64(service.Spans), name)
 		}
-		if measured {
-			out <- gauge(m.latency, l.Observed.Seconds(), name, service.at.Percentile())
+		if service.Spans > 0 {
+			out <- gauge(m.errors, service.ErrorRate(), name)
+		}
+		if observed, measured := service.Observed.Get(); measured {
+			out <- gauge(m.latency, observed.Seconds(), name, service.at.Percentile())
 		}
 		if service.slo.Known() {
 			out <- gauge(m.objective, service.at.Target.Seconds(), name, service.at.Percentile())
 		}
-		if measured && service.slo.Known() {
+		if l, measured := service.latency().Get(); measured && service.slo.Known() {
 			out <- gauge(m.slack, l.Slack(), name)
 		}
 	}
 
+	problems := map[[2]string]bool{}
+	for _, c := range v.instances() {
+		for _, p := range c.Problems {
+			problems[[2]string{c.Service, string(p.Code)}] = true
+		}
+	}
+	for labels := range problems {
+		out <- gauge(m.problems, 1, labels[:]...)
+	}
+
 	gone, pauses := 0, len(v.state.Pauses.Active(v.now))
 	for _, n := range v.nodes {
-		pauses += len(n.Pauses.Active(v.now))
 		if n.gone(v.now) {
 			gone++
+		} else {
+			pauses += len(n.Pauses.Active(v.now))
 		}
 	}
 	out <- gauge(m.nodes, float64(len(v.nodes)-gone), string(api.NodeAlive))
@@ -87,10 +106,14 @@ func counter(desc *prometheus.Desc, value int64, labels ...string) prometheus.Me
 	return prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), valid(labels)...)
 }
 
-// valid mends what is not UTF-8, on which the client library panics.
+// valid cuts long values short, and mends those that are not UTF-8, on which the client
+// library panics. Values stay distinct, since two equal series would fail the whole scrape.
 func valid(labels []string) []string {
 	for i, label := range labels {
-		labels[i] = strings.ToValidUTF8(label, "\uFFFD")
+		if !utf8.ValidString(label) {
+			label = fmt.Sprintf("%s-%08x", strings.ToValidUTF8(label, "\uFFFD"), crc32.ChecksumIEEE([]byte(label)))
+		}
+		labels[i] = model.BoundName(label)
 	}
 	return labels
 }

@@ -24,17 +24,19 @@ func (c cluster) Latency(service string) model.Optional[model.Latency] {
 	return model.Optional[model.Latency]{}
 }
 
-// entryLatencies measures the services on every node.
+// entryLatencies measures the services on every live node.
 func (c *Coordinator) entryLatencies() latencies {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now, slos := time.Now(), objectives{}
 	for _, n := range c.nodes {
-		slos.add(n.Containers)
+		if !n.gone(now) {
+			slos.add(n.Containers)
+		}
 	}
 	all := make(latencies, len(slos))
 	for service, slo := range slos {
-		if l, measured := c.tracker.Measure(now, service, slo.Quantile).Against(slo).Get(); measured {
+		if l, measured := c.tracker.Measure(now, service, slo).Against(slo).Get(); measured {
 			all[service] = l
 		}
 	}
@@ -50,6 +52,7 @@ func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.tracker.Expect(now, report.Containers)
 	n, known := c.nodes[report.Node]
 	if !c.scaling.fastLoopOff {
 		n.healing = n.healing.Next(learned.Findings, report.Containers, func(service string) bool { return throttled[service] })
@@ -73,16 +76,18 @@ func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[
 		p, listed := c.catalog.services[service]
 		levels, moved := baselines[service]
 		p.Baseline, p.Scaling = levels.CPU, levels.Scaling
-		p.Healing, p.Latency, p.Unpin = c.gateways.stretch(now, report.Node, service, n.healing.Orders[service]), learned.share(service), c.lifting[service]
+		p.Healing = c.gateways.stretch(now, report.Node, service, n.healing.Orders[service])
 		slo, labelled := slos[service]
 		if labelled {
-			p.Latency = c.tracker.Measure(now, service, slo.Quantile).Against(slo)
+			p.Latency = c.tracker.Measure(now, service, slo).Against(slo)
+		} else {
+			p.Latency = c.share(now, learned, service)
 		}
 		s, traced := learned.Sensitivity[service]
 		if traced {
 			p.Sensitivity = model.Some(s)
 		}
-		if listed || moved || labelled || traced || p.Latency.Known() || p.Healing.Rule != "" || len(p.Unpin) > 0 {
+		if listed || moved || labelled || traced || p.Latency.Known() || p.Healing.Rule != "" {
 			policy.Services[service] = p
 		}
 	}
@@ -113,6 +118,21 @@ func (l *lessons) share(service string) model.Optional[model.Latency] {
 		return model.Some(share)
 	}
 	return model.Optional[model.Latency]{}
+}
+
+// share is lessons.share, held to the rules of an SLO. Whole traces lag and are few, so a
+// callee is over its share only if its own spans confirm that, where it has any.
+func (c *Coordinator) share(now time.Time, learned *lessons, service string) model.Optional[model.Latency] {
+	l, has := learned.share(service).Get()
+	if !has {
+		return model.Optional[model.Latency]{}
+	}
+	own := c.tracker.Measure(now, service, l.SLO)
+	l.Inconclusive = l.Observed > l.SLO.Target && own.Spans > 0 && !own.Misses(l.SLO)
+	if own.Failing() && l.Slack() >= 0 {
+		return model.Optional[model.Latency]{}
+	}
+	return model.Some(l)
 }
 
 // objectives holds the SLO of each service that has one.

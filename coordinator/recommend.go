@@ -6,7 +6,7 @@ import (
 	"trimtab/model/advice"
 )
 
-// recommend covers one running service, or all of them if name is empty.
+// recommend covers one service, or all of them if name is empty.
 func (c *Coordinator) recommend(name string) (api.Recommendation, error) {
 	v := c.view()
 	if name != "" {
@@ -17,22 +17,20 @@ func (c *Coordinator) recommend(name string) (api.Recommendation, error) {
 		name = target.Service
 	}
 	services := map[string]*advice.Standing{}
-	for _, n := range v.nodes {
-		cpus := model.Cores(len(n.Host.CPUs.CPUs()))
-		for _, container := range n.Containers {
-			if n.gone(v.now) || name != "" && container.Service != name {
-				continue
-			}
-			s := services[container.Service]
-			if s == nil {
-				latency, _ := v.services[container.Service].describe().Get()
-				s = &advice.Standing{MissingSLO: latency.Slack.Or(0) < 0}
-				services[container.Service] = s
-			}
-			s.Containers = append(s.Containers, container)
-			if cpus > 0 {
-				s.HostCPUs = model.LimitOf(min(cpus, s.HostCPUs.Or(cpus)))
-			}
+	for _, container := range v.instances() {
+		if container.State == api.StateUnknown || name != "" && container.Service != name {
+			continue
+		}
+		s := services[container.Service]
+		if s == nil {
+			m := v.services[container.Service]
+			l, measured := m.latency().Get()
+			s = &advice.Standing{MissingSLO: measured && l.Slack() < 0, Failing: m.Failing(), Removed: container.removed}
+			services[container.Service] = s
+		}
+		s.Containers = append(s.Containers, container.ContainerReport)
+		if cpus := model.Cores(len(container.node.Host.CPUs.CPUs())); cpus > 0 {
+			s.HostCPUs = model.LimitOf(min(cpus, s.HostCPUs.Or(cpus)))
 		}
 	}
 	answer := api.Recommendation{Services: c.ledger.advise(services)}

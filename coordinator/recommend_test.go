@@ -8,8 +8,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"go.etcd.io/bbolt"
-
 	"trimtab/internal/api"
 	"trimtab/model"
 	"trimtab/model/advice"
@@ -32,14 +30,7 @@ func (f fixture) advice(service string) advice.Service {
 
 func (f fixture) storeUse(service string, value []byte) {
 	f.t.Helper()
-	key := sha256.Sum256([]byte(service))
-	must(f.t, f.store.file.db.Update(func(tx *bbolt.Tx) error {
-		bucket, err := tx.CreateBucketIfNotExists(useBucket)
-		if err != nil {
-			return err
-		}
-		return bucket.Put(key[:], value)
-	}))
+	f.store.saveEntries(useBucket, map[entryKey][]byte{sha256.Sum256([]byte(service)): value})
 }
 
 // crash reopens the store with no last save.

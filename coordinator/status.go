@@ -3,6 +3,7 @@ package coordinator
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -34,6 +35,8 @@ type view struct {
 	problems []model.Problem
 	learned  *lessons
 	gateways []api.Gateway
+	// replicas holds how many tasks each Swarm service should have.
+	replicas map[string]int
 }
 
 // measured is a service's latency beside its objective.
@@ -42,6 +45,8 @@ type measured struct {
 	// at is the objective, or else only the default quantile.
 	at model.SLO
 	latency.Measurement
+	// untraced is set if it has an SLO that nothing measures.
+	untraced bool
 	// share stands in for an SLO in a callee that has none.
 	share    model.Optional[model.Latency]
 	shortage model.Optional[explain.Shortage]
@@ -61,9 +66,10 @@ func (c *Coordinator) view() view {
 		problems: slices.Concat(c.store.problems(), c.untokened, learned.problems(now)),
 		learned:  learned,
 		gateways: c.gateways.describe(now),
+		replicas: c.catalog.replicas,
 	}
 	slos := objectives{}
-	for _, n := range v.nodes {
+	for n := range v.live() {
 		slos.add(n.Containers)
 		for i := range n.Containers {
 			v.services[n.Containers[i].Service] = measured{at: model.SLO{Quantile: defaultQuantile}}
@@ -71,11 +77,11 @@ func (c *Coordinator) view() view {
 	}
 	for service, m := range v.services {
 		if slo, set := slos[service]; set {
-			m.slo, m.at = model.Some(slo), slo
+			m.slo, m.at, m.untraced = model.Some(slo), slo, c.tracker.Untraced(now, service)
 		} else {
-			m.share = learned.share(service)
+			m.share = c.share(now, learned, service)
 		}
-		m.Measurement = c.tracker.Measure(now, service, m.at.Quantile)
+		m.Measurement = c.tracker.Measure(now, service, m.at)
 		if shortage, seen := c.shortages[service]; seen {
 			m.shortage = model.Some(shortage)
 		}
@@ -86,6 +92,17 @@ func (c *Coordinator) view() view {
 			Message: fmt.Sprintf("more than %d services send spans, so some go unmeasured; raise --max-services", c.maxServices)})
 	}
 	return v
+}
+
+// live yields the nodes that still report.
+func (v view) live() iter.Seq[*node] {
+	return func(yield func(*node) bool) {
+		for i := range v.nodes {
+			if n := &v.nodes[i]; !n.gone(v.now) && !yield(n) {
+				return
+			}
+		}
+	}
 }
 
 func (c *Coordinator) status() api.Status {
@@ -116,15 +133,16 @@ func (v view) status() api.Status {
 		}
 		described.Host.Gaps = api.List(n.Host.Gaps)
 		if n.gone(v.now) {
-			described.State = api.NodeGone
+			described.State, described.Problems = api.NodeGone, []model.Problem{}
+		} else {
+			s.Pauses = append(s.Pauses, v.active(n.Pauses, n.Node)...)
 		}
 		s.Nodes = append(s.Nodes, described)
 		s.Spans.Accepted += n.SpanCounts.Accepted
 		s.Spans.Rejected += n.SpanCounts.Rejected
-		s.Pauses = append(s.Pauses, v.active(n.Pauses, n.Node)...)
-		for _, c := range n.Containers {
-			s.Containers = append(s.Containers, v.describe(n.Node, v.current(n, c)))
-		}
+	}
+	for _, c := range v.instances() {
+		s.Containers = append(s.Containers, v.describe(c.node.Node, c.ContainerReport, c.State))
 	}
 	slices.SortStableFunc(s.Containers, func(a, b api.Container) int {
 		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Name, b.Name))
@@ -147,23 +165,17 @@ func (v view) active(pauses model.Pauses, node string) []api.Pause {
 	return list
 }
 
-// current drops what is no longer known of a container whose node has gone silent.
-func (v view) current(n node, c model.ContainerReport) model.ContainerReport {
-	if n.gone(v.now) {
-		c.Usage, c.Problems = model.Optional[model.Usage]{}, nil
-	}
-	return c
-}
-
-func (v view) describe(node string, c model.ContainerReport) api.Container {
+func (v view) describe(node string, c model.ContainerReport, state model.RunState) api.Container {
 	d := api.Container{
 		ID: c.ID, Name: c.Name, Node: node, Service: c.Service, ShortName: c.ShortName,
-		Managed: c.Managed, Paused: c.Paused, Class: c.Labels.Class,
+		Managed: c.Managed, Paused: c.Paused, Class: c.Labels.Class, State: state,
 		CPU:      api.Resource[model.Cores]{Limit: c.Limits.CPU, Declared: c.Declared.CPU},
 		Memory:   api.Resource[model.Bytes]{Limit: c.Limits.Memory, Declared: c.Declared.Memory},
-		Latency:  v.services[c.Service].describe(),
 		Pinned:   api.List(slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.Pinned, c.Pin.Knobs()))))),
 		Problems: api.List(c.Problems),
+	}
+	if state == model.StateRunning {
+		d.Latency = v.services[c.Service].describe()
 	}
 	if usage, known := c.Usage.Get(); known {
 		d.CPU.Used, d.Memory.Used, d.Throttled = model.Some(usage.CPU), model.Some(usage.Memory), model.Some(usage.Throttled)
@@ -173,25 +185,27 @@ func (v view) describe(node string, c model.ContainerReport) api.Container {
 
 func (m measured) describe() model.Optional[api.Latency] {
 	milliseconds := func(d time.Duration) model.Optional[float64] { return model.Some(float64(d.Microseconds()) / 1000) }
-	if l, shared := m.share.Get(); shared {
-		return model.Some(api.Latency{
-			Percentile: l.SLO.Percentile(), ObservedMS: milliseconds(l.Observed), TargetMS: milliseconds(l.SLO.Target),
-			Slack: model.Some(l.Slack()), Spans: m.Spans, ShareOf: l.ShareOf,
-		})
-	}
-	d := api.Latency{Percentile: m.at.Percentile(), Spans: m.Spans}
-	l, known := m.Against(m.at).Get()
-	if known {
-		d.ObservedMS = milliseconds(l.Observed)
+	d := api.Latency{Percentile: m.at.Percentile(), Spans: m.Spans, ErrorRate: m.ErrorRate()}
+	if observed, known := m.Observed.Get(); known {
+		d.ObservedMS = milliseconds(observed)
 	}
 	if m.slo.Known() {
 		d.TargetMS = milliseconds(m.at.Target)
 	}
-	switch {
-	case !known && !m.slo.Known():
+	if l, known := m.latency().Get(); known {
+		d.Percentile, d.ObservedMS, d.TargetMS = l.SLO.Percentile(), milliseconds(l.Observed), milliseconds(l.SLO.Target)
+		d.Slack, d.ShareOf = model.Some(l.Slack()), l.ShareOf
+	}
+	if !d.ObservedMS.Known() && !d.TargetMS.Known() && !m.Failing() {
 		return model.Optional[api.Latency]{}
-	case known && m.slo.Known():
-		d.Slack = model.Some(l.Slack())
 	}
 	return model.Some(d)
+}
+
+// latency is against the service's SLO, or else its share of one.
+func (m measured) latency() model.Optional[model.Latency] {
+	if slo, set := m.slo.Get(); set {
+		return m.Against(slo)
+	}
+	return m.share
 }

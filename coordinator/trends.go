@@ -33,12 +33,9 @@ func (c *Coordinator) noteTrends(now time.Time) {
 func (v view) readings() map[string]trend.Reading {
 	zero := trend.Amounts{Used: model.Some(0.0), Limit: model.Some(0.0), Declared: model.Some(0.0)}
 	readings, all := map[string]trend.Reading{}, trend.Reading{CPU: zero, Memory: zero}
-	for _, n := range v.nodes {
-		if n.gone(v.now) {
-			continue
-		}
+	for n := range v.live() {
 		for i := range n.Containers {
-			c := v.describe(n.Node, n.Containers[i])
+			c := v.describe(n.Node, n.Containers[i], model.StateRunning)
 			r, seen := readings[c.Service]
 			if l, _ := c.Latency.Get(); !seen {
 				r = trend.Reading{CPU: zero, Memory: zero, ObservedMS: l.ObservedMS, TargetMS: l.TargetMS}

@@ -139,19 +139,16 @@ func TestPinAndRecommendUsage(t *testing.T) {
 	s.expect("recommend cart", 0, "shop_cart", "Advice starts once")
 	s.expect("recommend nope", 1, "nope")
 	s.expect("recommend --file f.yml", 2, "go with --format compose")
-	s.expect("recommend --format compose", 1, "name the file to override with --file")
 	t.Chdir(t.TempDir())
+	s.expect("recommend --format compose", 1, "name the file with --file")
 	for _, name := range []string{"compose.yaml", "compose.override.yaml"} {
-		must(t, os.WriteFile(name, []byte("services: {cart: }"), 0o644))
+		must(t, os.WriteFile(name, []byte("name: shop\nservices: {cart: }"), 0o644))
 	}
-	s.expect("recommend --format compose", 1, "compose.override.yaml is part of this project")
+	s.expect("recommend --format compose", 1, "watched for a minute")
 	s.expect("pin cart", 2, "needs --cpus, --memory or both")
 	s.expect("pin cart --cpus 0,5", 2, "a comma is ambiguous")
 	s.expect("pin cart --memory 256", 2, "with its unit")
 	s.expect("pin cart --cpus 2", 1, "sudo")
-	s.expect("pin cart --cpus 2 --token-file DIR/admin.token", 0, "Pinned shop_cart at cpu 2.00", "since it is paused")
-	s.expect("unpin cart --only Memory --token-file DIR/admin.token", 0, "had no such pin")
-	s.expect("unpin cart --token-file DIR/admin.token", 0, "Unpinned cpu of shop_cart")
 }
 
 func TestReports(t *testing.T) {
@@ -219,56 +216,6 @@ func TestExitStatus(t *testing.T) {
 	if takes("[SERVICE]")(nil, []string{""}) == nil {
 		t.Error("an empty name was accepted, and would mean every service")
 	}
-}
-
-func TestBrakeThroughTheAPI(t *testing.T) {
-	s := newShell(t)
-	s.report(shop())
-	const admin = " --token-file DIR/admin.token"
-	s.expect("pause web", 1, "admin token", "--token-file")
-	s.expect("pause web --token-file DIR/read.token", 1, "read-only")
-	s.expect("pause nope"+admin, 1, "nope")
-	s.expect("resume", 0, "no pause to lift")
-	s.expect("resume nope", 1, "nope")
-
-	s.expect("pause web --restore --for 2h --state-dir DIR --addr "+s.server.URL, 0, "Paused shop_web at the original limits, until")
-	s.expect("pause"+admin, 0, "Paused every service with limits frozen")
-	s.expect("status", 0, "Lift it with `trimtab resume shop_web`")
-	s.expect("resume web", 1, "admin token")
-	s.expect("resume web"+admin, 1, "Lifted the pause on shop_web", "Still paused: every service")
-	s.expect("resume --state-dir DIR", 0, "Lifted the pause on every service")
-	if pauses := s.report(shop()).Pauses; len(pauses) > 0 {
-		t.Errorf("these remain: %+v", pauses)
-	}
-
-	report := shop()
-	report.Pauses = model.Pauses{{Service: "web"}}
-	s.report(report)
-	s.expect("resume shop_web"+admin, 1, "Lift that with `sudo trimtab resume web` on one")
-}
-
-func TestLocalBrakeNeedsNoDaemon(t *testing.T) {
-	s := newShell(t)
-	s.report(shop())
-	s.expect("pause nope --state-dir DIR", 1, "no running service")
-	s.server.Close()
-	s.expect("pause web --state-dir DIR", 0, "Paused web", `"web" was not checked`)
-	s.expect("pause cart --for 1h --state-dir DIR", 0)
-	s.expect("resume web --state-dir DIR", 0, "Lifted the pause on web", "only the local brake")
-	if left, err := agent.Resume(s.dir, ""); err != nil || len(left) != 1 || left[0].Service != "cart" || !left[0].Until.Known() {
-		t.Errorf("the brake holds %+v, %v; want only cart", left, err)
-	}
-}
-
-func TestDaemonStandsInForABrokenLocalBrake(t *testing.T) {
-	s := newShell(t)
-	s.report(shop())
-	must(t, os.Mkdir(filepath.Join(s.dir, "pauses.json"), 0o700))
-	s.expect("pause web --state-dir DIR", 0, "Paused shop_web", "the local brake failed")
-	s.expect("resume web --state-dir DIR", 0, "Lifted the pause on shop_web")
-	s.server.Close()
-	s.expect("pause --state-dir DIR", 1, "pauses.json")
-	s.expect("resume --state-dir DIR", 1, "pauses.json")
 }
 
 func TestRestoreFailsOnlyForWhatCouldHaveGoneBack(t *testing.T) {

@@ -14,10 +14,10 @@ func (c *cli) explainCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "explain SERVICE",
 		Short: "Say what a service is short of, and what was done about it",
-		Long: `Name the cause of a service's present trouble, or else the shortage behind its
-latest change in the last five minutes or behind a standing problem. If there is
-none, say how the service stands. Below that come the scaler's latest step and its
-outcome, the kernel's evidence, and the SHAP values of a model that is trusted.
+		Long: `Name the cause of a service's present trouble. If there is none, say how the
+service stands. An OOM kill is blamed for an hour, also once its container is gone.
+Below that come the scaler's latest step and its outcome, the kernel's evidence,
+and the SHAP values of a model that is trusted.
 
 SERVICE is a full name (shop_web), a short one (web) or a container's name.`,
 		Example: `  trimtab explain web
@@ -86,6 +86,10 @@ func writeHistory(p *page, h api.History, query api.HistoryQuery) {
 	if h.More {
 		p.gap()
 		p.line("These are the last %d. A higher --limit shows earlier ones.", len(h.Actions))
+	}
+	if h.Skipped > 0 {
+		p.gap()
+		p.line("Skipped %s that could not be read or stored; `trimtab status` says more.", counted(int(h.Skipped), "record"))
 	}
 }
 

@@ -7,9 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
-	"trimtab/model/explain"
 	"trimtab/model/scaler"
 )
 
@@ -36,24 +34,18 @@ func scalerRows(s scaler.Standing) (rows [][]string) {
 	if memory, set := s.Baseline.Scaling.Memory.Get(); set {
 		rows = append(rows, []string{"Baseline", "memory " + memory.String()})
 	}
-	if s.Policy == "" {
-		return rows // the daemon is of a release that has no scaler
-	}
 	if !s.FastLoop {
 		rows = append(rows, []string{"Policy", string(s.Policy) + ", with the fast loop off"})
 	}
 	return append(rows, []string{"Model", s.Model.Summary})
 }
 
-// writeScaling shows the window that matters: the latest, unless that is calm thanks to a recent step.
+// writeScaling shows the latest step, and the evidence of the latest window.
 func writeScaling(p *page, s scaler.Standing) {
-	d := s.Diagnosis
-	if s.Step != nil && (d == nil || !d.Trouble && time.Since(s.Step.Time) < explain.Recent) {
-		d = &s.Step.Diagnosis
-	}
 	if s.Step != nil {
 		writeStep(p, s.Step)
 	}
+	d := s.Diagnosis
 	if d == nil {
 		return
 	}

@@ -27,7 +27,8 @@ last second, and its service's latency against the SLO. Problems follow, with
 their remedies.
 
 A container is managed, watched (never changed), paused, or has a limit pinned
-by ` + "`trimtab pin` or `docker update`.",
+by ` + "`trimtab pin` or `docker update`" + `. One that is restarting, or that failed in
+the last hour and is down, is listed too.`,
 		Example: `  trimtab status
   trimtab status --format json | jq '.containers[] | select(.managed) | .name'
   trimtab status --addr 10.0.0.5:7380 --token-file read.token`,
@@ -140,7 +141,7 @@ func writeGateway(p *page, g api.Gateway) {
 func nodeState(n api.Node, containers []api.Container) string {
 	all, managed := 0, 0
 	for _, c := range containers {
-		if c.Node == n.Name {
+		if c.Node == n.Name && !stopped(c) {
 			all++
 			if c.Managed {
 				managed++
@@ -189,8 +190,14 @@ func writeContainers(p *page, containers []api.Container, withNode bool) {
 	p.table("", rows)
 }
 
+func stopped(c api.Container) bool {
+	return c.State == model.StateRestarting || c.State == model.StateDown
+}
+
 func containerState(c api.Container) string {
 	switch {
+	case stopped(c), c.State == api.StateUnknown:
+		return string(c.State)
 	case !c.Managed:
 		return "watched"
 	case c.Paused:
@@ -234,6 +241,11 @@ func latencyCell(c api.Container) string {
 	}
 	if l.Slack.Or(0) < 0 {
 		cell += " MISSED"
+	} else if l.Slack.Known() && l.ObservedMS.Or(0) > l.TargetMS.Or(0) {
+		cell += " (too few to tell)"
+	}
+	if c.Has(model.ProblemErrors) {
+		cell += fmt.Sprintf(", %.0f%% FAILING", 100*l.ErrorRate)
 	}
 	if l.ShareOf != "" {
 		cell += " (share of " + l.ShareOf + ")"

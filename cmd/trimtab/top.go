@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"trimtab/internal/api"
+	"trimtab/model"
 )
 
 // What a terminal is told: to use a screen of its own with no cursor, to go back, and to draw from the top.
@@ -36,8 +37,9 @@ func (c *cli) topCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "top",
 		Short: "Watch use, limits and changes, live",
-		Long: `Show the containers and the latest changes, until Ctrl-C. Those that miss their SLO come
-first, then those with a problem, then the busiest. Into a pipe, or as JSON, it prints once.`,
+		Long: `Show the containers and the latest changes, until Ctrl-C. Those that have stopped, fail
+requests or miss their SLO come first, then those with another problem, then the busiest.
+Into a pipe, or as JSON, it prints once.`,
 		Example: `  trimtab top
   trimtab top --interval 5s --addr 10.0.0.5:7380 --token-file read.token`,
 		Args: takes(""),
@@ -108,7 +110,7 @@ func clip(text string, size *unix.Winsize) string {
 
 func writeGlance(p *page, g glance, most int) {
 	trouble := func(c api.Container) int {
-		if l, _ := c.Latency.Get(); l.Slack.Or(0) < 0 {
+		if l, _ := c.Latency.Get(); l.Slack.Or(0) < 0 || stopped(c) || c.Has(model.ProblemErrors) {
 			return 2
 		}
 		return min(len(c.Problems), 1)
@@ -118,7 +120,12 @@ func writeGlance(p *page, g glance, most int) {
 	})
 	problems := len(g.Problems) + len(containerProblems(all))
 	for _, n := range g.Nodes {
-		problems += len(n.Problems)
+		if problems += len(n.Problems); n.State == api.NodeGone {
+			problems++
+		}
+	}
+	for _, gateway := range g.Gateways {
+		problems += len(gateway.Problems)
 	}
 	p.line("%s  %s, %s, %s, %s", clock(time.Now()), counted(len(g.Nodes), "node"), counted(len(all), "container"), counted(len(g.Pauses), "pause"), counted(problems, "problem"))
 	p.gap()

@@ -8,10 +8,34 @@ groups:
         annotations:
           summary: "{{ $labels.service }} is short at its {{ $labels.code }}; raise its .max label, or add replicas"
       - alert: TrimtabOOMKill
-        expr: max by (service) (trimtab_container_problems{code="oom-kill"}) > 0
+        expr: max by (service) (trimtab_container_problems{code="oom-kill"} or trimtab_service_problems{code="oom-kill"}) > 0
         labels: {severity: critical}
         annotations:
           summary: "A process of {{ $labels.service }} was killed for lack of memory; see trimtab explain"
+      - alert: TrimtabServiceDown
+        expr: max by (service) (trimtab_service_problems{code="down"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }} has a container that failed and was not started again; see trimtab explain"
+      - alert: TrimtabRestartLoop
+        expr: max by (service) (trimtab_service_problems{code="restart-loop"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }} keeps restarting; see trimtab explain"
+      - alert: TrimtabRequestsFailing
+        expr: max by (service) (trimtab_service_problems{code="errors"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }} fails requests; trimtab status has the share"
+      - alert: TrimtabSLOUnmeasured
+        expr: max by (service) (trimtab_service_problems{code="slo-unmeasured"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }} has an SLO that nothing measures; trimtab status says why"
       - alert: TrimtabSuspectedLeak
         expr: max by (service) (trimtab_container_problems{code="suspected-leak"}) > 0
         for: 15m

@@ -79,3 +79,58 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Limits have been paused for a day; trimtab resume lifts that"
+  - interval: 1m
+    input_series:
+      - {series: 'trimtab_service_problems{service="web",code="oom-kill"}', values: _x5 1x30}
+    alert_rule_test:
+      - {alertname: TrimtabOOMKill, eval_time: 2m}
+      - alertname: TrimtabOOMKill
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {service: web, severity: critical}
+            exp_annotations:
+              summary: "A process of web was killed for lack of memory; see trimtab explain"
+  - interval: 1m
+    input_series:
+      - {series: 'trimtab_service_problems{service="web",code="down"}', values: _x5 1x30}
+    alert_rule_test:
+      - {alertname: TrimtabServiceDown, eval_time: 5m}
+      - alertname: TrimtabServiceDown
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {service: web, severity: critical}
+            exp_annotations:
+              summary: "web has a container that failed and was not started again; see trimtab explain"
+  - interval: 1m
+    input_series:
+      - {series: 'trimtab_service_problems{service="web",code="restart-loop"}', values: _x5 1x30}
+    alert_rule_test:
+      - {alertname: TrimtabRestartLoop, eval_time: 5m}
+      - alertname: TrimtabRestartLoop
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {service: web, severity: critical}
+            exp_annotations:
+              summary: "web keeps restarting; see trimtab explain"
+  - interval: 1m
+    input_series:
+      - {series: 'trimtab_service_problems{service="web",code="errors"}', values: _x5 1x30}
+    alert_rule_test:
+      - {alertname: TrimtabRequestsFailing, eval_time: 6m}
+      - alertname: TrimtabRequestsFailing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {service: web, severity: critical}
+            exp_annotations:
+              summary: "web fails requests; trimtab status has the share"
+  - interval: 1m
+    input_series:
+      - {series: 'trimtab_service_problems{service="web",code="slo-unmeasured"}', values: _x5 1x30}
+    alert_rule_test:
+      - {alertname: TrimtabSLOUnmeasured, eval_time: 15m}
+      - alertname: TrimtabSLOUnmeasured
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {service: web, severity: warning}
+            exp_annotations:
+              summary: "web has an SLO that nothing measures; trimtab status says why"

@@ -4,6 +4,7 @@
 package api
 
 import (
+	"slices"
 	"time"
 
 	"trimtab/model"
@@ -100,16 +101,20 @@ type Unmatched struct {
 	Spans int64  `json:"spans"`
 }
 
-// Container is one running container.
+// StateUnknown is that of a container whose node is gone.
+const StateUnknown model.RunState = "unknown"
+
+// Container is one that runs, is restarting, or failed in the last hour and is down.
 type Container struct {
-	ID        string      `json:"id"`
-	Name      string      `json:"name"`
-	Node      string      `json:"node"`
-	Service   string      `json:"service"`
-	ShortName string      `json:"short_name"`
-	Managed   bool        `json:"managed"`
-	Paused    bool        `json:"paused"`
-	Class     model.Class `json:"class"`
+	ID        string         `json:"id"`
+	Name      string         `json:"name"`
+	Node      string         `json:"node"`
+	Service   string         `json:"service"`
+	ShortName string         `json:"short_name"`
+	Managed   bool           `json:"managed"`
+	Paused    bool           `json:"paused"`
+	Class     model.Class    `json:"class"`
+	State     model.RunState `json:"state"`
 
 	CPU    Resource[model.Cores] `json:"cpu"`
 	Memory Resource[model.Bytes] `json:"memory"`
@@ -119,6 +124,11 @@ type Container struct {
 	Latency  model.Optional[Latency] `json:"latency"`
 	Pinned   []model.Knob            `json:"pinned"`
 	Problems []model.Problem         `json:"problems"`
+}
+
+// Has reports whether the container has a problem of some kind.
+func (c Container) Has(code model.ProblemCode) bool {
+	return slices.ContainsFunc(c.Problems, func(p model.Problem) bool { return p.Code == code })
 }
 
 // Resource is use against limit.
@@ -133,8 +143,12 @@ type Latency struct {
 	Percentile string                  `json:"percentile"`
 	ObservedMS model.Optional[float64] `json:"observed_ms"`
 	TargetMS   model.Optional[float64] `json:"target_ms"`
-	Slack      model.Optional[float64] `json:"slack"`
-	Spans      int                     `json:"spans"`
+	// Slack is negative only on a miss, and zero if the latency may be over by chance.
+	// It is unknown while requests fail, unless they are late too.
+	Slack model.Optional[float64] `json:"slack"`
+	Spans int                     `json:"spans"`
+	// ErrorRate is the share of the spans that failed.
+	ErrorRate float64 `json:"error_rate"`
 	// ShareOf names the entry service if the target is a share of that one's SLO.
 	ShareOf string `json:"share_of,omitempty"`
 }
@@ -174,6 +188,8 @@ type History struct {
 	Actions []Action `json:"actions"`
 	// More is set if the limit cut earlier ones off.
 	More bool `json:"more"`
+	// Skipped counts the records, of any service, that were damaged or could not be stored.
+	Skipped int64 `json:"skipped"`
 }
 
 // Explanation is the verdict on one service, with the evidence.
@@ -209,6 +225,7 @@ func (r PauseRequest) Pause(now time.Time) model.Pause {
 
 // Paused answers a PauseRequest.
 type Paused struct {
+	Receipt
 	Pause    Pause    `json:"pause"`
 	Warnings []string `json:"warnings"`
 }
@@ -220,6 +237,7 @@ type ResumeRequest struct {
 
 // Resumed answers a ResumeRequest.
 type Resumed struct {
+	Receipt
 	Lifted []Pause `json:"lifted"`
 	// Remaining are the pauses that still hold what was to be resumed.
 	Remaining []Pause  `json:"remaining"`

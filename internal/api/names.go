@@ -31,6 +31,10 @@ func (s Status) Find(name string) (Target, error) {
 			{key: func(c Container) string { return c.ShortName }},
 		} {
 			found := slices.DeleteFunc(slices.Clone(s.Containers), func(c Container) bool { return !equal(by.key(c), name) })
+			// A service that is left only on a gone node makes no name ambiguous.
+			if live := slices.DeleteFunc(slices.Clone(found), func(c Container) bool { return c.State == StateUnknown }); len(servicesOf(found)) > 1 && len(live) > 0 {
+				found = live
+			}
 			switch services := servicesOf(found); {
 			case len(services) > 1:
 				return Target{}, &Error{http.StatusConflict, fmt.Sprintf("%.100q fits several services; name one of %s", name, Abridge(services))}

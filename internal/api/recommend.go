@@ -12,7 +12,7 @@ import (
 // PathRecommend is the route of a Recommendation.
 const PathRecommend = "/api/v1/recommend"
 
-// Recommendation is the limits and reservations that running services should declare.
+// Recommendation is the limits and reservations that services should declare.
 type Recommendation struct {
 	Services []advice.Service `json:"services"`
 	Saved    Saved            `json:"saved"`

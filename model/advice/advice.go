@@ -50,6 +50,8 @@ type Standing struct {
 	HostCPUs model.Limit[model.Cores]
 	// While it misses its SLO, or its requests fail, its use of CPU understates its need.
 	MissingSLO, Failing bool
+	// Removed is set if only a kill is left of its containers, so that what they declared is unknown.
+	Removed bool
 }
 
 // Service is the advice on one service. Amounts are for each container, except Saved.
@@ -107,10 +109,11 @@ func Advise(use *Use, s Standing) Service {
 	a.CPU.Limit, a.Memory.Limit = a.CPU.Declared, a.Memory.Declared
 
 	switch {
-	case peak.Watched < leastWatched:
-		a.Confidence, a.CPU.Reason = None, "watched for under a minute"
-		a.Memory.Reason = a.CPU.Reason
-		if peak.KilledAt > 0 {
+	case peak.Watched < leastWatched, s.Removed:
+		if a.Confidence, a.CPU.Reason = None, "watched for under a minute"; s.Removed {
+			a.CPU.Reason = "its containers have been removed"
+		}
+		if a.Memory.Reason = a.CPU.Reason; peak.KilledAt > 0 && a.Memory.Declared.Limited() {
 			a.Confidence = Low
 			a.adviseMemory(peak, heap, first.Labels)
 		}

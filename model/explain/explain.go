@@ -13,16 +13,16 @@ import (
 	"trimtab/model/scaler"
 )
 
-// Recent is how long a decision goes on explaining a service.
+// Recent is how long an explanation mentions a raise.
 const Recent = 5 * time.Minute
-
-// plainThrottling is the share of periods that is a shortage beyond doubt,
-// whether or not the agent has reported it as a problem.
-const plainThrottling = 0.5
 
 // Evidence is what is known of one service.
 type Evidence struct {
+	// Containers run, and Stopped should. Both carry their service's problems.
 	Containers []model.ContainerReport
+	Stopped    []model.StoppedContainer
+	// SinceKill is the age of the service's latest OOM kill.
+	SinceKill model.Optional[time.Duration]
 	// SLO is the service's objective, and Latency is measured at its quantile.
 	SLO     model.Optional[model.SLO]
 	Latency latency.Measurement
@@ -48,44 +48,71 @@ type Shortage struct {
 	Seen time.Time
 }
 
-// Verdict names the shortage that a service has or lately had, if any.
+// Verdict names the cause of a service's present trouble, or none.
 type Verdict struct {
 	Cause  model.Cause
 	Reason string
+	// Diagnosis is the scaler's latest, or nil. Where the cause rests on evidence that
+	// the window does not hold, such as a kill since it ended, its finding has that too.
+	Diagnosis *scaler.Diagnosis
 }
 
-// Judge blames the cause of present trouble, or else the shortage behind the latest
-// recent decision or a standing problem. With none, it says how the service stands.
+// Judge blames the cause of present trouble. With none, it says how the service stands.
 func Judge(now time.Time, e Evidence) Verdict {
-	if verdict, found := e.present(); found {
-		return verdict
-	}
-	for _, a := range slices.Backward(e.Actions) {
-		if a.Cause != model.CauseNone && a.Cause != "" && now.Sub(a.Time) <= Recent && e.stillTells(a) {
-			return Verdict{a.Cause, a.String()}
-		}
-	}
-	// Memory comes first: it kills, where CPU only delays.
-	for _, cause := range []model.Cause{model.CauseMemory, model.CauseCPU} {
-		if p, found := e.problem(func(p model.Problem) bool { return p.Cause() == cause }); found {
-			return Verdict{cause, p.Message}
-		}
-	}
-	for _, c := range e.Containers {
-		if usage, known := c.Usage.Get(); known && usage.Throttled >= plainThrottling {
-			return Verdict{model.CauseCPU, fmt.Sprintf("throttled in %.0f%% of the last second's periods, at a limit of %v", 100*usage.Throttled, c.Limits.CPU)}
-		}
-	}
-	// A miss outlasts the shortage behind it by as long as its spans count.
-	if past, seen := e.Past.Get(); seen && now.Sub(past.Seen) < latency.Window && !e.slowSince(past.Seen) {
-		if l, measured := e.latency().Get(); measured && l.Slack() < 0 {
-			return Verdict{past.Cause(), fmt.Sprintf("missing its SLO (%v); until %.0f s ago: %s", l, now.Sub(past.Seen).Seconds(), past.Message)}
-		}
-	}
 	if len(e.Containers) == 0 {
-		return Verdict{model.CauseNone, "no container of it is running"}
+		e.Scaler.Diagnosis = nil // it is of containers that have stopped
 	}
-	return Verdict{model.CauseNone, strings.Join(append(e.restraints(), e.standing()), "; ")}
+	cause, reason := e.present(now)
+	v := Verdict{Cause: cause, Diagnosis: e.Scaler.Diagnosis}
+	if !e.byPrediction() || e.justKilled() {
+		v.Diagnosis = withFinding(v.Diagnosis, cause, reason)
+	}
+	parts := e.failures()
+	switch {
+	case reason != "":
+		parts = append([]string{reason}, slices.DeleteFunc(parts, func(part string) bool { return part == reason })...)
+	case len(e.Containers) > 0:
+		parts = slices.Concat(parts, e.restraints(), []string{e.standing()}, e.lastRaise(now))
+	case len(parts) == 0:
+		parts = []string{"no container of it is running on a host that reports"}
+	}
+	v.Reason = strings.Join(parts, "; ")
+	return v
+}
+
+// withFinding returns a diagnosis whose finding on a cause agrees with the reason for blaming it.
+func withFinding(d *scaler.Diagnosis, cause model.Cause, reason string) *scaler.Diagnosis {
+	if d == nil {
+		return nil
+	}
+	amended := *d
+	amended.Evidence = slices.Clone(d.Evidence)
+	for i, f := range amended.Evidence {
+		if f.Cause == cause && !f.Short {
+			amended.Evidence[i] = scaler.Finding{Cause: cause, Short: true, Text: fmt.Sprintf("%s (in the window alone: %s)", reason, f.Text)}
+		}
+	}
+	return &amended
+}
+
+// failures words the problems that keep a service from answering, whatever their cause.
+func (e Evidence) failures() (messages []string) {
+	for _, code := range []model.ProblemCode{model.ProblemDown, model.ProblemRestartLoop, model.ProblemErrors} {
+		if p, found := e.problem(func(p model.Problem) bool { return p.Code == code }); found {
+			messages = append(messages, p.Message)
+		}
+	}
+	return messages
+}
+
+// lastRaise words the latest recent raise, if any. It may be why the service is well.
+func (e Evidence) lastRaise(now time.Time) []string {
+	for _, a := range slices.Backward(e.Actions) {
+		if age := max(now.Sub(a.Time), 0); raises(a) && a.Outcome == model.OutcomeApplied && age <= Recent {
+			return []string{fmt.Sprintf("last raised %.0f s ago (%v)", age.Seconds(), a.Decision)}
+		}
+	}
+	return nil
 }
 
 func (e Evidence) latency() model.Optional[model.Latency] {
@@ -97,6 +124,11 @@ func (e Evidence) latency() model.Optional[model.Latency] {
 
 func (e Evidence) problem(match func(model.Problem) bool) (model.Problem, bool) {
 	for _, c := range e.Containers {
+		if at := slices.IndexFunc(c.Problems, match); at >= 0 {
+			return c.Problems[at], true
+		}
+	}
+	for _, c := range e.Stopped {
 		if at := slices.IndexFunc(c.Problems, match); at >= 0 {
 			return c.Problems[at], true
 		}
@@ -158,10 +190,18 @@ func (e Evidence) standing() string {
 	switch l, measured := e.latency().Get(); {
 	case e.Late != "":
 		return e.Late + "; " + shortage
+	case !measured && e.Latency.Failing():
+		return shortage
 	case !e.SLO.Known() && !measured:
 		return shortage + ", and no SLO is set"
 	case !measured:
-		return shortage + "; SLO unmeasured: " + e.whyUnmeasured()
+		return shortage + "; SLO unmeasured: " + WhyUnmeasured(&e.Containers[0], e.Latency.Spans, e.Strays)
+	case l.Inconclusive:
+		return fmt.Sprintf("%v; %s", l, shortage)
+	case l.Slack() < 0 && e.recovered():
+		return fmt.Sprintf("missed its SLO over the last %.0f s (%v), and is inside it in the latest window", latency.Window.Seconds(), l)
+	case l.Slack() < 0 && e.slow():
+		return "missing its SLO: " + e.Scaler.Diagnosis.Reason
 	case l.Slack() < 0:
 		return fmt.Sprintf("missing its SLO (%v), with %s", l, shortage)
 	default:
@@ -169,19 +209,20 @@ func (e Evidence) standing() string {
 	}
 }
 
-func (e Evidence) whyUnmeasured() string {
-	c, seconds := e.Containers[0], latency.Window.Seconds()
-	if e.Latency.Spans > 0 {
-		return fmt.Sprintf("it takes %d requests in %.0f s, and spans show %d", latency.MinSpans, seconds, e.Latency.Spans)
+// WhyUnmeasured says why a container's service has no latency, given its recent spans.
+func WhyUnmeasured(c *model.ContainerReport, spans int, strays []latency.Stray) string {
+	seconds := latency.Window.Seconds()
+	if spans > 0 {
+		return fmt.Sprintf("it takes %d requests in %.0f s, and spans show %d", latency.MinSpans, seconds, spans)
 	}
-	for _, s := range e.Strays {
+	for _, s := range strays {
 		if slices.Contains(s.Candidates, c.Service) {
 			return Ambiguity(s)
 		}
 	}
 	why := fmt.Sprintf("no spans match %q in the last %.0f s", cmp.Or(c.Labels.TraceName, c.ShortName, c.Service), seconds)
-	if at := slices.IndexFunc(e.Strays, func(s latency.Stray) bool { return len(s.Candidates) == 0 }); at >= 0 {
-		why += fmt.Sprintf(" (if it reports as %q, set trimtab.trace-name to that)", e.Strays[at].Name)
+	if at := slices.IndexFunc(strays, func(s latency.Stray) bool { return len(s.Candidates) == 0 }); at >= 0 {
+		why += fmt.Sprintf(" (if it reports as %q, set trimtab.trace-name to that)", strays[at].Name)
 	}
 	return why
 }

@@ -23,8 +23,17 @@ func healthy() Evidence {
 			Usage:    model.Some(model.Usage{}),
 		}},
 		SLO:     model.Some(model.SLO{Quantile: 0.99, Target: 200 * time.Millisecond}),
-		Latency: latency.Measurement{Spans: 100, Observed: model.Some(40 * time.Millisecond)},
+		Latency: taking(40 * time.Millisecond),
 	}
+}
+
+// taking is 100 requests that each take d, against the SLO of a healthy service.
+func taking(d time.Duration) latency.Measurement {
+	m := latency.Measurement{Requests: latency.Requests{Spans: 100, Fast: 100}, Observed: model.Some(d)}
+	if d > 200*time.Millisecond {
+		m.Fast, m.Slow = 0, 100
+	}
+	return m
 }
 
 func action(ago time.Duration, cause model.Cause, outcome model.Outcome, reason string) model.Action {
@@ -40,8 +49,9 @@ func TestJudge(t *testing.T) {
 		throttled = "throttled in 8 of the last 10 periods; p99 310 ms against 200 ms"
 	)
 	type container = model.ContainerReport
-	grew := action(time.Minute, model.CauseCPU, model.OutcomeApplied, throttled)
+	grew := action(time.Second, model.CauseCPU, model.OutcomeApplied, throttled)
 	ceiling := model.Problem{Code: model.ProblemCPUCeiling, Message: "at its ceiling"}
+	kill, down := model.Problem{Code: model.ProblemOOMKill, Message: "killed"}, model.Problem{Code: model.ProblemDown, Message: "exited"}
 	for _, test := range []struct {
 		name   string
 		change func(*Evidence, *container)
@@ -50,6 +60,9 @@ func TestJudge(t *testing.T) {
 	}{
 		{"healthy", func(*Evidence, *container) {}, "none", inside},
 		{"grew", func(e *Evidence, _ *container) { e.Actions = []model.Action{grew} }, "cpu", "cpu 0.25 → 0.60: " + throttled},
+		{"grew a minute ago", func(e *Evidence, _ *container) {
+			e.Actions = []model.Action{action(time.Minute, model.CauseCPU, model.OutcomeApplied, throttled)}
+		}, "none", inside + "; last raised 60 s ago (cpu 0.25 → 0.60: " + throttled},
 		{"grew, then gave back", func(e *Evidence, _ *container) {
 			e.Actions = []model.Action{grew, action(0, model.CauseNone, model.OutcomeApplied, "idle")}
 		}, "cpu", throttled},
@@ -60,25 +73,36 @@ func TestJudge(t *testing.T) {
 			e.Actions = []model.Action{action(Recent+1, model.CauseCPU, model.OutcomeApplied, ""), action(0, model.CauseCPU, model.OutcomeFailed, "")}
 		}, "none", inside},
 		{"a standing problem", func(_ *Evidence, c *container) { c.Problems = []model.Problem{ceiling} }, "cpu", "at its ceiling"},
-		{"a kill before a delay", func(_ *Evidence, c *container) {
-			c.Problems = []model.Problem{ceiling, {Code: model.ProblemOOMKill, Message: "killed"}}
+		{"a kill before a delay", func(e *Evidence, c *container) {
+			c.Problems, e.SinceKill = []model.Problem{ceiling, kill}, model.Some(time.Second)
 		}, "memory", "killed"},
+		{"but not an old kill", func(e *Evidence, c *container) {
+			c.Problems, e.SinceKill = []model.Problem{ceiling, kill}, model.Some(10*time.Minute)
+		}, "cpu", "at its ceiling"},
+		{"down after a kill", func(e *Evidence, c *container) {
+			c.Problems = []model.Problem{kill, down}
+			e.Containers, e.Stopped, e.Actions = nil, []model.StoppedContainer{{ContainerReport: *c}}, []model.Action{grew}
+		}, "memory", "killed; exited"},
+		{"down for another reason", func(e *Evidence, c *container) {
+			c.Problems = []model.Problem{down}
+			e.Containers, e.Stopped, e.Actions = nil, []model.StoppedContainer{{ContainerReport: *c}}, []model.Action{grew}
+		}, "none", "exited"},
 		{"throttled with no problem reported", func(_ *Evidence, c *container) { c.Usage = model.Some(model.Usage{Throttled: 0.9}) }, "cpu", "throttled in 90%"},
-		{"missing with no shortage", func(e *Evidence, _ *container) { e.Latency.Observed = model.Some(time.Second) },
+		{"missing with no shortage", func(e *Evidence, _ *container) { e.Latency = taking(time.Second) },
 			"none", "missing its SLO (p99 1000 ms against 200 ms), with no shortage of CPU or memory seen"},
 		{"missing after a shortage that cleared", func(e *Evidence, _ *container) {
-			e.Latency.Observed, e.Past = model.Some(time.Second), model.Some(Shortage{ceiling, now.Add(-4 * time.Second)})
+			e.Latency, e.Past = taking(time.Second), model.Some(Shortage{ceiling, now.Add(-4 * time.Second)})
 		}, "cpu", "missing its SLO (p99 1000 ms against 200 ms); until 4 s ago: at its ceiling"},
 		{"missing long after a shortage", func(e *Evidence, _ *container) {
-			e.Latency.Observed, e.Past = model.Some(time.Second), model.Some(Shortage{ceiling, now.Add(-time.Minute)})
+			e.Latency, e.Past = taking(time.Second), model.Some(Shortage{ceiling, now.Add(-time.Minute)})
 		}, "none", "no shortage"},
 		{"a shortage that did no harm", func(e *Evidence, _ *container) { e.Past = model.Some(Shortage{ceiling, now}) }, "none", inside},
 		{"missing with no samples", func(e *Evidence, c *container) {
-			e.Latency.Observed, c.Usage = model.Some(time.Second), model.Optional[model.Usage]{}
+			e.Latency, c.Usage = taking(time.Second), model.Optional[model.Usage]{}
 		}, "none", "no recent samples"},
 		{"no SLO", func(e *Evidence, _ *container) { e.SLO = model.Optional[model.SLO]{} }, "none", "no SLO is set"},
 		{"no spans", func(e *Evidence, _ *container) { e.Latency = latency.Measurement{} }, "none", `SLO unmeasured: no spans match "web"`},
-		{"few spans", func(e *Evidence, _ *container) { e.Latency = latency.Measurement{Spans: 4} }, "none", "it takes 10 requests in 30 s, and spans show 4"},
+		{"few spans", func(e *Evidence, _ *container) { e.Latency = latency.Measurement{Requests: latency.Requests{Spans: 4}} }, "none", "it takes 10 requests in 30 s, and spans show 4"},
 		{"spans under another name", func(e *Evidence, c *container) {
 			e.Latency, e.Strays, c.Labels.TraceName = latency.Measurement{}, []latency.Stray{{Name: "frontend"}}, "front"
 		}, "none", `no spans match "front" in the last 30 s (if it reports as "frontend", set trimtab.trace-name`},
@@ -111,13 +135,13 @@ func TestBlamesOnlyWithEvidence(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		e, evidence := healthy(), map[model.Cause]bool{}
 		observed := time.Duration(rapid.IntRange(1, 400).Draw(t, "ms")) * time.Millisecond
-		e.Latency.Observed = model.Some(observed)
+		e.Latency = taking(observed)
 		for range rapid.IntRange(0, 3).Draw(t, "actions") {
-			ago := time.Duration(rapid.IntRange(0, 600).Draw(t, "ago")) * time.Second
+			ago := time.Duration(rapid.IntRange(0, 60).Draw(t, "ago")) * time.Second
 			cause := rapid.SampledFrom([]model.Cause{model.CauseNone, model.CauseCPU, model.CauseMemory}).Draw(t, "cause")
 			outcome := rapid.SampledFrom([]model.Outcome{model.OutcomeFailed, model.OutcomeApplied}).Draw(t, "outcome")
 			e.Actions = append(e.Actions, action(ago, cause, outcome, "why"))
-			evidence[cause] = evidence[cause] || ago <= Recent && outcome == model.OutcomeApplied
+			evidence[cause] = evidence[cause] || ago <= fresh && outcome == model.OutcomeApplied
 		}
 		codes := rapid.SampledFrom([]model.ProblemCode{model.ProblemIOPressure, model.ProblemThrottled, model.ProblemLeak})
 		for _, code := range rapid.SliceOfN(codes, 0, 2).Draw(t, "problems") {

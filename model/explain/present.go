@@ -1,66 +1,127 @@
 package explain
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
 	"trimtab/model"
 	"trimtab/model/internal/margin"
+	"trimtab/model/latency"
+	"trimtab/model/scaler"
 )
 
-// recovered is the slack at which a window outdates what older traces show.
-const recovered = 0.3
+const (
+	// comfortableSlack is the slack at which a window outdates what older traces show.
+	comfortableSlack = 0.3
+	// plainThrottling is the share of periods that is a shortage beyond doubt,
+	// whether or not the agent has reported it as a problem.
+	plainThrottling = 0.5
+	// fresh is how long a raise stands for the shortage behind it, unless a window outdates it sooner.
+	fresh = 15 * time.Second
+)
 
-// present returns the verdict of the latest window or traces, which comes before
-// whatever was decided minutes ago.
-func (e Evidence) present() (Verdict, bool) {
+// present returns the cause of the service's present trouble, the strongest evidence first.
+// The reason is empty if there is nothing to blame.
+func (e Evidence) present(now time.Time) (model.Cause, string) {
 	d := e.Scaler.Diagnosis
+	kill, killed := e.problem(func(p model.Problem) bool { return p.Code == model.ProblemOOMKill })
 	switch {
+	case killed && e.justKilled():
+		return model.CauseMemory, kill.Message
 	case d == nil:
-	case e.Scaler.Policy.Predicts() && d.Trouble:
-		return Verdict{d.Cause, d.Reason}, true
-	case e.Scaler.Policy.Predicts() && d.Prediction != nil:
-		return Verdict{model.CauseNone, "no miss is predicted, and this policy goes by nothing else"}, true
+	case e.byPrediction() && !d.Trouble:
+		return model.CauseNone, "no miss is predicted, and this policy goes by nothing else"
 	case d.Cause == model.CauseDownstream && e.CalleeLate != "":
-		return Verdict{d.Cause, d.Reason + "; " + e.CalleeLate}, true
-	case d.Cause != model.CauseNone && (d.Cause == model.CauseNetwork || d.Slack.Known() || !e.told(d.Cause)):
-		return Verdict{d.Cause, d.Reason}, true
-	case e.SLO.Known() && d.Slack.Or(0) >= recovered:
-		return Verdict{}, false
+		return d.Cause, d.Reason + "; " + e.CalleeLate
+	case d.Cause != model.CauseNone:
+		// Where latency is not measured the agent's words say more, such as which label to raise.
+		if cause, reason := e.shortage(now); cause == d.Cause && !d.Slack.Known() && !e.byPrediction() {
+			return cause, reason
+		}
+		return d.Cause, d.Reason
 	}
-	_, short := e.problem(func(p model.Problem) bool { return p.Cause() != model.CauseNone })
-	return Verdict{model.CauseDownstream, "waits while " + e.Waiting}, e.Waiting != "" && !short
-}
-
-// told reports whether the agent has words of its own for a cause. Where latency
-// is not measured they say more, such as what was changed or which label to raise.
-func (e Evidence) told(cause model.Cause) bool {
-	if _, standing := e.problem(func(p model.Problem) bool { return p.Cause() == cause }); standing {
-		return true
+	// A window that is slow for another reason has ruled out the service's own shortages.
+	cause, reason := model.CauseNone, ""
+	if !e.slow() {
+		cause, reason = e.shortage(now)
 	}
-	return len(e.Actions) > 0 && e.Actions[len(e.Actions)-1].Cause == cause
-}
-
-// stillTells reports whether an action goes on explaining the service. A measured
-// window with no sign of its shortage outdates it, unless it may be why the window is
-// calm. One that a dry run only imagined cannot be, but memory that is filling has no sign yet.
-func (e Evidence) stillTells(a model.Action) bool {
-	d := e.Scaler.Diagnosis
+	comfortable := d != nil && e.SLO.Known() && d.Slack.Or(0) >= comfortableSlack
 	switch {
-	case a.Outcome == model.OutcomeFailed:
-		return false
-	case d == nil || !d.Slack.Known():
-		return true
-	case a.Outcome == model.OutcomeDryRun:
-		return a.Cause == model.CauseMemory && (a.Time.After(d.Time) || slices.ContainsFunc(e.Containers, filling))
+	case reason != "":
+		return cause, reason
+	case e.Waiting != "" && !comfortable && len(e.Containers) > 0:
+		return model.CauseDownstream, "waits while " + e.Waiting
+	case killed && !e.slow():
+		return model.CauseMemory, kill.Message
 	}
-	return !e.slowSince(a.Time)
+	return model.CauseNone, ""
 }
 
-// slowSince reports whether a later window has missed its SLO for some other reason.
-func (e Evidence) slowSince(t time.Time) bool {
+// shortage returns what the agents show the service to be short of now, apart from kills.
+func (e Evidence) shortage(now time.Time) (model.Cause, string) {
+	for _, a := range slices.Backward(e.Actions) {
+		if raises(a) && e.stillShort(now, a) {
+			return a.Cause, a.String()
+		}
+	}
+	// Memory comes first: it kills, where CPU only delays.
+	for _, cause := range []model.Cause{model.CauseMemory, model.CauseCPU} {
+		if p, found := e.problem(func(p model.Problem) bool { return p.Cause() == cause && p.Code != model.ProblemOOMKill }); found {
+			return cause, p.Message
+		}
+	}
+	for _, c := range e.Containers {
+		if usage, known := c.Usage.Get(); known && usage.Throttled >= plainThrottling {
+			return model.CauseCPU, fmt.Sprintf("throttled in %.0f%% of the last second's periods, at a limit of %v", 100*usage.Throttled, c.Limits.CPU)
+		}
+	}
+	// A miss outlasts the shortage behind it by as long as its spans count.
+	if past, seen := e.Past.Get(); seen && past.Code != model.ProblemOOMKill && now.Sub(past.Seen) < latency.Window && !e.outdated(past.Cause(), past.Seen) {
+		if l, measured := e.latency().Get(); measured && l.Slack() < 0 {
+			return past.Cause(), fmt.Sprintf("missing its SLO (%v); until %.0f s ago: %s", l, now.Sub(past.Seen).Seconds(), past.Message)
+		}
+	}
+	return model.CauseNone, ""
+}
+
+func raises(a model.Action) bool {
+	return (a.Cause == model.CauseCPU || a.Cause == model.CauseMemory) && a.Outcome != model.OutcomeFailed && !a.Routine()
+}
+
+// stillShort reports whether the shortage behind a raise is still the latest that is known.
+// A dry run relieves nothing, so memory is short for as long as it stays nearly full.
+func (e Evidence) stillShort(now time.Time, a model.Action) bool {
+	if a.Outcome == model.OutcomeDryRun && a.Cause == model.CauseMemory && slices.ContainsFunc(e.Containers, filling) {
+		return true
+	}
+	return len(e.Containers) > 0 && now.Sub(a.Time) <= fresh && !e.outdated(a.Cause, a.Time)
+}
+
+// outdated reports whether a window has ended since a shortage was seen, and shows no sign of it.
+func (e Evidence) outdated(cause model.Cause, seen time.Time) bool {
 	d := e.Scaler.Diagnosis
-	return d != nil && d.Trouble && d.Slack.Known() && d.Time.After(t)
+	return d != nil && d.Time.After(seen) && !slices.ContainsFunc(d.Evidence, func(f scaler.Finding) bool { return f.Cause == cause && f.Short })
+}
+
+func (e Evidence) justKilled() bool { return e.SinceKill.Or(latency.Window) < latency.Window }
+
+// byPrediction reports whether a policy for comparison names the cause, whatever the kernel shows.
+func (e Evidence) byPrediction() bool {
+	d := e.Scaler.Diagnosis
+	return e.Scaler.Policy.Predicts() && d != nil && (d.Trouble || d.Prediction != nil)
+}
+
+// slow reports whether the latest window was measured, and in trouble.
+func (e Evidence) slow() bool {
+	d := e.Scaler.Diagnosis
+	return d != nil && d.Trouble && d.Slack.Known()
+}
+
+// recovered reports whether the latest window was measured, and inside its objective.
+func (e Evidence) recovered() bool {
+	d := e.Scaler.Diagnosis
+	return d != nil && d.Slack.Or(0) > 0
 }
 
 func filling(c model.ContainerReport) bool {

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"pgregory.net/rapid"
+
 	"trimtab/model"
 	"trimtab/model/scaler"
 )
@@ -13,7 +15,7 @@ func TestTheLatestWindowAgainstOlderEvidence(t *testing.T) {
 	window := func(cause model.Cause, slack float64) *scaler.Diagnosis {
 		return &scaler.Diagnosis{Time: now.Add(-3 * time.Second), Trouble: slack < 0, Slack: model.Some(slack), Cause: cause, Reason: "the window"}
 	}
-	applied, imagined := action(time.Minute, "cpu", model.OutcomeApplied, "the action"), action(time.Minute, "cpu", model.OutcomeDryRun, "the action")
+	applied, imagined := action(5*time.Second, "cpu", model.OutcomeApplied, "the action"), action(5*time.Second, "cpu", model.OutcomeDryRun, "the action")
 	for _, test := range []struct {
 		name      string
 		policy    scaler.Policy
@@ -24,15 +26,15 @@ func TestTheLatestWindowAgainstOlderEvidence(t *testing.T) {
 		reason    string
 	}{
 		{"present trouble wins", "", window("memory", -1), applied, "the traces", "memory", "the window"},
-		{"a change explains the calm after it", "", window("none", 0.5), applied, "", "cpu", "the action"},
-		{"but not a miss with no shortage", "", window("none", -1), applied, "", "none", "SLO"},
-		{"one that was only imagined does not", "", window("none", 0.5), imagined, "", "none", "inside its SLO"},
-		{"unless nothing is measured", "", &scaler.Diagnosis{Cause: "none"}, imagined, "", "cpu", "the action"},
-		{"or memory is filling up", "", window("none", 0.5), action(time.Second, "memory", model.OutcomeDryRun, "the action"), "", "memory", "the action"},
+		{"a calm window outdates a raise", "", window("none", 0.5), applied, "", "none", "last raised 5 s ago"},
+		{"also where nothing is measured", "", &scaler.Diagnosis{Time: now, Cause: "none"}, applied, "", "none", "last raised"},
+		{"and one that was only imagined", "", window("none", 0.5), imagined, "", "none", "inside its SLO"},
+		{"no raise explains a miss with no shortage", "", window("none", -1), action(0, "cpu", model.OutcomeApplied, ""), "", "none", "SLO"},
+		{"a raise since the window is the latest news", "", window("none", 0.5), action(time.Second, "memory", model.OutcomeDryRun, "the action"), "", "memory", "the action"},
 		{"a recovery outdates late traces", "", window("none", 0.5), model.Action{}, "the traces", "none", "inside its SLO"},
 		{"a near miss does not", "", window("none", 0.1), model.Action{}, "the traces", "downstream", "the traces"},
 		{"the paper goes by predictions alone", scaler.Paper, &scaler.Diagnosis{Prediction: &scaler.Prediction{}}, applied, "the traces", "none", "no miss is predicted"},
-		{"once it has any", scaler.Paper, window("none", 0.5), applied, "", "cpu", "the action"},
+		{"once it has any", scaler.Paper, window("none", 0.5), action(0, "cpu", model.OutcomeApplied, "the action"), "", "cpu", "the action"},
 	} {
 		e := healthy()
 		e.Scaler, e.Actions, e.Waiting = scaler.Standing{Policy: test.policy, Diagnosis: test.diagnosis}, []model.Action{test.action}, test.waiting
@@ -52,4 +54,34 @@ func TestADryRunBlamesMemoryForAsLongAsItIsFilling(t *testing.T) {
 			t.Errorf("holding %d MiB of 100: got %+v", held, got)
 		}
 	}
+}
+
+func TestTheEvidenceShownNeverDeniesTheCause(t *testing.T) {
+	causes := []model.Cause{model.CauseCPU, model.CauseMemory, model.CauseNetwork, model.CauseDownstream}
+	rapid.Check(t, func(t *rapid.T) {
+		ago := func(label string) time.Duration {
+			return time.Duration(rapid.IntRange(0, 40).Draw(t, label)) * time.Second
+		}
+		e, d := healthy(), &scaler.Diagnosis{Time: now.Add(-ago("window")), Cause: rapid.SampledFrom(append(causes, model.CauseNone)).Draw(t, "cause")}
+		d.Trouble, d.Reason = d.Cause != model.CauseNone, "the window"
+		for _, cause := range causes {
+			d.Evidence = append(d.Evidence, scaler.Finding{Cause: cause, Short: cause == d.Cause})
+		}
+		raise := action(ago("raise"), rapid.SampledFrom(causes[:2]).Draw(t, "raised"), model.OutcomeApplied, "the action")
+		e.Scaler.Diagnosis, e.Actions, e.Waiting = d, []model.Action{raise}, rapid.SampledFrom([]string{"", "the traces"}).Draw(t, "waiting")
+		codes := rapid.SampledFrom([]model.ProblemCode{model.ProblemOOMKill, model.ProblemThrottled, model.ProblemLeak})
+		for _, code := range rapid.SliceOfN(codes, 0, 2).Draw(t, "problems") {
+			e.Containers[0].Problems, e.SinceKill = append(e.Containers[0].Problems, model.Problem{Code: code, Message: "why"}), model.Some(ago("kill"))
+		}
+
+		v := Judge(now, e)
+		for i, f := range v.Diagnosis.Evidence {
+			if f.Cause == v.Cause && !f.Short || f.Cause != v.Cause && f != d.Evidence[i] {
+				t.Fatalf("%s is blamed beside %+v", v.Cause, f)
+			}
+		}
+		if quiet := !d.Trouble && e.Waiting == "" && len(e.Containers[0].Problems) == 0; quiet && d.Time.After(raise.Time) && v.Cause != model.CauseNone {
+			t.Fatalf("%+v, after a calm window", v)
+		}
+	})
 }

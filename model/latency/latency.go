@@ -3,11 +3,10 @@
 package latency
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
-
-	"github.com/DataDog/sketches-go/ddsketch"
 
 	"trimtab/model"
 )
@@ -18,7 +17,7 @@ const (
 	Window = 30 * time.Second
 	// LongestBatch is how late a span may come from a clock that is right.
 	LongestBatch = 12 * time.Second
-	// MinSpans is the fewest spans that make a measurement.
+	// MinSpans is the fewest spans that make a measurement, unless fewer show a miss.
 	MinSpans = 10
 	// DefaultMaxServices is the usual bound on the services that are measured.
 	DefaultMaxServices = 2000
@@ -30,9 +29,13 @@ type Tracker struct {
 	index       index
 	inner       func(model.Span) bool
 	windows     map[string]*window
-	strays      []Stray
-	counts      Counts
-	sum         *ddsketch.DDSketch // scratch space for Measure
+	// refused counts, since refusedSince, the spans of services that have no window.
+	refused      map[string]int
+	refusedSince time.Time
+	coverage     map[string]*coverage
+	strays       []Stray
+	counts       Counts
+	sum          Served // scratch space for Measure
 }
 
 // Counts are totals of the spans that could not be used.
@@ -45,7 +48,7 @@ type Counts struct {
 
 // NewTracker returns a tracker that measures at most maxServices at a time.
 func NewTracker(maxServices int) *Tracker {
-	return &Tracker{maxServices: maxServices, windows: map[string]*window{}, sum: newSketch()}
+	return &Tracker{maxServices: maxServices, windows: map[string]*window{}, refused: map[string]int{}, coverage: map[string]*coverage{}}
 }
 
 // SetServices replaces the services that spans are matched to. Measurements
@@ -74,39 +77,42 @@ type Credited struct {
 func (t *Tracker) Credit(now time.Time, spans []model.Span) []Credited {
 	maps.DeleteFunc(t.windows, func(_ string, w *window) bool { return now.Sub(w.last) >= Window })
 	t.strays = slices.DeleteFunc(t.strays, func(s Stray) bool { return now.Sub(s.seen) >= strayMemory })
+	maps.DeleteFunc(t.coverage, func(_ string, c *coverage) bool { return now.Sub(c.last) >= coverageMemory })
+	t.admitBusiest(now)
 
-	batch := batch{spans: spans, inner: t.inner}
+	batch, strays := batch{spans: spans, inner: t.inner}, map[string]int64{}
 	credited := make([]Credited, 0, len(spans))
 	for i, span := range spans {
 		switch services := t.index.fits(span.Service); len(services) {
 		case 0:
 			t.counts.Unmatched++
-			t.noteStray(now, span.Service)
+			strays[span.Service]++
 		case 1:
-			d, timed := span.Duration.Get()
-			if !timed {
+			if !span.Duration.Known() {
 				continue
 			}
 			enters := batch.enters(span)
 			if credited = append(credited, Credited{services[0], &spans[i], enters}); enters {
 				if pane := t.pane(now, services[0], 1); pane != nil {
-					must(pane.Add(float64(clamp(d))))
+					pane.Add(&spans[i])
 				}
 			}
 		default:
 			t.counts.Ambiguous++
-			t.noteStray(now, span.Service)
+			strays[span.Service]++
 		}
 	}
+	t.noteStrays(now, strays)
 	return credited
 }
 
 // pane returns where a service's new spans go, or nil if there are too many services.
-func (t *Tracker) pane(now time.Time, service string, spans int64) *ddsketch.DDSketch {
+func (t *Tracker) pane(now time.Time, service string, spans int) *Served {
 	w := t.windows[service]
 	if w == nil {
 		if len(t.windows) >= t.maxServices {
-			t.counts.OverLimit += spans
+			t.counts.OverLimit += int64(spans)
+			t.refused[service] += spans
 			return nil
 		}
 		w = &window{}
@@ -115,35 +121,33 @@ func (t *Tracker) pane(now time.Time, service string, spans int64) *ddsketch.DDS
 	return w.newest(now)
 }
 
-// Measurement is a service's latency at one quantile.
-type Measurement struct {
-	// Spans counts the entry spans in the window.
-	Spans int
-	// Observed is within 1% of the truth, and unknown under MinSpans.
-	Observed model.Optional[time.Duration]
+// admitBusiest gives the quietest service's window to a refused one that is twice as busy.
+// The margin keeps two services from taking turns.
+func (t *Tracker) admitBusiest(now time.Time) {
+	if len(t.refused) > 0 && len(t.windows) >= max(t.maxServices, 1) {
+		busiest := slices.MaxFunc(slices.Sorted(maps.Keys(t.refused)), func(a, b string) int { return cmp.Compare(t.refused[a], t.refused[b]) })
+		quietest := slices.MinFunc(slices.Sorted(maps.Keys(t.windows)), func(a, b string) int {
+			return cmp.Compare(t.windows[a].count(now), t.windows[b].count(now))
+		})
+		if t.refused[busiest] > 2*t.windows[quietest].count(now) {
+			delete(t.windows, quietest)
+			delete(t.refused, busiest)
+			t.windows[busiest] = &window{last: now}
+		}
+	}
+	if now.Sub(t.refusedSince) >= Window {
+		clear(t.refused)
+		t.refusedSince = now
+	}
 }
 
-// Against sets the measurement beside the objective whose quantile it is.
-func (m Measurement) Against(slo model.SLO) model.Optional[model.Latency] {
-	if observed, ok := m.Observed.Get(); ok {
-		return model.Some(model.Latency{SLO: slo, Observed: observed})
+// Measure returns a service's latency over the window that ends at now, as Served.Measure does.
+func (t *Tracker) Measure(now time.Time, service string, slo model.SLO) Measurement {
+	t.sum.clear()
+	for served := range t.windows[service].current(now) {
+		t.sum.merge(served)
 	}
-	return model.Optional[model.Latency]{}
-}
-
-// Measure returns a service's latency over the window that ends at now.
-func (t *Tracker) Measure(now time.Time, service string, quantile float64) Measurement {
-	w := t.windows[service]
-	if w == nil {
-		return Measurement{}
-	}
-	t.sum.Clear()
-	w.mergeInto(t.sum, now)
-	m := Measurement{Spans: int(t.sum.GetCount())}
-	if m.Spans >= MinSpans {
-		m.Observed = model.Some(nearestRank(t.sum, quantile))
-	}
-	return m
+	return t.sum.Measure(slo, MinSpans)
 }
 
 // batch tells the spans by which a request enters a service from the rest.

@@ -56,7 +56,7 @@ func TestMatching(t *testing.T) {
 			tracker.SetServices(services)
 			tracker.Observe(start, served(test.name, 3, time.Millisecond))
 			for _, s := range services {
-				if got, want := tracker.Measure(start, s.Name, 0.5).Spans == 3, slices.Equal(test.fits, []string{s.Name}); got != want {
+				if got, want := tracker.Measure(start, s.Name, model.SLO{Quantile: 0.5}).Spans == 3, slices.Equal(test.fits, []string{s.Name}); got != want {
 					t.Errorf("credited to %s: %v, want %v", s.Name, got, want)
 				}
 			}
@@ -94,7 +94,7 @@ func TestOnlyEntrySpansCount(t *testing.T) {
 		tracker := tracking(10, "web")
 		test.span.ID, test.span.Service = 3, "web"
 		tracker.Observe(start, append([]model.Span{test.span}, parents...))
-		if got := tracker.Measure(start, "web", 0.5).Spans; (got == 1) != test.counts || got > 1 {
+		if got := tracker.Measure(start, "web", model.SLO{Quantile: 0.5}).Spans; (got == 1) != test.counts || got > 1 {
 			t.Errorf("%s: %d spans counted; should it count: %v", name, got, test.counts)
 		}
 	}
@@ -118,7 +118,7 @@ func TestAgreesWithExactQuantiles(t *testing.T) {
 			now = now.Add(time.Duration(rapid.IntRange(0, 12_000).Draw(t, "ms")) * time.Millisecond)
 
 			percent := rapid.IntRange(1, 99).Draw(t, "percentile")
-			m := tracker.Measure(now, "web", float64(percent)/100)
+			m := tracker.Measure(now, "web", model.SLO{Quantile: float64(percent) / 100})
 			if m.Spans < younger(Window-paneTime) || m.Spans > younger(Window) {
 				t.Fatalf("%d spans in the window, want %d to %d", m.Spans, younger(Window-paneTime), younger(Window))
 			}
@@ -139,7 +139,7 @@ func TestAgreesWithExactQuantiles(t *testing.T) {
 func TestAbsurdDurationsLeaveTheRestExact(t *testing.T) {
 	tracker := tracking(1, "web")
 	tracker.Observe(start, slices.Concat(served("web", 1, math.MaxInt64), served("web", 1, -time.Second), served("web", 98, 20*time.Microsecond)))
-	if got := tracker.Measure(start, "web", 0.5).Observed.Or(0); got < 19*time.Microsecond || got > 21*time.Microsecond {
+	if got := tracker.Measure(start, "web", model.SLO{Quantile: 0.5}).Observed.Or(0); got < 19*time.Microsecond || got > 21*time.Microsecond {
 		t.Errorf("the median is %v, want 20µs", got)
 	}
 }
@@ -147,12 +147,12 @@ func TestAbsurdDurationsLeaveTheRestExact(t *testing.T) {
 func TestServiceLimit(t *testing.T) {
 	tracker := tracking(1, "a", "b")
 	tracker.Observe(start, slices.Concat(served("a", 10, time.Second), served("b", 7, time.Second)))
-	if a, over := tracker.Measure(start, "a", 0.5).Spans, tracker.Counts().OverLimit; a != 10 || over != 7 {
+	if a, over := tracker.Measure(start, "a", model.SLO{Quantile: 0.5}).Spans, tracker.Counts().OverLimit; a != 10 || over != 7 {
 		t.Errorf("%d measured and %d dropped, want 10 and 7", a, over)
 	}
 	later := start.Add(Window)
 	tracker.Observe(later, served("b", 7, time.Second))
-	if got := tracker.Measure(later, "b", 0.5).Spans; got != 7 {
+	if got := tracker.Measure(later, "b", model.SLO{Quantile: 0.5}).Spans; got != 7 {
 		t.Errorf("b has %d spans once a fell silent, want 7", got)
 	}
 }

@@ -77,15 +77,22 @@ func (t *Tracker) Strays(now time.Time) []Stray {
 	return strays
 }
 
-func (t *Tracker) noteStray(now time.Time, name string) {
-	name = name[:min(len(name), maxStrayName)]
-	at := slices.IndexFunc(t.strays, func(s Stray) bool { return s.Name == name })
-	if at < 0 {
-		if at = len(t.strays); at == maxStrays {
-			return
-		}
-		t.strays = append(t.strays, Stray{Name: strings.Clone(name)})
+// noteStrays takes in one batch's counts. A full list keeps the ambiguous names, which
+// belong to real services, and then the most frequent and the most recent.
+func (t *Tracker) noteStrays(now time.Time, counts map[string]int64) {
+	if len(counts) == 0 {
+		return
 	}
-	t.strays[at].Spans++
-	t.strays[at].seen = now
+	byName := make(map[string]Stray, len(t.strays)+len(counts))
+	for _, s := range t.strays {
+		byName[s.Name] = s
+	}
+	for name, spans := range counts {
+		short := strings.Clone(name[:min(len(name), maxStrayName)])
+		byName[short] = Stray{Name: short, Spans: byName[short].Spans + spans, Candidates: t.index.fits(name), seen: now}
+	}
+	all := slices.SortedFunc(maps.Values(byName), func(a, b Stray) int {
+		return cmp.Or(cmp.Compare(len(b.Candidates), len(a.Candidates)), cmp.Compare(b.Spans, a.Spans), b.seen.Compare(a.seen), cmp.Compare(a.Name, b.Name))
+	})
+	t.strays = slices.Clone(all[:min(len(all), maxStrays)])
 }

@@ -1,10 +1,10 @@
 package latency
 
 import (
+	"cmp"
 	"math"
+	"slices"
 	"time"
-
-	"github.com/DataDog/sketches-go/ddsketch"
 
 	"trimtab/model"
 )
@@ -25,8 +25,8 @@ func Share(rate, budget float64) model.Optional[float64] {
 // keeps the same ones. The other spans still count for latency, through sketches.
 func Thin(spans []model.Span, share float64) (kept []model.Span, sketches []model.Sketch) {
 	batch := batch{spans: spans}
-	var likes []model.Span
-	durations := map[model.Span]*ddsketch.DDSketch{}
+	var groups []*group
+	byLike := map[model.Span]*group{}
 	for _, span := range spans {
 		d, timed := span.Duration.Get()
 		switch {
@@ -35,21 +35,47 @@ func Thin(spans []model.Span, share float64) (kept []model.Span, sketches []mode
 			kept = append(kept, span)
 		case timed && batch.enters(span):
 			like := likeness(span)
-			if durations[like] == nil {
-				if len(likes) == maxSketches {
-					continue
-				}
-				durations[like], likes = newSketch(), append(likes, like)
+			if byLike[like] == nil {
+				byLike[like] = &group{like: like}
+				groups = append(groups, byLike[like])
 			}
-			must(durations[like].Add(float64(clamp(d))))
+			byLike[like].durations = append(byLike[like].durations, d)
 		}
 	}
-	for _, like := range likes {
-		sketch := model.Sketch{Like: like}
-		durations[like].Encode(&sketch.Durations, true)
+	for _, g := range busiest(groups) {
+		var durations Durations
+		for _, d := range g.durations {
+			durations.Add(d)
+		}
+		sketch := model.Sketch{Like: g.like}
+		durations.sketch.Encode(&sketch.Durations, true)
 		sketches = append(sketches, sketch)
 	}
 	return kept, sketches
+}
+
+// group is the spans that one sketch stands for.
+type group struct {
+	like      model.Span
+	durations []time.Duration
+	// rank counts the busier groups of the same service.
+	rank int
+}
+
+// busiest keeps maxSketches groups. Each service gets its busiest before any gets a second,
+// so that one with made-up operations cannot crowd out the rest.
+func busiest(groups []*group) []*group {
+	if len(groups) <= maxSketches {
+		return groups
+	}
+	slices.SortStableFunc(groups, func(a, b *group) int { return cmp.Compare(len(b.durations), len(a.durations)) })
+	ranks := map[string]int{}
+	for _, g := range groups {
+		g.rank = ranks[g.like.Service]
+		ranks[g.like.Service]++
+	}
+	slices.SortStableFunc(groups, func(a, b *group) int { return cmp.Compare(a.rank, b.rank) })
+	return groups[:maxSketches]
 }
 
 // draw spreads ids over [0, 1). It mixes them, since a tracer's own sampling may
@@ -63,22 +89,22 @@ func draw(id model.TraceID) float64 {
 // likeness keeps a span's names only where it takes whole traces to tell if it begins a visit.
 func likeness(s model.Span) model.Span {
 	if s.Kind != model.KindUnspecified || s.Parent == 0 {
-		return model.Span{Service: s.Service, Kind: model.KindServer}
+		return model.Span{Service: s.Service, Kind: model.KindServer, Failed: s.Failed}
 	}
-	return model.Span{Service: s.Service, Parent: 1, Name: s.Name, Method: s.Method, Path: s.Path}
+	return model.Span{Service: s.Service, Parent: 1, Name: s.Name, Method: s.Method, Path: s.Path, Failed: s.Failed}
 }
 
 // Merge takes in the sketches that Thin made, which arrived at now.
 func (t *Tracker) Merge(now time.Time, sketches []model.Sketch) {
-	batch := batch{inner: t.inner}
+	batch, decoded := batch{inner: t.inner}, newSketch()
 	for _, s := range sketches {
 		services := t.index.fits(s.Like.Service)
-		t.sum.Clear()
-		if len(services) != 1 || !batch.enters(s.Like) || t.sum.DecodeAndMergeWith(s.Durations) != nil {
+		decoded.Clear()
+		if len(services) != 1 || !batch.enters(s.Like) || decoded.DecodeAndMergeWith(s.Durations) != nil {
 			continue
 		}
-		if pane := t.pane(now, services[0], int64(t.sum.GetCount())); pane != nil {
-			_ = pane.MergeWith(t.sum) // one of another accuracy is left out
+		if pane := t.pane(now, services[0], int(decoded.GetCount())); pane != nil {
+			pane.like(&s.Like).addOver(0, decoded)
 		}
 	}
 }

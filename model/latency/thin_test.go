@@ -47,7 +47,7 @@ func TestThinningKeepsTracesWholeAndLatencyExact(t *testing.T) {
 			t.Fatalf("kept %d traces, want about %v", len(kept), want)
 		}
 		for _, service := range []string{"front", "back"} {
-			if got, want := thinned.Measure(now, service, 0.99), whole.Measure(now, service, 0.99); got != want || got.Spans != traces {
+			if got, want := thinned.Measure(now, service, model.SLO{Quantile: 0.99}), whole.Measure(now, service, model.SLO{Quantile: 0.99}); got != want || got.Spans != traces {
 				t.Fatalf("%s: got %+v, want %+v", service, got, want)
 			}
 		}

@@ -1,6 +1,7 @@
 package latency
 
 import (
+	"iter"
 	"math"
 	"time"
 
@@ -28,7 +29,7 @@ type window struct {
 
 type pane struct {
 	opened time.Time
-	sketch *ddsketch.DDSketch
+	Served
 }
 
 func newSketch() *ddsketch.DDSketch {
@@ -45,29 +46,36 @@ func must(err error) {
 	}
 }
 
-func (w *window) newest(now time.Time) *ddsketch.DDSketch {
-	if newest := w.panes[0]; newest.sketch == nil || now.Sub(newest.opened) >= paneTime {
-		sketch := w.panes[panes-1].sketch
-		if sketch == nil {
-			sketch = newSketch()
-		}
-		sketch.Clear()
+func (w *window) newest(now time.Time) *Served {
+	if now.Sub(w.panes[0].opened) >= paneTime {
+		oldest := w.panes[panes-1].Served
+		oldest.clear()
 		copy(w.panes[1:], w.panes[:])
-		w.panes[0] = pane{now, sketch}
+		w.panes[0] = pane{now, oldest}
 	}
 	w.last = now
-	return w.panes[0].sketch
+	return &w.panes[0].Served
+}
+
+// current yields the panes that still count. A nil window has none.
+func (w *window) current(now time.Time) iter.Seq[*Served] {
+	return func(yield func(*Served) bool) {
+		for i := 0; w != nil && i < panes; i++ {
+			if p := &w.panes[i]; now.Sub(p.opened) < Window && !yield(&p.Served) {
+				return
+			}
+		}
+	}
+}
+
+func (w *window) count(now time.Time) (spans int) {
+	for served := range w.current(now) {
+		spans += served.Count()
+	}
+	return spans
 }
 
 func clamp(d time.Duration) time.Duration { return min(max(d, shortest), longest) }
-
-func (w *window) mergeInto(sum *ddsketch.DDSketch, now time.Time) {
-	for _, p := range w.panes {
-		if p.sketch != nil && now.Sub(p.opened) < Window {
-			must(sum.MergeWith(p.sketch))
-		}
-	}
-}
 
 // nearestRank returns the least duration that a share q of the requests keep
 // to, which is what an SLO promises. The sketch's own rank rounds down, and

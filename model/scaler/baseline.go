@@ -6,6 +6,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/internal/margin"
+	"trimtab/model/latency"
 )
 
 const (
@@ -17,6 +18,8 @@ const (
 	fallsBy = 0.75
 	// busyShare is how many of a period's windows must have work for it to size by.
 	busyShare = 0.75
+	// failingFrom is the share of failed requests from which use understates need.
+	failingFrom = 0.1
 	// A miss within relapseWithin periods of a step's end doubles the next one's hold.
 	relapseWithin, maxRelapses = 4, 4
 )
@@ -63,7 +66,9 @@ type service struct {
 	trouble *Diagnosis
 	// streak counts the windows in a row that had trouble.
 	streak int
-	period period
+	// overRun is that of the latest window.
+	overRun []latency.Requests
+	period  period
 	// proposed is the step that a dry run would have taken.
 	proposed *Step
 }
@@ -85,7 +90,7 @@ func (p *period) add(start time.Time, k *kernel) {
 	}
 	p.cpu.add(float64(k.cpu))
 	p.busiest.add(float64(k.busiest))
-	p.memory = max(p.memory, k.memory)
+	p.memory = max(p.memory, k.memory, k.killedAt)
 }
 
 // hold is how many calm periods a step lasts.

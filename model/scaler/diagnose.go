@@ -1,7 +1,6 @@
 package scaler
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -64,9 +63,9 @@ func (r *round) inTrouble(s *subject) bool {
 	if r.config.Policy.Predicts() {
 		return predicted()
 	}
-	if missed, labelled := s.missed.Get(); labelled {
+	if s.latency().Known() {
 		// A span ends once its answer is in the socket's buffer, so it can hide a full link.
-		return missed || s.linkFull()
+		return s.missed.Or(false) || s.linkFull()
 	}
 	_, strength := s.shortest()
 	return strength >= plainFrom || strength > 0 && s.objective.Known() && predicted()
@@ -83,11 +82,13 @@ func (r *round) suspect(s *subject) (found suspicion) {
 		return found
 	}
 	callee, waits := r.waitsOn(s)
-	if found.cause, _ = s.shortest(); waits {
+	if found.cause, _ = strongest(s.blame); waits {
 		found.cause = model.CauseDownstream
 	}
 	if p := found.prediction; p != nil && p.Margin > 0 {
-		confirmed := slices.DeleteFunc(slices.Clone(ownCauses[:]), func(c model.Cause) bool { return s.shortage(c) < throttledFrom })
+		confirmed := slices.DeleteFunc(slices.Clone(ownCauses[:]), func(c model.Cause) bool {
+			return s.blame(c) < throttledFrom || waits && c == model.CauseCPU && s.callsOutlastThrottling()
+		})
 		if waits {
 			confirmed = append(confirmed, model.CauseDownstream)
 		}
@@ -112,7 +113,7 @@ func (r *round) waitsOn(s *subject) (callee string, waits bool) {
 	if !timed || !s.answersTo.missed.Or(false) {
 		return "", false
 	}
-	_, own := s.shortest()
+	_, own := strongest(s.blame)
 	if float64(s.waited.Or(took)) < waitingFrom*float64(took) {
 		// Many client spans end with the answer's headers, so a slow body passes for own time.
 		callees := append([]string{r.slowestCallee(s)}, r.cluster.Callees(s.name)...)
@@ -122,14 +123,22 @@ func (r *round) waitsOn(s *subject) (callee string, waits bool) {
 	callee = r.slowestCallee(s)
 	slow, short := r.examine(callee, s)
 	// With no client spans, only the callee's own can show that it is waited for.
-	return callee, slow >= waitingFrom || s.waited.Known() && (own < throttledFrom || short > own)
+	return callee, slow >= waitingFrom || s.waited.Known() && (own < throttledFrom || short > own || s.callsOutlastThrottling())
+}
+
+// callsOutlastThrottling reports whether throttling is the service's worst shortage, and
+// yet its usual call is too long to be an answer that it was kept from reading.
+func (s *subject) callsOutlastThrottling() bool {
+	const period = 100 * time.Millisecond
+	cause, _ := s.shortest()
+	return cause == model.CauseCPU && !s.contended() && float64(s.tally.calls.At(0.5))*(1-s.mostThrottled) > float64(2*period)
 }
 
 // examine returns a callee's latency as a share of its caller's, and how short it is.
 func (r *round) examine(callee string, caller *subject) (slow, short float64) {
 	if c := r.byName[callee]; c != nil {
 		_, short = c.shortest()
-		slow = float64(c.tally.served.At(caller.quantile())) / float64(caller.took.Or(1))
+		slow = float64(c.tally.served.Measure(model.SLO{Quantile: caller.slo().Quantile}, 1).Observed.Or(0)) / float64(caller.took.Or(1))
 	}
 	return slow, short
 }
@@ -138,7 +147,7 @@ func (r *round) examine(callee string, caller *subject) (slow, short float64) {
 func (r *round) slowestCallee(s *subject) (callee string) {
 	var named string
 	if len(s.tally.peers) > 0 {
-		named = slices.MaxFunc(s.tally.peers, func(a, b peer) int { return cmp.Compare(a.weight, b.weight) }).name
+		named = slices.MaxFunc(s.tally.peers, byWeight).name
 	}
 	if service, known := r.cluster.Service(named); known && service != s.name {
 		return service
@@ -190,15 +199,20 @@ func (w *window) calm() Diagnosis {
 	d := Diagnosis{Time: w.end.UTC(), Cause: model.CauseNone, Reason: "no miss was measured or expected", Evidence: w.findings(false)}
 	if l, measured := w.latency().Get(); measured {
 		d.Slack, d.Reason = model.Some(l.Slack()), l.String()
+	} else if w.counts.Failing() {
+		d.Reason = fmt.Sprintf("%d of %d requests failed", w.counts.Failed, w.counts.Spans)
 	}
 	return d
 }
 
 func (s *subject) wordCause() string {
-	if s.suspicion.cause == model.CauseNone {
-		return "slow with no shortage of CPU, memory or bandwidth"
+	switch {
+	case s.suspicion.cause != model.CauseNone:
+		return s.word(s.suspicion.cause)
+	case s.shortage(model.CauseCPU) > 0:
+		return fmt.Sprintf("slow, and throttling in %s of periods is too little to explain it", percent(s.throttled))
 	}
-	return s.word(s.suspicion.cause)
+	return "slow with no shortage of CPU, memory or bandwidth"
 }
 
 // wordChain follows the waiting to its end, or to where it comes full circle.

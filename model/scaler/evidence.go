@@ -58,14 +58,26 @@ func (k *kernel) contended() bool {
 }
 
 // shortest returns the cause with the strongest evidence, or none.
-func (k *kernel) shortest() (cause model.Cause, strength float64) {
+func (k *kernel) shortest() (model.Cause, float64) { return strongest(k.shortage) }
+
+func strongest(rate func(model.Cause) float64) (cause model.Cause, strength float64) {
 	cause = model.CauseNone
 	for _, c := range ownCauses {
-		if s := k.shortage(c); s > strength {
+		if s := rate(c); s > strength {
 			cause, strength = c, s
 		}
 	}
 	return cause, strength
+}
+
+// blame is shortage, less throttling that is too light to account for the late requests.
+// A quota that ran out in 1 period of 10 cannot have delayed every request.
+func (w *window) blame(cause model.Cause) float64 {
+	late := float64(w.counts.Slow)/float64(max(w.counts.Fast+w.counts.Slow, 1)) - (1 - w.slo().Quantile)
+	if cause == model.CauseCPU && !w.contended() && w.mostThrottled < plainFrom*late {
+		return 0
+	}
+	return w.shortage(cause)
 }
 
 // expectsMiss is the evidence rule as a predictor, which a model has to beat. It
@@ -118,8 +130,10 @@ func (k *kernel) wordCPU() string {
 func (k *kernel) wordMemory() string {
 	text := fmt.Sprintf("used %v of %v", k.memory, k.memoryLimit)
 	switch {
+	case k.killed && k.killedAt > 0:
+		return "a process was killed for lack of memory at a limit of " + k.killedAt.String()
 	case k.killed:
-		return "a process was killed for lack of memory at a limit of " + k.memoryLimit.String()
+		return "a process was killed for lack of memory, and it " + text
 	case k.thrashing():
 		text = "full at " + k.memoryLimit.String()
 	}

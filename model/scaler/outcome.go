@@ -2,6 +2,7 @@ package scaler
 
 import (
 	"fmt"
+	"math"
 	"time"
 
 	"trimtab/model"
@@ -13,8 +14,12 @@ const (
 	// maxTries is how many steps may stand on each other with nothing to show. A
 	// cache that thrashes gets no better until nearly all of it fits.
 	maxTries = 3
-	// better is the factor in latency or throughput that is more than chance.
+	// givenUpAfter is how many windows a step is checked for, while they give nothing to judge by.
+	givenUpAfter = 12
+	// better is the factor in latency or load that is more than chance.
 	better = 1.25
+	// measurable is the factor in latency that is more than the error of measuring it.
+	measurable = 1.03
 )
 
 // Outcome is what came of a step.
@@ -23,9 +28,9 @@ type Outcome string
 // The outcomes.
 const (
 	Pending    Outcome = "pending"
-	Helped     Outcome = "helped"      // the trouble ended
-	Eased      Outcome = "eased"       // it is better, or something else is short now
-	StillShort Outcome = "still-short" // no better yet, so a further step follows
+	Helped     Outcome = "helped"      // the trouble ended, under no less load
+	Eased      Outcome = "eased"       // it still misses, but is faster under no less load
+	StillShort Outcome = "still-short" // not shown to be better, and short, so a further step follows
 	Undone     Outcome = "undone"
 	Unchecked  Outcome = "unchecked" // there was nothing to judge by, or the policy never does
 	Proposed   Outcome = "proposed"  // a dry run would have taken it
@@ -36,43 +41,90 @@ type Attempt struct {
 	Tries  int    `json:"tries"`
 	Before Levels `json:"before"`
 	// Judge is the service whose latency they are to mend, or empty if none was measured.
-	Judge    string        `json:"judge"`
-	Took     time.Duration `json:"took"`
-	Requests float64       `json:"requests"`
+	Judge string        `json:"judge"`
+	Took  time.Duration `json:"took"`
+	// Requests is the judge's rate, or with no judge the service's own. Used is the service's CPU.
+	Requests float64     `json:"requests"`
+	Used     model.Cores `json:"used,omitzero"`
 }
 
-// check judges a pending step, once a whole window has passed under it.
+// check judges a pending step, once a whole window has passed under it. A step is
+// credited only for a gain that a change in load cannot explain.
 func (r *round) check(v *service, s *subject) {
 	since := r.since(v.Step.Time)
 	if since < r.config.Window {
 		return
 	}
-	cause, a := v.Step.Diagnosis.Cause, v.Attempt
-	judge, now := r.byName[a.Judge], s.word(cause)
-	measured := judge != nil && judge.missed.Known()
-	if measured {
-		l, _ := judge.latency().Get()
-		now = fmt.Sprintf("the %s of %s went from %s to %s, against %s",
-			l.SLO.Percentile(), a.Judge, model.Milliseconds(a.Took), model.Milliseconds(l.Observed), model.Milliseconds(l.SLO.Target))
-	}
-	other, _ := s.shortest()
+	e := r.effectOf(v, s)
+	short := v.trouble != nil && (v.trouble.Cause == model.CauseCPU || v.trouble.Cause == model.CauseMemory)
 	switch {
-	case measured && !judge.missed.Or(true), a.Judge == "" && s.shortage(cause) < plainFrom:
-		r.conclude(v, Helped, now)
-	case since < judgedAfter*r.config.Window:
 	case s.container.Paused:
 		r.conclude(v, Unchecked, "it was paused")
-	case !measured:
-		r.conclude(v, Unchecked, "its latency is not measured; "+now)
-	case float64(judge.took.Or(0))*better <= float64(a.Took) || judge.requests.Or(0) >= better*a.Requests:
-		r.conclude(v, Eased, now)
-	case other != cause && s.shortage(other) >= plainFrom:
-		r.conclude(v, Eased, fmt.Sprintf("%s is short instead; %s", other, now))
-	case v.trouble != nil && v.trouble.Cause == cause && a.Tries < maxTries:
-		r.conclude(v, StillShort, now)
-	default:
-		r.undo(v, now)
+	case e.ended && e.gain >= measurable && e.doubt == "":
+		r.conclude(v, Helped, e.text)
+	case since < judgedAfter*r.config.Window:
+	case e.persists && v.Attempt.Judge == "":
+		r.conclude(v, Unchecked, "its latency is not measured; "+e.text)
+	case e.persists && e.gain >= better && e.doubt == "":
+		r.conclude(v, Eased, e.text)
+	case e.persists && short && v.Attempt.Tries < maxTries:
+		r.conclude(v, StillShort, e.String())
+	case e.persists, e.doubt == "":
+		r.undo(v, e.String())
+	case since >= givenUpAfter*r.config.Window:
+		r.conclude(v, Unchecked, e.String())
 	}
+}
+
+// effect is how things stand under a step.
+type effect struct {
+	// ended and persists are both unset if the window does not show which is true of the trouble.
+	ended, persists bool
+	// gain is the factor by which latency has fallen.
+	gain float64
+	text string
+	// doubt is why any gain may not be the step's doing, or empty.
+	doubt string
+}
+
+func (e effect) String() string {
+	if e.doubt == "" {
+		return e.text
+	}
+	return e.text + "; " + e.doubt
+}
+
+func (r *round) effectOf(v *service, s *subject) effect {
+	cause, a := v.Step.Diagnosis.Cause, v.Attempt
+	judge, e := r.byName[a.Judge], effect{text: s.word(cause)}
+	switch {
+	case a.Judge == "":
+		// With no latency to go by, the end of the shortage stands for a gain.
+		judge, e.persists, e.gain = s, s.shortage(cause) >= plainFrom, math.Inf(1)
+		e.ended = !e.persists
+	case judge != nil && judge.missed.Known():
+		l, _ := judge.latency().Get()
+		e.persists, e.gain = judge.missed.Or(false), float64(a.Took)/float64(l.Observed)
+		e.ended = !e.persists
+		e.text = fmt.Sprintf("the %s of %s went from %s to %s, against %s",
+			l.SLO.Percentile(), a.Judge, model.Milliseconds(a.Took), model.Milliseconds(l.Observed), model.Milliseconds(l.SLO.Target))
+	default:
+		e.doubt = "too few requests succeeded to judge by"
+		return e
+	}
+	cpu, raisedCPU := v.Step.CPU.Get()
+	memory, raisedMemory := v.Step.Memory.Get()
+	switch {
+	case judge.counts.Failing():
+		e.doubt = "requests are failing"
+	case raisedCPU && s.quota.Or(cpu.To) <= cpu.From, raisedMemory && s.memoryLimit.Or(memory.To) <= memory.From:
+		e.doubt = "the limit has not risen"
+	case judge.requests.Or(0)*better < a.Requests:
+		e.doubt = fmt.Sprintf("the load fell from %.3g to %.3g requests a second", a.Requests, judge.requests.Or(0))
+	case a.Requests == 0 && (raisedCPU && s.cpu*better < a.Used || raisedMemory && s.charged <= memory.From):
+		e.doubt = "it has not used what it was given"
+	}
+	return e
 }
 
 func (r *round) undo(v *service, result string) {

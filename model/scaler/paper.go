@@ -34,6 +34,8 @@ func (r *round) steerByPaper(v *service, s *subject) {
 	case v.trouble != nil:
 		v.period = period{}
 		r.growByPaper(v, s)
+	case s.counts.Failing():
+		v.period = period{}
 	case !s.dryRun():
 		if v.period.add(r.frame.start, &s.kernel); r.periodOver(v) {
 			r.shrinkByPaper(v, s)

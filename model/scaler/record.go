@@ -1,6 +1,7 @@
 package scaler
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -15,6 +16,9 @@ const (
 	maxPeers    = 8
 	maxPeerName = 100
 )
+
+// justKilled is the age up to which a kill belongs to the frame of the report that has it.
+const justKilled = 2 * time.Second
 
 // recorder sorts samples and spans into frames. All services share one grid of
 // windows, so that a caller and its callee are judged over the same seconds.
@@ -39,8 +43,13 @@ type tally struct {
 	replicas []*replica
 	byID     map[string]*replica
 	// served holds the requests that entered it, and calls those that it made.
-	served, calls latency.Durations
-	peers         []peer
+	served latency.Served
+	calls  latency.Durations
+	peers  []peer
+	// killed is set if one of its processes was OOM-killed in the frame, in whichever container.
+	killed bool
+	// killedAt is the highest limit that agents report as having killed lately, or zero.
+	killedAt model.Bytes
 }
 
 // peer weighs the calls to one name by their squares, since slow calls make the tail.
@@ -89,6 +98,11 @@ func (r *recorder) addSamples(now time.Time, report *model.Report) {
 		host.cpu.add(float64(room.CPU))
 		host.memory = room.Memory
 	}
+	for _, kills := range report.OOMKills {
+		t := f.tally(kills.Service)
+		t.killed = t.killed || report.Time.Sub(kills.Last) < justKilled
+		t.killedAt = max(t.killedAt, kills.Limit.Or(0))
+	}
 	for i := range report.Containers {
 		c := &report.Containers[i]
 		if usage, sampled := c.Usage.Get(); sampled {
@@ -128,7 +142,7 @@ func (r *recorder) addSpans(now time.Time, spans []latency.Credited) {
 		switch f := r.frameAt(at); {
 		case f == nil:
 		case s.Enters:
-			f.tally(s.Service).served.Add(s.Span.Duration.Or(0))
+			f.tally(s.Service).served.Add(s.Span)
 		case s.Span.Kind == model.KindClient && !s.Span.Detached:
 			f.tally(s.Service).addCall(s.Span)
 		}
@@ -139,14 +153,19 @@ func (t *tally) addCall(span *model.Span) {
 	d, name := span.Duration.Or(0), span.Peer[:min(len(span.Peer), maxPeerName)]
 	t.calls.Add(d)
 	at := slices.IndexFunc(t.peers, func(p peer) bool { return p.name == name })
-	if at < 0 {
-		if at = len(t.peers); at == maxPeers {
-			return
+	switch weight := d.Seconds() * d.Seconds(); {
+	case at >= 0:
+		t.peers[at].weight += weight
+	case len(t.peers) < maxPeers:
+		t.peers = append(t.peers, peer{strings.Clone(name), weight})
+	default:
+		if lightest := slices.MinFunc(t.peers, byWeight); lightest.weight < weight {
+			t.peers[slices.Index(t.peers, lightest)] = peer{strings.Clone(name), weight}
 		}
-		t.peers = append(t.peers, peer{name: strings.Clone(name)})
 	}
-	t.peers[at].weight += d.Seconds() * d.Seconds()
 }
+
+func byWeight(a, b peer) int { return cmp.Compare(a.weight, b.weight) }
 
 // close returns the frames that no more samples or spans are expected for, the oldest first.
 func (r *recorder) close(now time.Time) (closed []*frame) {

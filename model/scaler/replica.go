@@ -52,6 +52,7 @@ func (r *replica) add(c *model.ContainerReport, u model.Usage) {
 	}
 	p := &r.peaks
 	p.busiest, p.killed = max(p.busiest, u.CPU), p.killed || u.JustKilled
+	p.mostThrottled = max(p.mostThrottled, u.Throttled)
 	p.memory, p.unreclaimable, p.charged = max(p.memory, u.Memory), max(p.unreclaimable, u.Unreclaimable), max(p.charged, u.Charged)
 }
 

@@ -7,8 +7,12 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/latency"
 	"trimtab/model/trees"
 )
+
+// longestRun is how many windows are counted together, for a service with too few requests in one.
+const longestRun = 6
 
 // round is the work on one closed frame.
 type round struct {
@@ -31,6 +35,8 @@ type subject struct {
 	tally *tally
 	// container is the replica that the window is of.
 	container *model.ContainerReport
+	// overRun holds the counts of the windows in a row that were over the objective, this one first.
+	overRun []latency.Requests
 	// missed is the window's label, if it has one.
 	missed model.Optional[bool]
 
@@ -68,7 +74,17 @@ func (r *round) newSubject(name string, t *tally) *subject {
 	if slo, set := s.container.Labels.SLO.Get(); set {
 		s.objective = model.Some(model.Latency{SLO: slo})
 	}
+	s.killed, s.killedAt = s.killed || t.killed, t.killedAt
 	s.time(t, r.config.Window)
+	if s.over() {
+		s.overRun = append(s.overRun, s.counts)
+		if v := r.services[name]; v != nil {
+			s.overRun = append(s.overRun, v.overRun[:min(len(v.overRun), longestRun-1)]...)
+		}
+	}
+	for _, counts := range s.overRun {
+		s.run = s.run.Plus(counts)
+	}
 	return s
 }
 
@@ -85,15 +101,19 @@ func (r *round) regulars(name string, t *tally) []*replica {
 	return regular
 }
 
-// label lets a callee pass its share as long as the SLO that it is a share of holds.
+// label lets a callee pass its share as long as the SLO that it is a share of holds. A window
+// has no label if it may be over by chance, or if it looks healthy while requests fail.
 func (r *round) label(s *subject) model.Optional[bool] {
 	l, measured := s.latency().Get()
-	if !measured {
+	if !measured || l.Inconclusive {
 		return model.Optional[bool]{}
 	}
 	missed := l.Slack() < 0
 	if entry := r.byName[l.ShareOf]; entry != nil {
 		missed = missed && entry.latency().Or(l).Slack() < 0
+	}
+	if !missed && s.counts.ErrorRate() > latency.ToleratedErrors {
+		return model.Optional[bool]{}
 	}
 	return model.Some(missed)
 }

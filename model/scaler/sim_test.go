@@ -29,6 +29,7 @@ type sim struct {
 	skew           time.Duration
 	pending        []latency.Credited
 	events         []Event
+	kills          []model.OOMKills
 }
 
 // app is a service of one container. A test sets what it needs.
@@ -40,6 +41,8 @@ type app struct {
 	// sleep is own time that no resource shortens.
 	sleep  time.Duration
 	callee *app
+	// rate is its requests a second, of which failing end at once in an error.
+	rate, failing int
 	// throttled is a floor on its throttling, which costs it nothing.
 	throttled float64
 	// An untraced app sends no spans, a kindless one no client spans, and a greedy one takes all its quota.
@@ -54,7 +57,7 @@ func newSim(t tb, config Config) *sim {
 // add declares 0.25 cores and 64 MiB, of which the app needs a part.
 func (s *sim) add(name string, labels ...string) *app {
 	s.t.Helper()
-	a := &app{cpu: 0.1, memory: 30 * model.MiB}
+	a := &app{rate: 4, cpu: 0.1, memory: 30 * model.MiB}
 	a.ID, a.Name, a.Service, a.Managed = name, name, name, true
 	a.Declared = model.Declared{CPU: model.LimitOf[model.Cores](0.25), Memory: model.LimitOf(64 * model.MiB)}
 	raw := model.RawLabels{"trimtab.enable": "true", "trimtab.memory.max": "512m"}
@@ -127,7 +130,11 @@ func (s *sim) trace(a *app) {
 		s.pending = append(s.pending, latency.Credited{Service: a.Service, Enters: kind == model.KindServer,
 			Span: &model.Span{Kind: kind, Start: s.now.Add(s.skew - d - time.Second/2), Duration: model.Some(d), Peer: peer}})
 	}
-	for range 4 {
+	for range a.failing {
+		span(model.KindServer, time.Millisecond, "")
+		s.pending[len(s.pending)-1].Span.Failed = true
+	}
+	for range a.rate - a.failing {
 		if span(model.KindServer, a.takes(), ""); a.callee != nil && !a.kindless {
 			span(model.KindClient, a.callee.takes(), a.callee.Service)
 		}
@@ -142,7 +149,7 @@ func (s *sim) run(d time.Duration) {
 
 func (s *sim) second() {
 	s.now, s.seconds = s.now.Add(time.Second), s.seconds+1
-	report, room := &model.Report{Node: "one", Mode: s.mode}, model.Room{CPU: s.cpus, Memory: s.memory}
+	report, room := &model.Report{Node: "one", Time: s.now, Mode: s.mode, OOMKills: s.kills}, model.Room{CPU: s.cpus, Memory: s.memory}
 	for _, a := range s.apps {
 		a.Usage = model.Some(a.usage())
 		room.CPU -= a.usage().CPU

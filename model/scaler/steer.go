@@ -43,7 +43,7 @@ func (r *round) steer() {
 }
 
 func (v *service) note(r *round, s *subject) {
-	v.latest, v.trouble = s.window, nil
+	v.latest, v.overRun, v.trouble = s.window, s.overRun, nil
 	if s.answersTo == nil {
 		v.streak = 0
 		return
@@ -55,7 +55,8 @@ func (v *service) note(r *round, s *subject) {
 func (r *round) steerByEvidence(v *service, s *subject) {
 	// A period counts only if it shows what the service needs when left to run.
 	short := v.streak >= persistence && (v.trouble.Cause == model.CauseCPU || v.trouble.Cause == model.CauseMemory)
-	if v.period.add(r.frame.start, &s.kernel); short || s.container.Starting || s.container.Paused || s.dryRun() {
+	failing := s.counts.Failing() && s.counts.ErrorRate() >= failingFrom
+	if v.period.add(r.frame.start, &s.kernel); short || failing || s.container.Starting || s.container.Paused || s.dryRun() {
 		v.period = period{}
 	}
 	if v.Step != nil && v.Step.Outcome == Pending {
@@ -106,7 +107,7 @@ func (r *round) take(v *service, s *subject, step *Step) {
 		v.Relapses = min(v.Relapses+1, maxRelapses)
 	}
 	if v.Attempt.Tries == 0 {
-		v.Attempt = Attempt{Before: v.Levels}
+		v.Attempt = Attempt{Before: v.Levels, Requests: s.requests.Or(0), Used: s.cpu}
 		if judge := s.answersTo; judge.missed.Known() {
 			v.Attempt.Judge, v.Attempt.Took, v.Attempt.Requests = judge.name, judge.took.Or(0), judge.requests.Or(0)
 		}

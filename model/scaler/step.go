@@ -90,6 +90,8 @@ func (r *round) plan(v *service, s *subject, d Diagnosis) (step *Step, advice st
 		size := func(factor float64) model.Cores { return min(margin.RoundUp(from*model.Cores(factor)), most) }
 		factor, predicted := r.size(v, s, d, max(s.cpuRelief(), leastCPUStep), func(f float64) window { return s.withCPU(size(f)) })
 		step.CPU, step.Predicted = model.Some(Change[model.Cores]{from, size(factor)}), predicted
+	case d.Cause == model.CauseMemory && !s.thrashing() && s.killedAt > 0 && times(s.killedAt, memoryStep) <= s.memoryLimit.Or(0):
+		return nil, d.Advice // the limit that killed has been raised already
 	case d.Cause == model.CauseMemory && sizesMemory && s.memoryLimit.Limited():
 		from, most := s.memoryLimit.Or(0), mostMemory(s)
 		if !roomToGrow(from, most, memory.Max) {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/latency"
 )
 
 const (
@@ -24,6 +25,10 @@ type window struct {
 	objective model.Optional[model.Latency]
 	// took is its latency, and waited the part of that spent on calls.
 	took, waited model.Optional[time.Duration]
+	// counts sets its requests against the objective.
+	counts latency.Requests
+	// run adds the counts of the windows just before it that were over the objective too.
+	run latency.Requests
 }
 
 // kernel is what the kernel saw of one container. Memory is at its peak, and the rest are means.
@@ -31,8 +36,9 @@ type kernel struct {
 	quota model.Limit[model.Cores]
 	// busiest is the use in the busiest second.
 	cpu, busiest model.Cores
-	throttled    float64
-	cpuPressure  model.Optional[float64]
+	// mostThrottled is the share of periods in the worst second.
+	throttled, mostThrottled float64
+	cpuPressure              model.Optional[float64]
 
 	memoryLimit                    model.Limit[model.Bytes]
 	memory, unreclaimable, charged model.Bytes
@@ -40,6 +46,8 @@ type kernel struct {
 	// refaults is in bytes a second.
 	refaults model.Optional[float64]
 	killed   bool
+	// killedAt is as in a tally.
+	killedAt model.Bytes
 
 	// bandwidth is the share of its ceiling that traffic takes.
 	bandwidth model.Optional[float64]
@@ -50,17 +58,26 @@ type kernel struct {
 // latency is known if the service has an objective, and was measured.
 func (w *window) latency() model.Optional[model.Latency] {
 	l, set := w.objective.Get()
-	if l.Observed = w.took.Or(0); set && w.took.Known() {
-		return model.Some(l)
+	if !set || !w.took.Known() {
+		return model.Optional[model.Latency]{}
 	}
-	return model.Optional[model.Latency]{}
+	l.Observed = w.took.Or(0)
+	l.Inconclusive = w.over() && !w.counts.Misses(l.SLO) && !w.run.Misses(l.SLO)
+	if w.counts.Failing() && l.Slack() >= 0 {
+		return model.Optional[model.Latency]{}
+	}
+	return model.Some(l)
 }
 
-func (w *window) quantile() float64 {
-	if objective, set := w.objective.Get(); set {
-		return objective.SLO.Quantile
-	}
-	return defaultQuantile
+// over reports whether the latency is over the objective, if only by chance.
+func (w *window) over() bool {
+	objective, set := w.objective.Get()
+	return set && w.took.Or(0) > objective.SLO.Target
+}
+
+// slo has no target for a service with no objective.
+func (w *window) slo() model.SLO {
+	return w.objective.Or(model.Latency{SLO: model.SLO{Quantile: defaultQuantile}}).SLO
 }
 
 // time fills in what spans show.
@@ -68,13 +85,11 @@ func (w *window) time(t *tally, length time.Duration) {
 	if t.served.Count() > 0 {
 		w.requests = model.Some(float64(t.served.Count()) / length.Seconds() / float64(len(t.replicas)))
 	}
-	if t.served.Count() < minRequests {
-		return
-	}
-	took := t.served.At(w.quantile())
-	if w.took = model.Some(took); t.calls.Count() > 0 {
+	m := t.served.Measure(w.slo(), minRequests)
+	w.took, w.counts = m.Observed, m.Requests
+	if took, timed := w.took.Get(); timed && t.calls.Count() > 0 {
 		// Many short calls show in the sum, and a few long ones in the quantile.
 		share := min(t.calls.Seconds()/t.served.Seconds(), 1)
-		w.waited = model.Some(min(max(time.Duration(share*float64(took)), t.calls.At(w.quantile())), took))
+		w.waited = model.Some(min(max(time.Duration(share*float64(took)), t.calls.At(w.slo().Quantile)), took))
 	}
 }

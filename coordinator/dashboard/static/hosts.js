@@ -1,6 +1,6 @@
 // Each host, and the moves between them.
 import {h} from './dom.js';
-import {badge, card, empty, meter, note, serviceLink, table, total} from './parts.js';
+import {badge, card, empty, meter, note, serviceLink, stopped, table, total} from './parts.js';
 import {bytes, clock, cores, percent} from './words.js';
 
 // A plan costs the coordinator more than any other answer.
@@ -15,7 +15,7 @@ export async function load(get) {
 const cpusIn = list => list.split(',').filter(Boolean).map(part => part.split('-')).reduce((n, [from, to = from]) => n + 1 + (to - from), 0);
 
 export function draw({status, plan}) {
-  const containers = Map.groupBy(status.containers, c => c.node), {cluster} = status;
+  const containers = Map.groupBy(status.containers.filter(c => !stopped(c)), c => c.node), {cluster} = status;
   const coordinators = new Set(cluster?.members.filter(m => m.role === 'coordinator').map(m => m.node));
   return [
     h('h1', 'Hosts'),

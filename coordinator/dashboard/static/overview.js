@@ -1,10 +1,11 @@
 // What needs attention, what has been saved, and every service.
 import {amountLines, chart, rangeOf, rangePicker} from './chart.js';
 import {h} from './dom.js';
-import {badge, card, changes, empty, figure, latencyMeter, note, prose, running, serviceLink, stateBadge, table, total, useMeter} from './parts.js';
+import {badge, card, changes, current, empty, figure, latencyMeter, note, prose, serviceLink, stateBadge, table, total, useMeter} from './parts.js';
 import {bytes, clock, cores, counted, millis} from './words.js';
 
 const mostConcerns = 12;
+const grave = new Set(['down', 'restart-loop', 'oom-kill', 'errors']);
 const missing = c => c.latency?.slack < 0 && !c.latency.share_of;
 
 export async function load(get, query) {
@@ -13,7 +14,7 @@ export async function load(get, query) {
 }
 
 export function draw({status, advice, trend, history}, query) {
-  const services = [...Map.groupBy(running(status), c => c.service)].map(([name, containers]) => ({name, containers, first: containers[0]}));
+  const services = [...Map.groupBy(current(status.containers), c => c.service)].map(([name, containers]) => ({name, containers, first: containers[0]}));
   const rank = s => 4 * missing(s.first) + 2 * s.containers.some(c => c.problems.length) + s.first.managed;
   const advised = new Map(advice.services.map(a => [a.service, a]));
   return [
@@ -24,7 +25,7 @@ export function draw({status, advice, trend, history}, query) {
       ? empty('No containers are running', 'Start one with a limit and the label: `docker run -d --cpus 0.5 -m 256m -l trimtab.enable=true IMAGE`')
       : table(['Service', 'State', 'CPU used / limit', 'Memory used / limit', 'Latency / SLO', 'Should declare'], services.sort((a, b) => rank(b) - rank(a)), s => [
         [serviceLink(s.name), s.containers.length > 1 && h('span.note', ` × ${s.containers.length}`)], stateBadge(s.first),
-        useMeter(total(s.containers, 'cpu'), cores), useMeter(total(s.containers, 'memory'), bytes), latencyMeter(s.first.latency), briefly(advised.get(s.name)),
+        useMeter(total(s.containers, 'cpu'), cores), useMeter(total(s.containers, 'memory'), bytes), latencyMeter(s.first), briefly(advised.get(s.name)),
       ])),
     card('Latest changes', history.actions.length ? changes(history.actions, a => serviceLink(a.service))
       : empty('No limit has changed yet', 'Changes to containers with the label `trimtab.enable=true` will be listed here, with their reasons.')),
@@ -40,7 +41,7 @@ function briefly(advice) {
 // concerns lists what an operator may have to act on, the gravest first.
 function concerns(status, services) {
   const host = name => h('a', {href: '#hosts'}, name);
-  const problems = (owner, list) => list.map(p => ['warn', p.code, owner(), p.message]);
+  const problems = (owner, list) => list.map(p => [grave.has(p.code) ? 'bad' : 'warn', p.code, owner(), p.message]);
   return [
     ...status.nodes.filter(n => n.state === 'gone').map(n =>
       ['bad', 'agent gone', host(n.name), `silent since ${clock(n.last_report)}. Its limits stay as they were; see systemctl status trimtab-agent there`]),
@@ -53,16 +54,18 @@ function concerns(status, services) {
     ...status.pauses.map(p => ['warn', 'paused', p.service ? serviceLink(p.service) : 'Everything',
       `since ${clock(p.since)}, until ${p.until ? clock(p.until) : 'trimtab resume'}${p.node && ` on ${p.node}`}`]),
     ...status.spans.unmatched.map(u => ['', 'unmatched spans', h('b', u.name), 'is no service’s name. To match one, give it the label trimtab.trace-name']),
-  ];
+  ].sort(([a], [b]) => (b === 'bad') - (a === 'bad'));
 }
 
 function attention(status, services) {
   const all = concerns(status, services);
   if (status.nodes.length === 0 && all.length === 0) return empty('No agent has reported yet', 'If this lasts, run `sudo trimtab doctor` on each host.');
   if (all.length === 0) {
-    const met = services.filter(s => s.first.latency?.slack != null && !s.first.latency.share_of).length;
-    return h('p', badge('good', 'nothing'), ' ', met > 0 ? `${counted(met, 'SLO')} measured, and none missed.`
-      : prose('No SLO is measured. Give a service the label `trimtab.slo`, and send its spans to its host.'));
+    const slos = services.map(s => s.first.latency).filter(l => l?.target_ms != null && !l.share_of);
+    const met = slos.filter(l => l.slack > 0).length, open = slos.length - met;
+    const verdict = met > 0 ? `${counted(met, 'SLO')} measured, and none missed.` : 'No SLO is measured.';
+    if (open > 0) return h('p', badge('', 'unknown'), ` ${verdict} There are too few recent requests to judge ${counted(open, 'SLO')}.`);
+    return h('p', badge('good', 'nothing'), ' ', verdict, met === 0 && prose(' Give a service the label `trimtab.slo`, and send its spans to its host.'));
   }
   return [
     h('ul.concerns', all.slice(0, mostConcerns).map(([tone, kind, owner, text]) => h('li', badge(tone, kind), ' ', owner, ' ', text))),

@@ -1,6 +1,6 @@
 // What several pages are made of.
 import {h, svg} from './dom.js';
-import {clock, millis} from './words.js';
+import {clock, millis, percent} from './words.js';
 
 // mostRows keeps a page of a large cluster quick.
 const mostRows = 200;
@@ -35,13 +35,17 @@ export function meter(text, part, whole, warnAt = 0.9) {
 
 export const useMeter = (r, spell) => meter(`${spell(r.used)} / ${r.limit == null ? 'no limit' : spell(r.limit)}`, r.used, r.limit);
 
-export function latencyMeter(l) {
+export function latencyMeter({latency: l, problems}) {
   if (!l) return '–';
+  if (problems.some(p => p.code === 'errors')) return badge('bad', `${percent(l.error_rate)} failing`);
   const observed = l.observed_ms == null ? 'unmeasured' : `${l.percentile} ${millis(l.observed_ms)}`;
-  return meter(l.target_ms == null ? observed : `${observed} / ${millis(l.target_ms)}${l.share_of ? ' share' : ''}`, l.observed_ms, l.target_ms, 1);
+  return meter(l.target_ms == null ? observed : `${observed} / ${millis(l.target_ms)}${l.share_of ? ' share' : ''}`, l.observed_ms, l.target_ms, l.slack < 0 ? 1 : Infinity);
 }
 
+export const stopped = c => c.state === 'restarting' || c.state === 'down';
+
 export function stateBadge(c) {
+  if (c.state !== 'running') return badge(stopped(c) ? 'bad' : 'warn', c.state);
   if (!c.managed) return badge('', 'watched');
   if (c.paused) return badge('warn', 'paused');
   return c.pinned.length ? badge('warn', 'pinned') : badge('good', 'managed');
@@ -52,14 +56,12 @@ export function changes(actions, who) {
     a.outcome !== 'applied' && [badge(a.outcome === 'failed' ? 'bad' : '', a.outcome), ' '], a.summary, a.error && ` (${a.error})`))));
 }
 
-// total is unknown or unlimited if any part is.
-export function total(containers, resource) {
+// total is unknown or unlimited if any part is. A stopped container counts only if none runs.
+export function total(all, resource) {
+  const containers = all.every(stopped) ? all : all.filter(c => !stopped(c));
   const sum = field => containers.some(c => c[resource][field] == null) ? null : containers.reduce((n, c) => n + c[resource][field], 0);
   return {used: sum('used'), limit: sum('limit'), declared: sum('declared')};
 }
 
-// running leaves out the containers of silent hosts, whose figures are old.
-export function running(status) {
-  const alive = new Set(status.nodes.filter(n => n.state === 'alive').map(n => n.name));
-  return status.containers.filter(c => alive.has(c.node));
-}
+// current leaves out the containers of silent hosts, whose figures are old, and puts those that run first.
+export const current = containers => containers.filter(c => c.state !== 'unknown').sort((a, b) => stopped(a) - stopped(b));

@@ -1,7 +1,7 @@
 // One service: the verdict, its charts, and what lies behind each decision.
 import {amountLines, chart, rangeOf, rangePicker} from './chart.js';
 import {h, svg} from './dom.js';
-import {badge, card, changes, empty, note, stateBadge, table, useMeter} from './parts.js';
+import {badge, card, changes, current, empty, note, stateBadge, table, useMeter} from './parts.js';
 import {bytes, clock, cores, millis, percent} from './words.js';
 
 const mostMarks = 300, mostChanges = 15, mostBars = 8;
@@ -20,7 +20,7 @@ export async function load(get, query) {
 
 export function draw({absent, verdict, trend, history, advice}, query) {
   if (absent) return [h('h1', query.name || 'Service'), card('Not found', h('p', absent), h('a', {href: '#overview'}, 'See all services'))];
-  const [first] = verdict.containers, range = rangeOf(query), {actions} = history;
+  const [first = verdict.containers[0]] = current(verdict.containers), range = rangeOf(query), {actions} = history;
   const marks = knob => actions.filter(a => a.knob === knob);
   const latency = [
     {name: first.latency?.share_of ? 'share of SLO' : 'SLO', look: 'limit', value: p => p.target_ms},
@@ -37,21 +37,21 @@ export function draw({absent, verdict, trend, history, advice}, query) {
         : empty('No latency is measured', 'Send spans to its host: Zipkin on port 9411, OTLP on 4318 or 4317, or Jaeger on UDP 6831. `trimtab doctor` checks their names.'),
       history.more && note(`Only the latest ${mostMarks} decisions are marked.`)),
     h('div.columns', card('Diagnosis', reasons(verdict.scaler)), card('What it should declare', declaration(advice))),
-    card('Containers', table(['Container', 'Host', 'CPU used / limit', '>Throttled', 'Memory used / limit', 'Problems'], verdict.containers, c => [
-      c.name, c.node, useMeter(c.cpu, cores), percent(c.throttled), useMeter(c.memory, bytes), c.problems.map(p => p.message).join('; ') || '–'])),
+    card('Containers', table(['Container', 'State', 'Host', 'CPU used / limit', '>Throttled', 'Memory used / limit', 'Problems'], verdict.containers, c => [
+      c.name, stateBadge(c), c.node, useMeter(c.cpu, cores), percent(c.throttled), useMeter(c.memory, bytes), c.problems.map(p => p.message).join('; ') || '–'])),
     card('Decisions', actions.length ? changes(actions.slice(-mostChanges), a => verdict.containers.length > 1 && h('b', a.name))
       : empty('None in this time', first.managed ? 'Its limits have fitted its needs.' : 'To let Trimtab change its limits, give it the label `trimtab.enable=true`.')),
   ];
 }
 
-// reasons prefers the present trouble, then that which led to the last step.
-function reasons({diagnosis, step, model}) {
-  const d = diagnosis?.trouble || !step ? diagnosis : step.diagnosis;
+// reasons shows the latest window, which is the evidence for the verdict above it.
+function reasons({diagnosis: d, step, model}) {
   if (!d) return empty('No diagnosis yet', 'The scaler needs the label `trimtab.slo`, on it or on its caller, and spans.');
   return [
     h('p', h('span.note', `${clock(d.time)} `), d.reason),
     d.prediction && [h('h3', `Why the model gives a miss a chance of ${percent(d.prediction.probability)}`), shapBars(d.prediction.contributions)],
     d.evidence?.length > 0 && [h('h3', 'The kernel’s evidence'), h('ul.concerns', d.evidence.map(f => h('li', badge(f.short ? 'bad' : '', f.cause), ' ', f.text)))],
+    step && h('p.note', `The latest step, at ${clock(step.time)}, was for: ${step.diagnosis.reason}. Its outcome: ${step.outcome}.`),
     h('p.note', `Model: ${model.summary}.`),
   ];
 }

@@ -1,0 +1,128 @@
+package coordinator
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"trimtab/internal/api"
+	"trimtab/model"
+	"trimtab/model/explain"
+	"trimtab/model/latency"
+)
+
+// killShownFor is how long an OOM kill stays a problem of its service.
+const killShownFor = time.Hour
+
+// instance is a container that runs or should run, with the problems of its whole service.
+type instance struct {
+	model.StoppedContainer
+	node *node
+	// removed is set if only a kill is left of it, so that little but its service is known.
+	removed bool
+}
+
+// kill is a service's latest OOM kill.
+type kill struct {
+	model.OOMKills
+	node *node
+	age  time.Duration
+}
+
+// kills returns, by service, those that are still problems. An age is worked out
+// from the agent's clock alone, since the coordinator's may differ.
+func (v view) kills() map[string]kill {
+	latest := map[string]kill{}
+	for n := range v.live() {
+		for _, k := range n.OOMKills {
+			age := max(n.Time.Sub(k.Last), 0)
+			if held, seen := latest[k.Service]; age < killShownFor && (!seen || age < held.age) {
+				latest[k.Service] = kill{k, n, age}
+			}
+		}
+	}
+	return latest
+}
+
+func (k kill) problem() model.Problem {
+	message := fmt.Sprintf("a process was killed for lack of memory %v ago on %s", k.age.Round(time.Second), k.node.Node)
+	if limit, own := k.Limit.Get(); own {
+		message += fmt.Sprintf(", at a limit of %v; `trimtab recommend` says what to declare", limit)
+	}
+	return model.Problem{Code: model.ProblemOOMKill, Message: message}
+}
+
+// instances lists the running containers first. Every kill that is still a problem has at least one.
+func (v view) instances() []instance {
+	var all []instance
+	running := map[string]int{}
+	for i := range v.nodes {
+		n := &v.nodes[i]
+		for _, c := range n.Containers {
+			state := model.StateRunning
+			if n.gone(v.now) {
+				state, c.Usage, c.Problems, c.Pinned, c.Paused = api.StateUnknown, model.Optional[model.Usage]{}, nil, nil, false
+			} else {
+				running[c.Service]++
+			}
+			all = append(all, instance{StoppedContainer: model.StoppedContainer{ContainerReport: c, State: state}, node: n})
+		}
+	}
+	for n := range v.live() {
+		for _, c := range n.Stopped {
+			// Swarm replaces a failed task, perhaps on another node.
+			if wanted, inSwarm := v.replicas[c.Service]; !inSwarm || running[c.Service] < max(wanted, 1) {
+				all = append(all, instance{StoppedContainer: c, node: n})
+			}
+		}
+	}
+
+	kills := v.kills()
+	unshown := maps.Clone(kills)
+	for i := range all {
+		c := &all[i]
+		if c.State == api.StateUnknown {
+			continue
+		}
+		if k, killed := kills[c.Service]; killed {
+			c.add(k.problem())
+			delete(unshown, c.Service)
+		}
+		if c.State == model.StateRunning {
+			v.addServiceProblems(c)
+		}
+	}
+	for _, service := range slices.Sorted(maps.Keys(unshown)) {
+		all = append(all, unshown[service].instance())
+	}
+	return all
+}
+
+// instance stands for a killed container that has been removed.
+func (k kill) instance() instance {
+	c := model.ContainerReport{Name: k.Service, Service: k.Service, ShortName: k.Service, Problems: []model.Problem{k.problem()}}
+	if limit, own := k.Limit.Get(); own {
+		c.Declared.Memory, c.Limits.Memory = model.LimitOf(limit), model.LimitOf(limit)
+	}
+	return instance{model.StoppedContainer{ContainerReport: c, State: model.StateDown}, k.node, true}
+}
+
+// addServiceProblems adds those that spans show, or that their absence does.
+func (v view) addServiceProblems(c *instance) {
+	switch m := v.services[c.Service]; {
+	case m.Failing():
+		c.add(model.Problem{Code: model.ProblemErrors,
+			Message: fmt.Sprintf("%d of its service's %d requests failed in the last %.0f s", m.Failed, m.Spans, latency.Window.Seconds())})
+	case m.untraced && !m.Observed.Known():
+		c.add(model.Problem{Code: model.ProblemSLOUnmeasured,
+			Message: "nothing measures its SLO: " + explain.WhyUnmeasured(&c.ContainerReport, m.Spans, v.strays)})
+	}
+}
+
+// add leaves the report's own list as it is, and prefers the agent's words for a problem.
+func (c *instance) add(problem model.Problem) {
+	if !slices.ContainsFunc(c.Problems, func(p model.Problem) bool { return p.Code == problem.Code }) {
+		c.Problems = append(slices.Clip(c.Problems), problem)
+	}
+}

@@ -1,0 +1,76 @@
+package latency
+
+import (
+	"time"
+
+	"trimtab/model"
+)
+
+// Served holds the durations of the requests that entered a service. Its zero value is empty.
+type Served struct{ succeeded, failed Durations }
+
+// Add takes in the span by which a request entered.
+func (s *Served) Add(span *model.Span) { s.like(span).Add(span.Duration.Or(0)) }
+
+func (s *Served) like(span *model.Span) *Durations {
+	if span.Failed {
+		return &s.failed
+	}
+	return &s.succeeded
+}
+
+// Count is how many requests there are.
+func (s *Served) Count() int { return s.succeeded.count + s.failed.count }
+
+// Seconds is the sum of their durations.
+func (s *Served) Seconds() float64 { return s.succeeded.sum + s.failed.sum }
+
+// Measure returns their latency at an SLO's quantile. It leaves out requests that failed
+// within the target. Observed is known from least requests, or from fewer that show a miss.
+// An SLO with no target measures all requests, and is never missed.
+func (s *Served) Measure(slo model.SLO, least int) Measurement {
+	timed := &s.succeeded
+	if s.failed.count > 0 {
+		timed = &Durations{}
+		timed.merge(&s.succeeded)
+		timed.addOver(slo.Target, s.failed.sketch)
+	}
+	m := Measurement{Requests: Requests{Spans: s.Count(), Failed: s.failed.count}}
+	if slo.Target > 0 {
+		for _, count := range over(slo.Target, timed.sketch) {
+			m.Slow += count
+		}
+	}
+	if m.Fast = timed.count - m.Slow; timed.count >= least || m.Misses(slo) {
+		m.Observed = model.Some(timed.At(slo.Quantile))
+	}
+	return m
+}
+
+func (s *Served) merge(other *Served) {
+	s.succeeded.merge(&other.succeeded)
+	s.failed.merge(&other.failed)
+}
+
+func (s *Served) clear() {
+	s.succeeded.clear()
+	s.failed.clear()
+}
+
+// Measurement is a service's latency at the quantile of an SLO.
+type Measurement struct {
+	Requests
+	// Observed is within 1% of the truth, and unknown with too few requests.
+	Observed model.Optional[time.Duration]
+}
+
+// Against sets the measurement beside the SLO that it was taken for. While requests are
+// failing it is known only on a miss, since such a service is not inside its SLO either.
+func (m Measurement) Against(slo model.SLO) model.Optional[model.Latency] {
+	observed, known := m.Observed.Get()
+	missed := m.Misses(slo)
+	if !known || m.Failing() && !missed {
+		return model.Optional[model.Latency]{}
+	}
+	return model.Some(model.Latency{SLO: slo, Observed: observed, Inconclusive: observed > slo.Target && !missed})
+}
