@@ -114,7 +114,15 @@ func TestUnreadableFiles(t *testing.T) {
 	for i := range 500 {
 		wide += fmt.Sprintf("  s%d: *x\n", i)
 	}
+	var chain, resets strings.Builder
+	for i := range 12_000 {
+		fmt.Fprintf(&chain, "  s%d: {extends: s%d}\n", i+1, i)
+		fmt.Fprintf(&resets, "  s%d: !reset null\n", i)
+	}
 	for text, want := range map[string]string{
+		"services:\n" + chain.String():                  "expands past the limit of 100000",
+		"services:\n" + resets.String():                 "expands past the limit of 100000",
+		strings.Repeat("services: {web: }\n---\n", 900): "expands past the limit of 100000",
 		"":                                  `0: it has no "services"`,
 		"version: '3'\nservice:\n  web: {}": `0: it has no "services"`,
 		"services: {web: {extends: base}}":  `0: cannot extend service "web" in <stdin>: service "base" not found`,

@@ -40,8 +40,8 @@ type reader struct {
 	// overriding is set inside an !override, where the loader would take a further tag for text.
 	overriding bool
 
-	visits, values, documents, extends int
-	labelNames                         map[string]bool
+	visits, documents int
+	work              work
 
 	// copyDir holds the copies of included and extended files, which the loader only reads from disk.
 	copyDir string
@@ -49,6 +49,22 @@ type reader struct {
 	originals []string
 	// including lists the files whose includes are being followed.
 	including []string
+}
+
+// work counts what makes the loader slow.
+type work struct {
+	values, merges, resets, extends int
+	labelNames                      map[string]bool
+}
+
+// checkWork refuses a project that would take the loader more than a few seconds. The loader walks
+// all values again for each merge and each tag, and an "extends" copies its labels and its chain.
+// The divisors are those steps' costs beside that of reading one value.
+func (r *reader) checkWork(at position) {
+	w := r.work
+	if w.values*(1+w.merges/3+w.resets/100)+w.extends*(len(w.labelNames)/10+w.extends/1000) > maxValues {
+		r.fail(at, fmt.Sprintf("it expands past the limit of %d services, labels and limits", maxValues))
+	}
 }
 
 // position is a line of a file. The line is zero for the whole file.

@@ -60,7 +60,7 @@ func (r *reader) reduceExtends(s *scope, e entry, service *yaml.Node) {
 		put(service, inheritedKey, textNode(r.refer(scalar{key: "extends", at: e.at, err: err})))
 		return
 	}
-	r.extends++
+	r.work.extends++
 	extends := mappingNode()
 	put(extends, "service", textNode(base.text))
 	if file.present() {
@@ -139,7 +139,8 @@ func (r *reader) copyPath(original string) string {
 
 func (r *reader) writeCopy(s *scope, original, path string) {
 	var documents [][]byte
-	for _, d := range r.parseFile(original) {
+	for i, d := range r.parseFile(original) {
+		r.work.merges += min(i, 1)
 		documents = append(documents, r.reduceDocument(s, d))
 	}
 	if r.err == nil {

@@ -70,7 +70,7 @@ type project struct {
 // What is wrong with a file's text is a *config.Error.
 func load[T any](in Input) (p *project, merged T, err error) {
 	p = &project{limit: in.Limit, order: map[string]int{}}
-	r := &reader{project: p, shape: reflect.TypeFor[T](), labelNames: map[string]bool{}}
+	r := &reader{project: p, shape: reflect.TypeFor[T](), work: work{labelNames: map[string]bool{}}}
 	defer r.removeCopies()
 	details, err := r.readInput(in)
 	if err != nil {
@@ -119,6 +119,7 @@ func (r *reader) readInput(in Input) (details types.ConfigDetails, err error) {
 	r.lookup = lookup.or(map[string]string{consts.ComposeProjectName: r.name})
 	s.lookup = r.lookup
 
+	r.work.merges = len(documents) - 1
 	for _, d := range documents {
 		details.ConfigFiles = append(details.ConfigFiles, types.ConfigFile{Filename: d.file, Content: r.reduceDocument(s, d)})
 	}

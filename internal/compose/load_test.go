@@ -73,7 +73,7 @@ func TestProjectsAreReadAsComposeReadsThem(t *testing.T) {
 		{"a label reset", "a b", tree{"a": base, "b": "services: {web: {labels: {trimtab.class: !reset null}}}"}, "web silver 64"},
 		{"a reset in an anchor", "a b", tree{"a": base, "b": "x-a: &a {mem_limit: !reset null}\nservices: {web: {<<: *a}}"}, "web gold 0"},
 		{"labels overridden", "a b", tree{"a": base, "b": "services: {web: {labels: !override [other=1]}}"}, "web silver 64"},
-		{"a service overridden", "a b", tree{"a": base, "b": "services: {web: !override {image: b}}"}, "web silver 0"},
+		{"a service overridden", "a b", tree{"a": base, "b": "services: {web: !override {image: b, labels: !reset []}}"}, "web silver 0"},
 		{"a limit overridden", "a b", tree{"a": base, "b": "services: {web: {mem_limit: !override 8m}}"}, "web gold 8"},
 		{"a list over a mapping", "a b", tree{"a": base, "b": "services: {web: {labels: [trimtab.class=bronze]}}"}, "web bronze 64"},
 		{"a bad label put right", "a b", tree{"a": bad, "b": "services: {web: {labels: {trimtab.slo: 1s}}}"}, "web silver 0"},
@@ -169,7 +169,7 @@ func TestCopiesMergeAsTheOriginalsDo(t *testing.T) {
 		service := func(extra ...string) string {
 			class, size := oneOf("gold", "bronze", "batch"), oneOf("8m", "16m", "1g")
 			if oneOf("", "", "", "override") != "" {
-				return "!override {image: a, " + oneOf("", "mem_limit: "+size+", ") + oneOf("", "labels: !reset []", "labels: [trimtab.class="+class+"]") + "}"
+				return "!override {image: a, " + oneOf("", "mem_limit: "+size+", ") + oneOf("", "labels: []", "labels: [trimtab.class="+class+"]") + "}"
 			}
 			return "{image: a, " + oneOf(append(extra, "")...) +
 				oneOf("", "mem_limit: "+size+", ", "mem_limit: !reset null, ", "mem_limit: !override "+size+", ") +

@@ -98,6 +98,7 @@ func (r *reader) reduceDocument(s *scope, d document) []byte {
 		}
 	}
 	r.reduceFields(s, top, r.shape, reduced)
+	r.checkWork(position{file: d.file})
 	if r.err != nil {
 		return nil
 	}
@@ -125,10 +126,11 @@ func resetAsAbsent(e entry) entry {
 
 // tagged builds the copy of an entry's value, and carries its !reset or !override over.
 func (r *reader) tagged(e entry, build func() *yaml.Node) *yaml.Node {
-	// Each "extends" may copy every label. A copy costs the loader about a tenth of a value that it reads.
-	if r.values++; r.values+r.extends*len(r.labelNames)/10 > maxValues {
-		r.fail(e.at, fmt.Sprintf("it expands past the limit of %d services, labels and limits", maxValues))
+	if e.resets() || e.value.Tag == "!override" {
+		r.work.resets++
 	}
+	r.work.values++
+	r.checkWork(e.at)
 	if r.err != nil || r.overriding && e.resets() {
 		return nil
 	}
@@ -221,7 +223,7 @@ func (r *reader) reduceLabels(s *scope, e entry) *yaml.Node {
 		for _, label := range r.mapping(e) {
 			if meantForTrimtab(label.key) {
 				label.key = fmt.Sprintf("%.200s", label.key)
-				r.labelNames[label.key] = true
+				r.work.labelNames[label.key] = true
 				put(reduced, label.key, r.reduce(s, label, reflect.TypeFor[ref]()))
 			}
 		}
@@ -234,7 +236,7 @@ func (r *reader) reduceLabels(s *scope, e entry) *yaml.Node {
 		} else if !meantForTrimtab(v.key) {
 			continue
 		}
-		r.labelNames[v.key] = true
+		r.work.labelNames[v.key] = true
 		if n := r.tagged(item, func() *yaml.Node { return textNode(v.key + "=" + r.refer(v)) }); n != nil {
 			reduced.Content = append(reduced.Content, n)
 		}
