@@ -14,13 +14,7 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"golang.org/x/net/netutil"
 )
-
-// maxConnections on each listener keeps a flood from using up the descriptors
-// that sampling needs.
-const maxConnections = 1024
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
@@ -120,12 +114,13 @@ func serveHTTP(handler http.Handler, log *slog.Logger) func(string) (io.Closer, 
 			Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 			ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 30 * time.Second, WriteTimeout: time.Minute,
 			IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10, Protocols: &protocols,
+			ConnState: newConnectionLimit(maxConnections, log).track,
 			HTTP2: &http.HTTP2Config{
 				MaxConcurrentStreams: streams, MaxReadFrameSize: 16 << 10,
 				MaxReceiveBufferPerStream: window, MaxReceiveBufferPerConnection: streams * window,
 			},
 		}
-		go func() { _ = server.Serve(netutil.LimitListener(listener, maxConnections)) }() // ends with Close
+		go func() { _ = server.Serve(listener) }() // ends with Close
 		return closerFunc(func() error {
 			defer listener.Close() // in case Serve has yet to take it over
 			return server.Close()

@@ -2,21 +2,27 @@ package agent
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/fair"
 	"trimtab/model/latency"
 )
 
 const (
 	exchangeTimeout = 5 * time.Second
 	// What waits for the coordinator is bounded. Routine actions give way and then the
-	// oldest, since the log has them too; the newest spans do, since that is quickest.
+	// oldest, since the log has them too.
 	maxWaitingActions = 10_000
-	maxWaitingSpans   = 50_000
+	// Spans take spanOverhead each, names aside. Senders share maxWaitingSpanBytes,
+	// so one alone may have some 55,000 spans waiting.
+	maxWaitingSpanBytes, spanOverhead = 24 * model.MiB, 200
+	// lossShownFor keeps dropped spans in the status.
+	lossShownFor = 5 * time.Minute
 	// hurryAtSpans sends a report ahead of its second.
 	hurryAtSpans = 5_000
 )
@@ -30,15 +36,22 @@ type outbox struct {
 	// sampling is the last policy's. Exchanges are made one at a time.
 	sampling model.Optional[float64]
 
-	mu      sync.Mutex
-	actions []model.Action
-	spans   []model.Span
-	lastErr error
+	mu        sync.Mutex
+	actions   []model.Action
+	spans     map[model.Sender][]model.Span
+	spanCount int
+	spanBytes fair.Usage[model.Bytes]
+	lastErr   error
+	// lastLoss is when spans were last dropped, and lossCause why.
+	lastLoss  time.Time
+	lossCause string
 
 	droppedSpans, droppedActions atomic.Int64
 }
 
-func newOutbox() *outbox { return &outbox{wake: make(chan struct{}, 1)} }
+func newOutbox() *outbox {
+	return &outbox{wake: make(chan struct{}, 1), spans: map[model.Sender][]model.Span{}}
+}
 
 // post sends the present state. r is not changed afterwards.
 func (o *outbox) post(r *model.Report) {
@@ -68,17 +81,49 @@ func (o *outbox) keepActions(actions []model.Action) {
 	o.droppedActions.Add(int64(offered - len(o.actions)))
 }
 
-// addSpans takes a batch whole or not at all, so that traces stay whole.
-func (o *outbox) addSpans(spans []model.Span) {
+// hasRoom reports whether a sender's next batch is welcome. It says no well before
+// addSpans must drop any, since a batch is acknowledged whole.
+func (o *outbox) hasRoom(sender model.Sender) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if len(o.spans) >= maxWaitingSpans {
-		o.droppedSpans.Add(int64(len(spans)))
+	return o.spanBytes.Admits(sender, maxWaitingSpanBytes-o.spanBytes.Of(sender))
+}
+
+// addSpans takes one sender's spans whole or not at all, so that traces stay whole.
+func (o *outbox) addSpans(spans []model.Span) {
+	sender := spans[0].Sender
+	var size model.Bytes
+	for i := range spans {
+		size += spanOverhead + spans[i].TextBytes()
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.spanBytes.Admits(sender, maxWaitingSpanBytes) {
+		o.dropSpans(len(spans), "one sender had too many waiting; sample fewer traces, or send smaller batches")
 		return
 	}
-	if o.spans = append(o.spans, spans...); len(o.spans) >= hurryAtSpans {
+	o.spanBytes.Add(sender, size)
+	o.spans[sender] = append(o.spans[sender], spans...)
+	if o.spanCount += len(spans); o.spanCount >= hurryAtSpans {
 		o.hurry()
 	}
+}
+
+func (o *outbox) dropSpans(count int, cause string) {
+	if count > 0 {
+		o.droppedSpans.Add(int64(count))
+		o.lastLoss, o.lossCause = time.Now(), cause
+	}
+}
+
+// spanLoss tells of accepted spans that were lately dropped, if any were.
+func (o *outbox) spanLoss() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if time.Since(o.lastLoss) >= lossShownFor {
+		return nil
+	}
+	return fmt.Errorf("%d accepted spans were not measured, the last because %s", o.droppedSpans.Load(), o.lossCause)
 }
 
 // deliver exchanges reports for policies until ctx ends.
@@ -106,12 +151,19 @@ func (o *outbox) deliver(ctx context.Context, uplink Uplink, obey func(model.Pol
 func (o *outbox) exchange(ctx context.Context, uplink Uplink) (model.Policy, error) {
 	report := *o.latest.Load()
 	o.mu.Lock()
-	report.Actions, report.Spans, o.actions, o.spans = o.actions, o.spans, nil, nil
+	bySender, taken := o.spans, o.spanCount
+	report.Actions, o.actions = o.actions, nil
+	o.spans, o.spanCount, o.spanBytes = map[model.Sender][]model.Span{}, 0, fair.Usage[model.Bytes]{}
 	o.mu.Unlock()
 
-	taken := len(report.Spans)
-	if share, thinned := o.sampling.Get(); thinned {
-		report.Spans, report.Sketches = latency.Thin(report.Spans, share)
+	for _, spans := range bySender {
+		// Each sender is thinned apart, so that made-up names take no other's sketches.
+		if share, thinned := o.sampling.Get(); thinned {
+			var sketches []model.Sketch
+			spans, sketches = latency.Thin(spans, share)
+			report.Sketches = append(report.Sketches, sketches...)
+		}
+		report.Spans = append(report.Spans, spans...)
 	}
 
 	policy, err := uplink.Exchange(ctx, report)
@@ -120,7 +172,7 @@ func (o *outbox) exchange(ctx context.Context, uplink Uplink) (model.Policy, err
 	defer o.mu.Unlock()
 	if o.lastErr = err; err != nil {
 		o.keepActions(slices.Concat(report.Actions, o.actions))
-		o.droppedSpans.Add(int64(taken))
+		o.dropSpans(taken, "the coordinator could not be reached")
 	} else {
 		o.sampling = policy.Sampling
 	}

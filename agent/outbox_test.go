@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 
 	"trimtab/model"
@@ -52,13 +53,29 @@ func TestTopUpsPushNoOtherActionOut(t *testing.T) {
 	}
 }
 
-func TestASpanFloodIsBoundedAndCounted(t *testing.T) {
+func TestASpanFloodIsBoundedReportedAndKeepsNobodyOut(t *testing.T) {
+	const flood, service, batch, batches = 1, 2, 1000, 200
 	o := newOutbox()
-	const batch, batches = 1000, 200
+	o.post(&model.Report{})
 	for range batches {
-		o.addSpans(make([]model.Span, batch))
+		welcome := o.hasRoom(flood)
+		dropped := o.droppedSpans.Load()
+		o.addSpans(slices.Repeat([]model.Span{{Sender: flood}}, batch))
+		if welcome && o.droppedSpans.Load() > dropped {
+			t.Fatal("a batch that was welcome is dropped")
+		}
 	}
-	if len(o.spans) != maxWaitingSpans || o.droppedSpans.Load() != batch*batches-maxWaitingSpans || len(o.wake) == 0 {
-		t.Errorf("%d waiting, %d dropped, %d wake-ups", len(o.spans), o.droppedSpans.Load(), len(o.wake))
+	if o.hasRoom(flood) || !o.hasRoom(service) || o.spanLoss() == nil || len(o.wake) == 0 || o.spanBytes.Total() > maxWaitingSpanBytes {
+		t.Errorf("%v wait, with %d wake-ups and the loss %v", o.spanBytes.Total(), len(o.wake), o.spanLoss())
+	}
+	o.addSpans([]model.Span{{Sender: service}})
+	_, err := o.exchange(t.Context(), uplinkFunc(func(r model.Report) (model.Policy, error) {
+		if !slices.Contains(r.Spans, model.Span{Sender: service}) || int64(len(r.Spans))+o.droppedSpans.Load() != batch*batches+1 {
+			t.Errorf("%d spans arrive, and %d are counted as dropped", len(r.Spans), o.droppedSpans.Load())
+		}
+		return model.Policy{}, nil
+	}))
+	if err != nil || !o.hasRoom(flood) {
+		t.Errorf("after delivery there is no room: %v", err)
 	}
 }

@@ -7,20 +7,24 @@ import (
 	"trimtab/tracing"
 )
 
+const problemSpansDropped model.ProblemCode = "spans-dropped"
+
 // spanIntake is the agent's span listeners, one endpoint for each protocol.
 type spanIntake struct {
 	receiver       *tracing.Receiver
+	outbox         *outbox
 	endpoints      []*endpoint
 	stopForwarding func()
 }
 
 func openSpanIntake(cfg Config, out *outbox) (*spanIntake, error) {
 	r := tracing.NewReceiver(cfg.SpanLimits, out.addSpans, cfg.Log)
+	r.AskBefore(out.hasRoom)
 	stopForwarding, err := r.Forward(cfg.Forward)
 	if err != nil {
 		return nil, err
 	}
-	in := &spanIntake{r, []*endpoint{
+	in := &spanIntake{r, out, []*endpoint{
 		{flag: "--zipkin-listen", setting: cfg.ZipkinListen, port: 9411, serve: serveHTTP(r.Zipkin(), cfg.Log)},
 		{flag: "--otlp-listen", setting: cfg.OTLPListen, port: 4318, serve: serveHTTP(r.OTLP(), cfg.Log)},
 		{flag: "--otlp-grpc-listen", setting: cfg.OTLPGRPCListen, port: 4317, serve: serveHTTP(r.OTLPGRPC(), cfg.Log)},
@@ -47,12 +51,21 @@ func (in *spanIntake) problems() []model.Problem {
 	for _, e := range in.endpoints {
 		ps.add(model.ProblemListener, "%v", e.err())
 	}
+	for _, err := range in.receiver.ForwardErrors() {
+		ps.add(problemSpansDropped, "%v; check the backend that spans are forwarded to", err)
+	}
+	ps.add(problemSpansDropped, "%v", in.outbox.spanLoss())
 	return ps
 }
 
-func (in *spanIntake) close() {
+// stopListening comes before the last report, so that no span is acknowledged after it.
+func (in *spanIntake) stopListening() {
 	for _, e := range in.endpoints {
 		e.close()
 	}
+}
+
+func (in *spanIntake) close() {
+	in.stopListening()
 	in.stopForwarding()
 }

@@ -3,8 +3,10 @@ package coordinator
 import (
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"log/slog"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,7 +26,9 @@ const (
 	// restAfter is how long after the last span all that it began has run out.
 	restAfter = 2 * time.Minute
 	// A request type is forgotten after one to two such spells without a trace.
-	forgetEvery, forgetWhenFull = 7 * 24 * time.Hour, 10 * time.Minute
+	forgetEvery = 7 * 24 * time.Hour
+	// ageEvery is the half-life of a request type's claim to a place in a full table.
+	ageEvery = 10 * time.Minute
 	// refusalShownFor keeps a limit that was passed in the status.
 	refusalShownFor = 5 * time.Minute
 )
@@ -64,10 +68,10 @@ type learning struct {
 	now   time.Time
 	names latency.Names
 	// lessons are the next to be published.
-	lessons                       lessons
-	unlearned                     tracing.AssemblyCounts
-	busy, changed, full, closing  bool
-	lastSpan, nextLook, forgotten time.Time
+	lessons                             lessons
+	busy, changed, closing              bool
+	lastSpan, nextLook, forgotten, aged time.Time
+	seed                                maphash.Seed
 	// lastNewcomer is when a span last came from a service that the profile lacks.
 	lastNewcomer time.Time
 }
@@ -84,6 +88,9 @@ type lessons struct {
 	refusals map[string]refusal
 	// lastLate is when a span last came too late because memory was short.
 	lastLate time.Time
+	// evicted counts the request types that were dropped for busier ones.
+	evicted      int64
+	lastEviction time.Time
 }
 
 // refusal counts the traces past one limit, and words the latest.
@@ -94,7 +101,8 @@ type refusal struct {
 }
 
 func newLearning(config Config, store *store) *learning {
-	l := &learning{log: config.Log, limits: config.Learning, learner: profile.NewLearner(config.Learning), usage: usageLog{}, forgotten: time.Now()}
+	l := &learning{log: config.Log, limits: config.Learning, learner: profile.NewLearner(config.Learning), usage: usageLog{}, seed: maphash.MakeSeed()}
+	l.forgotten, l.aged = time.Now(), time.Now()
 	l.assembler = tracing.NewAssembler(config.Traces, l.learn)
 	l.archive = openArchive(store, l.learner)
 	l.refresh()
@@ -116,18 +124,21 @@ func (l *learning) take(now time.Time, report *model.Report, names latency.Names
 		return nil
 	}
 	l.now, l.names = now, names
-	for i := range report.Spans {
-		if service, known := names.Service(report.Spans[i].Service); known {
-			l.usage.noteSpan(now, service, &report.Spans[i])
-			if l.lessons.entrances[report.Spans[i].Service] == nil {
+	spans := slices.Clone(report.Spans)
+	for i := range spans {
+		if service, known := names.Service(spans[i].Service); known {
+			l.usage.noteSpan(now, service, &spans[i])
+			if l.lessons.entrances[spans[i].Service] == nil {
 				l.lastNewcomer = now
 			}
+			// Services behind one address, such as a collector's, each get a share. Made-up names get one between them.
+			spans[i].Sender ^= model.Sender(maphash.String(l.seed, service))
 		}
 	}
 	l.usage.noteReport(now, report)
 
 	before := l.assembler.Counts()
-	l.assembler.Add(now, report.Spans...)
+	l.assembler.Add(now, spans...)
 	if after := l.assembler.Counts(); after.Early > before.Early && after.Late > before.Late {
 		l.lessons.lastLate = now
 	}
@@ -154,9 +165,7 @@ func (l *learning) learn(trace profile.Trace, err error) {
 			l.changed = true
 			return
 		}
-		l.unlearned.Traces++
-		l.unlearned.Spans += int64(trace.Spans)
-		l.full = true
+		l.assembler.CountRejected(trace)
 		l.refuse(err)
 	}
 }
@@ -183,9 +192,13 @@ func (l *learning) refuse(err error) {
 
 func (l *learning) look(cluster cluster) {
 	began := time.Now()
-	if idle := l.now.Sub(l.forgotten); idle >= forgetEvery || l.full && idle >= forgetWhenFull {
+	if l.now.Sub(l.forgotten) >= forgetEvery {
 		l.learner.Forget()
-		l.forgotten, l.changed, l.full = l.now, true, false
+		l.forgotten, l.changed = l.now, true
+	}
+	if l.now.Sub(l.aged) >= ageEvery {
+		l.learner.Age()
+		l.aged = l.now
 	}
 	if l.changed {
 		l.refresh()
@@ -218,12 +231,12 @@ func (l *learning) refresh() {
 }
 
 func (l *learning) publish() {
+	if evicted := l.learner.Evicted(); evicted > l.lessons.evicted {
+		l.lessons.evicted, l.lessons.lastEviction = evicted, time.Now()
+	}
 	published := l.lessons
 	published.refusals = maps.Clone(published.refusals)
 	published.counts = l.assembler.Counts()
-	published.counts.Traces -= l.unlearned.Traces
-	published.counts.Spans -= l.unlearned.Spans
-	published.counts.Rejected += l.unlearned.Spans
 	l.latest.Store(&published)
 }
 
@@ -257,9 +270,12 @@ func (l *lessons) problems(now time.Time) (problems []model.Problem) {
 	if now.Sub(l.lastLate) < refusalShownFor {
 		add("traces are closed before all their spans have come; sample fewer, or raise --max-pending-bytes")
 	}
+	if now.Sub(l.lastEviction) < refusalShownFor {
+		add("request types are dropped to make room for others; raise --max-services or --max-stages")
+	}
 	for i := range l.profile.Requests {
 		if r := &l.profile.Requests[i]; r.Route == profile.Pooled {
-			add(fmt.Sprintf("%q has too many request types, so the rest are pooled; raise --max-request-types", r.Service))
+			add(fmt.Sprintf("%q has too many request types, so the least busy are pooled; raise --max-request-types", r.Service))
 			break
 		}
 	}

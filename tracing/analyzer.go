@@ -39,7 +39,6 @@ type Analyzer struct {
 	learner   *profile.Learner
 	read      atomic.Int64
 	bad       int64
-	unlearned AssemblyCounts
 	warnings  []string
 	// warned counts repeated warnings too.
 	warned  int
@@ -56,8 +55,7 @@ func NewAnalyzer(limits Limits, learning profile.Limits) *Analyzer {
 func (a *Analyzer) learn(trace profile.Trace, err error) {
 	if err == nil {
 		if err = a.learner.Observe(trace, nil); err != nil {
-			a.unlearned.Traces++
-			a.unlearned.Spans += int64(trace.Spans)
+			a.assembler.CountRejected(trace)
 		}
 	}
 	if err != nil {
@@ -155,8 +153,9 @@ func (w watched) Read(p []byte) (int, error) {
 func (a *Analyzer) Finish() Analysis {
 	a.assembler.Flush()
 	counts := a.assembler.Counts()
-	counts.Traces -= a.unlearned.Traces
-	counts.Spans -= a.unlearned.Spans
-	counts.Rejected += a.bad + a.unlearned.Spans
+	counts.Rejected += a.bad
+	if evicted := a.learner.Evicted(); evicted > 0 {
+		a.warnings = append(a.warnings, fmt.Sprintf("%d request types were dropped for busier ones: raise --max-services or --max-stages", evicted))
+	}
 	return Analysis{counts, a.learner.Profile(), a.warnings}
 }

@@ -205,7 +205,7 @@ var publicTraces = []struct {
 	{"example.otlp.json", 1, 1, "my.service I'm a server span", 1, 1, 1000, profile.BandLow},
 	{"zipkin/ascend.json", 1, 8, "mobile-gateway GET /mobile-gateway/content/personal", 1, 3, 38.8, profile.BandLow},
 	{"zipkin/envoy.json", 1, 1, "unknown GET /", 1, 1, 127, profile.BandLow},
-	{"zipkin/messaging-kafka.json", 1, 28, "servicea poll", 1, 2, 0.026, profile.BandLow},
+	{"zipkin/messaging-kafka.json", 1, 28, "servicea on-message", 3, 2, 223.097, profile.BandLow},
 	{"zipkin/messaging2.json", 1, 11, "mobile-gateway POST /mobile-gateway/transfer-service/transactions/{id}/", 1, 4, 29.1, profile.BandLow},
 	{"zipkin/skew.json", 1, 4, "servicea get", 1, 2, 99.4, profile.BandLow},
 	{"zipkin/smartthings-mobile-web-install.json", 1, 1041, "coreSrv get /login/tokenauth", 1, 16, 36.7, profile.BandLow},

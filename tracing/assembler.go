@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"hash/maphash"
 	"iter"
+	"maps"
 	"slices"
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/fair"
 	"trimtab/model/profile"
 )
 
@@ -40,60 +42,88 @@ type Assembler struct {
 	counts AssemblyCounts
 
 	pending map[model.TraceID]*list.Element
-	// byAge holds each *pendingTrace, the longest quiet first.
-	byAge list.List
-	bytes model.Bytes
-	// closed holds two generations of ids, and whether the trace was rejected.
-	// Without it, a late span would pass for a request of its own.
-	closed [2]map[model.TraceID]bool
+	// byAge holds each sender's *pendingTrace, the longest quiet first. A trace
+	// belongs to the sender of its first span.
+	byAge map[model.Sender]*list.List
+	bytes fair.Usage[model.Bytes]
+	// closed tells of recent traces whether they were rejected. Without it, a
+	// late span would pass for a request of its own.
+	closed fair.Recent[model.TraceID, bool]
 	seed   maphash.Seed
 }
 
 type pendingTrace struct {
-	id    model.TraceID
-	spans []model.Span
-	seen  map[uint64]struct{}
-	last  time.Time
-	bytes model.Bytes
+	id     model.TraceID
+	sender model.Sender
+	spans  []model.Span
+	seen   map[uint64]struct{}
+	last   time.Time
+	bytes  model.Bytes
 }
 
-// NewAssembler returns an Assembler that calls emit with each trace as it is
-// closed, or with an error that names the limit which the trace was past.
+// NewAssembler returns an Assembler that calls emit with the requests of each trace as
+// it is closed, or with an error that names the limit which the trace was past.
 func NewAssembler(limits Limits, emit func(profile.Trace, error)) *Assembler {
-	return &Assembler{
+	a := &Assembler{
 		limits: limits.orDefaults(), emit: emit, seed: maphash.MakeSeed(),
-		pending: map[model.TraceID]*list.Element{}, closed: [2]map[model.TraceID]bool{{}, {}},
+		pending: map[model.TraceID]*list.Element{}, byAge: map[model.Sender]*list.List{},
 	}
+	// At least as many traces are remembered as can be pending.
+	a.closed.Size = max(1024, int(a.limits.PendingBytes/(traceOverhead+spanOverhead)))
+	return a
 }
 
 // Counts returns the totals so far.
 func (a *Assembler) Counts() AssemblyCounts { return a.counts }
 
-// Add takes spans that arrived at now, and closes the traces that have gone
-// quiet by then. While now stands still, only a lack of memory closes any.
-func (a *Assembler) Add(now time.Time, spans ...model.Span) {
-	for _, s := range spans {
-		a.add(now, s)
-		for a.bytes > a.limits.PendingBytes {
-			a.counts.Early++
-			a.close(a.oldest())
-		}
-	}
-	for a.byAge.Len() > 0 && now.Sub(a.oldest().last) >= quiet {
-		a.close(a.oldest())
+// CountRejected counts as rejected a trace that was emitted, but found no room afterwards.
+func (a *Assembler) CountRejected(t profile.Trace) {
+	if t.Spans > 0 { // the first request of a trace stands for it
+		a.counts.Traces--
+		a.counts.Spans -= int64(t.Spans)
+		a.counts.Rejected += int64(t.Spans)
 	}
 }
 
-// Preview yields the open traces as they stand, the longest quiet first, up to a number of spans in all.
+// Add takes spans that arrived at now, and closes the traces that have gone quiet by
+// then. When memory runs out, it closes those of the sender that holds most.
+func (a *Assembler) Add(now time.Time, spans ...model.Span) {
+	for _, s := range spans {
+		a.add(now, s)
+		for a.bytes.Total() > a.limits.PendingBytes {
+			a.counts.Early++
+			a.close(oldest(a.byAge[a.bytes.Heaviest()]))
+		}
+	}
+	for _, traces := range a.byAge {
+		for traces.Len() > 0 && now.Sub(oldest(traces).last) >= quiet {
+			a.close(oldest(traces))
+		}
+	}
+}
+
+// Preview yields the open traces as they stand, up to a number of spans in all.
+// Senders take turns, each with its longest quiet trace first.
 func (a *Assembler) Preview(spans int) iter.Seq[profile.Trace] {
 	return func(yield func(profile.Trace) bool) {
-		for element, left := a.byAge.Front(), spans; element != nil; element = element.Next() {
-			pending := element.Value.(*pendingTrace).spans
-			if left -= len(pending); left < 0 {
-				return
+		var turns []*list.Element
+		for _, sender := range slices.Sorted(maps.Keys(a.byAge)) {
+			turns = append(turns, a.byAge[sender].Front())
+		}
+		for left := spans; len(turns) > 0; turns = turns[1:] {
+			pending := turns[0].Value.(*pendingTrace).spans
+			if len(pending) > left {
+				continue
 			}
-			if trace, err := assemble(slices.Clone(pending), a.limits.Depth); err == nil && !yield(trace) {
-				return
+			left -= len(pending)
+			requests, _, _ := assemble(slices.Clone(pending), a.limits.Depth) // an error is reported when the trace closes
+			for _, request := range requests {
+				if !yield(request) {
+					return
+				}
+			}
+			if next := turns[0].Next(); next != nil {
+				turns = append(turns, next)
 			}
 		}
 	}
@@ -101,12 +131,14 @@ func (a *Assembler) Preview(spans int) iter.Seq[profile.Trace] {
 
 // Flush closes every trace.
 func (a *Assembler) Flush() {
-	for a.byAge.Len() > 0 {
-		a.close(a.oldest())
+	for _, traces := range a.byAge {
+		for traces.Len() > 0 {
+			a.close(oldest(traces))
+		}
 	}
 }
 
-func (a *Assembler) oldest() *pendingTrace { return a.byAge.Front().Value.(*pendingTrace) }
+func oldest(traces *list.List) *pendingTrace { return traces.Front().Value.(*pendingTrace) }
 
 func (a *Assembler) add(now time.Time, s model.Span) {
 	element := a.pending[s.Trace]
@@ -114,9 +146,12 @@ func (a *Assembler) add(now time.Time, s model.Span) {
 		if a.turnAway(s.Trace) {
 			return
 		}
-		element = a.byAge.PushBack(&pendingTrace{id: s.Trace, seen: map[uint64]struct{}{}, bytes: traceOverhead})
+		if a.byAge[s.Sender] == nil {
+			a.byAge[s.Sender] = list.New()
+		}
+		element = a.byAge[s.Sender].PushBack(&pendingTrace{id: s.Trace, sender: s.Sender, seen: map[uint64]struct{}{}, bytes: traceOverhead})
 		a.pending[s.Trace] = element
-		a.bytes += traceOverhead
+		a.bytes.Add(s.Sender, traceOverhead)
 	}
 	t := element.Value.(*pendingTrace)
 	hash := maphash.Comparable(a.seed, s)
@@ -124,11 +159,11 @@ func (a *Assembler) add(now time.Time, s model.Span) {
 		a.counts.Duplicates++
 		return
 	}
-	size := spanOverhead + model.Bytes(len(s.Service)+len(s.Name)+len(s.Method)+len(s.Path)+len(s.Peer))
+	size := spanOverhead + s.TextBytes()
 	t.spans, t.seen[hash], t.last = append(t.spans, s), struct{}{}, now
 	t.bytes += size
-	a.bytes += size
-	a.byAge.MoveToBack(element)
+	a.bytes.Add(t.sender, size)
+	a.byAge[t.sender].MoveToBack(element)
 	if len(t.spans) > a.limits.TraceSpans {
 		a.reject(t, &profile.LimitError{Flag: "max-trace-spans", Reason: fmt.Sprintf("it has more than the limit of %d spans", a.limits.TraceSpans)})
 	}
@@ -136,29 +171,28 @@ func (a *Assembler) add(now time.Time, s model.Span) {
 
 // turnAway counts a span if its trace is closed.
 func (a *Assembler) turnAway(id model.TraceID) bool {
-	for _, generation := range a.closed {
-		if rejected, closed := generation[id]; rejected {
-			a.counts.Rejected++
-			return true
-		} else if closed {
-			a.counts.Late++
-			return true
-		}
+	rejected, closed := a.closed.Get(id)
+	if rejected {
+		a.counts.Rejected++
+	} else if closed {
+		a.counts.Late++
 	}
-	return false
+	return closed
 }
 
 func (a *Assembler) close(t *pendingTrace) {
-	trace, err := assemble(t.spans, a.limits.Depth)
+	requests, spans, err := assemble(t.spans, a.limits.Depth)
 	if err != nil {
 		a.reject(t, err)
 		return
 	}
 	a.remove(t, false)
 	a.counts.Traces++
-	a.counts.Spans += int64(trace.Spans)
-	a.counts.Duplicates += int64(len(t.spans) - trace.Spans)
-	a.emit(trace, nil)
+	a.counts.Spans += int64(spans)
+	a.counts.Duplicates += int64(len(t.spans) - spans)
+	for _, request := range requests {
+		a.emit(request, nil)
+	}
 }
 
 // reject drops a whole trace, since part of one would teach a wrong graph.
@@ -173,12 +207,12 @@ func (a *Assembler) reject(t *pendingTrace, why error) {
 }
 
 func (a *Assembler) remove(t *pendingTrace, rejected bool) {
-	a.byAge.Remove(a.pending[t.id])
-	delete(a.pending, t.id)
-	a.bytes -= t.bytes
-	// A generation is at least as many traces as can be pending.
-	if len(a.closed[0]) >= max(1024, int(a.limits.PendingBytes/(traceOverhead+spanOverhead))) {
-		a.closed = [2]map[model.TraceID]bool{{}, a.closed[0]}
+	traces := a.byAge[t.sender]
+	traces.Remove(a.pending[t.id])
+	if traces.Len() == 0 {
+		delete(a.byAge, t.sender)
 	}
-	a.closed[0][t.id] = rejected
+	delete(a.pending, t.id)
+	a.bytes.Add(t.sender, -t.bytes)
+	a.closed.Put(t.id, rejected)
 }

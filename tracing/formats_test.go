@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/apache/thrift/lib/go/thrift"
@@ -26,26 +28,34 @@ import (
 
 var kindNames = map[model.SpanKind]string{server: "SERVER", client: "CLIENT", model.KindProducer: "PRODUCER", model.KindConsumer: "CONSUMER"}
 
-func tagsOf(s model.Span) map[string]string {
+// tagsOf takes extra tags as names and values in turn.
+func tagsOf(s model.Span, extra []string) map[string]string {
 	tags := map[string]string{"http.method": s.Method, "http.path": s.Path, "peer.service": s.Peer, "error": fmt.Sprint(s.Failed)}
 	if share, known := s.Sampling.Get(); known {
 		tags["sampler.type"], tags["sampler.param"] = "probabilistic", fmt.Sprint(share)
 	}
+	for pair := range slices.Chunk(extra, 2) {
+		tags[pair[0]] = pair[1]
+	}
 	return tags
 }
 
-func zipkinProtoOf(s model.Span) []byte {
+func zipkinProtoOf(s model.Span, extra ...string) []byte {
 	return must(zipkin_proto3.SpanSerializer{}.Serialize([]*zipkin.SpanModel{{
 		SpanContext: zipkin.SpanContext{TraceID: zipkin.TraceID(s.Trace), ID: zipkin.ID(s.ID), ParentID: new(zipkin.ID(s.Parent))},
 		Name:        s.Name, Kind: zipkin.Kind(kindNames[s.Kind]), Timestamp: s.Start, Duration: s.Duration.Or(0),
-		LocalEndpoint: &zipkin.Endpoint{ServiceName: s.Service}, Tags: tagsOf(s),
+		LocalEndpoint: &zipkin.Endpoint{ServiceName: s.Service}, Tags: tagsOf(s, extra),
 	}}))
 }
 
-func otlpProtoOf(s model.Span) []byte {
+func otlpProtoOf(s model.Span, extra ...string) []byte {
 	attributes := func(tags map[string]string) (list []*commonpb.KeyValue) {
 		for key, value := range tags {
-			list = append(list, &commonpb.KeyValue{Key: key, Value: &commonpb.AnyValue{Value: &commonpb.AnyValue_StringValue{StringValue: value}}})
+			typed := &commonpb.AnyValue{Value: &commonpb.AnyValue_StringValue{StringValue: value}}
+			if n, err := strconv.ParseInt(value, 10, 64); err == nil {
+				typed.Value = &commonpb.AnyValue_IntValue{IntValue: n}
+			}
+			list = append(list, &commonpb.KeyValue{Key: key, Value: typed})
 		}
 		return list
 	}
@@ -54,7 +64,7 @@ func otlpProtoOf(s model.Span) []byte {
 		Resource: &resourcepb.Resource{Attributes: attributes(map[string]string{"service.name": s.Service})},
 		ScopeSpans: []*tracepb.ScopeSpans{{Spans: []*tracepb.Span{{
 			TraceId: id(id(nil, s.Trace.High), s.Trace.Low), SpanId: id(nil, uint64(s.ID)), ParentSpanId: id(nil, uint64(s.Parent)),
-			Name: s.Name, Attributes: attributes(tagsOf(s)),
+			Name: s.Name, Attributes: attributes(tagsOf(s, extra)),
 			// OTLP's tracers call a span with no kind internal.
 			Kind:              max(tracepb.Span_SPAN_KIND_INTERNAL, tracepb.Span_SpanKind(tracepb.Span_SpanKind_value["SPAN_KIND_"+kindNames[s.Kind]])),
 			StartTimeUnixNano: uint64(s.Start.UnixNano()), EndTimeUnixNano: uint64(s.Start.Add(s.Duration.Or(0)).UnixNano()),
@@ -62,14 +72,18 @@ func otlpProtoOf(s model.Span) []byte {
 	}}}))
 }
 
-func jaegerThriftOf(s model.Span) []byte {
+func jaegerThriftOf(s model.Span, extra ...string) []byte {
 	j := &jaeger.Span{
 		TraceIdHigh: int64(s.Trace.High), TraceIdLow: int64(s.Trace.Low), SpanId: int64(s.ID), ParentSpanId: int64(s.Parent),
 		OperationName: s.Name, StartTime: s.Start.UnixMicro(), Duration: s.Duration.Or(0).Microseconds(),
 		Tags: []*jaeger.Tag{{Key: "span.kind", VStr: new(kindNames[s.Kind])}},
 	}
-	for key, value := range tagsOf(s) {
-		j.Tags = append(j.Tags, &jaeger.Tag{Key: key, VStr: &value})
+	for key, value := range tagsOf(s, extra) {
+		tag := &jaeger.Tag{Key: key, VStr: &value}
+		if n, err := strconv.ParseInt(value, 10, 64); err == nil {
+			tag = &jaeger.Tag{Key: key, VType: jaeger.TagType_LONG, VLong: &n}
+		}
+		j.Tags = append(j.Tags, tag)
 	}
 	packet := thrift.NewTMemoryBuffer()
 	out := agent.NewAgentClientFactory(packet, thrift.NewTCompactProtocolFactoryConf(nil))

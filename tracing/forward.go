@@ -1,15 +1,15 @@
 package tracing
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,14 +21,20 @@ import (
 )
 
 const (
-	// A backend's queue takes another batch while it is under both bounds.
-	queueBytes   = 4 * model.MiB
-	queueBatches = 1024
-	httpSenders  = 4
-	sendTimeout  = 10 * time.Second
-	// drainTimeout is all that a slow backend can add to a shutdown.
-	drainTimeout = time.Second
+	// queueBytes bounds the batches that wait for one backend.
+	queueBytes  = 32 * model.MiB
+	httpSenders = 4
+	sendTimeout = 10 * time.Second
+	// The pause before a retry doubles from firstPause to longestPause. A backend
+	// may ask for a longer one, up to longestRetryAfter.
+	firstPause, longestPause, longestRetryAfter = 250 * time.Millisecond, 4 * time.Second, 5 * time.Minute
+	// drainTimeout is all that a slow or absent backend can add to a shutdown.
+	drainTimeout = 3 * time.Second
+	// troubleShownFor keeps a lost or refused batch in the status.
+	troubleShownFor = 5 * time.Minute
 )
+
+var errQueueFull = errors.New("the queue for the backend is full")
 
 // Backends are where batches are passed on to, byte for byte and so in the
 // protocol that they came in. An empty field forwards nothing.
@@ -48,28 +54,58 @@ type backends struct {
 	jaegerSource atomic.Pointer[string]
 }
 
-type parcel struct {
-	body                []byte
-	mediaType, encoding string
-	via                 string
+func (b *backends) all() []*backend {
+	return slices.DeleteFunc([]*backend{b.zipkin, b.otlp, b.jaeger}, func(b *backend) bool { return b == nil })
 }
 
-func (p parcel) size() int64 { return int64(len(p.body) + len(p.via)) }
+// result is what became of a batch, or of one attempt to send it.
+type result int
 
+const (
+	resultSent result = iota
+	resultRetried
+	// resultFailed is a batch that the backend will never take.
+	resultFailed
+	// resultRefused is a batch whose sender was told to send it again.
+	resultRefused
+	// resultDropped is a datagram that found the queue full, or a batch that was left at a stop.
+	resultDropped
+)
+
+var resultNames = [...]string{"sent", "retried", "failed", "refused", "dropped"}
+
+// backend is the queue of batches for one destination.
 type backend struct {
-	protocol              string
-	queue                 chan parcel
-	bytes                 atomic.Int64
-	sent, failed, dropped atomic.Int64
-	log                   rate.Sometimes
+	protocol string
+	queue    *queue
+	send     func(context.Context, parcel) error
+	results  [len(resultNames)]atomic.Int64
+	logs     [len(resultNames)]rate.Sometimes
+	// notBefore is the time that the backend's last Retry-After named.
+	notBefore atomic.Pointer[time.Time]
+	trouble   atomic.Pointer[trouble]
+}
+
+type trouble struct {
+	err error
+	at  time.Time
+}
+
+// transientError is a failure after which a batch is sent again.
+type transientError struct {
+	error
+	// after is the pause that the backend asked for, if any.
+	after time.Duration
+	// attempts bounds the attempts where the batch itself may be at fault. Zero is no bound.
+	attempts int
 }
 
 func refuseLoop() *refusal {
 	return refuse(loop, "this batch was forwarded from here and came back: forward to a backend that does not send to Trimtab")
 }
 
-// Forward starts passing batches on. It is called at most once. Stop sends
-// what is queued, if that is quick.
+// Forward starts passing batches on. It is called at most once. Stop sends what
+// is queued for up to drainTimeout, and counts and logs what is left.
 func (r *Receiver) Forward(to Backends) (stop func(), err error) {
 	zipkin, zipkinErr := backendURL(to.Zipkin, zipkinPath, "--zipkin-forward")
 	otlp, otlpErr := backendURL(to.OTLP, otlpPath, "--otlp-forward")
@@ -81,12 +117,19 @@ func (r *Receiver) Forward(to Backends) (stop func(), err error) {
 	}
 
 	ctx, cancel := context.WithCancel(context.Background())
-	draining := make(chan struct{})
+	draining, drain := context.WithCancel(ctx)
 	var senders sync.WaitGroup
 	start := func(protocol string, count int, send func(context.Context, parcel) error) *backend {
-		b := &backend{protocol: protocol, queue: make(chan parcel, queueBatches), log: rate.Sometimes{Interval: logEvery}}
+		b := &backend{protocol: protocol, queue: newQueue(queueBytes), send: send}
+		for i := range b.logs {
+			b.logs[i].Interval = logEvery
+		}
 		for range count {
-			senders.Go(func() { r.deliver(ctx, draining, b, send) })
+			senders.Go(func() {
+				for p := range b.queue.all() {
+					b.deliver(ctx, draining, r.log, p)
+				}
+			})
 		}
 		return b
 	}
@@ -98,10 +141,10 @@ func (r *Receiver) Forward(to Backends) (stop func(), err error) {
 	}
 	started := &backends{via: "1.1 trimtab-" + rand.Text()}
 	if zipkin != nil {
-		started.zipkin = start("zipkin", httpSenders, poster{client, zipkin, started.via}.send)
+		started.zipkin = start("zipkin", httpSenders, poster{client, zipkin, started.via, zipkinServerErrorAttempts}.send)
 	}
 	if otlp != nil {
-		started.otlp = start("otlp", httpSenders, poster{client, otlp, started.via}.send)
+		started.otlp = start("otlp", httpSenders, poster{client, otlp, started.via, 1}.send)
 	}
 	udp := &datagrams{address: to.Jaeger, source: &started.jaegerSource}
 	if to.Jaeger != "" {
@@ -109,12 +152,20 @@ func (r *Receiver) Forward(to Backends) (stop func(), err error) {
 	}
 	r.backends.Store(started)
 	return sync.OnceFunc(func() {
-		close(draining)
+		for _, b := range started.all() {
+			b.queue.close()
+		}
+		drain()
 		defer time.AfterFunc(drainTimeout, cancel).Stop()
 		senders.Wait()
 		cancel()
 		client.CloseIdleConnections()
 		udp.close()
+		for _, b := range started.all() {
+			if dropped := b.results[resultDropped].Load(); dropped > 0 {
+				r.log.Warn("spans were not forwarded before the stop", "protocol", b.protocol, "dropped_batches", dropped)
+			}
+		}
 	}), nil
 }
 
@@ -132,109 +183,61 @@ func backendURL(text, path, flag string) (*url.URL, error) {
 	return u, nil
 }
 
-// offer queues a copy of a batch, or drops it. It never waits.
-func (b *backend) offer(p parcel) {
-	if b == nil {
-		return
-	}
-	size := p.size()
-	if queued := b.bytes.Add(size) - size; queued < int64(queueBytes) {
-		p.body = bytes.Clone(p.body)
-		select {
-		case b.queue <- p:
+// deliver sends a batch until the backend has taken or rejected it, or ctx ends.
+// Once draining has ended, it pauses no longer than it must.
+func (b *backend) deliver(ctx, draining context.Context, log *slog.Logger, p parcel) {
+	for attempt, pause := 1, firstPause; ; attempt, pause = attempt+1, min(2*pause, longestPause) {
+		if until := b.notBefore.Load(); until != nil {
+			sleep(ctx, time.Until(*until))
+		}
+		if ctx.Err() != nil {
+			b.results[resultDropped].Add(1)
 			return
-		default:
+		}
+		err := b.send(ctx, p)
+		if err == nil {
+			b.results[resultSent].Add(1)
+			return
+		}
+		transient, again := errors.AsType[transientError](err)
+		if !again || transient.attempts > 0 && attempt >= transient.attempts {
+			b.note(log, resultFailed, err)
+			return
+		}
+		b.note(log, resultRetried, err)
+		if transient.after > 0 {
+			b.notBefore.Store(new(time.Now().Add(min(transient.after, longestRetryAfter))))
+		}
+		sleep(ctx, firstPause)
+		sleep(draining, pause-firstPause)
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+// note counts what went wrong, and logs it unless the like was logged just now.
+func (b *backend) note(log *slog.Logger, what result, err error) {
+	total, message := b.results[what].Add(1), "spans are not forwarded yet, and will be sent again"
+	if what != resultRetried {
+		message = "spans were not forwarded"
+		b.trouble.Store(&trouble{fmt.Errorf("%s batches for the backend were %s, %d so far: %w", b.protocol, resultNames[what], total, err), time.Now()})
+	}
+	b.logs[what].Do(func() {
+		log.Warn(message, "protocol", b.protocol, "result", resultNames[what], "error", err, "total", total)
+	})
+}
+
+// ForwardErrors tells of each backend for which batches were lately lost or refused.
+func (r *Receiver) ForwardErrors() (errs []error) {
+	for _, b := range r.backends.Load().all() {
+		if t := b.trouble.Load(); t != nil && time.Since(t.at) < troubleShownFor {
+			errs = append(errs, t.err)
 		}
 	}
-	b.bytes.Add(-size)
-	b.dropped.Add(1)
-}
-
-func (r *Receiver) deliver(ctx context.Context, draining <-chan struct{}, b *backend, send func(context.Context, parcel) error) {
-	var dropped int64
-	for ctx.Err() == nil {
-		var p parcel
-		select {
-		case p = <-b.queue:
-		case <-draining:
-			select {
-			case p = <-b.queue:
-			default:
-				return
-			}
-		}
-		err := send(ctx, p)
-		b.bytes.Add(-p.size())
-		if err != nil {
-			b.failed.Add(1)
-		} else if b.sent.Add(1); b.dropped.Load() > dropped {
-			err = errors.New("the backend is too slow, so its queue overflowed")
-		}
-		if dropped = b.dropped.Load(); err != nil {
-			b.log.Do(func() {
-				r.log.Warn("spans were not forwarded", "protocol", b.protocol, "error", err, "failed_batches", b.failed.Load(), "dropped_batches", dropped)
-			})
-		}
-	}
-}
-
-type poster struct {
-	client *http.Client
-	url    *url.URL
-	via    string
-}
-
-func (to poster) send(ctx context.Context, p parcel) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, to.url.String(), bytes.NewReader(p.body))
-	if err != nil {
-		return err
-	}
-	req.Header.Set("Content-Type", p.mediaType)
-	req.Header.Set("Via", strings.TrimPrefix(p.via+", "+to.via, ", "))
-	if p.encoding != "" {
-		req.Header.Set("Content-Encoding", p.encoding)
-	}
-	reply, err := to.client.Do(req)
-	if err != nil {
-		return err
-	}
-	defer reply.Body.Close()
-	why, _ := io.ReadAll(io.LimitReader(reply.Body, 4<<10)) // reading it also frees the connection
-	if reply.StatusCode/100 != 2 {
-		return fmt.Errorf("%s answered %s", to.url.Redacted(), plain(reply.Status+": "+strings.TrimSpace(string(why))))
-	}
-	return nil
-}
-
-// datagrams dials again after an error, since the name may have moved.
-type datagrams struct {
-	address string
-	source  *atomic.Pointer[string]
-	conn    net.Conn
-}
-
-func (d *datagrams) send(ctx context.Context, p parcel) error {
-	if d.conn == nil {
-		conn, err := (&net.Dialer{Timeout: sendTimeout}).DialContext(ctx, "udp", d.address)
-		if err != nil {
-			return err
-		}
-		d.conn = conn
-		d.source.Store(new(conn.LocalAddr().String()))
-	}
-	err := d.conn.SetWriteDeadline(time.Now().Add(drainTimeout))
-	if err == nil {
-		_, err = d.conn.Write(p.body)
-	}
-	if err != nil {
-		d.close()
-	}
-	return err
-}
-
-func (d *datagrams) close() {
-	if d.conn != nil {
-		_ = d.conn.Close()
-		d.conn = nil
-	}
+	return errs
 }

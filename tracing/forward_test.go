@@ -4,16 +4,34 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"trimtab/internal/testenv"
 	"trimtab/model"
 )
+
+// postGRPC sends a message of under 256 bytes.
+func postGRPC(r *rig, message []byte) *httptest.ResponseRecorder {
+	req := httptest.NewRequest(http.MethodPost, grpcPath, bytes.NewReader(append([]byte{0, 0, 0, 0, byte(len(message))}, message...)))
+	req.ProtoMajor, req.Header = 2, http.Header{"Content-Type": {grpcType}}
+	reply := httptest.NewRecorder()
+	r.OTLPGRPC().ServeHTTP(reply, req)
+	return reply
+}
 
 func TestBatchesAreForwardedAsTheyCame(t *testing.T) {
 	arrived := make(chan string, 1)
@@ -32,9 +50,7 @@ func TestBatchesAreForwardedAsTheyCame(t *testing.T) {
 
 	s := span(1, 0, "a", server, 0, 9)
 	message := otlpProtoOf(s)
-	req := httptest.NewRequest(http.MethodPost, grpcPath, bytes.NewReader(append([]byte{0, 0, 0, 0, byte(len(message))}, message...)))
-	req.ProtoMajor, req.Header = 2, http.Header{"Content-Type": {grpcType}}
-	r.OTLPGRPC().ServeHTTP(httptest.NewRecorder(), req)
+	postGRPC(r, message)
 	if got := <-arrived; got != "/own/path application/x-protobuf  "+string(message) {
 		t.Errorf("gRPC: got %q", got)
 	}
@@ -45,28 +61,187 @@ func TestBatchesAreForwardedAsTheyCame(t *testing.T) {
 		t.Errorf("Jaeger: got %q, %v", buffer[:n], err)
 	}
 	r.await(t, model.SpanCounts{Accepted: 4})
-	if got := testutil.CollectAndCount(r, "trimtab_span_batches_forwarded_total"); got != 9 {
+	if got := testutil.CollectAndCount(r, "trimtab_span_batches_forwarded_total"); got != 3*len(resultNames) {
 		t.Errorf("got %d series", got)
 	}
 }
 
-func TestAStuckBackendBlocksNothing(t *testing.T) {
-	release := make(chan struct{})
-	url := listen(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-release }))
-	defer close(release)
+// flakyBackend answers with a status until that is zero, and then keeps what it is sent.
+type flakyBackend struct {
+	status atomic.Int64
+	bodies sync.Map
+}
+
+func (b *flakyBackend) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	body := string(must(io.ReadAll(req.Body)))
+	if status := b.status.Load(); status != 0 {
+		w.WriteHeader(int(status))
+	} else {
+		b.bodies.Store(body, true)
+	}
+}
+
+func (b *backend) await(t *testing.T, what result, least int64) {
+	t.Helper()
+	testenv.Eventually(t, "batches are "+resultNames[what], func() error {
+		if got := b.results[what].Load(); got < least {
+			return fmt.Errorf("%d of %d", got, least)
+		}
+		return nil
+	})
+}
+
+func TestAFullQueueMakesSendersRetryAndCountsEachSpanOnce(t *testing.T) {
+	var flaky flakyBackend
+	flaky.status.Store(http.StatusServiceUnavailable)
 	r := newRig(Limits{})
-	stop := must(r.Forward(Backends{Zipkin: url}))
-	body := "[" + goodSpan + strings.Repeat(" ", 100<<10) + "]"
-	const sent = 100
+	defer must(r.Forward(Backends{OTLP: listen(t, &flaky)}))()
+	b := r.backends.Load().otlp
+	b.queue.bytes.capacity = 8 * parcelOverhead
+	const sent = 10
+	var batches [sent][]byte
+	for i := range batches {
+		batches[i] = otlpProtoOf(span(model.SpanID(i+1), 0, "a", server, 0, 9))
+	}
+	overHTTP := func(i int) bool {
+		reply := post(r.OTLP(), otlpPath, bytes.NewReader(batches[i]), "Content-Type", protobufType)
+		if reply.Code != http.StatusOK && (reply.Code != http.StatusServiceUnavailable || reply.Header().Get("Retry-After") == "") {
+			t.Fatalf("got %d %v", reply.Code, reply.Header())
+		}
+		return reply.Code == http.StatusOK
+	}
+
+	var refused []int
+	for i := range sent {
+		if !overHTTP(i) {
+			refused = append(refused, i)
+		}
+	}
+	if len(refused) == 0 || len(refused) == sent || len(r.ForwardErrors()) != 1 {
+		t.Fatalf("refused %v, and reports %v", refused, r.ForwardErrors())
+	}
+	if reply := postGRPC(r, batches[refused[0]]); reply.Header().Get("Grpc-Status") != strconv.Itoa(grpcUnavailable) {
+		t.Errorf("gRPC gets %v", reply.Header())
+	}
+	if !b.queue.offer(parcel{body: []byte("another's"), sender: SenderAt("192.0.2.9:1")}) {
+		t.Error("one sender has filled the queue for another")
+	}
+	if r.Counts().Accepted != sent {
+		t.Errorf("while the backend is down, %d of %d spans are measured", r.Counts().Accepted, sent)
+	}
+
+	b.await(t, resultRetried, 1)
+	flaky.status.Store(0)
+	testenv.Eventually(t, "every retry is taken", func() error {
+		if refused = slices.DeleteFunc(refused, overHTTP); len(refused) > 0 {
+			return fmt.Errorf("%v are refused", refused)
+		}
+		return nil
+	})
+	b.await(t, resultSent, sent+1)
+	for i := range sent {
+		if _, arrived := flaky.bodies.Load(string(batches[i])); !arrived {
+			t.Errorf("batch %d is lost", i)
+		}
+	}
+	if r.Counts() != (model.SpanCounts{Accepted: sent}) || len(r.got()) != sent {
+		t.Errorf("counted %+v, and measured %d", r.Counts(), len(r.got()))
+	}
+}
+
+type roundTripper func() *http.Response
+
+func (f roundTripper) RoundTrip(*http.Request) (*http.Response, error) {
+	if reply := f(); reply.StatusCode != 0 {
+		return reply, nil
+	}
+	return nil, syscall.ECONNREFUSED
+}
+
+func TestWhichFailuresAreRetried(t *testing.T) {
+	const outage = 30 * time.Second
+	for _, c := range []struct {
+		status     int
+		retryAfter string
+		attempts   int // for a 500
+		want       result
+		earliest   time.Duration
+	}{
+		{0, "", 1, resultSent, outage},
+		{429, "90", 1, resultSent, 90 * time.Second},
+		{503, "Sat, 01 Jan 2000 00:02:00 GMT", 1, resultSent, 2 * time.Minute},
+		{503, "soon", 1, resultSent, outage},
+		{502, "", 1, resultSent, outage},
+		{504, "", 1, resultSent, outage},
+		{500, "", zipkinServerErrorAttempts, resultSent, outage},
+		{500, "", 1, resultFailed, 0},
+		{400, "", 1, resultFailed, 0},
+		{413, "", 1, resultFailed, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			began := time.Now()
+			client := &http.Client{Transport: roundTripper(func() *http.Response {
+				if time.Since(began) >= outage {
+					return &http.Response{StatusCode: http.StatusOK}
+				}
+				return &http.Response{StatusCode: c.status, Header: http.Header{"Retry-After": {c.retryAfter}}}
+			})}
+			b := &backend{send: poster{client, must(backendURL("http://127.0.0.1", otlpPath, "")), "", c.attempts}.send}
+			b.deliver(t.Context(), t.Context(), slog.New(slog.DiscardHandler), parcel{})
+			if took := time.Since(began); b.results[c.want].Load() != 1 || took < c.earliest || took > c.earliest+longestPause {
+				t.Errorf("%+v: not %s after %v", c, resultNames[c.want], took)
+			}
+			if reported := b.trouble.Load() != nil; reported != (c.want == resultFailed) {
+				t.Errorf("%+v: reported is %v", c, reported)
+			}
+		})
+	}
+}
+
+func TestAStopSendsWhatItCanAndCountsTheRest(t *testing.T) {
+	t.Parallel()
+	var recovers, staysDown flakyBackend
+	recovers.status.Store(http.StatusBadGateway)
+	staysDown.status.Store(http.StatusBadGateway)
+	r := newRig(Limits{})
+	stop := must(r.Forward(Backends{Zipkin: listen(t, &recovers), OTLP: listen(t, &staysDown)}))
+	const sent = 6
 	for range sent {
-		post(r.Zipkin(), zipkinPath, strings.NewReader(body))
+		post(r.Zipkin(), zipkinPath, strings.NewReader(zipkinTrace))
+		post(r.OTLP(), otlpPath, strings.NewReader(otlpExport))
 	}
-	b := r.backends.Load().zipkin
-	if held := b.bytes.Load(); r.Counts().Accepted != sent || b.dropped.Load() == 0 || held > int64(queueBytes)+int64(len(body)) {
-		t.Errorf("got %+v, with %d dropped and %d bytes held", r.Counts(), b.dropped.Load(), held)
+	to := r.backends.Load()
+	to.zipkin.await(t, resultRetried, 1)
+	recovers.status.Store(0)
+	stop()
+	if got := to.zipkin.results[resultSent].Load(); got != sent {
+		t.Errorf("%d were sent", got)
 	}
-	if stop(); !strings.Contains(r.log.String(), "not forwarded") {
-		t.Errorf("the log says %q", &r.log)
+	if got := to.otlp.results[resultDropped].Load(); got != sent || !strings.Contains(r.log.String(), "dropped_batches=6") {
+		t.Errorf("%d were dropped, and the log says %q", got, &r.log)
+	}
+}
+
+func TestDatagramsWaitForAJaegerAgentThatIsDown(t *testing.T) {
+	// A socket that is connected elsewhere holds the port, and the kernel refuses what comes for it.
+	holder := must(net.Dial("udp", listenUDP(t).LocalAddr().String()))
+	r, in := newRig(Limits{}), listenUDP(t)
+	defer must(r.Forward(Backends{Jaeger: holder.LocalAddr().String()}))()
+	r.serveJaeger(t, in)
+	packets := [][]byte{jaegerThriftOf(span(1, 0, "a", server, 0, 9)), jaegerThriftOf(span(2, 0, "a", server, 0, 9))}
+	for _, packet := range packets {
+		sendUDP(in, packet)
+	}
+	r.backends.Load().jaeger.await(t, resultRetried, 1)
+
+	holder.Close()
+	out, buffer := must(net.ListenPacket("udp", holder.LocalAddr().String())), make([]byte, 1000)
+	defer out.Close()
+	_ = out.SetReadDeadline(time.Now().Add(time.Minute))
+	for _, packet := range packets {
+		if n, _, err := out.ReadFrom(buffer); err != nil || !bytes.Equal(buffer[:n], packet) {
+			t.Fatalf("got %q, %v", buffer[:n], err)
+		}
 	}
 }
 
@@ -81,7 +256,7 @@ func TestForwardingToItselfDoesNotLoop(t *testing.T) {
 	sendUDP(udp, jaegerThriftOf(span(1, 0, "a", server, 0, 9)))
 	r.await(t, model.SpanCounts{Accepted: 3, Rejected: 2})
 	testenv.Eventually(t, "the refusal counts as a failure", func() error {
-		if failed := r.backends.Load().zipkin.failed.Load(); failed != 1 {
+		if failed := r.backends.Load().zipkin.results[resultFailed].Load(); failed != 1 {
 			return fmt.Errorf("%d failed", failed)
 		}
 		return nil

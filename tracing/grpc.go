@@ -18,6 +18,7 @@ const (
 const (
 	grpcOK                = 0
 	grpcInvalidArgument   = 3
+	grpcPermissionDenied  = 7
 	grpcResourceExhausted = 8
 	grpcUnimplemented     = 12
 	grpcUnavailable       = 14
@@ -73,6 +74,8 @@ func (f *refusal) grpcStatus() int {
 		return grpcResourceExhausted
 	case unsupported:
 		return grpcUnimplemented
+	case browser:
+		return grpcPermissionDenied
 	case busy:
 		return grpcUnavailable
 	default:

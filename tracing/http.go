@@ -2,7 +2,6 @@ package tracing
 
 import (
 	"context"
-	"mime"
 	"net/http"
 	"strings"
 	"time"
@@ -21,42 +20,67 @@ type format struct {
 // receive reads a request's spans into the sink.
 func (r *Receiver) receive(w http.ResponseWriter, req *http.Request, f format) (losses, *refusal) {
 	// A stalled sender must give its turn back. Only test recorders lack deadlines.
-	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(patience + patience/3))
-	u := upload{lanes: r.lanes, limit: r.limits.RequestBytes}
-	defer u.release()
-	batch, refused := r.admit(&u, req, f)
-	if refused != nil {
-		return losses{}, r.reject(refused, 1, req.RemoteAddr)
-	}
-	return r.ingest(batch, f.decode, req.RemoteAddr)
-}
-
-// admit returns a request's batch, decompressed. It forwards the batch before
-// anyone decodes it, since the backend may read what Trimtab cannot.
-func (r *Receiver) admit(u *upload, req *http.Request, f format) ([]byte, *refusal) {
-	via := strings.Join(req.Header.Values("Via"), ", ")
-	if own := r.backends.Load().via; own != "" && strings.Contains(via, own) {
-		return nil, refuseLoop()
-	}
+	connection := http.NewResponseController(w)
+	_ = connection.SetReadDeadline(time.Now().Add(patience + patience/3))
 	ctx, cancel := context.WithTimeout(req.Context(), patience)
 	defer cancel()
+	u := &upload{lanes: r.lanes, limit: r.limits.RequestBytes, sender: SenderAt(req.RemoteAddr), interrupt: func() {
+		cancel()
+		_ = connection.SetReadDeadline(time.Now().Add(-time.Second))
+	}}
+	defer u.release()
+
+	var lost losses
+	batch, p, refused := r.read(ctx, u, req, f)
+	if refused != nil {
+		r.reject(refused, 1, req.RemoteAddr)
+	} else {
+		lost, refused = r.accept(batch, p, f, req.RemoteAddr)
+	}
+	if refused != nil && refused.reason == busy {
+		w.Header().Set("Retry-After", "1")
+	}
+	return lost, refused
+}
+
+// read returns a request's batch, decompressed, and as it is to be forwarded.
+func (r *Receiver) read(ctx context.Context, u *upload, req *http.Request, f format) ([]byte, parcel, *refusal) {
+	if refused := refuseBrowser(req); refused != nil {
+		return nil, parcel{}, refused
+	}
+	via := strings.Join(req.Header.Values("Via"), ", ")
+	if own := r.backends.Load().via; own != "" && strings.Contains(via, own) {
+		return nil, parcel{}, refuseLoop()
+	}
 	p := payload{req.Body, req.ContentLength, req.Header.Get("Content-Encoding")}
 	refused := u.enter(ctx, r.lanes.requests)
 	if refused == nil && f.grpc {
 		p, refused = grpcPayload(req)
 	}
 	if refused != nil {
-		return nil, refused
+		return nil, parcel{}, refused
 	}
 	body, refused := u.read(ctx, p)
 	if refused != nil {
-		return nil, refused
+		return nil, parcel{}, refused
 	}
+	u.received.Store(true)
 	batch, refused := u.inflate(ctx, body, p.encoding)
-	if refused == nil {
-		f.backend.offer(parcel{body, f.mediaType, p.encoding, via})
+	return batch, parcel{body: body, mediaType: f.mediaType, encoding: p.encoding, via: via, sender: u.sender}, refused
+}
+
+// refuseBrowser keeps a web page from posting spans through its visitor's browser. A span
+// port serves no page, so every Origin is foreign, also one that equals the Host after
+// DNS rebinding. Browsers that send no Origin can post JSON only as a form's text.
+// A form's default type, which curl uses too, cannot hold JSON in a browser.
+func refuseBrowser(req *http.Request) *refusal {
+	if len(req.Header.Values("Origin")) > 0 || len(req.Header.Values("Sec-Fetch-Site")) > 0 {
+		return refuse(browser, "spans are not taken from web pages: send them through a collector, or without Origin and Sec-Fetch-Site")
 	}
-	return batch, refused
+	if media := mediaType(req); media == "text/plain" || media == "multipart/form-data" {
+		return refuse(unsupported, "the content type %s is not taken: use %s or %s", media, jsonType, protobufType)
+	}
+	return nil
 }
 
 func (f *refusal) status() int {
@@ -67,6 +91,8 @@ func (f *refusal) status() int {
 		return http.StatusUnsupportedMediaType
 	case busy:
 		return http.StatusServiceUnavailable
+	case browser:
+		return http.StatusForbidden
 	case loop:
 		return http.StatusLoopDetected
 	default:
@@ -90,7 +116,12 @@ func onlyPost(path string, serve http.HandlerFunc) http.Handler {
 	})
 }
 
+func mediaType(req *http.Request) string {
+	media, _, _ := strings.Cut(req.Header.Get("Content-Type"), ";")
+	return strings.ToLower(strings.TrimSpace(media))
+}
+
 func isProtobuf(req *http.Request) bool {
-	media, _, _ := mime.ParseMediaType(req.Header.Get("Content-Type"))
+	media := mediaType(req)
 	return media == protobufType || media == "application/protobuf"
 }

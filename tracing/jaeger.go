@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"strconv"
+	"sync"
 
 	"github.com/apache/thrift/lib/go/thrift"
 	"github.com/jaegertracing/jaeger-idl/thrift-gen/agent"
@@ -16,8 +17,12 @@ import (
 	"trimtab/model"
 )
 
-// socketBytes is asked of the kernel, to hold the bursts in which clients flush.
-const socketBytes = 4 << 20
+const (
+	// socketBytes is asked of the kernel, to hold the bursts in which clients flush.
+	socketBytes = 4 << 20
+	// datagramBytes bounds the datagrams that wait to be decoded.
+	datagramBytes = 8 * model.MiB
+)
 
 // ServeJaeger takes Jaeger's compact Thrift from conn, and returns nil once
 // conn is closed.
@@ -25,22 +30,37 @@ func (r *Receiver) ServeJaeger(conn net.PacketConn) error {
 	if udp, ok := conn.(*net.UDPConn); ok {
 		_ = udp.SetReadBuffer(socketBytes) // a smaller one works too
 	}
+	// The kernel drops from a full socket whoever sent, so the socket is emptied
+	// quickly into a queue that is shared out by sender.
+	waiting := newQueue(datagramBytes)
+	var decoder sync.WaitGroup
+	defer decoder.Wait()
+	defer waiting.close()
+	decoder.Go(func() {
+		for p := range waiting.all() {
+			if b := r.backends.Load().jaeger; b != nil && !b.queue.offer(p) {
+				b.note(r.log, resultDropped, errQueueFull)
+			}
+			_, _ = r.ingest(p.body, decodeJaegerThrift, p.from) // counted and logged; UDP has no reply
+		}
+	})
+
+	overflow := refuse(busy, "this sender's datagrams come faster than they can be read: sample fewer traces")
 	buffer := make([]byte, math.MaxUint16)
 	for {
-		n, sender, err := conn.ReadFrom(buffer)
+		n, address, err := conn.ReadFrom(buffer)
 		if errors.Is(err, net.ErrClosed) {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("receive Jaeger spans on %v: %w", conn.LocalAddr(), err)
 		}
-		from := sender.String()
+		from := address.String()
 		if own := r.backends.Load().jaegerSource.Load(); own != nil && *own == from {
 			r.reject(refuseLoop(), 1, from)
 		} else if refused := checkSize(int64(n), r.limits.RequestBytes); refused != nil {
 			r.reject(refused, 1, from)
-		} else {
-			r.backends.Load().jaeger.offer(parcel{body: buffer[:n]})
-			_, _ = r.ingest(buffer[:n], decodeJaegerThrift, from) // counted and logged; UDP has no reply
+		} else if !waiting.offer(parcel{body: buffer[:n], from: from, sender: SenderAt(from)}) {
+			r.reject(overflow, 1, from)
 		}
 	}
 }
@@ -87,6 +107,8 @@ func jaegerThriftSpan(service string, j *jaeger.Span) (model.Span, error) {
 		switch key := keyOf(tag.Key); tag.VType {
 		case jaeger.TagType_BOOL:
 			t[key] = strconv.FormatBool(tag.GetVBool())
+		case jaeger.TagType_LONG:
+			t[key] = strconv.FormatInt(tag.GetVLong(), 10)
 		case jaeger.TagType_DOUBLE:
 			t[key] = strconv.FormatFloat(tag.GetVDouble(), 'g', -1, 64)
 		default:

@@ -2,8 +2,6 @@ package tracing
 
 import (
 	"cmp"
-	"net"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -24,7 +22,7 @@ func operationOf(n *node) string {
 	if query := strings.Index(name, "?"); query > 0 && strings.Contains(name[:query], "/") {
 		name = name[:query]
 	}
-	return cmp.Or(foldIDs(name), unknownName)
+	return cmp.Or(plain(foldIDs(name)), unknownName)
 }
 
 // vague reports whether a name says no more than that there was a request.
@@ -76,11 +74,7 @@ func foldIDs(name string) string {
 // foldAddress gives one name to all peers that are known only by an IP address,
 // which differs between replicas and changes when they restart.
 func foldAddress(peer string) string {
-	host, _, err := net.SplitHostPort(peer)
-	if err != nil {
-		host = strings.Trim(peer, "[]")
-	}
-	if _, err := netip.ParseAddr(host); err == nil {
+	if isAddress(peer) {
 		return "{ip}"
 	}
 	return peer

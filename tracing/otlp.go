@@ -168,6 +168,8 @@ func (t *tags) setOTLP(attribute []byte) error {
 		t[key] = v.StringValue
 	case *commonpb.AnyValue_BoolValue:
 		t[key] = strconv.FormatBool(v.BoolValue)
+	case *commonpb.AnyValue_IntValue:
+		t[key] = strconv.FormatInt(v.IntValue, 10)
 	case *commonpb.AnyValue_DoubleValue:
 		t[key] = strconv.FormatFloat(v.DoubleValue, 'g', -1, 64)
 	}

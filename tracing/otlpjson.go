@@ -145,9 +145,9 @@ type otlpAttributes tags
 func (t *otlpAttributes) UnmarshalJSON(data []byte) error {
 	type attribute struct {
 		Key   tagKey
-		Value struct{ StringValue, BoolValue, DoubleValue tagValue }
+		Value struct{ StringValue, BoolValue, IntValue, DoubleValue tagValue }
 	}
 	return eachElement(data, func(a attribute) {
-		t[a.Key] = string(cmp.Or(a.Value.StringValue, a.Value.BoolValue, a.Value.DoubleValue))
+		t[a.Key] = string(cmp.Or(a.Value.StringValue, a.Value.BoolValue, a.Value.IntValue, a.Value.DoubleValue))
 	})
 }

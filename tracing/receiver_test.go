@@ -28,15 +28,21 @@ type rig struct {
 	*Receiver
 	mu    sync.Mutex
 	spans []model.Span
-	log   bytes.Buffer
+	// senders counts the spans of each, which are kept without it.
+	senders map[model.Sender]int
+	log     bytes.Buffer
 }
 
 func newRig(limits Limits) *rig {
-	r := &rig{}
+	r := &rig{senders: map[model.Sender]int{}}
 	r.Receiver = NewReceiver(limits, func(spans []model.Span) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.spans = append(r.spans, spans...)
+		for _, s := range spans {
+			r.senders[s.Sender]++
+			s.Sender = 0
+			r.spans = append(r.spans, s)
+		}
 	}, slog.New(slog.NewTextHandler(&r.log, nil)))
 	return r
 }
@@ -84,6 +90,11 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		{"not gzip", "[" + goodSpan + "]", asGzip, 400, malformed, "gzip"},
 		{"gzip cut short", zipped("[" + goodSpan + "]")[:30], asGzip, 400, malformed, "gzip"},
 		{"other encoding", "[]", []string{"Content-Encoding", "br"}, 415, unsupported, `"br"`},
+		{"a page's fetch", "[" + goodSpan + "]", []string{"Origin", "https://evil.example", "Content-Type", "text/plain"}, 403, browser, "web pages"},
+		{"a rebound name", "[" + goodSpan + "]", []string{"Origin", "http://example.com", "Content-Type", jsonType}, 403, browser, "web pages"},
+		{"a sandboxed page", "[" + goodSpan + "]", []string{"Origin", "null"}, 403, browser, "web pages"},
+		{"no origin", "[" + goodSpan + "]", []string{"Sec-Fetch-Site", "same-origin"}, 403, browser, "web pages"},
+		{"an old browser's form", "[" + goodSpan + "]", []string{"Content-Type", "Text/Plain; charset"}, 415, unsupported, jsonType},
 		{"too large", huge, nil, 413, tooLarge, "1 MiB"},
 		{"bomb", zipped(huge), asGzip, 413, tooLarge, "--max-span-bytes"},
 	} {
@@ -103,6 +114,23 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 				t.Errorf("the log says %q", &r.log)
 			}
 		})
+	}
+}
+
+func TestCurlAndNodeAreNoBrowsers(t *testing.T) {
+	for _, headers := range [][]string{nil, {"Content-Type", "application/x-www-form-urlencoded"}, {"Content-Type", jsonType, "Sec-Fetch-Mode", "cors"}} {
+		if reply := post(newRig(Limits{}).Zipkin(), zipkinPath, strings.NewReader(zipkinTrace), headers...); reply.Code != http.StatusAccepted {
+			t.Errorf("with %q: got %d %q", headers, reply.Code, reply.Body)
+		}
+	}
+}
+
+func TestASenderIsToldToRetryWhileTheSinkIsFull(t *testing.T) {
+	r := newRig(Limits{})
+	r.AskBefore(func(model.Sender) bool { return false })
+	reply := post(r.OTLP(), otlpPath, strings.NewReader(otlpExport))
+	if reply.Code != http.StatusServiceUnavailable || reply.Header().Get("Retry-After") == "" || len(r.got()) > 0 {
+		t.Errorf("got %d %v, and %d spans", reply.Code, reply.Header(), len(r.got()))
 	}
 }
 
@@ -169,7 +197,7 @@ func TestManyLargeRequestsHoldLittleAndLetSmallOnesBy(t *testing.T) {
 		var read atomic.Int64
 		var senders sync.WaitGroup
 		end := make(chan struct{})
-		const sent, admitted = 200, maxLarge + maxLargeWaiting
+		const sent, admitted = 200, maxLargeQueued / 2
 		for range sent {
 			senders.Go(func() { post(r.Zipkin(), zipkinPath, stalled{strings.NewReader(large), &read, end}) })
 		}
@@ -185,7 +213,7 @@ func TestManyLargeRequestsHoldLittleAndLetSmallOnesBy(t *testing.T) {
 		if want := (model.SpanCounts{Accepted: admitted + 1, Rejected: sent - admitted}); r.Counts() != want {
 			t.Errorf("got %+v, want %+v", r.Counts(), want)
 		}
-		if held := len(r.lanes.requests) + len(r.lanes.largeQueue) + len(r.lanes.large); held != 0 {
+		if held := r.lanes.requests.held.Total() + int(r.lanes.largeQueue.held.Total()) + r.lanes.large.held.Total(); held != 0 {
 			t.Errorf("%d turns were never given back", held)
 		}
 	})

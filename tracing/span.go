@@ -1,11 +1,9 @@
 package tracing
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -47,13 +45,8 @@ func finish(s model.Span, t *tags) (model.Span, error) {
 	s.Method = plain(t.first("http.request.method", "http.method"))
 	_, path := splitURL(t.first("http.route", "url.path", "http.path", "http.target", "url.full", "http.url"))
 	s.Path = plain(path)
-	s.Peer = cmp.Or(s.Peer, t.first("service.peer.name", "peer.service", "db.system.name", "db.system"))
-	if s.Kind == model.KindClient { // on a server's span, these name the server itself
-		host, _ := splitURL(t.first("url.full", "http.url"))
-		s.Peer = cmp.Or(s.Peer, t.first("server.address", "net.peer.name", "peer.hostname"), host)
-	}
-	s.Peer = plain(s.Peer)
-	s.Failed = s.Failed || !slices.Contains([]string{"", "false"}, t.first("error")) || t.first("otel.status_code") == "ERROR"
+	s.Kind = messagingKind(&s, t)
+	s.Peer, s.Failed = plain(peerOf(s.Kind, t)), failed(s.Failed, t)
 	if t.first("sampler.type") == "probabilistic" {
 		if share, _ := strconv.ParseFloat(t.first("sampler.param"), 64); share >= minSampling && share <= 1 {
 			s.Sampling = model.Some(share)

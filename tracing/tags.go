@@ -2,7 +2,7 @@ package tracing
 
 import (
 	"encoding/json"
-	"slices"
+	"strconv"
 )
 
 // tagNames are the only tags that are read. The first stands for all others.
@@ -10,8 +10,23 @@ var tagNames = [...]string{
 	"", "service.name", "error", "otel.status_code", "span.kind", "sampler.type", "sampler.param",
 	"http.request.method", "http.method",
 	"http.route", "url.path", "http.path", "http.target", "url.full", "http.url",
-	"service.peer.name", "peer.service", "db.system.name", "db.system", "server.address", "net.peer.name", "peer.hostname",
+	"service.peer.name", "peer.service", "db.system.name", "db.system", "db.type", "db.namespace", "db.name", "db.instance",
+	"server.address", "net.peer.name", "peer.hostname", "net.sock.peer.name", "peer.address", "db.connection_string", "db.url", "http.host",
+	"network.peer.address", "net.sock.peer.addr", "net.peer.ip", "peer.ipv4", "peer.ipv6",
+	"server.port", "net.peer.port", "peer.port", "network.peer.port", "net.sock.peer.port",
+	"error.type", "http.response.status_code", "http.status_code",
+	"rpc.grpc.status_code", "rpc.response.status_code", "grpc.status_code", "grpc.status", "grpc.code",
+	"messaging.system", "messaging.operation.type", "messaging.operation", "messaging.operation.name",
+	"spring.kafka.listener.id", "spring.rabbit.listener.id",
 }
+
+var tagKeys = func() map[string]tagKey {
+	keys := make(map[string]tagKey, len(tagNames))
+	for i, name := range tagNames {
+		keys[name] = tagKey(i)
+	}
+	return keys
+}()
 
 // tagKey is an index into tagNames. As a map's key it keeps the map small,
 // however many tags a span has.
@@ -19,10 +34,10 @@ type tagKey int
 
 const ignoredTag tagKey = 0
 
-func keyOf(name string) tagKey { return tagKey(max(0, slices.Index(tagNames[:], name))) }
+func keyOf(name string) tagKey { return tagKeys[name] }
 
 func (k *tagKey) UnmarshalText(name []byte) error {
-	*k = keyOf(string(name))
+	*k = tagKeys[string(name)]
 	return nil
 }
 
@@ -36,6 +51,22 @@ func (t *tags) first(names ...string) string {
 		}
 	}
 	return ""
+}
+
+// fill sets a tag that the span lacks.
+func (t *tags) fill(name, value string) {
+	if key := keyOf(name); t[key] == "" {
+		t[key] = value
+	}
+}
+
+// wholeNumber reads a tag that may have come as an integer, a double or a string.
+func wholeNumber(value string) (int64, bool) {
+	if value == "" {
+		return 0, false
+	}
+	n, err := strconv.ParseFloat(value, 64)
+	return int64(n), err == nil
 }
 
 // tagValue is any JSON value as text, since tracers send numbers and booleans

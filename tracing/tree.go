@@ -19,21 +19,24 @@ type node struct {
 	walk int
 }
 
-func (n *node) serves() bool {
-	return n.Shared || n.Kind == model.KindServer || n.Kind == model.KindConsumer
-}
+func (n *node) serves() bool { return n.Shared || n.Kind == model.KindServer || consumes(n.Span) }
 
 func (n *node) sends() bool { return n.Kind == model.KindClient || n.Kind == model.KindProducer }
 
-// assemble reduces the spans of one trace, which it reorders, to visits.
-func assemble(spans []model.Span, maxDepth int) (profile.Trace, error) {
+// assemble reduces the spans of one trace, which it changes, to requests, and counts the
+// distinct spans. A trace is one request, unless it begins with a poll: then each
+// message that was handled is one, and an empty poll is none.
+func assemble(spans []model.Span, maxDepth int) (requests []profile.Trace, count int, err error) {
+	if slices.ContainsFunc(spans, consumes) {
+		newConsumers().mark(spans)
+	}
 	nodes := distinct(spans)
 	link(nodes)
 	root, partial := plant(nodes)
 	level := []*node{root}
 	for depth := 1; len(level) > 0; depth++ {
 		if depth > maxDepth {
-			return profile.Trace{}, &profile.LimitError{Flag: "max-trace-depth", Reason: fmt.Sprintf("its spans nest deeper than the limit of %d", maxDepth)}
+			return nil, 0, &profile.LimitError{Flag: "max-trace-depth", Reason: fmt.Sprintf("its spans nest deeper than the limit of %d", maxDepth)}
 		}
 		var next []*node
 		for _, n := range level {
@@ -41,8 +44,32 @@ func assemble(spans []model.Span, maxDepth int) (profile.Trace, error) {
 		}
 		level = next
 	}
-	entry := visitAt(root)
-	return profile.Trace{Entry: entry, Route: routeOf(root, entry), Spans: len(nodes), Partial: partial, Sampling: root.Sampling}, nil
+	entries := []*node{root}
+	if root.Kind == model.KindReceive {
+		entries = root.handlers(nil)
+	}
+	for _, n := range entries {
+		entry := visitAt(n)
+		requests = append(requests, profile.Trace{
+			Entry: entry, Route: routeOf(n, entry), Partial: partial, Sampling: root.Sampling, Sender: n.Sender,
+		})
+	}
+	if len(requests) > 0 {
+		requests[0].Spans = len(nodes)
+	}
+	return requests, len(nodes), nil
+}
+
+// handlers appends the outermost spans beneath a poll that handle its messages.
+func (n *node) handlers(found []*node) []*node {
+	for _, child := range n.children {
+		if child.Kind == model.KindConsumer {
+			found = append(found, child)
+		} else {
+			found = child.handlers(found)
+		}
+	}
+	return found
 }
 
 func rank(first bool) int {

@@ -8,53 +8,57 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"trimtab/model"
 )
 
-// Requests hold at most maxRequests small bodies and maxLarge large ones
-// between them. Large ones queue apart, so they cannot keep small ones out.
+// Requests hold at most maxRequests small bodies and maxLarge large ones between
+// them. At most maxLargeQueued are large or wait to be, so they cannot keep small ones out.
 const (
-	smallBytes      = 128 * model.KiB
-	maxRequests     = 64
-	maxLarge        = 2
-	maxLargeWaiting = 30
+	smallBytes     = 128 * model.KiB
+	maxRequests    = 64
+	maxLarge       = 2
+	maxLargeQueued = 48
 	// patience is how long a request may take to get its turn and its body in.
 	patience = 15 * time.Second
 )
 
-// lanes are semaphores.
-type lanes struct{ requests, largeQueue, large chan struct{} }
+type lanes struct {
+	requests, large *lane
+	largeQueue      *quota
+}
 
 func newLanes() lanes {
-	return lanes{
-		requests:   make(chan struct{}, maxRequests),
-		largeQueue: make(chan struct{}, maxLarge+maxLargeWaiting),
-		large:      make(chan struct{}, maxLarge),
-	}
+	return lanes{&lane{slots: maxRequests}, &lane{slots: maxLarge}, &quota{capacity: maxLargeQueued}}
 }
 
 // upload is one request's claim on memory.
 type upload struct {
-	lanes lanes
-	limit model.Bytes
-	held  []chan struct{}
+	lanes  lanes
+	limit  model.Bytes
+	sender model.Sender
+	// interrupt makes the request give up. It is not called once the body is received.
+	interrupt func()
+	received  atomic.Bool
+	large     bool
+	// held gives back what the request has taken.
+	held []func()
 }
 
-func (u *upload) enter(ctx context.Context, lane chan struct{}) *refusal {
-	select {
-	case lane <- struct{}{}:
-		u.held = append(u.held, lane)
-		return nil
-	case <-ctx.Done():
+func (u *upload) enter(ctx context.Context, l *lane) *refusal {
+	leave, entered := l.enter(ctx, u)
+	if !entered {
 		return refuseBusy()
 	}
+	u.held = append(u.held, leave)
+	return nil
 }
 
 func (u *upload) release() {
-	for _, lane := range u.held {
-		<-lane
+	for _, giveBack := range u.held {
+		giveBack()
 	}
 }
 
@@ -63,16 +67,14 @@ func (u *upload) makeRoom(ctx context.Context, size int64) *refusal {
 	if refused := checkSize(size, u.limit); refused != nil {
 		return refused
 	}
-	if alreadyLarge := len(u.held) > 1; alreadyLarge || size <= int64(smallBytes) {
+	if u.large || size <= int64(smallBytes) {
 		return nil
 	}
-	select {
-	case u.lanes.largeQueue <- struct{}{}:
-		u.held = append(u.held, u.lanes.largeQueue)
-		return u.enter(ctx, u.lanes.large)
-	default:
+	if !u.lanes.largeQueue.take(u.sender, 1) {
 		return refuseBusy()
 	}
+	u.large, u.held = true, append(u.held, func() { u.lanes.largeQueue.giveBack(u.sender, 1) })
+	return u.enter(ctx, u.lanes.large)
 }
 
 func checkSize(size int64, limit model.Bytes) *refusal {

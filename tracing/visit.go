@@ -47,21 +47,47 @@ func (v visitor) leaves(child *node) bool {
 func (v visitor) gather(n *node, detached bool) {
 	before := len(v.visit.Calls)
 	for _, child := range n.children {
-		if v.leaves(child) {
+		switch {
+		case child.Kind == model.KindReceive:
+			v.gatherPoll(child, detached)
+		case v.leaves(child):
 			v.add(v.callTo(child), detached || child.Detached || n.Kind == model.KindProducer || child.Kind == model.KindConsumer)
-		} else {
+		default:
 			v.gather(child, detached || child.Detached)
 		}
 	}
 	unanswered := n != v.entry && len(v.visit.Calls) == before
 	unmarkedClient := !n.serves() && len(n.children) == 0 && (n.Peer != "" || strings.HasSuffix(n.Name, clientSuffix))
 	if unanswered && (n.sends() || unmarkedClient) {
-		callee := &profile.Visit{
-			Service: cmp.Or(foldAddress(n.Peer), strings.TrimSuffix(operationOf(n), clientSuffix)), Operation: operationOf(n),
-			Untraced: true, Start: n.Start, Duration: n.Duration, Failed: n.Failed,
-		}
-		v.add(profile.Call{Callee: callee, Offset: v.offset(n), Duration: n.Duration.Or(0)}, detached)
+		v.addUntraced(n, detached)
 	}
+}
+
+// gatherPoll puts the handling of messages in the place of the poll that fetched them.
+func (v visitor) gatherPoll(poll *node, detached bool) {
+	handlers := poll.handlers(nil)
+	for _, handler := range handlers {
+		v.add(v.callTo(handler), true)
+	}
+	switch {
+	case len(handlers) > 0:
+	case poll.parent == v.entry && poll.Service == v.entry.Service && !poll.End().After(v.entry.Start): // the visit began with its end
+	case poll.Service == v.entry.Service && poll.parent.Kind != model.KindProducer: // the visit waits for a reply
+		v.addUntraced(poll, detached)
+	default: // the message arrived, and how long it took to handle is unknown
+		arrival := *poll
+		arrival.Duration = model.Optional[time.Duration]{}
+		v.add(v.callTo(&arrival), true)
+	}
+}
+
+// addUntraced adds a call whose callee sent no span.
+func (v visitor) addUntraced(n *node, detached bool) {
+	callee := &profile.Visit{
+		Service: cmp.Or(foldAddress(n.Peer), strings.TrimSuffix(operationOf(n), clientSuffix)), Operation: operationOf(n),
+		Untraced: true, Start: n.Start, Duration: n.Duration, Failed: n.Failed,
+	}
+	v.add(profile.Call{Callee: callee, Offset: v.offset(n), Duration: n.Duration.Or(0)}, detached)
 }
 
 // add counts a call as asynchronous also if most of it comes after the visit's

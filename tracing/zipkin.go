@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
+	"strconv"
 	"strings"
 
 	zipkin "github.com/openzipkin/zipkin-go/model"
@@ -66,9 +68,34 @@ type zipkinJSON struct {
 	Duration       micros              `json:"duration"`
 	Shared         bool                `json:"shared"`
 	LocalEndpoint  serviceJSON         `json:"localEndpoint"`
-	RemoteEndpoint serviceJSON         `json:"remoteEndpoint"`
+	RemoteEndpoint endpointJSON        `json:"remoteEndpoint"`
 	Tags           map[tagKey]tagValue `json:"tags"`
 	Version1       tagValue            `json:"binaryAnnotations"`
+}
+
+// endpointJSON is the other end of a call.
+type endpointJSON struct {
+	ServiceName string   `json:"serviceName"`
+	IPv4        tagValue `json:"ipv4"`
+	IPv6        tagValue `json:"ipv6"`
+	Port        tagValue `json:"port"`
+}
+
+// addTo spells the endpoint as the tags that other formats have for it.
+func (e endpointJSON) addTo(t *tags) {
+	t.fill("peer.service", e.ServiceName)
+	t.fill("peer.ipv4", string(e.IPv4))
+	t.fill("peer.ipv6", string(e.IPv6))
+	if e.Port != "0" {
+		t.fill("peer.port", string(e.Port))
+	}
+}
+
+func ipText(raw []byte) tagValue {
+	if ip, valid := netip.AddrFromSlice(raw); valid {
+		return tagValue(ip.String())
+	}
+	return ""
 }
 
 func (z *zipkinJSON) span() (model.Span, error) {
@@ -76,8 +103,8 @@ func (z *zipkinJSON) span() (model.Span, error) {
 		return model.Span{}, errors.New("it is a Zipkin v1 span: send v2")
 	}
 	s := model.Span{
-		Service: z.LocalEndpoint.ServiceName, Peer: z.RemoteEndpoint.ServiceName,
-		Name: z.Name, Kind: kindNamed(string(z.Kind)), Shared: z.Shared,
+		Service: z.LocalEndpoint.ServiceName,
+		Name:    z.Name, Kind: kindNamed(string(z.Kind)), Shared: z.Shared,
 	}
 	if err := setHexIDs(&s, z.TraceID, z.ID, z.ParentID); err != nil {
 		return model.Span{}, err
@@ -89,8 +116,9 @@ func (z *zipkinJSON) span() (model.Span, error) {
 	for key, value := range z.Tags {
 		t[key] = string(value)
 	}
+	z.RemoteEndpoint.addTo(&t)
 	_, s.Failed = z.Tags[keyOf("error")] // Zipkin marks a failure even with an empty value
-	s.Failed = s.Failed && t.first("error") != "false"
+	s.Failed = s.Failed && t.first("error") == ""
 	return finish(s, &t)
 }
 
@@ -131,8 +159,8 @@ func zipkinProtoSpan(message []byte) (model.Span, error) {
 		return model.Span{}, err
 	}
 	s := model.Span{
-		Service: z.GetLocalEndpoint().GetServiceName(), Peer: z.GetRemoteEndpoint().GetServiceName(),
-		Name: z.Name, Kind: kindNamed(z.Kind.String()), Shared: z.Shared,
+		Service: z.GetLocalEndpoint().GetServiceName(),
+		Name:    z.Name, Kind: kindNamed(z.Kind.String()), Shared: z.Shared,
 	}
 	if err := setBinaryIDs(&s, z.TraceId, z.Id, z.ParentId); err != nil {
 		return model.Span{}, err
@@ -144,8 +172,10 @@ func zipkinProtoSpan(message []byte) (model.Span, error) {
 	for name, value := range z.Tags {
 		t[keyOf(name)] = value
 	}
+	remote := z.GetRemoteEndpoint()
+	endpointJSON{remote.GetServiceName(), ipText(remote.GetIpv4()), ipText(remote.GetIpv6()), tagValue(strconv.Itoa(int(remote.GetPort())))}.addTo(&t)
 	failure, marked := z.Tags["error"]
-	s.Failed = marked && failure != "false"
+	s.Failed = marked && failure == ""
 	return finish(s, &t)
 }
 

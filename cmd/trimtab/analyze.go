@@ -73,7 +73,7 @@ is still reported, and the exit status is 1.`,
 	flags.Var(count(&o.limits.Depth, o.limits.Depth), "max-trace-depth", "deepest nesting of spans")
 	flags.Var(size(&o.limits.PendingBytes, 256*model.MiB), "max-pending-bytes", "memory for traces that may yet get more spans")
 	flags.Var(count(&o.learning.Services, o.learning.Services), "max-services", "most entry services")
-	flags.Var(count(&o.learning.RequestTypes, o.learning.RequestTypes), "max-request-types", "most request types for an entry service; the rest are pooled")
+	flags.Var(count(&o.learning.RequestTypes, o.learning.RequestTypes), "max-request-types", "most request types for an entry service; the least busy are pooled")
 	flags.Var(count(&o.learning.Stages, o.learning.Stages), "max-stages", "most stages in all graphs together")
 	return command
 }
@@ -179,7 +179,7 @@ func warningsOf(found tracing.Analysis) []string {
 	}
 	for _, r := range found.Profile.Requests {
 		if r.Route == profile.Pooled {
-			warnings = append(warnings, fmt.Sprintf("%s has too many request types, so the rest are pooled; raise --max-request-types", r.Service))
+			warnings = append(warnings, fmt.Sprintf("%s has too many request types, so the least busy are pooled; raise --max-request-types", r.Service))
 		}
 		if r.Truncated > 0 {
 			warnings = append(warnings, fmt.Sprintf("the graph of %s is cut short, at %d stages or at --max-stages", r.Name(), profile.MaxTypeStages))

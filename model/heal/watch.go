@@ -199,9 +199,9 @@ func (e entry) namesake(peer, service string) bool {
 func (l look) share(e entry, allowed map[stageName]budget) {
 	for i := range e.Stages {
 		s := &e.Stages[i]
-		service, known := l.cluster.Service(s.Service)
+		service, known := l.cluster.Service(s.Host())
 		target := allowed[nameOf(s)].whole
-		if !known || service == e.service || s.Untraced && e.namesake(s.Service, service) || s.Async || target <= 0 || s.Duration.Samples < minVisits {
+		if !known || service == e.service || s.Untraced && e.namesake(s.Host(), service) || s.Async || target <= 0 || s.Duration.Samples < minVisits {
 			continue
 		}
 		share := shareOf(e, s, target)

@@ -20,6 +20,7 @@ const (
 type storedType struct {
 	Service, Route                    string
 	Count, Failed, Partial, Truncated int64
+	Merged                            int64
 	Estimated                         float64
 	Latencies                         []float32
 	Entry                             storedNode
@@ -49,7 +50,7 @@ func (l *Learner) Export(service, route string) ([]byte, error) {
 	}
 	buffer := bytes.NewBuffer(make([]byte, historyHeader))
 	err := gob.NewEncoder(buffer).Encode(storedType{
-		service, route, rt.count, rt.failed, rt.partial, rt.truncated, rt.estimated, rt.latencies.kept, rt.entry.stored(),
+		service, route, rt.count, rt.failed, rt.partial, rt.truncated, rt.merged, rt.estimated, rt.latencies.kept, rt.entry.stored(),
 	})
 	data := buffer.Bytes()
 	data[0] = historyVersion
@@ -71,8 +72,8 @@ func (n *node) stored() storedNode {
 	return stored
 }
 
-// Import takes back a request type from Export. After an error, the Learner is
-// as it was.
+// Import takes back a request type from Export. If the limits have been lowered
+// since, the busiest are kept.
 func (l *Learner) Import(data []byte) error {
 	switch {
 	case len(data) < historyHeader || binary.BigEndian.Uint32(data[1:]) != crc32.ChecksumIEEE(data[historyHeader:]):
@@ -85,24 +86,18 @@ func (l *Learner) Import(data []byte) error {
 		return err
 	}
 	rt := &requestType{
+		service: s.Service, route: s.Route, weight: float64(s.Count), merged: s.Merged,
 		count: s.Count, failed: s.Failed, partial: s.Partial, truncated: s.Truncated, estimated: s.Estimated,
 		latencies: recent[float32]{kept: s.Latencies},
 	}
 	rt.latencies.keepLast(l.limits.Latencies)
 	rt.entry = s.Entry.restore(rt)
-	routes := l.types[s.Service]
 	switch {
-	case len(rt.entry.samples.kept) == 0 || routes[s.Route] != nil:
+	case len(rt.entry.samples.kept) == 0 || l.types[s.Service][s.Route] != nil:
 		return errors.New("it is empty, or known already")
-	case routes == nil && len(l.types) >= l.limits.Services, l.stages+rt.stages > l.limits.Stages,
-		len(routes) > l.limits.RequestTypes:
+	case !l.makeRoomForRoute(rt) || l.insert(rt) != nil:
 		return errors.New("it is past the limits on services, request types or stages")
-	case routes == nil:
-		routes = map[string]*requestType{}
-		l.types[s.Service] = routes
 	}
-	routes[s.Route] = rt
-	l.stages += rt.stages
 	l.expire(rt, rt.entry)
 	return nil
 }

@@ -3,15 +3,19 @@ package profile
 import (
 	"cmp"
 	"fmt"
+	"hash/maphash"
+	"iter"
 	"maps"
 	"math"
 	"slices"
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/fair"
 )
 
-// Pooled is the route of the requests that are past Limits.RequestTypes.
+// Pooled is the route of the requests that are not among a service's
+// Limits.RequestTypes busiest.
 const Pooled = "(other)"
 
 // MaxTypeStages bounds one graph, whose ordering takes quadratic time.
@@ -49,9 +53,24 @@ type Learner struct {
 	// types are by entry service, then route.
 	types  map[string]map[string]*requestType
 	stages int
+
+	// sightings counts how often each request type or stage without room was seen, by its hash.
+	sightings fair.Recent[uint64, float32]
+	seed      maphash.Seed
+	// tried holds the weight that last found no victim, which spares the next search.
+	tried                     map[contest]float64
+	traces, arrivals, evicted int64
 }
 
 type requestType struct {
+	service, route string
+	sender         model.Sender
+	// arrival orders request types by when they were added.
+	arrival int64
+	// weight is how busy it is: its traces, halved at each Age.
+	weight float64
+	// merged counts the traces of evicted request types, in a pool. Unlike those in count, they have no samples.
+	merged                            int64
 	count, failed, partial, truncated int64
 	estimated                         float64
 	latencies                         recent[float32]
@@ -99,18 +118,25 @@ func compact(d model.Optional[time.Duration]) float32 {
 
 // NewLearner returns a Learner that knows nothing yet.
 func NewLearner(limits Limits) *Learner {
-	return &Learner{limits: limits, types: map[string]map[string]*requestType{}}
+	return &Learner{
+		limits: limits, types: map[string]map[string]*requestType{}, tried: map[contest]float64{},
+		sightings: fair.Recent[uint64, float32]{Size: rememberedSightings}, seed: maphash.MakeSeed(),
+	}
 }
 
 // Observe learns from a trace. The sampler may be nil. The error is a
 // *LimitError, if there was no room for a new request type.
 func (l *Learner) Observe(t Trace, sampler Sampler) error {
+	if l.traces++; l.traces%retryEvery == 0 {
+		clear(l.tried)
+	}
 	rt, err := l.typeOf(t)
 	if err != nil {
 		return err
 	}
 	rt.count++
-	rt.idle = false
+	rt.weight++
+	rt.idle, rt.sender = false, cmp.Or(rt.sender, t.Sender) // a stored one has no sender
 	rt.estimated += 1 / t.Sampling.Or(1)
 	if t.Entry.Failed {
 		rt.failed++
@@ -130,25 +156,58 @@ func (l *Learner) Observe(t Trace, sampler Sampler) error {
 }
 
 func (l *Learner) typeOf(t Trace) (*requestType, error) {
-	service, route, operation := t.Entry.Service, t.Route, t.Entry.Operation
-	routes := l.types[service]
-	if routes[route] == nil && len(routes) >= l.limits.RequestTypes {
-		route, operation = Pooled, Pooled
+	service := t.Entry.Service
+	if rt := l.types[service][t.Route]; rt != nil {
+		return rt, nil
 	}
-	switch {
-	case routes[route] != nil:
-		return routes[route], nil
-	case routes == nil && len(l.types) >= l.limits.Services:
-		return nil, &LimitError{"max-services", fmt.Sprintf("learn requests to %q: past the limit of %d entry services", service, l.limits.Services)}
-	case l.stages >= l.limits.Stages:
-		return nil, &LimitError{"max-stages", fmt.Sprintf("learn requests to %q: past the limit of %d stages in all graphs", service, l.limits.Stages)}
-	case routes == nil:
-		routes = map[string]*requestType{}
-		l.types[service] = routes
+	rt := newType(service, t.Route, t.Entry.Operation, t.Sender)
+	rt.weight = l.sight(l.typeHash(rt))
+	if !l.makeRoomForRoute(rt) {
+		if pool := l.types[service][Pooled]; pool != nil {
+			return pool, nil
+		}
+		rt = newType(service, Pooled, Pooled, t.Sender)
+		rt.weight = l.sight(l.typeHash(rt))
 	}
-	l.stages++
-	routes[route] = &requestType{entry: &node{key: stageKey{service: service, operation: operation}}, stages: 1}
-	return routes[route], nil
+	if err := l.insert(rt); err != nil {
+		return nil, err
+	}
+	rt.weight-- // Observe counts this trace
+	return rt, nil
+}
+
+func newType(service, route, operation string, sender model.Sender) *requestType {
+	return &requestType{service: service, route: route, sender: sender, entry: &node{key: stageKey{service: service, operation: operation}}, stages: 1}
+}
+
+// insert adds a request type, in place of less busy ones if it must.
+func (l *Learner) insert(rt *requestType) error {
+	if !l.makeRoomForService(rt) {
+		return &LimitError{"max-services", fmt.Sprintf("learn requests to %q: past the limit of %d entry services", rt.service, l.limits.Services)}
+	}
+	if !l.makeRoomForStages(rt, rt.stages, rt.weight) {
+		return &LimitError{"max-stages", fmt.Sprintf("learn requests to %q: past the limit of %d stages in all graphs", rt.service, l.limits.Stages)}
+	}
+	l.add(rt)
+	l.sightings.Delete(l.typeHash(rt))
+	return nil
+}
+
+func (l *Learner) add(rt *requestType) {
+	if l.types[rt.service] == nil {
+		l.types[rt.service] = map[string]*requestType{}
+	}
+	l.arrivals++
+	l.types[rt.service][rt.route], rt.arrival = rt, l.arrivals
+	l.stages += rt.stages
+}
+
+func (l *Learner) remove(rt *requestType) {
+	l.stages -= rt.stages
+	delete(l.types[rt.service], rt.route)
+	if len(l.types[rt.service]) == 0 {
+		delete(l.types, rt.service)
+	}
 }
 
 // record adds a call and those beneath it, and reports whether all had room.
@@ -171,7 +230,7 @@ func (l *Learner) record(rt *requestType, n *node, c Call, sampler Sampler) bool
 		key.repeat = repeats[first]
 		repeats[first]++
 		if n.callees[key] == nil {
-			if l.stages >= l.limits.Stages || rt.stages >= MaxTypeStages {
+			if !l.makeRoomForCallee(rt, n, key) {
 				whole = false
 				continue
 			}
@@ -202,19 +261,24 @@ func (l *Learner) expire(rt *requestType, n *node) {
 	}
 }
 
-// Forget drops the request types that were not seen since it was last called,
-// which makes room for new ones.
+// Forget drops the request types that were not seen since it was last called.
 func (l *Learner) Forget() {
-	for service, routes := range l.types {
-		for route, rt := range routes {
-			if rt.idle {
-				l.stages -= rt.stages
-				delete(routes, route)
-			}
-			rt.idle = true
+	for rt := range l.all() {
+		if rt.idle {
+			l.remove(rt)
 		}
-		if len(routes) == 0 {
-			delete(l.types, service)
+		rt.idle = true
+	}
+}
+
+func (l *Learner) all() iter.Seq[*requestType] {
+	return func(yield func(*requestType) bool) {
+		for _, routes := range l.types {
+			for _, rt := range routes {
+				if !yield(rt) {
+					return
+				}
+			}
 		}
 	}
 }
@@ -226,7 +290,7 @@ func (l *Learner) Profile() Profile {
 		for _, route := range slices.Sorted(maps.Keys(l.types[service])) {
 			rt := l.types[service][route]
 			r := Request{
-				Service: service, Route: route, Count: rt.count, Estimated: int64(math.Round(rt.estimated)),
+				Service: service, Route: route, Count: rt.count + rt.merged, Estimated: int64(math.Round(rt.estimated)),
 				Failed: rt.failed, Partial: rt.partial, Truncated: rt.truncated,
 				Stages: appendStages(nil, rt.entry, len(rt.entry.samples.kept)),
 			}

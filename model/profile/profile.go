@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"trimtab/model"
 )
@@ -69,6 +70,15 @@ type Stage struct {
 	history []Millis
 }
 
+// Host is the name by which a stage's service is looked up: an untraced one's has no port.
+func (s *Stage) Host() string {
+	if !s.Untraced {
+		return s.Service
+	}
+	host, _, _ := strings.Cut(s.Service, ":")
+	return host
+}
+
 // Name is the request type's name, which is unique in a profile.
 func (r *Request) Name() string { return r.Service + " " + r.Route }
 
@@ -80,7 +90,7 @@ func (p Profile) Callees(resolve func(name string) (string, bool)) map[string][]
 		for i := range r.Stages {
 			caller, known := resolve(r.Stages[i].Service)
 			for _, call := range r.Stages[i].Calls {
-				callee, _ := resolve(r.Stages[call].Service)
+				callee, _ := resolve(r.Stages[call].Host())
 				callee = cmp.Or(callee, r.Stages[call].Service)
 				if at, listed := slices.BinarySearch(all[caller], callee); known && !listed && callee != caller && !r.Stages[call].Async {
 					all[caller] = slices.Insert(all[caller], at, callee)

@@ -15,12 +15,15 @@ type Trace struct {
 	Entry *Visit
 	// Route names the request within its entry service.
 	Route string
-	// Spans is the number of distinct spans.
+	// Spans is the number of distinct spans. Where one poll led to several
+	// requests, the first has them all.
 	Spans int
 	// Partial is set if the parent of some span never came.
 	Partial bool
 	// Sampling is the share of such requests that are traced, if known.
 	Sampling model.Optional[float64]
+	// Sender sent the entry's span.
+	Sender model.Sender
 }
 
 // Visit is a service's handling of one call.

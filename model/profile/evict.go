@@ -1,0 +1,265 @@
+package profile
+
+import (
+	"cmp"
+	"hash/maphash"
+	"maps"
+	"math"
+	"slices"
+
+	"trimtab/model"
+	"trimtab/model/fair"
+)
+
+// A full table keeps its busiest entries. What finds no room is counted each time it is
+// seen, and takes the place of an entry once fair.Victim says so. Names that are seen
+// once, as a crawler or a flood leaves them, therefore displace nothing that is in use.
+
+const (
+	// rememberedSightings is how many names without room are counted at once.
+	rememberedSightings = 1 << 15
+	// After a search for a victim fails, the sender's next search of that table waits
+	// for a newcomer that is busier by retryMargin, or for retryEvery traces.
+	retryMargin, retryEvery = 1.125, 1000
+)
+
+// table is one of a Learner's bounded tables.
+type table uint8
+
+const (
+	routesOfService table = iota
+	allServices
+	allStages
+	stagesOfGraph
+)
+
+// contest is one sender's attempt to enter one table.
+type contest struct {
+	table          table
+	service, route string
+	sender         model.Sender
+}
+
+// Evicted counts the request types that were dropped to make room for others. Those
+// that were pooled are not counted.
+func (l *Learner) Evicted() int64 { return l.evicted }
+
+// Age halves how busy everything counts as, so that what was busy long ago gives
+// way to what is busy now. It drops nothing by itself.
+func (l *Learner) Age() {
+	for rt := range l.all() {
+		rt.weight /= 2
+	}
+	l.sightings = fair.Recent[uint64, float32]{Size: rememberedSightings}
+	clear(l.tried)
+}
+
+func (l *Learner) typeHash(rt *requestType) uint64 {
+	return maphash.Comparable(l.seed, [2]string{rt.service, rt.route})
+}
+
+// sight counts one more sighting, and returns how many there have been.
+func (l *Learner) sight(hash uint64) float64 {
+	count, _ := l.sightings.Get(hash)
+	l.sightings.Put(hash, count+1)
+	return float64(count + 1)
+}
+
+// contend runs evict, which searches a whole table, unless that has just failed for a like weight.
+func (l *Learner) contend(c contest, weight float64, evict func() bool) bool {
+	if weight <= l.tried[c]*retryMargin {
+		return false
+	}
+	evicted := evict()
+	if !evicted {
+		l.tried[c] = weight
+	}
+	return evicted
+}
+
+// asRow is a request type as an entry of a table of routes or services.
+func (rt *requestType) asRow() fair.Entry {
+	return fair.Entry{Sender: rt.sender, Size: 1, Weight: rt.weight}
+}
+
+// asStages is a request type as an entry of the table of stages, where it is as busy as its rarest stage.
+func (rt *requestType) asStages() fair.Entry {
+	e := fair.Entry{Sender: rt.sender, Size: rt.stages, Weight: rt.weight}
+	if visits := rt.entry.fewestVisits(noTrace); visits < len(rt.entry.samples.kept) {
+		e.Weight = min(e.Weight, float64(visits))
+	}
+	return e
+}
+
+// victimAmong picks the request type that gives way to a newcomer, or nil.
+func victimAmong(types []*requestType, entryOf func(*requestType) fair.Entry, newcomer fair.Entry) *requestType {
+	// Maps have no order, and the same traces must give the same profile.
+	slices.SortFunc(types, func(a, b *requestType) int { return cmp.Compare(a.arrival, b.arrival) })
+	entries := make([]fair.Entry, len(types))
+	for i, rt := range types {
+		entries[i] = entryOf(rt)
+	}
+	if i, found := fair.Victim(entries, newcomer); found {
+		return types[i]
+	}
+	return nil
+}
+
+// evict removes a request type and remembers its weight, so that it can win its place back.
+func (l *Learner) evict(rt *requestType) {
+	l.remove(rt)
+	l.sightings.Put(l.typeHash(rt), float32(rt.weight))
+}
+
+// makeRoomForRoute reports whether a service may have one more route. It pools a less busy one if it must.
+func (l *Learner) makeRoomForRoute(rt *requestType) bool {
+	routes := l.types[rt.service]
+	pool, named := routes[Pooled], len(routes)
+	if pool != nil {
+		named--
+	}
+	if named < l.limits.RequestTypes || rt.route == Pooled {
+		return true
+	}
+	return l.contend(contest{table: routesOfService, service: rt.service, sender: rt.sender}, rt.weight, func() bool {
+		types := slices.DeleteFunc(slices.Collect(maps.Values(routes)), func(other *requestType) bool { return other == pool })
+		victim := victimAmong(types, (*requestType).asRow, rt.asRow())
+		if victim == nil {
+			return false
+		}
+		l.evict(victim)
+		l.pool(victim)
+		return true
+	})
+}
+
+// pool adds an evicted request type to its service's pool, or makes it the pool.
+func (l *Learner) pool(rt *requestType) {
+	pool := l.types[rt.service][Pooled]
+	if pool == nil {
+		rt.route, rt.entry.key.operation = Pooled, Pooled
+		l.add(rt)
+		return
+	}
+	pool.merged += rt.count
+	pool.failed += rt.failed
+	pool.partial += rt.partial
+	pool.truncated += rt.truncated
+	pool.estimated += rt.estimated
+	for _, latency := range rt.latencies.kept {
+		pool.latencies.add(latency)
+	}
+	pool.latencies.keepLast(l.limits.Latencies)
+}
+
+// makeRoomForService reports whether a request type's entry service has a place.
+func (l *Learner) makeRoomForService(rt *requestType) bool {
+	if l.types[rt.service] != nil || len(l.types) < l.limits.Services {
+		return true
+	}
+	return l.contend(contest{table: allServices, sender: rt.sender}, rt.weight, func() bool {
+		// A service is as busy as its busiest request type.
+		busiest := make([]*requestType, 0, len(l.types))
+		for _, routes := range l.types {
+			busiest = append(busiest, slices.MaxFunc(slices.Collect(maps.Values(routes)), func(a, b *requestType) int {
+				return cmp.Or(cmp.Compare(a.weight, b.weight), cmp.Compare(b.arrival, a.arrival))
+			}))
+		}
+		victim := victimAmong(busiest, (*requestType).asRow, rt.asRow())
+		if victim == nil {
+			return false
+		}
+		for _, other := range l.types[victim.service] {
+			l.evict(other)
+			l.evicted++
+		}
+		return true
+	})
+}
+
+// makeRoomForStages reports whether a request type may have more stages. If it must,
+// it evicts another's rarest stages, or the whole of one that has no rare stages.
+func (l *Learner) makeRoomForStages(rt *requestType, stages int, weight float64) bool {
+	evictOne := func() bool {
+		victim := victimAmong(slices.Collect(l.all()), (*requestType).asStages, fair.Entry{Sender: rt.sender, Size: stages, Weight: weight})
+		if victim == nil || victim == rt {
+			return false
+		}
+		if visits := victim.entry.fewestVisits(noTrace); visits < len(victim.entry.samples.kept) {
+			l.prune(victim, visits, noTrace)
+		} else {
+			l.evict(victim)
+			l.evicted++
+		}
+		return true
+	}
+	for l.stages+stages > l.limits.Stages {
+		if !l.contend(contest{table: allStages, sender: rt.sender}, weight, evictOne) {
+			return false
+		}
+	}
+	return true
+}
+
+// makeRoomForCallee reports whether a graph may have a new stage. Failing room
+// elsewhere, the stage takes the place of a rarer one in the same graph.
+func (l *Learner) makeRoomForCallee(rt *requestType, caller *node, key stageKey) bool {
+	if l.stages < l.limits.Stages && rt.stages < MaxTypeStages {
+		return true
+	}
+	type call struct {
+		caller *node
+		key    stageKey
+	}
+	hash := maphash.Comparable(l.seed, call{caller, key})
+	weight := l.sight(hash)
+	room := rt.stages < MaxTypeStages && l.makeRoomForStages(rt, 1, weight) ||
+		l.contend(contest{stagesOfGraph, rt.service, rt.route, rt.sender}, weight, func() bool {
+			// A stage has at most History samples, and has yet to get this trace's.
+			visits := rt.entry.fewestVisits(rt.count)
+			if float64(visits)+1 >= min(weight, float64(l.limits.History)) {
+				return false
+			}
+			l.prune(rt, visits, rt.count)
+			return true
+		})
+	if room {
+		l.sightings.Delete(hash)
+	}
+	return room
+}
+
+// noTrace spares no stage, since traces are numbered from 1.
+const noTrace = 0
+
+func (n *node) lastTrace() int64 { return n.samples.kept[len(n.samples.kept)-1].trace }
+
+// fewestVisits returns how many samples the rarest stage beneath n has, leaving out
+// those in the spared trace. With no such stage it is the largest int.
+func (n *node) fewestVisits(spared int64) int {
+	fewest := math.MaxInt
+	for _, callee := range n.callees {
+		if callee.lastTrace() != spared {
+			fewest = min(fewest, len(callee.samples.kept))
+		}
+		fewest = min(fewest, callee.fewestVisits(spared))
+	}
+	return fewest
+}
+
+// prune drops a graph's stages that have at most so many samples, but for those in the spared trace.
+func (l *Learner) prune(rt *requestType, visits int, spared int64) {
+	var beneath func(n *node)
+	beneath = func(n *node) {
+		for key, callee := range n.callees {
+			beneath(callee) // none has more samples than its caller, so they go first
+			if len(callee.samples.kept) <= visits && callee.lastTrace() != spared {
+				delete(n.callees, key)
+				l.stages--
+				rt.stages--
+			}
+		}
+	}
+	beneath(rt.entry)
+	rt.truncated = max(rt.truncated, 1)
+}

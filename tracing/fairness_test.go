@@ -1,0 +1,124 @@
+package tracing
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"trimtab/internal/testenv"
+	"trimtab/model"
+)
+
+// clientAt sends from one of loopback's addresses.
+func clientAt(t *testing.T, host byte, http2 bool) *http.Client {
+	transport := &http.Transport{DialContext: (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, host)}}).DialContext, Protocols: new(http.Protocols)}
+	transport.Protocols.SetHTTP1(!http2)
+	transport.Protocols.SetUnencryptedHTTP2(http2)
+	t.Cleanup(transport.CloseIdleConnections)
+	return &http.Client{Transport: transport}
+}
+
+func TestUnfinishedUploadsKeepNobodyOut(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		floodHost      byte
+		http2          bool
+		stalled, bytes int
+	}{
+		"small": {2, false, maxRequests + 6, 1}, "large": {2, false, maxLarge + 2, int(2 * smallBytes)},
+		"HTTP/2": {2, true, maxRequests + 6, 1}, "from the same address": {1, false, maxRequests + 6, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(Limits{})
+			url, flood := listen(t, r.Zipkin())+zipkinPath, clientAt(t, c.floodHost, c.http2)
+			padding := strings.Repeat(" ", c.bytes)
+			var uploads sync.WaitGroup
+			defer uploads.Wait()
+			for range c.stalled {
+				rest, unfinished := io.Pipe()
+				defer unfinished.Close()
+				uploads.Go(func() {
+					if reply, err := flood.Post(url, jsonType, io.MultiReader(strings.NewReader("["+padding), rest)); err == nil {
+						reply.Body.Close()
+					}
+				})
+			}
+			full := r.lanes.requests
+			if c.bytes > int(smallBytes) {
+				full = r.lanes.large
+			}
+			testenv.Eventually(t, "the flood holds every slot", func() error {
+				full.mu.Lock()
+				defer full.mu.Unlock()
+				if len(full.holders) < full.slots {
+					return fmt.Errorf("it holds %d", len(full.holders))
+				}
+				return nil
+			})
+			reply := must(clientAt(t, 1, c.http2).Post(url, jsonType, strings.NewReader(zipkinTrace+padding)))
+			reply.Body.Close()
+			if reply.StatusCode != http.StatusAccepted {
+				t.Errorf("got %s", reply.Status)
+			}
+		})
+	}
+}
+
+func TestAFloodOfDatagramsCostsOnlyItsOwn(t *testing.T) {
+	r, in := newRig(Limits{}), listenUDP(t)
+	r.serveJaeger(t, in)
+	from := func(host byte) net.Conn {
+		conn := must(net.DialUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, host)}, in.LocalAddr().(*net.UDPAddr)))
+		t.Cleanup(func() { conn.Close() })
+		return conn
+	}
+	flood, service := from(2), from(1)
+	large := jaegerThriftOf(span(1, 0, "flood", server, 0, 9), "padding", strings.Repeat("x", 60_000))
+	resume := sync.OnceFunc(r.mu.Unlock)
+	r.mu.Lock() // the sink stalls, as under more than it can decode
+	defer resume()
+	for r.rejected[busy].count.Load() == 0 {
+		must(flood.Write(large))
+		time.Sleep(100 * time.Microsecond)
+	}
+	// The flood's share is full. Waiting until the socket is empty rules out the kernel's own drops.
+	for refused := int64(-1); refused != r.rejected[busy].count.Load(); time.Sleep(50 * time.Millisecond) {
+		refused = r.rejected[busy].count.Load()
+	}
+	must(service.Write(jaegerThriftOf(span(1, 0, "a", server, 0, 9))))
+	resume()
+	testenv.Eventually(t, "the service is heard", func() error {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.senders[SenderAt(service.LocalAddr().String())] != 1 || len(r.senders) != 2 {
+			return fmt.Errorf("heard %v", r.senders)
+		}
+		return nil
+	})
+}
+
+func TestAFloodOfTracesClosesOnlyItsOwnEarly(t *testing.T) {
+	const flood, service = 1, 2
+	from := func(sender model.Sender, trace uint64) func(*model.Span) {
+		return func(s *model.Span) { s.Sender, s.Trace.Low = sender, trace }
+	}
+	a := newAssembly(Limits{PendingBytes: 64 * model.KiB})
+	a.Add(epoch, span(2, 1, "db", server, 1, 1, from(service, 1)))
+	for i := range uint64(5000) {
+		a.Add(epoch, span(1, 0, "made-up", server, 0, 1, from(flood, i+2)))
+	}
+	a.Add(epoch, span(1, 0, "web", server, 0, 5, from(service, 1)))
+	previewed := false
+	for trace := range a.Preview(5) {
+		previewed = previewed || trace.Sender == service && sketch(trace.Entry) == "web 4 (1+1 db 1)"
+	}
+	if counts := a.Counts(); !previewed || counts.Late > 0 || counts.Early == 0 {
+		t.Errorf("previewed is %v, with %+v", previewed, counts)
+	}
+}
