@@ -11,6 +11,6 @@ package=$(apt-cache depends linux-image-amd64 | awk '$1 == "Depends:" { print $2
 apt-get download "${package:?is unknown; run apt-get update}"
 mkdir kernel
 dpkg-deb --fsys-tarfile ./*.deb | tar -x -C kernel --transform 's|.*/||' --wildcards '*/vmlinuz-*' \
-	'*/brd.ko*' '*/veth.ko*' '*/ifb.ko*' '*/sch_htb.ko*' '*/sch_ingress.ko*' '*/cls_u32.ko*' '*/act_mirred.ko*'
+	'*/brd.ko*' '*/veth.ko*' '*/ifb.ko*' '*/sch_htb.ko*' '*/sch_ingress.ko*' '*/cls_u32.ko*' '*/act_mirred.ko*' '*/unix_diag.ko*'
 mv kernel/vmlinuz-* kernel/vmlinuz
 mv -T kernel "$out"

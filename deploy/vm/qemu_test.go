@@ -3,6 +3,8 @@ package vm
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"hash/crc32"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -31,9 +33,13 @@ func run(t *testing.T, dir string, words ...string) {
 	}
 }
 
-// cached returns a directory in TRIMTAB_TEST_CACHE, which a script makes on first use.
+// cached returns a directory in TRIMTAB_TEST_CACHE, which a script makes on first use,
+// and again when the script has changed.
 func cached(t *testing.T, name, script string, args ...string) string {
 	t.Helper()
+	text, err := os.ReadFile(script)
+	check(t, err)
+	name = fmt.Sprintf("%s-%08x", name, crc32.ChecksumIEEE(text))
 	dir := filepath.Join(cmp.Or(os.Getenv("TRIMTAB_TEST_CACHE"), filepath.Join(testenv.Root(t), "build", "vm")), name)
 	if _, err := os.Stat(dir); err != nil {
 		check(t, os.MkdirAll(filepath.Dir(dir), 0o755))
