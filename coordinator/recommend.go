@@ -1,6 +1,9 @@
 package coordinator
 
 import (
+	"maps"
+	"slices"
+
 	"trimtab/internal/api"
 	"trimtab/model"
 	"trimtab/model/advice"
@@ -16,9 +19,9 @@ func (c *Coordinator) recommend(name string) (api.Recommendation, error) {
 		}
 		name = target.Service
 	}
-	services := map[string]*advice.Standing{}
+	services, hosts := map[string]*advice.Standing{}, map[*node]advice.Host{}
 	for _, container := range v.instances() {
-		if container.State == api.StateUnknown || name != "" && container.Service != name {
+		if container.State == api.StateUnknown {
 			continue
 		}
 		s := services[container.Service]
@@ -29,11 +32,19 @@ func (c *Coordinator) recommend(name string) (api.Recommendation, error) {
 			services[container.Service] = s
 		}
 		s.Containers = append(s.Containers, container.ContainerReport)
-		if cpus := model.Cores(len(container.node.Host.CPUs.CPUs())); cpus > 0 {
-			s.HostCPUs = model.LimitOf(min(cpus, s.HostCPUs.Or(cpus)))
+		host, seen := hosts[container.node]
+		if !seen {
+			host = advice.Host{CPU: model.Cores(len(container.node.Host.CPUs.CPUs())), Memory: container.node.Host.Memory}
+		}
+		host.Services = append(host.Services, container.Service)
+		if hosts[container.node] = host; host.CPU > 0 {
+			s.HostCPUs = model.LimitOf(min(host.CPU, s.HostCPUs.Or(host.CPU)))
 		}
 	}
-	answer := api.Recommendation{Services: c.ledger.advise(services)}
+	// One service's reservation depends on those of its neighbours.
+	all := c.ledger.advise(services)
+	advice.FitReservations(all, slices.Collect(maps.Values(hosts)))
+	answer := api.Recommendation{Services: slices.DeleteFunc(all, func(s advice.Service) bool { return name != "" && s.Service != name })}
 	for _, s := range answer.Services {
 		answer.Saved.CPU += s.CPU.Saved
 		answer.Saved.Memory += s.Memory.Saved

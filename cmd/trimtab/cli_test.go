@@ -130,6 +130,19 @@ Problems
 	}
 }
 
+func TestAStoppedServiceHasItsRowAndItsCause(t *testing.T) {
+	s, r := newShell(t), shop()
+	job := model.ContainerReport{Name: "shop_job_1", Service: "shop_job", ShortName: "job", Problems: []model.Problem{{Code: model.ProblemRestartLoop, Message: "keeps restarting"}}}
+	r.Stopped = []model.StoppedContainer{{ContainerReport: job, State: model.StateRestarting}}
+	r.OOMKills = []model.OOMKills{{Service: job.Service, Count: 3, Limit: model.Some(32 * model.MiB)}}
+	s.report(r)
+	s.expect("status", 0, "managing 3 of 4", "shop_job_1   restarting", "shop_job_1: keeps restarting", "shop_job_1: a process was killed")
+	s.expect("status --format json", 0, `"state": "restarting"`)
+	s.expect("top", 0, "shop_job_1   restarting", "3 problems")
+	s.expect("explain job", 0, "Cause    memory", "at a limit of 32 MiB", "keeps restarting")
+	s.expect("history job", 0, "No limit of job has been changed")
+}
+
 func TestPinAndRecommendUsage(t *testing.T) {
 	s := newShell(t)
 	s.expect("recommend", 0, "No containers are running")

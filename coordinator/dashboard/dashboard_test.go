@@ -164,6 +164,29 @@ func TestEmptyPagesSayWhatToDo(t *testing.T) {
 	}
 }
 
+func TestStoppedAndFailingServicesNeedAttention(t *testing.T) {
+	c, site := open(t, t.TempDir())
+	r := second(0, false)
+	for i := range r.Spans {
+		r.Spans[i].Failed = true
+	}
+	db := r.Containers[1]
+	db.Usage, db.Problems = model.Optional[model.Usage]{}, []model.Problem{{Code: model.ProblemDown, Message: "exited with 137"}}
+	r.Containers, r.Stopped = r.Containers[:1], []model.StoppedContainer{{ContainerReport: db, State: model.StateDown}}
+	r.OOMKills = []model.OOMKills{{Service: "db", Count: 1, Limit: model.Some(256 * model.MiB)}}
+	tab := browser.Open(t, site)
+	for page, words := range map[string][]string{
+		"overview":        {"errors " + tag, "100% failing", "down db exited with 137", "oom-kill db"},
+		"service?name=db": {"cause: memory", "exited with 137"},
+		"hosts":           {"1 of 1"},
+	} {
+		_, err := c.Exchange(t.Context(), r)
+		must(t, err)
+		tab.Visit(page, words...)
+		tab.Holds(`!/NaN|undefined|null|\[object/.test(document.querySelector('main').innerHTML)`)
+	}
+}
+
 func TestAnotherHostIsAskedForTheToken(t *testing.T) {
 	dir := t.TempDir()
 	_, site := open(t, dir)

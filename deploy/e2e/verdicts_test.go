@@ -1,0 +1,38 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"trimtab/internal/api"
+	"trimtab/model"
+)
+
+func TestFailingAndUnmeasuredServicesAreProblems(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	failing, refusing, silent := h.run("failing", "slo=200ms", "idle"), h.run("refusing", "slo=200ms", "idle"), h.run("silent", "slo=200ms", "idle")
+	d := h.up()
+	d.reports(silent, "is sampled", sampled)
+
+	sent := 0
+	h.eventually("fast 503s and the lack of spans are problems, and 404s are not", func() error {
+		var spans []string
+		for service, code := range map[*container]int{failing: 503, refusing: 404} {
+			for range 10 {
+				sent++
+				spans = append(spans, fmt.Sprintf(`{"traceId":"%016x","id":"%016[1]x","kind":"SERVER","duration":1000,
+					"localEndpoint":{"serviceName":%q},"tags":{"http.status_code":"%d"}}`, sent, service.Name, code))
+			}
+		}
+		_, _, err := h.request(http.MethodPost, "http://127.0.0.1:9411/api/v2/spans", strings.NewReader("["+strings.Join(spans, ",")+"]"), http.Header{"Content-Type": {"application/json"}})
+		h.must(err)
+		rows := d.status().Containers
+		return unless(len(rows) == 3 && rows[0].Has(model.ProblemErrors) && len(rows[1].Problems) == 0 && rows[2].Has(model.ProblemSLOUnmeasured), rows)
+	})
+	h.must(mentions(h.trimtab("status"), "100% FAILING", "silent: nothing measures its SLO"))
+	h.must(mentions(report[api.Explanation](d, "explain", "failing").Reason, "requests failed"))
+	h.must(mentions(report[api.Explanation](d, "explain", "refusing").Reason, "inside its SLO"))
+}
