@@ -34,7 +34,6 @@ const (
 	problemSwarm    model.ProblemCode = "swarm"
 	problemStandby  model.ProblemCode = "no-coordinator"
 	problemNoReport model.ProblemCode = "no-report"
-	problemHalted   model.ProblemCode = "moves-halted"
 )
 
 // MemberConfig sets up a coordinator that agents reach by gossip.
@@ -301,9 +300,6 @@ func (m *Member) describe(s *api.Status) {
 		}
 	}
 	s.Problems = append(s.Problems, m.mesh.Problems()...)
-	if m.c.seat != nil {
-		s.Problems = append(s.Problems, halted(m.c.seat.last.Load().Moves)...)
-	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"trimtab/model"
+	"trimtab/internal/docker"
 	"trimtab/model/placement"
 )
 
@@ -17,6 +17,8 @@ const (
 	moveEvery = 500 * time.Millisecond
 	// considerEvery is the least time between looks for a move that nobody has ordered.
 	considerEvery = 15 * time.Second
+	// rollbackWithin keeps a rollback that was ordered long ago from taking effect by surprise.
+	rollbackWithin = 5 * time.Minute
 )
 
 // mover carries out the log of moves in Swarm's store, one at a time. Whatever it is
@@ -30,6 +32,31 @@ type mover struct {
 }
 
 func (m *mover) step(ctx context.Context) error {
+	var err error
+	services := *m.surveyed.Load()
+	for i := range services {
+		err = errors.Join(err, m.finishRollback(ctx, &services[i]))
+	}
+	return errors.Join(err, m.advance(ctx, services))
+}
+
+// finishRollback takes a service the rest of the way, if Swarm has rolled it back to
+// the spec that it already had because a move overwrote the target.
+func (m *mover) finishRollback(ctx context.Context, s *placement.Service) error {
+	if m.config.DryRun || time.Since(s.RolledBack) > rollbackWithin {
+		return nil
+	}
+	switch err := m.engine.FinishRollback(ctx, s); {
+	case errors.Is(err, docker.ErrNoRollback), errors.Is(err, docker.ErrChanged):
+		return nil
+	case err != nil:
+		return fmt.Errorf("finish the rollback of %s: %w", s.Name, err)
+	}
+	m.c.log.Info("finished a rollback from the target that was saved before a move", "service", s.Name)
+	return nil
+}
+
+func (m *mover) advance(ctx context.Context, surveyed []placement.Service) error {
 	switch log := m.last.Load().Moves; {
 	case log.Flight != nil:
 		return m.fly(ctx, *log.Flight)
@@ -48,6 +75,8 @@ func (m *mover) step(ctx context.Context) error {
 		began := time.Now()
 		defer func() { m.nextConsidered = time.Now().Add(max(considerEvery, surveyThrift*time.Since(began))) }()
 		return errors.Join(m.sweep(ctx), m.consider(ctx, log))
+	case !m.config.DryRun && slices.ContainsFunc(surveyed, func(s placement.Service) bool { return s.Leg != "" }):
+		return m.sweep(ctx)
 	}
 	return nil
 }
@@ -58,8 +87,13 @@ func (m *mover) fly(ctx context.Context, f placement.Flight) error {
 		return err
 	}
 	if service != nil {
+		// The next order would erase the record of a rollback. If this updates the service, that order fails.
+		if err := m.finishRollback(ctx, service); err != nil {
+			return err
+		}
+		m.c.view().observer()(service)
 		// A dry run starts no move, but must not leave another's half made.
-		service.Braked = m.config.DryRun || m.c.view().braked()(service.Name)
+		service.Braked = service.Braked || m.config.DryRun
 	}
 	next, order := f.Next(time.Now().UTC(), service)
 	// Storing it anew before each order also proves that this coordinator still acts.
@@ -102,16 +136,6 @@ func (m *mover) changeLog(ctx context.Context, change func(placement.Log) placem
 	return nil
 }
 
-// halted reports that automatic moves have stopped, if they have.
-func halted(log placement.Log) []model.Problem {
-	if log.Halted == "" {
-		return nil
-	}
-	return []model.Problem{{Code: problemHalted, Message: fmt.Sprintf("automatic moves have stopped, since a move of %s made Swarm replace other tasks too. "+
-		"It does so after an upgrade of Docker or a change of registry credentials. Run `docker service update --force` on each service that may move, "+
-		"and then `trimtab plan --apply`", log.Halted)}}
-}
-
 func (m *mover) count(outcome placement.Outcome) int64 {
 	m.countsMu.Lock()
 	defer m.countsMu.Unlock()
@@ -130,16 +154,33 @@ func (m *mover) sweep(ctx context.Context) error {
 	}
 	for i := range services {
 		if s := &services[i]; s.Leg != "" || s.Traced {
-			m.c.log.Info("taking what a move left out of a service's spec", "service", s.Name)
-			err = errors.Join(err, m.engine.Steer(ctx, s, placement.Order{Restore: true}))
+			err = errors.Join(err, m.restore(ctx, s))
 		}
 	}
 	return errors.Join(err, m.engine.PruneRollbacks(ctx, services))
 }
 
+// restore reads the service's tasks, since taking an extra replica away must leave enough healthy ones.
+func (m *mover) restore(ctx context.Context, listed *placement.Service) error {
+	s, err := m.engine.Service(ctx, listed.ID)
+	if err != nil || s == nil || s.Version != listed.Version {
+		return err
+	}
+	if err := m.finishRollback(ctx, s); err != nil {
+		return err
+	}
+	m.c.view().observer()(s)
+	order := s.Cleanup()
+	if !order.Restore {
+		return nil
+	}
+	m.c.log.Info("taking what a move left out of a service's spec", "service", s.Name)
+	return m.engine.Steer(ctx, s, order)
+}
+
 func (m *mover) consider(ctx context.Context, log placement.Log) error {
 	now := time.Now()
-	if log.Halted != "" || log.Within(now.Add(-time.Hour)) >= cmp.Or(m.config.MovesPerHour, DefaultMovesPerHour) ||
+	if log.Within(now.Add(-time.Hour)) >= cmp.Or(m.config.MovesPerHour, DefaultMovesPerHour) ||
 		!slices.ContainsFunc(*m.surveyed.Load(), func(s placement.Service) bool { return s.Automatic() }) {
 		return nil
 	}
@@ -152,7 +193,7 @@ func (m *mover) consider(ctx context.Context, log placement.Log) error {
 		return nil
 	}
 	return m.changeLog(ctx, func(l placement.Log) placement.Log {
-		if l.Busy() || l.Halted != "" {
+		if l.Busy() {
 			return l
 		}
 		return l.Enqueue(now.UTC(), []placement.Move{move}, true)

@@ -14,6 +14,7 @@ import (
 	"trimtab/internal/docker"
 	"trimtab/model"
 	"trimtab/model/placement"
+	"trimtab/model/profile"
 )
 
 const (
@@ -31,11 +32,12 @@ func (m *mover) cluster(ctx context.Context) (placement.Cluster, error) {
 		return cluster, err
 	}
 	v, graph := m.c.view(), m.c.graph()
-	braked, swarms := v.braked(), map[string]*placement.Service{}
+	observe, swarms := v.observer(), map[string]*placement.Service{}
 	for i := range cluster.Services {
 		s := &cluster.Services[i]
 		m.c.measure(s, graph)
-		s.Braked, swarms[s.Name] = braked(s.Name), s
+		observe(s)
+		swarms[s.Name] = s
 	}
 	for _, n := range v.nodes {
 		at := slices.IndexFunc(cluster.Nodes, func(node placement.Node) bool {
@@ -46,15 +48,19 @@ func (m *mover) cluster(ctx context.Context) (placement.Cluster, error) {
 		}
 		node := &cluster.Nodes[at]
 		node.Watched, node.Ceiling = true, n.Ceiling
+		var othersMean placement.Load
 		for i := range n.Containers {
 			c := &n.Containers[i]
 			if s := swarms[c.Service]; s != nil && c.Writes {
 				s.Storage = max(s.Storage, placement.Mounts)
 			} else if s == nil {
 				load, _ := m.c.ledger.load(c.Service, graph.Bands[c.Service], 1).Get()
+				mean, _ := m.c.ledger.load(c.Service, profile.BandLow, 1).Get()
 				node.Others.Add(&load, 1)
+				othersMean.Add(&mean, 1)
 			}
 		}
+		node.OthersMean = model.Some(othersMean)
 	}
 	return cluster, nil
 }
@@ -68,21 +74,37 @@ func (c *Coordinator) graph() placement.Graph {
 
 func (c *Coordinator) measure(s *placement.Service, graph placement.Graph) {
 	s.Load, s.Peers = c.ledger.load(s.Name, graph.Bands[s.Name], s.Replicas), graph.Peers(s.Name)
+	s.Mean = c.ledger.load(s.Name, profile.BandLow, s.Replicas)
 }
 
-// braked tells which services a pause or a dry run covers, on any of their nodes.
-func (v view) braked() func(service string) bool {
-	held := map[string]bool{}
+// observer returns a function that adds to a service what the live agents say of it:
+// the health of its tasks, and whether a pause or a dry run covers any of them.
+func (v view) observer() func(*placement.Service) {
+	held, health := map[string]bool{}, map[string]placement.Health{}
 	for _, n := range v.nodes {
+		if n.gone(v.now) {
+			continue
+		}
 		for i := range n.Containers {
 			c := &n.Containers[i]
 			_, paused := v.state.Pauses.Covering(v.now, c.ShortName, c.Name)
-			held[c.Service] = held[c.Service] || paused || !n.gone(v.now) && (c.Paused || n.Mode == model.ModeDryRun)
+			held[c.Service] = held[c.Service] || paused || c.Paused || n.Mode == model.ModeDryRun
+			switch {
+			case c.Unready:
+				health[c.ID] = placement.Failing
+			case c.HealthCheck:
+				health[c.ID] = placement.Passing
+			default:
+				health[c.ID] = placement.Unchecked
+			}
 		}
 	}
-	return func(service string) bool {
-		_, paused := v.state.Pauses.Covering(v.now, service)
-		return paused || held[service]
+	return func(s *placement.Service) {
+		_, paused := v.state.Pauses.Covering(v.now, s.Name)
+		s.Braked = paused || held[s.Name]
+		for i := range s.Tasks {
+			s.Tasks[i].Health = health[s.Tasks[i].Container]
+		}
 	}
 }
 

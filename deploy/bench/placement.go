@@ -121,7 +121,7 @@ func (r *placingRun) onLab(ctx context.Context, lab *testbed.Lab, seed uint64) e
 		}
 		if _, err := manager.Docker(ctx, strings.Fields(fmt.Sprintf(
 			"service create --detach --no-resolve-image --name %s --publish mode=host,published=%s,target=8080 "+
-				"-l trimtab.enable=true -l trimtab.placement.allow=singleton %s serve --work %v", placedName(i), placedPort(i), testbed.Image, work))...); err != nil {
+				"-l trimtab.enable=true -l trimtab.placement.allow=singleton,no-healthcheck %s serve --work %v", placedName(i), placedPort(i), testbed.Image, work))...); err != nil {
 			return err
 		}
 	}
@@ -196,7 +196,7 @@ func (r *placingRun) simulate(seed uint64) {
 			stride, s.Rules.Constraints = zones, []string{"node.labels.zone==" + strconv.Itoa(tasks%zones)}
 		}
 		for replica := range s.Replicas {
-			s.Tasks = append(s.Tasks, placement.Task{Node: strconv.Itoa((tasks + replica*stride) % simulatedNodes), State: placement.Running, Wanted: true})
+			s.Tasks = append(s.Tasks, placement.Task{Node: strconv.Itoa((tasks + replica*stride) % simulatedNodes), Slot: replica + 1, State: placement.Running, Health: placement.Passing, Wanted: true})
 		}
 		c.Services, tasks = append(c.Services, s), tasks+s.Replicas
 	}

@@ -19,6 +19,7 @@ const settle = "--placement-settle=1s"
 // Each service starts with two replicas on n1, beside two nodes that have nothing.
 // Pauses choose which of them a plan may move.
 func TestMoves(t *testing.T) {
+	t.Parallel()
 	s := newSwarm(t, 3, settle)
 	s.docker("network", "create", "--driver", "overlay", "--attachable", "shop")
 	for _, n := range s.Nodes[1:] {
@@ -27,8 +28,12 @@ func TestMoves(t *testing.T) {
 	s.must(s.deploy("testdata/moves.yml"))
 	s.tasks("shop_web", on("n1 n1"))
 	s.update("shop_web", "--env-add", "RELEASE=2")
-	s.create("sturdy", "--replicas 2 -l trimtab.enable=true", "idle")
-	s.create("roamer", "--replicas 2 -l trimtab.enable=true -l trimtab.placement=auto", "idle")
+	const unchecked = "--replicas 2 -l trimtab.enable=true -l trimtab.placement.allow=no-healthcheck"
+	s.create("sturdy", unchecked, "idle")
+	s.create("roamer", unchecked+" -l trimtab.placement=auto", "idle")
+	s.create("bare", "--replicas 2 -l trimtab.enable=true -l trimtab.placement=auto --no-healthcheck", "idle")
+	s.update("sturdy", "--label-add", "release=2")
+	s.tasks("bare", on("n1 n1"))
 	for _, service := range []string{"shop_sick", "sturdy", "roamer"} {
 		s.tasks(service, on("n1 n1"))
 		s.pause(service)
@@ -58,7 +63,11 @@ func TestMoves(t *testing.T) {
 			return unless(last.Service == "roamer" && last.Automatic && last.Outcome == placement.Moved && len(p.Moves) == 0 && !held(p, "roamer"), p)
 		})
 	})
-	s.step("rollback is as documented", rollBack)
+	s.step("a service with no health check gets only advice", func(s swarm) {
+		s.tasks("bare", on("n1 n1"))
+		s.must(mentions(s.trimtab(s.Nodes[1], "plan"), "bare from n1", "Needs trimtab.placement.allow=no-healthcheck"))
+	})
+	s.step("a rollback goes past a move", rollBack)
 	s.step("the dashboard shows the outcomes", shows("Moves that were ordered", "moved", "undone"))
 }
 
@@ -102,7 +111,7 @@ func (s swarm) spec(service string) string {
 
 func moveUnderLoad(s swarm) {
 	move := s.due("shop_web")
-	s.must(mentions(s.trimtab(s.Nodes[2], "plan"), "shop_web from n1 to "+move.To, "n1 has 2 of its replicas", "trimtab rollback"))
+	s.must(mentions(s.trimtab(s.Nodes[2], "plan"), "shop_web from n1 to "+move.To, "n1 has 2 of its replicas"))
 	spec, before := s.spec("shop_web"), s.containers()
 	s.docker("run", "--detach", "--name", "customers", "--network", "shop", testbed.Image, "load", "--url", "http://web:8080/", "--peak", "60", "--seconds", "20")
 
@@ -143,7 +152,7 @@ func orphanedMove(s swarm) {
 		_, err := s.others(leader)[0].Trimtab(s.t.Context(), "plan", "--apply", "--max-moves=1")
 		applied <- err
 	}()
-	s.eventually("the spec steers", func() error { return mentions(s.spec("sturdy"), "trimtab-move", "node.id") })
+	s.eventually("the spec steers", func() error { return mentions(s.spec("sturdy"), "trimtab-move", "node.id", `"Replicas":3`) })
 	leader.Coordinator.Stop(syscall.SIGKILL)
 
 	s.must(<-applied)
@@ -155,15 +164,13 @@ func orphanedMove(s swarm) {
 }
 
 func rollBack(s swarm) {
-	spec, before := s.spec("shop_web"), s.containers()
+	earlier := strings.Replace(s.spec("shop_web"), "RELEASE=2", "RELEASE=1", 1)
 	s.docker("service", "rollback", "--detach", "shop_web")
-	s.eventually("Swarm's rollback is over", func() error {
-		return mentions(s.docker("service", "inspect", "--format", "{{.UpdateStatus.State}}", "shop_web"), "rollback_completed")
-	})
-	s.must(unless(s.spec("shop_web") == spec && slices.Equal(s.containers(), before), s.spec("shop_web")))
-
-	s.trimtab(s.Nodes[1], "rollback", "shop_web")
-	s.must(unless(s.spec("shop_web") == strings.Replace(spec, "RELEASE=2", "RELEASE=1", 1), s.spec("shop_web")))
+	s.eventually("the earlier release is back", func() error { return unless(s.spec("shop_web") == earlier, s.spec("shop_web")) })
 	_, err := s.Nodes[1].Trimtab(s.t.Context(), "rollback", "shop_web")
 	s.must(unless(err != nil && strings.Contains(err.Error(), "use `docker service rollback`"), err))
+
+	s.must(mentions(s.spec("sturdy"), `"release":"2"`))
+	s.trimtab(s.Nodes[1], "rollback", "sturdy")
+	s.must(unless(!strings.Contains(s.spec("sturdy"), "release"), s.spec("sturdy")))
 }

@@ -14,7 +14,7 @@ x-twin: &twin
     labels: &labels
       trimtab.enable: "true"
       trimtab.class: gold
-      trimtab.placement.allow: singleton
+      trimtab.placement.allow: singleton,no-healthcheck
 
 services:
   nginx-web-server:

@@ -2,10 +2,11 @@ package docker
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/filters"
@@ -15,25 +16,31 @@ import (
 )
 
 // A saved rollback target is the data of a config. Its labels have the format's
-// version, and the fingerprint of the spec that it is the way back from.
+// version, and the fingerprint of the spec that it is the way back from. The
+// third says whether an operator deployed that spec during a move.
 const (
-	rollbackPrefix      = "trimtab-rollback-"
-	rollbackFormatLabel = "trimtab-rollback-format"
-	rollbackFromLabel   = "trimtab-rollback-from"
-	rollbackFormat      = "1"
+	rollbackPrefix       = "trimtab-rollback-"
+	rollbackFormatLabel  = "trimtab-rollback-format"
+	rollbackFromLabel    = "trimtab-rollback-from"
+	rollbackResumedLabel = "trimtab-rollback-resumed"
+	rollbackFormat       = "1"
+	// resumedWithin is how soon after saving the target a move lets such a deploy go on.
+	resumedWithin = 90 * time.Second
 )
 
 // ErrNoRollback means that Swarm's own rollback target is the one to use, if there is any.
 var ErrNoRollback = errors.New("no move has overwritten its rollback target; use `docker service rollback`")
 
-func (e *Engine) saveRollback(ctx context.Context, s *placement.Service, previous json.RawMessage) error {
-	own, _, err := operators(previous)
+func (e *Engine) saveRollback(ctx context.Context, s *placement.Service, raw *rawService) error {
+	own, _, err := raw.previous()
 	if err == nil {
 		err = e.api.Load().ConfigRemove(ctx, rollbackPrefix+s.ID) // a config's data cannot change
 	}
 	if err == nil || errdefs.IsNotFound(err) {
 		_, err = e.api.Load().ConfigCreate(ctx, swarm.ConfigSpec{Data: own, Annotations: swarm.Annotations{
-			Name: rollbackPrefix + s.ID, Labels: map[string]string{rollbackFormatLabel: rollbackFormat, rollbackFromLabel: s.Fingerprint},
+			Name: rollbackPrefix + s.ID, Labels: map[string]string{
+				rollbackFormatLabel: rollbackFormat, rollbackFromLabel: s.Fingerprint, rollbackResumedLabel: strconv.FormatBool(s.Leg != ""),
+			},
 		}})
 	}
 	if err != nil {
@@ -44,18 +51,52 @@ func (e *Engine) saveRollback(ctx context.Context, s *placement.Service, previou
 
 // RollBack updates a service to the rollback target that a move overwrote.
 func (e *Engine) RollBack(ctx context.Context, s *placement.Service) error {
+	saved, err := e.savedRollback(ctx, s)
+	if err != nil {
+		return err
+	}
+	return e.updateService(ctx, s, saved.Spec.Data, "none")
+}
+
+// FinishRollback is RollBack, if the rollback that Swarm has begun was meant to reach the saved target.
+func (e *Engine) FinishRollback(ctx context.Context, s *placement.Service) error {
+	saved, err := e.savedRollback(ctx, s)
+	if err != nil {
+		return err
+	}
+	raw, err := e.rawService(ctx, s.ID)
+	if err != nil {
+		return err
+	}
+	if !raw.rollsBackTo(&saved) {
+		return ErrNoRollback
+	}
+	return e.updateService(ctx, s, saved.Spec.Data, "none")
+}
+
+// rollsBackTo tells the two kinds of rollback apart. An operator's swaps the spec and the
+// target. That of a failed update leaves no target, and has returned to the right spec
+// unless the update was one that a move held up.
+func (r *rawService) rollsBackTo(saved *swarm.Config) bool {
+	if previous, _, _ := r.previous(); previous != nil {
+		return true
+	}
+	return saved.Spec.Labels[rollbackResumedLabel] == "true" && r.UpdateStatus.StartedAt.Sub(saved.CreatedAt).Abs() < resumedWithin
+}
+
+func (e *Engine) savedRollback(ctx context.Context, s *placement.Service) (swarm.Config, error) {
 	saved, _, err := e.api.Load().ConfigInspectWithRaw(ctx, rollbackPrefix+s.ID)
 	switch {
 	case errdefs.IsNotFound(err):
-		return ErrNoRollback
+		return saved, ErrNoRollback
 	case err != nil:
-		return fmt.Errorf("read its saved rollback target: %w", err)
+		return saved, fmt.Errorf("read its saved rollback target: %w", err)
 	case saved.Spec.Labels[rollbackFormatLabel] != rollbackFormat:
-		return errors.New("a newer Trimtab saved its rollback target; upgrade this one")
+		return saved, errors.New("a newer Trimtab saved its rollback target; upgrade this one")
 	case saved.Spec.Labels[rollbackFromLabel] != s.Fingerprint || s.Rollback:
-		return ErrNoRollback
+		return saved, ErrNoRollback
 	}
-	return e.updateService(ctx, s, saved.Spec.Data)
+	return saved, nil
 }
 
 // PruneRollbacks removes the saved targets of services that are gone, or have one in Swarm again.

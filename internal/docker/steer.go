@@ -31,6 +31,12 @@ type mark struct {
 	Constraints  []string        `json:"added_constraints"`
 	Preferences  json.RawMessage `json:"preferences,omitempty"`
 	UpdateConfig json.RawMessage `json:"update_config,omitempty"`
+	// The rest is new in version 2.
+	RollbackConfig json.RawMessage `json:"rollback_config,omitempty"`
+	// Surge is the count of replicas that steering asked for, if it raised it.
+	Surge uint64 `json:"surge,omitempty"`
+	// MaxReplicas is the operator's maximum for one node, if steering replaced it.
+	MaxReplicas *uint64 `json:"max_replicas,omitempty"`
 }
 
 // editable is a service's spec, opened as far as steering needs.
@@ -38,7 +44,9 @@ type editable struct {
 	spec, task, placement object
 	labels                map[string]string
 	constraints           []string
-	err                   error
+	// scaled is set if an operator has asked for as many replicas as steering did.
+	scaled bool
+	err    error
 }
 
 // edit gives every spec a placement. Swarm's orchestrator panics on comparing a
@@ -62,47 +70,98 @@ func (e *editable) encode() (json.RawMessage, error) {
 	return raw, errors.Join(e.err, err)
 }
 
+// replicas is zero for a service that is not replicated.
+func (e *editable) replicas() uint64 {
+	return field[uint64](field[object](field[object](e.spec, "Mode", &e.err), "Replicated", &e.err), "Replicas", &e.err)
+}
+
+func (e *editable) setReplicas(count uint64) {
+	mode, replicated := object{}, object{}
+	maps.Copy(mode, field[object](e.spec, "Mode", &e.err))
+	maps.Copy(replicated, field[object](mode, "Replicated", &e.err))
+	setField(replicated, "Replicas", count, &e.err)
+	setField(mode, "Replicated", replicated, &e.err)
+	setField(e.spec, "Mode", mode, &e.err)
+}
+
+// steering is what a spec did for a move.
+type steering struct {
+	leg    placement.Leg
+	surged bool
+}
+
 // unsteer keeps whatever an operator has changed since.
-func (e *editable) unsteer() placement.Leg {
+func (e *editable) unsteer() steering {
 	var m mark
 	if json.Unmarshal([]byte(e.labels[markLabel]), &m) != nil || m.Leg == "" {
-		return ""
+		return steering{}
 	}
 	delete(e.labels, markLabel)
 	e.constraints = slices.DeleteFunc(e.constraints, func(c string) bool { return slices.Contains(m.Constraints, c) })
 	if e.placement["Preferences"] == nil {
 		setField(e.placement, "Preferences", m.Preferences, &e.err)
 	}
-	if field[swarm.UpdateConfig](e.spec, "UpdateConfig", &e.err).Delay == forever {
-		setField(e.spec, "UpdateConfig", m.UpdateConfig, &e.err)
+	if m.MaxReplicas != nil && field[uint64](e.placement, "MaxReplicas", &e.err) == 1 {
+		if setField(e.placement, "MaxReplicas", *m.MaxReplicas, &e.err); *m.MaxReplicas == 0 {
+			delete(e.placement, "MaxReplicas")
+		}
 	}
-	return m.Leg
+	for name, own := range map[string]json.RawMessage{"UpdateConfig": m.UpdateConfig, "RollbackConfig": m.RollbackConfig} {
+		if field[swarm.UpdateConfig](e.spec, name, &e.err).Delay == forever {
+			setField(e.spec, name, own, &e.err)
+		}
+	}
+	surged := m.Surge > 0 && m.Surge == e.replicas() && !e.scaled
+	if surged {
+		e.setReplicas(m.Surge - 1)
+	}
+	return steering{m.Leg, surged}
 }
 
-// steer changes only what Swarm does not compare tasks by, so a task is replaced
-// only if its node fails the constraints.
-func (e *editable) steer(order placement.Order, constraints []string) {
-	added := slices.DeleteFunc(slices.Clone(constraints), func(c string) bool { return slices.Contains(e.constraints, c) })
-	text, err := json.Marshal(mark{1, order.Leg, added, e.placement["Preferences"], e.spec["UpdateConfig"]})
-	e.labels[markLabel], e.constraints, e.err = string(text), append(e.constraints, added...), errors.Join(e.err, err)
+// steer changes only what Swarm does not compare tasks by. Should Swarm replace tasks
+// all the same, or roll back to this spec, it starts one new task and then waits.
+func (e *editable) steer(leg placement.Leg, constraints []string) {
+	m := mark{
+		Version: 2, Leg: leg, Preferences: e.placement["Preferences"], UpdateConfig: e.spec["UpdateConfig"], RollbackConfig: e.spec["RollbackConfig"],
+		Constraints: slices.DeleteFunc(slices.Clone(constraints), func(c string) bool { return slices.Contains(e.constraints, c) }),
+	}
+	if leg.Surges() {
+		m.Surge = e.replicas() + 1
+		e.setReplicas(m.Surge)
+	}
+	if leg.Blocks() {
+		m.MaxReplicas = new(field[uint64](e.placement, "MaxReplicas", &e.err))
+		setField(e.placement, "MaxReplicas", 1, &e.err)
+	}
+	text, err := json.Marshal(m)
+	e.labels[markLabel], e.constraints, e.err = string(text), append(e.constraints, m.Constraints...), errors.Join(e.err, err)
 	delete(e.placement, "Preferences")
-	update := swarm.UpdateConfig{Parallelism: 1, Delay: forever, FailureAction: swarm.UpdateFailureActionPause, Order: swarm.UpdateOrderStartFirst}
-	if order.All {
-		update.Parallelism = 0
-	}
-	setField(e.spec, "UpdateConfig", update, &e.err)
+	oneTask := swarm.UpdateConfig{Parallelism: 1, Delay: forever, FailureAction: swarm.UpdateFailureActionPause, Order: swarm.UpdateOrderStartFirst}
+	setField(e.spec, "UpdateConfig", oneTask, &e.err)
+	setField(e.spec, "RollbackConfig", oneTask, &e.err)
 }
 
-// operators returns a spec as its operator wrote it, in one spelling, and the leg
-// that it was steering. For no spec it returns none.
-func operators(raw json.RawMessage) (json.RawMessage, placement.Leg, error) {
-	if raw == nil || string(raw) == "null" {
-		return nil, "", nil
-	}
-	e := edit(raw)
-	leg := e.unsteer()
+// edit opens the present spec. Steering never writes one spec twice, so a spec that
+// equals the one before is an operator's `docker service scale` to the surged count.
+func (r *rawService) edit() *editable {
+	e := edit(r.Spec)
+	e.scaled = slices.Equal(r.Spec, r.PreviousSpec)
+	return e
+}
+
+// operators returns a spec as its operator wrote it, in one spelling, and how it was steering.
+func (e *editable) operators() (json.RawMessage, steering, error) {
+	steered := e.unsteer()
 	own, err := e.encode()
-	return own, leg, err
+	return own, steered, err
+}
+
+// previous is as operators, for the rollback target. For none it returns none.
+func (r *rawService) previous() (json.RawMessage, steering, error) {
+	if r.PreviousSpec == nil || string(r.PreviousSpec) == "null" {
+		return nil, steering{}, nil
+	}
+	return edit(r.PreviousSpec).operators()
 }
 
 // fingerprint is the same on an engine that has more fields, for as long as they are unset.
@@ -134,29 +193,33 @@ func (e *Engine) Steer(ctx context.Context, s *placement.Service, order placemen
 	if raw.Version.Index != s.Version {
 		return fmt.Errorf("steer %s: %w", s.Name, ErrChanged)
 	}
-	spec := edit(raw.Spec)
+	if order.Revert {
+		return e.updateService(ctx, s, raw.Spec, "previous")
+	}
+	spec := raw.edit()
 	if spec.unsteer(); !order.Restore {
 		nodes, err := e.Nodes(ctx)
 		if err != nil {
 			return err
 		}
-		spec.steer(order, placement.Confine(order.Nodes, nodes))
+		spec.steer(order.Leg, placement.Confine(order.Nodes, nodes))
 	}
 	if s.Rollback { // also on the way back, if an operator has updated it meanwhile
-		if err := e.saveRollback(ctx, s, raw.PreviousSpec); err != nil {
+		if err := e.saveRollback(ctx, s, &raw); err != nil {
 			return err
 		}
 	}
 	body, err := spec.encode()
 	if err == nil {
-		err = e.updateService(ctx, s, body)
+		err = e.updateService(ctx, s, body, "none")
 	}
 	return err
 }
 
 // updateService sends no credentials, so the engine keeps those that it has for the registry.
-func (e *Engine) updateService(ctx context.Context, s *placement.Service, spec json.RawMessage) error {
-	path := fmt.Sprintf("/services/%s/update?version=%d", s.ID, s.Version)
+// With a rollback of "previous" and not "none", Swarm ignores the spec.
+func (e *Engine) updateService(ctx context.Context, s *placement.Service, spec json.RawMessage, rollback string) error {
+	path := fmt.Sprintf("/services/%s/update?version=%d&rollback=%s", s.ID, s.Version, rollback)
 	if err := e.raw(ctx, http.MethodPost, path, spec, new(swarm.ServiceUpdateResponse)); err != nil {
 		return fmt.Errorf("update service %s: %w", s.Name, changed(err))
 	}

@@ -2,8 +2,12 @@ package docker
 
 import (
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/docker/docker/api/types/swarm"
 
 	"trimtab/model/placement"
 )
@@ -22,7 +26,7 @@ func steered(t *testing.T, spec string, legs ...placement.Leg) json.RawMessage {
 	for _, leg := range legs {
 		e := edit(raw)
 		e.unsteer()
-		e.steer(placement.Order{Leg: leg}, []string{"node.id!=x", "node.id!=" + string(leg)})
+		e.steer(leg, []string{"node.id!=x", "node.id!=" + string(leg)})
 		var err error
 		if raw, err = e.encode(); err != nil {
 			t.Fatal(err)
@@ -31,43 +35,121 @@ func steered(t *testing.T, spec string, legs ...placement.Leg) json.RawMessage {
 	return raw
 }
 
+func own(t *testing.T, spec json.RawMessage) string {
+	raw, _, err := edit(spec).operators()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(raw)
+}
+
 func TestSteeringLeavesNothingBehind(t *testing.T) {
 	for name, spec := range specs {
-		want, _, _ := operators(json.RawMessage(spec))
-		moving := steered(t, spec, placement.Out, placement.Back)
-		got, leg, err := operators(moving)
-		if err != nil || leg != placement.Back || string(got) != string(want) || strings.Contains(string(moving), "!=out") {
-			t.Errorf("%s: %s came back as %s, want %s (%v)", name, moving, got, want, err)
+		for _, leg := range []placement.Leg{placement.Check, placement.Out, placement.Release, placement.Back} {
+			moving := steered(t, spec, placement.Out, leg)
+			got, how, err := edit(moving).operators()
+			if want := own(t, json.RawMessage(spec)); err != nil || how != (steering{leg, leg.Surges()}) || string(got) != want {
+				t.Errorf("%s: %s came back as %s, want %s (%v)", name, moving, got, want, err)
+			}
+			for text, want := range map[string]bool{`"Replicas":3`: leg.Surges(), `"MaxReplicas":1`: leg.Blocks(), "!=out": leg == placement.Out} {
+				if strings.Contains(string(moving), text) != want {
+					t.Errorf("%s: want %s to be %v in %s", name, text, want, moving)
+				}
+			}
+			if strings.Count(string(got), "Future") != strings.Count(spec, "Future") || !strings.Contains(string(got), `"Placement":{`) ||
+				name == "full" && !strings.Contains(string(got), "9007199254740993") {
+				t.Errorf("%s: %s has lost something", name, got)
+			}
 		}
-		if strings.Count(string(got), "Future") != strings.Count(spec, "Future") || !strings.Contains(string(got), `"Placement":{`) ||
-			name == "full" && !strings.Contains(string(got), "9007199254740993") {
-			t.Errorf("%s: %s has lost something", name, got)
-		}
+	}
+}
+
+func TestAMarkOfVersionOneIsTakenOut(t *testing.T) {
+	const moving = `{"Name":"web","Labels":{"trimtab-move":"{\"version\":1,\"leg\":\"out\",\"added_constraints\":[\"node.id==x\"]}"},
+		"TaskTemplate":{"ContainerSpec":{"Image":"web:1"},"Placement":{"Constraints":["node.id==x"]}},"Mode":{"Replicated":{"Replicas":2}},
+		"UpdateConfig":{"Parallelism":1,"Delay":360000000000000000,"FailureAction":"pause","Order":"start-first"}}`
+	if got, want := own(t, json.RawMessage(moving)), own(t, json.RawMessage(specs["bare"])); got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }
 
 func TestAnUpdateDuringAMoveSurvivesIt(t *testing.T) {
 	update := strings.NewReplacer("web:1", "web:2", `"node.role == worker"`, `"node.role == worker","node.labels.a==b"`).Replace
-	got, _, _ := operators(json.RawMessage(update(string(steered(t, specs["full"], placement.Out)))))
-	if want, _, _ := operators(json.RawMessage(update(specs["full"]))); string(got) != string(want) {
+	got := own(t, json.RawMessage(update(string(steered(t, specs["full"], placement.Out)))))
+	if want := own(t, json.RawMessage(update(specs["full"]))); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
 
+func TestScalingDuringAMoveSurvivesIt(t *testing.T) {
+	moving := steered(t, specs["bare"], placement.Out)
+	for _, count := range []int{1, 2, 3, 4} {
+		scaled := strings.Replace(string(moving), `"Replicas":3`, fmt.Sprint(`"Replicas":`, count), 1)
+		if s, err := (&rawService{Spec: json.RawMessage(scaled), PreviousSpec: moving}).describe(); err != nil || s.Replicas != count || s.Surged {
+			t.Errorf("scaled to %d: %+v, %v", count, s, err)
+		}
+	}
+}
+
 func TestWhatTheRollbackTargetIs(t *testing.T) {
-	own, earlier := json.RawMessage(specs["bare"]), json.RawMessage(strings.Replace(specs["bare"], "web:1", "web:0", 1))
+	present, earlier := json.RawMessage(specs["bare"]), json.RawMessage(strings.Replace(specs["bare"], "web:1", "web:0", 1))
+	checked := steered(t, string(present), placement.Check)
+	type facts struct{ rollback, traced, outdated, rolledBack bool }
 	for name, test := range map[string]struct {
-		previous         json.RawMessage
-		rollback, traced bool
+		previous json.RawMessage
+		state    swarm.UpdateState
+		want     facts
 	}{
-		"none":                          {nil, false, false},
-		"an earlier release":            {earlier, true, false},
-		"the same":                      {own, false, false},
-		"a move's":                      {steered(t, string(own), placement.Out), false, true},
-		"a move's, cut off by a deploy": {steered(t, string(earlier), placement.Out), true, false},
+		"none":                          {nil, "", facts{}},
+		"an earlier release":            {earlier, "", facts{rollback: true}},
+		"the same":                      {present, "", facts{}},
+		"a move's":                      {steered(t, string(present), placement.Out), "", facts{traced: true}},
+		"a move's, in a paused rollout": {steered(t, string(present), placement.Out), swarm.UpdateStatePaused, facts{}},
+		"a move's, cut off by a deploy": {steered(t, string(earlier), placement.Out), "", facts{rollback: true}},
+		"a check that passed":           {checked, "", facts{traced: true}},
+		"a check that was reverted":     {checked, swarm.UpdateStateRollbackCompleted, facts{outdated: true}},
+		"a rollback to the same spec":   {present, swarm.UpdateStateRollbackCompleted, facts{rolledBack: true}},
+		"a rollback to another":         {earlier, swarm.UpdateStateRollbackCompleted, facts{rollback: true}},
 	} {
-		if s, err := (&rawService{Spec: own, PreviousSpec: test.previous}).describe(); err != nil || s.Rollback != test.rollback || s.Traced != test.traced {
+		raw := rawService{Spec: present, PreviousSpec: test.previous}
+		raw.UpdateStatus.State, raw.UpdateStatus.StartedAt = test.state, time.Unix(1e9, 0)
+		if s, err := raw.describe(); err != nil || (facts{s.Rollback, s.Traced, s.Outdated, !s.RolledBack.IsZero()}) != test.want {
 			t.Errorf("%s: got %+v, %v", name, s, err)
+		}
+	}
+}
+
+func TestAFailedUpdateGoesBackToTheSavedTargetOnlyIfAMoveHeldItUp(t *testing.T) {
+	for _, test := range []struct {
+		resumed string
+		later   time.Duration
+		want    bool
+	}{{"true", time.Second, true}, {"true", time.Hour, false}, {"false", time.Second, false}, {"", time.Second, false}} {
+		var saved swarm.Config
+		var raw rawService
+		saved.CreatedAt, saved.Spec.Labels = time.Unix(1e9, 0), map[string]string{rollbackResumedLabel: test.resumed}
+		if raw.UpdateStatus.StartedAt = saved.CreatedAt.Add(test.later); raw.rollsBackTo(&saved) != test.want {
+			t.Errorf("%+v: got the opposite", test)
+		}
+	}
+}
+
+func TestWhatASpecSaysOfMoving(t *testing.T) {
+	type facts struct{ healthCheck, limitedRestarts, unmovable bool }
+	for task, want := range map[string]facts{
+		`"ContainerSpec":{}`:                {unmovable: true},
+		`"Placement":{},"ContainerSpec":{}`: {},
+		`"Placement":{},"ContainerSpec":{"Hostname":"db-{{ .Task.Slot }}"}`:                     {unmovable: true},
+		`"Placement":{},"ContainerSpec":{"Healthcheck":{"Test":["CMD-SHELL","true"]}}`:          {healthCheck: true},
+		`"Placement":{},"ContainerSpec":{"Healthcheck":{"Test":["NONE"]}}`:                      {},
+		`"Placement":{},"ContainerSpec":{"Healthcheck":{"Interval":1000000000}}`:                {},
+		`"Placement":{},"ContainerSpec":{},"RestartPolicy":{"Condition":"any","MaxAttempts":0}`: {},
+		`"Placement":{},"ContainerSpec":{},"RestartPolicy":{"Condition":"any","MaxAttempts":3}`: {limitedRestarts: true},
+		`"Placement":{},"ContainerSpec":{},"RestartPolicy":{"Condition":"none"}`:                {limitedRestarts: true},
+	} {
+		s, err := (&rawService{Spec: json.RawMessage(`{"TaskTemplate":{` + task + `}}`)}).describe()
+		if err != nil || (facts{s.HealthCheck, s.LimitedRestarts, s.Unmovable != ""}) != want {
+			t.Errorf("%s: got %+v, %v", task, s, err)
 		}
 	}
 }

@@ -1,6 +1,8 @@
 package docker
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/mount"
@@ -108,10 +111,19 @@ func (e *Engine) tasks(ctx context.Context, only filters.Args) (map[string][]pla
 	if err != nil {
 		return nil, fmt.Errorf("list the Swarm's tasks: %w", err)
 	}
+	slices.SortFunc(listed, func(a, b swarm.Task) int {
+		return cmp.Or(cmp.Compare(a.Slot, b.Slot), a.CreatedAt.Compare(b.CreatedAt))
+	})
 	tasks := map[string][]placement.Task{}
 	for i := range listed {
 		t := &listed[i]
-		task := placement.Task{ID: t.ID, Node: t.NodeID, Error: t.Status.Err, Wanted: !ended(t.DesiredState)}
+		task := placement.Task{
+			ID: t.ID, Slot: t.Slot, Node: t.NodeID, Error: t.Status.Err,
+			Wanted: !ended(t.DesiredState), Removed: t.DesiredState == swarm.TaskStateRemove,
+		}
+		if c := t.Status.ContainerStatus; c != nil {
+			task.Container = c.ContainerID
+		}
 		if t.Status.State == swarm.TaskStateRunning {
 			task.State = placement.Running
 		} else if ended(t.Status.State) {
@@ -134,7 +146,10 @@ type rawService struct {
 	swarm.Meta
 	ID                 string
 	Spec, PreviousSpec json.RawMessage
-	UpdateStatus       struct{ State swarm.UpdateState }
+	UpdateStatus       struct {
+		State     swarm.UpdateState
+		StartedAt time.Time
+	}
 }
 
 func (e *Engine) rawService(ctx context.Context, id string) (raw rawService, err error) {
@@ -145,8 +160,10 @@ func (e *Engine) rawService(ctx context.Context, id string) (raw rawService, err
 }
 
 func (r *rawService) describe() (placement.Service, error) {
-	own, leg, errOwn := operators(r.Spec)
-	previous, previousLeg, errPrevious := operators(r.PreviousSpec)
+	present := r.edit()
+	placed := field[object](present.task, "Placement", &present.err) != nil
+	own, steered, errOwn := present.operators()
+	previous, steeredBefore, errPrevious := r.previous()
 	var spec swarm.ServiceSpec
 	if err := errors.Join(errOwn, errPrevious, json.Unmarshal(own, &spec)); err != nil {
 		return placement.Service{}, fmt.Errorf("read the spec of service %s: %w", r.ID, err)
@@ -156,10 +173,29 @@ func (r *rawService) describe() (placement.Service, error) {
 		Spec: describeSpec(&spec), ID: r.ID, Version: r.Version.Index, Fingerprint: fingerprint(own), Deployed: r.UpdatedAt,
 		Labels:     model.OwnLabels(spec.Labels),
 		RollingOut: state != "" && state != swarm.UpdateStateCompleted && state != swarm.UpdateStateRollbackCompleted,
-		Rollback:   previous != nil && !same, Leg: leg, Traced: previousLeg != "" && same,
+		Rollback:   previous != nil && !same, Leg: steered.leg, Surged: steered.surged,
+		Revertible: same && steeredBefore.leg == "",
+	}
+	rolledBack := slices.Contains([]swarm.UpdateState{swarm.UpdateStateRollbackStarted, swarm.UpdateStateRollbackPaused, swarm.UpdateStateRollbackCompleted}, state)
+	// The check that was reverted stays the rollback target, and so records its finding in Swarm.
+	s.Outdated = rolledBack && same && s.Leg == "" && steeredBefore.leg == placement.Check
+	// The update that replaces a steered rollback target would also resume a paused rollout.
+	s.Traced = same && steeredBefore.leg != "" && !s.Outdated && state != swarm.UpdateStatePaused
+	if rolledBack && !s.Rollback && !s.Outdated {
+		s.RolledBack = r.UpdateStatus.StartedAt
+	}
+	switch {
+	case !placed:
+		s.Unmovable = "its spec has no Placement object, and Swarm's leader crashes on comparing a moved task with such a spec; deploy it with an empty one"
+	case bytes.Contains(own, []byte(".Task.Slot")):
+		s.Unmovable = "its spec uses {{.Task.Slot}}, and a moved task gets another slot"
+	}
+	if p := spec.TaskTemplate.RestartPolicy; p != nil {
+		s.LimitedRestarts = p.Condition != "" && p.Condition != swarm.RestartPolicyConditionAny || p.MaxAttempts != nil && *p.MaxAttempts > 0
 	}
 	if c := spec.TaskTemplate.ContainerSpec; c != nil {
 		s.TaskLabels = model.OwnLabels(c.Labels)
+		s.HealthCheck = c.Healthcheck != nil && len(c.Healthcheck.Test) > 1 && slices.Contains([]string{"CMD", "CMD-SHELL"}, c.Healthcheck.Test[0])
 	}
 	if s.Limits.CPU > 0 {
 		s.Declared.CPU = model.LimitOf(s.Limits.CPU)

@@ -16,6 +16,8 @@ type board struct {
 	hosts   []*host
 	tenants []*tenant
 	byID    map[string]*host
+	// measured is the same board without what spans say, on which a move must be due too.
+	measured *board
 }
 
 type host struct {
@@ -36,10 +38,11 @@ type host struct {
 
 type tenant struct {
 	*Service
+	index       int
 	load        Load
 	constraints []constraint
 	unreadable  error
-	// hosts has an entry for each task, and arrived those that this plan gave one.
+	// hosts has an entry for each task, in the order of their slots, and arrived those that this plan gave one.
 	hosts, arrived []*host
 	peers          []peer
 	// suited caches suits, by the hosts' indexes.
@@ -67,8 +70,9 @@ func newBoard(c Cluster) *board {
 		t.constraints, t.unreadable = parseConstraints(s.Rules.Constraints)
 		b.tenants, byName[s.Name] = append(b.tenants, t), t
 	}
-	slices.SortFunc(b.tenants, func(x, y *tenant) int { return cmp.Compare(x.Name, y.Name) })
-	for _, t := range b.tenants {
+	slices.SortStableFunc(b.tenants, func(x, y *tenant) int { return cmp.Compare(x.Name, y.Name) })
+	for i, t := range b.tenants {
+		t.index = i
 		for _, id := range t.Service.hosts() {
 			if h := b.byID[id]; h != nil {
 				h.put(t, 1)
@@ -82,6 +86,13 @@ func newBoard(c Cluster) *board {
 		}
 	}
 	b.sort()
+	return b
+}
+
+// newPlanningBoard returns a board on which moves can also be found due.
+func newPlanningBoard(c Cluster) *board {
+	b := newBoard(c)
+	b.measured = newBoard(c.withoutSpans())
 	return b
 }
 
@@ -106,7 +117,10 @@ func (h *host) put(t *tenant, n int) {
 	if n > 0 {
 		t.hosts = append(t.hosts, h)
 	} else {
-		at := slices.Index(t.hosts, h)
+		at := len(t.hosts) - 1
+		for t.hosts[at] != h {
+			at--
+		}
 		t.hosts = slices.Delete(t.hosts, at, at+1)
 	}
 	switch h.count[t] += n; h.count[t] {
@@ -155,8 +169,25 @@ func (h *host) takesPortOf(t *tenant) bool {
 // with the fewest. So a move never makes replicas share a host more than they did.
 func (t *tenant) forces(from, to *host) bool {
 	there := to.count[t]
-	return to != from && t.Rules.sameZone(from.Node, to.Node) &&
-		(there == 0 || !slices.ContainsFunc(t.hosts, func(h *host) bool { return h != to && h.count[t] <= there }))
+	// A new task that has stopped for good can be taken away again only by excluding its host.
+	return to != from && t.Rules.sameZone(from.Node, to.Node) && t.releases(from, to) &&
+		(there == 0 || !t.LimitedRestarts && !slices.ContainsFunc(t.hosts, func(h *host) bool { return h != to && h.count[t] <= there }))
+}
+
+// releases reports whether Swarm can be made to stop a task on one host, once there is
+// an extra one on another. Where the host cannot be excluded, it must be Swarm's own
+// choice: the host with the most replicas, and of several the one with the highest slot.
+func (t *tenant) releases(from, to *host) bool {
+	if from.count[t] <= maxExcluded {
+		return true
+	}
+	chosen := from
+	for _, h := range t.hosts {
+		if h.count[t] >= chosen.count[t] {
+			chosen = h
+		}
+	}
+	return chosen == from && from.count[t] > to.count[t]+1
 }
 
 // near is the share of a task's calls that would stay on a host.

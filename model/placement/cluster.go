@@ -1,7 +1,8 @@
 // Package placement decides where Swarm tasks should run, and how one gets there.
 //
 // A Cluster goes through hold.go, which says what may move, and plan.go, which
-// tries moves on the board of board.go. flight.go takes one move through Swarm.
+// tries moves on the board of board.go. flight.go takes one move through Swarm,
+// by what replicas.go knows of how Swarm scales a service down.
 package placement
 
 import (
@@ -36,8 +37,9 @@ type Node struct {
 	// Watched is set while its agent reports. The rest is known only then.
 	Watched bool
 	Ceiling model.Limit[model.Cores]
-	// Others is the demand of its containers that are not Swarm's.
-	Others Load
+	// Others is the demand of its containers that are not Swarm's, and OthersMean is as a Service's Mean.
+	Others     Load
+	OthersMean model.Optional[Load]
 }
 
 // Platform is what an image can run on. An empty part fits any node.
@@ -94,14 +96,30 @@ type Service struct {
 	RollingOut bool
 	// Rollback is set if a move would overwrite a rollback target.
 	Rollback bool
+	// RolledBack is when a rollback began that may have had no earlier spec to return to.
+	RolledBack time.Time
+	// HealthCheck is set if its spec has one. Its image may have one even if not.
+	HealthCheck bool
+	// LimitedRestarts is set if its restart policy can leave a replica stopped.
+	LimitedRestarts bool
+	// Unmovable says what in its spec rules out a move.
+	Unmovable string
+	// Outdated is set from a check that found outdated tasks until the service's next update.
+	Outdated bool
 	// Leg is set while its spec is steering a task. Traced is set while the spec
 	// that did so is its rollback target.
 	Leg    Leg
 	Traced bool
-	Tasks  []Task
+	// Surged is set while steering asks Swarm for one task more than Replicas.
+	Surged bool
+	// Revertible is set while its rollback target is its spec from before the steering.
+	Revertible bool
+	// Tasks are in the order of their slots.
+	Tasks []Task
 
-	// Load is what one task demands.
-	Load model.Optional[Load]
+	// Load is what one task demands. Mean is the same without the volatility, which
+	// comes from spans. It may be left unknown where it equals Load.
+	Load, Mean model.Optional[Load]
 	// Braked is set if a pause or a dry run covers any of its tasks.
 	Braked bool
 	// Peers are the services that it calls or is called by.
@@ -124,14 +142,32 @@ const (
 	Ended
 )
 
+// Health is what an agent says of a task's container.
+type Health int
+
+// The kinds of health.
+const (
+	// Unreported means that no live agent reports the container.
+	Unreported Health = iota
+	// Unchecked means that it has no health check, or that its agent is too old to say.
+	Unchecked
+	Passing
+	Failing
+)
+
 // Task is one replica, or what is left of one.
 type Task struct {
-	ID string
+	ID, Container string
+	// Slot numbers the replica. A task's replacement has the same slot.
+	Slot   int
+	Health Health
 	// Node is empty until it has been scheduled.
 	Node  string
 	State TaskState
 	// Wanted is set until Swarm means to stop it.
 	Wanted bool
+	// Removed is set from when Swarm scales it away until Swarm forgets it.
+	Removed bool
 	// Error is Swarm's word on why it ended or is stuck.
 	Error string
 }
@@ -150,12 +186,23 @@ func (t Task) live() bool { return t.Wanted && t.State != Ended }
 
 // steady reports whether it runs all its replicas, and nothing else.
 func (s *Service) steady() bool {
-	return len(s.hosts()) == s.Replicas && !s.starting()
+	return len(s.hosts()) == s.Replicas && !slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.Wanted && t.State != Running })
 }
 
-// starting reports whether Swarm wants a task that does not run yet.
-func (s *Service) starting() bool {
-	return slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.Wanted && t.State != Running })
+// withoutSpans returns the cluster as it would be if no span had arrived.
+func (c Cluster) withoutSpans() Cluster {
+	c = Cluster{slices.Clone(c.Nodes), slices.Clone(c.Services)}
+	for i := range c.Nodes {
+		n := &c.Nodes[i]
+		n.Others = n.OthersMean.Or(n.Others)
+	}
+	for i := range c.Services {
+		s := &c.Services[i]
+		if s.Peers = nil; s.Mean.Known() {
+			s.Load = s.Mean
+		}
+	}
+	return c
 }
 
 // Find returns the service with an id, or nil.

@@ -8,23 +8,38 @@ import (
 )
 
 const (
+	// reactWithin is how long Swarm gets to begin acting on a spec. It needs milliseconds.
+	reactWithin = 2 * time.Second
 	// startWithin allows for pulling an image and passing a first health check.
 	startWithin = 5 * time.Minute
 	// probation is how long the new task must keep running.
 	probation = 10 * time.Second
-	// restWithin is how long Swarm then gets to stop the old one. After a change of
-	// leader it can leave both running for as long as the steering lasts.
+	// restWithin is how long a move waits for a way to end with every replica healthy.
 	restWithin = time.Minute
 )
 
 // Leg is the way in which a service's spec is steering a task.
 type Leg string
 
-// The legs.
+// The legs. A move adds a replica on the destination and then takes one off the source. It never
+// has Swarm's updater replace a task, since after a change of leader the updater stops the
+// old task without waiting for the new one.
 const (
-	Out  Leg = "out"
-	Back Leg = "back"
+	// Check gives Swarm no cause to replace a task, so it tries to only if it finds one outdated.
+	Check Leg = "check"
+	// Out adds a replica, which only the destination can get.
+	Out Leg = "out"
+	// Release excludes the source, and Back the destination. Swarm then adds a replacement, which
+	// cannot start, to the slot of a task there. That makes it the slot which a scale-down removes.
+	Release Leg = "release"
+	Back    Leg = "back"
 )
+
+// Surges reports whether a leg has one replica more than the service's count.
+func (l Leg) Surges() bool { return l != Check }
+
+// Blocks reports whether a leg keeps new tasks off every node that has one of the service's.
+func (l Leg) Blocks() bool { return l != Out }
 
 // Phase is how far a move has come.
 type Phase string
@@ -32,12 +47,19 @@ type Phase string
 // The phases, in order. Only a move that fails is undone.
 const (
 	PhaseSteering  Phase = "steering"
+	PhaseChecking  Phase = "checking"
 	PhaseStarting  Phase = "starting"
 	PhaseWatching  Phase = "watching"
+	PhaseReleasing Phase = "releasing"
 	PhaseUndoing   Phase = "undoing"
 	PhaseRestoring Phase = "restoring"
 	PhaseDone      Phase = "done"
 )
+
+// legs holds what the spec may be doing in each phase of a move that nobody has disturbed.
+var legs = map[Phase][]Leg{
+	PhaseSteering: {"", Check}, PhaseChecking: {Check}, PhaseStarting: {Check, Out}, PhaseWatching: {Out}, PhaseReleasing: {Out, Release},
+}
 
 // Flight is a move under way. It is stored as JSON before each order is carried
 // out, and orders are harmless to repeat, so any coordinator can take it up.
@@ -45,9 +67,10 @@ type Flight struct {
 	Record
 	Phase Phase     `json:"phase"`
 	Since time.Time `json:"since"`
-	// Hosts and Tasks are the service's from before, and Task is the new one.
+	// Hosts, Tasks and Slots are the service's from before, and Task is the new one.
 	Hosts []string `json:"hosts"`
 	Tasks []string `json:"tasks"`
+	Slots []int    `json:"slots"`
 	Task  string   `json:"task,omitempty"`
 }
 
@@ -56,123 +79,164 @@ type Order struct {
 	// Leg steers, by confining the service to Nodes.
 	Leg   Leg
 	Nodes []string
-	// All replaces every task outside them, and not just one, since Swarm cannot be told which.
-	All bool
-	// Restore takes out all that steering put in.
-	Restore bool
+	// Restore takes out all that steering put in. Revert does so by Swarm's own rollback,
+	// which alone brings a spec back exactly as an older engine stored it.
+	Restore, Revert bool
+}
+
+// step is the next phase of a flight, or else its next order. The zero step waits.
+type step struct {
+	phase   Phase
+	outcome Outcome
+	result  string
+	order   Order
+}
+
+func steer(leg Leg, nodes []string) step {
+	return step{order: Order{Leg: leg, Nodes: slices.Compact(slices.Sorted(slices.Values(nodes)))}}
 }
 
 // Next returns the flight after a look at its service, which is nil if it is gone.
 func (f Flight) Next(now time.Time, s *Service) (Flight, Order) {
-	to := func(phase Phase, outcome Outcome, result string) (Flight, Order) {
-		f.Phase, f.Since, f.Outcome, f.Result = phase, now, outcome, result
-		return f.Next(now, s)
-	}
-	switch {
-	case f.Phase == PhaseDone:
-		f.Ended = now
-		return f, Order{}
-	case s == nil:
-		return to(PhaseDone, Interrupted, "the service was removed")
-	case f.Phase == PhaseRestoring && (s.Leg != "" || s.Traced):
-		// Taking constraints away starts a rollout only if Swarm finds a task outdated for another reason.
-		if s.Leg == "" && s.RollingOut && s.Fingerprint == f.Fingerprint && (f.Outcome == Moved || f.Outcome == Astray) && !f.Outdated {
-			f.Outdated, f.Result = true, f.Result+", but Swarm then began to replace more tasks, which it takes for outdated"
+	for f.Phase != PhaseDone {
+		next := f.step(now.Sub(f.Since), s)
+		if next.phase == "" {
+			return f, next.order
 		}
-		return f, Order{Restore: true}
-	case f.Phase == PhaseRestoring:
-		return to(PhaseDone, f.Outcome, f.Result)
-	case s.Fingerprint != f.Fingerprint || s.Leg == "" && f.Phase != PhaseSteering:
-		return to(PhaseRestoring, Interrupted, "the service was updated meanwhile")
+		f.Phase, f.Since = next.phase, now
+		f.Outcome, f.Result = cmp.Or(next.outcome, f.Outcome), cmp.Or(next.result, f.Result)
 	}
-
-	late := now.Sub(f.Since) > startWithin
-	switch fault := f.fault(s); {
-	case f.Phase == PhaseSteering && s.Leg != "":
-		return to(PhaseStarting, "", "")
-	case f.Phase == PhaseSteering && (late || s.RollingOut || s.Braked || !s.steady() || f.newcomer(s).ID != ""):
-		return to(PhaseRestoring, Skipped, "the service was no longer at rest, or Swarm refused the update")
-	case f.Phase == PhaseSteering:
-		return f, Order{Leg: Out, Nodes: append(without(f.Hosts, f.FromID, f.ToID), f.ToID)}
-
-	case f.Phase == PhaseUndoing && s.Leg != Back:
-		return f, Order{Leg: Back, Nodes: without(f.Hosts, f.ToID), All: slices.Contains(f.Hosts, f.ToID) || f.started(s) > 1}
-	case f.Phase == PhaseUndoing && (late || s.steady() && !slices.Contains(s.hosts(), f.ToID)):
-		return to(PhaseRestoring, f.Outcome, f.Result)
-	case f.Phase == PhaseUndoing:
-
-	case fault != "":
-		return to(PhaseUndoing, Undone, fault)
-	case f.Phase == PhaseWatching && !s.steady() && (late || !s.starting() && now.Sub(f.Since) >= restWithin):
-		return to(PhaseRestoring, Interrupted, "the new task runs, but Swarm has not brought the service to rest")
-	case f.Phase == PhaseWatching && s.steady() && now.Sub(f.Since) >= probation:
-		outcome, result := f.landing(s)
-		f.Outdated = f.passedOver(s)
-		return to(PhaseRestoring, outcome, result)
-	case f.Phase == PhaseStarting && f.newcomer(s).State == Running && (s.steady() || f.newcomer(s).Node == f.ToID):
-		f.Task = f.newcomer(s).ID
-		return to(PhaseWatching, "", "")
-	case f.Phase == PhaseStarting && late:
-		return to(PhaseUndoing, Undone, fmt.Sprintf("no new task was running after %.0f min: %s",
-			startWithin.Minutes(), cmp.Or(f.newcomer(s).Error, "it had not passed its health check")))
-	}
+	f.Ended = now
 	return f, Order{}
 }
 
-// newcomer returns the task that the move has started, or the zero Task. One on its
-// destination goes before the replacement of a replica that crashed elsewhere.
-func (f *Flight) newcomer(s *Service) (found Task) {
+// step is given the time that has passed in the present phase.
+func (f *Flight) step(waited time.Duration, s *Service) step {
+	switch {
+	case s == nil:
+		return step{phase: PhaseDone, outcome: Interrupted, result: "the service was removed"}
+	case f.Phase == PhaseRestoring:
+		return f.restore(waited, s)
+	case f.Phase == PhaseUndoing:
+		return f.undo(waited, s)
+	case f.disturbed(s):
+		return step{phase: PhaseUndoing, outcome: Interrupted, result: "the service was updated meanwhile"}
+	case !s.Surged:
+		return f.check(waited, s)
+	case s.Leg == Release && (s.scaleDown().targeted || waited > restWithin):
+		return f.landed()
+	case s.Leg == Release:
+		return step{}
+	}
+	return f.watch(waited, s)
+}
+
+func (f *Flight) disturbed(s *Service) bool {
+	return s.Fingerprint != f.Fingerprint || !slices.Contains(legs[f.Phase], s.Leg) ||
+		s.Leg != "" && (s.Surged != s.Leg.Surges() || !s.RolledBack.IsZero())
+}
+
+// check finds out whether Swarm takes any task for outdated, and adds the replica if not.
+// Docker's API cannot tell: it shows an unset field like a zero one, and never shows credentials.
+func (f *Flight) check(waited time.Duration, s *Service) step {
+	switch {
+	case f.Phase == PhaseSteering && s.Leg == Check:
+		return step{phase: PhaseChecking}
+	case s.Leg == Check && s.RollingOut:
+		f.Outdated = true
+		return step{phase: PhaseRestoring, outcome: Skipped, result: outdatedReason}
+	case f.Phase == PhaseChecking && waited < reactWithin:
+		return step{}
+	case f.Phase == PhaseChecking:
+		return step{phase: PhaseStarting}
+	case waited > restWithin || s.RollingOut || s.Braked || !s.confirmed(s.Replicas) ||
+		slices.ContainsFunc(s.Tasks, func(t Task) bool { return !slices.Contains(f.Tasks, t.ID) }):
+		return step{phase: PhaseRestoring, outcome: Skipped, result: "the service was no longer at rest, or Swarm refused the update"}
+	case f.Phase == PhaseSteering:
+		return steer(Check, f.Hosts)
+	}
+	return steer(Out, append(slices.Clip(f.Hosts), f.ToID))
+}
+
+// watch lets go of a replica on the source once the new task and all the others are healthy.
+func (f *Flight) watch(waited time.Duration, s *Service) step {
+	undo := func(outcome Outcome, result string) step {
+		return step{phase: PhaseUndoing, outcome: outcome, result: result}
+	}
+	t, late, whole := f.newcomer(s), waited > startWithin, s.confirmed(s.Replicas+1)
+	switch {
+	case t.State == Ended || f.Task != "" && !t.Wanted:
+		return undo(Undone, "the new task failed: "+cmp.Or(t.Error, "it exited, or was stopped as unhealthy"))
+	case t.Node != "" && t.Node != f.ToID:
+		return undo(Astray, "Swarm put the new task on another node than "+f.To)
+	case f.Phase == PhaseStarting && t.State == Running:
+		f.Task = t.ID
+		return step{phase: PhaseWatching}
+	case f.Phase == PhaseStarting && late:
+		return undo(Undone, fmt.Sprintf("no new task was running after %.0f min: %s", startWithin.Minutes(), cmp.Or(t.Error, "it had not passed its health check")))
+	case late && !whole:
+		return undo(Undone, "the new task runs, but its agents do not report all of the service's tasks as healthy")
+	case f.Phase == PhaseStarting || !whole || f.Phase == PhaseWatching && waited < probation:
+		return step{}
+	case !s.mustExclude(f.FromID):
+		return f.landed()
+	case f.Phase == PhaseWatching:
+		return step{phase: PhaseReleasing}
+	}
+	return steer(Release, slices.DeleteFunc(s.hosts(), func(id string) bool { return id == f.FromID }))
+}
+
+func (f *Flight) landed() step {
+	return step{phase: PhaseRestoring, outcome: Moved, result: "the new task runs on " + f.To}
+}
+
+// undo makes the added replica the one that a scale-down removes. It excludes no node that has another.
+func (f *Flight) undo(waited time.Duration, s *Service) step {
+	switch {
+	case !s.Surged, s.Leg == Back && (s.scaleDown().targeted || waited >= reactWithin):
+		return step{phase: PhaseRestoring}
+	case s.Leg == Back:
+		return step{}
+	}
+	nodes := slices.Clone(f.Hosts)
 	for _, t := range s.Tasks {
-		if t.ID == f.Task {
+		if t.live() && t.Node != "" && slices.Contains(f.Slots, t.Slot) {
+			nodes = append(nodes, t.Node)
+		}
+	}
+	return steer(Back, nodes)
+}
+
+// restore puts the spec back, which scales the service down, and then sees which task Swarm took.
+func (f *Flight) restore(waited time.Duration, s *Service) step {
+	least := s.Replicas
+	if waited > restWithin && s.Leg != Out {
+		least--
+	}
+	order := s.restoration(least)
+	switch {
+	case s.Leg == Out && !order.Restore:
+		return step{phase: PhaseUndoing, outcome: Undone, result: "a replica failed before the old task was stopped"}
+	case s.Leg != "":
+		return step{order: order}
+	// Swarm counts a removed task that it would not restart as a replica, so any update would remove a second one.
+	case s.LimitedRestarts && waited < startWithin && slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.Removed }),
+		waited < restWithin && s.Fingerprint == f.Fingerprint && !s.RollingOut && len(s.hosts()) > s.Replicas:
+		return step{}
+	case s.Traced:
+		return step{order: order}
+	case f.Outcome == Moved && s.Fingerprint == f.Fingerprint && occurrences(s.hosts(), f.FromID) >= occurrences(f.Hosts, f.FromID):
+		return step{phase: PhaseDone, outcome: Astray, result: "Swarm stopped another task than one on " + f.From}
+	}
+	return step{phase: PhaseDone}
+}
+
+// newcomer returns the first task of the added replica, or the zero Task.
+func (f *Flight) newcomer(s *Service) Task {
+	for _, t := range s.Tasks {
+		if t.ID == f.Task || f.Task == "" && !slices.Contains(f.Slots, t.Slot) && !slices.Contains(f.Tasks, t.ID) {
 			return t
 		}
-		if f.Task == "" && !slices.Contains(f.Tasks, t.ID) && (found.Node != f.ToID || t.Node == f.ToID && t.State == Ended) {
-			found = t
-		}
 	}
-	return found
-}
-
-// started counts the live tasks that are new since the move began. There are several if
-// Swarm has evicted the old node's, as it does on changing leader.
-func (f *Flight) started(s *Service) (count int) {
-	for _, t := range s.Tasks {
-		if t.live() && !slices.Contains(f.Tasks, t.ID) {
-			count++
-		}
-	}
-	return count
-}
-
-func (f *Flight) fault(s *Service) string {
-	if t := f.newcomer(s); t.State == Ended || f.Task != "" && !t.Wanted {
-		return "the new task failed: " + cmp.Or(t.Error, "it exited, or was stopped as unhealthy")
-	}
-	return ""
-}
-
-// landing leaves a healthy task where it is, since sending it back would only restart it again.
-func (f *Flight) landing(s *Service) (Outcome, string) {
-	switch {
-	case f.passedOver(s):
-		return Astray, "Swarm replaced another task than one on " + f.From + ", so it takes the service's tasks for outdated"
-	case f.newcomer(s).Node != f.ToID:
-		return Astray, "Swarm put the new task on another node than " + f.To
-	}
-	return Moved, "the new task runs on " + f.To
-}
-
-// passedOver reports whether the old node has kept all its tasks. They alone break the
-// constraints, so the one task that Swarm replaced differed from the spec in some other way.
-// That cannot be seen beforehand: the API shows a field that is unset like one that is zero.
-func (f *Flight) passedOver(s *Service) bool {
-	left := func(hosts []string) int {
-		return len(slices.DeleteFunc(slices.Clone(hosts), func(id string) bool { return id != f.FromID }))
-	}
-	return left(s.hosts()) >= left(f.Hosts)
-}
-
-func without(nodes []string, dropped ...string) []string {
-	rest := slices.DeleteFunc(slices.Clone(nodes), func(id string) bool { return slices.Contains(dropped, id) })
-	return slices.Compact(slices.Sorted(slices.Values(rest)))
+	return Task{}
 }

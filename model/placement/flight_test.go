@@ -1,71 +1,120 @@
 package placement
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"pgregory.net/rapid"
 )
 
-// In each case one of web's two tasks is to go from a to b. Swarm's part is played at each order.
-func TestFlights(t *testing.T) {
-	start := func(node string, state TaskState) func(*Service) {
-		return func(s *Service) {
-			s.Tasks = append(s.Tasks, Task{ID: "new", Node: node, State: state, Wanted: state != Ended, Error: "why"})
-			s.Tasks[0].Wanted = state != Running
+// once returns a disturbance that happens the first time that the spec has a leg.
+func once(leg Leg, disturb func(*swarm)) func(*swarm) {
+	done := false
+	return func(w *swarm) {
+		if !done && w.Leg == leg {
+			done = true
+			disturb(w)
 		}
 	}
-	dropNew := func(s *Service) { s.Tasks[0].Wanted, s.Tasks[2].Wanted = true, false }
+}
+
+// In each case one of web's tasks is to go from a to b.
+func TestFlights(t *testing.T) {
+	const plain, released, undone = "check out restore restore", "check out release restore restore", "check out back restore restore"
+	sick := func(w *swarm) { w.sickOn = "b" }
 	for _, test := range []struct {
-		name string
-		// out is Swarm's answer to the first order, and later what happens 3 s after it.
-		out, later     func(*Service)
-		orders, result string
+		name, on              string
+		disturb               func(*swarm)
+		orders, result, after string
+		// lost is how far the healthy replicas fall under the count.
+		lost int
 	}{
-		{"it lands", start("b", Running), nil, "out[b] restore restore", "moved: the new task runs on b"},
-		{"it is unhealthy", start("b", Ended), nil, "out[b] back[a] restore restore", "undone: the new task failed: why"},
-		{"it never starts", start("", Starting), nil, "out[b] back[a] restore restore", "undone: no new task was running after 5 min: why"},
-		{"it goes astray", start("c", Running), nil, "out[b] restore restore", "astray: Swarm put the new task on another node"},
-		{"the old task is never stopped", start("b", Running), func(s *Service) { s.Tasks[0].Wanted = true }, "out[b] restore restore", "interrupted: the new task runs, but"},
-		{"both run from the start", func(s *Service) { start("b", Running)(s); s.Tasks[0].Wanted = true }, nil, "out[b] restore restore", "interrupted: the new task runs, but"},
-		{"it dies on probation", start("b", Running), func(s *Service) { s.Tasks[2].State = Ended }, "out[b] back[a] restore restore", "undone: the new task failed"},
-		{"an update keeps the mark", start("b", Starting), func(s *Service) { s.Fingerprint = "v2" }, "out[b] restore restore", "interrupted"},
-		{"a deploy replaces the spec", start("b", Starting), func(s *Service) { s.Fingerprint, s.Leg = "v2", "" }, "out[b]", "interrupted"},
-		{"the service is removed", start("b", Starting), func(s *Service) { s.ID = "" }, "out[b]", "interrupted: the service was removed"},
+		{"it lands", "aaa", nil, plain, "moved: the new task runs on b", "aab", 0},
+		{"a singleton lands", "a", nil, released, "moved", "b", 0},
+		{"it leaves a node that is not the fullest", "acc", nil, released, "moved", "bcc", 0},
+		{"the leader changes all the time", "aaaa", (*swarm).elect, plain, "moved", "aaab", 0},
+		{"the leader changes as two tasks are excluded", "aacc", once(Release, (*swarm).elect), released, "moved", "abcc", 1},
+		{"it is unhealthy", "aa", sick, undone, "undone: the new task failed: unhealthy", "aa", 0},
+		{"it is unhealthy beside a replica", "aaab", sick, undone, "undone: the new task failed", "aaab", 0},
+		{"it never starts", "aa", once(Check, func(w *swarm) { w.startAfter = 1e6 }), undone, "undone: no new task was running after 5 min", "aa", 0},
+		{"it goes astray", "aac", once(Check, func(w *swarm) { w.closed = "b" }), undone, "astray: Swarm put the new task on another node", "aac", 0},
+		{"it dies on probation", "aa", func(w *swarm) {
+			if t := &w.Tasks[len(w.Tasks)-1]; t.Node == "b" && t.State == Running && w.age[t.ID] > w.startAfter+3 {
+				w.fail(t)
+			}
+		}, undone, "undone: the new task failed", "aa", 0},
+		{"an agent falls silent", "aac", once(Out, func(w *swarm) { w.silent = "c" }), undone, "undone: the new task runs, but", "aac", 0},
+		{"its tasks are outdated", "aac", once("", func(w *swarm) { w.outdated = true }), "check revert", "skipped: any update", "aac", 0},
+		{"it is paused during the check", "aa", once(Check, func(w *swarm) { w.Braked = true }), "check restore restore", "skipped", "aa", 0},
+		{"an update keeps the mark", "aa", once(Out, func(w *swarm) { w.Fingerprint = "v2" }), undone, "interrupted", "aa", 0},
+		{"a deploy replaces the spec", "aa", once(Out, func(w *swarm) { w.obey(Order{Restore: true}); w.Fingerprint, w.Traced = "v2", false }), "check out", "interrupted", "ab", 1},
+		{"the service is removed", "aa", once(Out, func(w *swarm) { w.ID = "" }), "check out", "interrupted: the service was removed", "aab", 0},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			c := Cluster{nodes(3), []Service{service("web", 0.3, "aa")}}
-			s, now := &c.Services[0], time.Unix(1e9, 0).UTC()
-			log := Log{}.Enqueue(now, slices.Repeat(Make(c, 1).Moves, 2), false).TakeOff(now, c)
-			var orders []string
-			for second := 0; log.Flight != nil; second++ {
-				if second == 3 && test.later != nil {
-					test.later(s)
-				}
-				// Each step is another coordinator's, which has only what was stored.
-				stored, _ := json.Marshal(log)
-				if log = (Log{}); json.Unmarshal(stored, &log) != nil || second > 1000 {
-					t.Fatalf("stuck at %s", stored)
-				}
-				f, order := log.Flight.Next(now.Add(time.Duration(second)*time.Second), c.Find("web"))
-				switch log = log.With(f); {
-				case order.Restore:
-					s.Leg, s.Traced, orders = "", s.Leg != "", append(orders, "restore")
-				case order.Leg != "":
-					s.Leg, orders = order.Leg, append(orders, fmt.Sprint(order.Leg, order.Nodes))
-					map[Leg]func(*Service){Out: test.out, Back: dropNew}[order.Leg](s)
-				}
+			c := Cluster{nodes(3), []Service{service("web", 0.1, test.on)}}
+			w := newSwarm(t, c, Move{ServiceID: "web", From: "a", FromID: "a", To: "b", ToID: "b"})
+			r := w.run(test.disturb)
+			after := strings.Join(slices.Sorted(slices.Values(w.hosts())), "")
+			if got := strings.Join(w.orders, " "); got != test.orders || !strings.HasPrefix(fmt.Sprintf("%s: %s", r.Outcome, r.Result), test.result) ||
+				after != test.after || len(test.on)-w.leastHealthy != test.lost || r.Outdated != w.outdated {
+				t.Errorf("got %q and %+v, with tasks on %s, of which at least %d were healthy", got, r, after, w.leastHealthy)
 			}
-			r := log.Done[0]
-			if got := strings.Join(orders, " "); got != test.orders || !strings.HasPrefix(fmt.Sprintf("%s: %s", r.Outcome, r.Result), test.result) {
-				t.Errorf("got %q and %+v", got, r)
-			}
-			if goesOn := len(log.Queue) == 1; goesOn != (r.Outcome == Moved) {
-				t.Errorf("after %s the queue is %+v", r.Outcome, log.Queue)
+			if goesOn := len(w.log.Queue) == 1; goesOn != (r.Outcome == Moved) {
+				t.Errorf("after %s the queue is %+v", r.Outcome, w.log.Queue)
 			}
 		})
+	}
+}
+
+func TestAMoveNeverCostsMoreThanOneHealthyReplica(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		on := rapid.StringOfN(rapid.RuneFrom([]rune("aabc")), 1, 9, -1).Draw(t, "on")
+		c := Cluster{nodes(4), []Service{service("web", 0, on)}}
+		var possible []Move
+		for _, to := range c.Nodes {
+			for _, from := range on {
+				if m := (Move{ServiceID: "web", FromID: string(from), ToID: to.ID}); recheck(c, m) == nil {
+					possible = append(possible, m)
+				}
+			}
+		}
+		w := newSwarm(t, c, rapid.SampledFrom(possible).Draw(t, "move"))
+		w.startAfter = rapid.IntRange(1, 20).Draw(t, "start")
+		if rapid.Bool().Draw(t, "sick") {
+			w.sickOn = w.log.Flight.ToID
+		}
+		elections := rapid.SliceOf(rapid.IntRange(0, 60)).Draw(t, "elections")
+		away, back := rapid.IntRange(0, 60).Draw(t, "away"), rapid.IntRange(0, 120).Draw(t, "back")
+		// A replica that fails by itself while the new task starts must not cost a second one.
+		crash := rapid.IntRange(-5, w.startAfter).Draw(t, "crash")
+		w.run(func(w *swarm) {
+			if slices.Contains(elections, w.second) {
+				w.elect()
+			}
+			if w.unattended = w.second >= away && w.second < back; w.Leg == Out {
+				if crash--; crash == 0 {
+					w.fail(&w.Tasks[0])
+				}
+			}
+		})
+		if w.leastHealthy < len(on)-1 || w.Leg != "" || w.Traced || len(w.slots()) != len(on) {
+			t.Fatalf("after %v only %d were healthy, and it ends as %+v", w.orders, w.leastHealthy, *w.Service)
+		}
+	})
+}
+
+func TestASurgeIsNotTakenBackAtTheCostOfAHealthyReplica(t *testing.T) {
+	s := service("web", 0, "aaab")
+	s.Replicas, s.Leg, s.Surged = 3, Out, true
+	s.Tasks[3].State, s.Tasks[0].Health = Starting, Failing
+	if order := s.Cleanup(); order.Restore {
+		t.Error("with two of four tasks unhealthy, Swarm was let choose one to stop")
+	}
+	if s.Tasks[3].Node = ""; !s.Cleanup().Restore {
+		t.Error("a task with no node was not taken back")
 	}
 }
 
@@ -76,6 +125,8 @@ func TestAMoveIsCheckedAgainBeforeItStarts(t *testing.T) {
 		"trimtab.enable": func(c *Cluster) { c.Services[0].Labels = nil },
 		"be sent to b":   func(c *Cluster) { c.Nodes[1].Active = false },
 		"runs on a":      func(c *Cluster) { c.Services[0] = service("web", 0.3, "cc") },
+		"no-healthcheck": func(c *Cluster) { c.Services[0].Tasks[1].Health = Unchecked },
+		"as healthy":     func(c *Cluster) { c.Services[0].Tasks[1].Health = Failing },
 		"too long":       func(*Cluster) {},
 		"to b":           func(c *Cluster) { c.Nodes[1].Others.Memory = c.Nodes[1].Size.Memory },
 		"is gone":        func(c *Cluster) { c.Services = nil },
@@ -85,97 +136,6 @@ func TestAMoveIsCheckedAgainBeforeItStarts(t *testing.T) {
 		change(&c)
 		if log = log.TakeOff(time.Unix(1e9, 0), c); log.Busy() || !strings.Contains(log.Done[0].Result, want) || log.Within(time.Time{}) != 0 {
 			t.Errorf("want it skipped for %q, and got %+v", want, log)
-		}
-	}
-}
-
-func TestAFlightTrustsNoTaskThatItDidNotSee(t *testing.T) {
-	now, c := time.Unix(1e9, 0), Cluster{nodes(3), []Service{service("web", 0.3, "aac")}}
-	f, s := *Log{}.Enqueue(now, Make(c, 1).Moves, false).TakeOff(now, c).Flight, &c.Services[0]
-	s.Tasks[2] = Task{ID: "new", Node: "b", State: Running, Wanted: true}
-	if before, order := f.Next(now, s); before.Outcome != Skipped || order.Leg != "" {
-		t.Errorf("with a replica replaced before the first order: %+v, %+v", before, order)
-	}
-	s.Leg = Out
-	f, _ = f.Next(now, s)
-	if after, _ := f.Next(now.Add(time.Minute), s); after.Outcome != Astray {
-		t.Errorf("with the wrong replica replaced: %+v", after)
-	}
-}
-
-// One of web's two tasks on a is to go to b, and its task on c is to stay.
-func TestOutdatedTasksHaltAutomaticMoves(t *testing.T) {
-	for _, test := range []struct {
-		name string
-		// replaced is the task that Swarm takes, and restored what happens once the constraints are gone.
-		replaced int
-		restored func(*Service)
-		halted   string
-	}{
-		{"all goes well", 0, func(*Service) {}, ""},
-		{"Swarm takes the wrong task", 2, func(*Service) {}, "web"},
-		{"Swarm takes the right one, and then the rest", 0, func(s *Service) { s.RollingOut = true }, "web"},
-		{"the rollout is the operator's", 0, func(s *Service) { s.RollingOut, s.Fingerprint = true, "v2" }, ""},
-	} {
-		t.Run(test.name, func(t *testing.T) {
-			now, c := time.Unix(1e9, 0), Cluster{nodes(3), []Service{service("web", 0.3, "aac")}}
-			s := &c.Services[0]
-			log := Log{}.Enqueue(now, slices.Repeat(Make(c, 1).Moves, 2), false).TakeOff(now, c)
-			for ; log.Flight != nil; now = now.Add(time.Second) {
-				f, order := log.Flight.Next(now, s)
-				switch log = log.With(f); {
-				case order.Leg != "":
-					s.Leg, s.RollingOut, s.Tasks[test.replaced].Wanted = order.Leg, true, false
-					s.Tasks = append(s.Tasks, Task{ID: "new", Node: "b", State: Running, Wanted: true})
-				case order.Restore && s.Leg != "":
-					s.Leg, s.Traced, s.RollingOut = "", true, false
-					test.restored(s)
-				case order.Restore:
-					s.Traced = false
-				}
-			}
-			r, halts := log.Done[0], test.halted != ""
-			if log.Halted != test.halted || r.Outdated != halts || strings.Contains(r.Result, "outdated") != halts || log.Busy() == halts {
-				t.Fatalf("got %+v", log)
-			}
-
-			other := Cluster{nodes(3), []Service{service("api", 0.3, "aa")}}
-			other.Services[0].Labels["trimtab.placement"] = "auto"
-			if _, due := (&Unattended{Now: now, Log: log}).Next(other); due == halts {
-				t.Errorf("an automatic move of another service is due: %v", due)
-			}
-			if _, due := (&Unattended{Now: now, Log: log.Enqueue(now, nil, false)}).Next(other); !due {
-				t.Error("applying an empty plan did not end the halt")
-			}
-		})
-	}
-}
-
-// Swarm replaces one task and then waits for ever, unless it is told to replace all.
-func TestAnUndoBringsBackEveryEvictedTask(t *testing.T) {
-	for evicted, want := range map[int]bool{1: false, 3: true} {
-		now, c := time.Unix(1e9, 0), Cluster{nodes(2), []Service{service("web", 0.3, "aaa")}}
-		f, s := *Log{}.Enqueue(now, Make(c, 1).Moves, false).TakeOff(now, c).Flight, &c.Services[0]
-		s.Leg, s.Tasks = Out, append(s.Tasks, Task{ID: "failed", Node: "b", State: Ended})
-		for i := range evicted {
-			s.Tasks[i].Wanted = false
-			s.Tasks = append(s.Tasks, Task{ID: fmt.Sprint("new", i), Node: "b", State: Running, Wanted: true})
-		}
-		if _, order := f.Next(now, s); order.Leg != Back || order.All != want {
-			t.Errorf("with %d tasks on b: %+v", evicted, order)
-		}
-	}
-}
-
-func TestAMoveWaitsForASlowTaskBesideItsOwn(t *testing.T) {
-	now, c := time.Unix(1e9, 0), Cluster{nodes(2), []Service{service("web", 0.3, "aaa")}}
-	f, s := *Log{}.Enqueue(now, Make(c, 1).Moves, false).TakeOff(now, c).Flight, &c.Services[0]
-	s.Leg, s.Tasks[0].Wanted = Out, false
-	s.Tasks = append(s.Tasks, Task{ID: "quick", Node: "b", State: Running, Wanted: true}, Task{ID: "slow", Node: "b", State: Starting, Wanted: true})
-	f, _ = f.Next(now, s)
-	for after, want := range map[time.Duration]Outcome{2 * restWithin: "", startWithin + time.Second: Interrupted} {
-		if got, _ := f.Next(now.Add(after), s); got.Outcome != want {
-			t.Errorf("after %v: %+v", after, got)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"trimtab/model"
@@ -15,17 +16,24 @@ type Held struct {
 	Reason  string `json:"reason"`
 }
 
+const outdatedReason = "any update would make Swarm replace its tasks, which predate an upgrade of Docker or new registry credentials; " +
+	"it can move after its next deploy, or `docker service update --force`"
+
 // obstacle says why no task of a service can move now, whatever its labels allow.
 func (t *tenant) obstacle() string {
 	switch {
 	case t.Fixed != "":
 		return t.Fixed
+	case t.Unmovable != "":
+		return t.Unmovable
 	case t.Storage == LocalVolume:
 		return "its data is in a local volume"
 	case t.unreadable != nil:
 		return t.unreadable.Error()
 	case t.Leg != "" || t.Traced:
 		return "a move is under way"
+	case t.Outdated:
+		return outdatedReason
 	case t.RollingOut:
 		return "it is in a rollout"
 	case !t.steady():
@@ -40,8 +48,11 @@ func (t *tenant) obstacle() string {
 	if at := slices.IndexFunc(t.hosts, func(h *host) bool { return !h.Watched }); at >= 0 {
 		return fmt.Sprintf("no agent reports from %s", t.hosts[at].Hostname)
 	}
-	if !t.Load.Known() {
+	switch {
+	case !t.Load.Known():
 		return "it has not been watched for a minute yet"
+	case !t.confirmed(t.Replicas):
+		return "its agents do not report all of its tasks as healthy"
 	}
 	return ""
 }
@@ -58,24 +69,33 @@ func (s *Service) labels() model.Labels {
 // lacks names the labels that a service needs before it may be moved.
 func (s *Service) lacks() string {
 	labels := s.labels()
-	singleton, mounts := s.Replicas == 1, s.Storage == Mounts
-	var allow string
-	switch {
-	case (!singleton || labels.MoveSingleton) && (!mounts || labels.MoveMounts):
-	case singleton && mounts:
-		allow = "trimtab.placement.allow=singleton,mounts"
-	case singleton:
-		allow = "trimtab.placement.allow=singleton"
-	default:
-		allow = "trimtab.placement.allow=mounts"
+	var allow, needs []string
+	var refused bool
+	for _, risk := range []struct {
+		name             string
+		applies, allowed bool
+	}{
+		{"singleton", s.Replicas == 1, labels.MoveSingleton},
+		{"mounts", s.Storage == Mounts, labels.MoveMounts},
+		{"no-healthcheck", !s.checked(), labels.MoveNoHealthCheck},
+	} {
+		if risk.applies {
+			allow, refused = append(allow, risk.name), refused || !risk.allowed
+		}
 	}
-	switch {
-	case labels.Enable:
-		return allow
-	case allow == "":
-		return "trimtab.enable=true"
+	if !labels.Enable {
+		needs = append(needs, "trimtab.enable=true")
 	}
-	return "trimtab.enable=true and " + allow
+	if refused {
+		needs = append(needs, "trimtab.placement.allow="+strings.Join(allow, ","))
+	}
+	return strings.Join(needs, " and ")
+}
+
+// checked reports whether a new task is known to get a health check. Without one,
+// Swarm counts a task as running before it can answer.
+func (s *Service) checked() bool {
+	return s.HealthCheck || !slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.live() && t.Health != Passing })
 }
 
 // Automatic reports whether a service's labels ask for moves that nobody has approved.
@@ -96,7 +116,7 @@ func (u *Unattended) allows(s *Service) bool {
 			since = r.Ended
 		}
 	}
-	return s.Automatic() && u.Log.Halted == "" && u.Now.Sub(since) >= cmp.Or(u.Settle, defaultSettle)
+	return s.Automatic() && u.Now.Sub(since) >= cmp.Or(u.Settle, defaultSettle)
 }
 
 // defaultSettle is the usual Unattended.Settle.

@@ -16,7 +16,7 @@ const (
 // Outcome is what became of a move.
 type Outcome string
 
-// The outcomes. A move that is skipped has changed nothing.
+// The outcomes. A move that is skipped has started and stopped no task.
 const (
 	Moved       Outcome = "moved"
 	Undone      Outcome = "undone"
@@ -35,7 +35,7 @@ type Record struct {
 	Ended     time.Time `json:"ended,omitzero"`
 	Outcome   Outcome   `json:"outcome,omitempty"`
 	Result    string    `json:"result,omitempty"`
-	// Outdated is set if Swarm replaced a task that it had not been asked to.
+	// Outdated is set if the move was skipped because it would have made Swarm replace other tasks.
 	Outdated bool `json:"outdated,omitempty"`
 	// The service's, as the move found them.
 	Fingerprint string    `json:"fingerprint,omitempty"`
@@ -50,19 +50,13 @@ type Log struct {
 	Done   []Record `json:"done"`
 	// Last is the highest number given out.
 	Last uint64 `json:"last"`
-	// Halted names the service whose tasks a move found outdated. What did that to one
-	// service has probably done it to all, so no automatic move is made while it is set.
-	Halted string `json:"halted,omitempty"`
 }
 
 // Busy reports whether any move has yet to end.
 func (l Log) Busy() bool { return l.Flight != nil || len(l.Queue) > 0 }
 
-// Enqueue numbers moves, and puts them last. An operator's order ends a halt, even with no moves in it.
+// Enqueue numbers moves, and puts them last.
 func (l Log) Enqueue(now time.Time, moves []Move, automatic bool) Log {
-	if !automatic {
-		l.Halted = ""
-	}
 	for _, m := range moves {
 		l.Last++
 		l.Queue = append(slices.Clip(l.Queue), Record{Move: m, Number: l.Last, Automatic: automatic, Ordered: now})
@@ -85,7 +79,9 @@ func (l Log) TakeOff(now time.Time, c Cluster) Log {
 	s := c.Find(f.ServiceID)
 	f.Fingerprint, f.Deployed, f.Hosts = s.Fingerprint, l.deployed(s), s.hosts()
 	for _, t := range s.Tasks {
-		f.Tasks = append(f.Tasks, t.ID)
+		if f.Tasks = append(f.Tasks, t.ID); t.live() {
+			f.Slots = append(f.Slots, t.Slot)
+		}
 	}
 	return l.With(f)
 }
@@ -97,10 +93,7 @@ func (l Log) With(f Flight) Log {
 		return l
 	}
 	l.Flight, l.Done = nil, append(slices.Clip(l.Done), f.Record)
-	if f.Outdated {
-		l.Halted = f.Service
-	}
-	if f.Outcome != Moved || f.Outdated {
+	if f.Outcome != Moved {
 		for _, r := range l.Queue {
 			r.Ended, r.Outcome, r.Result = f.Ended, Skipped, "an earlier move of the plan did not succeed"
 			l.Done = append(l.Done, r)

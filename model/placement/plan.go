@@ -77,7 +77,7 @@ type Usage struct {
 
 // Make plans at most limit moves, for an operator to approve.
 func Make(c Cluster, limit int) Plan {
-	b := newBoard(c)
+	b := newPlanningBoard(c)
 	p := Plan{Nodes: b.loads(), Held: []Held{}}
 	needs := map[*tenant]string{}
 	for _, t := range b.tenants {
@@ -97,7 +97,7 @@ func Make(c Cluster, limit int) Plan {
 
 // Next returns the move that is most due among the services on automatic, if any is.
 func (u *Unattended) Next(c Cluster) (Move, bool) {
-	b := newBoard(c)
+	b := newPlanningBoard(c)
 	free := map[*tenant]bool{}
 	for _, t := range b.tenants {
 		free[t] = u.allows(t.Service) && t.lacks() == "" && t.obstacle() == ""
@@ -143,8 +143,8 @@ func (b *board) improve(limit int, free func(*tenant) bool) (moves []Move, more 
 				return moves, true
 			}
 			moves = append(moves, best.move())
-			from.put(best.tenant, -1)
-			best.to.put(best.tenant, 1)
+			best.apply()
+			b.measured.counterpart(&best).apply()
 			best.arrived = append(best.arrived, best.to)
 			b.sort()
 		}
@@ -172,12 +172,24 @@ func (b *board) bestFrom(from *host, free func(*tenant) bool) (best option, due 
 			if o.cause = o.due(); o.cause == "" {
 				continue
 			}
-			if o.score = o.gain() - roomWeight*o.toPeak + nearWeight*o.nearer(); !due || o.score > best.score {
+			o.score = o.gain() - roomWeight*o.toPeak + nearWeight*o.nearer()
+			if (!due || o.score > best.score) && b.measured.counterpart(&o).due() != "" {
 				best, due = o, true
 			}
 		}
 	}
 	return best, due
+}
+
+// counterpart returns another board's option as this board sees it.
+func (b *board) counterpart(o *option) *option {
+	t, from, to := b.tenants[o.index], b.byID[o.from.ID], b.byID[o.to.ID]
+	return &option{tenant: t, from: from, to: to, fromPeak: from.peakWith(&t.load, -1), toPeak: to.peakWith(&t.load, 1)}
+}
+
+func (o *option) apply() {
+	o.from.put(o.tenant, -1)
+	o.to.put(o.tenant, 1)
 }
 
 func (b *board) takes(t *tenant, from, to *host) bool {

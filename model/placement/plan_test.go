@@ -30,7 +30,7 @@ func service(name string, cpu model.Cores, on string) Service {
 		Labels: model.RawLabels{"trimtab.enable": "true", "trimtab.placement.allow": "singleton"},
 	}
 	for i, node := range on {
-		s.Tasks = append(s.Tasks, Task{ID: name + strconv.Itoa(i), Node: string(node), State: Running, Wanted: true})
+		s.Tasks = append(s.Tasks, Task{ID: name + strconv.Itoa(i), Slot: i + 1, Node: string(node), State: Running, Health: Passing, Wanted: true})
 	}
 	return s
 }
@@ -94,6 +94,24 @@ func TestWhereATaskGoes(t *testing.T) {
 		{"a rollout stays", func(_ *Cluster, web *Service) { web.RollingOut = true }, "", "rollout"},
 		{"a pause stays", func(_ *Cluster, web *Service) { web.Braked = true }, "", "paused"},
 		{"a missing replica stays", func(_ *Cluster, web *Service) { web.Replicas = 2 }, "", "not all"},
+		{"an unhealthy replica stays", func(_ *Cluster, web *Service) { web.Tasks[0].Health = Failing }, "", "healthy"},
+		{"a task that no agent has seen stays", func(_ *Cluster, web *Service) { web.Tasks[0].Health = Unreported }, "", "healthy"},
+		{"outdated tasks stay", func(_ *Cluster, web *Service) { web.Outdated = true }, "", "--force"},
+		{"a spec that rules it out stays", func(_ *Cluster, web *Service) { web.Unmovable = "its slot" }, "", "its slot"},
+		{"not with no health check", func(_ *Cluster, web *Service) { web.Tasks[0].Health = Unchecked }, "", ""},
+		{"with a health check that only the spec shows", func(_ *Cluster, web *Service) { web.Tasks[0].Health, web.HealthCheck = Unchecked, true }, toB, ""},
+		{"with no health check, if a label allows it", func(_ *Cluster, web *Service) {
+			web.Tasks[0].Health, web.Labels["trimtab.placement.allow"] = Unchecked, "singleton,no-healthcheck"
+		}, toB, ""},
+		{"not for volatility alone, which comes from spans", func(c *Cluster, web *Service) {
+			web.Mean, c.Services[1].Mean = model.Some(flat(Resources{CPU: 0.02})), model.Some(flat(Resources{CPU: 0.02}))
+		}, "", ""},
+		{"not for the volatility of containers that are not Swarm's", func(c *Cluster, _ *Service) {
+			c.Services[1].Load, c.Nodes[0].Others, c.Nodes[0].OthersMean = model.Some(Load{}), flat(Resources{CPU: 0.5}), model.Some(Load{})
+		}, "", ""},
+		{"away from what is volatile", func(c *Cluster, _ *Service) {
+			c.Services[2].Mean, c.Services[2].Load = c.Services[2].Load, model.Some(flat(Resources{CPU: 0.4}))
+		}, toC, ""},
 		{"a strange constraint stays", func(_ *Cluster, web *Service) { web.Rules.Constraints = []string{"node.moon==full"} }, "", "node.moon"},
 		{"a stale node's tasks stay", func(c *Cluster, _ *Service) { c.Nodes[0].Watched = false }, "", "no agent reports from a"},
 	} {
@@ -155,6 +173,39 @@ func TestWhoeverHasNotOptedInGetsAdvice(t *testing.T) {
 		p := Make(c, 10)
 		if all := slices.Concat(p.Moves, p.Advice); len(all) != 1 || all[0].Needs != test.needs || (len(p.Moves) == 1) != (test.needs == "") {
 			t.Errorf("%v: got the moves %+v and the advice %+v", test.labels, p.Moves, p.Advice)
+		}
+	}
+}
+
+func TestAMissingHealthCheckIsNamedWithWhatElseIsNeeded(t *testing.T) {
+	for on, want := range map[string]string{"a": "trimtab.placement.allow=singleton,no-healthcheck", "aa": "trimtab.placement.allow=no-healthcheck"} {
+		s := service("web", 0.3, on)
+		if s.Tasks[0].Health = Unchecked; s.lacks() != want {
+			t.Errorf("on %s it needs %q", on, s.lacks())
+		}
+	}
+}
+
+// Three replicas on one node cannot be excluded safely, so one goes only if Swarm would choose it.
+func TestWhichNodesCanGiveUpAReplica(t *testing.T) {
+	for _, test := range []struct {
+		on, from, to string
+		limited, can bool
+	}{
+		{"aaa", "a", "c", false, true},
+		{"aabbb", "a", "c", false, true},
+		{"aaabbbb", "a", "c", false, false},
+		{"aaabbb", "b", "c", false, true},
+		{"aaabbb", "a", "c", false, false},
+		{"aaabb", "a", "b", false, false},
+		{"aaab", "a", "b", false, true},
+		{"aaab", "a", "b", true, false},
+		{"aaab", "a", "c", true, true},
+	} {
+		c := Cluster{nodes(3), []Service{service("web", 0, test.on)}}
+		c.Services[0].LimitedRestarts = test.limited
+		if err := recheck(c, Move{ServiceID: "web", FromID: test.from, ToID: test.to}); (err == nil) != test.can {
+			t.Errorf("%+v: %v", test, err)
 		}
 	}
 }
@@ -226,15 +277,6 @@ func drawCluster(t *rapid.T) Cluster {
 	return c
 }
 
-// swarmPicks is Swarm's choice among the nodes that an order allows: those with the fewest of the service's tasks.
-func swarmPicks(s *Service, allowed []string) (picks []string) {
-	count := func(node string) int {
-		return len(slices.DeleteFunc(s.hosts(), func(host string) bool { return host != node }))
-	}
-	least := count(slices.MinFunc(allowed, func(a, b string) int { return count(a) - count(b) }))
-	return slices.DeleteFunc(slices.Clone(allowed), func(node string) bool { return count(node) > least })
-}
-
 func TestEveryMoveIsForcedAndLawfulAndPlansComeToAnEnd(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		c := drawCluster(t)
@@ -249,17 +291,15 @@ func TestEveryMoveIsForcedAndLawfulAndPlansComeToAnEnd(t *testing.T) {
 			if round == 20 {
 				t.Fatalf("still moving: %s", brief(p.Moves))
 			}
-			for _, m := range p.Moves {
-				log := Log{}.Enqueue(time.Time{}, []Move{m}, false).TakeOff(time.Time{}, c)
-				if log.Flight == nil {
-					t.Fatalf("%+v was refused: %+v", m, log.Done)
+			for i, m := range p.Moves {
+				// A plan cannot foresee the slots of the tasks that it adds, so a later move may be refused.
+				if i > 0 && recheck(c, m) != nil {
+					break
 				}
 				s := c.Find(m.ServiceID)
-				_, order := log.Flight.Next(time.Time{}, s)
-				if picks := swarmPicks(s, order.Nodes); !slices.Equal(picks, []string{m.ToID}) {
-					t.Fatalf("for %+v, Swarm may pick %v", m, picks)
+				if r := newSwarm(t, c, m).run(nil); r.Outcome != Moved {
+					t.Fatalf("%+v ended as %+v", m, r)
 				}
-				s.Tasks[slices.IndexFunc(s.Tasks, func(task Task) bool { return task.Node == m.FromID })].Node = m.ToID
 				checkLawful(t, c, s, m.ToID)
 			}
 		}
