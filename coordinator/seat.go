@@ -216,32 +216,42 @@ func (s *seat) publish() {
 
 // keep stores the baselines that have moved, the memory that services have outgrown, and the audience.
 func (s *seat) keep(ctx context.Context) error {
-	last, now := s.last.Load(), time.Now().UTC()
-	declared := map[string]model.Limit[model.Bytes]{}
-	for _, service := range *s.surveyed.Load() {
-		declared[service.Name] = service.Declared.Memory
-	}
-	outgrown := map[string]model.Outgrown{}
-	for service, o := range last.Outgrown {
-		// A service that is away may be about to be deployed again.
-		if limit, deployed := declared[service]; !sizing.Lapsed(now, o) && (!deployed || limit == o.Declared) {
-			outgrown[service] = o
-		}
-	}
-	live := s.c.liveNodes()
-	for _, n := range live {
-		for i := range n.Containers {
-			c := &n.Containers[i]
-			known, listed := outgrown[c.Service]
-			if o := sizing.NoteOutgrown(now, known, c); o != known && o.Declared == declared[c.Service] && (listed || len(outgrown) < s.c.maxServices) {
-				outgrown[c.Service] = o
-			}
-		}
-	}
+	last, live := s.last.Load(), s.c.liveNodes()
+	outgrown := learnOutgrown(time.Now().UTC(), last.Outgrown, *s.surveyed.Load(), live, s.c.maxServices)
 	if maps.Equal(s.c.scaling.kept(), last.Baselines) && maps.Equal(outgrown, last.Outgrown) && len(live) == last.Audience {
 		return nil
 	}
 	return s.update(ctx, func(stored *shared) {
 		stored.Baselines, stored.Outgrown, stored.Audience = s.c.scaling.kept(), outgrown, len(live)
 	})
+}
+
+// learnOutgrown adds the use and the OOM kills that nodes report to what is known of at most limit services.
+func learnOutgrown(now time.Time, known map[string]model.Outgrown, services []placement.Service, live []node, limit int) map[string]model.Outgrown {
+	declared := map[string]model.Limit[model.Bytes]{}
+	for i := range services {
+		declared[services[i].Name] = services[i].Declared.Memory
+	}
+	outgrown := map[string]model.Outgrown{}
+	for service, o := range known {
+		// A service that is away may be about to be deployed again.
+		if memory, deployed := declared[service]; !sizing.Lapsed(now, o) && (!deployed || memory == o.Declared) {
+			outgrown[service] = o
+		}
+	}
+	note := func(service string, o model.Outgrown) {
+		if before, listed := outgrown[service]; o != before && o.Declared == declared[service] && (listed || len(outgrown) < limit) {
+			outgrown[service] = o
+		}
+	}
+	for _, n := range live {
+		for i := range n.Containers {
+			c := &n.Containers[i]
+			note(c.Service, sizing.NoteOutgrown(now, outgrown[c.Service], c))
+		}
+		for _, kills := range n.OOMKills {
+			note(kills.Service, sizing.NoteKills(now, outgrown[kills.Service], declared[kills.Service], kills))
+		}
+	}
+	return outgrown
 }
