@@ -16,7 +16,10 @@ const (
 	stalledFrom   = 0.02
 	// refaultingFrom is how much of the limit is read back each second.
 	refaultingFrom = 0.05
-	saturatedFrom  = 0.8
+	// rereadingFrom is what a stalled container reads back each second. Reclaiming cache
+	// that is never read again stalls too, and would fill any limit.
+	rereadingFrom = float64(256 * model.KiB)
+	saturatedFrom = 0.8
 	// waitingFrom is how much of a service's latency goes on a callee that can be blamed.
 	waitingFrom = 0.5
 	// plainFrom is the shortage that counts as trouble where latency is not measured.
@@ -47,8 +50,8 @@ func (k *kernel) shortage(cause model.Cause) float64 {
 }
 
 func (k *kernel) thrashing() bool {
-	return shareOf(k.charged, k.memoryLimit).Or(0) >= fullFrom &&
-		(k.memoryPressure.Or(0) >= stalledFrom || k.refaults.Or(0) >= refaultingFrom*float64(k.memoryLimit.Or(0)))
+	stalled := k.memoryPressure.Or(0) >= stalledFrom && k.refaults.Or(rereadingFrom) >= rereadingFrom
+	return shareOf(k.charged, k.memoryLimit).Or(0) >= fullFrom && (stalled || k.refaults.Or(0) >= refaultingFrom*float64(k.memoryLimit.Or(0)))
 }
 
 func (k *kernel) linkFull() bool { return k.bandwidth.Or(0) >= fullFrom }
