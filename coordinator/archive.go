@@ -13,7 +13,7 @@ const (
 	// have doubled, and otherwise after resaveAfter, which spares the disk.
 	saveEvery   = 5 * time.Second
 	resaveAfter = 5 * time.Minute
-	// maxSaveBytes bounds one transaction, which is held in memory.
+	// maxSaveBytes bounds one periodic save, which is held in memory until it is written.
 	maxSaveBytes = 1 << 20
 )
 
@@ -29,8 +29,8 @@ type archive struct {
 	learner  *profile.Learner
 	saved    map[entryKey]savedType
 	lastSave time.Time
-	// file tells the store's present file from one that was set aside since.
-	file int64
+	// salvaged is the store's count as of the last save. When it rises, all is saved again.
+	salvaged int64
 }
 
 type savedType struct {
@@ -40,20 +40,10 @@ type savedType struct {
 
 func openArchive(store *store, learner *profile.Learner) archive {
 	a := archive{store: store, learner: learner, saved: map[entryKey]savedType{}}
-	var lost int
-	var why error
-	err := store.scanEntries(profilesBucket, func(key entryKey, history []byte) {
+	store.restore(profilesBucket, func(key entryKey, history []byte) error {
 		a.saved[key] = savedType{} // so that the next save drops it, unless it is known by then
-		if err := learner.Import(history); err != nil {
-			lost, why = lost+1, err
-		}
+		return learner.Import(history)
 	})
-	switch {
-	case err != nil:
-		store.noteLost("read the request types in %s: %.200v. They will be learned again", store.path, err)
-	case lost > 0:
-		store.noteLost("%d of the request types in %s will be learned again; of the last, %v", lost, store.path, why)
-	}
 	return a
 }
 
@@ -63,55 +53,40 @@ func (a *archive) assumeSaved(now time.Time, p profile.Profile) {
 	}
 }
 
-// save writes the request types that are due, or all that have changed. What
-// cannot be written stays due.
+// save queues the request types that are due, or all that have changed.
 func (a *archive) save(now time.Time, p profile.Profile, all bool) {
 	if !all && now.Sub(a.lastSave) < saveEvery {
 		return
 	}
 	a.lastSave = now
-	if file := a.store.replaced.Load(); file != a.file {
-		a.file = file
-		clear(a.saved)
+	if salvaged := a.store.salvaged.Load(); salvaged != a.salvaged {
+		a.salvaged = salvaged
+		for key := range a.saved {
+			a.saved[key] = savedType{}
+		}
 	}
 	live := make(map[entryKey]bool, len(p.Requests))
-	changes, counts, size := map[entryKey][]byte{}, map[entryKey]int64{}, 0
+	changes, size := map[entryKey][]byte{}, 0
 	for i := range p.Requests {
 		r := &p.Requests[i]
 		key := keyOf(r)
 		live[key] = true
-		if last := a.saved[key]; r.Count == last.traces || !all && r.Count < 2*last.traces && now.Sub(last.at) < resaveAfter {
+		last := a.saved[key]
+		if r.Count == last.traces || !all && (size >= maxSaveBytes || r.Count < 2*last.traces && now.Sub(last.at) < resaveAfter) {
 			continue
 		}
-		history, err := a.learner.Export(r.Service, r.Route)
-		if err != nil {
-			continue // one request type must not hold back the others
-		}
-		changes[key], counts[key] = history, r.Count
-		if size += len(history); size >= maxSaveBytes {
-			if !a.commit(now, changes, counts) {
-				return
-			}
-			clear(changes)
-			size = 0
+		a.saved[key] = savedType{r.Count, now}
+		if history, err := a.learner.Export(r.Service, r.Route); err != nil {
+			a.store.losses.note(string(profilesBucket), unencodable, loss{1, err})
+		} else {
+			changes[key], size = history, size+len(history)
 		}
 	}
 	for key := range a.saved {
 		if !live[key] {
 			changes[key] = nil
-		}
-	}
-	a.commit(now, changes, counts)
-}
-
-func (a *archive) commit(now time.Time, changes map[entryKey][]byte, counts map[entryKey]int64) bool {
-	if len(changes) == 0 || !a.store.saveEntries(profilesBucket, changes) {
-		return false
-	}
-	for key, history := range changes {
-		if a.saved[key] = (savedType{counts[key], now}); history == nil {
 			delete(a.saved, key)
 		}
 	}
-	return true
+	a.store.saveEntries(profilesBucket, changes)
 }

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"log/slog"
 	"maps"
 	"math"
@@ -80,12 +81,12 @@ type Coordinator struct {
 	gateways gateways
 	// sampling is as in a policy.
 	sampling model.Optional[float64]
-	// forgotAt is when silent nodes were last dropped.
-	forgotAt time.Time
+	// sweptAt is when silent nodes were last looked for.
+	sweptAt time.Time
 	// shortages holds each service's latest, for as long as it can show in latency.
 	shortages map[string]explain.Shortage
-	// lifting holds, by service, the pins of `docker update` that agents are to drop.
-	lifting map[string][]model.Knob
+	// liftedAt holds the latest orders to lift the pins of `docker update`, for reportLag.
+	liftedAt map[serviceKnob]time.Time
 	// lastOverLimit is when a span was last dropped for maxServices.
 	lastOverLimit time.Time
 }
@@ -99,9 +100,40 @@ type node struct {
 	// lastAction is the latest of its actions that the history has.
 	lastAction model.Action
 	leanNoted  map[string]leanNote
+	// lifts is replaced and never changed, so a copy of a node is a snapshot.
+	lifts []lift
 }
 
 func (n node) gone(now time.Time) bool { return now.Sub(n.heard) >= goneAfter }
+
+// everyContainer yields the running containers, and then the stopped ones.
+func (n *node) everyContainer() iter.Seq[*model.ContainerReport] {
+	return func(yield func(*model.ContainerReport) bool) {
+		for i := range n.Containers {
+			if !yield(&n.Containers[i]) {
+				return
+			}
+		}
+		for i := range n.Stopped {
+			if !yield(&n.Stopped[i].ContainerReport) {
+				return
+			}
+		}
+	}
+}
+
+// containersOn yields every container of the nodes, each with its node.
+func containersOn(nodes []node) iter.Seq2[*model.ContainerReport, *node] {
+	return func(yield func(*model.ContainerReport, *node) bool) {
+		for i := range nodes {
+			for c := range nodes[i].everyContainer() {
+				if !yield(c, &nodes[i]) {
+					return
+				}
+			}
+		}
+	}
+}
 
 // Open takes charge under a new epoch. A damaged or unwritable state directory
 // is reported in the status and does not stop it; a store that is in use, or
@@ -128,7 +160,7 @@ func Open(config Config) (*Coordinator, error) {
 		nodes:       map[string]node{},
 		tracker:     latency.NewTracker(config.MaxServices),
 		shortages:   map[string]explain.Shortage{},
-		lifting:     map[string][]model.Knob{},
+		liftedAt:    map[serviceKnob]time.Time{},
 	}
 	var tokens api.Tokens
 	tokens, c.untokened = loadTokens(config.StateDir, config.Log)
@@ -136,13 +168,14 @@ func Open(config Config) (*Coordinator, error) {
 	c.guard.Accept(func() []api.Tokens { return []api.Tokens{tokens} })
 	c.state.Epoch = nextEpoch(stored.Epoch)
 	c.state.revision++
-	c.store.save(c.state, nil)
 	c.learning = newLearning(config, store)
 	c.scaling = openScaling(config, store)
 	c.ledger = openLedger(store, config.MaxServices)
+	c.store.save(c.state, nil)
+	c.store.awaitState(c.state.revision) // the status tells of a disk that is slow or fails
 
 	register := config.Metrics.Register
-	if err := errors.Join(register(newCollector(c)), register(newTraceCollector(c)), register(newScalerCollector(c.scaling))); err != nil {
+	if err := errors.Join(register(newCollector(c)), register(store.losses), register(newTraceCollector(c)), register(newScalerCollector(c.scaling))); err != nil {
 		_ = store.close()
 		return nil, fmt.Errorf("register the coordinator's metrics: %w", err)
 	}
@@ -162,9 +195,9 @@ func (c *Coordinator) Close() error {
 	return c.store.close()
 }
 
-// changeState saves a change before it returns. In a Swarm, one that is not saved is
-// not made. Elsewhere an operator's orders must hold on a full disk too, so a failure
-// to save comes back as a warning.
+// changeState makes a change. In a Swarm, one that Swarm has not stored is not made.
+// Elsewhere an operator's orders must hold on a slow or full disk too, so the change
+// takes effect at once, and a failure to save it soon comes back as a warning.
 func (c *Coordinator) changeState(change func(*state)) (warnings []string, err error) {
 	if c.seat != nil {
 		if err := c.seat.update(context.Background(), func(s *shared) { change(&s.state) }); err != nil {
@@ -179,15 +212,17 @@ func (c *Coordinator) changeState(change func(*state)) (warnings []string, err e
 	c.mu.Unlock()
 
 	c.store.save(state, nil)
-	if problem := c.store.failing.Load(); problem != nil {
-		return []string{problem.Message}, nil
-	}
-	return []string{}, nil
+	return c.store.awaitState(state.revision), nil
+}
+
+// allNodes includes the gone ones, which may be named but have no say.
+func (c *Coordinator) allNodes() []node {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(c.nodes))
 }
 
 func (c *Coordinator) liveNodes() []node {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	now := time.Now()
-	return slices.DeleteFunc(slices.Collect(maps.Values(c.nodes)), func(n node) bool { return n.gone(now) })
+	return slices.DeleteFunc(c.allNodes(), func(n node) bool { return n.gone(now) })
 }

@@ -1,8 +1,11 @@
 package coordinator
 
 import (
+	"bytes"
 	"crypto/sha256"
-	"time"
+	"encoding/json"
+	"maps"
+	"slices"
 
 	"go.etcd.io/bbolt"
 )
@@ -10,62 +13,81 @@ import (
 // entryKey is a hash of a name, which may be of any length.
 type entryKey [sha256.Size]byte
 
-// entries are changes to a bucket whose values stand each on its own, so that a
-// damaged one costs only itself. A nil value deletes its key.
-type entries struct {
-	bucket  []byte
-	changes map[entryKey][]byte
+type entryID struct {
+	bucket string
+	key    entryKey
 }
 
-// saveEntries reports whether the changes are on disk.
-func (s *store) saveEntries(bucket []byte, changes map[entryKey][]byte) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed || time.Now().Before(s.retryAt) {
-		return false
-	}
-	s.entries, s.dirty = entries{bucket, changes}, true
-	s.flush()
-	s.entries = entries{}
-	return !s.dirty
+// entries are values that stand each on its own, so that a damaged one costs only
+// itself. Among changes, a nil value deletes its key.
+type entries map[entryID][]byte
+
+// ids are in the file's order, in which bbolt also inserts fastest.
+func (e entries) ids() []entryID {
+	return slices.SortedFunc(maps.Keys(e), func(a, b entryID) int { return bytes.Compare(a.key[:], b.key[:]) })
 }
 
 func (e entries) write(tx *bbolt.Tx) error {
-	if len(e.changes) == 0 {
-		return nil
-	}
-	bucket, err := tx.CreateBucketIfNotExists(e.bucket)
-	for key, value := range e.changes {
-		switch {
+	for _, id := range e.ids() {
+		bucket, err := tx.CreateBucketIfNotExists([]byte(id.bucket))
+		switch value := e[id]; {
 		case err != nil:
 		case value == nil:
-			err = bucket.Delete(key[:])
+			err = bucket.Delete(id.key[:])
 		default:
-			err = bucket.Put(key[:], value)
+			err = putChecked(bucket, []byte(id.bucket), id.key[:], value)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
-// scanEntries lends each value in a bucket to visit.
-func (s *store) scanEntries(name []byte, visit func(entryKey, []byte)) error {
+// saveEntries queues changes to a bucket, and keeps their values. A later change of a key
+// replaces an earlier one, so the queue holds no more than the entries' owners do.
+func (s *store) saveEntries(bucket []byte, changes map[entryKey][]byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.file.db == nil {
-		return nil
+	for key, value := range changes {
+		s.queue(entryID{string(bucket), key}, value)
 	}
-	return guarded(func() error {
-		return s.file.db.View(func(tx *bbolt.Tx) error {
-			bucket := tx.Bucket(name)
-			if bucket == nil {
-				return nil
-			}
-			return bucket.ForEach(func(name, value []byte) error {
-				var key entryKey
-				copy(key[:], name)
-				visit(key, value)
-				return nil
-			})
-		})
-	})
+	s.startWriter()
+}
+
+func (s *store) queue(id entryID, value []byte) {
+	if value == nil && !s.onDisk[id] && s.inFlight[id] == nil {
+		delete(s.queued, id) // it never reached the disk
+	} else {
+		s.queued[id] = value
+	}
+}
+
+// putJSON adds a value to a bucket's changes. One that JSON cannot hold is counted, and keeps no other from the disk.
+func putJSON[T any](s *store, bucket []byte, changes map[entryKey][]byte, key entryKey, value T) {
+	if data, err := json.Marshal(value); err != nil {
+		s.losses.note(string(bucket), unencodable, loss{1, err})
+	} else {
+		changes[key] = data
+	}
+}
+
+// restore hands read each entry that a bucket held when the store was opened, in the
+// order of their keys. An entry that read refuses is counted as damaged, and deleted.
+func (s *store) restore(bucket []byte, read func(entryKey, []byte) error) {
+	refused := map[entryKey][]byte{}
+	var cause error
+	for _, id := range s.loaded.ids() {
+		if id.bucket != string(bucket) {
+			continue
+		}
+		if err := read(id.key, s.loaded[id]); err != nil {
+			refused[id.key], cause = nil, err
+		}
+		delete(s.loaded, id)
+	}
+	if len(refused) > 0 {
+		s.losses.note(string(bucket), damaged, loss{len(refused), cause})
+		s.saveEntries(bucket, refused)
+	}
 }

@@ -12,23 +12,26 @@ import (
 	"trimtab/model/latency"
 )
 
-// Exchange takes an agent's report and answers with its policy. It keeps the
-// report's containers, problems and pauses, which must not change afterwards.
+// Exchange takes an agent's report and answers with its policy, from memory. It keeps
+// the report's containers, problems and pauses, which must not change afterwards.
 func (c *Coordinator) Exchange(_ context.Context, report model.Report) (model.Policy, error) {
 	now := time.Now()
 	throttled, err := c.take(now, &report)
 	if err != nil {
 		return model.Policy{}, err
 	}
-	return c.policy(now, &report, throttled), nil
+	policy := c.policy(now, &report, throttled)
+	c.addLifts(&policy, report.Node)
+	return policy, nil
 }
 
 // take learns from a report, which is all that a standby does with one.
 func (c *Coordinator) take(now time.Time, report *model.Report) (throttled map[string]bool, err error) {
 	if report.Version > model.ExchangeVersion {
-		return nil, fmt.Errorf("refuse the report of node %q: it has version %d and this coordinator reads up to %d; upgrade the coordinator first",
+		return nil, fmt.Errorf("refuse the report of node %.100q: it has version %d and this coordinator reads up to %d; upgrade the coordinator first",
 			report.Node, report.Version, model.ExchangeVersion)
 	}
+	boundNames(report)
 	got, err := c.absorb(now, *report)
 	if err != nil {
 		return nil, err
@@ -36,7 +39,7 @@ func (c *Coordinator) take(now time.Time, report *model.Report) (throttled map[s
 	throttled = c.learning.take(now, report, got.names, c.entryLatencies)
 	c.scaling.take(now, report, got.credited, graph{got.names, c.learning.latest.Load()})
 	c.store.save(got.state, got.records)
-	if due := c.ledger.note(now, report.Containers, got.replicas); due {
+	if due := c.ledger.note(now, report.Containers, got.replicas); c.ledger.noteKills(now, report.OOMKills) || due {
 		c.ledger.save(now)
 	}
 	c.noteTrends(now)
@@ -56,12 +59,7 @@ func (c *Coordinator) absorb(now time.Time, report model.Report) (absorbed, erro
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
-	before := len(c.nodes)
-	if now.Sub(c.forgotAt) >= time.Second {
-		c.forgotAt = now
-		maps.DeleteFunc(c.nodes, func(_ string, n node) bool { return now.Sub(n.heard) >= forgetAfter })
-	}
-	forgot := len(c.nodes) < before
+	someWent := c.sweep(now)
 	previous, known := c.nodes[report.Node]
 	if !known && len(c.nodes) >= maxNodes {
 		return absorbed{}, fmt.Errorf("refuse the report of node %q: the limit is %d nodes", report.Node, maxNodes)
@@ -74,9 +72,12 @@ func (c *Coordinator) absorb(now time.Time, report model.Report) (absorbed, erro
 
 	records, spans, sketches := previous.news(now, &report), report.Spans, report.Sketches
 	report.Spans, report.Sketches, report.Actions = nil, nil, nil
-	c.nodes[report.Node] = node{report, now, previous.healing, previous.lastAction, previous.leanNoted}
-	if forgot || !sameServices(previous.Containers, report.Containers) {
-		c.tracker.SetServices(c.services())
+	next := previous
+	next.Report, next.heard = report, now
+	next.lifts = c.remainingLifts(&previous, &next)
+	c.nodes[report.Node] = next
+	if someWent || previous.gone(now) || !sameServices(previous.Containers, report.Containers) {
+		c.tracker.SetServices(c.services(now))
 	}
 	dropped := c.tracker.Counts().OverLimit
 	c.tracker.SetInner(c.learning.latest.Load().inner)
@@ -86,10 +87,36 @@ func (c *Coordinator) absorb(now time.Time, report model.Report) (absorbed, erro
 		c.lastOverLimit = now
 	}
 	c.noteShortages(now, report.Containers)
-	for service := range c.lifting {
-		c.liftUpdates(service, nil)
-	}
 	return absorbed{c.tracker.Names(), credited, records, c.state, c.catalog.replicas}, nil
+}
+
+// sweep drops the nodes that have long been silent, once a second. It reports whether any node has gone since the last time.
+func (c *Coordinator) sweep(now time.Time) (someWent bool) {
+	if now.Sub(c.sweptAt) < time.Second {
+		return false
+	}
+	maps.DeleteFunc(c.nodes, func(_ string, n node) bool {
+		someWent = someWent || n.gone(now) && !n.gone(c.sweptAt)
+		return now.Sub(n.heard) >= forgetAfter
+	})
+	c.sweptAt = now
+	return someWent
+}
+
+// boundNames shortens the names that an agent of an earlier release passes on whole. It changes only copies of the report's lists.
+func boundNames(report *model.Report) {
+	report.Node = model.BoundName(report.Node)
+	tooLong := func(c model.ContainerReport) bool {
+		return max(len(c.Name), len(c.Service), len(c.ShortName)) > model.MaxNameBytes
+	}
+	if !slices.ContainsFunc(report.Containers, tooLong) {
+		return
+	}
+	report.Containers = slices.Clone(report.Containers)
+	for i := range report.Containers {
+		c := &report.Containers[i]
+		c.Name, c.Service, c.ShortName = model.BoundName(c.Name), model.BoundName(c.Service), model.BoundName(c.ShortName)
+	}
 }
 
 func (c *Coordinator) noteShortages(now time.Time, containers []model.ContainerReport) {
@@ -103,9 +130,13 @@ func (c *Coordinator) noteShortages(now time.Time, containers []model.ContainerR
 	}
 }
 
-func (c *Coordinator) services() []latency.Service {
+// services lists those of the live nodes.
+func (c *Coordinator) services(now time.Time) []latency.Service {
 	var services []latency.Service
 	for _, n := range c.nodes {
+		if n.gone(now) {
+			continue
+		}
 		for i := range n.Containers {
 			services = append(services, serviceOf(&n.Containers[i]))
 		}

@@ -64,14 +64,11 @@ func (c *Coordinator) history(q api.HistoryQuery) (api.History, error) {
 	if q.Since > 0 {
 		since = v.now.Add(-q.Since)
 	}
-	records, err := c.latest(name, since, min(q.Limit, maxHistory)+1)
-	if err != nil {
-		return api.History{}, err
-	}
+	records, _ := c.latest(name, since, min(q.Limit, maxHistory)+1)
 	if len(records) == 0 && unknown != nil {
 		return api.History{}, unknown
 	}
-	return api.History{Actions: describeLast(records, q.Limit), More: len(records) > q.Limit}, nil
+	return api.History{Actions: describeLast(records, q.Limit), More: len(records) > q.Limit, Skipped: c.store.losses.total(historyBucket)}, nil
 }
 
 // latest returns the last records of a service or container, the oldest first.
@@ -79,14 +76,18 @@ func (c *Coordinator) latest(name string, since time.Time, limit int) ([]record,
 	// Records are in the order of their arrival, and nodes' clocks differ.
 	giveUp := since.Add(-time.Minute)
 	var records []record
-	err := c.store.scan(func(r record) bool {
-		if (name == "" || r.Service == name || r.Name == name) && !r.Time.Before(since) {
-			records = append(records, r)
+	all := c.store.records()
+	for i := len(all) - 1; i >= 0 && len(records) < limit; i-- {
+		r := &all[i]
+		if r.Time.Before(giveUp) {
+			break
 		}
-		return len(records) < limit && !r.Time.Before(giveUp)
-	})
+		if (name == "" || r.Service == name || r.Name == name) && !r.Time.Before(since) {
+			records = append(records, *r)
+		}
+	}
 	slices.Reverse(records)
-	return records, err
+	return records, nil
 }
 
 func describeLast(records []record, n int) []api.Action {

@@ -25,9 +25,7 @@ type ledger struct {
 	mu      sync.Mutex
 	uses    map[string]*storedUse
 	lastDue time.Time
-
-	// saving is taken before mu, and held across the write.
-	saving sync.Mutex
+	// stored holds the keys of the last save.
 	stored map[entryKey]bool
 }
 
@@ -40,22 +38,14 @@ type storedUse struct {
 
 func openLedger(store *store, maxServices int) *ledger {
 	l := &ledger{store: store, maxServices: maxServices, uses: map[string]*storedUse{}, lastDue: time.Now(), stored: map[entryKey]bool{}}
-	var damage error
-	err := store.scanEntries(useBucket, func(key entryKey, value []byte) {
-		l.stored[key] = true
+	store.restore(useBucket, func(key entryKey, value []byte) error {
 		var s storedUse
 		if err := json.Unmarshal(value, &s); err != nil {
-			damage = err
-			return
+			return err
 		}
-		l.uses[s.Service] = &s
+		l.stored[key], l.uses[s.Service] = true, &s
+		return nil
 	})
-	if err != nil {
-		damage = err
-	}
-	if damage != nil {
-		store.noteLost("read the services' use in %s: %.200v. `trimtab recommend` starts afresh on some of them", store.path, damage)
-	}
 	return l
 }
 
@@ -87,8 +77,24 @@ func (l *ledger) note(now time.Time, containers []model.ContainerReport, replica
 	return due
 }
 
-// makeRoom drops, if it must, the absent service that was watched least. Containers
-// with made-up names then push out each other, and not a service that is being redeployed.
+// noteKills keeps the limits that killed, also of services that have no container left. A new one makes a save due.
+func (l *ledger) noteKills(now time.Time, all []model.OOMKills) (due bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, kills := range all {
+		if l.uses[kills.Service] == nil {
+			if !kills.Limit.Known() || !l.makeRoom(now) {
+				continue
+			}
+			l.uses[kills.Service] = &storedUse{Service: kills.Service}
+		}
+		due = l.uses[kills.Service].ObserveKills(now, kills) || due
+	}
+	return due
+}
+
+// makeRoom drops, if it must, the absent service that was watched least. Containers with made-up
+// names then push out each other, and not a service that is being redeployed or was just killed.
 func (l *ledger) makeRoom(now time.Time) bool {
 	if len(l.uses) < l.maxServices {
 		return true
@@ -96,7 +102,7 @@ func (l *ledger) makeRoom(now time.Time) bool {
 	var least *storedUse
 	var name string
 	for service, use := range l.uses {
-		if now.Sub(use.Last) >= goneAfter && (least == nil || use.Watched() < least.Watched()) {
+		if now.Sub(use.Last) >= goneAfter && now.Sub(use.LastKill) >= time.Hour && (least == nil || use.Watched() < least.Watched()) {
 			least, name = use, service
 		}
 	}
@@ -106,31 +112,24 @@ func (l *ledger) makeRoom(now time.Time) bool {
 	return least != nil
 }
 
-// save replaces all that is stored, so a failed write needs no bookkeeping.
+// save queues every service's record, and deletes the rest.
 func (l *ledger) save(now time.Time) {
-	l.saving.Lock()
-	defer l.saving.Unlock()
-	changes := make(map[entryKey][]byte, len(l.stored))
-	for key := range l.stored {
-		changes[key] = nil
-	}
 	l.mu.Lock()
+	defer l.mu.Unlock()
 	maps.DeleteFunc(l.uses, func(_ string, use *storedUse) bool { return use.Expired(now) })
+	changes, kept := map[entryKey][]byte{}, make(map[entryKey]bool, len(l.uses))
 	for service, use := range l.uses {
-		if value, err := json.Marshal(use); err == nil {
-			changes[sha256.Sum256([]byte(service))] = value
+		key := sha256.Sum256([]byte(service))
+		kept[key] = true
+		putJSON(l.store, useBucket, changes, key, use)
+	}
+	for key := range l.stored {
+		if !kept[key] {
+			changes[key] = nil
 		}
 	}
-	l.mu.Unlock()
-
-	if len(changes) > 0 && l.store.saveEntries(useBucket, changes) {
-		clear(l.stored)
-		for key, value := range changes {
-			if value != nil {
-				l.stored[key] = true
-			}
-		}
-	}
+	l.stored = kept
+	l.store.saveEntries(useBucket, changes)
 }
 
 // advise covers the services in order of their names.
@@ -148,6 +147,12 @@ func (l *ledger) safeMemory(c *model.ContainerReport) model.Bytes {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.of(c.Service).SafeMemory(c.Heap)
+}
+
+func (l *ledger) held(service string) model.Bytes {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.of(service).Held()
 }
 
 func (l *ledger) load(service string, band profile.Band, replicas int) model.Optional[placement.Load] {

@@ -1,11 +1,13 @@
 package coordinator
 
 import (
+	"context"
 	"slices"
 	"time"
 
 	"trimtab/internal/api"
 	"trimtab/model"
+	"trimtab/model/advice"
 )
 
 const (
@@ -18,15 +20,11 @@ func (c *Coordinator) pause(request api.PauseRequest) (api.Paused, error) {
 	if request.Seconds < 0 || request.Seconds > maxPauseTime.Seconds() {
 		return api.Paused{}, badRequest("a pause lasts from 0 seconds, which is until it is resumed, to ten years")
 	}
-	v := c.view()
-	if request.Service != "" {
-		target, err := v.status().Find(request.Service)
-		if err != nil {
-			return api.Paused{}, err
-		}
-		request.Service = target.Name
+	var err error
+	if request.Service, err = c.pauseName(request.Service); err != nil {
+		return api.Paused{}, err
 	}
-	pause, full := request.Pause(v.now), false
+	pause, full := request.Pause(time.Now()), false
 	warnings, err := c.changePauses(func(pauses model.Pauses) model.Pauses {
 		with := pauses.With(pause)
 		// The brake on everything is never refused.
@@ -42,7 +40,43 @@ func (c *Coordinator) pause(request api.PauseRequest) (api.Paused, error) {
 		return api.Paused{}, conflict("the limit is %d pauses; resume some, or pause everything at once", maxPauses)
 	}
 	c.log.Info("paused through the API", "service", pause.Service, "restore", pause.Restore, "seconds", request.Seconds)
+	warnings = append(warnings, c.memoryRisks(c.liveNodes(), pause.Service, advice.Freeze{Restore: pause.Restore})...)
 	return api.Paused{Pause: api.Pause{Pause: pause}, Warnings: warnings}, nil
+}
+
+// pauseName returns the name that a pause of a service or container is kept under.
+func (c *Coordinator) pauseName(name string) (string, error) {
+	if name == "" {
+		return "", nil
+	}
+	target, err := c.view().status().Find(name)
+	return target.Name, err
+}
+
+// confirmPause waits for the nodes that run what was paused, and adds what they could not put back.
+func (c *Coordinator) confirmPause(ctx context.Context, answer *api.Paused) {
+	pause := answer.Pause
+	covered := func(c *model.ContainerReport) bool { return goesBy(c, pause.Service) }
+	answer.Receipt = c.awaitAgents(ctx, func(n *node) bool {
+		concerned := pause.Service == "" || slices.ContainsFunc(slices.Collect(n.everyContainer()), covered)
+		return !concerned || n.obeys(pause) || len(model.Pauses{pause.Pause}.Active(time.Now())) == 0
+	})
+	if !pause.Restore {
+		return
+	}
+	for container, n := range containersOn(c.liveNodes()) {
+		if covered(container) && n.obeys(pause) {
+			answer.Warnings = append(answer.Warnings, api.NotRestored(container.Name, container.Problems)...)
+		}
+	}
+}
+
+func (c *Coordinator) confirmResume(ctx context.Context, answer *api.Resumed) {
+	answer.Receipt = c.awaitAgents(ctx, func(n *node) bool { return !slices.ContainsFunc(answer.Lifted, n.obeys) })
+}
+
+func (n *node) obeys(pause api.Pause) bool {
+	return slices.ContainsFunc(n.AppliedPauses, func(p model.Pause) bool { return pause.Same(api.Pause{Pause: p}) })
 }
 
 func (c *Coordinator) resume(request api.ResumeRequest) (api.Resumed, error) {

@@ -2,13 +2,16 @@ package coordinator
 
 import (
 	"cmp"
-	"iter"
+	"context"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"trimtab/internal/api"
 	"trimtab/model"
+	"trimtab/model/advice"
 )
 
 func (c *Coordinator) pin(request api.Pin) (api.Pinned, error) {
@@ -19,13 +22,13 @@ func (c *Coordinator) pin(request api.Pin) (api.Pinned, error) {
 		// systemd keeps no finer quota.
 		request.CPU = model.Some(model.Cores(math.Round(float64(cpu)*100) / 100))
 	}
-	v := c.view()
-	target, err := v.status().Find(request.Service)
+	target, err := c.view().status().Find(request.Service)
 	if err != nil {
 		return api.Pinned{}, err
 	}
 	request.Service = target.Service
-	if err := cmp.Or(v.checkLift(request.Service, request.Knobs()), v.checkPin(request, c.ledger)); err != nil {
+	given, live := time.Now(), c.liveNodes()
+	if err := cmp.Or(checkLift(live, request.Service, request.Knobs()), checkPin(live, request, c.ledger)); err != nil {
 		return api.Pinned{}, err
 	}
 
@@ -44,44 +47,75 @@ func (c *Coordinator) pin(request api.Pin) (api.Pinned, error) {
 		return api.Pinned{}, conflict("the limit is %d pins; unpin some, or raise --max-services", c.maxServices)
 	}
 	// Of an operator's two ways to pin a knob, the later wins.
-	c.lift(request.Service, request.Knobs())
+	c.liftUpdates(given, request.Service, request.Knobs())
+	if request.Memory.Known() {
+		answer.Warnings = append(answer.Warnings, c.memoryRisks(live, request.Service, advice.Freeze{At: request.Memory})...)
+	}
 	c.log.Info("pinned through the API", "service", request.Service, "pin", answer.Pin.String())
 	return answer, nil
 }
 
-// containersOf yields a service's containers, each with its host.
-func containersOf(service string, nodes iter.Seq[node]) iter.Seq2[*model.ContainerReport, model.Host] {
-	return func(yield func(*model.ContainerReport, model.Host) bool) {
-		for n := range nodes {
-			for i := range n.Containers {
-				if c := &n.Containers[i]; c.Service == service && !yield(c, n.Host) {
-					return
-				}
+// confirmPin waits until the service's containers are at the pin, and says which are not.
+func (c *Coordinator) confirmPin(ctx context.Context, answer *api.Pinned) {
+	pin := answer.Pin
+	differs := func(c *model.ContainerReport) bool {
+		return c.Service == pin.Service && c.Managed && !atPin(c.Limits, pin.Pin)
+	}
+	answer.Receipt = c.awaitAgents(ctx, func(n *node) bool {
+		return !slices.ContainsFunc(n.Containers, func(c model.ContainerReport) bool {
+			return c.Service == pin.Service && c.Pin != pin.Pin || differs(&c) && !c.Paused && n.Mode != model.ModeDryRun
+		})
+	})
+	for _, n := range c.liveNodes() {
+		for i := range n.Containers {
+			container, why := &n.Containers[i], "; `trimtab explain "+pin.Service+"` says why"
+			switch {
+			case !differs(container) || container.Pin != pin.Pin:
+				continue
+			case container.Paused:
+				why = ", since it is paused"
+			case n.Mode == model.ModeDryRun:
+				why = ", since this is a dry run"
 			}
+			answer.Applied = false
+			answer.Warnings = append(answer.Warnings, fmt.Sprintf("%s still has cpu %v and memory %v%s", container.Name, container.Limits.CPU, container.Limits.Memory, why))
 		}
 	}
 }
 
+// atPin allows for the kernel's rounding.
+func atPin(limits model.Limits, pin model.Pin) bool {
+	cpu, memory := limits.CPU.Or(0), limits.Memory.Or(0)
+	cpuOff, memoryOff := pin.CPU.Or(cpu)-cpu, pin.Memory.Or(memory)-memory
+	return max(cpuOff, -cpuOff) < 0.005 && max(memoryOff, -memoryOff) < model.MiB
+}
+
 // checkLift refuses to lift an update whose pin alone keeps the labels valid.
-func (v view) checkLift(service string, knobs []model.Knob) error {
-	for c := range containersOf(service, slices.Values(v.nodes)) {
-		if slices.Contains(common(knobs, c.Pinned), model.KnobMemory) && !c.Labels.Admit(c.Declared) {
+func checkLift(live []node, service string, knobs []model.Knob) error {
+	for c := range containersOn(live) {
+		if c.Service == service && slices.ContainsFunc(common(knobs, c.Pinned), func(k model.Knob) bool { return holdsLabelsValid(c, k) }) {
 			return conflict("`docker update` gave %s %v, which is above its trimtab.memory.max; update it to less, or recreate it with a higher label", c.Name, c.Declared.Memory)
 		}
 	}
 	return nil
 }
 
-func (v view) checkPin(pin api.Pin, ledger *ledger) error {
-	managed := false
-	for c, host := range containersOf(pin.Service, slices.Values(v.nodes)) {
-		if !c.Managed {
+func checkPin(live []node, pin api.Pin, ledger *ledger) error {
+	reported, managed := false, false
+	for c, n := range containersOn(live) {
+		if c.Service != pin.Service {
+			continue
+		}
+		if reported = true; !c.Managed {
 			continue
 		}
 		managed = true
-		if err := cmp.Or(pin.CheckRange(c.Labels, c.Declared, host), pin.CheckCut(c.Limits.Memory, ledger.safeMemory(c))); err != nil {
+		if err := cmp.Or(pin.CheckRange(c.Labels, c.Declared, n.Host), pin.CheckCut(c.Limits.Memory, ledger.safeMemory(c))); err != nil {
 			return conflict("cannot pin %s: %v", c.Name, err)
 		}
+	}
+	if !reported {
+		return conflict("cannot pin %s: the agents of its nodes have stopped reporting, so the pin cannot be checked", pin.Service)
 	}
 	if !managed {
 		return conflict("cannot pin %s: it is not managed; `trimtab explain %[1]s` says why", pin.Service)
@@ -106,10 +140,11 @@ func (c *Coordinator) unpin(request api.UnpinRequest) (api.Unpinned, error) {
 		}
 		service = target.Service
 	}
-	if err := v.checkLift(service, knobs); err != nil {
+	if err := checkLift(c.liveNodes(), service, knobs); err != nil {
 		return api.Unpinned{}, err
 	}
 
+	given := time.Now()
 	var pinned []model.Knob
 	warnings, err := c.changeState(func(s *state) {
 		pinned = s.Pins[service].Knobs()
@@ -118,12 +153,21 @@ func (c *Coordinator) unpin(request api.UnpinRequest) (api.Unpinned, error) {
 	if err != nil {
 		return api.Unpinned{}, err
 	}
-	held := slices.Concat(pinned, c.lift(service, knobs))
+	held := slices.Concat(pinned, c.liftUpdates(given, service, knobs))
 	answer := api.Unpinned{Service: service, Lifted: api.List(common(knobs, held)), Warnings: warnings}
 	if len(answer.Lifted) > 0 {
 		c.log.Info("unpinned through the API", "service", service, "knobs", answer.Lifted)
 	}
 	return answer, nil
+}
+
+func (c *Coordinator) confirmUnpin(ctx context.Context, answer *api.Unpinned) {
+	answer.Receipt = c.awaitAgents(ctx, func(n *node) bool {
+		return !slices.ContainsFunc(n.lifts, func(l lift) bool { return l.service == answer.Service && slices.Contains(answer.Lifted, l.Knob) }) &&
+			!slices.ContainsFunc(n.Containers, func(c model.ContainerReport) bool {
+				return c.Service == answer.Service && len(common(c.Pin.Knobs(), answer.Lifted)) > 0
+			})
+	})
 }
 
 // setPin replaces the map, which views and the store read without a lock.
@@ -134,30 +178,6 @@ func (s *state) setPin(service string, pin model.Pin) {
 		delete(pins, service)
 	}
 	s.Pins = pins
-}
-
-// updated lists the knobs that `docker update` holds on a service's containers.
-func (c *Coordinator) updated(service string) (knobs []model.Knob) {
-	for container := range containersOf(service, maps.Values(c.nodes)) {
-		knobs = append(knobs, container.Pinned...)
-	}
-	return knobs
-}
-
-// lift is liftUpdates under the lock. It returns all the knobs that updates held.
-func (c *Coordinator) lift(service string, knobs []model.Knob) []model.Knob {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.liftUpdates(service, knobs)
-	return c.updated(service)
-}
-
-// liftUpdates asks agents to drop pins that `docker update` made, which only they
-// keep. The order ends as soon as none is reported, so that it spares later updates.
-func (c *Coordinator) liftUpdates(service string, knobs []model.Knob) {
-	if c.lifting[service] = common(slices.Concat(c.lifting[service], knobs), c.updated(service)); len(c.lifting[service]) == 0 {
-		delete(c.lifting, service)
-	}
 }
 
 func common(a, b []model.Knob) []model.Knob {

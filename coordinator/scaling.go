@@ -45,12 +45,12 @@ func openScaling(config Config, store *store) *scaling {
 	return s
 }
 
-// take moves the scaler on by one report. What it decides is on disk before the report is answered.
+// take moves the scaler on by one report.
 func (s *scaling) take(now time.Time, report *model.Report, spans []latency.Credited, graph graph) {
 	s.mu.Lock()
 	s.scaler.Observe(now, report, spans)
 	news := s.scaler.Advance(now, graph)
-	s.shelf.note(news)
+	s.shelf.save(news)
 	for _, e := range news.Events {
 		s.steps[e.Outcome]++
 	}
@@ -66,7 +66,6 @@ func (s *scaling) take(now time.Time, report *model.Report, spans []latency.Cred
 			s.log.Info(e.Text, "service", e.Service)
 		}
 	}
-	s.shelf.save()
 }
 
 func (s *scaling) train(lesson scaler.Lesson) {
@@ -123,5 +122,4 @@ func (s *scaling) close() {
 	s.closed = true
 	s.mu.Unlock()
 	s.trainer.Wait()
-	s.shelf.save()
 }

@@ -35,7 +35,7 @@ func starving() model.Report {
 	return report
 }
 
-func TestAStepIsOnDiskBeforeAnAgentHearsOfIt(t *testing.T) {
+func TestAStepIsSavedAsItIsTaken(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := open(t, t.TempDir())
 		p := f.starve()
@@ -44,7 +44,8 @@ func TestAStepIsOnDiskBeforeAnAgentHearsOfIt(t *testing.T) {
 		if p.Baseline != model.Some[model.Cores](0.8) || p.Scaling.CPU != p.Baseline || e.Cause != model.CauseCPU || e.Scaler.Step.Outcome != scaler.Pending {
 			t.Fatalf("the policy is %+v, and the explanation %+v", p, e)
 		}
-		next := f.crash()
+		synctest.Wait()
+		next := open(t, dirWith(t, readStore(t, f.dir))) // what a kill would leave
 		windows, err := next.windows("shop_web")
 		must(t, err)
 		if again := next.exchange(starving()).Services["shop_web"]; again.Baseline != p.Baseline || again.Scaling != p.Scaling || len(windows.Windows) != 2 {

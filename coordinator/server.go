@@ -34,10 +34,11 @@ func (c *Coordinator) routes() http.Handler {
 	mux.Handle(api.PathProfile, answer(c.serveProfile))
 	mux.Handle(api.PathWindows, answer(func(r *http.Request) (api.Windows, error) { return c.windows(r.URL.Query().Get("service")) }))
 	mux.Handle(api.PathGateway, answer(c.serveGateway))
-	mux.Handle(api.PathPause, change(c.pause))
-	mux.Handle(api.PathResume, change(c.resume))
-	mux.Handle(api.PathPin, change(c.pin))
-	mux.Handle(api.PathUnpin, change(c.unpin))
+	mux.Handle(api.PathPause, order(c.pause, c.confirmPause))
+	mux.Handle(api.PathPauseRisks, answer(c.servePauseRisks))
+	mux.Handle(api.PathResume, order(c.resume, c.confirmResume))
+	mux.Handle(api.PathPin, order(c.pin, c.confirmPin))
+	mux.Handle(api.PathUnpin, order(c.unpin, c.confirmUnpin))
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		api.Refuse(w, conflict("placement needs `trimtab coordinator` on a Swarm manager, and `trimtab agent` on each node"))
 	})
@@ -116,24 +117,29 @@ func answer[Answer any](serve func(*http.Request) (Answer, error)) http.HandlerF
 	}
 }
 
-// change reads a request strictly: a misspelt "service" would mean every service.
+// change serves a change that is complete once it is made.
 func change[Request, Answer any](apply func(Request) (Answer, error)) http.HandlerFunc {
 	return answer(func(r *http.Request) (none Answer, _ error) {
-		var request Request
-		decoder := json.NewDecoder(r.Body)
-		decoder.DisallowUnknownFields()
-		err := decoder.Decode(&request)
-		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		request, err := readChange[Request](r)
+		if err != nil {
 			return none, err
-		}
-		switch {
-		case errors.Is(err, io.EOF):
-			return none, badRequest("the body is empty; send a JSON object, which for a pause of every service is {}")
-		case err != nil:
-			return none, badRequest("read the request: " + err.Error())
 		}
 		return apply(request)
 	})
+}
+
+// readChange reads a request strictly: a misspelt "service" would mean every service.
+func readChange[Request any](r *http.Request) (request Request, err error) {
+	decoder := json.NewDecoder(r.Body)
+	decoder.DisallowUnknownFields()
+	err = decoder.Decode(&request)
+	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
+	case err == nil || tooLarge:
+		return request, err
+	case errors.Is(err, io.EOF):
+		return request, badRequest("the body is empty; send a JSON object, which for a pause of every service is {}")
+	}
+	return request, badRequest("read the request: " + err.Error())
 }
 
 func badRequest(message string) error {

@@ -112,7 +112,7 @@ func TestWireFormat(t *testing.T) {
 			}
 		}
 		expect(api.PathStatus, `{"nodes":[],"spans":{"accepted":0,"rejected":0,"unmatched":[]},"containers":[],"pauses":[],"pins":[],"problems":[],"gateways":[]}`)
-		expect(api.PathHistory, `{"actions":[],"more":false}`)
+		expect(api.PathHistory, `{"actions":[],"more":false,"skipped":0}`)
 
 		report := withActions(grew("shop_web", "throttled in 8 of the last 10 periods"))
 		report.Spans = slices.Concat(served("web", 10, 100*time.Millisecond), served("lost", 2, time.Second))

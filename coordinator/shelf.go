@@ -1,12 +1,9 @@
 package coordinator
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
-	"maps"
-	"sync"
 
 	"trimtab/model/scaler"
 )
@@ -26,12 +23,6 @@ const (
 type shelf struct {
 	store  *store
 	models entryKey
-
-	// saving is taken before mu, and held across the write.
-	saving sync.Mutex
-	mu     sync.Mutex
-	// unsaved waits for the disk. It is bounded by what the scaler itself holds.
-	unsaved map[entryKey][]byte
 }
 
 type shelved struct {
@@ -55,14 +46,12 @@ func exampleKey(e scaler.Example) entryKey {
 }
 
 func openShelf(store *store, policy scaler.Policy) (*shelf, shelved) {
-	s := &shelf{store: store, models: entryKey{kindModels}, unsaved: map[entryKey][]byte{}}
+	s := &shelf{store: store, models: entryKey{kindModels}}
 	if policy.Predicts() {
 		s.models = entryKey{kindPaperModels}
 	}
 	var kept shelved
-	var damage error
-	err := store.scanEntries(scalerBucket, func(key entryKey, value []byte) {
-		var err error
+	store.restore(scalerBucket, func(key entryKey, value []byte) (err error) {
 		switch {
 		case key[0] == kindExample:
 			kept.history, err = appendDecoded(kept.history, value)
@@ -73,13 +62,8 @@ func openShelf(store *store, policy scaler.Policy) (*shelf, shelved) {
 				kept.models = scaler.Models{}
 			}
 		}
-		if err != nil {
-			damage, s.unsaved[key] = err, nil
-		}
+		return err
 	})
-	if damage = cmp.Or(err, damage); damage != nil {
-		store.noteLost("read the scaler's windows, baselines and models in %s: %.200v. Some of them will be learned again", store.path, damage)
-	}
 	return s, kept
 }
 
@@ -91,50 +75,23 @@ func appendDecoded[T any](list []T, data []byte) ([]T, error) {
 	return append(list, value), nil
 }
 
-func (s *shelf) note(news scaler.News) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// save queues what has changed.
+func (s *shelf) save(news scaler.News) {
+	changes := map[entryKey][]byte{}
 	for _, e := range news.Learned {
-		put(s.unsaved, exampleKey(e), e)
+		putJSON(s.store, scalerBucket, changes, exampleKey(e), e)
 	}
 	for _, e := range news.Forgotten {
-		if key := exampleKey(e); s.unsaved[key] != nil {
-			delete(s.unsaved, key) // it never reached the disk
-		} else {
-			s.unsaved[key] = nil
-		}
+		changes[exampleKey(e)] = nil
 	}
 	for _, b := range news.Baselines {
-		put(s.unsaved, baselineKey(b.Service), b)
+		putJSON(s.store, scalerBucket, changes, baselineKey(b.Service), b)
 	}
 	for _, service := range news.Dropped {
-		s.unsaved[baselineKey(service)] = nil
+		changes[baselineKey(service)] = nil
 	}
 	if news.Models != nil {
-		put(s.unsaved, s.models, news.Models)
+		putJSON(s.store, scalerBucket, changes, s.models, news.Models)
 	}
-}
-
-// put leaves out a value that JSON cannot hold, which must not keep the others from the disk.
-func put[T any](changes map[entryKey][]byte, key entryKey, value T) {
-	if data, err := json.Marshal(value); err == nil {
-		changes[key] = data
-	}
-}
-
-// save keeps what it cannot write for the next time.
-func (s *shelf) save() {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	s.mu.Lock()
-	changes := s.unsaved
-	s.unsaved = map[entryKey][]byte{}
-	s.mu.Unlock()
-
-	if len(changes) > 0 && !s.store.saveEntries(scalerBucket, changes) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		maps.Copy(changes, s.unsaved)
-		s.unsaved = changes
-	}
+	s.store.saveEntries(scalerBucket, changes)
 }

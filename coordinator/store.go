@@ -1,196 +1,281 @@
 package coordinator
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"trimtab/model"
 )
 
 const (
-	// maxUnsaved bounds the records that wait in memory for a failing disk.
-	maxUnsaved = 2000
 	retryEvery = 10 * time.Second
+	// saveWait is how long an order waits to be on disk before it is answered with a warning.
+	saveWait = 2 * time.Second
+	// slowWrite is the time after which a write in progress is a problem.
+	slowWrite = 5 * time.Second
 )
 
-// store keeps the state and the history, on disk while it can and in memory
-// while it cannot. Limits matter more than their history, so trouble with the
-// file is reported and never stops the caller.
+// store is a write-behind cache of coordinator.db. It keeps the state and the whole
+// history in memory, and one goroutine writes changes to the file, so no caller waits
+// for the disk. Limits matter more than their history, so trouble with the file is
+// reported and never stops the caller.
 type store struct {
-	path string
-	log  *slog.Logger
+	path     string
+	log      *slog.Logger
+	losses   *losses
+	failures atomic.Int64
+	// salvaged counts the times that the open file was found damaged.
+	salvaged atomic.Int64
+	// loaded holds the entries that their owners have yet to restore. Only Open uses it.
+	loaded entries
 
-	// These can be read while a slow disk holds mu.
-	failing, damaged atomic.Pointer[model.Problem]
-	failures         atomic.Int64
-	// replaced counts the files that were set aside.
-	replaced atomic.Int64
-	// lost tells of entries that could not be read back. It is fixed once Open has returned.
-	lost []model.Problem
+	// file and lock belong to the writer while it runs. While there is no file, the
+	// next write makes a new one, and lock keeps other coordinators from the old.
+	file storeFile
+	lock *os.File
 
-	mu      sync.Mutex
-	file    storeFile // zero while it cannot be opened
-	closed  bool
-	state   state
-	dirty   bool
-	unsaved []record
-	// entries is set for one write only: their owner offers them again.
-	entries entries
-	retryAt time.Time
+	// mu is never held across I/O.
+	mu    sync.Mutex
+	state state
+	// history is only appended to and resliced, so a copy of it is a snapshot.
+	history []record
+	// lastRecord is the number of the newest record.
+	lastRecord uint64
+	// queued entries wait for the next write, and inFlight ones are part of the present one.
+	queued, inFlight entries
+	// stored and onDisk describe what the file holds.
+	stored manifest
+	onDisk map[entryID]bool
+
+	// writingSince is zero while no writer runs. written is signalled after each write.
+	writingSince    time.Time
+	written         signal
+	retryAt         time.Time
+	closed          bool
+	failing, broken *model.Problem
 }
 
 func openStore(dir string, log *slog.Logger) (*store, state, error) {
-	s := &store{path: filepath.Join(dir, storeName), log: log}
-	stored, err := s.open()
+	path := filepath.Join(dir, storeName)
+	s := &store{
+		path: path, log: log, losses: &losses{path: path, log: log, kinds: map[lossKind]loss{}},
+		queued: entries{}, onDisk: map[entryID]bool{},
+	}
+	err := s.open()
 	switch {
 	case errors.Is(err, errNewer):
-		return nil, state{}, fmt.Errorf("open %s: %w; upgrade, or move the file away to start without its pauses, pins and history", s.path, err)
+		err = fmt.Errorf("open %s: %w; upgrade, or move the file away to start without its pauses, pins and history", path, err)
 	case errors.Is(err, errInUse):
-		return nil, state{}, fmt.Errorf("open %s: %w; stop that one, or give another --state-dir", s.path, err)
+		err = fmt.Errorf("open %s: %w; stop that one, or give another --state-dir", path, err)
 	case err != nil && s.holdsData():
 		// Carrying on would lift the pauses in it, and later overwrite them.
-		return nil, state{}, fmt.Errorf("open the coordinator's store: %w; make it readable and writable, or move it away", err)
+		err = fmt.Errorf("open the coordinator's store: %w; make it readable and writable, or move it away", err)
+	default:
+		return s, s.state, nil
 	}
-	return s, stored, nil
+	s.unlock()
+	return nil, state{}, err
 }
 
-// holdsData tells a store from what a full disk leaves of a new one, which is
-// less than bbolt's first four pages.
 func (s *store) holdsData() bool {
 	info, err := os.Stat(s.path)
-	return err == nil && info.Mode().IsRegular() && info.Size() >= int64(4*os.Getpagesize())
+	return err == nil && info.Mode().IsRegular() && info.Size() > 0
 }
 
-func (s *store) open() (stored state, err error) {
-	if s.file, stored, err = openStoreFile(s.path); errors.Is(err, errDamaged) {
-		if err = s.setAside(err); err == nil {
-			s.file, stored, err = openStoreFile(s.path)
-		}
-	}
-	return stored, err
-}
-
-// setAside makes way for a new file, and keeps the latest damaged one.
-func (s *store) setAside(damage error) error {
-	if db := s.file.db; db != nil {
-		// A crash inside bbolt can leave it locked, so do not wait for this.
-		go func() { _ = guarded(db.Close) }()
-	}
-	s.file, s.dirty = storeFile{}, true
-	s.replaced.Add(1)
-	aside := s.path + ".damaged"
-	if err := os.Rename(s.path, aside); err != nil {
+// open writes nothing to a file that exists.
+func (s *store) open() (err error) {
+	if s.lock, err = lockStore(s.path); err != nil {
 		return err
 	}
-	message := fmt.Sprintf("%s was %.200v. It is now %s, and the history and all that was learned start afresh. Limits are not affected; set again any pause or pin that `trimtab status` no longer lists",
-		s.path, damage, aside)
-	s.damaged.Store(&model.Problem{Code: model.ProblemState, Message: message})
-	s.log.Warn(message)
-	return nil
+	data, err := io.ReadAll(s.lock)
+	if err != nil {
+		return err
+	}
+	c, err := loadContents(data)
+	if err != nil {
+		return err
+	}
+	s.state, s.history, s.loaded = c.manifest.state, c.history, c.entries
+	if !c.sound {
+		s.broken = s.noteDamage(c)
+		s.startOver(c.entries)
+		return nil
+	}
+	s.stored, s.lastRecord = c.manifest, c.manifest.LastRecord
+	for id := range c.entries {
+		s.onDisk[id] = true
+	}
+	s.unlock()
+	s.file, err = openStoreFile(s.path)
+	return err
 }
 
-// save takes the latest state and new records, and writes if there is news.
+// lockStore takes the lock that bbolt takes.
+func lockStore(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for began := time.Now(); time.Since(began) < lockTimeout; time.Sleep(lockTimeout / 20) {
+		if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
+			return file, err
+		}
+	}
+	_ = file.Close()
+	return nil, errInUse
+}
+
+func (s *store) unlock() {
+	if s.lock != nil {
+		// A child process may hold a copy of the descriptor, so closing is not enough.
+		_, _ = syscall.Flock(int(s.lock.Fd()), syscall.LOCK_UN), s.lock.Close()
+		s.lock = nil
+	}
+}
+
+// noteDamage counts what a file has lost. If its structure is damaged, the file is kept under another name too.
+func (s *store) noteDamage(c contents) *model.Problem {
+	for bucket, lost := range c.lost {
+		s.losses.note(bucket, damaged, lost)
+	}
+	var message string
+	switch {
+	case c.broken != nil:
+		message = fmt.Sprintf("%s was damaged: %.200v. All that could be read goes into a new file", s.path, c.broken)
+		aside := s.path + ".damaged"
+		_ = os.Remove(aside) // linking fails if it stays
+		if os.Link(s.path, aside) == nil {
+			message += ", and the old one is " + aside
+		}
+	case c.repaired:
+		message = s.path + " had a damaged record, which was rebuilt from the rest; check the disk"
+	default:
+		return nil
+	}
+	s.log.Warn(message)
+	return &model.Problem{Code: model.ProblemState, Message: message}
+}
+
+// startOver makes the next write hold everything, for a new file. Queued entries win over the kept ones.
+func (s *store) startOver(kept entries) {
+	s.stored, s.onDisk, s.lastRecord = manifest{}, map[entryID]bool{}, uint64(len(s.history))
+	s.requeue(kept)
+}
+
+func (s *store) requeue(earlier entries) {
+	later := s.queued
+	s.queued = entries{}
+	for _, changes := range []entries{earlier, later} {
+		for id, value := range changes {
+			s.queue(id, value)
+		}
+	}
+}
+
+// save takes the latest state and new records, and returns at once.
 func (s *store) save(latest state, records []record) {
+	var fit []record
+	for _, r := range records {
+		r = r.bounded()
+		if _, err := json.Marshal(r); err != nil {
+			s.losses.note(string(historyBucket), unencodable, loss{1, err})
+		} else {
+			fit = append(fit, r)
+		}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if latest.revision > s.state.revision {
 		// A changed pause is worth a try at once.
-		s.state, s.dirty, s.retryAt = latest, true, time.Time{}
+		s.state, s.retryAt = latest, time.Time{}
 	}
-	s.unsaved = append(s.unsaved, records...)
-	if !time.Now().Before(s.retryAt) {
-		s.flush()
-	}
-	s.unsaved = slices.Delete(s.unsaved, 0, max(len(s.unsaved)-maxUnsaved, 0))
+	s.history = append(s.history, fit...)
+	s.history = s.history[max(len(s.history)-maxHistory, 0):]
+	s.lastRecord += uint64(len(fit))
+	s.startWriter()
 }
 
-func (s *store) flush() {
-	if s.closed || !s.dirty && len(s.unsaved) == 0 {
-		return
-	}
-	err := s.write()
-	if errors.Is(err, errDamaged) {
-		if err = s.setAside(err); err == nil {
-			err = s.write()
-		}
-	}
-	if err != nil {
-		s.failures.Add(1)
-		s.retryAt = time.Now().Add(retryEvery)
-		message := fmt.Sprintf("cannot write %s: %v. Until it can be written, new pauses, pins and history will not survive a restart", s.path, err)
-		if s.failing.Swap(&model.Problem{Code: model.ProblemState, Message: message}) == nil {
-			s.log.Warn(message)
-		}
-		return
-	}
-	s.dirty, s.unsaved = false, nil
-	if s.failing.Swap(nil) != nil {
-		s.log.Info("the coordinator's store can be written again", "path", s.path)
-	}
-}
-
-func (s *store) write() error {
-	if s.file.db == nil {
-		if _, err := s.open(); err != nil {
-			return err
-		}
-	}
-	return s.file.write(s.state, s.unsaved, s.entries)
-}
-
-// scan visits the history, the newest first, until visit returns false.
-func (s *store) scan(visit func(record) bool) error {
+// records returns the history, the oldest first. The caller must not change it.
+func (s *store) records() []record {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, r := range slices.Backward(s.unsaved) {
-		if !visit(r) {
-			return nil
-		}
-	}
-	if s.file.db == nil {
-		return nil
-	}
-	err := s.file.scan(visit)
-	if errors.Is(err, errDamaged) {
-		err = s.setAside(err)
-		s.flush()
-	}
-	return err
+	return s.history
 }
 
-func (s *store) problems() []model.Problem {
-	var problems []model.Problem
-	for _, p := range []*model.Problem{s.failing.Load(), s.damaged.Load()} {
+// awaitState waits a short while for a revision of the state to be on disk, and returns a warning if it is not.
+func (s *store) awaitState(revision int) (warnings []string) {
+	for timeout := time.After(saveWait); ; {
+		s.mu.Lock()
+		saved, idle, failing, written := s.stored.revision >= revision, s.writingSince.IsZero(), s.failing, s.written.wait()
+		s.mu.Unlock()
+		switch {
+		case saved:
+			return []string{}
+		case idle && failing != nil:
+			return []string{failing.Message}
+		}
+		select {
+		case <-written:
+		case <-timeout:
+			return []string{fmt.Sprintf("the disk is slow, so this is not in %s yet, and a crash now would undo it", s.path)}
+		}
+	}
+}
+
+func (s *store) problems() (problems []model.Problem) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range []*model.Problem{s.failing, s.broken} {
 		if p != nil {
 			problems = append(problems, *p)
 		}
 	}
-	return append(problems, s.lost...)
+	if took := time.Since(s.writingSince); !s.writingSince.IsZero() && took >= slowWrite {
+		problems = append(problems, model.Problem{Code: model.ProblemState,
+			Message: fmt.Sprintf("a write of %s has taken %v so far. Limits are still managed, and changes wait in memory", s.path, took.Round(time.Second))})
+	}
+	return append(problems, s.losses.problems()...)
 }
 
-func (s *store) noteLost(format string, args ...any) {
-	message := fmt.Sprintf(format, args...)
-	s.log.Warn(message)
-	s.lost = append(s.lost, model.Problem{Code: model.ProblemState, Message: message})
+// flush returns once all that was saved so far is on disk, or a write of it has failed.
+func (s *store) flush() {
+	s.awaitWriter()
+	s.mu.Lock()
+	s.retryAt = time.Time{}
+	s.startWriter()
+	s.mu.Unlock()
+	s.awaitWriter()
+}
+
+func (s *store) awaitWriter() {
+	for {
+		s.mu.Lock()
+		idle, written := s.writingSince.IsZero(), s.written.wait()
+		s.mu.Unlock()
+		if idle {
+			return
+		}
+		<-written
+	}
 }
 
 func (s *store) close() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.flush()
-	db := s.file.db
-	s.file, s.closed = storeFile{}, true
-	if db == nil {
-		return nil
-	}
-	if err := db.Close(); err != nil {
+	s.mu.Lock()
+	s.closed = true
+	s.mu.Unlock()
+	s.awaitWriter()
+	s.unlock()
+	if err := s.file.close(); err != nil {
 		return fmt.Errorf("close %s: %w", s.path, err)
 	}
 	return nil

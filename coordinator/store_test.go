@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,6 +17,7 @@ import (
 
 	"trimtab/internal/api"
 	"trimtab/model"
+	"trimtab/model/route"
 )
 
 // Format 1, spelled out: stores like this are on users' disks.
@@ -62,7 +64,7 @@ func TestReadsFormat1(t *testing.T) {
 }
 
 func TestNewerFormatIsRefusedUntouched(t *testing.T) {
-	dir := writeStore(t, "2", "anything", "at all")
+	dir := writeStore(t, "3", "anything", "at all")
 	before := readStore(t, dir)
 	if _, err := tryOpen(t, dir, 0); !errors.Is(err, errNewer) {
 		t.Errorf("got %v, want a refusal", err)
@@ -80,39 +82,86 @@ func TestSecondCoordinatorIsRefused(t *testing.T) {
 	})
 }
 
-func TestDamagedStoreIsSetAside(t *testing.T) {
+func TestADamagedFileOfFormat1KeepsWhatCanBeRead(t *testing.T) {
 	sound, heads := readStore(t, writeStore(t, "1", stateV1, recordV1)), 2*os.Getpagesize()
-	for name, data := range map[string][]byte{
-		"not a store":      []byte("hello"),
-		"zeroed":           make([]byte, len(sound)),
-		"truncated":        sound[:heads],
-		"pages overlaid":   append(sound[:heads:heads], bytes.Repeat([]byte{0xa5}, len(sound)-heads)...),
-		"bad version":      readStore(t, writeStore(t, "one", stateV1, recordV1)),
-		"bad state":        readStore(t, writeStore(t, "1", "{", recordV1)),
-		"bad history only": readStore(t, writeStore(t, "1", stateV1, "{")),
+	for name, test := range map[string]struct {
+		data            []byte
+		pauses, records int
+		says            string
+	}{
+		"not a store":    {[]byte("hello"), 0, 0, storeName + ".damaged"},
+		"zeroed":         {make([]byte, len(sound)), 0, 0, storeName + ".damaged"},
+		"truncated":      {sound[:heads], 0, 0, "Set again any pause"},
+		"pages overlaid": {append(sound[:heads:heads], bytes.Repeat([]byte{0xa5}, len(sound)-heads)...), 0, 0, storeName + ".damaged"},
+		"no meta pages":  {append(make([]byte, heads), sound[heads:]...), 1, 1, storeName + ".damaged"},
+		"bad version":    {readStore(t, writeStore(t, "one", stateV1, recordV1)), 1, 1, "rebuilt"},
+		"bad state":      {readStore(t, writeStore(t, "1", "{", recordV1)), 0, 1, "Set again any pause"},
+		"bad record":     {readStore(t, writeStore(t, "1", stateV1, "{")), 1, 0, "1 of the changes in the history"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			dir := t.TempDir()
-			must(t, os.WriteFile(filepath.Join(dir, storeName), data, 0o600))
-			f := open(t, dir)
-			f.actions(api.HistoryQuery{Limit: 9})
+			f := open(t, dirWith(t, test.data))
 			f.exchange(withActions(grew("shop_web", "after")))
-
-			aside := filepath.Join(dir, storeName+".damaged")
-			if problems := f.view().status().Problems; len(problems) != 1 || !strings.Contains(problems[0].Message, aside) ||
-				!strings.Contains(problems[0].Message, "was damaged: ") {
-				t.Errorf("problems are %v", problems)
-			}
-			_, err := os.Stat(aside)
-			must(t, err)
+			f.shows(api.PathStatus, test.says)
 			f = f.restart()
-			if got := f.actions(api.HistoryQuery{Limit: 9}); len(got) != 1 || got[0].Reason != "after" {
-				t.Errorf("the new history is %+v", got)
-			}
-			if name == "bad history only" && len(f.exchange(shop()).Pauses) != 1 {
-				t.Error("a pause that had been read was lost with the history")
+			got, pauses := f.actions(api.HistoryQuery{Limit: 9}), f.exchange(shop()).Pauses
+			if len(got) != test.records+1 || got[test.records].Reason != "after" || len(pauses) != test.pauses || len(f.store.problems()) > 0 {
+				t.Errorf("the history is %+v, the pauses %v and the problems %v", got, pauses, f.store.problems())
 			}
 		})
+	}
+}
+
+func TestNothingWaitsForAWriteThatHangs(t *testing.T) {
+	f := open(t, t.TempDir())
+	f.store.flush()
+	// bbolt allows one writer, so the store's next write lasts until this transaction ends.
+	hang, err := f.store.file.db.Begin(true)
+	must(t, err)
+	release := sync.OnceValue(hang.Rollback)
+	defer release()
+
+	for i := range 100 {
+		report := withActions(grew("shop_web", strconv.Itoa(i)))
+		report.OOMKills = []model.OOMKills{{Service: "shop_web", Limit: model.Some(model.Bytes(i+1) * model.MiB)}}
+		f.exchange(report)
+	}
+	_, err = f.Routes(t.Context(), route.Report{ID: "g", Healings: []route.Healing{{Node: "one", Service: "shop_web", Healing: model.Healing{Rule: model.RuleStretch}}}})
+	must(t, err)
+	f.order(api.PathPause, "{}", 200, "the disk is slow")
+	if len(f.exchange(shop()).Pauses) != 1 || len(f.actions(api.HistoryQuery{Limit: 200})) != 101 {
+		t.Error("the pause or the history is not served from memory")
+	}
+	for _, path := range []string{api.PathStatus, api.PathExplain + "?service=web", api.PathRecommend, "/metrics"} {
+		f.shows(path, "shop_web")
+	}
+
+	// Entries that come and go meanwhile leave nothing behind.
+	before := len(f.store.queued)
+	for i := range 200 {
+		f.store.saveEntries(scalerBucket, map[entryKey][]byte{{'x', byte(i)}: {1}})
+		f.store.saveEntries(scalerBucket, map[entryKey][]byte{{'x', byte(i)}: nil})
+	}
+	if got := len(f.store.queued); got != before {
+		t.Errorf("the queue grew from %d to %d entries", before, got)
+	}
+
+	must(t, release())
+	f = f.restart()
+	if len(f.exchange(shop()).Pauses) != 1 || len(f.store.records()) != 101 || f.ledger.held("shop_web") != 100*model.MiB {
+		t.Error("closing did not write what was waiting")
+	}
+}
+
+func TestLongNamesAndReasonsAreCut(t *testing.T) {
+	f, long := open(t, t.TempDir()), strings.Repeat("x", 100_000)
+	report := withActions(grew(long, long))
+	report.Node, report.Containers = long, []model.ContainerReport{container("shop", long)}
+	report.Containers[0].ID = "c0ffee"
+	f.exchange(report)
+	for _, path := range []string{api.PathStatus, api.PathHistory, api.PathRecommend, "/metrics"} {
+		if code, body := f.serve(request{path: path}); code != 200 || len(body) > len(long)/4 {
+			t.Errorf("%s gives %d with %d bytes", path, code, len(body))
+		}
 	}
 }
 
@@ -120,23 +169,24 @@ func TestFullDiskLosesNothingOnceItClears(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := open(t, t.TempDir())
 		f.store.file.db.MaxSize = 1
-		f.exchange(withActions(slices.Repeat([]model.Action{grew("shop_web", "while full")}, maxUnsaved+50)...))
+		f.exchange(withActions(slices.Repeat([]model.Action{grew("shop_web", "while full")}, 3000)...))
 		paused, err := f.pause(api.PauseRequest{})
 		if err != nil || len(paused.Warnings) != 1 || len(f.exchange(shop()).Pauses) != 1 || len(f.view().problems) != 1 {
 			t.Fatalf("the brake should hold, with a warning: %+v, %v", paused, err)
 		}
-		if got := len(f.actions(api.HistoryQuery{Limit: maxHistory})); got != maxUnsaved {
-			t.Errorf("%d actions are held in memory, want %d", got, maxUnsaved)
+		if got := len(f.actions(api.HistoryQuery{Limit: maxHistory})); got != 3000 {
+			t.Errorf("%d actions are held in memory, want all", got)
 		}
 
 		f.store.file.db.MaxSize = 0
 		time.Sleep(retryEvery)
 		f.exchange(shop())
+		synctest.Wait()
 		if problems := f.view().problems; len(problems) > 0 {
 			t.Errorf("problems remain: %v", problems)
 		}
 		f = f.restart()
-		if len(f.exchange(shop()).Pauses) != 1 || len(f.actions(api.HistoryQuery{Limit: maxHistory})) != maxUnsaved {
+		if len(f.exchange(shop()).Pauses) != 1 || len(f.actions(api.HistoryQuery{Limit: maxHistory})) != 3000 {
 			t.Error("the pause or the history was lost")
 		}
 	})
@@ -145,6 +195,7 @@ func TestFullDiskLosesNothingOnceItClears(t *testing.T) {
 func TestRunsWithNoUsableStateDir(t *testing.T) {
 	f := open(t, filepath.Join(t.TempDir(), "missing"))
 	f.exchange(withActions(grew("shop_web", "kept in memory")))
+	f.store.flush()
 	if problems := f.view().problems; len(problems) != 4 || len(f.actions(api.HistoryQuery{Limit: 9})) != 1 {
 		t.Errorf("problems are %v, want the store and the three tokens, and the action kept", problems)
 	}
@@ -152,10 +203,12 @@ func TestRunsWithNoUsableStateDir(t *testing.T) {
 
 func TestQuietReportWritesNothing(t *testing.T) {
 	f := open(t, t.TempDir())
+	f.store.flush()
 	before, report := readStore(t, f.dir), shop()
 	report.Spans = served("web", 20, time.Second)
 	report.Epoch = f.exchange(report).Epoch
 	f.exchange(report)
+	f.store.flush()
 	if !bytes.Equal(before, readStore(t, f.dir)) {
 		t.Error("the file changed")
 	}
@@ -169,8 +222,11 @@ func TestHistoryIsBounded(t *testing.T) {
 		for i := range batch {
 			report.Actions = append(report.Actions, grew("shop_web", strconv.Itoa(first+i)))
 		}
-		f.exchange(report)
+		if f.exchange(report); first%(7*batch) == 0 {
+			f.store.flush()
+		}
 	}
+	f = f.restart()
 	got := f.actions(api.HistoryQuery{Limit: total})
 	if len(got) != maxHistory || got[0].Reason != strconv.Itoa(total-maxHistory) {
 		t.Errorf("%d actions are kept, from number %s", len(got), got[0].Reason)

@@ -5,27 +5,31 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
+	"hash/crc32"
+	"os"
+	"path/filepath"
 	"runtime/debug"
 	"strconv"
-	"syscall"
+	"strings"
 	"time"
 
 	"go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 
 	"trimtab/model"
 )
 
-// The store's format. Bucket "meta" holds "version" in decimal and "state" in
-// JSON. Bucket "history" holds records in JSON under consecutive big-endian numbers.
-// Bucket "profiles" holds each request type's history under a hash of its name,
-// and bucket "use" each service's record of use in the same way. Bucket "scaler"
-// is laid out in shelf.go.
+// The store's format. Bucket "meta" holds "version" in decimal, and a manifest in
+// JSON under both "state" and "state-copy". Bucket "history" holds records in JSON
+// under consecutive big-endian numbers. Bucket "profiles" holds each request type's
+// history under a hash of its name, and bucket "use" each service's record of use in
+// the same way. Bucket "scaler" is laid out in shelf.go.
+//
+// Every value but the version ends in a checksum. Format 1 has no checksums and no
+// copy of the state, and is rewritten when it is opened.
 const (
 	storeName    = "coordinator.db"
-	storeVersion = 1
-	// maxHistory keeps the file at about 6 MiB.
+	storeVersion = 2
+	// maxHistory keeps the history at about 6 MiB.
 	maxHistory  = 10_000
 	lockTimeout = time.Second
 )
@@ -34,13 +38,14 @@ var (
 	metaBucket    = []byte("meta")
 	historyBucket = []byte("history")
 	versionKey    = []byte("version")
-	stateKey      = []byte("state")
+	stateKeys     = [][]byte{[]byte("state"), []byte("state-copy")}
 )
 
 var (
-	errDamaged = errors.New("damaged")
-	errNewer   = errors.New("a newer Trimtab wrote it")
-	errInUse   = errors.New("another coordinator is using it")
+	errDamaged  = errors.New("damaged")
+	errChecksum = errors.New("wrong checksum")
+	errNewer    = errors.New("a newer Trimtab wrote it")
+	errInUse    = errors.New("another coordinator is using it")
 )
 
 // state is what a coordinator must remember besides its history.
@@ -52,94 +57,149 @@ type state struct {
 	revision int
 }
 
+// manifest is the state, with what the rest of the file should hold.
+type manifest struct {
+	state
+	// Writes counts the file's transactions, and so tells the later of two manifests.
+	Writes uint64 `json:"writes"`
+	// LastRecord is the number of the newest record in the history.
+	LastRecord uint64 `json:"last_record"`
+	// Entries counts the entries of each bucket.
+	Entries map[string]int `json:"entries"`
+}
+
 // record is one entry of the history.
 type record struct {
 	model.Action
 	Node string `json:"node"`
 }
 
-// storeFile reads and writes the format.
+// maxText bounds the reason and the error of a record.
+const maxText = 2000
+
+// bounded returns the record with its names and texts cut to their limits.
+func (r record) bounded() record {
+	clip := func(text string) string {
+		if len(text) <= maxText {
+			return text
+		}
+		return strings.ToValidUTF8(text[:maxText], "") + "…"
+	}
+	r.Node, r.Name, r.Service = model.BoundName(r.Node), model.BoundName(r.Name), model.BoundName(r.Service)
+	r.Reason, r.Error = clip(r.Reason), clip(r.Error)
+	return r
+}
+
+// checksum covers the format's version and the value's place. A value that passes
+// is therefore of this format, and shows which bucket it belongs to.
+func checksum(bucket, key, payload []byte) uint32 {
+	sum := uint32(storeVersion)
+	for _, part := range [][]byte{bucket, key, payload} {
+		sum = crc32.Update(sum, crc32.IEEETable, part)
+	}
+	return sum
+}
+
+func putChecked(b *bbolt.Bucket, bucket, key, payload []byte) error {
+	value := append(make([]byte, 0, len(payload)+crc32.Size), payload...)
+	return b.Put(key, binary.BigEndian.AppendUint32(value, checksum(bucket, key, payload)))
+}
+
+// verify returns a value less its checksum.
+func verify(bucket, key, value []byte) (payload []byte, ok bool) {
+	end := len(value) - crc32.Size
+	if end < 0 {
+		return nil, false
+	}
+	return value[:end], binary.BigEndian.Uint32(value[end:]) == checksum(bucket, key, value[:end])
+}
+
+// batch is one transaction.
+type batch struct {
+	manifest
+	// records end at the manifest's LastRecord, and the file's history ends at lastStored.
+	records    []record
+	lastStored uint64
+	entries    entries
+}
+
+// storeFile writes the format. storeload.go reads it.
 type storeFile struct{ db *bbolt.DB }
 
-// openStoreFile writes nothing to a file that exists.
-func openStoreFile(path string) (f storeFile, s state, err error) {
+func openStoreFile(path string) (f storeFile, err error) {
 	err = guarded(func() error {
 		f.db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockTimeout, NoStatistics: true})
-		_, badPath := errors.AsType[*fs.PathError](err)
-		_, badCall := errors.AsType[syscall.Errno](err)
-		switch {
-		case errors.Is(err, bolterrors.ErrTimeout):
-			return errInUse
-		case badPath || badCall:
-			return err
-		case err != nil:
-			return fmt.Errorf("%w: %w", errDamaged, err)
-		}
-		if err := f.db.View(func(tx *bbolt.Tx) error { return readState(tx, &s) }); err != nil {
-			_ = f.db.Close()
-			return err
-		}
-		return nil
+		return err
 	})
+	return f, err
+}
+
+// createStoreFile leaves any file at path in place until the new one is whole.
+func createStoreFile(path string, b batch) (storeFile, error) {
+	temp := path + ".new"
+	_ = os.Remove(temp) // a crash may have left one, and opening fails if it stays
+	f, err := openStoreFile(temp)
+	if err == nil {
+		err = f.write(b)
+	}
+	if err == nil {
+		err = os.Rename(temp, path)
+	}
+	if err == nil {
+		err = syncDir(filepath.Dir(path))
+	}
 	if err != nil {
-		return storeFile{}, state{}, err
+		_, _ = f.close(), os.Remove(temp)
+		return storeFile{}, err
 	}
-	return f, s, nil
+	return f, nil
 }
 
-func readState(tx *bbolt.Tx, s *state) error {
-	meta := tx.Bucket(metaBucket)
-	if meta == nil {
-		return nil
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
 	}
-	switch version, err := strconv.Atoi(string(meta.Get(versionKey))); {
-	case err != nil || version < 1:
-		return fmt.Errorf("%w: it has no format version", errDamaged)
-	case version > storeVersion:
-		return fmt.Errorf("%w, in format %d, and this one reads up to %d", errNewer, version, storeVersion)
-	}
-	if err := json.Unmarshal(meta.Get(stateKey), s); err != nil {
-		return fmt.Errorf("%w: %w", errDamaged, err)
-	}
-	return nil
+	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// write stores the state and the entries, and appends to the history in one transaction.
-func (f storeFile) write(s state, records []record, e entries) error {
+func (f storeFile) write(b batch) error {
 	return guarded(func() error {
 		return f.db.Update(func(tx *bbolt.Tx) error {
-			return errors.Join(writeState(tx, s), appendHistory(tx, records), e.write(tx))
+			return errors.Join(b.writeManifest(tx), b.writeHistory(tx), b.entries.write(tx))
 		})
 	})
 }
 
-func writeState(tx *bbolt.Tx, s state) error {
+func (b batch) writeManifest(tx *bbolt.Tx) error {
 	meta, err := tx.CreateBucketIfNotExists(metaBucket)
 	if err != nil {
 		return err
 	}
-	value, err := json.Marshal(s)
-	return errors.Join(err, meta.Put(versionKey, []byte(strconv.Itoa(storeVersion))), meta.Put(stateKey, value))
+	value, err := json.Marshal(b.manifest)
+	for _, key := range stateKeys {
+		err = errors.Join(err, putChecked(meta, metaBucket, key, value))
+	}
+	return errors.Join(err, meta.Put(versionKey, []byte(strconv.Itoa(storeVersion))))
 }
 
-func appendHistory(tx *bbolt.Tx, records []record) error {
+func (b batch) writeHistory(tx *bbolt.Tx) error {
 	history, err := tx.CreateBucketIfNotExists(historyBucket)
 	if err != nil {
 		return err
 	}
 	history.FillPercent = 1 // keys only ever rise, so no page needs room to spare
 	key := func(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
-	for _, r := range records {
-		value, err := json.Marshal(r)
-		if err != nil {
-			continue // a NaN, say: one record must not hold back all later ones
+	for n := firstKept(b.lastStored); n <= b.lastStored && n < firstKept(b.LastRecord); n++ {
+		if err := history.Delete(key(n)); err != nil {
+			return err
 		}
-		n, err := history.NextSequence()
+	}
+	first := b.LastRecord - uint64(len(b.records)) + 1
+	for i := range b.records {
+		value, err := json.Marshal(&b.records[i])
 		if err == nil {
-			err = history.Put(key(n), value)
-		}
-		if err == nil && n > maxHistory {
-			err = history.Delete(key(n - maxHistory))
+			err = putChecked(history, historyBucket, key(first+uint64(i)), value)
 		}
 		if err != nil {
 			return err
@@ -148,31 +208,18 @@ func appendHistory(tx *bbolt.Tx, records []record) error {
 	return nil
 }
 
-// scan visits the history, the newest first, until visit returns false.
-func (f storeFile) scan(visit func(record) bool) error {
-	return guarded(func() error {
-		return f.db.View(func(tx *bbolt.Tx) error {
-			history := tx.Bucket(historyBucket)
-			if history == nil {
-				return nil
-			}
-			cursor := history.Cursor()
-			for key, value := cursor.Last(); key != nil; key, value = cursor.Prev() {
-				var r record
-				if err := json.Unmarshal(value, &r); err != nil {
-					return fmt.Errorf("%w: %w", errDamaged, err)
-				}
-				if !visit(r) {
-					break
-				}
-			}
-			return nil
-		})
-	})
+// firstKept returns the number of the oldest record in a history that ends at last.
+func firstKept(last uint64) uint64 { return max(last, maxHistory) - maxHistory + 1 }
+
+func (f storeFile) close() error {
+	if f.db == nil {
+		return nil
+	}
+	return guarded(f.db.Close)
 }
 
 // guarded turns a crash into an error. bbolt trusts the pages that it maps, so
-// a damaged one panics and a truncated file faults.
+// one that is damaged while the file is open panics, and a truncated file faults.
 func guarded(use func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,13 +17,12 @@ import (
 	"trimtab/internal/api"
 	"trimtab/internal/config"
 	"trimtab/model"
+	"trimtab/model/advice"
 )
 
 const (
 	// glanceTime is how long the local brake waits for a daemon, which may be hung.
 	glanceTime = 2 * time.Second
-	// noticeTime is well over what a running agent takes to report a local pause.
-	noticeTime = 5 * time.Second
 
 	forBrake = "`directory` that holds the local brake and the admin token"
 )
@@ -42,6 +42,10 @@ func (c *cli) pauseCommand() *cobra.Command {
 		Use:   "pause [SERVICE]",
 		Short: "Freeze limits where they are, or put them back",
 		Long: `Stop changing the limits of one service, or of all. A pause survives restarts.
+
+Memory no longer grows during a pause, so this names the containers that are near
+their limit, or lately were. It waits up to 5 s for the agents to carry the pause
+out, and names those that have not. They still do when they hear of it.
 
 As root, or with --state-dir, this sets the local brake: a file in the state
 directory, which works whether or not a daemon runs. Otherwise, or with --addr, it
@@ -94,12 +98,13 @@ func (c *cli) pauseLocally(ctx context.Context, request api.PauseRequest) error 
 	}
 	result := paused{Paused: api.Paused{Warnings: []string{}}, Local: true, Restored: []restoration{}}
 	status, unasked := c.glance(ctx)
+	var elsewhere []string
 	if _, keyless := os.Stat(c.keyFile); status.Cluster != nil || unasked != nil && keyless == nil {
-		warning, done, err := c.pauseCluster(ctx, request, status)
+		answer, done, err := c.pauseCluster(ctx, request, status)
 		if done {
 			return err
 		}
-		result.Warnings = append(result.Warnings, warning)
+		result.Warnings, elsewhere = append(result.Warnings, answer.Warnings...), answer.Unconfirmed
 	}
 	if request.Service != "" && unasked == nil {
 		target, err := status.Find(request.Service)
@@ -127,52 +132,105 @@ func (c *cli) pauseLocally(ctx context.Context, request api.PauseRequest) error 
 			restoreErr = fmt.Errorf("the pause is set, but the limits are not back: %w", err)
 		}
 	}
-	noticed := func(s api.Status) bool {
-		until, ends := result.Pause.Until.Get()
-		return ends && time.Now().After(until) || slices.ContainsFunc(s.Pauses, result.Pause.Same)
-	}
-	if unasked == nil && !c.await(ctx, noticed) {
-		result.Warnings = append(result.Warnings, fmt.Sprintf("the daemon at %s has not taken the pause up; is %s its --state-dir?", c.addr, dir))
-	}
-	if request.Restore && unasked == nil {
-		result.Warnings = append(result.Warnings, c.notRestored(ctx)...)
-	}
-	return errors.Join(report(c, result, writePaused), restoreErr, incomplete(result.Restored))
+	c.confirmLocalPause(ctx, &result, status, unasked)
+	failure := errors.Join(restoreErr, incomplete(result.Restored))
+	result.Unconfirmed = append(result.Unconfirmed, elsewhere...)
+	result.Applied = result.Applied && failure == nil && len(elsewhere) == 0
+	return errors.Join(report(c, result, writePaused), failure)
 }
 
-// pauseCluster is for whoever pulls the brake on a cluster's host. They mean all of it,
-// unless they name a directory. If the local brake is still due, it says why.
-func (c *cli) pauseCluster(ctx context.Context, request api.PauseRequest, status api.Status) (warning string, done bool, _ error) {
-	if c.sources["state-dir"] == config.FromFlag {
-		return "this pause holds on this host only; without --state-dir, it holds on the whole cluster", false, nil
+// confirmLocalPause fills in whether this host's agent has carried a local pause out, and what
+// the pause puts at risk. status is the daemon's from before the pause, unless unasked says why not.
+func (c *cli) confirmLocalPause(ctx context.Context, result *paused, status api.Status, unasked error) {
+	pause, node := result.Pause, localNode(status)
+	if unasked == nil {
+		result.Applied = c.await(ctx, func(s api.Status) bool {
+			status = s
+			at := slices.IndexFunc(s.Pauses, pause.Same)
+			if at >= 0 {
+				node = s.Pauses[at].Node
+			}
+			return at >= 0 || len(model.Pauses{pause.Pause}.Active(time.Now())) == 0
+		})
+	} else {
+		// With no agent nothing moves a limit, and the next one reads the brake before it does.
+		result.Applied = !agent.MayBeRunning(c.stateDir())
 	}
-	answer, err := fetch(c, func(client api.Client) (api.Paused, error) { return client.Pause(ctx, request) })
-	if err != nil {
-		return fmt.Sprintf("this pause holds on this host only, since no coordinator took it: %v", err), false, nil
-	}
-	host, _ := os.Hostname()
-	if !slices.ContainsFunc(status.Nodes, func(n api.Node) bool { return n.Name == host && n.State == api.NodeAlive }) {
-		return "the cluster is paused, and so is this host's local brake, since its agent may not hear of that", false, nil
-	}
-	for _, n := range status.Nodes {
-		if n.State == api.NodeGone {
-			answer.Warnings = append(answer.Warnings, fmt.Sprintf("the agent on %s is out of reach; to brake it now, run this there", n.Name))
-		}
-	}
-	return "", true, report(c, paused{Paused: answer, Restored: []restoration{}}, writePaused)
-}
-
-// notRestored lists what a running agent could not put back on paused containers.
-func (c *cli) notRestored(ctx context.Context) (warnings []string) {
-	status, _ := c.glance(ctx) // with no answer there is nothing to add
-	for _, container := range status.Containers {
-		for _, p := range container.Problems {
-			if container.Paused && (p.Code == model.ProblemOutgrown || p.Code == model.ProblemWriteFailed) {
-				warnings = append(warnings, container.Name+": "+p.Message)
+	switch result.Unconfirmed = []string{}; {
+	case !result.Applied && unasked == nil:
+		result.Unconfirmed = []string{node}
+		result.Warnings = append(result.Warnings, fmt.Sprintf("the daemon at %s has not taken the pause up; is %s its --state-dir?", c.addr, c.stateDir()))
+	case !result.Applied:
+		result.Unconfirmed = []string{node}
+		result.Warnings = append(result.Warnings, fmt.Sprintf("an agent runs, but could not be asked: %v", unasked))
+	case pause.Restore:
+		for _, container := range status.Containers {
+			if container.Paused && container.Node == node {
+				result.Warnings = append(result.Warnings, api.NotRestored(container.Name, container.Problems)...)
 			}
 		}
 	}
+
+	if result.Applied && unasked == nil {
+		request := api.PauseRequest{Service: pause.Service, Restore: pause.Restore}
+		if risks, err := fetch(c, func(client api.Client) (api.PauseRisks, error) { return client.PauseRisks(ctx, request, node) }); err == nil {
+			result.Warnings = append(result.Warnings, risks.Warnings...)
+			return
+		}
+	}
+	result.Warnings = append(result.Warnings, c.readMemoryRisks(ctx, pause.Pause)...)
+}
+
+// localNode names this host's agent, as far as a status shows it.
+func localNode(status api.Status) string {
+	if status.Cluster == nil && len(status.Nodes) == 1 {
+		return status.Nodes[0].Name
+	}
+	host, _ := os.Hostname() // it fails on no system that Trimtab runs on
+	return host
+}
+
+// readMemoryRisks names the containers that a pause may get OOM-killed, without a daemon's help.
+func (c *cli) readMemoryRisks(ctx context.Context, pause model.Pause) (warnings []string) {
+	ctx, cancel := context.WithTimeout(ctx, glanceTime)
+	defer cancel()
+	uses, err := agent.ReadMemoryUse(ctx, c.stateDir())
+	if err != nil {
+		return []string{fmt.Sprintf("memory limits can no longer grow, and it is unknown which containers are near theirs: %v", err)}
+	}
+	for i := range uses {
+		use := &uses[i]
+		_, covered := model.Pauses{pause}.Covering(time.Now(), use.Service, use.ShortName, use.Name)
+		if risk := (advice.Freeze{Restore: pause.Restore}).Risk(&use.ContainerReport, use.Peak); covered && risk != "" {
+			warnings = append(warnings, risk)
+		}
+	}
 	return warnings
+}
+
+// pauseCluster is for whoever pulls the brake on a cluster's host. They mean all of it,
+// unless they name a directory. If the local brake is still due, the answer says why,
+// and names only other hosts' agents as unconfirmed.
+func (c *cli) pauseCluster(ctx context.Context, request api.PauseRequest, status api.Status) (answer api.Paused, done bool, _ error) {
+	if c.sources["state-dir"] == config.FromFlag {
+		return api.Paused{Warnings: []string{"this pause holds on this host only; without --state-dir, it holds on the whole cluster"}}, false, nil
+	}
+	answer, err := fetch(c, func(client api.Client) (api.Paused, error) { return client.Pause(ctx, request) })
+	if err != nil {
+		return api.Paused{Warnings: []string{fmt.Sprintf("this pause holds on this host only, since no coordinator took it: %v", err)}}, false, nil
+	}
+	host := localNode(status)
+	others := slices.DeleteFunc(slices.Clone(answer.Unconfirmed), func(node string) bool { return node == host })
+	if len(others) > 0 {
+		answer.Warnings = append(answer.Warnings, fmt.Sprintf("to pause an agent that has not confirmed, run this on its node: %s", strings.Join(others, ", ")))
+	}
+	reports := slices.ContainsFunc(status.Nodes, func(n api.Node) bool { return n.Name == host && n.State == api.NodeAlive })
+	if !reports || len(others) < len(answer.Unconfirmed) {
+		answer.Unconfirmed = others
+		answer.Warnings = append(answer.Warnings, "the cluster has the pause, and so has this host's local brake, since its agent may not hear of that")
+		return answer, false, nil
+	}
+	return answer, true, report(c, paused{Paused: answer, Restored: []restoration{}}, writePaused)
 }
 
 // glance asks the daemon for its status, if one is there to give it at once.
@@ -192,7 +250,7 @@ func (c *cli) glance(ctx context.Context) (api.Status, error) {
 
 // await reports whether the daemon's status came to pass a test in good time.
 func (c *cli) await(ctx context.Context, test func(api.Status) bool) bool {
-	for deadline := time.Now().Add(noticeTime); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(api.ConfirmWait); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
 		if status, err := c.glance(ctx); err == nil && test(status) {
 			return true
 		}
@@ -201,15 +259,30 @@ func (c *cli) await(ctx context.Context, test func(api.Status) bool) bool {
 }
 
 func writePaused(p *page, r paused) {
-	p.line("Paused %s. Lift it with `%s`.", describePause(r.Pause), resumeCommandFor(r.Pause))
+	verb := "Paused"
+	if !r.Applied {
+		verb = "Ordered a pause of"
+	}
+	p.line("%s %s. Lift it with `%s`.", verb, describePause(r.Pause), resumeCommandFor(r.Pause))
+	writeUnconfirmed(p, r.Receipt)
 	writeRestorations(p, r.Restored, false)
 	writeWarnings(p, r.Warnings)
 }
 
+// writeUnconfirmed names the agents that have not carried an order out.
+func writeUnconfirmed(p *page, r api.Receipt) {
+	if len(r.Unconfirmed) > 0 {
+		p.line("Not confirmed by the agent on %s. The order stands, and takes effect there once it is heard.", strings.Join(r.Unconfirmed, ", "))
+	}
+}
+
+// writeWarnings prints each warning once.
 func writeWarnings(p *page, warnings []string) {
 	p.gap()
-	for _, warning := range warnings {
-		p.line("Warning: %s", warning)
+	for i, warning := range warnings {
+		if !slices.Contains(warnings[:i], warning) {
+			p.line("Warning: %s", warning)
+		}
 	}
 }
 

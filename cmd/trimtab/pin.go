@@ -1,10 +1,8 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -20,7 +18,9 @@ func (c *cli) pinCommand() *cobra.Command {
 		Short: "Hold a service's CPU or memory limit at a value",
 		Long: `Hold a limit of every container of a managed service at one value, until it is
 unpinned. A pin survives restarts and redeploys, and must lie inside the range
-that the labels allow. Pinned memory no longer grows ahead of an OOM kill.
+that the labels allow. Pinned memory no longer grows, so this names the containers
+that are near the pin, or lately were. It waits up to 5 s for the agents, and names
+those that have not confirmed.
 
 To hold every limit where it is, use pause. This needs the admin token.`,
 		Example: `  sudo trimtab pin web --cpus 0.5
@@ -31,13 +31,7 @@ To hold every limit where it is, use pause. This needs the admin token.`,
 				c.started = false
 				return errors.New("pin needs --cpus, --memory or both")
 			}
-			return ask(c, func(client api.Client) (api.Pinned, error) {
-				answer, err := client.Pin(command.Context(), request)
-				if err == nil {
-					answer.Warnings = append(answer.Warnings, c.awaitPin(command.Context(), answer.Pin)...)
-				}
-				return answer, err
-			}, writePinned)
+			return ask(c, func(client api.Client) (api.Pinned, error) { return client.Pin(command.Context(), request) }, writePinned)
 		},
 	}
 	command.Flags().Var(newOption(&request.CPU, "cores", "", model.ParseCores), "cpus", "CPU limit of each container, such as 0.5")
@@ -46,40 +40,13 @@ To hold every limit where it is, use pause. This needs the admin token.`,
 	return command
 }
 
-// awaitPin gives the agents time to act, and says where the pin is still not in force.
-func (c *cli) awaitPin(ctx context.Context, pin api.Pin) (warnings []string) {
-	c.await(ctx, func(s api.Status) bool {
-		warnings = nil
-		settled := true
-		for _, container := range s.Containers {
-			if container.Service != pin.Service || !container.Managed || holds(container, pin.Pin) {
-				continue
-			}
-			why := "; `trimtab explain " + pin.Service + "` says why"
-			switch {
-			case container.Paused:
-				why = ", since it is paused"
-			case slices.ContainsFunc(s.Nodes, func(n api.Node) bool { return n.Name == container.Node && n.Mode == model.ModeDryRun }):
-				why = ", since this is a dry run"
-			default:
-				settled = false
-			}
-			warnings = append(warnings, fmt.Sprintf("%s still has cpu %v and memory %v%s", container.Name, container.CPU.Limit, container.Memory.Limit, why))
-		}
-		return settled
-	})
-	return warnings
-}
-
-// holds allows for the kernel's rounding.
-func holds(c api.Container, pin model.Pin) bool {
-	cpu, memory := c.CPU.Limit.Or(0), c.Memory.Limit.Or(0)
-	cpuOff, memoryOff := pin.CPU.Or(cpu)-cpu, pin.Memory.Or(memory)-memory
-	return max(cpuOff, -cpuOff) < 0.005 && max(memoryOff, -memoryOff) < model.MiB
-}
-
 func writePinned(p *page, r api.Pinned) {
-	p.line("Pinned %s", describePin(r.Pin))
+	verb := "Pinned"
+	if !r.Applied {
+		verb = "Ordered a pin of"
+	}
+	p.line("%s %s", verb, describePin(r.Pin))
+	writeUnconfirmed(p, r.Receipt)
 	writeWarnings(p, r.Warnings)
 }
 
@@ -93,8 +60,8 @@ func (c *cli) unpinCommand() *cobra.Command {
 		Use:   "unpin SERVICE",
 		Short: "Let a service's pinned limits follow its needs again",
 		Long: `Lift a service's pins, whether ` + "`trimtab pin` or `docker update`" + ` made them. After
-an update, its value stays the declared one. A service that no longer runs is
-found by its full name. This needs the admin token.`,
+an update, its value stays the declared one, and a later update pins it again. A
+service that no longer runs is found by its full name. This needs the admin token.`,
 		Example: `  sudo trimtab unpin web
   sudo trimtab unpin web --only memory`,
 		Args: takes("SERVICE"),
@@ -103,13 +70,7 @@ found by its full name. This needs the admin token.`,
 			if only != "" {
 				request.Knobs = []model.Knob{only}
 			}
-			return ask(c, func(client api.Client) (api.Unpinned, error) {
-				answer, err := client.Unpin(command.Context(), request)
-				if len(answer.Lifted) > 0 && !c.await(command.Context(), func(s api.Status) bool { return unpinned(s, answer) }) {
-					answer.Warnings = append(answer.Warnings, "an agent has not confirmed it yet; `trimtab status` shows what is still pinned")
-				}
-				return answer, err
-			}, writeUnpinned)
+			return ask(c, func(client api.Client) (api.Unpinned, error) { return client.Unpin(command.Context(), request) }, writeUnpinned)
 		},
 	}
 	command.Flags().Var(choice(&only, "", "cpu", "memory", "weight", "cpuset"), "only", "lift this pin alone")
@@ -117,17 +78,15 @@ found by its full name. This needs the admin token.`,
 	return command
 }
 
-func unpinned(s api.Status, r api.Unpinned) bool {
-	return !slices.ContainsFunc(s.Containers, func(c api.Container) bool {
-		return c.Service == r.Service && slices.ContainsFunc(c.Pinned, func(k model.Knob) bool { return slices.Contains(r.Lifted, k) })
-	})
-}
-
 func writeUnpinned(p *page, r api.Unpinned) {
-	if len(r.Lifted) == 0 {
+	switch knobs := explain.JoinKnobs(r.Lifted, " and "); {
+	case len(r.Lifted) == 0:
 		p.line("%s had no such pin.", r.Service)
-	} else {
-		p.line("Unpinned %s of %s.", explain.JoinKnobs(r.Lifted, " and "), r.Service)
+	case r.Applied:
+		p.line("Unpinned %s of %s.", knobs, r.Service)
+	default:
+		p.line("Ordered %s of %s unpinned.", knobs, r.Service)
 	}
+	writeUnconfirmed(p, r.Receipt)
 	writeWarnings(p, r.Warnings)
 }

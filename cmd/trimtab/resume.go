@@ -22,7 +22,8 @@ func (c *cli) resumeCommand() *cobra.Command {
 		Long: `Lift one service's pause, or every pause, wherever it is kept: in this host's state
 directory or by the daemon.
 
-The exit status is 1 if a pause still holds what was to be resumed.`,
+It waits up to 5 s for the agents, and names those that have not confirmed. The
+exit status is 1 if a pause still holds what was to be resumed.`,
 		Example: `  sudo trimtab resume
   sudo trimtab resume web`,
 		Args: takes("[SERVICE]"),
@@ -34,7 +35,7 @@ The exit status is 1 if a pause still holds what was to be resumed.`,
 
 func (c *cli) resume(ctx context.Context, name string) error {
 	status, unasked := c.glance(ctx)
-	result := api.Resumed{Lifted: []api.Pause{}, Remaining: []api.Pause{}, Warnings: []string{}}
+	result := api.Resumed{Receipt: api.Receipt{Applied: true, Unconfirmed: []string{}}, Lifted: []api.Pause{}, Remaining: []api.Pause{}, Warnings: []string{}}
 	local := c.holdsLocalBrake()
 	var localErr error
 	if local {
@@ -52,6 +53,9 @@ func (c *cli) resume(ctx context.Context, name string) error {
 	case localErr != nil:
 		return localErr
 	case local && (len(result.Lifted) > 0 || c.sources["addr"] == config.FromDefault):
+		if len(result.Lifted) > 0 && agent.MayBeRunning(c.stateDir()) {
+			result.Receipt = api.Receipt{Unconfirmed: []string{localNode(status)}}
+		}
 		result.Warnings = append(result.Warnings, fmt.Sprintf("only the local brake was looked at, and a pause set through the API would remain: %v", unasked))
 	default:
 		return c.withRemedy(unasked)
@@ -94,6 +98,7 @@ func (c *cli) resumeAtDaemon(ctx context.Context, name string, status api.Status
 		!slices.ContainsFunc(holding, func(p api.Pause) bool { return p.Service == name }) {
 		return err
 	}
+	liftedHere := len(result.Lifted) > 0
 	var failure error
 	// With nothing for the coordinator to lift, no token is needed.
 	if slices.ContainsFunc(holding, func(p api.Pause) bool { return p.Node == "" }) {
@@ -103,20 +108,29 @@ func (c *cli) resumeAtDaemon(ctx context.Context, name string, status api.Status
 		}
 		answer, err := client.Resume(ctx, api.ResumeRequest{Service: name})
 		result.Lifted, result.Warnings = append(result.Lifted, answer.Lifted...), append(result.Warnings, answer.Warnings...)
-		failure = c.withRemedy(err)
+		if failure = c.withRemedy(err); len(answer.Lifted) > 0 {
+			result.Receipt = api.Receipt{Applied: answer.Applied, Unconfirmed: api.List(answer.Unconfirmed)}
+		}
 	}
 	result.Remaining = slices.DeleteFunc(holding, wasLifted)
-	// So that a status right after this one agrees with it.
-	if len(result.Lifted) > 0 && !c.await(ctx, func(s api.Status) bool { return !slices.ContainsFunc(s.Pauses, wasLifted) }) {
-		result.Warnings = append(result.Warnings, "the daemon has yet to take this up; see `trimtab status`")
+	if liftedHere && !c.await(ctx, func(s api.Status) bool { return !slices.ContainsFunc(s.Pauses, wasLifted) }) {
+		result.Applied = false
+		if node := localNode(status); !slices.Contains(result.Unconfirmed, node) {
+			result.Unconfirmed = append(result.Unconfirmed, node)
+		}
 	}
 	return failure
 }
 
 func writeResumed(p *page, r api.Resumed, name string) {
-	for _, pause := range r.Lifted {
-		p.line("Lifted the pause on %s.", subject(pause))
+	format := "Lifted the pause on %s."
+	if !r.Applied {
+		format = "Ordered the pause on %s lifted."
 	}
+	for _, pause := range r.Lifted {
+		p.line(format, subject(pause))
+	}
+	writeUnconfirmed(p, r.Receipt)
 	switch {
 	case len(r.Lifted)+len(r.Remaining) > 0:
 	case name == "":

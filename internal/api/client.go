@@ -62,12 +62,12 @@ func (c Client) History(ctx context.Context, q HistoryQuery) (History, error) {
 
 // Pause sets a pause that the coordinator keeps.
 func (c Client) Pause(ctx context.Context, r PauseRequest) (Paused, error) {
-	return post[Paused](ctx, c, PathPause, r)
+	return post[Paused](ctx, c, PathPause+confirmed, r)
 }
 
 // Resume lifts pauses that the coordinator keeps.
 func (c Client) Resume(ctx context.Context, r ResumeRequest) (Resumed, error) {
-	return post[Resumed](ctx, c, PathResume, r)
+	return post[Resumed](ctx, c, PathResume+confirmed, r)
 }
 
 func post[Answer, Request any](ctx context.Context, c Client, path string, request Request) (answer Answer, err error) {

@@ -20,7 +20,8 @@ type Pin struct {
 
 // Pinned answers a request with the service's whole pin.
 type Pinned struct {
-	Pin      Pin      `json:"pin"`
+	Pin Pin `json:"pin"`
+	Receipt
 	Warnings []string `json:"warnings"`
 }
 
@@ -32,17 +33,18 @@ type UnpinRequest struct {
 
 // Unpinned answers an UnpinRequest.
 type Unpinned struct {
-	Service  string       `json:"service"`
-	Lifted   []model.Knob `json:"lifted"`
-	Warnings []string     `json:"warnings"`
+	Service string       `json:"service"`
+	Lifted  []model.Knob `json:"lifted"`
+	Receipt
+	Warnings []string `json:"warnings"`
 }
 
 // Pin adds to a service's pin.
 func (c Client) Pin(ctx context.Context, r Pin) (Pinned, error) {
-	return post[Pinned](ctx, c, PathPin, r)
+	return post[Pinned](ctx, c, PathPin+confirmed, r)
 }
 
 // Unpin lifts pins, those of `docker update` included.
 func (c Client) Unpin(ctx context.Context, r UnpinRequest) (Unpinned, error) {
-	return post[Unpinned](ctx, c, PathUnpin, r)
+	return post[Unpinned](ctx, c, PathUnpin+confirmed, r)
 }

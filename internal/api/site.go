@@ -33,6 +33,7 @@ var routes = []endpoint{
 	{http.MethodGet, PathRecommend, accessRead, "?service=NAME"},
 	{http.MethodGet, PathProfile, accessRead, ""},
 	{http.MethodGet, PathWindows, accessRead, "?service=NAME"},
+	{http.MethodGet, PathPauseRisks, accessRead, "?service=NAME&restore=false&node=NAME"},
 	{http.MethodGet, PathPlan, accessRead, "?limit=10"},
 	{http.MethodGet, PathMoves, accessRead, ""},
 	{http.MethodPost, PathFirst, accessRead, `  {"services": [{"name": "shop_web", "replicas": 2}]}`},
