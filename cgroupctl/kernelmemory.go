@@ -2,6 +2,7 @@ package cgroupctl
 
 import (
 	"bytes"
+	"iter"
 	"os"
 	"strconv"
 	"strings"
@@ -21,7 +22,8 @@ const (
 	perThread    = 32 * model.KiB // its stack and task
 	perFile      = 2 * model.KiB  // the open file, and the dentry and inode that it pins
 	perSocket    = 4 * model.KiB
-	pagesPerPipe = 16 // the default capacity
+	pagesPerPipe = 16        // its default capacity
+	largestPipe  = model.MiB // what F_SETPIPE_SZ allows by default
 )
 
 // A count reads a sample of the processes and of their descriptors, and takes the
@@ -69,7 +71,10 @@ func (k *kernelMemory) unreclaimable(now time.Time, total model.Bytes, count fun
 func (g *Group) countKernelMemory(total model.Bytes) (held model.Bytes, reads int) {
 	pids := processesIn(g.dir(memory).pinned())
 	var sum holdings
-	held = perContainer + extrapolate(len(pids), sampledProcesses, func(i int) model.Bytes { return sum.process(pids[i]) })
+	held = perContainer
+	for i, weight := range sample(len(pids), sampledProcesses) {
+		held += weight * sum.process(pids[i])
+	}
 	if sum.sockets && held < total {
 		queued, sockets := g.unixQueues()
 		held, sum.reads = held+queued, sum.reads+sockets
@@ -94,18 +99,21 @@ func processesIn(cgroup string) []string {
 	return pids
 }
 
-// extrapolate estimates the sum of size(0) to size(n-1) from at most so many samples.
-// Its steps are uneven, so that it does not see only the even descriptors.
-func extrapolate(n, samples int, size func(i int) model.Bytes) (sum model.Bytes) {
-	samples = min(samples, n)
-	for i := range samples {
-		from, to := i*n/samples, (i+1)*n/samples
-		sum += size(from+i%(to-from)) * model.Bytes(to-from)
+// sample yields at most so many of the numbers below n, each with how many it stands
+// for. Its steps are uneven, so that it does not see only the even descriptors.
+func sample(n, most int) iter.Seq2[int, model.Bytes] {
+	return func(yield func(int, model.Bytes) bool) {
+		samples := min(most, n)
+		for i := range samples {
+			from, to := i*n/samples, (i+1)*n/samples
+			if !yield(from+i%(to-from), model.Bytes(to-from)) {
+				return
+			}
+		}
 	}
-	return sum
 }
 
-// holdings reads what processes hold, only from files that never wait for them.
+// holdings reads what processes hold from /proc, and never opens their files.
 type holdings struct {
 	sockets bool
 	reads   int
@@ -119,26 +127,36 @@ func (h *holdings) process(pid string) model.Bytes {
 		return 0
 	}
 	status = bytes.ReplaceAll(status, []byte("\t"), []byte(" "))
-	file := func(fd int) model.Bytes { return h.file("/proc/" + pid + "/fd/" + strconv.Itoa(fd)) }
-	later := func(i int) model.Bytes { return file(firstFiles + i) }
-	return perProcess + perThread*model.Bytes(field(status, "Threads:")) + model.Bytes(field(status, "VmPTE:"))*model.KiB +
-		extrapolate(firstFiles, firstFiles, file) + extrapolate(int(field(status, "FDSize:"))-firstFiles, sampledFiles, later)
-}
-
-// file returns zero for a descriptor that is not open.
-func (h *holdings) file(link string) model.Bytes {
-	h.reads++
-	switch target, err := os.Readlink(link); {
-	case err != nil:
-		return 0
-	case strings.HasPrefix(target, "pipe:"):
-		// Asking how full it is could block, so it counts as full, at each end.
-		return perFile + pagesPerPipe*model.Bytes(os.Getpagesize())
-	case strings.HasPrefix(target, "socket:"):
-		h.sockets = true
-		return perSocket
+	held := perProcess + perThread*model.Bytes(field(status, "Threads:")) + model.Bytes(field(status, "VmPTE:"))*model.KiB
+	var ownPipes model.Bytes // those that are no standard stream
+	add := func(fd int, weight model.Bytes) {
+		h.reads++
+		switch target, err := os.Readlink("/proc/" + pid + "/fd/" + strconv.Itoa(fd)); {
+		case err != nil: // it is not open
+		case strings.HasPrefix(target, "pipe:"):
+			// Asking how full it is could block, so it counts as full, at each end.
+			held += weight * (perFile + pagesPerPipe*model.Bytes(os.Getpagesize()))
+			if fd > unix.Stderr {
+				ownPipes += weight
+			}
+		case strings.HasPrefix(target, "socket:"):
+			held, h.sockets = held+weight*perSocket, true
+		default:
+			held += weight * perFile
+		}
 	}
-	return perFile
+	for fd := range firstFiles {
+		add(fd, 1)
+	}
+	for i, weight := range sample(int(field(status, "FDSize:"))-firstFiles, sampledFiles) {
+		add(firstFiles+i, weight)
+	}
+	if ownPipes > 0 {
+		// It may have enlarged them, but cannot have queued more than it wrote.
+		counts, _ := os.ReadFile("/proc/" + pid + "/io")
+		held += min(ownPipes*largestPipe, model.Bytes(field(counts, "wchar:")))
+	}
+	return held
 }
 
 // unixQueues returns what is queued on the Unix sockets of the group's network

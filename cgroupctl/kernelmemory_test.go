@@ -37,7 +37,7 @@ func TestKernelCachesAreReclaimable(t *testing.T) {
 }
 
 func TestHeldKernelMemoryIsUnreclaimable(t *testing.T) {
-	for _, kind := range []string{"pipes", "sockets", "page-tables"} {
+	for _, kind := range []string{"pipes", "large-pipes", "sockets", "page-tables"} {
 		t.Run(kind, func(t *testing.T) {
 			c := newContainer(t)
 			c.do("%s 24", kind)
@@ -74,9 +74,12 @@ func TestKernelMemoryIsCountedOnlyWhenItMayHaveChanged(t *testing.T) {
 	}
 }
 
-func TestExtrapolationSeesEveryOtherItem(t *testing.T) {
+func TestASampleSeesEveryOtherItem(t *testing.T) {
 	for _, n := range []int{-16, 0, 10, 128, 256, 1000, 4096} {
-		got := extrapolate(n, 64, func(i int) model.Bytes { return model.Bytes(i % 2) })
+		var got model.Bytes
+		for i, weight := range sample(n, 64) {
+			got += weight * model.Bytes(i%2)
+		}
 		if want := model.Bytes(max(n, 0) / 2); got < want*3/4 || got > want*5/4 {
 			t.Errorf("%d of %d numbers are odd, want about half", got, n)
 		}

@@ -64,7 +64,7 @@ func obey(words []string) error {
 		return cache(words[2], n)
 	case "miss": // thousands of names that a directory lacks
 		miss(words[2], n)
-	case "pipes", "sockets": // MiB more, queued and never read
+	case "pipes", "large-pipes", "sockets": // MiB more, queued and never read
 		return queue(words[0], n)
 	case "page-tables": // MiB more
 		return sparse(n)
@@ -132,10 +132,13 @@ func queue(kind string, mib int) (err error) {
 	chunk := make([]byte, 16<<10)
 	for left := mib << 20; left > 0; {
 		var ends [2]int
-		if kind == "pipes" {
-			err = unix.Pipe2(ends[:], unix.O_NONBLOCK)
-		} else {
+		if kind == "sockets" {
 			ends, err = unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)
+		} else {
+			err = unix.Pipe2(ends[:], unix.O_NONBLOCK)
+		}
+		if err == nil && kind == "large-pipes" {
+			_, err = unix.FcntlInt(uintptr(ends[1]), unix.F_SETPIPE_SZ, 1<<20)
 		}
 		if err != nil {
 			return err

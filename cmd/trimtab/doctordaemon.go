@@ -6,6 +6,7 @@ import (
 
 	"trimtab/agent"
 	"trimtab/internal/api"
+	"trimtab/internal/docker"
 )
 
 type findings []agent.Finding
@@ -27,7 +28,10 @@ func (c *cli) diagnoseDeployment(ctx context.Context) (f findings) {
 		f.daemon(status)
 		f.spans(status)
 	}
-	if swarm := askSwarm(ctx); status.Cluster != nil || len(swarm.nodes) > 1 || swarm.Member && !swarm.Manager {
+	swarm := askSwarm(ctx)
+	if err := docker.NeedRole(swarm.Membership); err != nil {
+		f.add(agent.LevelWarn, "swarm", "", "%v", err)
+	} else if status.Cluster != nil || len(swarm.nodes) > 1 || swarm.Member && !swarm.Manager {
 		f.key(c.keyFile)
 		f.ports(ctx, status.Cluster, swarm)
 		f.members(status, swarm)
