@@ -54,15 +54,25 @@ func (m *mover) cluster(ctx context.Context) (placement.Cluster, error) {
 			if s := swarms[c.Service]; s != nil && c.Writes {
 				s.Storage = max(s.Storage, placement.Mounts)
 			} else if s == nil {
-				load, _ := m.c.ledger.load(c.Service, graph.Bands[c.Service], 1).Get()
-				mean, _ := m.c.ledger.load(c.Service, profile.BandLow, 1).Get()
+				load, known := m.c.demandOf(c, graph.Bands[c.Service])
+				mean, _ := m.c.demandOf(c, profile.BandLow)
 				node.Others.Add(&load, 1)
 				othersMean.Add(&mean, 1)
+				node.Unmeasured = node.Unmeasured || !known
 			}
 		}
 		node.OthersMean = model.Some(othersMean)
 	}
 	return cluster, nil
+}
+
+// demandOf goes by a container's present use until its service has a history.
+func (c *Coordinator) demandOf(container *model.ContainerReport, band profile.Band) (load placement.Load, known bool) {
+	if load, known = c.ledger.load(container.Service, band, 1).Get(); known {
+		return load, true
+	}
+	usage, known := container.Usage.Get()
+	return placement.Flat(placement.Resources{CPU: usage.CPU, Memory: usage.Memory}), known
 }
 
 func (c *Coordinator) graph() placement.Graph {
@@ -90,6 +100,7 @@ func (v view) observer() func(*placement.Service) {
 			_, paused := v.state.Pauses.Covering(v.now, c.ShortName, c.Name)
 			held[c.Service] = held[c.Service] || paused || c.Paused || n.Mode == model.ModeDryRun
 			switch {
+			case !c.Usage.Known(): // its samples have gone stale, and so may the rest
 			case c.Unready:
 				health[c.ID] = placement.Failing
 			case c.HealthCheck:

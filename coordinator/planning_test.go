@@ -9,17 +9,20 @@ import (
 )
 
 func TestOnlyLiveAgentsSpeakForATask(t *testing.T) {
-	now := time.Unix(1e9, 0)
+	now, used := time.Unix(1e9, 0), model.Some(model.Usage{})
 	v := view{now: now, nodes: []node{
 		{heard: now, Report: model.Report{Containers: []model.ContainerReport{
-			{ID: "passing", Service: "web", HealthCheck: true}, {ID: "failing", Service: "web", HealthCheck: true, Unready: true}, {ID: "unchecked", Service: "web"},
+			{ID: "passing", Service: "web", Usage: used, HealthCheck: true},
+			{ID: "failing", Service: "web", Usage: used, HealthCheck: true, Unready: true},
+			{ID: "unchecked", Service: "web", Usage: used},
+			{ID: "stale", Service: "web", HealthCheck: true},
 		}}},
 		{heard: now.Add(-goneAfter), Report: model.Report{Mode: model.ModeDryRun, Containers: []model.ContainerReport{
-			{ID: "gone", Service: "web", HealthCheck: true, Paused: true},
+			{ID: "gone", Service: "web", Usage: used, HealthCheck: true, Paused: true},
 		}}},
 	}}
 	for container, want := range map[string]placement.Health{
-		"passing": placement.Passing, "failing": placement.Failing, "unchecked": placement.Unchecked, "gone": placement.Unreported, "": placement.Unreported,
+		"passing": placement.Passing, "failing": placement.Failing, "unchecked": placement.Unchecked, "gone": placement.Unreported, "stale": placement.Unreported,
 	} {
 		s := placement.Service{Spec: placement.Spec{Name: "web"}, Tasks: []placement.Task{{Container: container}}}
 		if v.observer()(&s); s.Tasks[0].Health != want || s.Braked {

@@ -38,9 +38,9 @@ func TestFullMovesKeepReplicasHealthy(t *testing.T) {
 	s := newSwarm(t, 3)
 	s.step("the leader changes while the new task starts", func(s swarm) {
 		s.crowd("web", 4, "")
+		leader, _ := s.led()
+		other := s.others(leader)[0]
 		out, least := s.disturbedMove("shop_web", func() {
-			leader, _ := s.led()
-			other := s.others(leader)[0]
 			s.eventually("the leader steps down", func() error { _, err := other.Docker(s.t.Context(), "node", "demote", leader.Hostname); return err })
 			s.eventually("another leads", func() error {
 				next, err := other.Leader(s.t.Context())
@@ -56,7 +56,7 @@ func TestFullMovesKeepReplicasHealthy(t *testing.T) {
 		s.tasks("shop_web", func(tasks []testbed.Task) bool { return len(tasks) == 4 && strings.Count(hostsOf(tasks), "n3") == 3 })
 		s.docker("service", "rm", "shop_web")
 	})
-	s.step("the source's record changes, and the new task is unhealthy", func(s swarm) {
+	s.step("the source's record changes under an unhealthy task", func(s swarm) {
 		s.crowd("sick", 3, "n3")
 		before := s.containers()
 		out, least := s.disturbedMove("shop_sick", func() { s.docker("node", "update", "--label-add", "touched=1", "n3") })

@@ -59,14 +59,14 @@ func newBoard(c Cluster) *board {
 	for i := range c.Nodes {
 		n := &c.Nodes[i]
 		h := &host{Node: n, index: i, cores: min(n.Size.CPU, n.Ceiling.Or(n.Size.CPU)), load: n.Others, count: map[*tenant]int{}}
-		h.open = n.Active && n.Watched && h.cores > 0 && n.Size.Memory > 0
+		h.open = n.Active && n.Watched && !n.Unmeasured && h.cores > 0 && n.Size.Memory > 0
 		h.peak = h.peakWith(&Load{}, 0)
 		b.hosts, b.byID[n.ID] = append(b.hosts, h), h
 	}
 	byName := map[string]*tenant{}
 	for i := range c.Services {
 		s := &c.Services[i]
-		t := &tenant{Service: s, load: s.Load.Or(flat(s.Reserved))}
+		t := &tenant{Service: s, load: s.Load.Or(Flat(s.Reserved))}
 		t.constraints, t.unreadable = parseConstraints(s.Rules.Constraints)
 		b.tenants, byName[s.Name] = append(b.tenants, t), t
 	}

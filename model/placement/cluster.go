@@ -40,6 +40,8 @@ type Node struct {
 	// Others is the demand of its containers that are not Swarm's, and OthersMean is as a Service's Mean.
 	Others     Load
 	OthersMean model.Optional[Load]
+	// Unmeasured is set if the demand of any of those is unknown.
+	Unmeasured bool
 }
 
 // Platform is what an image can run on. An empty part fits any node.

@@ -36,7 +36,8 @@ func (l *Load) Add(other *Load, n int) {
 	l.Memory += other.Memory * model.Bytes(n)
 }
 
-func flat(r Resources) (l Load) {
+// Flat returns a load that is the same in every hour.
+func Flat(r Resources) (l Load) {
 	for h := range l.CPU {
 		l.CPU[h] = r.CPU
 	}

@@ -46,7 +46,7 @@ func Place(c Cluster, stack []Service) (First, error) {
 	b := newBoard(c)
 	tenants := slices.DeleteFunc(slices.Clone(b.tenants), func(t *tenant) bool { return !placed[t.Name] })
 	for _, t := range tenants {
-		t.load = t.Load.Or(flat(t.guess()))
+		t.load = t.Load.Or(Flat(t.guess()))
 	}
 	slices.SortStableFunc(tenants, func(x, y *tenant) int { return cmp.Compare(slices.Max(y.load.CPU[:]), slices.Max(x.load.CPU[:])) })
 	for _, t := range tenants {

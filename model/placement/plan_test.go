@@ -26,7 +26,7 @@ func nodes(n int) (all []Node) {
 // service has a task on the node of each letter, and has opted in to being moved.
 func service(name string, cpu model.Cores, on string) Service {
 	s := Service{
-		Spec: Spec{Name: name, Replicas: len(on)}, ID: name, Fingerprint: "v1", Load: model.Some(flat(Resources{cpu, 64 * model.MiB})),
+		Spec: Spec{Name: name, Replicas: len(on)}, ID: name, Fingerprint: "v1", Load: model.Some(Flat(Resources{cpu, 64 * model.MiB})),
 		Labels: model.RawLabels{"trimtab.enable": "true", "trimtab.placement.allow": "singleton"},
 	}
 	for i, node := range on {
@@ -44,7 +44,7 @@ func brief(moves []Move) string {
 }
 
 func byDay(day, night model.Cores) model.Optional[Load] {
-	load := flat(Resources{CPU: night})
+	load := Flat(Resources{CPU: night})
 	for hour := 8; hour < 20; hour++ {
 		load.CPU[hour] = day
 	}
@@ -60,7 +60,7 @@ func TestWhereATaskGoes(t *testing.T) {
 		want, held string
 	}{
 		{"to the emptiest node", func(*Cluster, *Service) {}, toB, ""},
-		{"not for a small gain", func(_ *Cluster, web *Service) { web.Load = model.Some(flat(Resources{CPU: 0.005})) }, "", ""},
+		{"not for a small gain", func(_ *Cluster, web *Service) { web.Load = model.Some(Flat(Resources{CPU: 0.005})) }, "", ""},
 		{"beside what is busy at other hours", func(c *Cluster, web *Service) {
 			web.Load, c.Services[2].Load, c.Services[3].Load = byDay(0.4, 0), byDay(0.2, 0), byDay(0, 0.3)
 		}, toC, ""},
@@ -71,8 +71,9 @@ func TestWhereATaskGoes(t *testing.T) {
 		{"not to a drained node", func(c *Cluster, _ *Service) { c.Nodes[1].Active = false }, toC, ""},
 		{"not to a node with no agent", func(c *Cluster, _ *Service) { c.Nodes[1].Watched = false }, toC, ""},
 		{"not beside what is unmeasured", func(c *Cluster, _ *Service) { c.Services[2].Load = model.Optional[Load]{} }, toC, ""},
+		{"not beside an unmeasured container", func(c *Cluster, _ *Service) { c.Nodes[1].Unmeasured = true }, toC, ""},
 		{"not under a tight parent cgroup", func(c *Cluster, _ *Service) { c.Nodes[1].Ceiling = model.LimitOf[model.Cores](0.5) }, toC, ""},
-		{"not beside busy containers that are not Swarm's", func(c *Cluster, _ *Service) { c.Nodes[1].Others = flat(Resources{CPU: 0.5}) }, toC, ""},
+		{"not beside busy containers that are not Swarm's", func(c *Cluster, _ *Service) { c.Nodes[1].Others = Flat(Resources{CPU: 0.5}) }, toC, ""},
 		{"not where memory is short", func(c *Cluster, _ *Service) { c.Nodes[1].Others.Memory = 750 * model.MiB }, toC, ""},
 		{"not where reservations are full", func(c *Cluster, web *Service) { web.Reserved.CPU, c.Services[2].Reserved.CPU = 0.5, 0.6 }, toC, ""},
 		{"not where its port is taken", func(c *Cluster, web *Service) {
@@ -104,13 +105,13 @@ func TestWhereATaskGoes(t *testing.T) {
 			web.Tasks[0].Health, web.Labels["trimtab.placement.allow"] = Unchecked, "singleton,no-healthcheck"
 		}, toB, ""},
 		{"not for volatility alone, which comes from spans", func(c *Cluster, web *Service) {
-			web.Mean, c.Services[1].Mean = model.Some(flat(Resources{CPU: 0.02})), model.Some(flat(Resources{CPU: 0.02}))
+			web.Mean, c.Services[1].Mean = model.Some(Flat(Resources{CPU: 0.02})), model.Some(Flat(Resources{CPU: 0.02}))
 		}, "", ""},
 		{"not for the volatility of containers that are not Swarm's", func(c *Cluster, _ *Service) {
-			c.Services[1].Load, c.Nodes[0].Others, c.Nodes[0].OthersMean = model.Some(Load{}), flat(Resources{CPU: 0.5}), model.Some(Load{})
+			c.Services[1].Load, c.Nodes[0].Others, c.Nodes[0].OthersMean = model.Some(Load{}), Flat(Resources{CPU: 0.5}), model.Some(Load{})
 		}, "", ""},
 		{"away from what is volatile", func(c *Cluster, _ *Service) {
-			c.Services[2].Mean, c.Services[2].Load = c.Services[2].Load, model.Some(flat(Resources{CPU: 0.4}))
+			c.Services[2].Mean, c.Services[2].Load = c.Services[2].Load, model.Some(Flat(Resources{CPU: 0.4}))
 		}, toC, ""},
 		{"a strange constraint stays", func(_ *Cluster, web *Service) { web.Rules.Constraints = []string{"node.moon==full"} }, "", "node.moon"},
 		{"a stale node's tasks stay", func(c *Cluster, _ *Service) { c.Nodes[0].Watched = false }, "", "no agent reports from a"},
@@ -136,7 +137,7 @@ func TestWhatMakesAMoveDue(t *testing.T) {
 	var crumbs []Service
 	for i := range 12 {
 		crumbs = append(crumbs, service("s"+strconv.Itoa(10+i), 0.04, "a"))
-		crumbs[i].Load = model.Some(flat(Resources{CPU: 0.04}))
+		crumbs[i].Load = model.Some(Flat(Resources{CPU: 0.04}))
 	}
 	for _, test := range []struct {
 		name     string
