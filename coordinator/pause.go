@@ -61,6 +61,9 @@ func (c *Coordinator) confirmPause(ctx context.Context, answer *api.Paused) {
 		concerned := pause.Service == "" || slices.ContainsFunc(slices.Collect(n.everyContainer()), covered)
 		return !concerned || n.obeys(pause) || len(model.Pauses{pause.Pause}.Active(time.Now())) == 0
 	})
+	if !answer.Applied && len(answer.Unconfirmed) == 0 {
+		answer.Warnings = append(answer.Warnings, "no agent has reported yet")
+	}
 	if !pause.Restore {
 		return
 	}

@@ -36,36 +36,18 @@ var ErrTooLarge = errors.New("the file is too large")
 // are, so a small file cannot expand into a huge one. An empty file gives an
 // empty mapping.
 func ReadYAML(r io.Reader, name string, limit model.Bytes) (*yaml.Node, error) {
-	data, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
+	documents, err := ReadDocuments(r, name, limit)
 	if err != nil {
 		return nil, err
 	}
-	if model.Bytes(len(data)) > limit {
-		return nil, fmt.Errorf("%s: %w: the limit is %v", name, ErrTooLarge, limit)
-	}
 	root := &yaml.Node{Kind: yaml.MappingNode}
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	for {
-		var document yaml.Node
-		err := decoder.Decode(&document)
-		if errors.Is(err, io.EOF) {
-			return root, nil
+	for _, top := range documents {
+		if len(root.Content) > 0 {
+			return nil, &Error{name, top.Line, "a second YAML document starts here; want only one"}
 		}
-		if err != nil {
-			return nil, syntaxError(name, data, err)
-		}
-		for _, top := range document.Content {
-			switch {
-			case Null(top):
-			case top.Kind != yaml.MappingNode:
-				return nil, &Error{name, top.Line, `want lines of "key: value", with a space after the colon`}
-			case len(root.Content) > 0:
-				return nil, &Error{name, top.Line, "a second YAML document starts here; want only one"}
-			default:
-				root = top
-			}
-		}
+		root = top
 	}
+	return root, nil
 }
 
 // Null reports whether a node stands for no value.

@@ -34,12 +34,14 @@ type header struct {
 	ID    uint64         `json:"id,omitzero"`
 	From  netip.AddrPort `json:"from,omitzero"`
 	Error string         `json:"error,omitempty"`
+	stamp
 }
 
 // switchboard matches answers to calls, since a memberlist stream goes one way
 // and its success does not mean delivery.
 type switchboard struct {
 	serving chan struct{}
+	stamps  stamper
 
 	mu       sync.Mutex
 	handlers map[string]func(header, *json.Decoder)
@@ -47,15 +49,21 @@ type switchboard struct {
 }
 
 func (s *switchboard) open() {
-	s.serving = make(chan struct{}, maxServing)
+	s.serving, s.stamps.sender = make(chan struct{}, maxServing), rand.Uint64()|1
 	s.handlers, s.waiting = map[string]func(header, *json.Decoder){}, map[uint64]func(header, *json.Decoder){}
 }
 
 // Serve answers the calls on a route, each in a goroutine of its own.
 func (r Route[Question, Answer]) Serve(m *Mesh, serve func(Question) (Answer, error)) {
+	// An agent sends one report at a time. Other calls overlap, and may arrive in any order.
+	ordered := string(r) == string(Exchange) || string(r) == string(Copy)
+	filter := replayFilter{latest: map[uint64]lastHeard{}}
 	m.calls.mu.Lock()
 	defer m.calls.mu.Unlock()
 	m.calls.handlers[string(r)] = func(h header, body *json.Decoder) {
+		if ordered && !filter.passes(h.stamp) {
+			return
+		}
 		var question Question
 		var answer Answer
 		err := body.Decode(&question)
@@ -86,7 +94,7 @@ func (r Route[Question, Answer]) Call(ctx context.Context, m *Mesh, to Member, q
 		err    error
 	}
 	id, results := rand.Uint64()|1, make(chan result, 2)
-	frame, err := encode(header{Route: string(r), ID: id, From: m.Self().Addr}, question)
+	frame, err := encode(header{Route: string(r), ID: id, From: m.Self().Addr, stamp: m.calls.stamps.next()}, question)
 	if err != nil {
 		return none, err
 	}

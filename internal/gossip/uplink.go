@@ -70,7 +70,8 @@ func (u *Uplink) catchUp() {
 }
 
 func (u *Uplink) copy(report model.Report, except Member) {
-	frame := sync.OnceValues(func() ([]byte, error) { return encode(header{Route: string(Copy)}, report) })
+	h := header{Route: string(Copy), stamp: u.calls.stamps.next()}
+	frame := sync.OnceValues(func() ([]byte, error) { return encode(h, report) })
 	for _, c := range u.Members(Coordinator) {
 		if c.Node == except.Node {
 			continue
