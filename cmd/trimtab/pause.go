@@ -272,7 +272,7 @@ func writePaused(p *page, r paused) {
 // writeUnconfirmed names the agents that have not carried an order out.
 func writeUnconfirmed(p *page, r api.Receipt) {
 	if len(r.Unconfirmed) > 0 {
-		p.line("Not confirmed by the agent on %s. The order stands, and takes effect there once it is heard.", strings.Join(r.Unconfirmed, ", "))
+		p.line("Not confirmed by the agent on %s. The order stands.", strings.Join(r.Unconfirmed, ", "))
 	}
 }
 
