@@ -5,10 +5,10 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"trimtab/internal/testenv"
 	"trimtab/model"
@@ -70,37 +70,35 @@ func TestUnfinishedUploadsKeepNobodyOut(t *testing.T) {
 	}
 }
 
+// scriptedConn delivers each datagram from its sender, and is then closed.
+type scriptedConn struct {
+	net.PacketConn
+	datagrams []parcel
+	ended     func()
+}
+
+func (c *scriptedConn) ReadFrom(buffer []byte) (int, net.Addr, error) {
+	if len(c.datagrams) == 0 {
+		c.ended()
+		return 0, nil, net.ErrClosed
+	}
+	next := c.datagrams[0]
+	c.datagrams = c.datagrams[1:]
+	return copy(buffer, next.body), must(net.ResolveUDPAddr("udp", next.from)), nil
+}
+
 func TestAFloodOfDatagramsCostsOnlyItsOwn(t *testing.T) {
-	r, in := newRig(Limits{}), listenUDP(t)
-	r.serveJaeger(t, in)
-	from := func(host byte) net.Conn {
-		conn := must(net.DialUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, host)}, in.LocalAddr().(*net.UDPAddr)))
-		t.Cleanup(func() { conn.Close() })
-		return conn
+	const sent = 300
+	flood := parcel{from: "192.0.2.1:1", body: jaegerThriftOf(span(1, 0, "flood", server, 0, 9), "padding", strings.Repeat("x", 60_000))}
+	service := parcel{from: "192.0.2.2:1", body: flood.body}
+	r := newRig(Limits{})
+	r.mu.Lock() // the sink stalls until all have come, as under more than it can take
+	if err := r.ServeJaeger(&scriptedConn{datagrams: append(slices.Repeat([]parcel{flood}, sent), service), ended: r.mu.Unlock}); err != nil {
+		t.Fatal(err)
 	}
-	flood, service := from(2), from(1)
-	large := jaegerThriftOf(span(1, 0, "flood", server, 0, 9), "padding", strings.Repeat("x", 60_000))
-	resume := sync.OnceFunc(r.mu.Unlock)
-	r.mu.Lock() // the sink stalls, as under more than it can decode
-	defer resume()
-	for r.rejected[busy].count.Load() == 0 {
-		must(flood.Write(large))
-		time.Sleep(100 * time.Microsecond)
+	if counts := r.Counts(); r.senders[SenderAt(service.from)] != 1 || counts.Rejected == 0 || counts.Accepted+counts.Rejected != sent+1 {
+		t.Errorf("heard %v, and counted %+v", r.senders, counts)
 	}
-	// The flood's share is full. Waiting until the socket is empty rules out the kernel's own drops.
-	for refused := int64(-1); refused != r.rejected[busy].count.Load(); time.Sleep(50 * time.Millisecond) {
-		refused = r.rejected[busy].count.Load()
-	}
-	must(service.Write(jaegerThriftOf(span(1, 0, "a", server, 0, 9))))
-	resume()
-	testenv.Eventually(t, "the service is heard", func() error {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.senders[SenderAt(service.LocalAddr().String())] != 1 || len(r.senders) != 2 {
-			return fmt.Errorf("heard %v", r.senders)
-		}
-		return nil
-	})
 }
 
 func TestAFloodOfTracesClosesOnlyItsOwnEarly(t *testing.T) {

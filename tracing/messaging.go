@@ -1,6 +1,7 @@
 package tracing
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -36,8 +37,7 @@ func messagingKind(s *model.Span, t *tags) model.SpanKind {
 		return model.KindConsumer
 	}
 	operation := strings.ToLower(t.first("messaging.operation.type", "messaging.operation", "messaging.operation.name"))
-	kind, said := operationKind(operation)
-	if said {
+	if kind := operationKind(operation); kind != model.KindUnspecified {
 		return kind
 	}
 	if s.Kind == model.KindClient {
@@ -50,35 +50,41 @@ func messagingKind(s *model.Span, t *tags) model.SpanKind {
 	if s.Kind != model.KindConsumer && t.first("messaging.system") == "" || strings.HasPrefix(s.Name, "run/") {
 		return s.Kind
 	}
-	if s.Name == "next-message" || strings.HasPrefix(s.Name, "From_") { // Brave's RabbitMQ and OpenTracing's Kafka
+	if strings.HasPrefix(s.Name, "From_") { // OpenTracing's Kafka poll
 		return model.KindReceive
 	}
-	// The conventions have put the operation first and last: "receive orders", "orders receive".
-	words := strings.FieldsFunc(strings.ToLower(s.Name), func(r rune) bool { return strings.ContainsRune(" .-_:", r) })
-	if len(words) == 0 {
-		return s.Kind
-	}
-	first, firstSaid := operationKind(words[0])
-	last, lastSaid := operationKind(words[len(words)-1])
-	switch {
-	case firstSaid && last != model.KindConsumer:
-		return first
-	case lastSaid:
-		return last
-	}
-	return s.Kind
+	return cmp.Or(namedKind(s.Name), s.Kind)
 }
 
-func operationKind(operation string) (kind model.SpanKind, known bool) {
-	switch operation {
-	case "receive", "poll", "receivemessage":
-		return model.KindReceive, true
-	case "process", "deliver":
-		return model.KindConsumer, true
-	case "settle", "ack", "nack":
-		return model.KindClient, true
+// namedKind reads the operation in a span's name, or returns KindUnspecified. The
+// conventions have put it first and last, as in "receive orders" and "orders receive".
+// Other tracers write "kafka.poll" or "jms-receive", but "receive_order" is a handler.
+func namedKind(name string) model.SpanKind {
+	words := strings.Fields(strings.ToLower(name))
+	if len(words) == 0 {
+		return model.KindUnspecified
 	}
-	return model.KindUnspecified, false
+	lastWord := words[len(words)-1]
+	first, last := operationKind(words[0]), operationKind(lastWord)
+	switch {
+	case first == model.KindConsumer || last == model.KindConsumer:
+		return model.KindConsumer
+	case operationKind(lastWord[strings.LastIndexAny(lastWord, ".-_:")+1:]) == model.KindReceive:
+		return model.KindReceive
+	}
+	return cmp.Or(first, last)
+}
+
+func operationKind(operation string) model.SpanKind {
+	switch operation {
+	case "receive", "poll", "receivemessage", "receive-message", "next-message":
+		return model.KindReceive
+	case "process", "deliver":
+		return model.KindConsumer
+	case "settle", "ack", "nack":
+		return model.KindClient
+	}
+	return model.KindUnspecified
 }
 
 // localSpan identifies a span within its service.

@@ -44,11 +44,13 @@ func TestAConsumersLatencyIsTheHandling(t *testing.T) {
 		"an empty long poll": {[]tagged{
 			of(2, 1, "POST", client, 0, longPoll, "http.method=POST server.address=sqs"), of(1, 0, "orders receive", consumer, 0, longPoll, ""),
 		}, 0, true},
-		"a blocking read":    {[]tagged{of(1, 0, "BRPOP", client, 0, longPoll, "db.system=redis")}, 0, false},
-		"a Spring listener":  {[]tagged{of(1, 0, "orders receive", consumer, 0, 400, "messaging.operation=receive spring.kafka.listener.id=x")}, 1, false},
-		"a Celery task":      {[]tagged{of(1, 0, "run/feeds.poll", consumer, 0, 400, "")}, 1, false},
-		"work left behind":   {[]tagged{of(1, 0, "orders", consumer, 0, 400, ""), of(2, 1, "audit", none, 400, 900, "")}, 1, true},
-		"an unnamed arrival": {[]tagged{of(1, 0, "orders", consumer, 0, 1, ""), of(2, 1, "bill", none, 1, 400, "")}, 1, true},
+		"a blocking read":      {[]tagged{of(1, 0, "BRPOP", client, 0, longPoll, "db.system=redis")}, 0, false},
+		"a Spring listener":    {[]tagged{of(1, 0, "orders receive", consumer, 0, 400, "messaging.operation=receive spring.kafka.listener.id=x")}, 1, false},
+		"a handler's own name": {[]tagged{of(1, 0, "receive_order", consumer, 0, 400, "")}, 1, false},
+		"a dotted name":        {[]tagged{of(1, 0, "kafka.poll", consumer, 0, longPoll, "")}, 0, false},
+		"a Celery task":        {[]tagged{of(1, 0, "run/feeds.poll", consumer, 0, 400, "")}, 1, false},
+		"work left behind":     {[]tagged{of(1, 0, "orders", consumer, 0, 400, ""), of(2, 1, "audit", none, 400, 900, "")}, 1, true},
+		"an unnamed arrival":   {[]tagged{of(1, 0, "orders", consumer, 0, 1, ""), of(2, 1, "bill", none, 1, 400, "")}, 1, true},
 		"calls with no handler": {[]tagged{
 			of(2, 1, "SELECT", client, longPoll, 400, "server.address=db"), of(1, 0, "receive", consumer, 0, longPoll+400, ""),
 		}, 1, true},

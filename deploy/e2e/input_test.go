@@ -150,3 +150,40 @@ func TestClosedByDefault(t *testing.T) {
 		t.Errorf("a refused request left %+v", pauses)
 	}
 }
+
+func TestAConsumerIsMeasuredBesideHeldConnections(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	worker := h.run("worker", "slo=1s", "idle")
+	d := h.up()
+	d.reports(worker, "is sampled", sampled)
+
+	// More connections than a listener takes, some with a POST that never ends.
+	dial := h.client.Transport.(*http.Transport).DialContext
+	for i := range 1100 {
+		conn, err := dial(t.Context(), "tcp", "127.0.0.1:9411")
+		h.must(err)
+		defer conn.Close()
+		if i >= 1000 {
+			fmt.Fprint(conn, "POST /api/v2/spans HTTP/1.1\r\nHost: x\r\nContent-Length: 99\r\n\r\n[")
+		}
+	}
+
+	var polls, handlers []string
+	for i := 1; i <= 20; i++ {
+		const form = `{"traceId":"%x",%s,"timestamp":%d,"duration":%d,"localEndpoint":{"serviceName":"worker"}}`
+		began := time.Now().Add(-time.Second).UnixMicro()
+		polls = append(polls, fmt.Sprintf(form, i, `"id":"1","kind":"CONSUMER","name":"poll"`, began-20_000_000, 20_000_000))
+		handlers = append(handlers, fmt.Sprintf(form, i, `"id":"2","parentId":"1","name":"bill"`, began, 400_000))
+	}
+	for _, batch := range [][]string{polls, handlers} {
+		status, answer, err := h.request(http.MethodPost, spansURL, strings.NewReader("["+strings.Join(batch, ",")+"]"), nil)
+		if err != nil || status != http.StatusAccepted {
+			t.Fatalf("got %d %q, %v", status, answer, err)
+		}
+	}
+	d.reports(worker, "takes as long as its handler", func(c api.Container) bool {
+		l := c.Latency.Or(api.Latency{})
+		return l.Spans == len(handlers) && l.ObservedMS.Or(0) > 390 && l.ObservedMS.Or(0) < 410
+	})
+}
