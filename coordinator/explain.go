@@ -15,10 +15,7 @@ func (c *Coordinator) explain(name string) (api.Explanation, error) {
 	if err != nil {
 		return api.Explanation{}, err
 	}
-	records, err := c.latest(target.Name, v.now.Add(-explain.Recent), maxHistory)
-	if err != nil {
-		return api.Explanation{}, err
-	}
+	records := c.latest(target.Name, v.now.Add(-explain.Recent), maxHistory)
 
 	answer := api.Explanation{Service: target.Service, Containers: target.Containers, Actions: describeLast(records, explainedActions)}
 	service := v.services[target.Service]

@@ -64,7 +64,7 @@ func (c *Coordinator) history(q api.HistoryQuery) (api.History, error) {
 	if q.Since > 0 {
 		since = v.now.Add(-q.Since)
 	}
-	records, _ := c.latest(name, since, min(q.Limit, maxHistory)+1)
+	records := c.latest(name, since, min(q.Limit, maxHistory)+1)
 	if len(records) == 0 && unknown != nil {
 		return api.History{}, unknown
 	}
@@ -72,7 +72,7 @@ func (c *Coordinator) history(q api.HistoryQuery) (api.History, error) {
 }
 
 // latest returns the last records of a service or container, the oldest first.
-func (c *Coordinator) latest(name string, since time.Time, limit int) ([]record, error) {
+func (c *Coordinator) latest(name string, since time.Time, limit int) []record {
 	// Records are in the order of their arrival, and nodes' clocks differ.
 	giveUp := since.Add(-time.Minute)
 	var records []record
@@ -87,7 +87,7 @@ func (c *Coordinator) latest(name string, since time.Time, limit int) ([]record,
 		}
 	}
 	slices.Reverse(records)
-	return records, nil
+	return records
 }
 
 func describeLast(records []record, n int) []api.Action {

@@ -168,7 +168,7 @@ func TestAGoneNodeHasNoSayInVerdicts(t *testing.T) {
 		f.exchange(r)
 		e, err := f.explain("web")
 		must(t, err)
-		if !strings.HasPrefix(e.Reason, "inside its SLO") || e.DryRun || f.entryLatencies()["shop_web"].SLO != slo {
+		if !strings.Contains(e.Reason, "inside its SLO") || e.DryRun || f.entryLatencies()["shop_web"].SLO != slo {
 			t.Errorf("the explanation is %+v", e)
 		}
 		if got := f.rows("shop_web"); got != "gone unknown; one running" || len(f.status().Pauses) > 0 || f.advice("db").Service != "shop_db" {

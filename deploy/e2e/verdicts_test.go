@@ -36,3 +36,22 @@ func TestFailingAndUnmeasuredServicesAreProblems(t *testing.T) {
 	h.must(mentions(report[api.Explanation](d, "explain", "failing").Reason, "requests failed"))
 	h.must(mentions(report[api.Explanation](d, "explain", "refusing").Reason, "inside its SLO"))
 }
+
+func TestAKilledContainerIsExplainedAndAdvisedOnOnceItIsGone(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	victim := h.serve("victim", "--memory=32m --memory-swap=32m")
+	d := h.up()
+	d.reports(victim, "is sampled", sampled)
+	if victim.try("/hold?mib=200") == nil {
+		t.Fatal("it holds 200 MiB under a limit of 32")
+	}
+	d.reports(victim, "is down after a kill", func(c api.Container) bool { return c.State == model.StateDown && c.Has(model.ProblemOOMKill) })
+	h.docker("rm", "victim")
+	d.ticks()
+
+	if why := report[api.Explanation](d, "explain", "victim"); why.Cause != model.CauseMemory {
+		t.Errorf("explain says %+v", why)
+	}
+	h.must(mentions(h.trimtab("recommend", "victim"), "32 MiB → 48 MiB", "killed for lack of memory"))
+}

@@ -52,8 +52,8 @@ func TestAServiceAtTheEdgeOfItsSLOIsSeldomSaidToMiss(t *testing.T) {
 	}
 }
 
-func failed(service string, n int, d time.Duration) []model.Span {
-	return slices.Repeat([]model.Span{{Service: service, Kind: model.KindServer, Duration: model.Some(d), Failed: true}}, n)
+func failed(n int, d time.Duration) []model.Span {
+	return slices.Repeat([]model.Span{{Service: "web", Kind: model.KindServer, Duration: model.Some(d), Failed: true}}, n)
 }
 
 func TestVerdictsOnAnSLO(t *testing.T) {
@@ -68,12 +68,12 @@ func TestVerdictsOnAnSLO(t *testing.T) {
 		"slow by chance":               {[][]model.Span{served("web", 26, fast), served("web", 4, slow)}, "inconclusive", false},
 		"a gross miss at a low rate":   {[][]model.Span{served("web", 4, slow)}, "missed", false},
 		"too few to be inside":         {[][]model.Span{served("web", 4, fast)}, "unknown", false},
-		"only fast failures":           {[][]model.Span{failed("web", 30, fast)}, "unknown", true},
-		"a fifth fail":                 {[][]model.Span{served("web", 80, fast), failed("web", 20, fast)}, "unknown", true},
-		"fast failures hide no miss":   {[][]model.Span{served("web", 10, slow), failed("web", 990, fast)}, "missed", true},
-		"timeouts are slow":            {[][]model.Span{served("web", 50, fast), failed("web", 50, slow)}, "missed", true},
-		"one failure among few":        {[][]model.Span{served("web", 12, fast), failed("web", 1, fast)}, "inside", false},
-		"a few failures in a thousand": {[][]model.Span{served("web", 995, fast), failed("web", 5, fast)}, "inside", false},
+		"only fast failures":           {[][]model.Span{failed(30, fast)}, "unknown", true},
+		"a fifth fail":                 {[][]model.Span{served("web", 80, fast), failed(20, fast)}, "unknown", true},
+		"fast failures hide no miss":   {[][]model.Span{served("web", 10, slow), failed(990, fast)}, "missed", true},
+		"timeouts are slow":            {[][]model.Span{served("web", 50, fast), failed(50, slow)}, "missed", true},
+		"one failure among few":        {[][]model.Span{served("web", 12, fast), failed(1, fast)}, "inside", false},
+		"a few failures in a thousand": {[][]model.Span{served("web", 995, fast), failed(5, fast)}, "inside", false},
 	} {
 		// Sampling must not change the verdict.
 		for _, share := range []float64{1, 0.25, 0} {
@@ -114,7 +114,7 @@ func TestFastFailuresNeverImproveLatency(t *testing.T) {
 			return math.Inf(-1)
 		}
 		before := slack()
-		if tracker.Observe(start, failed("web", rapid.IntRange(1, 200).Draw(t, "failures"), time.Millisecond)); slack() > before {
+		if tracker.Observe(start, failed(rapid.IntRange(1, 200).Draw(t, "failures"), time.Millisecond)); slack() > before {
 			t.Fatalf("the slack went from %v to %v", before, slack())
 		}
 	})
