@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -119,7 +118,7 @@ func (c *cli) applyPlan(ctx context.Context, limit int) error {
 		if plan.Log, ended, err = c.awaitMove(ctx, ordered.Number); err != nil {
 			return fmt.Errorf("follow the moves: %w; they go on without this command, and `trimtab plan` shows how far", err)
 		}
-		if tell(func(p *page) { p.line("Move %d, %s", i+1, describeRecord(ended)) }); ended.Outcome != placement.Moved || ended.Outdated {
+		if tell(func(p *page) { p.line("Move %d, %s", i+1, describeRecord(ended)) }); ended.Outcome != placement.Moved {
 			failure = errReported
 		}
 	}
@@ -189,20 +188,12 @@ func writeMoves(p *page, plan placement.Plan) {
 	if p.gap(); len(plan.Moves) == 0 {
 		p.line("No move is due.")
 	}
-	var overwritten []string
 	for i, m := range plan.Moves {
 		p.line("%d. %s, for a gain of %.0f points of peak CPU", i+1, describeMove(m), max(100*m.Gain, 0))
 		p.line("   %s", m.Reason)
-		if m.SavesRollback && !slices.Contains(overwritten, m.Service) {
-			overwritten = append(overwritten, m.Service)
-		}
 	}
 	if plan.More {
 		p.line("More are due than --max-moves allows.")
-	}
-	if p.gap(); len(overwritten) > 0 {
-		p.line("A move overwrites Swarm's rollback target. That of %s is saved first:", strings.Join(overwritten, ", "))
-		p.line("`docker service rollback` will then change nothing, and `trimtab rollback SERVICE` does what it would have.")
 	}
 }
 
@@ -216,8 +207,8 @@ func (c *cli) rollbackCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "rollback SERVICE",
 		Short: "Roll a service back past a move",
-		Long: `A move overwrites the spec that ` + "`docker service rollback`" + ` returns to, so Trimtab saves that
-spec first. This updates the service to it, as a rolling update. It needs the admin token,
+		Long: `Update a service to the spec that it had before its last deploy, which Trimtab saves before a
+move. ` + "`docker service rollback`" + ` does the same while a coordinator acts. It needs the admin token,
 and is refused if the service has been changed since the move.`,
 		Example: `  sudo trimtab rollback shop_web`,
 		Args:    takes("SERVICE"),
