@@ -28,13 +28,19 @@ func (s *Scheduler) Arrive(now time.Duration, r *Request) []Order {
 			r.line = r.route()
 		}
 	}
-	if e.window.age(now); bound {
+	if bound {
+		e.window.arrive(now, e.meanAge(now), slo)
 		e.window.watch(now, e.inHand-e.lent, e.meanAge(now), slo)
+	} else {
+		e.window.lift()
 	}
 	switch {
 	case !bound:
 		r.Kind = nil
 		s.admit(now, r)
+	case e.classes[r.queue].waiting >= s.config.MaxWaiting && e.window.probe != nil:
+		e.push(r)
+		e.park(r)
 	case e.classes[r.queue].waiting >= s.config.MaxWaiting:
 		r.state = over
 		s.order(Order{Verb: Overflow, Request: r})
@@ -51,22 +57,50 @@ func (s *Scheduler) Arrive(now time.Duration, r *Request) []Order {
 
 // Finish ends a request that was let in, and learns from how long it took.
 func (s *Scheduler) Finish(now time.Duration, r *Request) []Order {
-	e := r.Entry
-	if slo, bound := e.SLO.Get(); bound && r.state == admitted {
-		if s.on(Window) {
-			e.window.observe(now, sample{float64(max(now-r.admitted, 1)), e.company(now, r)}, e.inHand, slo)
-		}
-		took := e.took[r.route()]
-		if took == nil {
-			if len(e.took) >= maxRoutes {
-				clear(e.took)
-			}
-			took = &estimate{mean: min(now-r.admitted, r.SLO/2)} // the first is often a cold one
-			e.took[r.route()] = took
-		}
-		took.add(now - r.admitted)
-	}
+	r.measure(now)
+	s.learn(now, r)
 	return s.Leave(now, r)
+}
+
+// Release is Finish for an answer that may yet prove to be a failure. Its time counts only if Learn follows.
+func (s *Scheduler) Release(now time.Duration, r *Request) []Order {
+	r.measure(now)
+	return s.Leave(now, r)
+}
+
+// Learn counts the time of a request that was released. It may be repeated.
+func (s *Scheduler) Learn(now time.Duration, r *Request) []Order {
+	s.learn(now, r)
+	r.Entry.retry = min(r.Entry.retry, now)
+	s.dispatch(now)
+	return s.flush()
+}
+
+func (r *Request) measure(now time.Duration) {
+	if r.state == admitted {
+		r.sample = sample{float64(max(now-r.admitted, 1)), r.Entry.company(now, r), r.ahead, r.admitted}
+	}
+}
+
+func (s *Scheduler) learn(now time.Duration, r *Request) {
+	e, latest := r.Entry, r.sample
+	r.sample = sample{}
+	slo, bound := e.SLO.Get()
+	if !bound || latest.took == 0 {
+		return
+	}
+	if s.on(Window) {
+		e.window.observe(now, latest, e.inHand, e.waiting, slo)
+	}
+	took := e.took[r.route()]
+	if took == nil {
+		if len(e.took) >= maxRoutes {
+			clear(e.took)
+		}
+		took = &estimate{mean: min(time.Duration(latest.took), r.SLO/2)} // the first is often a cold one
+		e.took[r.route()] = took
+	}
+	took.add(time.Duration(latest.took))
 }
 
 // Overstay stops counting a request against its entry's limit, so that a few which are slow by nature cannot keep all others out.
@@ -122,21 +156,40 @@ func (s *Scheduler) dispatch(now time.Duration) {
 	}
 }
 
+// shed refuses the requests that can no longer meet their SLO. During a probe it parks them instead.
 func (s *Scheduler) shed(now time.Duration, e *Entry) {
+	w := &e.window
+	if w.probe != nil && e.probeEnds() <= now {
+		w.conclude()
+	}
+	if s.on(Window) && !w.limit.Known() {
+		s.serve(now, e) // the limit has just been lifted
+	}
+	refuse := func(r *Request) {
+		s.dequeue(r)
+		r.state, w.lastBehind = over, now
+		s.order(Order{Verb: Shed, Request: r})
+	}
+	for w.probe == nil && len(e.parked) > 0 {
+		refuse(e.parked[0])
+	}
 	if !s.on(Shedding) {
 		return
 	}
 	for i := range e.classes {
 		c := &e.classes[i]
-		for at := 0; at < len(c.lines); {
-			if r := c.lines[at].requests[0]; e.lastChance(r) <= now {
-				s.dequeue(r)
-				r.state, c.shed = over, c.shed+(1-c.shed)/32
-				s.order(Order{Verb: Shed, Request: r})
-				at = 0 // the class may now count as a standing queue
-			} else {
-				at++
+		for at := 0; at < len(c.lines); at++ {
+			r := c.lines[at].requests[0]
+			if e.lastChance(r) > now {
+				continue
 			}
+			if w.probe != nil {
+				e.park(r)
+			} else {
+				refuse(r)
+			}
+			c.shed += (1 - c.shed) / 32
+			at = -1 // the class may now count as a standing queue
 		}
 	}
 }
@@ -144,11 +197,18 @@ func (s *Scheduler) shed(now time.Duration, e *Entry) {
 // serve lets requests in for as long as there is room.
 func (s *Scheduler) serve(now time.Duration, e *Entry) {
 	for e.retry = Never; e.waiting > 0; {
-		if e.window.full(e.inHand - e.lent) {
+		switch {
+		case e.window.full(e.inHand - e.lent):
 			e.window.lastHeld = now
 			return
-		}
-		if s.admitNext(now, e) == nil {
+		case e.waiting == len(e.parked):
+			r := e.parked[0]
+			if r.Kind != nil && s.on(Timelines) {
+				s.plan(now, r, Never)
+			}
+			s.dequeue(r)
+			s.admit(now, r)
+		case s.admitNext(now, e) == nil:
 			return
 		}
 	}

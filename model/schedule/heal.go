@@ -58,7 +58,7 @@ func (s *Scheduler) fill(now time.Duration, slot *machine, about Order) bool {
 	if lends {
 		inHand--
 	}
-	if e.waiting == 0 || e.window.full(inHand) {
+	if e.waiting == len(e.parked) || e.window.full(inHand) {
 		return false
 	}
 	filler := s.admitNext(now, e)

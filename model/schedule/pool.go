@@ -7,19 +7,21 @@ import (
 )
 
 const (
-	// shunFor is how long a replica that fails is passed over.
-	shunFor = 3 * time.Second
+	// A replica that fails shunAt times in a row is passed over for shunFor.
+	shunAt, shunFor = 3, 3 * time.Second
 	// plannedLead is how many more requests a replica on the planned machine may have in hand, and still be chosen.
 	plannedLead = 2
 )
 
 // Replica is one container of a service.
 type Replica struct {
+	// ID is the container's. Another container at the same address is another replica.
+	ID      string
 	Addr    netip.AddrPort
 	Machine string
 
 	inHand       int
-	failures     Health
+	failures     int
 	shunnedUntil time.Duration
 }
 
@@ -37,7 +39,7 @@ func (p *Pool) Set(replicas []Replica) {
 	}
 	p.replicas = make([]*Replica, len(replicas))
 	for i, r := range replicas {
-		if p.replicas[i] = known[r.Addr]; p.replicas[i] == nil || p.replicas[i].Machine != r.Machine {
+		if p.replicas[i] = known[r.Addr]; p.replicas[i] == nil || p.replicas[i].Machine != r.Machine || p.replicas[i].ID != r.ID {
 			p.replicas[i] = &r
 		}
 	}
@@ -70,22 +72,40 @@ func (p *Pool) Take(now time.Duration, machine string, tried []*Replica) (best *
 	return best
 }
 
-// Health is what one request has shown of a replica, as a count towards shunning it.
-type Health int
+// Health is what one request has shown of a replica.
+type Health uint8
 
-// One bad request must not shun a replica. One that fails fast must be shunned, since it always has least in hand.
 const (
-	Sound       Health = 0
-	Failing     Health = 1
-	Unreachable Health = 3
+	// Untested is the result of a request whose client left before the answer.
+	Untested Health = iota
+	Sound
+	Failing
+	Unreachable
 )
 
-// Done follows each Take.
+// Done follows each Take. One bad request must not shun a replica. One that fails fast
+// must be shunned, since it always has least in hand.
 func (r *Replica) Done(now time.Duration, h Health) {
 	r.inHand--
-	if r.failures = min(r.failures+h, Unreachable); h == Sound {
+	switch h {
+	case Untested:
+	case Sound:
 		r.failures = 0
-	} else if r.failures == Unreachable {
-		r.shunnedUntil = now + shunFor
+	case Failing, Unreachable:
+		if r.failures++; h == Unreachable || r.failures >= shunAt {
+			r.failures, r.shunnedUntil = shunAt, now+shunFor
+		}
 	}
+}
+
+// HealthOf judges an answer by its HTTP status and its grpc-status, which may be empty.
+// An error that the client caused, such as 404 or INVALID_ARGUMENT, shows a sound replica.
+func HealthOf(status int, grpcStatus string) Health {
+	const tooManyRequests, serverError = 429, 500
+	// UNKNOWN, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, UNIMPLEMENTED, INTERNAL, UNAVAILABLE and DATA_LOSS
+	// are the codes that gRPC maps to those HTTP statuses.
+	if status >= serverError || status == tooManyRequests || slices.Contains([]string{"2", "4", "8", "12", "13", "14", "15"}, grpcStatus) {
+		return Failing
+	}
+	return Sound
 }

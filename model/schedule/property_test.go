@@ -165,7 +165,9 @@ func TestNothingIsOverbookedLostOrLeftBehind(t *testing.T) {
 		kinds, entries := []*Kind{anyKind(t, "/x"), anyKind(t, "/y"), nil}, []*Entry{w.NewEntry(), w.NewEntry()}
 		for _, e := range entries {
 			if e.SLO = slo(100 * ms); rapid.Bool().Draw(t, "full") {
-				e.window.limit = model.Some(2.0)
+				if e.window.limit = model.Some(2.0); w.on(Window) && rapid.Bool().Draw(t, "probing") {
+					e.window.probe = new(probe)
+				}
 			}
 		}
 		for id := range uint64(rapid.IntRange(50, 300).Draw(t, "steps")) {

@@ -19,6 +19,8 @@ type Entry struct {
 	turns   *Turns
 	classes []class
 	window  window
+	// parked are the requests that would have been shed but for a probe. They count as waiting, and go last.
+	parked []*Request
 	// inHand counts the requests that were let in, and lent those of them whose place another may have.
 	inHand, lent, waiting int
 	// admissions is the sum of the times at which those that count against the limit were let in.
@@ -80,6 +82,9 @@ func (e *Entry) Load() Load {
 	for i := range e.classes {
 		load.Waiting = append(load.Waiting, e.classes[i].waiting)
 	}
+	for _, r := range e.parked {
+		load.Waiting[r.queue]++
+	}
 	return load
 }
 
@@ -116,7 +121,25 @@ func (e *Entry) push(r *Request) {
 	c.waiting, e.waiting = c.waiting+1, e.waiting+1
 }
 
+func (e *Entry) park(r *Request) {
+	e.remove(r)
+	r.parked, e.parked, e.waiting = true, append(e.parked, r), e.waiting+1
+}
+
+// probeEnds is when the first parked request has waited as long as a probe may make it.
+func (e *Entry) probeEnds() time.Duration {
+	if len(e.parked) == 0 {
+		return Never
+	}
+	return e.parked[0].arrived + max(probeSLOs*e.parked[0].SLO, probeAtLeast)
+}
+
 func (e *Entry) remove(r *Request) {
+	if r.parked {
+		at := slices.Index(e.parked, r)
+		r.parked, e.parked, e.waiting = false, slices.Delete(e.parked, at, at+1), e.waiting-1
+		return
+	}
 	c := &e.classes[r.queue]
 	at := slices.IndexFunc(c.lines, func(l *line) bool { return l.route == r.line })
 	switch l := c.lines[at]; {

@@ -21,8 +21,12 @@ type Request struct {
 	// queue and line are where it waits.
 	queue int
 	line  string
+	// parked is set while it waits for the end of a probe instead.
+	parked bool
 	// ahead is how many were in hand once it was let in, and busy the entry's at that time.
 	ahead, busy float64
+	// sample is its time in the service, from its answer until that has been learned.
+	sample sample
 	// filler is set if a delay slot let it in, and lent once another may have its place.
 	filler, lent bool
 	visits       []visit

@@ -149,7 +149,7 @@ func (s *Scheduler) Wake() time.Duration {
 		wake = s.alarms[0].alarm
 	}
 	for _, e := range s.crowded {
-		if wake = min(wake, e.retry); !s.on(Shedding) {
+		if wake = min(wake, e.retry, e.probeEnds()); !s.on(Shedding) {
 			continue
 		}
 		for i := range e.classes {
