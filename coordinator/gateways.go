@@ -18,6 +18,8 @@ const (
 	maxGateways = 256
 	// gatewayGoneAfter is the silence after which the others get a gateway's share.
 	gatewayGoneAfter = 5 * time.Second
+	// addressesLast is the silence after which a node's report no longer vouches for its containers' addresses.
+	addressesLast = goneAfter / 2
 	// loanLasts outlasts the second that an agent may take to hear of a stretch.
 	loanLasts = 3 * time.Second
 	// healingNotedEvery keeps a busy gateway from flooding the history.
@@ -51,7 +53,7 @@ type healing struct {
 // HurryWith is for a coordinator in its agent's process, and comes before any exchange.
 func (c *Coordinator) HurryWith(hurry func()) { c.gateways.hurry = hurry }
 
-// GatewayToken is what a gateway shows. Gateways also sign their plans with it.
+// GatewayToken is what a gateway shows. Gateways also encrypt their tickets with it.
 func (c *Coordinator) GatewayToken() string { return c.gatewayToken }
 
 // Routes takes a gateway's report, and answers with its table.
@@ -59,7 +61,7 @@ func (c *Coordinator) Routes(_ context.Context, report route.Report) (route.Tabl
 	if report.Version > route.Version {
 		return route.Table{}, badRequest(fmt.Sprintf("the report has version %d and this coordinator reads up to %d; upgrade the coordinator first", report.Version, route.Version))
 	}
-	now := time.Now()
+	now, report := time.Now(), report.Bounded()
 	c.mu.Lock()
 	g := &c.gateways
 	maps.DeleteFunc(g.heard, func(id string, other gateway) bool { return id == report.ID || now.Sub(other.at) >= gatewayGoneAfter })
@@ -76,15 +78,16 @@ func (c *Coordinator) Routes(_ context.Context, report route.Report) (route.Tabl
 		return route.Table{}, err
 	}
 	records := c.takeHealings(now, report.Healings)
-	report.Healings, report.Demand = nil, min(max(report.Demand, 0), 1e9)
+	report.Healings = nil
 	g.heard[report.ID] = gateway{report, now}
 	peers := g.live(now)
 	var nodes []route.Node
 	for _, name := range slices.Sorted(maps.Keys(c.nodes)) {
 		n := c.nodes[name]
 		cpus := model.Cores(len(n.Host.CPUs.CPUs()))
+		silent := now.Sub(n.heard) >= addressesLast || slices.ContainsFunc(n.Problems, func(p model.Problem) bool { return p.Code == model.ProblemEngine })
 		nodes = append(nodes, route.Node{
-			Name: name, CPU: min(cpus, n.Ceiling.Or(cpus)), Containers: n.Containers, Local: c.member == nil || name == report.Node, Silent: n.gone(now),
+			Name: name, CPU: min(cpus, n.Ceiling.Or(cpus)), Containers: n.Containers, Local: c.member == nil || name == report.Node, Silent: silent,
 		})
 	}
 	names, state := c.tracker.Names(), c.state
@@ -108,7 +111,7 @@ func (c *Coordinator) takeHealings(now time.Time, healings []route.Healing) (rec
 	for _, h := range healings {
 		containers := c.nodes[h.Node].Containers
 		at := slices.IndexFunc(containers, func(c model.ContainerReport) bool { return c.Service == h.Service })
-		if at < 0 || h.Rule != model.RuleStretch && h.Rule != model.RuleDelaySlot {
+		if at < 0 || c.nodes[h.Node].gone(now) || h.Rule != model.RuleStretch && h.Rule != model.RuleDelaySlot {
 			continue
 		}
 		key := healingKey{h.Rule, h.Service, h.Node}
@@ -142,6 +145,8 @@ func (g *gateways) live(now time.Time) (reports []route.Report) {
 	slices.SortFunc(reports, func(a, b route.Report) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID)) })
 	return reports
 }
+
+func (g *gateways) problems(now time.Time) []model.Problem { return route.Shedding(g.live(now)) }
 
 func (g *gateways) describe(now time.Time) []api.Gateway {
 	all, reports := []api.Gateway{}, g.live(now)

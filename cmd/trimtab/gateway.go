@@ -33,8 +33,8 @@ func (c *cli) gatewayCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "gateway",
 		Short: "Proxy HTTP to labelled services, and queue by class when they are full",
-		Long: `Run a reverse proxy for the services with the label trimtab.http.port. While a service is
-inside its trimtab.slo, nothing waits. Once it is full, requests queue by class, and those
+		Long: `Run a reverse proxy for the services with the label trimtab.http.port. While a service can
+meet its trimtab.slo, nothing is shed. Once it is full, requests queue by class, and those
 that can no longer meet the SLO get 503.
 
 Replicas and profiles come from the coordinator at --addr. Without one, replicas come from
@@ -65,7 +65,7 @@ Docker. ` + "`trimtab up --gateway-listen`" + ` runs the same gateway. It needs 
 
 func (g *gatewayOptions) flags(flags *pflag.FlagSet, listen string) {
 	flags.Var(newOption(&g.listen, "address", listen, listenAddress), "gateway-listen", "where the gateway takes requests: HOST:PORT, a port on loopback, or off")
-	flags.Var(list(&g.Trusted, "CIDR", network), "trusted-clients", "clients whose X-Trimtab-Class and X-Forwarded headers count, with commas")
+	flags.Var(list(&g.Trusted, "CIDR", network), "trusted-clients", "clients whose X-Trimtab-Class and forwarding headers count, with commas")
 	flags.Var(newOption(&g.Classes, "list", "gold=5,silver=3,bronze=2", route.ParseClasses), "classes", "request classes and their weights, the first served first")
 	flags.Var(newOption(&g.Rules, "rules", "", func(text string) (route.Rules, error) {
 		rules, err := route.ParseRules(text)
@@ -79,6 +79,8 @@ func (g *gatewayOptions) flags(flags *pflag.FlagSet, listen string) {
 	flags.StringVar(&g.key, "gateway-key", "", "PEM `file` with its private key (default the same file)")
 	flags.Var(choice(&g.Discipline, string(schedule.CarryOn), string(schedule.CarryOn), string(schedule.PaperCarryOn), string(schedule.Weighted), string(schedule.Priority), string(schedule.FIFO)),
 		"discipline", "how classes take turns; all but the first are for comparison")
+	flags.Var(choice(&g.Tickets, string(gateway.TicketsAuto), string(gateway.TicketsAuto), string(gateway.TicketsAlways), string(gateway.TicketsNever)),
+		"gateway-tickets", "which services get a ticket for inner calls in their baggage; auto is those seen to make such calls")
 	flags.Var(mechanisms(&g.With), "gateway-with", "turn on reorder, timelines, delay-slot, stretch or all, with commas; delay-slot and stretch bring timelines")
 	flags.Var(mechanisms(&g.Without), "gateway-without", "take these away from --gateway-with; delay-slot and stretch go with timelines")
 }
@@ -118,7 +120,7 @@ func (g *gatewayOptions) load() (err error) {
 func (d *daemon) openGateway(secret string) (*gateway.Gateway, net.Listener, error) {
 	config := d.gateway.Config
 	config.Node, config.DryRun, config.ByCost = d.agent.Node, d.agent.DryRun, d.gateway.turns == "cost"
-	config.Secret, config.Log, config.Metrics = secret, d.log, d.metrics
+	config.Secret, config.Verifiers, config.Log, config.Metrics = secret, gateway.HostVerifiers(), d.log, d.metrics
 	g, err := gateway.New(config)
 	if err != nil {
 		return nil, nil, err

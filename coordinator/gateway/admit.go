@@ -15,6 +15,19 @@ const (
 	lapseAtLeast = 5 * time.Second
 )
 
+// uploadShare is the part of the SLO, as a divisor, that a body may take to arrive if its request is to be timed.
+const uploadShare = 4
+
+// timing says whether the time that a request took is evidence of how full its service is.
+type timing uint8
+
+const (
+	untimed timing = iota
+	timed
+	// provisional is timed only if learn follows.
+	provisional
+)
+
 // verdict is the scheduler's word on a new request.
 type verdict struct {
 	given   bool
@@ -26,6 +39,7 @@ func (c *call) admit() *refusal {
 	g := c.g
 	g.mu.Lock()
 	arrived := g.now()
+	c.ticketed = g.getsTickets(c.backend)
 	switch {
 	case c.backend.pool.Len() == 0:
 		g.mu.Unlock()
@@ -51,6 +65,7 @@ func (c *call) admit() *refusal {
 	g.mu.Unlock()
 
 	if c.decided != nil {
+		c.body.readAhead()
 		select {
 		case <-c.decided:
 		case <-c.r.Context().Done():
@@ -64,16 +79,29 @@ func (c *call) admit() *refusal {
 	if c.request.SLO > 0 {
 		c.lapse = time.AfterFunc(overstaySLOs*c.request.SLO, c.overstay)
 	}
+	if c.request.SLO > 0 && c.body != nil {
+		c.uploading = time.AfterFunc(c.request.SLO/uploadShare, func() {
+			if c.body.unfinished() {
+				c.lendPlace() // it waits for its client, which says nothing of the service
+			}
+		})
+	}
 	return nil
 }
 
-func (c *call) overstay() {
+// lendPlace stops the request counting against the limit, and reports whether it still has no answer.
+func (c *call) lendPlace() bool {
 	g := c.g
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := g.now()
-	if g.obey(now, g.scheduler.Overstay(now, &c.request)); !c.settled {
-		time.AfterFunc(max(lapseSLOs*c.request.SLO, lapseAtLeast), func() { c.settle(true) })
+	g.obey(now, g.scheduler.Overstay(now, &c.request))
+	return !c.settled
+}
+
+func (c *call) overstay() {
+	if c.lendPlace() {
+		time.AfterFunc(max(lapseSLOs*c.request.SLO, lapseAtLeast), func() { c.settle(timed) })
 	}
 }
 
@@ -94,7 +122,7 @@ func (c *call) beginStage(now time.Duration) {
 
 // settle tells the scheduler that the service has answered, or that it will not. A stream
 // goes on after that and holds no place, so neither does a client that reads slowly.
-func (c *call) settle(timed bool) {
+func (c *call) settle(t timing) {
 	g := c.g
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -106,20 +134,34 @@ func (c *call) settle(timed bool) {
 	case c.planned:
 		g.obey(now, g.scheduler.Return(now, &c.root.request, c.ticket.stage))
 	case c.request.Entry == nil:
-	case timed && c.body.sentBy(g.began.Add(c.admitted+c.request.SLO/4)):
-		g.obey(now, g.scheduler.Finish(now, &c.request))
-	default:
+	case t == untimed || !c.body.sentBy(g.began.Add(c.admitted+c.request.SLO/uploadShare)):
 		g.obey(now, g.scheduler.Leave(now, &c.request))
+	case t == provisional:
+		g.obey(now, g.scheduler.Release(now, &c.request))
+	default:
+		g.obey(now, g.scheduler.Finish(now, &c.request))
+	}
+}
+
+// learn counts the time of a request that was settled as provisional.
+func (c *call) learn() {
+	g := c.g
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if now := g.now(); c.request.Entry != nil {
+		g.obey(now, g.scheduler.Learn(now, &c.request))
 	}
 }
 
 // close frees all that the call still holds.
 func (c *call) close() {
 	g := c.g
-	if c.lapse != nil {
-		c.lapse.Stop()
+	for _, timer := range [...]*time.Timer{c.lapse, c.uploading, c.streaming} {
+		if timer != nil {
+			timer.Stop()
+		}
 	}
-	c.settle(false)
+	c.settle(untimed)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if c.replica != nil {
@@ -136,5 +178,6 @@ func (c *call) close() {
 
 func (c *call) refuse(why *refusal) {
 	c.outcome = why.code
+	c.closeIfUnread()
 	why.answer(c.w)
 }

@@ -25,14 +25,27 @@ type backend struct {
 	entry  *schedule.Entry
 	pool   schedule.Pool
 	listed time.Duration
+	// targets are the replicas' addresses on the gateway's networks.
+	targets map[targetKey]*target
+	shed    route.RecentCount
+	// callsUntil is when its last call through this gateway is forgotten.
+	callsUntil time.Duration
 }
 
 type directory struct {
 	*route.Directory
 	// backends is nil until the first table has come.
 	backends map[string]*backend
+	// replicas holds the service at each address that is in use.
 	replicas map[netip.Addr]*backend
-	problems []string
+	// networks are the gateway's own, and shared those of them on which it reaches a replica.
+	networks, shared []netip.Prefix
+}
+
+// isNeighbour reports whether a client is on a network of the application's, as is the source of a call
+// through a virtual IP. A network's first address is the host's, from which published ports are relayed.
+func (d *directory) isNeighbour(client netip.Addr) bool {
+	return slices.ContainsFunc(d.shared, func(n netip.Prefix) bool { return n.Contains(client) && client != n.Addr().Next() })
 }
 
 func (d *directory) find(host string, insider bool, from *backend) *backend {
@@ -55,7 +68,7 @@ func (g *Gateway) setTable(t route.Table) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now, before := g.now(), g.directory.backends
-	d := directory{backends: map[string]*backend{}, replicas: map[netip.Addr]*backend{}}
+	d := directory{backends: map[string]*backend{}, networks: networks}
 	var listed []*route.Backend
 	for _, next := range t.Backends {
 		b := before[next.Service]
@@ -68,38 +81,101 @@ func (g *Gateway) setTable(t route.Table) error {
 			b.entry.Agree(next.Accord)
 		}
 		d.backends[b.name], listed = b, append(listed, &b.Backend)
-		d.connect(b, networks)
+		g.setTargets(b, networks)
 	}
 	for _, name := range slices.Sorted(maps.Keys(before)) {
 		switch b := before[name]; {
 		case d.backends[name] != nil:
 		case now-b.listed < lingerFor:
-			b.pool.Set(nil)
+			b.targets = nil
 			b.Replicas, d.backends[name], listed = nil, b, append(listed, &b.Backend)
 		default:
 			g.metrics.forget(name)
 		}
 	}
 	d.Directory = route.NewDirectory(listed)
-	d.problems = append(d.problems, d.Clashes...)
 	g.directory = d
+	g.fillPools()
 	g.scheduler.SetCluster(now, t.Cluster)
 	return nil
 }
 
-func (d *directory) connect(b *backend, networks []netip.Prefix) {
-	var replicas []schedule.Replica
+// setTargets keeps what is known of the addresses that stay.
+func (g *Gateway) setTargets(b *backend, networks []netip.Prefix) {
+	before := b.targets
+	b.targets = map[targetKey]*target{}
 	for _, r := range b.Replicas {
-		if addr, ok := r.Reachable(networks); ok {
-			replicas = append(replicas, schedule.Replica{Addr: addr, Machine: r.Node})
-			if !addr.Addr().IsLoopback() {
-				d.replicas[addr.Addr()] = b
+		for _, addr := range r.Reachable(networks) {
+			t := before[targetKey{r.ID, addr}]
+			if t == nil {
+				t = g.newTarget(r, addr)
+				nudge(g.newTargets)
 			}
+			t.listed.Store(!r.Unconfirmed)
+			b.targets[t.targetKey] = t
 		}
 	}
-	if b.pool.Set(replicas); len(replicas) < len(b.Replicas) {
-		d.problems = append(d.problems, fmt.Sprintf("%d of the %d replicas of %s share no network with the gateway; attach both to one", len(b.Replicas)-len(replicas), len(b.Replicas), b.name))
+}
+
+// fillPools gives each service the replicas that may be chosen now. It is called under the lock.
+func (g *Gateway) fillPools() {
+	d, fresh := &g.directory, g.tableIsFresh()
+	d.replicas, d.shared = map[netip.Addr]*backend{}, nil
+	for _, b := range d.backends {
+		var replicas []schedule.Replica
+		for _, r := range b.Replicas {
+			t := b.bestTarget(r, fresh)
+			if t == nil {
+				continue
+			}
+			replicas = append(replicas, schedule.Replica{ID: r.ID, Addr: t.addr, Machine: r.Node})
+			for _, n := range d.networks {
+				if ip := t.addr.Addr(); n.Contains(ip) && ip != route.HostAddress {
+					if d.replicas[ip] = b; !slices.Contains(d.shared, n) {
+						d.shared = append(d.shared, n)
+					}
+				}
+			}
+		}
+		b.pool.Set(replicas)
 	}
+}
+
+// bestTarget prefers an address that has been verified. None on Swarm's ingress network ever is, whatever its name.
+func (b *backend) bestTarget(r route.Replica, fresh bool) (best *target) {
+	for _, addr := range r.Addrs {
+		switch t := b.targets[targetKey{r.ID, addr}]; {
+		case t == nil:
+		case t.found() == route.Owned:
+			return t
+		case best == nil && t.found().MayChoose(!r.Unconfirmed, fresh):
+			best = t
+		}
+	}
+	return best
+}
+
+func (d *directory) problems(fresh bool) (messages []string) {
+	for _, name := range slices.Sorted(maps.Keys(d.backends)) {
+		b, apart, unverified := d.backends[name], 0, 0
+		for _, r := range b.Replicas {
+			switch t := b.bestTarget(r, fresh); {
+			case r.Unconfirmed:
+			case len(r.Reachable(d.networks)) == 0:
+				apart++
+			case t != nil && !t.found().MayConnect(fresh):
+				unverified++
+			}
+		}
+		if apart > 0 {
+			messages = append(messages, fmt.Sprintf("%d of the %d replicas of %s share no network with the gateway; attach both to one", apart, len(b.Replicas), name))
+		}
+		if unverified > 0 {
+			messages = append(messages, fmt.Sprintf("%d replicas of %s get no new connections until there are routes, since their addresses cannot be verified; "+
+				"run the gateway on the host or on a user-defined network", unverified, name))
+		}
+	}
+	return append(messages, d.Clashes...)
 }
 
 func ownNetworks() (networks []netip.Prefix, _ error) {

@@ -7,127 +7,66 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/http/httputil"
-	"net/url"
-	"strings"
-	"sync"
-	"sync/atomic"
+	"net/textproto"
 	"time"
 
 	"trimtab/model/schedule"
 )
 
-const (
-	// dialWithin is short, since the address of a dead container answers nothing at all.
-	dialWithin = 1200 * time.Millisecond
-	maxDials   = 3
-	copyBytes  = 32 << 10
-)
+const maxDials = 3
 
-var (
-	errNoReplica = errors.New("no replica is ready")
-	errSent      = errors.New("the connection broke after the request was sent")
-)
-
-// sentKey holds, in a request's context, whether it has been written to a replica.
-type sentKey struct{}
-
-// sendOnce is asked before each attempt. Left alone, the transport repeats a GET on every idle connection that breaks under it.
-func sendOnce(r *http.Request) (*url.URL, error) {
-	if r.Context().Value(sentKey{}).(*atomic.Bool).Load() {
-		return nil, errSent
-	}
-	return nil, nil
-}
-
-// wire holds the connections to replicas, and is the proxy's pool of buffers.
-type wire struct {
-	http1, http2 *http.Transport
-	buffers      sync.Pool
-}
-
-func newWire() *wire {
-	w := &wire{buffers: sync.Pool{New: func() any { return new([copyBytes]byte) }}}
-	w.http1 = &http.Transport{
-		Proxy:               sendOnce,
-		DialContext:         (&net.Dialer{Timeout: dialWithin}).DialContext,
-		MaxIdleConnsPerHost: 256, DisableCompression: true, ExpectContinueTimeout: time.Second,
-		// Under the 5 s after which Node and Apache close, so that a request seldom meets a closing connection.
-		IdleConnTimeout: 4 * time.Second,
-	}
-	w.http2 = w.http1.Clone()
-	w.http2.Protocols = new(http.Protocols)
-	w.http2.Protocols.SetUnencryptedHTTP2(true)
-	return w
-}
-
-func (w *wire) Get() []byte  { return w.buffers.Get().(*[copyBytes]byte)[:] }
-func (w *wire) Put(b []byte) { w.buffers.Put((*[copyBytes]byte)(b)) }
-
-func (w *wire) close() {
-	w.http1.CloseIdleConnections()
-	w.http2.CloseIdleConnections()
-}
-
-// transport speaks HTTP/2 only for gRPC, whose servers speak nothing else. Few others take it without TLS.
-func (w *wire) transport(r *http.Request) *http.Transport {
-	if kind := r.Header.Get("Content-Type"); kind == "application/grpc" || strings.HasPrefix(kind, "application/grpc+") {
-		return w.http2
-	}
-	return w.http1
-}
+var errNoReplica = errors.New("no replica is ready")
 
 func (c *call) forward() {
 	c.outcome = "served"
-	proxy := httputil.ReverseProxy{Rewrite: c.rewrite, Transport: c, BufferPool: c.g.wire, ErrorLog: c.g.errorLog, ErrorHandler: c.fail}
-	proxy.ServeHTTP(c.w, c.r)
+	c.proxy = httputil.ReverseProxy{
+		Rewrite: c.rewrite, Transport: c, ModifyResponse: c.answer, ErrorHandler: c.fail, BufferPool: c.g.wire, ErrorLog: c.g.errorLog,
+	}
+	w := c.w
+	if c.r.Header.Get("Upgrade") != "" {
+		w = upgrader{w}
+	}
+	if c.body != nil {
+		// Otherwise net/http discards the rest of the body as the answer begins. HTTP/2 never does.
+		_ = http.NewResponseController(c.w).EnableFullDuplex()
+	}
+	whole := false
+	if !c.r.ProtoAtLeast(1, 1) {
+		defer resetUnless(c.r.Context(), &whole)()
+	}
+	c.proxy.ServeHTTP(w, c.r) // it panics if the answer is cut
+	whole = true
+	c.finishUpload()
 }
 
 func (c *call) rewrite(p *httputil.ProxyRequest) {
-	in, out := p.In.Header, p.Out.Header
 	p.Out.URL.Scheme, p.Out.URL.User, p.Out.URL.RawQuery = "http", nil, p.In.URL.RawQuery
-	if !c.trusted {
-		out.Del("X-Real-Ip")
-		p.SetXForwarded()
-	} else {
-		out["X-Forwarded-For"] = in["X-Forwarded-For"]
-		p.SetXForwarded()
-		for _, name := range [...]string{"Forwarded", "X-Forwarded-Host", "X-Forwarded-Proto"} {
-			if values := in[name]; values != nil {
-				out[name] = values
-			}
-		}
+	setForwarding(p, c.trusted)
+	p.Out.Header.Set(classHeader, c.class)
+	if dropTickets(p.Out.Header); c.ticketed {
+		c.g.tickets.write(p.Out.Header, c.ticket)
 	}
-	out.Set(classHeader, c.class)
-	c.g.tickets.write(out, c.ticket)
 }
 
 // RoundTrip tries another replica only when one could not be dialled.
 func (c *call) RoundTrip(out *http.Request) (*http.Response, error) {
 	g, err := c.g, errNoReplica
 	var tried []*schedule.Replica
-	var sent atomic.Bool
-	ctx := httptrace.WithClientTrace(context.WithValue(out.Context(), sentKey{}, &sent), &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }})
 	for len(tried) < maxDials {
+		var to *target
 		g.mu.Lock()
-		c.replica = c.backend.pool.Take(g.now(), c.machine, tried)
+		if c.replica = c.backend.pool.Take(g.now(), c.machine, tried); c.replica != nil {
+			to = c.backend.targets[targetKey{c.replica.ID, c.replica.Addr}]
+		}
 		g.mu.Unlock()
 		if c.replica == nil {
 			break
 		}
-		to, attempt := *out.URL, out.WithContext(ctx)
-		to.Host, attempt.URL = c.replica.Addr.String(), &to
-		c.body.attach(attempt)
 		var response *http.Response
-		if response, err = g.wire.transport(out).RoundTrip(attempt); err == nil {
-			if response.StatusCode >= http.StatusBadGateway {
-				c.health = schedule.Failing
-			}
-			// A service that fails fast is not one with room to spare.
-			c.settle(response.StatusCode < http.StatusInternalServerError || c.slow())
-			dropTickets(response.Header)
+		if response, err = c.send(out, to); err == nil {
 			return response, nil
 		}
-		if failure, ok := errors.AsType[*net.OpError](err); !ok || failure.Op != "dial" || out.Context().Err() != nil || c.body.begun.Load() {
+		if failure, ok := errors.AsType[*net.OpError](err); !ok || failure.Op != "dial" || out.Context().Err() != nil {
 			break
 		}
 		g.mu.Lock()
@@ -136,20 +75,60 @@ func (c *call) RoundTrip(out *http.Request) (*http.Response, error) {
 		g.metrics.unreachable.WithLabelValues(c.backend.name).Inc()
 		tried, c.replica = append(tried, c.replica), nil
 		if !c.planned {
-			c.settle(false) // the time lost says nothing of how full the service is
+			c.settle(untimed) // the time lost says nothing of how full the service is
 		}
 	}
 	return nil, err
 }
 
-func (c *call) slow() bool { return c.g.now()-c.admitted > c.request.SLO }
+func (c *call) send(out *http.Request, to *target) (*http.Response, error) {
+	a, transport := &attempt{to: to}, c.g.wire.transport(out)
+	trace := &httptrace.ClientTrace{WroteHeaders: func() { a.sent.Store(true) }, Got1xxResponse: c.informed}
+	var u *upload
+	if transport == c.g.wire.http1 {
+		if c.body != nil {
+			u = &upload{request: c.r.Context(), written: make(chan struct{})}
+			u.interrupt = func() { _ = http.NewResponseController(c.w).SetReadDeadline(time.Now()) }
+			trace.GotFirstResponseByte = func() { u.answered.Store(true) }
+			trace.WroteRequest = func(info httptrace.WroteRequestInfo) { u.wrote(info.Err) }
+		}
+		trace.GotConn = func(info httptrace.GotConnInfo) { info.Conn.(*duplexConn).upload.Store(u) }
+	}
+	request, url := out.WithContext(httptrace.WithClientTrace(context.WithValue(out.Context(), attemptKey{}, a), trace)), *out.URL
+	if url.Host, request.URL = to.poolKey, &url; request.Host == "" {
+		request.Host = to.addr.String()
+	}
+	c.body.attach(request)
+	response, err := transport.RoundTrip(request)
+	if c.hungUp = u.returned(); err == nil {
+		c.upload = u
+	}
+	return response, err
+}
+
+// informed sees each 1xx answer before the client does.
+func (c *call) informed(status int, header textproto.MIMEHeader) error {
+	if dropTickets(http.Header(header)); status == http.StatusContinue && c.body.awaited() {
+		c.body.want()
+	}
+	return nil
+}
+
+// timing says whether the time of a failed request counts. A service that fails fast is not one with room to
+// spare. But where clients give up before the service answers, they are all the evidence that it is full.
+func (c *call) timing() timing {
+	if c.g.now()-c.admitted > c.request.SLO {
+		return timed
+	}
+	return untimed
+}
 
 func (c *call) fail(_ http.ResponseWriter, r *http.Request, err error) {
-	// Where clients give up before the service answers, they are all the evidence that it is full.
-	switch c.settle(c.slow()); {
-	case r.Context().Err() != nil || c.body.broken.Load():
+	c.upload = nil
+	switch c.settle(c.timing()); {
+	case !c.hungUp && (r.Context().Err() != nil || c.body.cut()):
 		c.refuse(left)
-	case errors.Is(err, errNoReplica):
+	case errors.Is(err, errNoReplica), errors.Is(err, errUnverified):
 		c.refuse(noReplica)
 	default:
 		c.g.config.Log.Debug("a request failed", "service", c.backend.name, "error", err)

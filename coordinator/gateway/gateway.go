@@ -1,7 +1,8 @@
 // Package gateway is a reverse proxy that lets package schedule say which request goes next.
 //
 // A request is identified in identify.go, waits in admit.go until orders.go wakes it, and is
-// sent on in forward.go. What it may be sent to comes in through link.go and backends.go.
+// sent on in forward.go. answer.go returns the answer. What it may be sent to comes in through
+// link.go and backends.go, and verify.go checks that an address is still its replica's.
 package gateway
 
 import (
@@ -48,6 +49,10 @@ type Config struct {
 	TLS *tls.Config
 	// Secret is shared by the gateways that are to honour each other's plans.
 	Secret string
+	// Tickets is TicketsAuto if it is empty.
+	Tickets TicketPolicy
+	// Verifiers check replicas' addresses. With none, a new connection needs an up-to-date table.
+	Verifiers []Verifier
 	// DryRun lets every request in at once.
 	DryRun bool
 
@@ -66,6 +71,8 @@ type Gateway struct {
 	open     atomic.Int64
 	// hurry sends a report ahead of its second.
 	hurry chan struct{}
+	// newTargets has them verified at once.
+	newTargets chan struct{}
 
 	// mu is never held across I/O.
 	mu        sync.Mutex
@@ -88,8 +95,12 @@ func New(config Config) (*Gateway, error) {
 	if config.Secret == "" {
 		config.Secret = rand.Text()
 	}
+	tickets, err := newTickets(config.Secret)
+	if err != nil {
+		return nil, fmt.Errorf("make the key for the gateway's tickets: %w", err)
+	}
 	g := &Gateway{
-		config: config, began: time.Now(), tickets: newTickets(config.Secret), wire: newWire(),
+		config: config, began: time.Now(), tickets: tickets, newTargets: make(chan struct{}, 1),
 		errorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug), // any client can cause these
 		hurry:    make(chan struct{}, 1), live: map[uint64]*call{}, openBy: map[netip.Prefix]int{}, wakeAt: schedule.Never,
 		scheduler: schedule.New(schedule.Config{
@@ -97,6 +108,7 @@ func New(config Config) (*Gateway, error) {
 			MaxWaiting: config.MaxWaiting, Grace: lateAt, Off: schedule.ExtrasOff(config.With, config.Without),
 		}),
 	}
+	g.wire = newWire(g.dial)
 	g.directory.Directory = route.NewDirectory(nil)
 	g.timer = time.AfterFunc(schedule.Never, g.advance)
 	g.metrics = newMetrics(g)
@@ -115,11 +127,15 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener, source Sourc
 	defer link.Wait()
 	defer cutOff()
 	link.Go(func() { g.follow(serving, source) })
+	link.Go(func() { g.verifyTargets(serving) })
 
 	server := &http.Server{
 		Handler: g, TLSConfig: g.config.TLS, Protocols: new(http.Protocols), ErrorLog: g.errorLog,
 		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		BaseContext: func(net.Listener) context.Context { return serving },
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
 	}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(true)
@@ -198,18 +214,15 @@ func (g *Gateway) Healthy() error {
 // ServeHTTP takes one request from its arrival to the end of its answer.
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer g.open.Add(-1)
-	c := &call{g: g, w: w, r: r}
+	c := &call{g: g, w: w}
+	c.body, c.r = takeBody(r)
 	if why := c.identify(g.open.Add(1)); why != nil {
 		g.metrics.refused.WithLabelValues(why.code).Inc()
 		why.answer(w)
 		return
 	}
 	defer c.close()
-	why := c.readAhead()
-	if why == nil {
-		why = c.admit()
-	}
-	if why != nil {
+	if why := c.admit(); why != nil {
 		c.refuse(why)
 		return
 	}

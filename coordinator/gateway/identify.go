@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"net/http"
+	"net/http/httputil"
 	"net/netip"
 	"slices"
 	"strings"
@@ -29,7 +30,10 @@ type call struct {
 	ticket ticket
 	inner  bool
 	root   *call
-	body   body
+	// ticketed is set if the service is given the ticket.
+	ticketed bool
+	// body is nil if the request has none.
+	body *body
 	// outcome is the metrics' word for what became of it.
 	outcome string
 
@@ -41,13 +45,20 @@ type call struct {
 	// planned is set for an inner call that stands for a stage, and settled once the scheduler has heard of the end.
 	planned, settled bool
 	admitted         time.Duration
-	lapse            *time.Timer
+	// The timers are for a request with no answer, a slow upload, and a gRPC call that goes on.
+	lapse, uploading, streaming *time.Timer
 
+	proxy   httputil.ReverseProxy
 	replica *schedule.Replica
 	health  schedule.Health
+	// upload is set once the service has answered a request with a body over HTTP/1.1. It may then pause for maxPause.
+	upload   *upload
+	maxPause time.Duration
+	// hungUp is set if the service closed the connection during the upload, and awaitsStatus if a gRPC status is to come in trailers.
+	hungUp, awaitsStatus bool
 }
 
-// identify finds out who is asking for what. It takes a header's word only where that is signed, or the client trusted.
+// identify finds out who is asking for what. It takes a header's word only where that is a genuine ticket, or the client trusted.
 func (c *call) identify(open int64) *refusal {
 	g, r := c.g, c.r
 	if r.Method == http.MethodConnect || r.Method == http.MethodTrace { // which would show the ticket
@@ -58,16 +69,17 @@ func (c *call) identify(open int64) *refusal {
 	c.trusted = slices.ContainsFunc(g.config.Trusted, func(p netip.Prefix) bool { return p.Contains(client) })
 	t, genuine := g.tickets.read(r.Header)
 	fresh := genuine && time.Since(t.issued).Abs() < ticketLasts
-	relayed := r.Header.Get("X-Forwarded-For") != "" || r.Header.Get("Forwarded") != "" || r.Header.Get("X-Real-Ip") != ""
+	relayed := relayed(r.Header)
 	host := route.HostOf(r.Host)
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	from := g.directory.replicas[client]
-	// A ticket may leak, so it counts only from where the application's calls can come. Through a virtual IP that is any private address.
-	if from == nil && (relayed || !c.trusted && !client.IsLoopback() && !client.IsPrivate()) {
+	// A ticket may leak, so it counts only from where the application's calls can come.
+	if from == nil && (relayed || !c.trusted && !client.IsLoopback() && !g.directory.isNeighbour(client)) {
 		genuine, fresh = false, false
 	}
+	caller := from
 	if root := g.live[t.request]; genuine && t.gateway == g.tickets.gateway && root != nil && (fresh || !root.settled) {
 		c.root = root
 	}
@@ -93,11 +105,17 @@ func (c *call) identify(open int64) *refusal {
 		return draining
 	// Inner calls get room of their own, or a flood could stop the requests in hand from ending.
 	case greedy, open > 2*int64(most), !c.inner && open > int64(most):
+		if c.backend != nil {
+			c.backend.shed.Add(g.now())
+		}
 		return tooMany
 	case g.directory.backends == nil:
 		return starting
 	case c.backend == nil:
 		return noRoute
+	}
+	if caller != nil {
+		caller.callsUntil = g.now() + callsRemembered
 	}
 	if c.class = c.classify(host); c.client.IsValid() {
 		g.openBy[c.client]++

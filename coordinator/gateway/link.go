@@ -18,6 +18,8 @@ import (
 const (
 	reportEvery, reportAtMostEvery = time.Second, 100 * time.Millisecond
 	exchangeWithin                 = 3 * time.Second
+	// tableLasts is how long a table is up to date, unless an exchange fails first.
+	tableLasts = exchangeWithin + 2*reportEvery
 	// plansLast is how long request types and timelines are kept without word of the cluster.
 	plansLast = 10 * time.Second
 )
@@ -31,8 +33,14 @@ type news struct {
 	demand   float64
 	since    time.Duration
 	healings []route.Healing
-	// lost is why the last exchange failed.
-	lost error
+	// lost is why the last exchange failed, and heard is when one last succeeded.
+	lost  error
+	heard time.Time
+}
+
+// tableIsFresh is called under the lock.
+func (g *Gateway) tableIsFresh() bool {
+	return g.news.lost == nil && time.Since(g.news.heard) < tableLasts
 }
 
 // follow exchanges reports for tables until ctx ends.
@@ -44,12 +52,18 @@ func (g *Gateway) follow(ctx context.Context, source Source) {
 	)
 	for ctx.Err() == nil {
 		report := g.report()
-		for _, p := range report.Problems {
+		problems := slices.Clone(report.Problems)
+		for _, q := range report.Queues {
+			if q.Shed > 0 {
+				problems = append(problems, model.Problem{Code: route.ProblemShedding, Message: q.Service + " is full, so requests are being shed"})
+			}
+		}
+		for _, p := range problems {
 			if !slices.Contains(logged, p) {
 				g.config.Log.Warn(p.Message, "problem", p.Code)
 			}
 		}
-		logged = report.Problems
+		logged = problems
 
 		attempt, cancel := context.WithTimeout(ctx, exchangeWithin)
 		table, err := source(attempt, report)
@@ -57,17 +71,30 @@ func (g *Gateway) follow(ctx context.Context, source Source) {
 		case err == nil && table.Version > route.Version:
 			err = fmt.Errorf("they are of version %d, and this gateway reads up to %d; upgrade it", table.Version, route.Version)
 		case err == nil:
-			last, heard, err = table, time.Now(), g.setTable(table)
+			last, heard = table, time.Now()
+			g.exchanged(heard, nil) // first, so that the new replicas can be dialled at once
+			err = g.setTable(table)
 		case !heard.IsZero() && time.Since(heard) > plansLast:
 			err = errors.Join(err, g.setTable(withoutPlans(last)))
 		}
-		g.mu.Lock()
-		g.news.lost = err
-		g.mu.Unlock()
+		g.exchanged(heard, err)
 
 		if rest(ctx, reportAtMostEvery, nil); !heard.IsZero() || g.now() > plansLast {
 			rest(ctx, reportEvery-reportAtMostEvery, g.hurry)
 		}
+	}
+}
+
+func (g *Gateway) exchanged(heard time.Time, lost error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.news.heard, g.news.lost = heard, lost
+}
+
+func nudge(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
 }
 
@@ -99,20 +126,22 @@ func (g *Gateway) report() route.Report {
 		Classes: g.config.Classes.Names, Queues: g.queues(), Problems: []model.Problem{}, Healings: n.healings,
 	}
 	n.offered, n.since, n.healings = 0, now, nil
-	for _, message := range g.directory.problems {
+	for _, message := range g.directory.problems(g.tableIsFresh()) {
 		r.Problems = append(r.Problems, model.Problem{Code: problemGateway, Message: message})
 	}
 	if err := n.lost; err != nil && now > exchangeWithin {
-		r.Problems = append(r.Problems, model.Problem{Code: problemGateway, Message: fmt.Sprintf("get the routes: %v; keeping the last known", err)})
+		r.Problems = append(r.Problems, model.Problem{Code: problemGateway, Message: fmt.Sprintf("get the routes: %v; keeping the last known, where their addresses are verified", err)})
 	}
 	return r
 }
 
 func (g *Gateway) queues() []route.Queue {
-	queues := []route.Queue{}
+	queues, now := []route.Queue{}, g.now()
 	for _, name := range slices.Sorted(maps.Keys(g.directory.backends)) {
 		b := g.directory.backends[name]
-		queues = append(queues, route.Queue{Service: name, Replicas: b.pool.Len(), Kinds: len(b.Kinds), Load: b.entry.Load()})
+		queues = append(queues, route.Queue{
+			Service: name, Replicas: b.pool.Len(), Kinds: len(b.Kinds), Load: b.entry.Load(), Shed: b.shed.Total(now), MakesCalls: now < b.callsUntil,
+		})
 	}
 	return queues
 }

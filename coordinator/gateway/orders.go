@@ -40,6 +40,9 @@ func (g *Gateway) obey(now time.Duration, orders []schedule.Order) {
 }
 
 func (c *call) decide(now time.Duration, machine string, why *refusal) {
+	if why != nil {
+		c.backend.shed.Add(now)
+	}
 	if c.verdict, c.machine, c.admitted = (verdict{true, why}), machine, now; c.decided != nil {
 		close(c.decided)
 	}
@@ -67,10 +70,7 @@ func (g *Gateway) healed(o *schedule.Order) {
 		h.Service, h.Rule, h.Cores = o.Request.Kind.Stages[o.Stage].Service, model.RuleStretch, model.Cores(math.Ceil(float64(o.Cores)*100)/100)
 		h.Reason = fmt.Sprintf("offered the %v cores of an empty slot, having run for %s; %s", h.Cores, model.Milliseconds(o.Running), late)
 		g.metrics.stretches.WithLabelValues(h.Service).Inc()
-		select {
-		case g.hurry <- struct{}{}:
-		default:
-		}
+		nudge(g.hurry)
 	}
 	same := func(other route.Healing) bool {
 		return other.Rule == h.Rule && other.Service == h.Service && other.Node == h.Node

@@ -20,7 +20,7 @@ import (
 )
 
 func TestARequestArrivesAsItWasSent(t *testing.T) {
-	r := newRig(t, nil, service(t, "web", true, echo))
+	r := newRig(t, withTickets, service(t, "web", true, echo))
 	const target = "WEB.example:8080/a%2Fb/../c?x=1;y=%zz"
 	for _, size := range []int{1, readAheadBytes, 1 << 20} {
 		text := strings.Repeat("x", size)
@@ -156,23 +156,6 @@ func TestARequestThatAReplicaHasSeenIsNotSentAgain(t *testing.T) {
 	}
 }
 
-func TestAReplicaThatFailsFastIsShunned(t *testing.T) {
-	for _, broken := range []http.HandlerFunc{
-		func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
-		func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) },
-	} {
-		r, failures := newRig(t, nil, service(t, "web", true, broken, echo)), 0
-		for range 60 {
-			if r.get("web.example/").status != 200 {
-				failures++
-			}
-		}
-		if failures == 0 || failures > 15 {
-			t.Errorf("%d of 60 failed", failures)
-		}
-	}
-}
-
 func TestAStopDrains(t *testing.T) {
 	var r *rig
 	held := newGate(t)
@@ -184,7 +167,7 @@ func TestAStopDrains(t *testing.T) {
 		held.serve(w, in)
 		fmt.Fprint(w, "inner ", r.get("cart/", "Baggage: "+in.Header.Get("Baggage")).status)
 	}
-	r = newRig(t, nil, service(t, "web", true, front), service(t, "cart", false, echo))
+	r = newRig(t, withTickets, service(t, "web", true, front), service(t, "cart", false, echo))
 	r.want(r.get("web.example/"), 200, "inner 200")
 	r.fill()
 	say, hangUp := r.socket()
@@ -229,7 +212,7 @@ func TestADrainEnds(t *testing.T) {
 
 func TestOnlyATrustedClientIsTakenAtItsWord(t *testing.T) {
 	claims := []string{"X-Trimtab-Class: GOLD", "X-Forwarded-For: 192.0.2.9", "X-Forwarded-Proto: https", "X-Real-Ip: 192.0.2.9", "Forwarded: for=192.0.2.9"}
-	r := newRig(t, nil, service(t, "web", true, echo))
+	r := newRig(t, withTickets, service(t, "web", true, echo))
 	for path, class := range map[string]string{"/": "silver", "/bronze/x": "bronze", "/gold": "gold", "/golden": "silver", "/BRONZE": "bronze", "/bronze;x": "bronze", "/gold/../x": "bronze", "/gold/%2e%2e/x": "bronze"} {
 		a := r.get("web.example"+path, append(claims, "Connection: X-Trimtab-Class, Baggage")...)
 		if r.want(a, 200, "X-Trimtab-Class: "+class); strings.Contains(a.body, "192.0.2.9") || strings.Contains(a.body, "https") || !strings.Contains(a.body, baggageMember) {

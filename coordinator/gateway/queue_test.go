@@ -74,6 +74,9 @@ func TestRefusalsSayWhenToComeBack(t *testing.T) {
 		return nil
 	})
 	refused(r, a, "shed")
+	if problems := route.Shedding([]route.Report{r.g.report()}); len(problems) != 1 || !strings.Contains(problems[0].Message, "shop_web") {
+		t.Errorf("the problems are %+v", problems)
+	}
 
 	r, _ = full(t, func(c *Config) { c.MaxWaiting, c.MaxRequests = 1, 3 }, time.Hour)
 	r.later("web.example/bronze")
@@ -154,7 +157,7 @@ func TestInnerCallsPassTheQueueAndForgeriesDoNot(t *testing.T) {
 		g.serve(w, r)
 		echo(w, r)
 	})
-	secret := func(s string) func(*Config) { return func(c *Config) { c.Secret = s } }
+	secret := func(s string) func(*Config) { return func(c *Config) { c.Secret, c.Tickets = s, TicketsAlways } }
 	r, peer, stranger := newRig(t, secret("ours"), web), newRig(t, secret("ours"), web), newRig(t, secret("theirs"), web)
 	ticketOf := func(r *rig) string { r.get("web.example/"); return <-tickets }
 	ended, ofPeer, ofStranger := ticketOf(r), ticketOf(peer), ticketOf(stranger)
@@ -172,10 +175,11 @@ func TestInnerCallsPassTheQueueAndForgeriesDoNot(t *testing.T) {
 	}
 	r.later("web.example/", live, "X-Forwarded-For: 192.0.2.9")
 	r.holds(1, 0, 7, 0)
-	leaked, recorder := httptest.NewRequest(http.MethodGet, "http://web/", nil), httptest.NewRecorder()
-	leaked.Header.Set("Baggage", strings.TrimPrefix(live, "Baggage: "))
-	if r.g.ServeHTTP(recorder, leaked); recorder.Code != 404 {
-		t.Errorf("a ticket from the Internet got %d", recorder.Code)
+	// Swarm's ingress mesh and Docker's published ports give a stranger a private address.
+	for _, from := range []string{"192.0.2.1", "10.0.0.2", "172.18.0.1"} {
+		if got := r.from(from, "web", live).status; got != 404 {
+			t.Errorf("a ticket from %s got %d", from, got)
+		}
 	}
 	r.want(r.get("web/gold", live), 200, "X-Trimtab-Class: silver")
 	r.want(r.get("web/", "Baggage: a=b", strings.Replace(live, "=", " = ", 1)+";property"), 200, "")

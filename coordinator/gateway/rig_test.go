@@ -35,6 +35,12 @@ type rig struct {
 }
 
 func newRig(t *testing.T, change func(*Config), backends ...route.Backend) *rig {
+	return newRigWith(t, change, func(context.Context, route.Report) (route.Table, error) { return route.Table{Backends: backends}, nil })
+}
+
+func withTickets(c *Config) { c.Tickets = TicketsAlways }
+
+func newRigWith(t *testing.T, change func(*Config), source Source) *rig {
 	classes, _ := route.ParseClasses("gold=5,silver=3,bronze=2")
 	rules, _ := route.ParseRules("gold=/gold, bronze=/bronze, unqueued=/poll")
 	config := Config{
@@ -50,10 +56,11 @@ func newRig(t *testing.T, change func(*Config), backends ...route.Backend) *rig 
 	r.must(err)
 	r.g, err = New(config)
 	r.must(err)
+	r.g.began = r.g.began.Add(-time.Minute) // which leaves fill a past to work in
 	r.addr = listener.Addr().String()
 	go func() {
 		defer close(r.stopped)
-		if err := r.g.Serve(ctx, listener, func(context.Context, route.Report) (route.Table, error) { return route.Table{Backends: backends}, nil }); err != nil {
+		if err := r.g.Serve(ctx, listener, source); err != nil {
 			t.Error(err)
 		}
 	}()
@@ -128,6 +135,18 @@ func (r *rig) get(url string, headers ...string) answer {
 	return r.do(context.Background(), "GET "+url, nil, headers...)
 }
 
+// from makes a request as if it came from an address.
+func (r *rig) from(client, host string, headers ...string) answer {
+	request, recorder := httptest.NewRequest(http.MethodGet, "http://"+host+"/", nil), httptest.NewRecorder()
+	request.RemoteAddr = client + ":1234"
+	for _, header := range headers {
+		name, value, _ := strings.Cut(header, ": ")
+		request.Header.Add(name, value)
+	}
+	r.g.ServeHTTP(recorder, request)
+	return answer{recorder.Code, recorder.Header(), recorder.Body.String()}
+}
+
 // later sends a request in the background.
 func (r *rig) later(url string, headers ...string) <-chan answer {
 	answered := make(chan answer, 1)
@@ -160,21 +179,28 @@ func (r *rig) fill() {
 	g := r.g
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	e, now := g.directory.backends["shop_web"].entry, g.now()
-	slo := e.SLO
+	web, e, now := g.directory.backends["shop_web"], g.scheduler.NewEntry(), g.now()-10*time.Second
 	e.SLO = model.Some(model.SLO{Quantile: 0.99, Target: time.Microsecond})
-	for range 3 {
+	arrive := func() []*schedule.Request {
 		pair := []*schedule.Request{{Entry: e}, {Entry: e}}
 		g.scheduler.Arrive(now, pair[0])
 		g.scheduler.Arrive(now, pair[1])
+		return pair
+	}
+	for range 3 {
+		pair := arrive()
 		now += 100 * time.Microsecond
 		g.scheduler.Finish(now, pair[0])
 		g.scheduler.Finish(now, pair[1])
 	}
-	if e.SLO = slo; e.Load().Limit != model.Some(1.0) {
+	// The second of this pair waits until the probe of the limit has ended.
+	pair := arrive()
+	g.scheduler.Advance(now + time.Second)
+	g.scheduler.Advance(g.now())
+	g.scheduler.Leave(g.now(), pair[0])
+	if e.SLO, web.entry = web.entry.SLO, e; e.Load().Limit != model.Some(1.0) || g.unanswered() > 0 {
 		r.Fatalf("the entry is not full: %+v", e.Load())
 	}
-	time.Sleep(now - g.now())
 }
 
 // gate is a handler that notes each path, and holds requests for /hold until it is opened.
@@ -214,4 +240,12 @@ func echo(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprintf(w, "%s %s %s%s\n", r.Proto, r.Method, r.Host, r.RequestURI)
 	_ = r.Header.Write(w)
 	_, _ = w.Write(body)
+}
+
+// http2 returns a client that speaks HTTP/2 without TLS.
+func (r *rig) http2() *http.Client {
+	transport := &http.Transport{Protocols: new(http.Protocols)}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	context.AfterFunc(r.Context(), transport.CloseIdleConnections)
+	return &http.Client{Transport: transport}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync/atomic"
-	"time"
 
 	"trimtab/internal/docker"
 	"trimtab/model"
@@ -34,11 +33,10 @@ func FirstOf(sources ...Source) Source {
 func OrDocker(ctx context.Context, coordinator Source, log *slog.Logger) Source {
 	var (
 		snapshot atomic.Pointer[docker.Snapshot]
-		heard    time.Time
 		cluster  bool
 		alone    bool
 	)
-	engine, errDocker := docker.Connect(ctx)
+	engine, errDocker := docker.Open()
 	if errDocker == nil {
 		go func() {
 			defer engine.Close()
@@ -48,11 +46,11 @@ func OrDocker(ctx context.Context, coordinator Source, log *slog.Logger) Source 
 	return func(ctx context.Context, r route.Report) (route.Table, error) {
 		t, err := coordinator(ctx, r)
 		if err == nil {
-			heard, cluster, alone = time.Now(), !t.OneHost, false
+			cluster, alone = !t.OneHost, false
 		}
 		s := snapshot.Load()
 		switch {
-		case err == nil || cluster || time.Since(heard) < exchangeWithin:
+		case err == nil || cluster:
 			return t, err
 		case s == nil:
 			return t, errors.Join(err, errDocker)
@@ -70,7 +68,9 @@ func nodeOf(name string, containers []model.Container) route.Node {
 	n := route.Node{Name: name, Local: true}
 	for _, c := range containers {
 		labels, _ := model.ParseLabels(c.Labels, c.Declared) // a bad label is the agent's to report, and leaves the others good
-		n.Containers = append(n.Containers, model.ContainerReport{Service: c.Service, ShortName: c.ShortName, Labels: labels, Addresses: c.Addresses, Unready: c.Unready})
+		n.Containers = append(n.Containers, model.ContainerReport{
+			ID: c.ID, Name: c.Name, Service: c.Service, ShortName: c.ShortName, Labels: labels, Addresses: c.Addresses, Unready: c.Unready,
+		})
 	}
 	return n
 }

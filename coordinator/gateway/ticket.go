@@ -1,62 +1,69 @@
 package gateway
 
 import (
-	"crypto/hmac"
+	"crypto/aes"
+	"crypto/cipher"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
-	"hash"
 	"math/rand/v2"
 	"net/http"
-	"strconv"
+	"slices"
 	"strings"
-	"sync"
 	"time"
 )
 
 const (
 	baggage       = "Baggage"
 	baggageMember = "trimtab="
-	// A ticket is a gateway's id, a request's and a time, and then their MAC.
-	signedBytes, ticketBytes = 24, 24 + 16
 	// ticketLasts bounds the use of one whose request this gateway does not have open.
 	ticketLasts = time.Minute
+	// callsRemembered is how long a service gets tickets after its last call through the gateway.
+	callsRemembered = time.Hour
 )
 
-// ticket is how a plan travels in W3C baggage. The plan itself stays here, so a client cannot alter it.
+// TicketPolicy says which services get a ticket with each request.
+type TicketPolicy string
+
+// The policies.
+const (
+	// TicketsAuto gives them to services that have been seen to make calls through a gateway.
+	TicketsAuto   TicketPolicy = "auto"
+	TicketsAlways TicketPolicy = "always"
+	TicketsNever  TicketPolicy = "never"
+)
+
+// ticket ties an inner call to the request that it is made for. It travels in W3C baggage,
+// which tracers also send to third parties, so it is encrypted.
 type ticket struct {
 	gateway, request uint64
 	issued           time.Time
-	// stage is the caller's. It only picks among the request's own stages, so it is not signed.
+	// stage is the caller's.
 	stage int
 }
 
 type tickets struct {
 	gateway uint64
-	macs    sync.Pool
+	cipher  cipher.AEAD
 }
 
-func newTickets(secret string) *tickets {
-	key := []byte("trimtab ticket " + secret)
-	return &tickets{gateway: rand.Uint64(), macs: sync.Pool{New: func() any { return hmac.New(sha256.New, key) }}}
-}
-
-func (ts *tickets) sign(signed []byte) []byte {
-	mac := ts.macs.Get().(hash.Hash)
-	defer ts.macs.Put(mac)
-	mac.Reset()
-	mac.Write(signed)
-	return mac.Sum(signed)[:ticketBytes]
+func newTickets(secret string) (*tickets, error) {
+	key := sha256.Sum256([]byte("trimtab ticket " + secret))
+	block, err := aes.NewCipher(key[:])
+	if err != nil {
+		return nil, err
+	}
+	aead, err := cipher.NewGCMWithRandomNonce(block)
+	return &tickets{gateway: rand.Uint64(), cipher: aead}, err
 }
 
 // write puts a ticket first in a header's baggage, where a propagator's limits cannot cut it.
 func (ts *tickets) write(h http.Header, t ticket) {
-	raw := make([]byte, 0, signedBytes+sha256.Size)
-	for _, n := range [...]uint64{t.gateway, t.request, uint64(t.issued.Unix())} {
-		raw = binary.BigEndian.AppendUint64(raw, n)
+	var plain []byte
+	for _, n := range [...]uint64{t.gateway, t.request, uint64(t.issued.Unix()), uint64(t.stage)} {
+		plain = binary.BigEndian.AppendUint64(plain, n)
 	}
-	member := baggageMember + base64.RawURLEncoding.EncodeToString(ts.sign(raw)) + "." + strconv.Itoa(t.stage)
-	dropTickets(h)
+	member := baggageMember + base64.RawURLEncoding.EncodeToString(ts.cipher.Seal(nil, nil, plain, nil))
 	h[baggage] = []string{strings.Join(append([]string{member}, h[baggage]...), ",")}
 }
 
@@ -67,14 +74,13 @@ func (ts *tickets) read(h http.Header) (t ticket, genuine bool) {
 		if !ours {
 			continue
 		}
-		text, stage, _ := strings.Cut(value, ".")
-		raw, err := base64.RawURLEncoding.DecodeString(text)
-		if err != nil || len(raw) != ticketBytes || !hmac.Equal(raw, ts.sign(raw[:signedBytes:signedBytes])) {
+		sealed, _ := base64.RawURLEncoding.DecodeString(value) // what is left of a bad one does not open
+		plain, err := ts.cipher.Open(nil, nil, sealed, nil)
+		if err != nil || len(plain) != 4*8 {
 			break
 		}
-		t = ticket{gateway: binary.BigEndian.Uint64(raw), request: binary.BigEndian.Uint64(raw[8:]), issued: time.Unix(int64(binary.BigEndian.Uint64(raw[16:])), 0)}
-		t.stage, _ = strconv.Atoi(stage)
-		return t, true
+		field := func(i int) uint64 { return binary.BigEndian.Uint64(plain[8*i:]) }
+		return ticket{gateway: field(0), request: field(1), issued: time.Unix(int64(field(2)), 0), stage: int(field(3))}, true
 	}
 	return ticket{}, false
 }
@@ -88,13 +94,20 @@ func ticketIn(member string) (value string, ours bool) {
 
 // dropTickets leaves the rest of the baggage as it is.
 func dropTickets(h http.Header) {
-	var kept []string
-	for member := range strings.SplitSeq(strings.Join(h[baggage], ","), ",") {
-		if _, ours := ticketIn(member); !ours && member != "" {
-			kept = append(kept, member)
-		}
+	if len(h[baggage]) == 0 {
+		return
 	}
-	if delete(h, baggage); len(kept) > 0 {
+	members := strings.Split(strings.Join(h[baggage], ","), ",")
+	switch kept := slices.DeleteFunc(members, func(member string) bool { _, ours := ticketIn(member); return ours }); len(kept) {
+	case len(members):
+	case 0:
+		delete(h, baggage)
+	default:
 		h[baggage] = []string{strings.Join(kept, ",")}
 	}
+}
+
+// getsTickets reports whether requests to a service carry one. It is called under the lock.
+func (g *Gateway) getsTickets(b *backend) bool {
+	return g.config.Tickets == TicketsAlways || g.config.Tickets != TicketsNever && (b.MakesCalls || g.now() < b.callsUntil)
 }

@@ -10,6 +10,9 @@ import (
 // anyHost is the host label of a service that takes what no other claims.
 const anyHost = "*"
 
+// maxClashes keeps a report small.
+const maxClashes = 32
+
 // HostOf returns the name in a Host header.
 func HostOf(header string) string {
 	if colon := strings.LastIndexByte(header, ':'); colon > strings.LastIndexByte(header, ']') {
@@ -27,20 +30,25 @@ type Directory struct {
 	Clashes []string
 }
 
-// NewDirectory keeps the pointers that it is given.
+// NewDirectory keeps the pointers that it is given. A service that only silent nodes have takes nothing from another.
 func NewDirectory(backends []*Backend) *Directory {
 	d := &Directory{hosts: map[string]*Backend{}, names: map[string][]*Backend{}}
-	for _, b := range backends {
+	confirmed := slices.DeleteFunc(slices.Clone(backends), func(b *Backend) bool { return b.Unconfirmed })
+	unconfirmed := slices.DeleteFunc(slices.Clone(backends), func(b *Backend) bool { return !b.Unconfirmed })
+	for _, b := range slices.Concat(confirmed, unconfirmed) {
 		for _, host := range b.Hosts {
 			if first := d.hosts[host]; first == nil {
 				d.hosts[host] = b
-			} else if len(b.Replicas) > 0 {
+			} else if len(b.Replicas) > 0 && !b.Unconfirmed && len(d.Clashes) < maxClashes {
 				d.Clashes = append(d.Clashes, first.Service+" and "+b.Service+" both have trimtab.http.host="+host+"; the first gets its requests")
 			}
 		}
 		for _, name := range slices.Compact([]string{strings.ToLower(b.Service), strings.ToLower(b.ShortName)}) {
 			d.names[name] = append(d.names[name], b)
 		}
+	}
+	if len(confirmed) > 0 {
+		backends = confirmed
 	}
 	if len(backends) == 1 && len(backends[0].Hosts) == 0 {
 		d.only = backends[0]

@@ -1,6 +1,9 @@
 package route
 
 import (
+	"fmt"
+	"slices"
+
 	"trimtab/model"
 	"trimtab/model/schedule"
 )
@@ -27,6 +30,10 @@ type Queue struct {
 	// Kinds counts the request types that have a profile.
 	Kinds int `json:"kinds"`
 	schedule.Load
+	// Shed counts the requests that were refused for lack of room in the last ShedWindow.
+	Shed int `json:"shed"`
+	// MakesCalls is set if the service has lately called another through this gateway.
+	MakesCalls bool `json:"makes_calls,omitzero"`
 }
 
 // Healing is a delay slot that was filled, or CPU that a running stage is to be lent.
@@ -36,6 +43,27 @@ type Healing struct {
 	Service string `json:"service"`
 	Node    string `json:"node"`
 }
+
+// A report keeps at most maxProblems problems, of maxMessage characters each.
+const maxProblems, maxMessage = 100, 1000
+
+// Bounded returns the report with its names and problems cut to size, since status repeats them.
+func (r Report) Bounded() Report {
+	r.ID, r.Node, r.Demand = model.BoundName(r.ID), model.BoundName(r.Node), min(max(r.Demand, 0), 1e9)
+	r.Classes, r.Queues, r.Problems = firstOf(r.Classes, maxClasses), slices.Clone(r.Queues), firstOf(r.Problems, maxProblems)
+	for i, name := range r.Classes {
+		r.Classes[i] = model.BoundName(name)
+	}
+	for i, q := range r.Queues {
+		r.Queues[i].Service, r.Queues[i].Waiting = model.BoundName(q.Service), firstOf(q.Waiting, maxClasses)
+	}
+	for i, p := range r.Problems {
+		r.Problems[i] = model.Problem{Code: model.ProblemCode(model.BoundName(string(p.Code))), Message: fmt.Sprintf("%.*s", maxMessage, p.Message)}
+	}
+	return r
+}
+
+func firstOf[T any](all []T, n int) []T { return slices.Clone(all[:min(len(all), n)]) }
 
 // Share is one gateway's part of the capacity that all have. It follows demand, but a tenth is
 // divided evenly, so that a gateway that has been idle can start.

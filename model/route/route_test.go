@@ -93,7 +93,7 @@ func TestOnlyAddressesThatStillMeanTheReplicaAreListed(t *testing.T) {
 		{Name: "far", Containers: []model.ContainerReport{container("a_web", web, at("172.17.0.3"), at("10.0.0.2"))}},
 		{Name: "silent", Silent: true, Containers: []model.ContainerReport{container("a_web", web, at("10.0.0.3")), container("a_web", web, at("10.0.0.4"))}},
 	})
-	const want = "[shop.example www.shop.example] [{own [172.17.0.2:80]} {far [10.0.0.2:80]} {silent [10.0.0.3:80]}]"
+	const want = "[shop.example www.shop.example] [{  own [172.17.0.2:80] false} {  far [10.0.0.2:80] false} {  silent [10.0.0.3:80] true}]"
 	if len(got) != 1 || fmt.Sprint(got[0].Hosts, got[0].Replicas) != want {
 		t.Errorf("got %+v, want %s", got, want)
 	}

@@ -22,6 +22,12 @@ const (
 	maxStages = 256
 )
 
+// A service has at most maxHosts hosts, each no longer than DNS allows.
+const maxHosts, maxHostBytes = 1000, 253
+
+// HostAddress is that of a container on the host's network. Docker never gives it away.
+var HostAddress = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
 // Table is all that a coordinator tells a gateway.
 type Table struct {
 	Version  int       `json:"version"`
@@ -44,12 +50,21 @@ type Backend struct {
 	Kinds     []schedule.Kind           `json:"kinds"`
 	// Accord is set while several gateways serve it.
 	Accord schedule.Accord `json:"accord,omitzero"`
+	// MakesCalls is set if some gateway has seen it call another service.
+	MakesCalls bool `json:"makes_calls,omitzero"`
+	// Unconfirmed is set if only silent nodes have it.
+	Unconfirmed bool `json:"unconfirmed,omitzero"`
 }
 
 // Replica is a container that is ready, with its port on each network that the gateway may share.
 type Replica struct {
+	// ID and Name are the container's, by which a gateway verifies its address.
+	ID    string           `json:"id"`
+	Name  string           `json:"name"`
 	Node  string           `json:"node"`
 	Addrs []netip.AddrPort `json:"addrs"`
+	// Unconfirmed is set if its node is silent. It is then used only while the gateway can verify it.
+	Unconfirmed bool `json:"unconfirmed,omitzero"`
 }
 
 // Node is what is known of one host.
@@ -59,11 +74,11 @@ type Node struct {
 	Containers []model.ContainerReport
 	// Local is set if the gateway runs there. Addresses on a bridge mean nothing anywhere else.
 	Local bool
-	// Silent is set if its agent has stopped reporting, which its containers may well outlive.
+	// Silent is set if its agent has stopped reporting or cannot reach Docker. Its containers may well outlive that.
 	Silent bool
 }
 
-// Backends finds the labelled services, by name.
+// Backends finds the labelled services, by name. A silent node's labels count only for a service that no other node has.
 func Backends(nodes []Node) []Backend {
 	reassigned := map[netip.Addr]bool{}
 	for _, n := range nodes {
@@ -74,28 +89,28 @@ func Backends(nodes []Node) []Backend {
 		}
 	}
 	found := map[string]*Backend{}
-	for _, n := range nodes {
-		for i := range n.Containers {
-			c := &n.Containers[i]
-			port, routed := c.Labels.HTTPPort.Get()
-			if !routed {
-				continue
-			}
-			b := cmp.Or(found[c.Service], &Backend{Service: c.Service, ShortName: c.ShortName, Class: c.Labels.Class})
-			found[c.Service], b.SLO = b, cmp.Or(b.SLO, c.Labels.SLO)
-			for _, host := range strings.FieldsFunc(c.Labels.HTTPHost, func(r rune) bool { return strings.ContainsRune(",; ", r) }) {
-				if host = labelledHost(host); !slices.Contains(b.Hosts, host) {
-					b.Hosts = append(b.Hosts, host)
+	for _, silent := range []bool{false, true} {
+		for _, n := range nodes {
+			for i := range n.Containers {
+				c := &n.Containers[i]
+				port, routed := c.Labels.HTTPPort.Get()
+				if !routed || n.Silent != silent {
+					continue
 				}
-			}
-			replica := Replica{Node: n.Name}
-			for _, a := range c.Addresses {
-				if (a.Overlay || n.Local) && (!n.Silent || !reassigned[a.IP]) {
-					replica.Addrs = append(replica.Addrs, netip.AddrPortFrom(a.IP, uint16(port)))
+				service := model.BoundName(c.Service)
+				b := cmp.Or(found[service], &Backend{Service: service, ShortName: model.BoundName(c.ShortName), Class: c.Labels.Class, Unconfirmed: silent})
+				if found[service] = b; b.Unconfirmed == silent {
+					b.takeLabels(c.Labels)
 				}
-			}
-			if !c.Unready && (!n.Silent || len(replica.Addrs) > 0) {
-				b.Replicas = append(b.Replicas, replica)
+				replica := Replica{ID: c.ID, Name: model.BoundName(c.Name), Node: n.Name, Unconfirmed: silent}
+				for _, a := range c.Addresses {
+					if (a.Overlay || n.Local) && (!silent || !reassigned[a.IP]) {
+						replica.Addrs = append(replica.Addrs, netip.AddrPortFrom(a.IP, uint16(port)))
+					}
+				}
+				if !c.Unready && (!silent || len(replica.Addrs) > 0) {
+					b.Replicas = append(b.Replicas, replica)
+				}
 			}
 		}
 	}
@@ -104,6 +119,19 @@ func Backends(nodes []Node) []Backend {
 		backends = append(backends, *found[service])
 	}
 	return backends
+}
+
+func (b *Backend) takeLabels(labels model.Labels) {
+	b.SLO = cmp.Or(b.SLO, labels.SLO)
+	for host := range strings.FieldsFuncSeq(labels.HTTPHost, func(r rune) bool { return strings.ContainsRune(",; ", r) }) {
+		// A host that is too long is cut, and not dropped: a service with no host at all can be asked for by any.
+		if host = labelledHost(host); len(host) > maxHostBytes {
+			host = model.BoundName(host)
+		}
+		if len(b.Hosts) < maxHosts && !slices.Contains(b.Hosts, host) {
+			b.Hosts = append(b.Hosts, host)
+		}
+	}
 }
 
 // labelledHost also takes a URL.
@@ -116,17 +144,19 @@ func labelledHost(text string) string {
 
 // Build makes the table of one of all the gateways. Resolve turns a name in spans into a service's.
 func Build(nodes []Node, p profile.Profile, resolve func(string) (string, bool), own Report, all []Report) Table {
-	share, peers := own.Share(all), map[string][]schedule.Peer{}
+	share, peers, callers := own.Share(all), map[string][]schedule.Peer{}, map[string]bool{}
 	for _, r := range all {
 		its := r.Share(all)
 		for _, q := range r.Queues {
 			peers[q.Service] = append(peers[q.Service], schedule.Peer{Load: q.Load, Share: its})
+			callers[q.Service] = callers[q.Service] || q.MakesCalls
 		}
 	}
 	t := Table{Version: Version, Backends: Backends(nodes), Share: share}
 	entries := map[string]*Backend{}
 	for i := range t.Backends {
-		if b := &t.Backends[i]; b.SLO.Known() {
+		b := &t.Backends[i]
+		if b.MakesCalls = callers[b.Service]; b.SLO.Known() {
 			if entries[b.Service] = b; len(peers[b.Service]) > 1 {
 				b.Accord = schedule.AccordFor(share, peers[b.Service])
 			}
@@ -153,6 +183,9 @@ func Build(nodes []Node, p profile.Profile, resolve func(string) (string, bool),
 		}
 	}
 	for _, n := range nodes {
+		if n.Silent {
+			continue
+		}
 		t.Cluster.Machines = append(t.Cluster.Machines, schedule.Machine{Name: n.Name, Size: schedule.Resources{CPU: n.CPU * model.Cores(share)}})
 		for i := range n.Containers {
 			if s := services[n.Containers[i].Service]; s != nil && !n.Containers[i].Unready {
@@ -171,12 +204,9 @@ func Build(nodes []Node, p profile.Profile, resolve func(string) (string, bool),
 	return t
 }
 
-// Reachable returns the first of a replica's addresses that is on one of the gateway's own networks.
-func (r Replica) Reachable(networks []netip.Prefix) (netip.AddrPort, bool) {
-	for _, addr := range r.Addrs {
-		if slices.ContainsFunc(networks, func(n netip.Prefix) bool { return n.Contains(addr.Addr()) }) {
-			return addr, true
-		}
-	}
-	return netip.AddrPort{}, false
+// Reachable returns those of a replica's addresses that are on one of the gateway's own networks.
+func (r Replica) Reachable(networks []netip.Prefix) []netip.AddrPort {
+	return slices.DeleteFunc(slices.Clone(r.Addrs), func(addr netip.AddrPort) bool {
+		return !slices.ContainsFunc(networks, func(n netip.Prefix) bool { return n.Contains(addr.Addr()) })
+	})
 }

@@ -1,0 +1,75 @@
+package route
+
+import (
+	"slices"
+	"strings"
+)
+
+// The headers by which proxies vouch for a client, in lower case. One that ends in a hyphen is a prefix.
+var (
+	// addressHeaders give the client's address.
+	addressHeaders = []string{
+		"forwarded", "forwarded-for", "forwarded-for-ip", "x-forwarded", "x-forwarded-for", "x-forward-for", "x-original-forwarded-for", "x-real-ip",
+		"client-ip", "x-client-ip", "x-clientip", "true-client-ip", "x-true-client-ip", "x-true-ip", "x-cluster-client-ip", "x-originating-ip",
+		"x-remote-ip", "x-remote-addr", "remote-addr", "remote-host", "proxy-client-ip", "wl-proxy-client-ip", "x-proxyuser-ip",
+		"cf-connecting-ip", "cf-connecting-ipv6", "cf-pseudo-ipv4", "fastly-client-ip", "fly-client-ip", "do-connecting-ip",
+		"x-azure-clientip", "x-azure-socketip", "x-envoy-external-address", "cloudfront-viewer-address", "x-appengine-user-ip",
+	}
+	otherProxyHeaders = []string{
+		// What the client asked for, and how.
+		"x-forwarded-", "forwarded-", "x-real-", "x-original-", "x-rewrite-url", "x-host", "x-http-host-override", "x-scheme", "x-url-scheme",
+		"x-script-name", "front-end-https", "x-arr-", "x-envoy-", "cf-visitor", "cf-ipcountry", "cloudfront-", "fastly-ssl", "x-appengine-",
+		// Its certificate.
+		"x-ssl", "x-ssl-", "ssl-", "x-tls-client-", "client-cert", "client-cert-", "x-client-cert", "x-client-cert-", "x-client-dn", "x-client-verify", "x-amzn-mtls-",
+		// Who it has signed in as.
+		"remote-user", "remote-groups", "remote-email", "remote-name", "x-remote-", "x-auth-request-", "x-authenticated-", "x-webauth-",
+		"x-authentik-", "x-pomerium-", "x-vouch-", "x-consumer-", "oidc-claim-", "tailscale-user-", "cf-access-authenticated-", "cf-access-jwt-assertion",
+		"x-amzn-oidc-", "x-goog-authenticated-", "x-goog-iap-", "x-ms-client-principal", "x-ms-client-principal-",
+		// CGI turns Proxy into HTTP_PROXY.
+		"proxy", "x-trimtab-",
+	}
+	// gatewayHeaders are those that a gateway sets itself.
+	gatewayHeaders = []string{"x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-trimtab-class"}
+
+	proxyHeaders = func() map[string]bool {
+		set := map[string]bool{}
+		for _, name := range slices.Concat(addressHeaders, otherProxyHeaders) {
+			set[name] = true
+		}
+		return set
+	}()
+)
+
+// fold gives all spellings of a header's name one form. CGI, WSGI and PHP read X_Real_IP and X.Real.IP as X-Real-IP.
+func fold(name string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case 'A' <= r && r <= 'Z':
+			return r - 'A' + 'a'
+		case 'a' <= r && r <= 'z', '0' <= r && r <= '9':
+			return r
+		}
+		return '-'
+	}, name)
+}
+
+// Vouches reports whether a service may take a header, however it is spelled, as a proxy's word about the client.
+func Vouches(header string) bool {
+	name := fold(header)
+	for i := range len(name) {
+		if name[i] == '-' && proxyHeaders[name[:i+1]] {
+			return true
+		}
+	}
+	return proxyHeaders[name]
+}
+
+// NamesClient reports whether a header gives the address of a client behind a proxy.
+func NamesClient(header string) bool { return slices.Contains(addressHeaders, fold(header)) }
+
+// Mimics reports whether a header is another spelling of one that the gateway sets. A trusted
+// proxy may have passed it on from its own client.
+func Mimics(header string) bool {
+	name := fold(header)
+	return slices.Contains(gatewayHeaders, name) && !strings.EqualFold(name, header)
+}
