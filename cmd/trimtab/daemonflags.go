@@ -88,7 +88,7 @@ func (o *daemonOptions) coordinatorFlags(flags *pflag.FlagSet) {
 	flags.Var(count(&o.agent.SpanLimits.TraceSpans, o.agent.SpanLimits.TraceSpans), "max-trace-spans", "most spans in a trace")
 	flags.Var(count(&o.agent.SpanLimits.Depth, o.agent.SpanLimits.Depth), "max-trace-depth", "deepest nesting of spans")
 	flags.Var(size(&o.agent.SpanLimits.PendingBytes, coordinator.DefaultPendingBytes), "max-pending-bytes", "memory for traces that may yet get more spans")
-	flags.Var(count(&o.learning.RequestTypes, o.learning.RequestTypes), "max-request-types", "most request types for an entry service; the rest are pooled")
+	flags.Var(count(&o.learning.RequestTypes, o.learning.RequestTypes), "max-request-types", "most request types for an entry service; the least busy are pooled")
 	flags.Var(count(&o.learning.Stages, o.learning.Stages), "max-stages", "most stages in all graphs together")
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"trimtab/agent"
 	"trimtab/coordinator"
 	"trimtab/internal/api"
 	"trimtab/internal/docker"
@@ -75,12 +76,21 @@ func (d *daemon) up(ctx context.Context) (err error) {
 	defer listener.Close()
 	cluster.HurryWith(host.Hurry)
 	return d.serve(server, host.Healthy, func() error {
-		// Limits go back while the gateway drains: neither waits for the other.
+		// At a stop, limits go back while the gateway drains. At a handover the next
+		// agent cannot start before the drain ends, so this one runs until then.
+		agentCtx, stopAgent := context.WithCancelCause(context.WithoutCancel(ctx))
+		defer stopAgent(nil)
+		context.AfterFunc(ctx, func() {
+			if !errors.Is(context.Cause(ctx), agent.ErrHandover) {
+				stopAgent(nil)
+			}
+		})
 		served := make(chan error, 1)
 		go func() {
 			served <- g.Serve(ctx, listener, cluster.Routes)
 			d.stop(nil)
+			stopAgent(context.Cause(ctx))
 		}()
-		return errors.Join(host.Run(ctx, cluster), <-served)
+		return errors.Join(host.Run(agentCtx, cluster), <-served)
 	})
 }
