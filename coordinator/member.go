@@ -86,7 +86,7 @@ func Join(ctx context.Context, config MemberConfig) (_ *Member, err error) {
 		return nil, err
 	}
 	if info.Swarm.Member && !info.Swarm.Manager {
-		return nil, errors.New("a coordinator runs on a Swarm manager, and this host is none, or has yet to unlock or rejoin its Swarm; a worker needs only `trimtab agent`")
+		return nil, errors.New("a coordinator runs on a Swarm manager, and this host is none; a worker needs only `trimtab agent`")
 	}
 	mesh := gossip.Config{Role: gossip.Coordinator, Node: config.Node, KeyFile: config.KeyFile, Log: config.Log}
 	if err := mesh.Locate(ctx, m.engine, config.Listen, config.Join); err != nil {
