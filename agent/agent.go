@@ -21,6 +21,7 @@ import (
 	"trimtab/cgroupctl"
 	"trimtab/internal/docker"
 	"trimtab/model"
+	"trimtab/model/failure"
 	"trimtab/model/sizing"
 	"trimtab/tracing"
 )
@@ -74,7 +75,9 @@ type Agent struct {
 	engine  *docker.Engine
 	cgroups *cgroupctl.Host // nil where containers' cgroups are out of reach
 	local   bool            // the engine runs on this kernel
-	locks   []*os.File
+	// rewritesDevices is set where a change of memory makes systemd forget the devices that a hook added.
+	rewritesDevices bool
+	locks           []*os.File
 	// swarmNode is empty outside a Swarm.
 	swarmNode string
 
@@ -86,9 +89,20 @@ type Agent struct {
 	metrics *metrics
 
 	// The loop's own state.
-	host      *sizing.Host
-	tracked   []*tracked          // by name
-	sized     []*sizing.Container // the same, as sizing takes them
+	host    *sizing.Host
+	tracked []*tracked // by name
+	// stopped holds the containers that do not run and may start, and sized both lists as sizing takes them.
+	stopped []*tracked
+	sized   []*sizing.Container
+	// histories are the snapshot's, with the declared limits. Ended holds the last run of those that no longer run.
+	histories []failure.History
+	ended     map[string]*tracked
+	hostKills hostKills
+	// ancestors holds the memory cgroups above the containers, by Docker's CgroupParent.
+	ancestors map[string][]string
+	// recording counts the calls to Docker whose outcome has yet to arrive on recorded.
+	recording int
+	recorded  chan recorded
 	snapshot  docker.Snapshot
 	ceiling   model.Limit[model.Cores]
 	policy    model.Policy
@@ -113,6 +127,7 @@ func New(ctx context.Context, cfg Config) (_ *Agent, err error) {
 		cfg.MemoryShrinkAfter = 24 * time.Hour
 	}
 	a := &Agent{cfg: cfg, log: cfg.Log, outbox: newOutbox(), disk: newDiskWriter()}
+	a.ended, a.ancestors, a.recorded = map[string]*tracked{}, map[string][]string{}, make(chan recorded, recordAtOnce)
 	a.announcer = announcer{cfg.Log, map[problemKey]time.Time{}}
 	defer func() {
 		if err != nil {
@@ -159,6 +174,7 @@ func (a *Agent) chooseMode(info docker.Info) {
 	if a.cgroups != nil {
 		facts = a.cgroups.Facts()
 	}
+	a.rewritesDevices = info.CgroupDriver == "systemd" && facts.Cgroups == "v2"
 	a.host = sizing.NewHost(facts, a.cfg.MemoryShrinkAfter)
 
 	switch {
@@ -214,6 +230,7 @@ func (a *Agent) Run(ctx context.Context, uplink Uplink) error {
 	a.learned.save(time.Now(), a.policy)
 	helpers.Wait()
 
+	a.spans.stopListening()
 	farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), exchangeTimeout)
 	defer cancel()
 	a.report(time.Now())

@@ -27,8 +27,9 @@ type problemKey struct {
 
 func (an *announcer) tell(now time.Time, container string, problems []model.Problem) {
 	for _, p := range problems {
-		if p.Code == model.ProblemThrottled {
-			continue // a limit that is not Trimtab's, doing its job
+		// The one is a limit that is not Trimtab's, doing its job. The other is logged kill by kill.
+		if p.Code == model.ProblemThrottled || p.Code == model.ProblemOOMKill {
+			continue
 		}
 		key := problemKey{container: container, code: p.Code}
 		for an.seen[key].Equal(now) {

@@ -29,21 +29,16 @@ type attempt struct {
 // authorize settles whether sizing may decide for a container on this tick. It
 // may not before the journal has the way back on disk.
 func (a *Agent) authorize(now time.Time, t *tracked) {
-	pause, paused := a.brake.Covering(now, t.Info.Service, t.Info.ShortName, t.Info.Name)
-	if p, ok := a.policy.Pauses.Covering(now, t.Info.Service, t.Info.ShortName, t.Info.Name); ok && !pause.Restore {
-		pause, paused = p, true
-	}
-	if t.pause = (model.Optional[model.Pause]{}); paused {
-		t.pause = model.Some(pause)
-	}
+	t.pause = a.pauseOf(now, t.Info.Service, t.Info.ShortName, t.Info.Name)
+	pause, paused := t.pause.Get()
 	if paused && !pause.Restore {
 		for _, d := range sizing.Freeze(a.host, &t.Container) {
 			a.apply(t, d)
 		}
 	}
 
-	t.Active = t.managed() && !paused
-	if a.mode == model.ModeEnforce && (t.Active || t.record != nil) {
+	t.Active = a.manages(t) && !paused
+	if a.mode == model.ModeEnforce && t.group != nil && (t.Active || t.record != nil || a.journal.growths[t.Info.ID] != nil) {
 		if t.record == nil {
 			a.distrustFound(t)
 		}
@@ -52,13 +47,25 @@ func (a *Agent) authorize(now time.Time, t *tracked) {
 	}
 }
 
+// pauseOf returns the pause on a container that goes by these names, whether the host's or the coordinator's.
+func (a *Agent) pauseOf(now time.Time, names ...string) model.Optional[model.Pause] {
+	pause, paused := a.brake.Covering(now, names...)
+	if p, ok := a.policy.Pauses.Covering(now, names...); ok && !pause.Restore {
+		pause, paused = p, true
+	}
+	if !paused {
+		return model.Optional[model.Pause]{}
+	}
+	return model.Some(pause)
+}
+
 // entry is what the journal must hold before the container is written to.
 func (t *tracked) entry() entry {
 	shaped := t.Labels.Egress.Limited() || t.Labels.Ingress.Limited()
 	return entry{
 		ID: t.Info.ID, Name: t.Info.Name, Service: t.Info.Service, ShortName: t.Info.ShortName,
 		PID: t.Info.PID, Started: t.Info.Started.UnixNano(),
-		Original: t.Original, Declared: t.Info.Declared,
+		Original: t.Original, Declared: t.Info.Declared, OOMScoreAdj: t.Info.OOMScoreAdj,
 		Shaped: shaped && !t.Info.SharedNetwork || t.record != nil && t.record.Shaped,
 	}
 }
@@ -75,6 +82,9 @@ func (a *Agent) apply(t *tracked, d model.Decision) {
 		return
 	}
 	switch {
+	case t.Stopped: // it has no cgroup, so recordMemory carries the decision to Docker
+		t.Current, t.decision = d.To, &d
+		return
 	case last.err != nil && now.Sub(last.at) < retryAfter && d.Cause != model.CauseMemory:
 		return
 	case last.err != nil && now.Sub(last.at) < secondLook:

@@ -15,6 +15,8 @@ type diskWriter struct {
 	waiting map[string]diskRequest
 	working bool
 	worker  sync.WaitGroup
+	// written is signalled after each write.
+	written mailbox[struct{}]
 }
 
 // diskRequest with no content removes the file.
@@ -30,7 +32,9 @@ type receipt struct {
 	err  error
 }
 
-func newDiskWriter() *diskWriter { return &diskWriter{waiting: map[string]diskRequest{}} }
+func newDiskWriter() *diskWriter {
+	return &diskWriter{waiting: map[string]diskRequest{}, written: newMailbox[struct{}]()}
+}
 
 func (w *diskWriter) put(path string, content []byte) *receipt {
 	w.mu.Lock()
@@ -59,6 +63,7 @@ func (w *diskWriter) work() {
 			req.receipt.err = writeDurably(path, req.content)
 		}
 		req.receipt.done.Store(true)
+		w.written.put(struct{}{})
 	}
 }
 

@@ -31,6 +31,16 @@ type entry struct {
 	Declared model.Declared `json:"declared"`
 	// Shaped is set if its network namespace may hold qdiscs of ours.
 	Shaped bool `json:"shaped"`
+	// OOMScoreAdj is the declared one.
+	OOMScoreAdj int `json:"oom_score_adj,omitzero"`
+}
+
+// declaredEntry is the entry of a run whose original limits are known only from what was declared.
+func declaredEntry(host model.Host, c model.Container) entry {
+	return entry{
+		ID: c.ID, Name: c.Name, Service: c.Service, ShortName: c.ShortName, PID: c.PID, Started: c.Started.UnixNano(),
+		Original: declaredLimits(host, c.Declared), Declared: c.Declared, OOMScoreAdj: c.OOMScoreAdj,
+	}
 }
 
 // record is an entry, and how far it has come on its way to the disk.
@@ -61,6 +71,13 @@ type journal struct {
 	disk    *diskWriter
 	records map[string]*record
 	corrupt map[string]error
+
+	store   growthStore
+	growths map[string]*recording
+	// copies holds the growths that only the store's copies have. Some are of other engines' containers.
+	copies map[string]growth
+	// lost tells of growths of which neither file can be read.
+	lost map[string]error
 }
 
 func openJournal(stateDir string, disk *diskWriter) (*journal, error) {
@@ -87,7 +104,45 @@ func openJournal(stateDir string, disk *diskWriter) (*journal, error) {
 			j.records[id] = &record{entry: e, durable: true, onDisk: model.Some(e)}
 		}
 	}
-	return j, nil
+	return j, j.openGrowths(newGrowthStore(stateDir))
+}
+
+func (j *journal) openGrowths(store growthStore) error {
+	whole, damaged, err := readGrowths(store.dir)
+	if err != nil {
+		return fmt.Errorf("read the journal: %w", err)
+	}
+	j.store, j.growths, j.lost = store, map[string]*recording{}, damaged
+	j.copies, _, _ = readGrowths(store.copies) // only root can read them, and nothing depends on them
+	for id := range damaged {
+		if g, copied := j.copies[id]; copied {
+			whole[id] = g
+			delete(j.lost, id)
+		}
+	}
+	for id, g := range whole {
+		j.growths[id] = &recording{growth: g, done: len(g.Recorded) == 1 && damaged[id] == nil}
+		delete(j.copies, id)
+	}
+	return nil
+}
+
+// growthOf returns the growth of one of the engine's containers, or nil.
+func (j *journal) growthOf(id string) *recording {
+	if g, copied := j.copies[id]; copied {
+		j.growths[id] = &recording{growth: g}
+		delete(j.copies, id)
+	}
+	return j.growths[id]
+}
+
+func (j *journal) dropGrowth(id string, fromDisk bool) {
+	delete(j.growths, id)
+	if fromDisk {
+		for _, path := range j.store.paths(id) {
+			j.disk.remove(path)
+		}
+	}
 }
 
 func (j *journal) path(id string) string { return filepath.Join(j.dir, id+".json") }
@@ -99,16 +154,22 @@ func (j *journal) ids() []string {
 	return ids
 }
 
+// allIDs is ids with the containers that have only a growth.
+func (j *journal) allIDs() []string {
+	ids := slices.AppendSeq(slices.AppendSeq(j.ids(), maps.Keys(j.growths)), maps.Keys(j.lost))
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
 // adopt returns the record of this run of the container, or nil. A corrupt entry
-// is rebuilt from what Docker declares, which Trimtab never changes.
+// is rebuilt from what was declared.
 func (j *journal) adopt(host model.Host, c model.Container) *record {
 	if cause, corrupt := j.corrupt[c.ID]; corrupt {
 		delete(j.corrupt, c.ID)
+		e := declaredEntry(host, c)
+		e.Shaped = !c.SharedNetwork
 		j.records[c.ID] = &record{
-			entry: entry{
-				ID: c.ID, Name: c.Name, Service: c.Service, ShortName: c.ShortName, PID: c.PID, Started: c.Started.UnixNano(),
-				Original: declaredLimits(host, c.Declared), Declared: c.Declared, Shaped: !c.SharedNetwork,
-			},
+			entry:   e,
 			rebuilt: &model.Problem{Code: model.ProblemJournalRebuilt, Message: fmt.Sprintf("%v; the limits that Docker declares stand in for the originals", cause)},
 		}
 	}

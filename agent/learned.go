@@ -12,12 +12,15 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/failure"
 	"trimtab/model/sizing"
 )
 
 const (
 	learnedVersion = 1
 	saveEvery      = time.Minute
+	// copySuffix names a second file with the same content, so that one damaged byte loses nothing.
+	copySuffix = ".copy"
 	// forgetAfter is how long a service or a pinned container may be away.
 	forgetAfter = 30 * 24 * time.Hour
 )
@@ -26,7 +29,8 @@ const (
 type knowledge struct {
 	Services map[string]*serviceKnowledge `json:"services"`
 	// Pins is by container id: an update outlasts a restart of its container.
-	Pins map[string]*pins `json:"pins"`
+	Pins  map[string]*pins `json:"pins"`
+	Kills failure.Ledger   `json:"kills"`
 	// Policy is the lasting part of the last that was obeyed.
 	Policy model.Policy `json:"policy"`
 }
@@ -68,14 +72,18 @@ func openLearned(stateDir string, maxServices int, disk *diskWriter) (*learned, 
 	k, err := readStateFile[knowledge](l.path, learnedVersion)
 	switch {
 	case errors.Is(err, errCorrupt):
-		k = knowledge{}
 		_ = os.Rename(l.path, l.path+".corrupt") // only to look at; the next save replaces it anyway
-		l.lost = []model.Problem{{Code: model.ProblemState,
-			Message: fmt.Sprintf("%v; it is set aside, memory peaks are learned afresh, and pins from docker update are lost", err)}}
+		outcome := "its copy is used instead"
+		var copyErr error
+		if k, copyErr = readStateFile[knowledge](l.path+copySuffix, learnedVersion); copyErr != nil {
+			k, outcome = knowledge{}, "memory peaks are learned afresh, and pins from docker update are lost"
+		}
+		l.lost = []model.Problem{{Code: model.ProblemState, Message: fmt.Sprintf("%v; it is set aside, and %s", err, outcome)}}
+		l.changed = true
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("read what the agent has learned: %w", err)
 	}
-	l.knowledge = knowledge{Services: map[string]*serviceKnowledge{}, Pins: map[string]*pins{}, Policy: k.Policy}
+	l.knowledge = knowledge{Services: map[string]*serviceKnowledge{}, Pins: map[string]*pins{}, Kills: k.Kills, Policy: k.Policy}
 	maps.Copy(l.Services, k.Services)
 	maps.Copy(l.Pins, k.Pins)
 	return l, nil
@@ -188,5 +196,7 @@ func (l *learned) save(now time.Time, policy model.Policy) {
 		policy.Services[name] = s.Lasting()
 	}
 	l.Policy, l.changed, l.savedAt = policy, false, now
-	l.saving = l.disk.put(l.path, encodeStateFile(l.knowledge, learnedVersion))
+	content := encodeStateFile(l.knowledge, learnedVersion)
+	l.saving = l.disk.put(l.path, content)
+	l.disk.put(l.path+copySuffix, content)
 }

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"maps"
+	"slices"
 	"time"
 
 	"trimtab/internal/docker"
@@ -35,6 +36,11 @@ func (a *Agent) loop(ctx context.Context, snapshots mailbox[docker.Snapshot], po
 			return
 		case s := <-snapshots:
 			a.reconcile(ctx, time.Now(), s)
+			a.sizeMemory(ctx, time.Now())
+		case <-a.disk.written:
+			a.sizeMemory(ctx, time.Now())
+		case outcome := <-a.recorded:
+			a.takeRecorded(time.Now(), outcome)
 		case p := <-policies:
 			a.obey(time.Now(), p)
 		case <-ticker.C:
@@ -45,8 +51,9 @@ func (a *Agent) loop(ctx context.Context, snapshots mailbox[docker.Snapshot], po
 			if reporting {
 				a.readBrake() // before the tick, so that a report of a pause shows its effect
 			}
-			if a.tick(ctx, began); reporting {
-				a.tidy(began)
+			a.tick(ctx, began)
+			if reporting {
+				a.tidy(ctx, began)
 				a.report(began)
 			}
 			a.lastTick.Store(&began)
@@ -62,22 +69,41 @@ func (a *Agent) tick(ctx context.Context, now time.Time) {
 	}
 	a.sampleHost()
 
-	for _, t := range a.tracked {
-		a.authorize(now, t)
-	}
-	for _, d := range sizing.Decide(time.Now(), a.host, a.sized) {
-		a.apply(a.find(d.Container), d)
-	}
+	a.decide(now, sizing.Decide)
 
 	for _, t := range a.tracked {
 		a.release(now, t)
 		a.verify(ctx, now, t)
+		a.setOOMScore(now, t)
+	}
+	a.recordMemory(ctx, now)
+}
+
+// sizeMemory runs between ticks, when Docker has news or the journal has been written. A container
+// that has just started or been killed may not have 100 ms to wait for its learned size.
+func (a *Agent) sizeMemory(ctx context.Context, now time.Time) {
+	a.decide(now, sizing.DecideMemory)
+	for _, t := range a.tracked {
+		a.setOOMScore(now, t)
+	}
+	a.recordMemory(ctx, now)
+}
+
+func (a *Agent) decide(now time.Time, decide func(time.Time, *sizing.Host, []*sizing.Container) []model.Decision) {
+	a.countKills(now)
+	for _, t := range slices.Concat(a.tracked, a.stopped) {
+		a.authorize(now, t)
+	}
+	for _, d := range decide(time.Now(), a.host, a.sized) {
+		a.apply(a.find(d.Container), d)
 	}
 }
 
 // tidy does the chores that can wait a second.
-func (a *Agent) tidy(now time.Time) {
+func (a *Agent) tidy(ctx context.Context, now time.Time) {
 	a.sweepJournal(now)
+	a.recordStopped(ctx, now)
+	a.tidyKills(now)
 	if now.Sub(a.policyAt) > policyStaleAfter {
 		a.host.FastLoopOff = false // with nobody to move the baselines, its reflexes are all there is
 		for _, t := range a.tracked {
@@ -103,7 +129,7 @@ func (a *Agent) obey(now time.Time, p model.Policy) {
 	}
 	a.policy, a.policyAt = p, now
 	a.host.FastLoopOff = p.FastLoopOff
-	for _, t := range a.tracked {
+	for _, t := range slices.Concat(a.tracked, a.stopped) {
 		before := t.Policy
 		t.Policy = p.For(t.Info.Service)
 		if a.unpin(t) || !maps.Equal(before.Labels, t.Policy.Labels) || before.Reserved != t.Policy.Reserved {

@@ -19,6 +19,7 @@ type metrics struct {
 
 	containers                          []containerMetric
 	problem, hostProblem, mode, lastRun *prometheus.Desc
+	kills, serviceKills                 *prometheus.Desc
 }
 
 // containerMetric has no series for a value that is unknown or unlimited.
@@ -41,11 +42,13 @@ func newMetrics(o *outbox) *metrics {
 			Name: "trimtab_agent_tick_seconds", Help: "Time taken by one turn of the fast loop.",
 			Buckets: prometheus.ExponentialBuckets(0.0001, 4, 8),
 		}),
-		containers:  containerMetrics(),
-		problem:     prometheus.NewDesc("trimtab_container_problems", "Standing problems of a container, by code.", []string{"id", "container", "service", "code"}, nil),
-		hostProblem: prometheus.NewDesc("trimtab_agent_problems", "Standing problems of the host, by code.", []string{"code"}, nil),
-		mode:        prometheus.NewDesc("trimtab_agent_info", "The agent's mode and cgroup version.", []string{"mode", "cgroups"}, nil),
-		lastRun:     prometheus.NewDesc("trimtab_agent_last_report_timestamp_seconds", "When the agent last summed up its state.", nil, nil),
+		containers:   containerMetrics(),
+		problem:      prometheus.NewDesc("trimtab_container_problems", "Standing problems of a container, by code.", []string{"id", "container", "service", "code"}, nil),
+		kills:        prometheus.NewDesc("trimtab_container_oom_kills_total", "Processes killed for lack of memory, over all its runs.", []string{"id", "container", "service"}, nil),
+		serviceKills: prometheus.NewDesc("trimtab_service_oom_kills_total", "Processes of the service killed for lack of memory on this host, whether or not their containers still exist.", []string{"service"}, nil),
+		hostProblem:  prometheus.NewDesc("trimtab_agent_problems", "Standing problems of the host, by code.", []string{"code"}, nil),
+		mode:         prometheus.NewDesc("trimtab_agent_info", "The agent's mode and cgroup version.", []string{"mode", "cgroups"}, nil),
+		lastRun:      prometheus.NewDesc("trimtab_agent_last_report_timestamp_seconds", "When the agent last summed up its state.", nil, nil),
 	}
 	for _, k := range model.Knobs() {
 		m.drift.WithLabelValues(string(k))
@@ -96,7 +99,6 @@ func containerMetrics() []containerMetric {
 	use(counter, "cpu_throttled_periods_total", "Quota periods in which it was throttled.", func(u model.Usage) (float64, bool) { return number(u.ThrottledPeriods, true) })
 	use(gauge, "memory_used_bytes", "Unreclaimable memory plus page cache in active use.", func(u model.Usage) (float64, bool) { return number(u.Memory, true) })
 	use(gauge, "memory_unreclaimable_bytes", "Memory that only swap or a kill can free.", func(u model.Usage) (float64, bool) { return number(u.Unreclaimable, true) })
-	use(counter, "oom_kills_total", "Processes killed for lack of memory.", func(u model.Usage) (float64, bool) { return number(u.OOMKills.Get()) })
 	use(gauge, "cpu_pressure_ratio", "Share of time that some task waited for a CPU.", func(u model.Usage) (float64, bool) { return u.CPUPressure.Get() })
 	use(gauge, "memory_pressure_ratio", "Share of time that some task waited for memory.", func(u model.Usage) (float64, bool) { return u.MemoryPressure.Get() })
 	use(gauge, "io_pressure_ratio", "Share of time that some task waited for disk.", func(u model.Usage) (float64, bool) { return u.IOPressure.Get() })
@@ -131,7 +133,7 @@ func (m *metrics) Describe(ch chan<- *prometheus.Desc) {
 	for _, c := range m.containers {
 		ch <- c.desc
 	}
-	for _, desc := range []*prometheus.Desc{m.problem, m.hostProblem, m.mode, m.lastRun} {
+	for _, desc := range []*prometheus.Desc{m.problem, m.hostProblem, m.mode, m.lastRun, m.kills, m.serviceKills} {
 		ch <- desc
 	}
 }
@@ -158,14 +160,29 @@ func (m *metrics) Collect(ch chan<- prometheus.Metric) {
 	ch <- prometheus.MustNewConstMetric(m.mode, prometheus.GaugeValue, 1, string(r.Mode), r.Host.Cgroups)
 	ch <- prometheus.MustNewConstMetric(m.lastRun, prometheus.GaugeValue, float64(r.Time.UnixMilli())/1000)
 	problems(m.hostProblem, r.Problems)
+	kills := map[string]int64{}
+	failures := func(c *model.ContainerReport) (labels []string) {
+		labels, kills[c.Service] = []string{c.ID[:min(len(c.ID), 12)], c.Name, c.Service}, 0
+		problems(m.problem, c.Problems, labels...)
+		ch <- prometheus.MustNewConstMetric(m.kills, prometheus.CounterValue, float64(c.OOMKills), labels...)
+		return labels
+	}
 	for i := range r.Containers {
 		c := &r.Containers[i]
-		labels := []string{c.ID[:min(len(c.ID), 12)], c.Name, c.Service}
-		problems(m.problem, c.Problems, labels...)
+		labels := failures(c)
 		for _, metric := range m.containers {
 			if v, ok := metric.value(c); ok {
 				ch <- prometheus.MustNewConstMetric(metric.desc, metric.kind, v, labels...)
 			}
 		}
+	}
+	for i := range r.Stopped {
+		failures(&r.Stopped[i].ContainerReport)
+	}
+	for _, k := range r.OOMKills {
+		kills[k.Service] = k.Count
+	}
+	for service, count := range kills {
+		ch <- prometheus.MustNewConstMetric(m.serviceKills, prometheus.CounterValue, float64(count), service)
 	}
 }

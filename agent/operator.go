@@ -9,8 +9,7 @@ import (
 
 // honourUpdate makes an operator's `docker update` the new original, and pins
 // the knobs that it changed.
-func (a *Agent) honourUpdate(t *tracked, before model.Declared) {
-	changed := changedKnobs(before, t.Info.Declared)
+func (a *Agent) honourUpdate(t *tracked, changed []model.Knob) {
 	if len(changed) == 0 {
 		return
 	}
@@ -23,10 +22,16 @@ func (a *Agent) honourUpdate(t *tracked, before model.Declared) {
 	// whatever differs now is drift, and needs no second look.
 	t.verifyAt, t.drifted, t.releaseAt = time.Time{}, model.Knobs(), time.Time{}
 	if t.record != nil || t.Labels.Enable {
-		t.Pinned = a.learned.pin(time.Now(), t.Info.ID, changed)
-		a.learned.save(time.Now(), a.policy) // ahead of the journal entry that forgets the update
-		a.log.Info("pinned by docker update", "container", t.Info.Name, "knobs", changed)
+		t.Pinned = a.pinByUpdate(time.Now(), t.Info, changed)
 	}
+}
+
+// pinByUpdate returns all the container's pinned knobs.
+func (a *Agent) pinByUpdate(now time.Time, c model.Container, changed []model.Knob) []model.Knob {
+	pinned := a.learned.pin(now, c.ID, changed)
+	a.learned.save(now, a.policy) // ahead of the journal entry that forgets the update
+	a.log.Info("pinned by docker update", "container", c.Name, "knobs", changed)
+	return pinned
 }
 
 // unpin takes back the knobs that the policy frees from an update, and reports

@@ -23,7 +23,7 @@ type Restoration struct {
 func (r Restoration) logProblems(log *slog.Logger) (failed error) {
 	for _, p := range r.Problems {
 		log.Warn(p.Message, "container", r.Name, "problem", p.Code)
-		if p.Code != model.ProblemOutgrown {
+		if p.Code != model.ProblemOutgrown && p.Code != model.ProblemDockerRecord {
 			failed = errors.Join(failed, fmt.Errorf("%s: %s; run `trimtab restore`", r.Name, p.Message))
 		}
 	}
@@ -33,12 +33,16 @@ func (r Restoration) logProblems(log *slog.Logger) (failed error) {
 // restoring is one container's way back.
 type restoring struct {
 	entry
+	knobs  []model.Knob
 	reason string
 	dryRun bool
 	// declared is what Docker says now, if it could be asked.
 	declared model.Optional[model.Declared]
 	// needs is memory that it may not hold at this instant, but soon will again.
 	needs model.Optional[model.Bytes]
+	// engineErr is why Docker could not be asked, and losesDevices is as in sizing.
+	engineErr    error
+	losesDevices bool
 }
 
 // putBack sets knobs to their original values. It goes by the kernel and the
@@ -94,7 +98,8 @@ func (job restoring) run(host *cgroupctl.Host) Restoration {
 		if d, ok := job.declared.Get(); ok {
 			job.Original = rebase(host.Facts(), g, job.Original, d, changedKnobs(job.Declared, d))
 		}
-		r, err = job.putBack(g, model.Knobs()), g.Close()
+		r = job.putBack(g, job.knobs)
+		err = errors.Join(job.putBackOOMScore(g), g.Close())
 	}
 	if err != nil && !errors.Is(err, cgroupctl.ErrGone) {
 		r.Problems = append(r.Problems, model.Problem{Code: model.ProblemWriteFailed, Message: err.Error()})
@@ -102,17 +107,24 @@ func (job restoring) run(host *cgroupctl.Host) Restoration {
 	return r
 }
 
-// ask tells the job what Docker declares now, or that it could not be asked.
-func (job *restoring) ask(running []model.Container, engineErr error) {
-	if i := slices.IndexFunc(running, func(c model.Container) bool { return c.ID == job.ID && c.PID == job.PID }); i >= 0 {
-		job.declared = model.Some(running[i].Declared)
-	} else if engineErr != nil {
-		job.reason += " (Docker could not be asked about a later docker update)"
+// putBackOOMScore leaves a container that keeps a grown limit as the OOM killer's
+// first choice, since no agent will be there to see it pass its declared memory.
+func (job restoring) putBackOOMScore(g *cgroupctl.Group) error {
+	found, err := g.Read(model.KnobMemory)
+	switch {
+	case err != nil || job.dryRun:
+		return err
+	case job.declared.Or(job.Declared).Memory.Below(found.Memory):
+		return g.MakeFirstChoice()
+	case g.FirstChoice():
+		return g.EndFirstChoice(job.OOMScoreAdj)
 	}
+	return nil
 }
 
-// finished reports whether the entry can go. One that shows an update which no
+// finished reports whether the run's entry can go. One that shows an update which no
 // agent has seen stays, for the next agent to pin.
 func (job restoring) finished(r Restoration) bool {
-	return len(r.Problems) == 0 && job.declared.Or(job.Declared) == job.Declared
+	remains := slices.ContainsFunc(r.Problems, func(p model.Problem) bool { return p.Code != model.ProblemDockerRecord })
+	return !remains && job.declared.Or(job.Declared) == job.Declared
 }

@@ -7,12 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"trimtab/model"
 )
-
-const restoreAtOnce = 32
 
 // release gives back the knobs of a running container that Trimtab has written
 // to and no longer governs.
@@ -31,18 +27,16 @@ func (a *Agent) release(now time.Time, t *tracked) {
 	if len(knobs) != t.released {
 		t.released, t.releaseAt, t.remains = len(knobs), time.Time{}, nil
 	}
-	if len(knobs) == 0 || !t.releaseAt.IsZero() && (len(t.remains) == 0 || now.Before(t.releaseAt)) {
-		return
+	if len(knobs) > 0 && (t.releaseAt.IsZero() || len(t.remains) > 0 && !now.Before(t.releaseAt)) {
+		r := restoring{entry: t.entry(), reason: reason, needs: t.needs(now)}.putBack(t.group, knobs)
+		for _, action := range r.Actions {
+			t.Applied(now, action.Decision, action.To)
+			delete(t.attempts, action.Knob)
+			a.announce(action)
+		}
+		t.remains, t.releaseAt = r.Problems, now.Add(retryAfter)
 	}
-
-	r := restoring{entry: t.entry(), reason: reason, needs: t.needs(now)}.putBack(t.group, knobs)
-	for _, action := range r.Actions {
-		t.Applied(now, action.Decision, action.To)
-		delete(t.attempts, action.Knob)
-		a.announce(action)
-	}
-	t.remains, t.releaseAt = r.Problems, now.Add(retryAfter)
-	if !t.Labels.Enable && len(t.remains) == 0 {
+	if !t.Labels.Enable && len(t.remains) == 0 && !t.firstChoice && a.journal.growths[t.Info.ID] == nil {
 		a.journal.drop(t.Info.ID)
 		t.record = nil
 	}
@@ -76,7 +70,7 @@ func (a *Agent) sweepJournal(now time.Time) {
 			r.orphaned = now
 		} else if now.After(r.orphaned) {
 			r.orphaned = now.Add(retryAfter)
-			job := restoring{entry: r.entry, reason: "Docker no longer lists it"}
+			job := restoring{entry: r.entry, knobs: model.Knobs(), reason: "Docker no longer lists it"}
 			a.settle(job, job.run(a.cgroups))
 		}
 	}
@@ -93,31 +87,27 @@ func (a *Agent) restoreAll(ctx context.Context, now time.Time) error {
 	}
 	a.background.Wait()
 
-	running := sync.OnceValues(func() ([]model.Container, error) { return runningContainers(context.WithoutCancel(ctx)) })
-	var jobs []restoring
-	for _, id := range a.journal.ids() {
-		record, t := a.journal.records[id], a.find(id)
-		if record == nil {
-			continue
-		}
-		job := restoring{entry: record.entry, reason: "Trimtab is stopping"}
-		if t != nil && t.record == record {
-			job.entry, job.needs = t.entry(), t.needs(now)
-		} else {
-			job.ask(running())
-		}
-		jobs = append(jobs, job)
+	for a.recording > 0 {
+		a.takeRecorded(now, <-a.recorded)
 	}
 
-	// Side by side, since each may have to wait for systemd.
-	results := make([]Restoration, len(jobs))
-	var workers errgroup.Group
-	workers.SetLimit(restoreAtOnce)
-	for i, job := range jobs {
-		workers.Go(func() error { results[i] = job.run(a.cgroups); return nil })
+	ctx = context.WithoutCancel(ctx)
+	running := sync.OnceValues(func() ([]model.Container, error) { return runningContainers(ctx) })
+	var jobs []restoring
+	for _, id := range a.journal.allIDs() {
+		job, found := restoring{}, true
+		if t := find(a.tracked, id); t != nil && t.record != nil {
+			job = restoring{entry: t.entry(), knobs: model.Knobs(), needs: t.needs(now), losesDevices: t.LosesDevices}
+		} else {
+			job, found = a.journal.wayBack(a.host.Facts, id, running)
+		}
+		if job.reason = "Trimtab is stopping" + job.reason; found {
+			jobs = append(jobs, job)
+		}
 	}
-	failures := []error{workers.Wait()}
-	for i, r := range results {
+
+	var failures []error
+	for i, r := range a.journal.restore(ctx, a.cgroups, jobs) {
 		a.settle(jobs[i], r)
 		failures = append(failures, r.logProblems(a.log))
 	}

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,6 +10,7 @@ import (
 
 	"trimtab/cgroupctl"
 	"trimtab/model"
+	"trimtab/model/failure"
 	"trimtab/model/sizing"
 )
 
@@ -26,24 +28,47 @@ func (a *Agent) report(now time.Time) {
 		Version: model.ExchangeVersion, Node: a.cfg.Node, Time: now, Mode: a.mode,
 		Epoch: a.policy.Epoch, Revision: a.policy.Revision, SwarmNode: a.swarmNode, Ceiling: a.ceiling,
 		Host: a.host.Facts, Room: a.host.Room(now, a.sized), Problems: a.hostProblems(), Pauses: a.brake.Active(now),
-		AppliedPauses: a.policy.Pauses.Active(now), SpanCounts: a.spans.receiver.Counts(),
-		Containers: make([]model.ContainerReport, len(a.tracked)),
+		AppliedPauses: a.appliedPauses(now), SpanCounts: a.spans.receiver.Counts(),
+		Containers: make([]model.ContainerReport, len(a.tracked)), OOMKills: a.learned.Kills.Report(),
 	}
 	a.announcer.tell(now, "", r.Problems)
-	for i, seen := range sizing.Problems(now, a.host, a.sized) {
-		t := a.tracked[i]
-		r.Containers[i] = model.ContainerReport{
-			ID: t.Info.ID, Name: t.Info.Name, Service: t.Info.Service, ShortName: t.Info.ShortName,
-			Managed: t.managed(), Labels: t.Labels, Declared: t.Info.Declared, Limits: t.Current,
-			Heap: t.Info.Heap, Writes: t.Info.Writes, Starting: t.Starting(now), Unready: t.Info.Unready, HealthCheck: t.Info.HealthCheck, Addresses: t.Info.Addresses,
-			Usage: t.Usage(now), Pinned: t.Pinned, PinnedSince: a.learned.pinnedSince(t.Info.ID),
-			Pin: t.Policy.Pin, Paused: t.pause.Known() && t.Labels.Enable,
-			Problems: append(t.problems(now), seen...),
-		}
-		a.announcer.tell(now, t.Info.Name, r.Containers[i].Problems)
+	running := make([]model.Container, len(a.tracked))
+	for i, t := range a.tracked {
+		running[i] = t.Info
+	}
+	review, seen := failure.NewReview(now, running, a.histories, &a.learned.Kills), sizing.Problems(now, a.host, a.sized)
+	for i, t := range a.tracked {
+		failures := review.Problems(failure.Stopped{Container: t.Info, State: model.StateRunning}, t.ToDeclare)
+		r.Containers[i] = a.describe(now, t, slices.Concat(failures, seen[i]))
+	}
+	for _, s := range review.Stopped {
+		t := cmp.Or(find(a.stopped, s.Container.ID), a.describeStopped(s.Container))
+		r.Stopped = append(r.Stopped, model.StoppedContainer{ContainerReport: a.describe(now, t, review.Problems(s, t.ToDeclare)), State: s.State, Exited: s.Exit.At})
 	}
 	a.announcer.expire(now)
 	a.outbox.post(r)
+}
+
+// describe also logs the container's new problems.
+func (a *Agent) describe(now time.Time, t *tracked, seen []model.Problem) model.ContainerReport {
+	problems := problemList(append(t.problems(now), seen...))
+	problems.add(model.ProblemDockerRecord, "Docker's record of its memory limit is not up to date, so a restart or an update may undo its growth: %v", a.recordProblem(t))
+	a.announcer.tell(now, t.Info.Name, problems)
+	return model.ContainerReport{
+		ID: t.Info.ID, Name: t.Info.Name, Service: t.Info.Service, ShortName: t.Info.ShortName,
+		Managed: a.manages(t), Labels: t.Labels, Declared: t.Info.Declared, Limits: t.Current,
+		Heap: t.Info.Heap, HeapFollowsLimit: t.Info.HeapFollowsLimit, Writes: t.Info.Writes, Addresses: t.Info.Addresses,
+		Starting: t.Starting(now), Unready: t.Info.Unready, HealthCheck: t.Info.HealthCheck,
+		Usage: t.Usage(now), OOMKills: a.learned.Kills.Of(t.Info.ID),
+		Pinned: t.Pinned, PinnedSince: a.learned.pinnedSince(t.Info.ID), Pin: t.Policy.Pin,
+		Paused: t.pause.Known() && t.Labels.Enable, Problems: problems,
+	}
+}
+
+// appliedPauses leaves out those that restore while a declared limit is on its way back to Docker.
+func (a *Agent) appliedPauses(now time.Time) model.Pauses {
+	pending := a.recordsPending()
+	return slices.DeleteFunc(a.policy.Pauses.Active(now), func(p model.Pause) bool { return p.Restore && pending })
 }
 
 // noteCeiling finds the quota that all containers are under. A host that has
@@ -68,6 +93,9 @@ func (a *Agent) hostProblems() []model.Problem {
 	for _, id := range slices.Sorted(maps.Keys(a.journal.corrupt)) {
 		ps.add(model.ProblemState, "%v", a.journal.corrupt[id])
 	}
+	for _, id := range slices.Sorted(maps.Keys(a.journal.lost)) {
+		ps.add(model.ProblemState, lostGrowth, a.journal.lost[id])
+	}
 	return append(ps, a.spans.problems()...)
 }
 
@@ -82,6 +110,7 @@ func (t *tracked) problems(now time.Time) []model.Problem {
 		ps.add(model.ProblemBadLabel, "%v ("+outcome+")", err)
 	}
 	ps.add(model.ProblemNoSamples, "%v", t.sampleErr)
+	ps.add(model.ProblemWriteFailed, "%v", t.scoreErr)
 	// A container that has only just exited is no cause for alarm.
 	if t.Labels.Enable && (!errors.Is(t.groupErr, cgroupctl.ErrGone) || t.Usage(now).Known()) {
 		ps.add(model.ProblemCannotEnforce, "cannot reach its cgroup: %v; an agent in a container needs the host's PID namespace and /sys/fs/cgroup", t.groupErr)

@@ -52,32 +52,36 @@ func Restore(ctx context.Context, opts RestoreOptions) ([]Restoration, error) {
 	if err != nil {
 		return nil, err
 	}
-	running, engineErr := runningContainers(ctx)
+	containers, engineErr := runningContainers(ctx)
+	for _, c := range containers {
+		j.growthOf(c.ID)
+	}
 
 	var all []Restoration
-	for _, id := range j.ids() {
-		if i := slices.IndexFunc(running, func(c model.Container) bool { return c.ID == id }); i >= 0 {
-			j.adopt(host.Facts(), running[i])
-		}
-		var r Restoration
-		record := j.records[id]
-		job := restoring{reason: "the original value, from the journal", dryRun: opts.DryRun}
-		switch {
-		case record == nil && engineErr != nil:
-			r = Restoration{Name: id, Problems: []model.Problem{{Code: model.ProblemState,
-				Message: fmt.Sprintf("%v, and it cannot be rebuilt without Docker: %v", j.corrupt[id], engineErr)}}}
-		case record == nil: // corrupt, and its container is gone
-		case opts.Service == "" || slices.Contains([]string{record.Service, record.ShortName, record.Name}, opts.Service):
-			job.entry = record.entry
-			job.ask(running, engineErr)
-			r = job.run(host)
-		default:
+	var jobs []restoring
+	for _, id := range j.allIDs() {
+		job, found := j.wayBack(host.Facts(), id, func() ([]model.Container, error) { return containers, engineErr })
+		if found && opts.Service != "" && !slices.Contains([]string{job.Service, job.ShortName, job.Name}, opts.Service) {
 			continue
 		}
-		if job.finished(r) && !opts.DryRun {
-			j.drop(id)
+		job.reason, job.dryRun = "the original value, from the journal"+job.reason, opts.DryRun
+		if problems := j.unreadable(id, engineErr); len(problems) > 0 {
+			all = append(all, Restoration{Name: id, Problems: problems})
+		} else if !found && !opts.DryRun {
+			j.drop(id) // corrupt, and its container is gone
 		}
-		if record != nil && record.rebuilt != nil {
+		if found {
+			jobs = append(jobs, job)
+		}
+		if j.lost[id] != nil && !opts.DryRun {
+			j.dropGrowth(id, true)
+		}
+	}
+	for i, r := range j.restore(ctx, host, jobs) {
+		if jobs[i].finished(r) && !opts.DryRun {
+			j.drop(jobs[i].ID)
+		}
+		if record := j.records[jobs[i].ID]; record != nil && record.rebuilt != nil {
 			r.Problems = append(r.Problems, *record.rebuilt)
 		}
 		if len(r.Actions)+len(r.Problems) > 0 {
@@ -87,10 +91,21 @@ func Restore(ctx context.Context, opts RestoreOptions) ([]Restoration, error) {
 	return all, nil
 }
 
+// unreadable tells of a container's entries that can be neither read nor rebuilt.
+func (j *journal) unreadable(id string, engineErr error) (problems problemList) {
+	if engineErr != nil && j.corrupt[id] != nil {
+		problems.add(model.ProblemState, "%v", fmt.Errorf("%w, and it cannot be rebuilt without Docker: %w", j.corrupt[id], engineErr))
+	}
+	problems.add(model.ProblemState, lostGrowth, j.lost[id])
+	return problems
+}
+
+const lostGrowth = "%v, so the memory limit that Docker has on record counts as declared"
+
 // HasJournal reports whether a state directory may hold limits to put back.
 func HasJournal(stateDir string) bool {
 	j, err := openJournal(stateDir, nil)
-	return err == nil && len(j.ids()) > 0
+	return err == nil && len(j.allIDs()) > 0
 }
 
 func runningContainers(ctx context.Context) ([]model.Container, error) {

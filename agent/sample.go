@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"trimtab/cgroupctl"
@@ -35,7 +36,7 @@ func (a *Agent) sample(t *tracked) {
 func readSample(t *tracked) (model.Sample, error) {
 	pulse, err := t.group.Pulse()
 	s := model.Sample{Time: time.Now(), Pulse: pulse}
-	if err != nil || !t.WantsDetail(s.Time, pulse) {
+	if err != nil || !t.needsDetail && !t.WantsDetail(s.Time, pulse) {
 		return s, err
 	}
 	detail, err := t.group.Detail()
@@ -52,6 +53,15 @@ func (a *Agent) sampleHost() {
 		a.metrics.sampleErrors.Inc()
 		return
 	}
+	var ancestors []string
+	for _, c := range a.sized {
+		for _, path := range c.Ancestors {
+			if !slices.Contains(ancestors, path) {
+				ancestors = append(ancestors, path)
+			}
+		}
+	}
+	s.Pools = a.cgroups.MemoryPools(ancestors)
 	a.host.Observe(s, a.sized)
 }
 

@@ -25,7 +25,7 @@ type stateFile struct {
 
 // stored lists what goes into state files. All of it has a JSON form.
 type stored interface {
-	entry | knowledge | brakeFile
+	entry | growth | knowledge | brakeFile
 }
 
 func encodeStateFile[T stored](v T, version int) []byte {

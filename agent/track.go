@@ -39,9 +39,24 @@ type tracked struct {
 	// when it next will be. drifted is what differed.
 	verified, verifyAt time.Time
 	drifted            []model.Knob
+
+	// firstChoice is set while its processes are the OOM killer's first choice.
+	firstChoice bool
+	scoredAt    time.Time
+	scoreErr    error
+	// killsRead is the time of the latest sample whose OOM kills are counted. NeedsDetail asks for another.
+	killsRead   time.Time
+	needsDetail bool
+	// decision is a stopped container's, on its way to Docker.
+	decision *model.Decision
 }
 
-func (t *tracked) managed() bool { return t.Labels.Enable && t.group != nil }
+// givenBack reports whether the container is to have all its original limits.
+func (t *tracked) givenBack() bool { return !t.Labels.Enable || t.pause.Or(model.Pause{}).Restore }
+
+func (a *Agent) manages(t *tracked) bool {
+	return t.Labels.Enable && (t.group != nil || t.Stopped && a.cgroups != nil)
+}
 
 // letGo releases what is held open for a container. That can mean waiting for
 // systemd, so it happens off the loop.
@@ -57,9 +72,12 @@ func (a *Agent) letGo(t *tracked) {
 	t.group, t.stream = nil, nil
 }
 
-func (a *Agent) find(id string) *tracked {
-	if i := slices.IndexFunc(a.tracked, func(t *tracked) bool { return t.Info.ID == id }); i >= 0 {
-		return a.tracked[i]
+// find looks among the running containers and those that may start.
+func (a *Agent) find(id string) *tracked { return cmp.Or(find(a.tracked, id), find(a.stopped, id)) }
+
+func find(list []*tracked, id string) *tracked {
+	if i := slices.IndexFunc(list, func(t *tracked) bool { return t.Info.ID == id }); i >= 0 {
+		return list[i]
 	}
 	return nil
 }
@@ -77,6 +95,7 @@ func (a *Agent) reconcile(ctx context.Context, now time.Time, s docker.Snapshot)
 	}
 	a.tracked, a.sized = nil, nil
 	for _, c := range s.Containers {
+		c, overruled := a.asDeclared(c)
 		t, known := before[c.ID]
 		if known && t.Info.PID == c.PID && t.Info.Started.Equal(c.Started) {
 			delete(before, c.ID)
@@ -84,20 +103,35 @@ func (a *Agent) reconcile(ctx context.Context, now time.Time, s docker.Snapshot)
 		} else {
 			t = a.track(ctx, now, c)
 		}
-		a.tracked, a.sized = append(a.tracked, t), append(a.sized, &t.Container)
+		// An update back to the declared limit shows only in that Docker no longer has the grown one.
+		if overruled {
+			a.honourUpdate(t, []model.Knob{model.KnobMemory})
+			a.relabel(now, t)
+		}
+		a.tracked = append(a.tracked, t)
 	}
-	for _, gone := range before {
+	for id, gone := range before {
 		a.letGo(gone) // its journal entry is left to sweepJournal
+		a.ended[id] = gone
+	}
+	a.trackStopped(now, s.Histories)
+	for _, t := range slices.Concat(a.tracked, a.stopped) {
+		a.sized = append(a.sized, &t.Container)
 	}
 }
 
 // spread keeps containers' chores from all falling on one tick.
 var spread = maphash.MakeSeed()
 
-func (a *Agent) track(ctx context.Context, now time.Time, c model.Container) *tracked {
+func (a *Agent) newTracked(c model.Container) *tracked {
 	t := &tracked{attempts: map[model.Knob]attempt{}}
 	t.Info, t.Policy, t.Pinned = c, a.policy.For(c.Service), a.learned.pins(c.ID)
-	t.Current = declaredLimits(a.host.Facts, c.Declared)
+	t.Current, t.LosesDevices = declaredLimits(a.host.Facts, c.Declared), c.HookDevices && a.rewritesDevices
+	return t
+}
+
+func (a *Agent) track(ctx context.Context, now time.Time, c model.Container) *tracked {
+	t := a.newTracked(c)
 	t.verifyAt = now.Add(time.Duration(maphash.String(spread, c.ID) % uint64(verifyEvery)))
 	a.open(ctx, t)
 	a.relabel(now, t)
@@ -135,12 +169,17 @@ func (a *Agent) openGroup(t *tracked) error {
 	}
 	t.group, t.record, t.Ceiling = group, record, group.Ceiling()
 	t.Current, t.Original = found, found
-	if record != nil {
-		t.Original = record.Original
-		a.honourUpdate(t, record.Declared) // one made while no agent ran
+	switch {
+	case record != nil:
+		t.Original, t.firstChoice = record.Original, group.FirstChoice()
+		a.honourUpdate(t, changedKnobs(record.Declared, t.Info.Declared)) // one made while no agent ran
+	case a.journal.growths[t.Info.ID] != nil: // Docker started it with the grown limit
+		t.Original = found.With(model.KnobMemory, declaredLimits(a.host.Facts, t.Info.Declared))
+		t.firstChoice = group.FirstChoice()
 	}
-	t.Pool = group.MemoryPool()
-	if a.mode == model.ModeEnforce && found.Memory != t.Original.Memory {
+	t.Ancestors = group.MemoryAncestors()
+	a.ancestors[t.Info.CgroupParent] = t.Ancestors
+	if a.mode == model.ModeEnforce && record != nil && found.Memory != t.Original.Memory && !t.LosesDevices {
 		// The last agent may have died before systemd heard of this limit.
 		t.attempts[model.KnobMemory] = attempt{at: time.Now(), err: group.Write(model.KnobMemory, found)}
 	}
@@ -162,23 +201,34 @@ func (a *Agent) distrustFound(t *tracked) {
 func (a *Agent) update(now time.Time, t *tracked, c model.Container) {
 	before := t.Info.Declared
 	t.Info = c
-	a.honourUpdate(t, before)
+	a.honourUpdate(t, changedKnobs(before, c.Declared))
 	a.relabel(now, t)
 }
 
-// relabel works out the labels in force. With a bad one, a service that was
-// managed keeps its last valid labels and any other stays unmanaged.
+// relabel works out the labels in force, and has a running container's service remember them.
 func (a *Agent) relabel(now time.Time, t *tracked) {
+	raw := a.readLabels(t)
+	if t.Stopped || !t.Labels.Enable {
+		return
+	}
+	if len(t.labelErrors) == 0 {
+		a.learned.keepLabels(now, t.Info.Service, raw)
+	}
+	if t.Peaks == nil && !slices.Contains(t.Pinned, model.KnobMemory) {
+		t.Peaks = a.learned.peaks(now, t.Info.Service, t.Info.Declared.Memory)
+	}
+}
+
+// readLabels parses the container's labels under its service's. With a bad one, a
+// service that was managed keeps its last valid labels and any other stays unmanaged.
+func (a *Agent) readLabels(t *tracked) model.RawLabels {
 	declared := t.Info.Declared
 	if slices.Contains(t.Pinned, model.KnobMemory) {
 		declared.Memory = model.Limit[model.Bytes]{} // the operator may go past the labels
 	}
 	raw := t.Info.Labels.Overlay(t.Policy.Labels)
 	labels, errs := model.ParseLabels(raw, declared)
-	switch {
-	case len(errs) == 0 && labels.Enable:
-		a.learned.keepLabels(now, t.Info.Service, raw)
-	case labels.Enable:
+	if labels.Enable && len(errs) > 0 {
 		last, stale := model.ParseLabels(a.learned.lastLabels(t.Info.Service), declared)
 		labels.Enable = false
 		if last.Enable && len(stale) == 0 {
@@ -186,7 +236,5 @@ func (a *Agent) relabel(now time.Time, t *tracked) {
 		}
 	}
 	t.Labels, t.labelErrors = labels.Reserve(t.Policy.Reserved), errs
-	if labels.Enable && t.Peaks == nil && declared.Memory == t.Info.Declared.Memory {
-		t.Peaks = a.learned.peaks(now, t.Info.Service, declared.Memory)
-	}
+	return raw
 }

@@ -11,46 +11,73 @@ import (
 // was at Open.
 func (g *Group) Ceiling() model.Limit[model.Cores] { return g.ceiling }
 
-// MemoryPool returns the ancestor with the tightest memory limit, as it was at Open.
-func (g *Group) MemoryPool() model.MemoryPool { return g.pool }
+// MemoryAncestors returns the directories of the memory cgroups above the group.
+func (g *Group) MemoryAncestors() []string { return g.ancestors(memory) }
 
+// MemoryPools reads those of the directories that have a memory limit. An operator may
+// set one at any time, so each call looks afresh. A cgroup that has gone is left out.
+func (h *Host) MemoryPools(ancestors []string) (pools map[string]model.MemoryPool) {
+	for _, path := range ancestors {
+		if pool, limited := h.readPool(path); limited {
+			if pools == nil {
+				pools = map[string]model.MemoryPool{}
+			}
+			pools[path] = pool
+		}
+	}
+	return pools
+}
+
+func (h *Host) readPool(path string) (model.MemoryPool, bool) {
+	d, err := openDir(path)
+	if err != nil {
+		return model.MemoryPool{}, false
+	}
+	defer d.close()
+	limitFile, _ := h.memoryFiles()
+	n, err := d.readInt(limitFile)
+	limit, limited := limitOfBytes(n).Get()
+	if err != nil || !limited {
+		return model.MemoryPool{}, false
+	}
+	stat, err := d.read("memory.stat")
+	if err != nil {
+		return model.MemoryPool{Limit: limit, Unreclaimable: limit}, true // unknown use must not pass for room
+	}
+	keys := []string{"total_active_anon", "total_inactive_anon", "total_unevictable"}
+	if h.v2 {
+		keys = []string{"active_anon", "inactive_anon", "unevictable", "slab_unreclaimable", "pagetables", "sock"}
+	}
+	return model.MemoryPool{Limit: limit, Unreclaimable: model.Bytes(field([]byte(stat), keys...))}, true
+}
+
+// readAncestors passes over those that lack the cpu controller's files.
 func (g *Group) readAncestors() error {
-	err := g.eachAncestor(cpu, func(d *dir) error {
+	for _, path := range g.ancestors(cpu) {
+		d, err := openDir(path)
+		if err != nil {
+			return err
+		}
 		b, err := g.host.readBandwidth(d)
+		d.close()
+		if err != nil && !isAbsent(err) {
+			return err
+		}
 		if err == nil && b.limit().Below(g.ceiling) {
 			g.ceiling = b.limit()
 		}
-		return err
-	})
-	if err != nil {
-		return err
 	}
-	limitFile, _ := g.host.memoryFiles()
-	return g.eachAncestor(memory, func(d *dir) error {
-		n, err := d.readInt(limitFile)
-		if limit := limitOfBytes(n); err == nil && limit.Below(g.pool.Limit) {
-			g.pool = model.MemoryPool{Name: d.path, Limit: limit}
-		}
-		return err
-	})
+	return nil
 }
 
-// eachAncestor passes over those that lack the controller's files.
-func (g *Group) eachAncestor(c controller, visit func(*dir) error) error {
+// ancestors includes the top of the mount, which in a cgroup namespace can have limits.
+func (g *Group) ancestors(c controller) (paths []string) {
 	if g.dir(c) == nil {
 		return nil
 	}
 	top := g.host.mounts[g.host.hierarchy(c)].point
 	for at := path.Dir(g.dir(c).path); strings.HasPrefix(at, top); at = path.Dir(at) {
-		d, err := openDir(at)
-		if err != nil {
-			return err
-		}
-		err = visit(d)
-		d.close()
-		if err != nil && !isAbsent(err) {
-			return err
-		}
+		paths = append(paths, at)
 	}
-	return nil
+	return paths
 }

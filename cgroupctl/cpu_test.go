@@ -3,7 +3,9 @@ package cgroupctl
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -112,8 +114,8 @@ func TestCeilingIsTheTightestAncestor(t *testing.T) {
 	limitFile, _ := outer.host.memoryFiles()
 	check(t, outer.try(memory, limitFile, "268435456"))
 	c := outer.child("middle").run("inner")
-	if got := c.MemoryPool(); got.Limit != model.LimitOf(256*model.MiB) || got.Name == "" {
-		t.Errorf("MemoryPool() = %v, want the outer group's 256 MiB", got)
+	if got := slices.Collect(maps.Values(c.host.MemoryPools(c.MemoryAncestors()))); len(got) != 1 || got[0].Limit != 256*model.MiB {
+		t.Errorf("MemoryPools() = %v, want the outer group's 256 MiB", got)
 	}
 	if got := c.Ceiling(); got != model.LimitOf[model.Cores](0.5) {
 		t.Errorf("Ceiling() = %s, want 0.50", got)

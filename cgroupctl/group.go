@@ -22,7 +22,6 @@ type Group struct {
 	proc    *dir
 	dirs    map[controller]*dir // by hierarchy
 	ceiling model.Limit[model.Cores]
-	pool    model.MemoryPool
 	sampler sampler
 	kernel  kernelMemory // used on v1
 

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Container is a running container as its engine describes it.
+// Container is a container as its engine describes it.
 type Container struct {
 	ID   string
 	Name string
@@ -30,11 +30,25 @@ type Container struct {
 	// Heap is the largest heap that its command or environment allows a
 	// runtime to grow, or zero if none is visible.
 	Heap Bytes
+	// HeapFollowsLimit is set if its runtime sizes its heap from the memory limit at each start.
+	HeapFollowsLimit bool
 	// SharedNetwork is set if its network namespace is the host's, or is
 	// joined from or to another container.
 	SharedNetwork bool
 	// Writes is set if it has a writable mount, perhaps one that its image asked for.
 	Writes bool
+	// SwarmTask is set for a task, which Swarm replaces and never restarts.
+	SwarmTask bool
+	// OneOff is set for a command that someone ran, as with `docker compose run` or
+	// `docker run -it --rm`. Its failure is no outage.
+	OneOff bool
+	// AutoRemove is set if Docker removes it when it exits.
+	AutoRemove bool
+	// HookDevices is set if a runtime hook gave it devices that Docker does not know of, as `--gpus` does without CDI.
+	HookDevices bool
+	// CgroupParent and OOMScoreAdj are Docker's settings of those names.
+	CgroupParent string
+	OOMScoreAdj  int
 }
 
 // Address is a container's on one network. One that shares its host's has the loopback address.
@@ -44,8 +58,8 @@ type Address struct {
 	Overlay bool `json:"overlay,omitzero"`
 }
 
-// Declared is what the operator asked of Docker. Trimtab never changes it, so
-// a change to it is always the operator's.
+// Declared is what the operator asked of Docker. Where Trimtab has recorded a
+// grown memory limit in Docker, the agent takes the declared one from its journal.
 type Declared struct {
 	CPU Limit[Cores] `json:"cpu"`
 	// Shares is Docker's --cpu-shares, in the v1 scale on every host.

@@ -32,6 +32,9 @@ const (
 	RuleRepair  Rule = "repair"  // something else changed the value
 	RuleRestore Rule = "restore" // the original value goes back
 
+	RuleOOMScore Rule = "oom-score" // it becomes the OOM killer's first choice, or ceases to be
+	RuleRecord   Rule = "record"    // Docker's record of its memory limit follows the kernel's
+
 	RuleTopUp Rule = "top-up" // a lean container has nearly spent its burst
 	RuleTrim  Rule = "trim"   // a lean container's quota follows its mean use down
 
@@ -55,7 +58,7 @@ type Decision struct {
 
 // String reads like "cpu 0.25 → 0.60: throttled in 8 of the last 10 periods".
 func (d Decision) String() string {
-	if d.Knob == "" { // a gateway's, which moves no limit itself
+	if d.Knob == "" { // it moves no limit
 		return fmt.Sprintf("%s: %s", d.Rule, d.Reason)
 	}
 	name, from, to := string(d.Knob), d.From.Describe(d.Knob), d.To.Describe(d.Knob)

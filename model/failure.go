@@ -12,6 +12,8 @@ const (
 	StateRestarting RunState = "restarting"
 	// StateDown is a container that has failed, and that Docker has not started again.
 	StateDown RunState = "down"
+	// StateStopped is a container that ended in good order, and is listed only for a recent OOM kill.
+	StateStopped RunState = "stopped"
 )
 
 // StoppedContainer is the last state of a container that should be running.

@@ -68,4 +68,13 @@ type HostSample struct {
 	Idle []time.Duration
 	// Available is the memory that could be used without swapping.
 	Available Bytes
+	// Pools holds the parent cgroups that have a memory limit, by their paths.
+	Pools map[string]MemoryPool
+}
+
+// MemoryPool is a parent cgroup whose memory limit its containers share.
+type MemoryPool struct {
+	Limit Bytes
+	// Unreclaimable is what all its processes hold, in containers or not.
+	Unreclaimable Bytes
 }

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -8,20 +9,40 @@ import (
 	"strings"
 )
 
-const labelPrefix = "trimtab."
+const (
+	labelPrefix = "trimtab."
+	// maxLabelBytes bounds a label's value, and maxUnknownLabels how many misspelled labels are reported.
+	maxLabelBytes    = 4096
+	maxUnknownLabels = 16
+)
 
 // RawLabels are labels as the user typed them.
 type RawLabels map[string]string
 
-// OwnLabels picks Trimtab's labels out of all those on a container or service.
+// OwnLabels picks Trimtab's labels out of all those on a container or service. The result is
+// bounded: a value is cut just past the length that ParseLabels refuses.
 func OwnLabels(all map[string]string) RawLabels {
-	own := RawLabels{}
-	for key, value := range all {
-		if strings.HasPrefix(foldKey(key), labelPrefix) {
-			own[key] = value
+	own, unknown := RawLabels{}, 0
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		name, ours := strings.CutPrefix(foldKey(key), labelPrefix)
+		if ours && labelParsers[name] == nil {
+			unknown++
+			ours = unknown <= maxUnknownLabels
+		}
+		if value := all[key]; ours {
+			own[BoundName(key)] = strings.Clone(value[:min(len(value), maxLabelBytes+1)])
 		}
 	}
 	return own
+}
+
+// ForOneOff returns r less the labels that speak of a service's requests, which a one-off container does not serve.
+func (r RawLabels) ForOneOff() RawLabels {
+	rest := maps.Clone(r)
+	maps.DeleteFunc(rest, func(key, _ string) bool {
+		return slices.Contains([]string{"slo", "trace-name", "http.port", "http.host"}, strings.TrimPrefix(foldKey(key), labelPrefix))
+	})
+	return rest
 }
 
 // Overlay returns r with the labels of top in place of its own.
@@ -129,6 +150,8 @@ func ParseLabels(raw RawLabels, declared Declared) (Labels, []LabelError) {
 			reject(key, unknownLabel(name))
 		case repeated && raw[twin] != raw[key]:
 			reject(key, fmt.Errorf("also given as %q, with another value", twin))
+		case len(raw[key]) > maxLabelBytes:
+			reject(key, cmp.Or(parse(new(Labels), value), fmt.Errorf("the value is longer than %d bytes", maxLabelBytes)))
 		case value == "":
 			reject(key, errors.New("the value is empty"))
 		default:

@@ -115,10 +115,3 @@ func (l Limits) Describe(k Knob) string {
 	}
 	return ""
 }
-
-// MemoryPool is a parent cgroup whose memory limit its containers share. The
-// zero MemoryPool is the host.
-type MemoryPool struct {
-	Name  string
-	Limit Limit[Bytes]
-}

@@ -20,6 +20,7 @@ const (
 	ProblemIOPressure     ProblemCode = "io-pressure"
 	ProblemWriteFailed    ProblemCode = "write-failed"
 	ProblemJournalRebuilt ProblemCode = "journal-rebuilt"
+	ProblemDockerRecord   ProblemCode = "docker-record"
 	ProblemNoSamples      ProblemCode = "no-samples"
 )
 

@@ -90,8 +90,9 @@ type ContainerReport struct {
 	Labels   Labels   `json:"labels"`
 	Declared Declared `json:"declared"`
 	Limits   Limits   `json:"limits"`
-	// Heap is as in Container.
-	Heap Bytes `json:"heap,omitzero"`
+	// Heap and HeapFollowsLimit are as in Container.
+	Heap             Bytes `json:"heap,omitzero"`
+	HeapFollowsLimit bool  `json:"heap_follows_limit,omitzero"`
 	// Writes is as in Container.
 	Writes bool `json:"writes,omitzero"`
 	// Unready, HealthCheck and Addresses are as in Container.
@@ -102,6 +103,8 @@ type ContainerReport struct {
 	Starting bool `json:"starting,omitzero"`
 	// Usage is unknown until two samples are in, and once they go stale.
 	Usage Optional[Usage] `json:"usage"`
+	// OOMKills counts the kills of all its runs.
+	OOMKills int64 `json:"oom_kills,omitzero"`
 	// Pinned lists the knobs that an operator's `docker update` has taken over.
 	Pinned []Knob `json:"pinned"`
 	// PinnedSince holds when the agent saw the update behind each of those, where it knows.

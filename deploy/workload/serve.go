@@ -38,6 +38,7 @@ func serveCommand(flags *flag.FlagSet) func(context.Context) error {
 	collector := flags.String("zipkin", "", "`URL` to report spans to, ending in /api/v2/spans")
 	flags.StringVar(&s.name, "name", "workload", "service name in spans")
 	work := flags.Duration("work", 3*time.Millisecond, "CPU time that each request takes")
+	hold := flags.Int("hold", 0, "`MiB` to take before it listens, as fast as the kernel allows")
 	flags.Func("file", "`file` that /tune can make each request read from", func(path string) (err error) {
 		s.file, err = mapFile(path)
 		return err
@@ -47,6 +48,9 @@ func serveCommand(flags *flag.FlagSet) func(context.Context) error {
 		return nil
 	})
 	return func(ctx context.Context) error {
+		if err := s.ballast.resize(ctx, *hold, 0); err != nil {
+			return err
+		}
 		s.demand.Store(&demand{work: *work})
 		handler, err := s.handler(synthetic.Reporter(*collector))
 		if err != nil {
@@ -94,6 +98,7 @@ func (s *service) handler(spans reporter.Reporter) (http.Handler, error) {
 	mux.Handle("GET /hold", failWith(http.StatusBadRequest, s.hold))
 	mux.Handle("GET /bytes", failWith(http.StatusBadRequest, sendBytes))
 	mux.Handle("POST /bytes", failWith(http.StatusBadRequest, dropBytes))
+	mux.HandleFunc("POST /echo", s.echo)
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
 	return mux, nil
 }

@@ -52,13 +52,13 @@ func (a *asker[T]) ask(key string) {
 	a.workers.Go(func() { a.pursue(ctx, q) })
 }
 
-// reask replaces an open question, so that its answer is never accepted.
+// reask is ask, but the answer to an open question is never accepted.
 func (a *asker[T]) reask(key string) {
 	if q := a.open[key]; q != nil {
 		q.cancel()
 		delete(a.open, key)
-		a.ask(key)
 	}
+	a.ask(key)
 }
 
 // accept must be called with each answer, and reports whether it counts.

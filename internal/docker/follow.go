@@ -15,6 +15,7 @@ import (
 	"github.com/docker/docker/api/types/filters"
 
 	"trimtab/model"
+	"trimtab/model/failure"
 )
 
 const (
@@ -35,6 +36,8 @@ type Snapshot struct {
 	// Undescribed holds the ids of containers that are running, but that the
 	// engine has yet to describe. They are not gone.
 	Undescribed []string
+	// Histories are of the containers that are about to run, or that failed or ran out of memory in the last hour.
+	Histories []failure.History
 	// Bridges are the host's addresses on the engine's bridge networks.
 	Bridges []netip.Addr
 	// Err is set while the engine is unreachable. The rest is then the last
@@ -46,7 +49,7 @@ type Snapshot struct {
 // changed, until ctx ends. It outlasts restarts of the engine. Only one Follow
 // may run on an Engine at a time.
 func (e *Engine) Follow(ctx context.Context, announce func(Snapshot)) {
-	f := follower{engine: e, announce: announce, running: map[string]*tracked{}}
+	f := follower{engine: e, announce: announce, running: map[string]*tracked{}, histories: histories{byID: map[string]*history{}}}
 	retry := backoff{pace: e.pace}
 	for {
 		began := time.Now()
@@ -87,11 +90,12 @@ func (e *Engine) takeRefreshes() []string {
 
 // follower is the state of one Follow. Only its goroutine touches it.
 type follower struct {
-	engine   *Engine
-	announce func(Snapshot)
-	running  map[string]*tracked
-	bridges  []netip.Addr
-	last     *Snapshot
+	engine    *Engine
+	announce  func(Snapshot)
+	running   map[string]*tracked
+	histories histories
+	bridges   []netip.Addr
+	last      *Snapshot
 }
 
 // tracked is a running container. Its description is zero until an inspection
@@ -101,8 +105,8 @@ type tracked struct {
 	asked time.Time
 }
 
-// session follows the engine until the connection fails. An event is never
-// believed: it only says what to ask about.
+// session follows the engine until the connection fails. An event says what
+// has happened, and never what is: for that, it prompts an inspection.
 func (f *follower) session(ctx context.Context) error {
 	e := f.engine
 	if err := e.negotiate(ctx); err != nil {
@@ -115,7 +119,7 @@ func (f *follower) session(ctx context.Context) error {
 
 	// Subscribing comes first, so that what the list misses is an event.
 	unanswered := time.AfterFunc(e.pace.call, cancel)
-	messages, broken := e.api.Load().Events(ctx, eventsOfInterest())
+	messages, broken := e.api.Load().Events(ctx, eventsOfInterest(f.histories.resume(time.Now())))
 	unanswered.Stop()
 	if err := f.relist(ctx, containers, 1); err != nil {
 		return err
@@ -126,6 +130,8 @@ func (f *follower) session(ctx context.Context) error {
 	defer relist.Stop()
 	// The first snapshot waits for every answer, though not for one that hangs.
 	settling := time.After(e.pace.slow)
+	// Exits whose events are lost are looked for once the replay has told of the rest.
+	replayed := time.After(e.pace.slow)
 	for {
 		select {
 		case err := <-broken:
@@ -136,10 +142,19 @@ func (f *follower) session(ctx context.Context) error {
 				containers.ask(m.Actor.Attributes["container"])
 			case m.Type == events.NetworkEventType:
 				networks.ask("")
-			case m.Action != events.ActionCreate:
+			default:
+				f.histories.noteEvent(m)
 				containers.ask(m.Actor.ID)
 			}
 			continue
+		case <-replayed:
+			failed, err := e.listFailed(ctx)
+			if err != nil {
+				return err
+			}
+			for _, id := range failed[:min(len(failed), maxHistories)] {
+				containers.ask(id)
+			}
 		case <-e.refreshed:
 			for _, id := range e.takeRefreshes() {
 				containers.ask(id)
@@ -172,20 +187,20 @@ func (f *follower) session(ctx context.Context) error {
 
 // eventsOfInterest has the engine drop the rest, such as the three exec events
 // of every health check.
-func eventsOfInterest() events.ListOptions {
+func eventsOfInterest(since time.Time) events.ListOptions {
 	only := filters.NewArgs(
 		filters.Arg("type", string(events.ContainerEventType)),
 		filters.Arg("type", string(events.NetworkEventType)),
 	)
 	for _, action := range []events.Action{
 		events.ActionStart, events.ActionDie, events.ActionUpdate, events.ActionRename,
+		events.ActionOOM, events.ActionKill, events.ActionStop,
 		events.ActionHealthStatus, events.ActionCreate, events.ActionDestroy,
 		events.ActionPause, events.ActionUnPause, events.ActionConnect, events.ActionDisconnect,
 	} {
 		only.Add("event", string(action))
 	}
-	// The engine answers just before it subscribes. A short replay covers the gap.
-	return events.ListOptions{Filters: only, Since: strconv.FormatInt(time.Now().Unix()-1, 10)}
+	return events.ListOptions{Filters: only, Since: strconv.FormatInt(since.Unix(), 10)}
 }
 
 // relist forgets what no longer runs, and asks about what is new and about one
@@ -204,7 +219,7 @@ func (f *follower) relist(ctx context.Context, containers *asker[description], e
 			due++
 		}
 	}
-	for id := range before {
+	for _, id := range slices.AppendSeq(f.histories.unsettled(), maps.Keys(before)) {
 		if f.running[id] == nil {
 			// An answer on its way may be older than the list, or be prompted by
 			// a newer start. Asking afresh is right in both cases.
@@ -222,6 +237,7 @@ func (f *follower) relist(ctx context.Context, containers *asker[description], e
 }
 
 func (f *follower) record(id string, d description) {
+	f.histories.noteInspection(id, d)
 	if d.running {
 		f.running[id] = &tracked{description: d, asked: time.Now()}
 	} else {
@@ -231,7 +247,7 @@ func (f *follower) record(id string, d description) {
 
 // publish announces the state, unless it is as last announced.
 func (f *follower) publish(err error) {
-	next := Snapshot{Bridges: f.bridges, Err: err}
+	next := Snapshot{Histories: f.histories.snapshot(time.Now()), Bridges: f.bridges, Err: err}
 	described := make([]description, 0, len(f.running))
 	for id, t := range f.running {
 		if t.running {
@@ -252,5 +268,6 @@ func (s Snapshot) equal(other Snapshot) bool {
 	return fmt.Sprint(s.Err) == fmt.Sprint(other.Err) &&
 		slices.Equal(s.Bridges, other.Bridges) &&
 		slices.Equal(s.Undescribed, other.Undescribed) &&
-		reflect.DeepEqual(s.Containers, other.Containers)
+		reflect.DeepEqual(s.Containers, other.Containers) &&
+		reflect.DeepEqual(s.Histories, other.Histories)
 }

@@ -25,14 +25,25 @@ var (
 	sizeSetting    = regexp.MustCompile(`(?:-Xmx|-XX:MaxHeapSize=|\bGOMEMLIMIT=)(\d+(?:[kKmMgGtT]|[KMGT]iB|B)?)\b`)
 	percentSetting = regexp.MustCompile(`-XX:MaxRAMPercentage=(\d+(?:\.\d+)?)`)
 	nodeSetting    = regexp.MustCompile(`--max[-_]old[-_]space[-_]size[= ](\d+)`)
+	jvm            = regexp.MustCompile(`(?:^|[ /])java(?: |$)|\b(?:JAVA_HOME|JAVA_VERSION)=|-XX:MaxRAMPercentage=`)
+	node           = regexp.MustCompile(`(?:^|[ /])node(?: |$)|\bNODE_VERSION=`)
 	unquote        = strings.NewReplacer(`"`, "", `'`, "")
 )
+
+// settings returns the text in which a runtime's options may stand.
+func settings(command, env []string) string {
+	return unquote.Replace(expand(strings.Join(slices.Concat(command, env), " "), env))
+}
+
+// heapFollowsLimit reports whether a JVM or Node is visible that has no fixed heap size.
+func heapFollowsLimit(text string) bool {
+	return jvm.MatchString(text) && !sizeSetting.MatchString(text) || node.MatchString(text) && !nodeSetting.MatchString(text)
+}
 
 // visibleHeap returns the largest heap that a JVM, Node or Go setting allows.
 // Which of several settings wins depends on scripts that cannot be seen, and
 // guessing high only keeps memory from shrinking.
-func visibleHeap(command, env []string, memory model.Limit[model.Bytes]) model.Bytes {
-	text := unquote.Replace(expand(strings.Join(slices.Concat(command, env), " "), env))
+func visibleHeap(text string, memory model.Limit[model.Bytes]) model.Bytes {
 	var heap float64
 	consider := func(bytes float64) {
 		if bytes <= maxHeap {

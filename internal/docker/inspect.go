@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"trimtab/model"
+	"trimtab/model/failure"
 )
 
 // inspectors is how many inspections run at once.
@@ -30,6 +32,10 @@ const defaultPeriod = 100_000
 type description struct {
 	model.Container
 	running bool
+	phase   failure.Phase
+	// exit is the end of its latest run, if that is over, and oomKilled is Docker's view of that run.
+	exit      failure.Exit
+	oomKilled bool
 	// joins is the id or name of the container whose network it uses.
 	joins string
 }
@@ -56,20 +62,32 @@ func (e *Engine) Containers(ctx context.Context) ([]model.Container, error) {
 	return assemble(all), nil
 }
 
-// list returns the ids of the running containers. Unlike an inspection, it
-// waits for no container's lock.
+// list returns the ids of the containers that are running or restarting. Unlike
+// an inspection, it waits for no container's lock.
 func (e *Engine) list(ctx context.Context) ([]string, error) {
+	return e.listIDs(ctx, container.ListOptions{}, func(*container.Summary) bool { return true })
+}
+
+// listFailed returns the ids of the containers that may have failed in the last hour.
+// A list gives the time of an exit only in words, as in "Exited (1) 5 minutes ago".
+func (e *Engine) listFailed(ctx context.Context) ([]string, error) {
+	exited := container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("status", container.StateExited))}
+	return e.listIDs(ctx, exited, func(c *container.Summary) bool { return failedLately.MatchString(c.Status) })
+}
+
+var failedLately = regexp.MustCompile(`^Exited \(-?[1-9].*(second|minute|an hour)`)
+
+func (e *Engine) listIDs(ctx context.Context, options container.ListOptions, wanted func(*container.Summary) bool) (ids []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, e.pace.call)
 	defer cancel()
 	api := e.api.Load()
-	listed, err := api.ContainerList(ctx, container.ListOptions{})
+	listed, err := api.ContainerList(ctx, options)
 	if err != nil {
 		return nil, fmt.Errorf("list the containers of Docker at %s: %w", api.DaemonHost(), err)
 	}
-	var ids []string
-	for _, c := range listed {
-		if c.State != container.StateRestarting {
-			ids = append(ids, c.ID)
+	for i := range listed {
+		if wanted(&listed[i]) {
+			ids = append(ids, listed[i].ID)
 		}
 	}
 	return ids, nil
@@ -81,7 +99,7 @@ func (e *Engine) inspect(ctx context.Context, id string) (description, error) {
 	reply, err := e.api.Load().ContainerInspect(ctx, id)
 	switch {
 	case errdefs.IsNotFound(err):
-		return description{}, nil
+		return description{phase: failure.Removed}, nil
 	case err != nil:
 		return description{}, fmt.Errorf("inspect container %.12s: %w", id, err)
 	case reply.ContainerJSONBase == nil || reply.State == nil || reply.Config == nil || reply.HostConfig == nil:
@@ -94,30 +112,51 @@ func (e *Engine) inspect(ctx context.Context, id string) (description, error) {
 func describe(c container.InspectResponse) description {
 	mode := c.HostConfig.NetworkMode
 	d := description{
-		running: c.State.Running && !c.State.Restarting && c.State.Pid > 0,
-		joins:   mode.ConnectedContainer(),
-		Container: model.Container{
-			ID:            c.ID,
-			Name:          strings.TrimPrefix(c.Name, "/"),
-			PID:           c.State.Pid,
-			Starting:      c.State.Health != nil && c.State.Health.Status == container.Starting,
-			HealthCheck:   c.State.Health != nil,
-			Labels:        model.OwnLabels(c.Config.Labels),
-			Declared:      declared(c.HostConfig.Resources),
-			SharedNetwork: mode.IsHost() || mode.IsContainer(),
-		},
+		Container: identify(c.ID, strings.TrimPrefix(c.Name, "/"), c.Config.Labels),
+		phase:     phase(c.State), oomKilled: c.State.OOMKilled, joins: mode.ConnectedContainer(),
 	}
+	d.running = d.phase == failure.Running
+	d.PID, d.Declared = c.State.Pid, declared(c.HostConfig.Resources)
+	d.CgroupParent, d.OOMScoreAdj, d.HookDevices = c.HostConfig.CgroupParent, c.HostConfig.OomScoreAdj, hookDevices(c.HostConfig)
+	d.AutoRemove = c.HostConfig.AutoRemove
+	d.OneOff = d.OneOff || d.AutoRemove && c.Config.AttachStdout
+	d.SharedNetwork = mode.IsHost() || mode.IsContainer()
 	d.Writes = slices.ContainsFunc(c.Mounts, func(m container.MountPoint) bool { return m.RW && m.Type != mount.TypeTmpfs })
 	// The host's network may also have been asked for by its id.
 	if c.NetworkSettings != nil && c.NetworkSettings.Networks[network.NetworkHost] != nil {
 		d.SharedNetwork = true
 	}
 	d.Addresses = addresses(c.NetworkSettings)
-	d.Unready = c.State.Paused || d.Starting || c.State.Health != nil && c.State.Health.Status == container.Unhealthy
+	// Docker calls every container that has exited unhealthy.
+	if health := c.State.Health; health != nil {
+		d.HealthCheck, d.Starting = true, d.running && health.Status == container.Starting
+		d.Unready = d.Starting || d.running && health.Status == container.Unhealthy
+	}
+	d.Unready = d.Unready || c.State.Paused
 	d.Started, _ = time.Parse(time.RFC3339Nano, c.State.StartedAt) // failing that, the PID tells runs apart
-	d.Service, d.ShortName = serviceNames(d.Name, c.Config.Labels)
-	d.Heap = visibleHeap(append([]string{c.Path}, c.Args...), c.Config.Env, d.Declared.Memory)
+	if finished, _ := time.Parse(time.RFC3339Nano, c.State.FinishedAt); !d.running {
+		d.exit = failure.Exit{Started: d.Started, At: finished, Status: c.State.ExitCode}
+	}
+	text := settings(append([]string{c.Path}, c.Args...), c.Config.Env)
+	d.Heap, d.HeapFollowsLimit = visibleHeap(text, d.Declared.Memory), heapFollowsLimit(text)
 	return d
+}
+
+func phase(s *container.State) failure.Phase {
+	switch {
+	case s.Restarting:
+		return failure.Restarting
+	case s.Running && s.Pid > 0:
+		return failure.Running
+	case s.Status == container.StateCreated:
+		return failure.Created
+	}
+	return failure.Exited
+}
+
+// hookDevices reports whether NVIDIA's hook adds devices to the container. Those that come through CDI are in its spec.
+func hookDevices(c *container.HostConfig) bool {
+	return c.Runtime == "nvidia" || slices.ContainsFunc(c.DeviceRequests, func(r container.DeviceRequest) bool { return r.Driver != "cdi" })
 }
 
 // addresses leaves out Swarm's ingress network, which carries only published ports.
@@ -138,20 +177,6 @@ func addresses(settings *container.NetworkSettings) (all []model.Address) {
 		}
 	}
 	return all
-}
-
-func serviceNames(name string, labels map[string]string) (full, short string) {
-	if service := labels["com.docker.swarm.service.name"]; service != "" {
-		if stack := labels["com.docker.stack.namespace"]; stack != "" {
-			return service, strings.TrimPrefix(service, stack+"_")
-		}
-		return service, service
-	}
-	project, service := labels["com.docker.compose.project"], labels["com.docker.compose.service"]
-	if project != "" && service != "" {
-		return project + "_" + service, service
-	}
-	return name, name
 }
 
 func declared(r container.Resources) model.Declared {

@@ -1,8 +1,12 @@
 package docker
 
 import (
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/network"
@@ -48,9 +52,83 @@ func TestServiceNames(t *testing.T) {
 			"com.docker.swarm.service.name": "shop_web", "com.docker.stack.namespace": "shop",
 			"com.docker.compose.project": "built", "com.docker.compose.service": "here",
 		}, "shop_web", "web"},
+		// A replica, a `docker compose run`, and a `docker run` of the image that Compose built.
+		{shopWeb("version", "2.40.0", "container-number", "2", "oneoff", "False"), "shop_web", "web"},
+		{shopWeb("version", "1.29.2", "oneoff", "True"), "box", "box"},
+		{shopWeb("version", "2.40.0"), "box", "box"},
+		// A task, and a `docker run` of an image that was committed from one.
+		{map[string]string{"com.docker.swarm.service.name": "web", "com.docker.swarm.task.name": "box"}, "web", "web"},
+		{map[string]string{"com.docker.swarm.service.name": "web", "com.docker.swarm.task.name": "web.1.xyz"}, "box", "box"},
 	} {
-		if full, short := serviceNames("box", tc.labels); full != tc.full || short != tc.short {
-			t.Errorf("%v: got %q and %q, want %q and %q", tc.labels, full, short, tc.full, tc.short)
+		if c := identify("id", "box", tc.labels); c.Service != tc.full || c.ShortName != tc.short {
+			t.Errorf("%v: got %q and %q, want %q and %q", tc.labels, c.Service, c.ShortName, tc.full, tc.short)
+		}
+	}
+}
+
+// shopWeb returns the labels of a Compose service, with more of Compose's as keys and values.
+func shopWeb(more ...string) map[string]string {
+	labels := map[string]string{"com.docker.compose.project": "shop", "com.docker.compose.service": "web"}
+	for pair := range slices.Chunk(more, 2) {
+		labels["com.docker.compose."+pair[0]] = pair[1]
+	}
+	return labels
+}
+
+func TestAOneOffContainerServesNoRequests(t *testing.T) {
+	labels := shopWeb("oneoff", "True")
+	maps.Copy(labels, map[string]string{"trimtab.enable": "true", "trimtab.slo": "5ms", "Trimtab.HTTP.Port": "80", "trimtab.http.host": "*", "trimtab.trace-name": "web"})
+	if c := identify("id", "shop-web-run-1", labels); !c.OneOff || !maps.Equal(c.Labels, model.RawLabels{"trimtab.enable": "true"}) {
+		t.Errorf("got %+v", c)
+	}
+}
+
+func TestNamesAndLabelsAreBounded(t *testing.T) {
+	long := strings.Repeat("é", 50_000)
+	labels := shopWeb("service", long)
+	labels["trimtab.trace-name"], labels["trimtab."+long] = long, "1"
+	for i := range 1000 {
+		labels[fmt.Sprint("trimtab.a", i)] = long
+	}
+	c, other := identify("id", long, labels), identify("id", "box", shopWeb("service", long+"2"))
+	for _, name := range []string{c.Name, c.Service, c.ShortName} {
+		if len(name) > model.MaxNameBytes || !utf8.ValidString(name) {
+			t.Errorf("a name of %d bytes: %.200q", len(name), name)
+		}
+	}
+	if c.Service == other.Service {
+		t.Error("two services have one name")
+	}
+	parsed, errs := model.ParseLabels(c.Labels, c.Declared)
+	if parsed.TraceName != "" || len(errs) > 20 || !strings.Contains(fmt.Sprint(errs), "longer than 4096 bytes") {
+		t.Errorf("%d errors, and a trace name of %d bytes", len(errs), len(parsed.TraceName))
+	}
+}
+
+func TestHookDevices(t *testing.T) {
+	requests := func(driver string) container.HostConfig {
+		return container.HostConfig{Resources: container.Resources{DeviceRequests: []container.DeviceRequest{{Driver: driver}}}}
+	}
+	for name, tc := range map[string]struct {
+		config container.HostConfig
+		want   bool
+	}{
+		"none": {container.HostConfig{Runtime: "runc"}, false}, "--runtime nvidia": {container.HostConfig{Runtime: "nvidia"}, true},
+		"--gpus all": {requests(""), true}, "Compose's driver": {requests("nvidia"), true}, "CDI": {requests("cdi"), false},
+	} {
+		if got := hookDevices(&tc.config); got != tc.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestHeapFollowsLimit(t *testing.T) {
+	for command, want := range map[string]bool{
+		"/usr/bin/java -jar app.jar": true, "java -Xmx1g -jar app.jar": false, "run.sh JAVA_HOME=/opt/jdk": true,
+		"node app.js": true, "node --max-old-space-size=512 app.js": false, "javac": false, "nginx": false,
+	} {
+		if got := heapFollowsLimit(settings([]string{command}, nil)); got != want {
+			t.Errorf("%s: got %v", command, got)
 		}
 	}
 }
@@ -93,7 +171,7 @@ func TestVisibleHeap(t *testing.T) {
 		{"/app", "GOMEMLIMIT=off|NOT_GOMEMLIMIT=1GiB", 0},
 		{"java|-Xmx99999999999999999999t|-Xmx5zebras|-XX:MaxRAMPercentage=900", "GOMEMLIMIT=9223372036854775807", 0},
 	} {
-		got := visibleHeap(strings.Split(tc.command, "|"), strings.Split(tc.env, "|"), model.LimitOf(model.GiB))
+		got := visibleHeap(settings(strings.Split(tc.command, "|"), strings.Split(tc.env, "|")), model.LimitOf(model.GiB))
 		if got != tc.want {
 			t.Errorf("%q with %q: got %v, want %v", tc.command, tc.env, got, tc.want)
 		}

@@ -32,7 +32,13 @@ type Container struct {
 	Original, Current model.Limits
 	// Ceiling is the tightest quota among the cgroup's ancestors.
 	Ceiling model.Limit[model.Cores]
-	Pool    model.MemoryPool
+	// Ancestors are the paths of the memory cgroups above it.
+	Ancestors []string
+	// Stopped is set for a container that does not run now but may start. It has no samples,
+	// and Current is what Docker would start it with. Only its memory is sized.
+	Stopped bool
+	// LosesDevices is set if a change of its memory limit would take its GPU away.
+	LosesDevices bool
 	// Active allows decisions, on every knob that is not Pinned.
 	Active bool
 	Pinned []model.Knob
@@ -47,6 +53,8 @@ type Container struct {
 	detail   detailHistory
 	changes  map[model.Knob]change
 	recalls  recallStreak
+	// pastDeclaredAt is the latest sample in which it held more than its declared memory, or was about to.
+	pastDeclaredAt time.Time
 	// home is the part of an auto cpuset that is the container's own.
 	home []int
 }
@@ -65,7 +73,7 @@ func (c *Container) WantsDetail(now time.Time, pulse model.Pulse) bool {
 	switch {
 	case age >= idleDetailEvery:
 		return true
-	case limited && c.Active && pulse.Memory-c.detail.last.Memory > limit/50:
+	case limited && (c.Active || c.grown()) && (pulse.Memory-c.detail.last.Memory > limit/50 || c.detail.growth > limit/50):
 		return true
 	case limited && c.Active && pulse.Memory > share(limit, margin.GrowAbove):
 		// With the limit full of cache, the total stands still while the heap grows.
@@ -89,6 +97,9 @@ func (c *Container) Observe(host *Host, s model.Sample) {
 	if d, ok := s.Detail.Get(); ok {
 		c.detail.add(c.last, s, c.Current.Weight.Idle)
 		c.detail.excursions.add(s.Time, d.Unreclaimable, c.Original.Memory)
+		if c.Info.Declared.Memory.Below(model.LimitOf(c.heldSoon())) {
+			c.pastDeclaredAt = s.Time
+		}
 		if c.Peaks != nil {
 			c.Peaks.observe(s.Time, d)
 		}
@@ -144,6 +155,11 @@ func (c *Container) Usage(now time.Time) model.Optional[model.Usage] {
 	return model.Some(u)
 }
 
+// OOMKills returns the cgroup's count of kills, and when it was read.
+func (c *Container) OOMKills() (model.Optional[int64], time.Time) {
+	return c.detail.last.Detail.Or(model.Detail{}).OOMKills, c.detail.last.Time
+}
+
 func (c *Container) fresh(now time.Time) bool {
 	return c.interval > 0 && now.Sub(c.last.Time) <= staleAfter
 }
@@ -158,6 +174,9 @@ func (c *Container) Starting(now time.Time) bool {
 
 // governs reports whether knob k is Trimtab's to set here.
 func (c *Container) governs(host *Host, k model.Knob, needs model.Control) bool {
+	if k == model.KnobMemory && c.LosesDevices {
+		return false
+	}
 	return c.Active && !slices.Contains(c.Pinned, k) && host.Facts.Has(needs)
 }
 

@@ -21,16 +21,23 @@ const Tick = 100 * time.Millisecond
 func Decide(now time.Time, host *Host, containers []*Container) []model.Decision {
 	active := make([]*Container, 0, len(containers))
 	for _, c := range containers {
-		if c.Active {
+		if c.Active && !c.Stopped {
 			active = append(active, c)
 		}
 	}
 	p := plan{now: now, host: host}
-	p.sizeMemory(active, containers)
+	p.sizeMemory(containers)
 	spare := p.sizeCPU(active)
 	p.setWeights(active, spare)
 	p.setCPUSets(active)
 	p.setBandwidth(active)
+	return p.decisions
+}
+
+// DecideMemory is the part of Decide that cannot wait for the next tick when a container starts or is killed.
+func DecideMemory(now time.Time, host *Host, containers []*Container) []model.Decision {
+	p := plan{now: now, host: host}
+	p.sizeMemory(containers)
 	return p.decisions
 }
 

@@ -39,6 +39,8 @@ type Host struct {
 	// surge is set when owned use rose into a full host. It is then held down
 	// by borrowers, so how much it wants cannot be measured.
 	surge bool
+	// fullAt holds when the host, or a parent cgroup, last had next to no memory left.
+	fullAt map[string]time.Time
 }
 
 // NewHost returns a Host that has seen no samples.
@@ -49,7 +51,7 @@ func NewHost(facts model.Host, shrinkAfter time.Duration) *Host {
 		slots = slices.Max(cpus) + 1
 	}
 	return &Host{
-		Facts: facts, ShrinkAfter: shrinkAfter,
+		Facts: facts, ShrinkAfter: shrinkAfter, fullAt: map[string]time.Time{},
 		cpus: cpus, busy: make([]float64, slots), settled: make([]float64, slots),
 	}
 }
@@ -65,7 +67,8 @@ func (h *Host) Observe(s model.HostSample, containers []*Container) {
 	if h.measured {
 		h.measure(s, interval, containers)
 	}
-	h.last.Time, h.last.Available = s.Time, s.Available
+	h.noteFull(s)
+	h.last.Time, h.last.Available, h.last.Pools = s.Time, s.Available, s.Pools
 	h.last.Idle = append(h.last.Idle[:0], s.Idle...)
 }
 

@@ -15,6 +15,9 @@ const (
 	// thrashing is the share of time stalled on memory that marks a limit too
 	// small for the page cache in use.
 	thrashing = 0.1
+	// rereading is the least rate of refaults that shows a stall to come from memory in use. Reclaiming
+	// cache that is never read again, such as negative dentries, stalls too, and fills any limit.
+	rereading = 256 * model.KiB
 	// calmFor is how long after growing a limit stays, and shrinkEvery the pace
 	// of its steps down. A shorter Host.ShrinkAfter shortens both.
 	calmFor     = 10 * time.Minute
@@ -28,7 +31,7 @@ func (c *Container) memoryRange() (model.Range[model.Bytes], bool) {
 
 // sizeMemory grows limits ahead of an OOM kill, as far as the host can back
 // them, and takes back what has long gone unused.
-func (p *plan) sizeMemory(active, all []*Container) {
+func (p *plan) sizeMemory(all []*Container) {
 	type request struct {
 		*Container
 		limit model.Bytes
@@ -38,16 +41,20 @@ func (p *plan) sizeMemory(active, all []*Container) {
 	}
 	var requests []request
 	room := p.host.memoryRoom(all)
-	for _, c := range active {
+	for _, c := range all {
 		if !c.governs(p.host, model.KnobMemory, model.ControlMemory) {
 			continue
 		}
 		r, limited := c.memoryRange()
 		limit, _ := c.Current.Memory.Get()
+		// What its service has learned applies before the first sample. Only a cut has to wait for one.
+		sampled := c.fresh(p.now) && c.detail.last.Detail.Known()
 		switch {
 		case !limited:
 			p.set(c, model.KnobMemory, c.Original, unlabelled)
-		case !c.fresh(p.now) || !c.detail.last.Detail.Known():
+		case !sampled && (!c.new(p.now) || !c.Current.Memory.Limited() || limit > r.Max):
+		case c.Stopped && c.grown() && room.of(c) < 0 && p.host.fresh(p.now):
+			p.setMemory(c, max(limit+room.of(c), c.Info.Declared.Memory.Or(0)), why{model.RuleShrink, model.CauseNone, "its host can no longer back the growth"})
 		case !c.Current.Memory.Limited() || limit > r.Max:
 			// A first limit is due at once. A cut waits until the start is over.
 			if c.fitsIn(r.Max) && (!c.Current.Memory.Limited() || !c.Starting(p.now)) {
@@ -61,14 +68,14 @@ func (p *plan) sizeMemory(active, all []*Container) {
 				requests = append(requests, request{c, min(want, r.Max), why{model.RuleGrow, model.CauseMemory, reason}, want >= r.Max})
 			case limit < pageDown(c.memoryBaseline(p.host, r)) && (room.of(c) >= 0 || limit < r.Start):
 				requests = append(requests, request{c, c.memoryBaseline(p.host, r), toBaseline(model.CauseMemory, c.Policy.Scaling.MemoryReason), true})
-			case want <= limit:
+			case want <= limit && sampled:
 				p.shrinkMemory(c, r, limit, room.of(c) < 0)
 			}
 		}
 	}
 
 	if !p.host.fresh(p.now) {
-		room.host = 0
+		room.host.free = 0
 	}
 	slices.SortFunc(requests, func(a, b request) int { return byUrgency(a.Container, b.Container) })
 	for _, req := range requests {
@@ -78,7 +85,7 @@ func (p *plan) sizeMemory(active, all []*Container) {
 		// A sliver from a nearly full host is not worth a write on every tick.
 		if pageDown(to) > had && (req.last && to == req.limit || to >= had+had/50) {
 			p.setMemory(req.Container, to, req.why)
-			room.take(req.Container, req.unusedGrowth(to)-req.unusedGrowth(had))
+			room.take(req.Container, to)
 		}
 	}
 }
@@ -86,10 +93,10 @@ func (p *plan) sizeMemory(active, all []*Container) {
 // memoryWanted returns a higher limit and its reason, or zero.
 func (c *Container) memoryWanted(now time.Time, limit model.Bytes) (model.Bytes, string) {
 	d := &c.detail
-	// Look far enough ahead for several samples to be late.
-	soon := d.held + share(d.growth, max(5*Tick, 3*c.interval).Seconds())
-	peak := c.peak().Unreclaimable
+	soon, peak, killed := c.heldSoon(), c.peak().Unreclaimable, c.killedAt(now)
 	switch {
+	case afterKill(killed) > max(limit, share(max(soon, peak), margin.GrowTo)):
+		return afterKill(killed), fmt.Sprintf("its service was OOM-killed at a limit of %v", killed)
 	case soon > share(limit, margin.GrowAbove) && soon >= peak:
 		reason := fmt.Sprintf("holds %v that cannot be reclaimed", d.held)
 		if d.growth >= model.MiB {
@@ -98,10 +105,21 @@ func (c *Container) memoryWanted(now time.Time, limit model.Bytes) (model.Bytes,
 		return wholeMiB(share(soon, margin.GrowTo)), reason
 	case peak > share(limit, margin.GrowAbove):
 		return wholeMiB(share(peak, margin.GrowTo)), fmt.Sprintf("its service has held %v in the last 7 days", peak)
-	case d.memoryPressure.Or(0) > thrashing && c.last.Memory > share(limit, 0.9) && c.since(now, model.KnobMemory) > 2*time.Second:
+	case d.memoryPressure.Or(0) > thrashing && d.refaultRate.Or(rereading) >= rereading &&
+		c.last.Memory > share(limit, 0.9) && c.since(now, model.KnobMemory) > 2*time.Second:
 		return wholeMiB(share(limit, 1.25)), fmt.Sprintf("stalled on memory %.0f%% of the time", 100*d.memoryPressure.Or(0))
 	}
 	return 0, ""
+}
+
+// heldSoon looks far enough ahead for several samples to be late.
+func (c *Container) heldSoon() model.Bytes {
+	return c.detail.held + share(c.detail.growth, max(5*Tick, 3*c.interval).Seconds())
+}
+
+// new reports whether the container has yet to be sampled twice. One whose samples have ceased is not new.
+func (c *Container) new(now time.Time) bool {
+	return c.Stopped || c.interval == 0 && now.Sub(c.Info.Started) <= staleAfter
 }
 
 func (p *plan) shrinkMemory(c *Container, r model.Range[model.Bytes], limit model.Bytes, hostShort bool) {
@@ -115,7 +133,9 @@ func (p *plan) shrinkMemory(c *Container, r model.Range[model.Bytes], limit mode
 	if hostShort {
 		baseline = min(baseline, r.Start) // unused growth goes back, whoever asked for it
 	}
-	floor = max(floor, baseline)
+	if floor = max(floor, baseline); !hostShort {
+		floor = max(floor, min(afterKill(c.killedAt(p.now)), r.Max))
+	}
 	if c.Peaks.Watched < p.host.ShrinkAfter {
 		floor = max(floor, r.Start)
 	}

@@ -58,8 +58,8 @@ func TestALeakDiesAtItsCeiling(t *testing.T) {
 	}
 	s.ramp(g, mib, model.GiB)
 	s.run(2 * time.Second)
-	if g.limit() != 512*mib || s.problem(g, model.ProblemOOMKill) == "" {
-		t.Errorf("limit %v after %d kills, reported as %q", g.limit(), g.kills, s.problem(g, model.ProblemOOMKill))
+	if kills, _ := g.OOMKills(); g.limit() != 512*mib || kills.Or(0) != 1 {
+		t.Errorf("limit %v after %d kills, counted as %v", g.limit(), g.kills, kills)
 	}
 }
 
@@ -170,8 +170,8 @@ func TestAFirstLimitIsNeverSetUnderTheContainer(t *testing.T) {
 func TestALeakMeetsItsOwnLimitBeforeItsParents(t *testing.T) {
 	s := newSim(t, 2)
 	leak, neighbour := s.add(0, 128*mib, "memory.max=4g"), s.add(0, 0, "enable=false")
-	leak.Pool = model.MemoryPool{Name: "slice", Limit: model.LimitOf(1000 * mib)}
-	neighbour.Pool, neighbour.held = leak.Pool, 500*mib
+	s.pool("slice", 1000*mib, leak, neighbour)
+	neighbour.held = 500 * mib
 	s.ramp(leak, 10*mib, model.GiB)
 	between(t, "the limit that it died at", leak.limit(), 380*mib, 400*mib)
 }

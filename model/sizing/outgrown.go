@@ -53,3 +53,20 @@ func (c *Container) peak() daily.Peak {
 	}
 	return peak
 }
+
+// killedAt is the highest limit of the week that has killed a process of the service, on this host or another.
+func (c *Container) killedAt(now time.Time) model.Bytes {
+	if o := c.Policy.Outgrown; o.Declared == c.Info.Declared.Memory {
+		return max(c.Peaks.killed(now), o.Killed)
+	}
+	return c.Peaks.killed(now)
+}
+
+// afterKill is the limit to try after a kill. A kill shows only that the need is
+// higher, and each guess that is too low costs another, so the limit doubles.
+func afterKill(limit model.Bytes) model.Bytes { return wholeMiB(2 * limit) }
+
+// ToDeclare returns the memory limit that the container's service should declare, given the limit that killed.
+func (c *Container) ToDeclare(killedAt model.Bytes) model.Bytes {
+	return wholeMiB(share(max(killedAt, c.peak().Unreclaimable), margin.GrowTo))
+}

@@ -9,11 +9,7 @@ import (
 	"trimtab/model/internal/margin"
 )
 
-const (
-	// oomShownFor keeps a kill in view long enough for someone to look.
-	oomShownFor = 10 * time.Minute
-	ioPressured = 0.2
-)
+const ioPressured = 0.2
 
 // Problems lists what the fast loop sees but cannot mend, for each container in turn.
 func Problems(now time.Time, host *Host, containers []*Container) [][]model.Problem {
@@ -21,13 +17,13 @@ func Problems(now time.Time, host *Host, containers []*Container) [][]model.Prob
 	all := make([][]model.Problem, len(containers))
 	for i, c := range containers {
 		var found problems
-		if c.Active {
+		if c.Active && !c.Stopped {
 			found.unsupported(host, c)
 			found.pin(host, c)
 		}
 		if c.fresh(now) {
 			found.cpu(now, host, c)
-			found.memory(now, host, c, room.of(c))
+			found.memory(host, c, room.of(c))
 		}
 		all[i] = found
 	}
@@ -62,11 +58,8 @@ func (ps *problems) cpu(now time.Time, host *Host, c *Container) {
 	}
 }
 
-func (ps *problems) memory(now time.Time, host *Host, c *Container, room model.Bytes) {
+func (ps *problems) memory(host *Host, c *Container, room model.Bytes) {
 	d := &c.detail
-	if ago := now.Sub(d.lastOOMKill); ago < oomShownFor {
-		ps.add(model.ProblemOOMKill, fmt.Sprintf("a process was killed for lack of memory %v ago", ago.Round(time.Second)))
-	}
 	limit, limited := c.Current.Memory.Get()
 	ceiling := c.Current.Memory.Or(d.held + host.last.Available)
 	if r, ranged := c.memoryRange(); ranged && c.governs(host, model.KnobMemory, model.ControlMemory) {
@@ -81,7 +74,7 @@ func (ps *problems) memory(now time.Time, host *Host, c *Container, room model.B
 		case limited && limit < pageDown(r.Min) && room < limit/50:
 			ps.add(model.ProblemHostMemory, fmt.Sprintf("the host or its parent cgroup cannot back %v (%s)", r.Min, c.asked(model.KnobMemory, "trimtab.memory.min").reason))
 		case nearlyFull && room < limit/50:
-			ps.add(model.ProblemHostMemory, fmt.Sprintf("holds %v of %v, and the host or its parent cgroup has no memory to back more", d.held, limit))
+			ps.add(model.ProblemHostMemory, fmt.Sprintf("holds %v of %v, and the host or its parent cgroup has no memory to back more, beyond what its neighbours hold or declare", d.held, limit))
 		}
 	}
 	if perMinute, ok := d.trend.leak(); ok {
@@ -135,6 +128,9 @@ func (ps *problems) unsupported(host *Host, c *Container) {
 		if needed {
 			ps.add(model.ProblemUnsupported, gap.Effect+"; "+gap.Remedy)
 		}
+	}
+	if c.LosesDevices && sizesMemory {
+		ps.add(model.ProblemUnsupported, "its memory is left alone, since a change would make systemd take its GPU away; give it the GPU through CDI, as in --device nvidia.com/gpu=all")
 	}
 	if c.Info.SharedNetwork && (l.Egress.Limited() || l.Ingress.Limited()) {
 		ps.add(model.ProblemUnsupported, "bandwidth is not shaped, since its network namespace is shared with the host or another container")

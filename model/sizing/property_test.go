@@ -30,7 +30,7 @@ func drawGuest(t *rapid.T, s *sim) *guest {
 		rapid.SampledFrom([]model.Cores{0, 0.01, 0.125, 0.5, 2}).Draw(t, "cpu"),
 		rapid.SampledFrom([]model.Bytes{0, 64 * mib, 100_000_000 &^ 4095, 512 * mib}).Draw(t, "memory"), labels...)
 	if rapid.Bool().Draw(t, "pooled") {
-		g.Pool = model.MemoryPool{Name: "slice", Limit: model.LimitOf(700 * mib)}
+		s.pool("slice", 700*mib, g)
 	}
 	g.Pinned = rapid.SliceOfN(rapid.SampledFrom(model.Knobs()), 0, 1).Draw(t, "pinned")
 	return g

@@ -1,9 +1,14 @@
 package sizing
 
 import (
+	"iter"
+	"maps"
+	"math"
+	"slices"
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/internal/margin"
 )
 
 // Room is what the host has left, if its samples are fresh.
@@ -15,47 +20,92 @@ func (h *Host) Room(now time.Time, containers []*Container) model.Optional[model
 	for _, cpu := range h.cpus {
 		used += h.settled[cpu]
 	}
-	return model.Some(model.Room{CPU: h.capacity()*(1-reserve) - model.Cores(used), Memory: h.memoryRoom(containers).host})
+	memory := h.memoryRoom(containers)
+	return model.Some(model.Room{CPU: h.capacity()*(1-reserve) - model.Cores(used), Memory: memory.host.room(0)})
 }
 
-// memoryRoom is how much more unused growth the host, and each parent cgroup
-// with a limit, can back. If every container took up its growth at once, the
-// reserve would still be free, so a leak meets its own limit before a shared one.
+// memoryRoom is how much more growth the host, and each parent cgroup with a limit, can back.
 type memoryRoom struct {
-	host  model.Bytes
-	pools map[string]model.Bytes
+	host  pool
+	pools map[string]*pool
+}
+
+// pool is memory that containers share: the host's, or that of a parent cgroup with a limit.
+//
+// Where the declared limits fit the pool, each is reserved whole, used or not, so growth
+// takes nothing that a neighbour has a right to. Where they do not fit, the operator
+// counts on their not all being used, and only growth that has been granted is reserved.
+// In both cases a tenth of the pool stays free, so a leak meets its own limit first.
+type pool struct {
+	size, declared model.Bytes
+	// held is what the pool's containers hold, and the other two what their limits allow beyond that.
+	held, unusedDeclared, unusedGrowth model.Bytes
+	// free is what the kernel says is left.
+	free model.Bytes
+}
+
+func (p *pool) add(c *Container) {
+	declared := c.Info.Declared.Memory.Or(0)
+	p.declared += declared
+	p.held += c.detail.held
+	p.unusedDeclared += c.unusedDeclared()
+	p.unusedGrowth += c.unusedGrowth(c.Current.Memory.Or(0))
+}
+
+// room is what the pool can back for a container that has yet to use this much of its own declared limit.
+func (p *pool) room(ownUnused model.Bytes) model.Bytes {
+	reserved := ownUnused
+	if p.declared <= p.size {
+		reserved = p.unusedDeclared
+	}
+	return min(p.free, p.size-p.held) - share(p.size, reserve) - p.unusedGrowth - reserved
 }
 
 func (h *Host) memoryRoom(containers []*Container) memoryRoom {
-	room := memoryRoom{host: h.last.Available - share(h.Facts.Memory, reserve)}
-	for _, c := range containers {
-		if limit, pooled := c.Pool.Limit.Get(); pooled {
-			if room.pools == nil {
-				room.pools = map[string]model.Bytes{}
-			}
-			if _, seen := room.pools[c.Pool.Name]; !seen {
-				room.pools[c.Pool.Name] = share(limit, 1-reserve)
-			}
-			room.pools[c.Pool.Name] -= c.detail.held
+	room := memoryRoom{host: pool{size: h.Facts.Memory, free: h.last.Available}}
+	for name, sample := range h.last.Pools {
+		if room.pools == nil {
+			room.pools = map[string]*pool{}
 		}
-		room.take(c, c.unusedGrowth(c.Current.Memory.Or(0)))
+		room.pools[name] = &pool{size: sample.Limit, free: sample.Limit - sample.Unreclaimable}
+	}
+	for _, c := range containers {
+		for p := range room.poolsOf(c) {
+			p.add(c)
+		}
 	}
 	return room
 }
 
-// of returns the room that is open to one container.
-func (r *memoryRoom) of(c *Container) model.Bytes {
-	if pool, pooled := r.pools[c.Pool.Name]; pooled {
-		return min(r.host, pool)
+func (r *memoryRoom) poolsOf(c *Container) iter.Seq[*pool] {
+	return func(yield func(*pool) bool) {
+		for _, name := range c.Ancestors {
+			if p := r.pools[name]; p != nil && !yield(p) {
+				return
+			}
+		}
+		yield(&r.host)
 	}
-	return r.host
 }
 
-func (r *memoryRoom) take(c *Container, growth model.Bytes) {
-	r.host -= growth
-	if c.Pool.Limit.Limited() {
-		r.pools[c.Pool.Name] -= growth
+// of returns the room that is open to one container.
+func (r *memoryRoom) of(c *Container) model.Bytes {
+	room := model.Bytes(math.MaxInt64)
+	for p := range r.poolsOf(c) {
+		room = min(room, p.room(c.unusedDeclared()))
 	}
+	return room
+}
+
+// take reserves the growth that a new limit adds.
+func (r *memoryRoom) take(c *Container, limit model.Bytes) {
+	for p := range r.poolsOf(c) {
+		p.unusedGrowth += c.unusedGrowth(limit) - c.unusedGrowth(c.Current.Memory.Or(0))
+	}
+}
+
+func (c *Container) unusedDeclared() model.Bytes {
+	return max(c.Info.Declared.Memory.Or(0)-c.detail.held, 0)
 }
 
 // unusedGrowth is what a limit would promise beyond both the declared limit and
@@ -63,4 +113,27 @@ func (r *memoryRoom) take(c *Container, growth model.Bytes) {
 // nothing new.
 func (c *Container) unusedGrowth(limit model.Bytes) model.Bytes {
 	return max(limit-max(c.Info.Declared.Memory.Or(limit), c.detail.held), 0)
+}
+
+// KilledByOwnLimit reports whether an OOM kill is to be blamed on the container's own limit. It is not
+// if the container was well inside that limit while its host or a parent cgroup was all but full.
+func (h *Host) KilledByOwnLimit(at time.Time, c *Container, limit model.Bytes) bool {
+	full := func(name string) bool { return at.Sub(h.fullAt[name]).Abs() < staleAfter }
+	return c.detail.held > share(limit, margin.GrowAbove) || !full(wholeHost) && !slices.ContainsFunc(c.Ancestors, full)
+}
+
+// wholeHost is the host's key among those of the parent cgroups.
+const wholeHost = ""
+
+// noteFull remembers the pools that are all but full.
+func (h *Host) noteFull(s model.HostSample) {
+	maps.DeleteFunc(h.fullAt, func(_ string, at time.Time) bool { return s.Time.Sub(at) > time.Minute })
+	if s.Available < share(h.Facts.Memory, reserve/2) {
+		h.fullAt[wholeHost] = s.Time
+	}
+	for name, p := range s.Pools {
+		if p.Limit-p.Unreclaimable < share(p.Limit, reserve) {
+			h.fullAt[name] = s.Time
+		}
+	}
 }

@@ -23,7 +23,8 @@ type sim struct {
 	host       *Host
 	cpus       int
 	idle       []time.Duration
-	free       model.Bytes // available memory before the containers take theirs
+	free       model.Bytes            // available memory before the containers take theirs
+	pools      map[string]model.Bytes // the limits of parent cgroups
 	guests     []*guest
 	every      int // ticks between samples: 10 plays Docker's stats API
 	ticks      int
@@ -55,7 +56,7 @@ func newSim(t tb, cpus int, gaps ...model.Control) *sim {
 	}
 	return &sim{
 		t: t, now: time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC), host: NewHost(facts, time.Hour),
-		cpus: cpus, idle: make([]time.Duration, cpus), free: 8 * model.GiB, every: 1,
+		cpus: cpus, idle: make([]time.Duration, cpus), free: 8 * model.GiB, every: 1, pools: map[string]model.Bytes{},
 	}
 }
 
@@ -87,6 +88,14 @@ func (s *sim) add(cpu model.Cores, memory model.Bytes, labels ...string) *guest 
 	return g
 }
 
+// pool puts guests under a parent cgroup with a memory limit.
+func (s *sim) pool(name string, limit model.Bytes, guests ...*guest) {
+	s.pools[name] = limit
+	for _, g := range guests {
+		g.Ancestors = append(g.Ancestors, name)
+	}
+}
+
 func (s *sim) containers() (all []*Container) {
 	for _, g := range s.guests {
 		all = append(all, g.Container)
@@ -107,14 +116,17 @@ func (s *sim) tick() {
 	s.now = s.now.Add(Tick)
 	s.ticks++
 	s.schedule()
-	available := s.free
+	available, pools := s.free, map[string]model.MemoryPool{}
 	for _, g := range s.guests {
 		if limit, ok := g.Current.Memory.Get(); ok && g.held > limit {
 			g.kills, g.held = g.kills+1, model.MiB
 		}
 		available -= g.held
+		for _, name := range g.Ancestors {
+			pools[name] = model.MemoryPool{Limit: s.pools[name], Unreclaimable: pools[name].Unreclaimable + g.held}
+		}
 		g.pulse.Memory = min(g.held+g.cache, g.Current.Memory.Or(g.held+g.cache))
-		if s.blind || s.ticks%s.every != 0 {
+		if g.Stopped || s.blind || s.ticks%s.every != 0 {
 			continue
 		}
 		sample := model.Sample{Time: s.now, Pulse: g.pulse}
@@ -127,7 +139,7 @@ func (s *sim) tick() {
 		g.Observe(s.host, sample)
 	}
 	if !s.blind {
-		s.host.Observe(model.HostSample{Time: s.now, Idle: s.idle, Available: available}, s.containers())
+		s.host.Observe(model.HostSample{Time: s.now, Idle: s.idle, Available: available, Pools: pools}, s.containers())
 	}
 
 	for _, d := range Decide(s.now, s.host, s.containers()) {

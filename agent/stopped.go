@@ -1,0 +1,58 @@
+package agent
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"trimtab/model"
+	"trimtab/model/failure"
+)
+
+// trackStopped takes in the histories of Docker's snapshot. Containers that are about to
+// start are sized too, so that one which dies as it starts has more memory the next time.
+func (a *Agent) trackStopped(now time.Time, histories []failure.History) {
+	before := a.stopped
+	a.stopped, a.histories = nil, slices.Clone(histories)
+	for i := range a.histories {
+		h := &a.histories[i]
+		if t := find(a.tracked, h.Container.ID); t != nil {
+			h.Container = t.Info
+			continue
+		}
+		inDocker, overruled := h.Container.Declared.Memory, false
+		a.learned.Kills.NoteLimit(now, h.Container.ID, inDocker)
+		if h.Container, overruled = a.asDeclared(h.Container); !h.MayStart() {
+			continue
+		}
+
+		t := find(before, h.Container.ID)
+		if overruled {
+			a.pinByUpdate(now, h.Container, []model.Knob{model.KnobMemory})
+		}
+		if t == nil || overruled || t.Info.Declared != h.Container.Declared {
+			t = a.describeStopped(h.Container)
+			t.Peaks = a.peaksOf(now, t, h.Phase == failure.Created)
+		}
+		t.Info, t.Ancestors, t.Current.Memory = h.Container, a.ancestors[h.Container.CgroupParent], inDocker
+		if r := a.journal.growths[t.Info.ID]; r != nil && !r.overruled {
+			t.Current.Memory = model.LimitOf(r.latest())
+		}
+		a.stopped = append(a.stopped, t)
+	}
+}
+
+func (a *Agent) describeStopped(c model.Container) *tracked {
+	t := a.newTracked(c)
+	t.Stopped, t.Original = true, t.Current
+	a.readLabels(t)
+	return t
+}
+
+func (a *Agent) history(id string) *failure.History {
+	at, found := slices.BinarySearchFunc(a.histories, id, func(h failure.History, id string) int { return cmp.Compare(h.Container.ID, id) })
+	if !found {
+		return nil
+	}
+	return &a.histories[at]
+}

@@ -1,0 +1,221 @@
+package failure
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"trimtab/model"
+)
+
+var noon = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
+
+func second(n float64) time.Time { return noon.Add(time.Duration(n * float64(time.Second))) }
+
+func container(id string) model.Container {
+	return model.Container{ID: id, Name: id, Service: "web", Started: noon, Declared: model.Declared{Memory: model.LimitOf(32 * model.MiB)}}
+}
+
+// TestEachKillIsCountedOnce plays runs of a container whose kills reach the ledger by any
+// mix of sources, through an agent that may be replaced at any time.
+func TestEachKillIsCountedOnce(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		ledger, h := &Ledger{}, &History{Container: container("a")}
+		now, kills := noon, int64(0)
+		var reading model.Optional[Reading]
+		var hostKill, previous time.Time
+		step := func(d time.Duration) {
+			now = now.Add(d)
+			found := ledger.FromHistory(now, h, reading, hostKill)
+			for _, k := range found {
+				ledger.Add(k, true)
+			}
+		}
+		read := func(run time.Time, counter int64) {
+			now = now.Add(10 * time.Millisecond)
+			reading = model.Some(Reading{run, now, counter})
+			for _, k := range ledger.FromCounter(h.Container, Reading{run, now, counter}, previous, h.OOMs) {
+				ledger.Add(k, true)
+			}
+			previous = now
+		}
+
+		for range rapid.IntRange(1, 6).Draw(t, "runs") {
+			run, counter, watched := now, int64(0), rapid.Bool().Draw(t, "watched")
+			h.Phase, previous = Running, time.Time{}
+			h.Start(run.Add(time.Millisecond))
+			if step(100 * time.Millisecond); watched {
+				read(run, 0)
+			}
+			for range rapid.IntRange(0, 3).Draw(t, "events") {
+				step(3 * time.Second)
+				// An event may also be about a neighbour under the same parent cgroup, which only a reading shows.
+				if !watched || rapid.Bool().Draw(t, "a child is killed") {
+					counter, kills, hostKill = counter+1, kills+1, now
+				}
+				if watched && rapid.Bool().Draw(t, "the reading comes first") {
+					read(run, counter)
+				}
+				step(10 * time.Millisecond)
+				h.OOM(now)
+				if step(time.Millisecond); watched {
+					read(run, counter)
+				}
+				step(time.Millisecond)
+			}
+
+			step(10 * time.Second)
+			status := 0
+			if rapid.Bool().Draw(t, "the main process is killed") {
+				status, kills, hostKill = statusKilled, kills+1, now
+				if watched && rapid.Bool().Draw(t, "read before its cgroup goes") {
+					read(run, counter+1)
+				}
+				if rapid.Bool().Draw(t, "the event comes") {
+					h.OOM(now.Add(time.Millisecond))
+				}
+			}
+			h.Exit(now.Add(5*time.Millisecond), status)
+			h.Phase, reading = Restarting, model.Optional[Reading]{}
+			step(rapid.SampledFrom([]time.Duration{100 * time.Millisecond, 3 * time.Second}).Draw(t, "backoff"))
+			if step(0); rapid.Bool().Draw(t, "a new agent") {
+				stored, err := json.Marshal(ledger)
+				if ledger = new(Ledger); err != nil || json.Unmarshal(stored, ledger) != nil {
+					t.Fatalf("store the ledger: %v", err)
+				}
+			}
+		}
+		if step(3 * time.Second); ledger.Of("a") != kills {
+			t.Fatalf("counted %d kills of %d", ledger.Of("a"), kills)
+		}
+	})
+}
+
+func TestASIGKILLIsAnOOMKillOnlyIfTheKernelCountedOne(t *testing.T) {
+	for name, tc := range map[string]struct {
+		hostKill  time.Time
+		requested bool
+		kills     int
+	}{
+		"the kernel did":      {second(10.5), false, 1},
+		"it did long before":  {second(1), false, 0},
+		"it was docker kill":  {second(10.5), true, 0},
+		"it never killed any": {time.Time{}, false, 0},
+	} {
+		h := &History{Container: container("a")}
+		if h.Start(noon); tc.requested {
+			h.AskStop(second(9.9))
+		}
+		h.Exit(second(10), statusKilled)
+		if got := new(Ledger).FromHistory(second(13), h, model.Optional[Reading]{}, tc.hostKill); len(got) != tc.kills {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestOldKillsOfARunningContainerAreNoNews(t *testing.T) {
+	kills := new(Ledger).FromCounter(container("a"), Reading{noon, noon.Add(48 * time.Hour), 3}, time.Time{}, nil)
+	if len(kills) != 1 || kills[0].Count != 3 || !kills[0].At.Equal(noon) {
+		t.Errorf("got %+v", kills)
+	}
+}
+
+func TestAKillIsBlamedOnTheLimitOfItsTime(t *testing.T) {
+	for changed, want := range map[float64]model.Bytes{5: 64, 9.9: 32, 11: 32} {
+		l, h := new(Ledger), &History{Container: container("a")}
+		l.NoteLimit(noon, "a", model.LimitOf[model.Bytes](32))
+		l.NoteLimit(second(changed), "a", model.LimitOf[model.Bytes](64))
+		h.OOM(second(10))
+		if got := l.FromHistory(second(12), h, model.Optional[Reading]{}, time.Time{}); got[0].Limit.Or(0) != want {
+			t.Errorf("raised at %v s and killed at 10 s: got %v", changed, got[0].Limit)
+		}
+	}
+}
+
+func TestAMissedExitIsRecoveredOnce(t *testing.T) {
+	exit := Exit{Started: noon, At: second(10), Status: statusKilled}
+	for name, events := range map[string]func(*History){
+		"no events":  func(*History) {},
+		"only oom":   func(h *History) { h.OOM(second(9.99)) },
+		"all events": func(h *History) { h.OOM(second(9.99)); h.Exit(second(10.1), statusKilled) },
+	} {
+		h := new(History)
+		events(h)
+		if h.Recover(second(60), exit, true); len(h.Exits) != 1 || !h.Exits[0].Failed() || len(h.OOMs) != 1 {
+			t.Errorf("%s: got %+v", name, h)
+		}
+	}
+}
+
+func TestWhoHasARow(t *testing.T) {
+	ended := func(phase Phase, status int, edits ...func(*History)) History {
+		h := History{Container: container("a"), Phase: phase}
+		for _, edit := range edits {
+			edit(&h)
+		}
+		h.Exit(second(10), status)
+		return h
+	}
+	stop := func(h *History) { h.AskStop(second(9)) }
+	crashes := func(h *History) { h.Exit(second(8), 1); h.Exit(second(9), 1) }
+	sibling, successor := container("b"), container("b")
+	successor.Started = second(15)
+	for name, tc := range map[string]struct {
+		history History
+		running []model.Container
+		at      float64
+		want    string
+	}{
+		"failed":               {ended(Exited, 1), nil, 20, "down: down"},
+		"failed an hour ago":   {ended(Exited, 1), nil, 3700, ""},
+		"finished":             {ended(Exited, 0), nil, 20, ""},
+		"stopped":              {ended(Exited, 143, stop), nil, 20, ""},
+		"failed, and removed":  {ended(Removed, 1), nil, 20, ""},
+		"failed under --rm":    {ended(Removed, 1, func(h *History) { h.Container.AutoRemove = true }), nil, 20, "down: down"},
+		"a failed command":     {ended(Exited, 1, func(h *History) { h.Container.OneOff = true }), nil, 20, ""},
+		"one replica failed":   {ended(Exited, 1), []model.Container{sibling}, 20, "down: down running:"},
+		"replaced":             {ended(Exited, 1), []model.Container{successor}, 20, "running:"},
+		"restarting":           {ended(Restarting, 0), nil, 20, "restarting: restart-loop"},
+		"up again after one":   {ended(Running, 1), []model.Container{container("a")}, 20, "running:"},
+		"up again after three": {ended(Running, 1, crashes), []model.Container{container("a")}, 20, "running: restart-loop"},
+		"up for minutes since": {ended(Running, 1, crashes), []model.Container{container("a")}, 200, "running:"},
+		"an unhealthy task":    {ended(Exited, 0, func(h *History) { h.Container.SwarmTask, h.Container.Unready = true, true }, stop), nil, 20, "down: down"},
+	} {
+		review := NewReview(second(tc.at), tc.running, []History{tc.history}, new(Ledger))
+		rows := review.Stopped
+		for _, c := range tc.running {
+			rows = append(rows, Stopped{Container: c, State: model.StateRunning})
+		}
+		var got []string
+		for _, row := range rows {
+			got = append(got, string(row.State)+":")
+			for _, p := range review.Problems(row, nil) {
+				got = append(got, string(p.Code))
+			}
+		}
+		if strings.Join(got, " ") != tc.want {
+			t.Errorf("%s: got %q", name, got)
+		}
+	}
+}
+
+func TestAKillOutlivesItsContainer(t *testing.T) {
+	l := new(Ledger)
+	l.Add(Kill{container("a"), noon, 2, model.LimitOf(32 * model.MiB)}, true)
+	l.Forget(second(60), func(string) bool { return false }, 10)
+	review := NewReview(second(60), nil, nil, l)
+	const want = "[{oom-kill a process was killed for lack of memory 1m0s ago (2 kills in all), at a limit of 32 MiB; declare at least 48 MiB}]"
+	if got := fmt.Sprint(review.Problems(review.Stopped[0], func(b model.Bytes) model.Bytes { return b * 3 / 2 })); got != want {
+		t.Errorf("got %s", got)
+	}
+	if later := NewReview(second(3700), nil, nil, l); len(later.Stopped) > 0 || len(l.Report()) != 1 {
+		t.Errorf("after an hour there are the rows %v and the counts %v", later.Stopped, l.Report())
+	}
+	if l.Forget(noon.Add(keptFor+time.Hour), func(string) bool { return false }, 10); len(l.Services)+len(l.Containers) > 0 {
+		t.Errorf("still knows %+v", l)
+	}
+}

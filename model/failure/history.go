@@ -1,0 +1,149 @@
+// Package failure works out which containers have been OOM-killed, are restarting
+// or are down. A History holds what Docker has said of one container, and a Ledger
+// counts each OOM kill once, whichever source tells of it.
+package failure
+
+import (
+	"slices"
+	"time"
+
+	"trimtab/model"
+)
+
+const (
+	// ShownFor is how long a failure or an OOM kill stays in view.
+	ShownFor = time.Hour
+	// maxEvents bounds each list of a History.
+	maxEvents = 64
+	// stopTakes is the longest that a container is assumed to take from a stop signal to its exit.
+	stopTakes = 5 * time.Minute
+	// eventLag is how far Docker's event may trail what it tells of.
+	eventLag = 2 * time.Second
+	// statusKilled is the exit status of a process that got SIGKILL.
+	statusKilled = 137
+)
+
+// Phase is where a container is in its life.
+type Phase int
+
+// The phases.
+const (
+	Running Phase = iota
+	Created
+	Restarting
+	Exited
+	Removed
+)
+
+// History is the last hour of one container. Its methods replace its lists and
+// never change them, so a copy is a snapshot.
+type History struct {
+	// Container is its latest description. One that was removed before it could be inspected has only names and labels.
+	Container model.Container
+	Phase     Phase
+	Exits     []Exit
+	OOMs      []OOM
+
+	// started is when its latest run began, and stopAsked when that run was told to stop.
+	started, stopAsked time.Time
+	// unhealthy is set if it was Swarm that stopped the run, for failing its health check.
+	unhealthy bool
+}
+
+// Exit is the end of one run of a container.
+type Exit struct {
+	Started, At time.Time
+	Status      int
+	// Requested is set if someone stopped the container.
+	Requested bool
+	// Unhealthy is set if Swarm stopped it for failing its health check.
+	Unhealthy bool
+}
+
+// Failed reports whether the run ended with an error of its own accord.
+func (e Exit) Failed() bool { return e.Status != 0 && !e.Requested || e.Unhealthy }
+
+// OOM is Docker's notice that a container ran out of memory. It is no proof of a kill:
+// cgroup v1 also sends it to every container under a parent cgroup that ran out.
+type OOM struct{ Started, At time.Time }
+
+// Start notes that a run began.
+func (h *History) Start(at time.Time) { h.started, h.stopAsked, h.unhealthy = at, time.Time{}, false }
+
+// AskStop notes that someone sent the container a signal to end it.
+func (h *History) AskStop(at time.Time) {
+	c := &h.Container
+	h.stopAsked, h.unhealthy = at, h.unhealthy || c.SwarmTask && c.Unready && !c.Starting
+}
+
+// Stop notes that `docker stop` has finished, whichever signal it used.
+func (h *History) Stop(at time.Time) {
+	if last, ok := h.LastExit(); ok && at.Sub(last.At) < eventLag && !h.unhealthy {
+		last.Requested = true
+		h.Exits = appendBounded(h.Exits[:len(h.Exits)-1], last)
+	}
+}
+
+// Exit notes that a run ended.
+func (h *History) Exit(at time.Time, status int) {
+	requested := at.Sub(h.stopAsked) < stopTakes && !h.unhealthy
+	h.Exits = appendBounded(h.Exits, Exit{h.started, at, status, requested, h.unhealthy})
+}
+
+// OOM notes Docker's event of that name. One kill can cause several in a row.
+func (h *History) OOM(at time.Time) {
+	if n := len(h.OOMs); n == 0 || !h.OOMs[n-1].Started.Equal(h.started) || at.Sub(h.OOMs[n-1].At) > time.Second {
+		h.OOMs = appendBounded(h.OOMs, OOM{h.started, at})
+	}
+}
+
+// Recover fills in an exit that an inspection shows and whose events were missed, as when no agent ran.
+// Whether it was requested is then known only by its status.
+func (h *History) Recover(now time.Time, exit Exit, oomKilled bool) {
+	last, _ := h.LastExit()
+	if now.Sub(exit.At) < eventLag || !last.At.Before(exit.At.Add(-time.Second)) {
+		return
+	}
+	const interrupted, terminated = 130, 143
+	oomKilled = oomKilled && exit.Status == statusKilled
+	exit.Requested = !oomKilled && slices.Contains([]int{interrupted, statusKilled, terminated}, exit.Status)
+	h.Exits = appendBounded(h.Exits, exit)
+	if oomKilled && !h.sawOOM(exit) {
+		h.OOMs = appendBounded(h.OOMs, OOM{exit.Started, exit.At})
+	}
+}
+
+// sawOOM reports whether Docker told of a lack of memory as that run ended.
+func (h *History) sawOOM(e Exit) bool {
+	return slices.ContainsFunc(h.OOMs, func(o OOM) bool {
+		return !o.At.Before(e.Started) && !o.Started.After(e.At) && o.At.Sub(e.At).Abs() < eventLag
+	})
+}
+
+// LastExit returns the latest exit, if there is one.
+func (h *History) LastExit() (Exit, bool) {
+	if len(h.Exits) == 0 {
+		return Exit{}, false
+	}
+	return h.Exits[len(h.Exits)-1], true
+}
+
+// MayStart reports whether the container is about to run, or would be started by hand once its memory allows.
+func (h *History) MayStart() bool {
+	last, _ := h.LastExit()
+	return h.Phase == Created || h.Phase == Restarting ||
+		h.Phase == Exited && last.Failed() && len(h.OOMs) > 0 && !h.Container.SwarmTask && !h.Container.OneOff && !h.Container.AutoRemove
+}
+
+// Matters reports whether the container is about to run, or has anything to tell of the last hour.
+func (h *History) Matters(now time.Time) bool {
+	return h.Phase == Created || h.Phase == Restarting ||
+		slices.ContainsFunc(h.OOMs, func(o OOM) bool { return now.Sub(o.At) < ShownFor }) ||
+		slices.ContainsFunc(h.Exits, func(e Exit) bool {
+			return (e.Failed() || h.Phase == Running && !e.Requested) && now.Sub(e.At) < ShownFor
+		})
+}
+
+func appendBounded[T any](list []T, v T) []T {
+	return append(slices.Clip(list[max(len(list)+1-maxEvents, 0):]), v)
+}

@@ -1,0 +1,227 @@
+package failure
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"trimtab/model"
+)
+
+const (
+	// keptFor is how long a kill is remembered, which covers the days that advice goes by.
+	keptFor = 14 * 24 * time.Hour
+	// matchWithin is how far apart a cgroup's counter and Docker's event may tell of one kill.
+	matchWithin = 5 * time.Second
+	// raiseLag is how long before a kill a limit must have been raised, to count as the one that killed.
+	raiseLag = 300 * time.Millisecond
+)
+
+// Ledger counts OOM kills by service. It is stored as JSON, so that a new agent counts no kill again.
+//
+// No one source sees every kill. A cgroup's counter is exact, but goes with the cgroup when the main
+// process dies. Docker's events cover that, unless the whole host ran out under cgroup v1, or the
+// exit overtook the event. Those kills show as a SIGKILL that nobody sent, while the kernel's own count rose.
+type Ledger struct {
+	Services   map[string]*Service `json:"services,omitempty"`
+	Containers map[string]*tally   `json:"containers,omitempty"`
+	limits     map[string]limitChange
+}
+
+// Service is the kills of one service, and the container that had the latest.
+type Service struct {
+	model.OOMKills
+	ID        string          `json:"id"`
+	Name      string          `json:"name"`
+	ShortName string          `json:"short_name"`
+	Labels    model.RawLabels `json:"labels,omitempty"`
+	Declared  model.Declared  `json:"declared"`
+}
+
+// tally is how far each source has been counted for one container.
+type tally struct {
+	// Kills is over all its runs.
+	Kills int64 `json:"kills"`
+	// Counter is the cgroup's count in the run that began at Run, and Rose is when it was seen to rise.
+	Run     time.Time `json:"run"`
+	Counter int64     `json:"counter"`
+	Rose    time.Time `json:"rose"`
+	// Unmatched is how many of the kills in Counter Docker has yet to tell of.
+	Unmatched int64 `json:"unmatched"`
+	// LastOOM and LastExit are the latest events that have been dealt with.
+	LastOOM  time.Time `json:"last_oom"`
+	LastExit time.Time `json:"last_exit"`
+	Seen     time.Time `json:"seen"`
+}
+
+type limitChange struct {
+	from, to model.Limit[model.Bytes]
+	at       time.Time
+}
+
+// Kill is one or more processes of a container that were killed at once.
+type Kill struct {
+	Container model.Container
+	At        time.Time
+	Count     int64
+	// Limit is the container's memory limit at that time, as far as it is known.
+	Limit model.Limit[model.Bytes]
+}
+
+// Reading is a cgroup's count of kills in one run of a container.
+type Reading struct {
+	Run, At time.Time
+	Kills   int64
+}
+
+// NoteLimit keeps the ledger's view of a container's memory limit current.
+func (l *Ledger) NoteLimit(now time.Time, id string, limit model.Limit[model.Bytes]) {
+	switch last, known := l.limits[id]; {
+	case l.limits == nil:
+		l.limits = map[string]limitChange{id: {to: limit}}
+	case !known:
+		l.limits[id] = limitChange{to: limit}
+	case last.to != limit:
+		l.limits[id] = limitChange{last.to, limit, now}
+	}
+}
+
+func (l *Ledger) kill(c model.Container, at time.Time, count int64) Kill {
+	change := l.limits[c.ID]
+	if change.at.After(at) || change.at.After(at.Add(-raiseLag)) && change.from.Below(change.to) {
+		return Kill{c, at, count, change.from}
+	}
+	return Kill{c, at, count, change.to}
+}
+
+func (l *Ledger) tally(now time.Time, id string) *tally {
+	if l.Containers == nil {
+		l.Containers = map[string]*tally{}
+	}
+	if l.Containers[id] == nil {
+		l.Containers[id] = &tally{Seen: now}
+	}
+	return l.Containers[id]
+}
+
+// FromCounter returns the kills that a reading adds. The reading before it was taken at
+// previous, which is zero for an agent's first. The kills are then dated by Docker's events if
+// there are any, or else as early as they can have been, so that old ones do not pass for news.
+func (l *Ledger) FromCounter(c model.Container, r Reading, previous time.Time, ooms []OOM) []Kill {
+	if r.Kills == 0 {
+		return nil
+	}
+	t, at := l.tally(r.At, c.ID), r.At
+	if !t.Run.Equal(r.Run) {
+		t.Run, t.Counter, t.Unmatched, t.Rose = r.Run, 0, 0, r.Run
+	}
+	added := r.Kills - t.Counter
+	if added <= 0 {
+		return nil
+	}
+	if previous.IsZero() {
+		at = t.Rose
+		if n := len(ooms); n > 0 && ooms[n-1].At.After(at) {
+			at = ooms[n-1].At
+		}
+	}
+	t.Counter, t.Unmatched, t.Rose = r.Kills, added, r.At
+	return []Kill{l.kill(c, at, added)}
+}
+
+// FromHistory returns the kills that only Docker tells of. Reading is the latest of the present run,
+// if its cgroup is being read, and hostKill is when the kernel was last seen to kill any process.
+// An event that the next reading will settle is left for a later call.
+func (l *Ledger) FromHistory(now time.Time, h *History, reading model.Optional[Reading], hostKill time.Time) (kills []Kill) {
+	t := l.tally(now, h.Container.ID)
+	r, read := reading.Get()
+	counted := func(started, at time.Time) bool {
+		return !t.Rose.Before(started) && !t.Run.After(at) && at.Sub(t.Rose) < matchWithin
+	}
+	for _, o := range h.OOMs {
+		if !o.At.After(t.LastOOM) || o.At.Sub(t.LastOOM) < eventLag && o.Started.Before(t.LastOOM) && h.Phase != Running {
+			continue // the second case is one exit, known to one agent by an event and to the next by an inspection
+		}
+		watched := read && !o.At.Before(r.Run)
+		if watched && !r.At.After(o.At) && now.Sub(o.At) < matchWithin {
+			break
+		}
+		switch t.LastOOM = o.At; {
+		case t.Unmatched > 0 && counted(o.Started, o.At):
+			t.Unmatched--
+		case watched && r.At.After(o.At):
+		default:
+			kills = append(kills, l.kill(h.Container, o.At, 1))
+		}
+	}
+	for _, e := range h.Exits {
+		if !e.At.After(t.LastExit) || now.Sub(e.At) < eventLag {
+			continue
+		}
+		t.LastExit = e.At
+		if e.Status == statusKilled && !e.Requested && !e.Unhealthy && !h.sawOOM(e) && !counted(e.Started, e.At) && hostKill.Sub(e.At).Abs() < 2*eventLag {
+			kills = append(kills, l.kill(h.Container, e.At, 1))
+		}
+	}
+	return kills
+}
+
+// AwaitsReading reports whether Docker has told of a lack of memory that is not yet counted or ruled out.
+func (l *Ledger) AwaitsReading(h *History) bool {
+	t := l.Containers[h.Container.ID]
+	return len(h.OOMs) > 0 && (t == nil || h.OOMs[len(h.OOMs)-1].At.After(t.LastOOM))
+}
+
+// Add counts a kill. Own says whether the container's own limit caused it, and not its host's or its parent cgroup's.
+func (l *Ledger) Add(k Kill, own bool) {
+	c := k.Container
+	l.tally(k.At, c.ID).Kills += k.Count
+	if l.Services == nil {
+		l.Services = map[string]*Service{}
+	}
+	s := cmp.Or(l.Services[c.Service], &Service{})
+	l.Services[c.Service] = s
+	if s.Count += k.Count; k.At.Before(s.Last) {
+		return
+	}
+	*s = Service{model.OOMKills{Service: c.Service, Count: s.Count, Last: k.At}, c.ID, c.Name, c.ShortName, c.Labels, c.Declared}
+	if limit, limited := k.Limit.Get(); limited && own {
+		s.Limit = model.Some(limit)
+	}
+}
+
+// Of returns the kills of one container, over all its runs.
+func (l *Ledger) Of(id string) int64 {
+	if t := l.Containers[id]; t != nil {
+		return t.Kills
+	}
+	return 0
+}
+
+// Report lists the services by name.
+func (l *Ledger) Report() (all []model.OOMKills) {
+	for _, name := range slices.Sorted(maps.Keys(l.Services)) {
+		all = append(all, l.Services[name].OOMKills)
+	}
+	return all
+}
+
+// Forget drops old kills, and containers that Docker's events can no longer bring back.
+// Past maxServices, the services with the oldest kills go.
+func (l *Ledger) Forget(now time.Time, present func(id string) bool, maxServices int) {
+	maps.DeleteFunc(l.limits, func(id string, _ limitChange) bool { return !present(id) })
+	for id, t := range l.Containers {
+		if present(id) {
+			t.Seen = now
+		} else if t.Kills == 0 || now.Sub(t.Seen) > ShownFor {
+			delete(l.Containers, id)
+		}
+	}
+	maps.DeleteFunc(l.Services, func(_ string, s *Service) bool { return now.Sub(s.Last) > keptFor })
+	if excess := len(l.Services) - maxServices; excess > 0 {
+		for _, s := range slices.SortedFunc(maps.Values(l.Services), func(a, b *Service) int { return a.Last.Compare(b.Last) })[:excess] {
+			delete(l.Services, s.Service)
+		}
+	}
+}
