@@ -17,8 +17,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"trimtab/internal/load"
 	"trimtab/internal/testbed"
+	"trimtab/model"
 	"trimtab/model/placement"
 )
 
@@ -37,11 +40,13 @@ const (
 	commandTimeout = 3 * time.Second
 	// solo is a managed container on each node, outside Swarm, that the operator updates.
 	solo = "solo"
+	// usualMemory is what most containers declare.
+	usualMemory = 48 * model.MiB
 	// gatewayPort is that of each node's gateway.
 	gatewayPort = ":8000"
 )
 
-// campaign belongs to one goroutine. Only the load, the checker, the shuffler and restarts of dockerd run beside it.
+// campaign belongs to one goroutine. Only the requests, the leaks, the checker, the shuffler and restarts of dockerd run beside it.
 type campaign struct {
 	plan
 	*testbed.Lab
@@ -49,10 +54,10 @@ type campaign struct {
 	client   *http.Client
 	shuffler *shuffler
 
-	landed, midMove  map[string]int
-	moves            map[uint64]placement.Outcome
-	requests, served atomic.Int64
-	longestRecovery  time.Duration
+	landed, midMove          map[string]int
+	moves                    map[uint64]placement.Outcome
+	requests, served, echoed atomic.Int64
+	longestRecovery          time.Duration
 
 	// healings are due at their time, and each is the only one with its name.
 	healings []healing
@@ -62,6 +67,18 @@ type campaign struct {
 	pins []float64
 	// updates holds the operator's latest on each node.
 	updates map[*testbed.Node]update
+	// soloMemory holds, like pins, the limits that solo may declare on each node.
+	soloMemory map[*testbed.Node][]model.Bytes
+	// journalLost holds the ids of the containers that ran while their node's journal was corrupted.
+	journalLost map[string]bool
+
+	leaks sync.WaitGroup
+	// starved holds the names of the containers that were started short of memory since the last review, and removed those of earlier ones.
+	starved map[*testbed.Node][]string
+	removed map[string]bool
+	// killsChecked is when the kills were last compared with Trimtab's reports.
+	killsChecked                time.Time
+	agentStarted, engineStarted map[*testbed.Node]time.Time
 }
 
 type healing struct {
@@ -76,6 +93,8 @@ func newCampaign(p plan, lab *testbed.Lab) *campaign {
 		plan: p, Lab: lab, checker: newChecker(lab.Nodes, p.log), client: lab.HTTP(), shuffler: &shuffler{log: p.log},
 		landed: map[string]int{}, midMove: map[string]int{}, moves: map[uint64]placement.Outcome{},
 		restarting: map[*testbed.Node]chan error{}, pins: []float64{0}, updates: map[*testbed.Node]update{},
+		soloMemory: map[*testbed.Node][]model.Bytes{}, journalLost: map[string]bool{}, starved: map[*testbed.Node][]string{}, removed: map[string]bool{},
+		agentStarted: map[*testbed.Node]time.Time{}, engineStarted: map[*testbed.Node]time.Time{},
 	}
 }
 
@@ -85,11 +104,13 @@ func (c *campaign) run(ctx context.Context) error {
 	}
 	var beside sync.WaitGroup
 	defer beside.Wait()
+	defer c.leaks.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	beside.Go(func() { c.checker.watch(ctx) })
 	for _, n := range c.Nodes {
 		beside.Go(func() { c.sendLoad(ctx, n) })
+		beside.Go(func() { c.sendUploads(ctx, n) })
 		beside.Go(func() { c.shuffler.run(ctx, n) })
 	}
 
@@ -101,6 +122,7 @@ func (c *campaign) run(ctx context.Context) error {
 				return err
 			}
 			reviewed = done
+			c.removeStarved(ctx)
 			c.shuffler.active.Store(done > 0) // no service may move in its first minute
 			// So that each spell of faults has an acknowledged pin to lose.
 			if err := c.converge(ctx, "no recovery", func(ctx context.Context) error { return c.setPin(ctx, c.Nodes[0], 0.3) }); err != nil {
@@ -145,15 +167,21 @@ func (c *campaign) run(ctx context.Context) error {
 }
 
 func (c *campaign) deploy(ctx context.Context) error {
+	var nodes errgroup.Group
 	for _, n := range c.Nodes {
-		// A disk of its own can be filled.
-		_, err := n.Shell(ctx, `mkdir -p "$TRIMTAB_STATE_DIR"; mount -t tmpfs -o size=32m tmpfs "$TRIMTAB_STATE_DIR"`)
-		if err == nil {
-			_, err = n.Run(ctx, solo, strings.Fields("--restart=always --stop-timeout=1 --cpus=0.2 --memory=48m -l trimtab.enable=true -l trimtab.class=gold -l trimtab.cpu.max=0.4"), "idle")
-		}
-		if err != nil {
+		c.soloMemory[n] = []model.Bytes{usualMemory}
+		nodes.Go(func() error {
+			// A disk of its own can be filled.
+			if _, err := n.Shell(ctx, `mkdir -p "$TRIMTAB_STATE_DIR"; mount -t tmpfs -o size=32m tmpfs "$TRIMTAB_STATE_DIR"`); err != nil {
+				return err
+			}
+			_, err := n.Run(ctx, solo, strings.Fields(declaring(usualMemory)+"--restart=always -l trimtab.enable=true -l trimtab.class=gold -l trimtab.cpu.max=0.4"), "idle")
 			return err
-		}
+		})
+		nodes.Go(func() error { return startNeighbours(ctx, n) })
+	}
+	if err := nodes.Wait(); err != nil {
+		return err
 	}
 	deploy := c.Nodes[0].Command(ctx, "docker", "stack", "deploy", "--resolve-image=never", "--compose-file=-", "chaos")
 	deploy.Stdin = strings.NewReader(stack)
@@ -162,17 +190,6 @@ func (c *campaign) deploy(ctx context.Context) error {
 	}
 	return nil
 }
-
-func (c *campaign) sendLoad(ctx context.Context, n *testbed.Node) {
-	requests := load.Plan{Curve: load.Curve{5, 5, 5, 5, 5, 5, 5, 30, 30, 5}, Timeout: time.Second, MaxInFlight: 20}
-	for ; ctx.Err() == nil; requests.Seed++ {
-		result, _ := requests.Run(ctx, load.Get(c.client, gatewayURL(n))) // it fails only as the campaign ends
-		c.requests.Add(int64(result.Requests))
-		c.served.Add(int64(result.Requests - result.Misses()))
-	}
-}
-
-func gatewayURL(n *testbed.Node) string { return "http://" + n.IP + gatewayPort + "/" }
 
 // pass lets time go by, in which it heals what is due and, as systemd would, starts what has ended.
 func (c *campaign) pass(ctx context.Context, d time.Duration) (err error) {
@@ -188,11 +205,13 @@ func (c *campaign) pass(ctx context.Context, d time.Duration) (err error) {
 			select {
 			case failure := <-c.restarting[n]:
 				delete(c.restarting, n)
+				c.engineStarted[n] = time.Now()
 				err = errors.Join(err, failure)
 			default:
 			}
 			if (n.Agent == nil || n.Agent.Ended()) && c.holdOff("agent", n, time.Second, nil) {
 				err = errors.Join(err, n.StartAgent())
+				c.agentStarted[n] = time.Now()
 			}
 			if (n.Coordinator == nil || n.Coordinator.Ended()) && c.holdOff("coordinator", n, time.Second, nil) {
 				err = errors.Join(err, n.StartCoordinator("--placement-settle=1s", "--moves-per-hour=1000"))

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -22,11 +24,14 @@ import (
 )
 
 const (
-	readEvery = 200 * time.Millisecond
-	listEvery = time.Second
+	readEvery    = 200 * time.Millisecond
+	listEvery    = time.Second
+	serviceLabel = "com.docker.swarm.service.name"
+	// declaredLabel is on every container, with the bytes of memory that it was created with.
+	declaredLabel = "declared-memory"
 )
 
-// checker reads Docker's API and the cgroup files itself, and never asks Trimtab.
+// checker reads Docker's API and the cgroup files itself, and takes no limit and no kill from Trimtab.
 type checker struct {
 	nodes    []*testbed.Node
 	log      *slog.Logger
@@ -34,6 +39,7 @@ type checker struct {
 
 	mu       sync.Mutex
 	subjects map[*testbed.Node]map[string]*subject
+	events   map[*testbed.Node][]event
 	readings int
 	// steered is when a manager last showed a spec that a move had marked.
 	steered time.Time
@@ -45,7 +51,7 @@ func newChecker(nodes []*testbed.Node, log *slog.Logger) *checker {
 	online, _ := os.ReadFile("/sys/devices/system/cpu/online") // without it, every cpuset counts as changed
 	return &checker{
 		nodes: nodes, log: log, everyCPU: model.CPUSet(strings.TrimSpace(string(online))),
-		subjects: map[*testbed.Node]map[string]*subject{}, found: map[string]string{},
+		subjects: map[*testbed.Node]map[string]*subject{}, events: map[*testbed.Node][]event{}, found: map[string]string{},
 	}
 }
 
@@ -64,12 +70,17 @@ func (c *checker) violations() []string {
 	return slices.Sorted(maps.Values(c.found))
 }
 
-// running returns those of a service that were last seen on a node, or with no service all.
-func (c *checker) running(n *testbed.Node, service string) (found []subject) {
+// running returns those of seen that ran.
+func (c *checker) running(n *testbed.Node, service string) []subject {
+	return slices.DeleteFunc(c.seen(n, service), func(s subject) bool { return s.PID == 0 })
+}
+
+// seen returns the containers of a service that were last seen on a node, or with no service all.
+func (c *checker) seen(n *testbed.Node, service string) (found []subject) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, s := range c.subjects[n] {
-		if s.PID != 0 && (service == "" || s.service == service) {
+		if service == "" || s.service == service {
 			found = append(found, *s)
 		}
 	}
@@ -88,6 +99,7 @@ func (c *checker) watch(ctx context.Context) {
 	var loops sync.WaitGroup
 	for _, n := range c.nodes {
 		engine := engineClient(n)
+		loops.Go(func() { c.followEvents(ctx, n) })
 		loops.Go(func() {
 			for ok := true; ok; ok = load.Sleep(ctx, listEvery) == nil {
 				c.list(engine, n)
@@ -133,10 +145,14 @@ type inspected struct {
 	Name   string
 	Config struct{ Labels map[string]string }
 	State  struct {
+		Status    string
 		Pid       int
 		OOMKilled bool
 	}
-	HostConfig struct{ NanoCpus, CPUQuota, Memory int64 }
+	HostConfig      struct{ NanoCpus, CPUQuota, Memory int64 }
+	NetworkSettings struct {
+		Networks map[string]struct{ IPAddress string }
+	}
 }
 
 func (c *checker) list(engine *http.Client, n *testbed.Node) {
@@ -150,14 +166,16 @@ func (c *checker) list(engine *http.Client, n *testbed.Node) {
 	now := map[string]*subject{}
 	for _, l := range listed {
 		known := before[l.ID]
-		// Only solo is ever updated or restarted.
-		if known != nil && known.service != solo && (known.PID != 0) == (l.State == "running") {
+		// A task is never restarted, and Docker's record of it is read again at the end.
+		if known != nil && known.task && (known.PID != 0) == (l.State == "running") {
 			now[l.ID] = known
 		} else if got, ok := getJSON[inspected](engine, "/containers/"+l.ID+"/json"); ok {
 			s := subjectOf(l.ID, got)
-			if now[l.ID] = s; got.State.OOMKilled {
-				c.violate("OOM kill", s.Name+" on "+n.Hostname, "Docker says so")
+			if now[l.ID] = s; got.State.OOMKilled && s.PID == 0 {
+				c.killed(n, s.Name, s.service, "Docker says so")
 			}
+		} else if known != nil {
+			now[l.ID] = known
 		}
 	}
 	c.mu.Lock()
@@ -169,16 +187,22 @@ func (c *checker) list(engine *http.Client, n *testbed.Node) {
 }
 
 func subjectOf(id string, got inspected) *subject {
-	s := &subject{
-		Container: testbed.Container{ID: id, Name: strings.TrimPrefix(got.Name, "/"), PID: got.State.Pid},
-		service:   got.Config.Labels["com.docker.swarm.service.name"],
-		cores:     float64(got.HostConfig.NanoCpus)/1e9 + float64(got.HostConfig.CPUQuota)/1e5, memory: model.Bytes(got.HostConfig.Memory),
+	name, labels := strings.TrimPrefix(got.Name, "/"), got.Config.Labels
+	declared, _ := strconv.ParseInt(labels[declaredLabel], 10, 64) // without it, no limit is in range
+	return &subject{
+		Container: testbed.Container{ID: id, Name: name, PID: got.State.Pid, IP: got.NetworkSettings.Networks["bridge"].IPAddress},
+		service:   serviceOf(name, labels), task: labels[serviceLabel] != "", created: got.State.Status == "created",
+		cores:  float64(got.HostConfig.NanoCpus)/1e9 + float64(got.HostConfig.CPUQuota)/1e5,
+		memory: model.Bytes(declared), recorded: model.Bytes(got.HostConfig.Memory),
 	}
-	if s.service == "" {
-		s.service = strings.TrimRight(s.Name, "0123456789")
-	}
-	return s
 }
+
+func serviceOf(name string, labels map[string]string) string {
+	return cmp.Or(labels[serviceLabel], kindOf(name))
+}
+
+// kindOf drops the number that makes a container's name unique.
+func kindOf(name string) string { return strings.TrimRight(name, "0123456789") }
 
 var oomKills = regexp.MustCompile(`(?m)^oom_kill [1-9]\d*`)
 
@@ -204,7 +228,7 @@ func (c *checker) read(n *testbed.Node, s subject) {
 	for _, file := range []string{"memory.oom_control", "memory.events"} { // v1's and v2's
 		path, _ := s.CgroupFile(file)
 		if text, _ := os.ReadFile(path); strings.Contains(path, s.ID) && oomKills.Match(text) {
-			c.violate("OOM kill", who, fmt.Sprintf("%s, under a limit of %v", oomKills.Find(text), k.Limits.Memory))
+			c.killed(n, s.Name, s.service, fmt.Sprintf("%s, under a limit of %v", oomKills.Find(text), k.Limits.Memory))
 		}
 	}
 	c.mu.Lock()

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"trimtab/internal/testbed"
+	"trimtab/model"
 )
 
 type injection func(*campaign, context.Context, *testbed.Node, *rand.Rand) error
@@ -40,6 +41,11 @@ func shuffled(dice *rand.Rand) []fault {
 		{"Redeploy", 2, (*campaign).redeploy},
 		{"docker update", 3, (*campaign).update},
 		{"Pin or unpin", 4, (*campaign).pin},
+		{"docker update of memory", 2, (*campaign).updateMemory},
+		{"Leak beside a neighbour", 3, (*campaign).leak},
+		{"Restart loop that growth cures", 1, starving(curable, curableNeed, "--restart=always -l trimtab.enable=true -l trimtab.memory.max=128m")},
+		{"Restart loop past the range", 1, starving(hopeless, 96*model.MiB, "--restart=always -l trimtab.enable=true -l trimtab.memory.max=48m")},
+		{"OOM kill with no label", 1, starving(doomed, 96*model.MiB, "")},
 		{"Memory wave", 5, (*campaign).wave},
 		{"Full disk", 2, (*campaign).fillDisk},
 		{"Corrupt store", 2, (*campaign).corrupt},
@@ -87,6 +93,9 @@ func (c *campaign) signal(_ context.Context, n *testbed.Node, dice *rand.Rand) e
 		return errBusy
 	}
 	p.Signal(pick(dice, syscall.SIGUSR1, syscall.SIGUSR2))
+	if p == n.Agent {
+		c.agentStarted[n] = time.Now()
+	}
 	return nil
 }
 
@@ -134,15 +143,17 @@ func (c *campaign) churn(ctx context.Context, n *testbed.Node, dice *rand.Rand) 
 			_, _ = n.Docker(ctx, "rm", "--force", name) // one that stays is checked like any other
 			return nil
 		})
-		_, err = n.Run(ctx, name, strings.Fields("--stop-timeout=1 --cpus=0.2 --memory=48m -l trimtab.enable=true -l trimtab.class=bronze -l trimtab.net.egress=5mbit"), "idle")
+		_, err = n.Run(ctx, name, strings.Fields(declaring(usualMemory)+"-l trimtab.enable=true -l trimtab.class=bronze -l trimtab.net.egress=5mbit"), "idle")
 	}
 	return err
 }
 
 func (c *campaign) redeploy(ctx context.Context, n *testbed.Node, dice *rand.Rand) error {
-	_, err := n.Docker(ctx, "service", "update", "--detach", "--no-resolve-image",
-		pick(dice, "--force", "--limit-memory=48m", "--limit-memory=56m", "--label-add=trimtab.class=bronze", "--label-add=trimtab.class=gold"),
-		pick(dice, "chaos_web", "chaos_cache", "chaos_pinned", "chaos_roamer"))
+	limit := func(memory model.Bytes) string {
+		return fmt.Sprintf("--limit-memory=%d --container-label-add=%s=%[1]d", int64(memory), declaredLabel)
+	}
+	change := pick(dice, "--force", limit(usualMemory), limit(56*model.MiB), "--label-add=trimtab.class=bronze", "--label-add=trimtab.class=gold")
+	_, err := n.Docker(ctx, strings.Fields("service update --detach --no-resolve-image "+change+" "+pick(dice, "chaos_web", "chaos_cache", "chaos_pinned", "chaos_roamer"))...)
 	return err
 }
 
@@ -223,6 +234,11 @@ func (c *campaign) corrupt(ctx context.Context, n *testbed.Node, dice *rand.Rand
 		owner = n.Coordinator
 	} else {
 		delete(c.updates, n) // only the journal tells an update from what was declared
+	}
+	if strings.HasPrefix(file, "journal") {
+		for _, s := range c.checker.seen(n, "") {
+			c.journalLost[s.ID] = true
+		}
 	}
 	owner.Stop(syscall.SIGKILL)
 	_, err := n.Shell(ctx, fmt.Sprintf(`for file in "$TRIMTAB_STATE_DIR"/%s; do

@@ -44,17 +44,21 @@ type outcome struct {
 	readings int
 	// requests went to a gateway, and served of them got a good answer.
 	requests, served int64
-	longestRecovery  time.Duration
-	violations       []string
+	// echoed counts the uploads that came back whole, and kills the OOM kills in Docker's events.
+	echoed          int64
+	kills           int
+	longestRecovery time.Duration
+	violations      []string
 }
 
 func main() {
-	p := plan{patience: 3 * time.Minute, log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
+	p := plan{log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
 	flag.IntVar(&p.faults, "faults", 500, "number of faults")
 	flag.Uint64Var(&p.seed, "seed", 1, "seed of their order")
 	flag.StringVar(&p.binary, "binary", "", "`file` of another build to try")
 	flag.StringVar(&p.logs, "logs", "build/chaos", "`directory` for the daemons' logs")
 	flag.BoolVar(&p.race, "race", false, "build Trimtab with the race detector")
+	flag.DurationVar(&p.patience, "patience", 3*time.Minute, "`time` that the cluster gets to recover once the faults are healed")
 	flag.Parse()
 	if p.faults < 1 || flag.NArg() > 0 || p.race && p.binary != "" {
 		fmt.Fprintln(os.Stderr, "chaos: want at least one fault, no argument, and not both --race and --binary")
@@ -76,8 +80,8 @@ func main() {
 	for _, end := range slices.Sorted(maps.Keys(ends)) {
 		fmt.Printf(", %d %s", ends[end], end)
 	}
-	fmt.Printf(".\nThe gateways served %d of %d requests. The longest recovery took %v.\n", o.served, o.requests, o.longestRecovery)
-	fmt.Printf("%d readings of a container, %d violations.\n", o.readings, len(o.violations))
+	fmt.Printf(".\nThe gateways served %d of %d requests, and %d uploads whole. The longest recovery took %v.\n", o.served, o.requests, o.echoed, o.longestRecovery)
+	fmt.Printf("%d readings of a container, %d OOM kills, %d violations.\n", o.readings, o.kills, len(o.violations))
 	for _, v := range o.violations {
 		fmt.Println("-", v)
 	}
@@ -106,7 +110,11 @@ func (p plan) run(ctx context.Context) (o outcome, err error) {
 	defer func() { err = errors.Join(err, lab.Close()) }()
 	c := newCampaign(p, lab)
 	err = errors.Join(c.run(ctx), c.readLogs())
+	for _, n := range lab.Nodes {
+		o.kills += len(c.checker.kills(n))
+	}
 	return outcome{
+		echoed: c.echoed.Load(), kills: o.kills,
 		faults: c.landed, midMove: c.midMove, moves: c.moves, readings: c.checker.readings, requests: c.requests.Load(), served: c.served.Load(),
 		longestRecovery: c.longestRecovery, violations: c.checker.violations(),
 	}, err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strconv"
 	"syscall"
@@ -39,38 +38,22 @@ func (c *campaign) review(ctx context.Context) error {
 		c.healings[i].at = began
 	}
 	c.shuffler.active.Store(false)
+	c.leaks.Wait()
 	err := errors.Join(c.converge(ctx, "no recovery", c.whole), c.converge(ctx, "pin lost", c.pinHolds), c.converge(ctx, "update undone", c.updatesHold))
 	if len(c.landed) == 0 { // the first review only waits for the start
 		return err
 	}
-	err = errors.Join(err, c.converge(ctx, "gateway down", c.gatewaysServe))
+	err = errors.Join(err, c.converge(ctx, "gateway down", c.gatewaysServe), c.converge(ctx, "restart loop not cured", c.loopsCured))
 	took := time.Since(began).Round(time.Second)
 	c.longestRecovery = max(c.longestRecovery, took)
-	err = errors.Join(err, c.converge(ctx, "leftover constraint", c.unconstrained))
+	err = errors.Join(err, c.converge(ctx, "OOM kill not reported", c.killsReported()), c.converge(ctx, "leftover constraint", c.unconstrained))
 	c.log.Info("reviewed", "recovered", took, "took", time.Since(began).Round(time.Second), "moves", len(c.moves))
 	return err
 }
 
-func (c *campaign) gatewaysServe(ctx context.Context) error {
-	for _, n := range c.Nodes {
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, gatewayURL(n), nil)
-		if err != nil {
-			return err
-		}
-		response, err := c.client.Do(request)
-		if err != nil {
-			return err
-		}
-		if response.Body.Close(); response.StatusCode != http.StatusOK {
-			return fmt.Errorf("the gateway on %s answers %s %s", n.Hostname, response.Status, response.Header.Get("X-Trimtab-Refusal"))
-		}
-	}
-	return nil
-}
-
 func (c *campaign) whole(ctx context.Context) error {
 	for _, n := range c.Nodes {
-		for _, service := range []string{"chaos_web", "chaos_busy", "chaos_cache", "chaos_pinned", "chaos_stranger"} {
+		for _, service := range []string{"chaos_web", "chaos_busy", "chaos_cache", "chaos_pinned", "chaos_stranger", leaker, neighbour} {
 			if found := c.checker.running(n, service); len(found) != 1 || c.restarting[n] != nil {
 				return fmt.Errorf("%s has %d tasks on %s", service, len(found), n.Hostname)
 			} else if service == "chaos_web" && !found[0].touched {
@@ -105,6 +88,14 @@ func (c *campaign) pinHolds(ctx context.Context) error {
 }
 
 func (c *campaign) updatesHold(context.Context) error {
+	for _, n := range c.Nodes {
+		for _, s := range c.checker.running(n, solo) {
+			s = c.declared(n, s)
+			if k, there := s.kernel(); there && (k.Limits.Memory.Or(0) != s.memory || s.recorded != s.memory) {
+				return fmt.Errorf("the memory on %s is %v, Docker's record %v, and the operator set %v", n.Hostname, k.Limits.Memory, s.recorded, s.memory)
+			}
+		}
+	}
 	for n, u := range c.updates {
 		for _, s := range c.checker.running(n, solo) {
 			if k, there := s.kernel(); there && s.PID == u.pid && !near(quotaOf(k), u.cores) {
@@ -124,18 +115,25 @@ func (c *campaign) finish(ctx context.Context) error {
 		return err
 	}
 	for _, n := range c.Nodes {
+		cured := c.checker.running(n, curable)
 		n.Gateway.Stop(syscall.SIGTERM)
 		n.Coordinator.Stop(syscall.SIGTERM)
 		n.Agent.Stop(syscall.SIGTERM)
-		c.restored(ctx, n, "chaos_cache")
+		c.restored(ctx, n, curable, hopeless, leaker, "chaos_cache")
 		// Memory that was outgrown has to stay until it is freed.
 		for _, s := range c.checker.running(n, "chaos_cache") {
 			_, _ = n.Docker(ctx, "exec", s.ID, "/workload", "probe", "--url", "http://127.0.0.1:8080/hold?mib=0") // it may just have been replaced
 		}
+		_ = c.hold(ctx, n, leaker, 0, 0) // likewise
 		if _, err := n.Shell(ctx, `"$1" restore --config=`); err != nil {
 			c.checker.violate("not restored", n.Hostname, err.Error())
 		}
-		c.restored(ctx, n, "")
+		c.restored(ctx, n, curable, hopeless)
+		for _, s := range cured {
+			if k, there := s.kernel(); !there || k.Limits.Memory.Or(0) < curableNeed {
+				c.checker.violate("outgrown limit put back", s.Name+" on "+n.Hostname, fmt.Sprintf("memory %v; running: %v", k.Limits.Memory, there))
+			}
+		}
 	}
 	return nil
 }
@@ -147,7 +145,7 @@ func (c *campaign) unconstrained(ctx context.Context) error {
 	for _, r := range plan.Log.Done {
 		c.moves[r.Number] = r.Outcome
 		if r.Outdated { // nothing here upgrades Docker or changes credentials
-			c.checker.violate("moves halted for nothing", fmt.Sprint("move ", r.Number), r.Result)
+			c.checker.violate("tasks found outdated for nothing", fmt.Sprint("move ", r.Number), r.Result)
 		}
 	}
 	if err != nil || plan.Log.Flight != nil || len(plan.Log.Waiting) > 0 {
@@ -162,11 +160,20 @@ func (c *campaign) unconstrained(ctx context.Context) error {
 	return err
 }
 
-func (c *campaign) restored(ctx context.Context, n *testbed.Node, except string) {
+// restored demands what was declared of all containers but those of the services that may have outgrown it.
+func (c *campaign) restored(ctx context.Context, n *testbed.Node, outgrown ...string) {
+	engine := engineClient(n)
+	defer engine.CloseIdleConnections()
 	for _, s := range c.checker.running(n, "") {
+		got, ok := getJSON[inspected](engine, "/containers/"+s.ID+"/json")
 		k, there := s.kernel()
-		if !there || s.service == except {
+		if !ok || !there {
 			continue
+		}
+		s = c.declared(n, *subjectOf(s.ID, got))
+		// With its journal lost, an agent has only Docker's record to go by, which it may have raised.
+		if slices.Contains(outgrown, s.service) || c.journalLost[s.ID] && slices.Contains([]string{leaker, "chaos_cache"}, s.service) {
+			s.memory, s.recorded = k.Limits.Memory.Or(0), k.Limits.Memory.Or(0)
 		}
 		if changes := s.changes(k, c.checker.everyCPU); changes != "" {
 			c.checker.violate("not restored", s.Name+" on "+n.Hostname, changes)

@@ -24,16 +24,22 @@ var allowed = map[string]bounds{
 	"chaos_pinned":  {0.01, 0.8, 0},
 	"chaos_roamer":  {0.01, 0.8, 0},
 	"chaos_drifter": {0.01, 0.8, 0},
-	solo:            {0.01, 0.4, 0},
+	solo:            {0.01, 0.4, 128 * model.MiB},
+	leaker:          {0.01, 0.8, parentMemory - neighbourMemory},
+	curable:         {0.01, 0.8, 128 * model.MiB},
+	hopeless:        {0.01, 0.8, 48 * model.MiB},
 	"brief":         {0.01, 0.8, 0},
 }
 
-// subject is one run of a container, with what Docker declares for it.
+// subject is one run of a container, with what the operator declared for it.
 type subject struct {
 	testbed.Container
 	service string
 	cores   float64
-	memory  model.Bytes
+	// memory is the declared limit, and recorded the one that `docker inspect` shows, which Trimtab raises too.
+	memory, recorded model.Bytes
+	// task is set for one of Swarm's, and created for one that has never started.
+	task, created bool
 	// touched is set once it has been seen with the weight of its class.
 	touched bool
 }
@@ -56,6 +62,7 @@ func (s *subject) changes(k testbed.Kernel, everyCPU model.CPUSet) string {
 	differs(!near(quotaOf(k), s.cores), "quota", l.CPU)
 	differs(l.Burst != 0, "burst", l.Burst)
 	differs(l.Memory.Or(0) != s.memory, "memory", l.Memory)
+	differs(s.recorded != s.memory, "Docker's record of memory", s.recorded)
 	differs(l.Weight.Idle || l.Weight.Shares != 1024 && l.Weight.Shares != 100, "weight", l.Weight)
 	if l.CPUSet != "" && l.CPUSet != everyCPU || l.ClassID != 0 {
 		all = append(all, fmt.Sprintf("cpuset %q or class id %d", l.CPUSet, l.ClassID))
@@ -73,6 +80,9 @@ func (s *subject) outOfRange(k testbed.Kernel, b bounds) string {
 	}
 	if memory := k.Limits.Memory.Or(math.MaxInt64); memory < s.memory || memory > b.mostMemory {
 		return fmt.Sprintf("memory %v, with %v declared", k.Limits.Memory, s.memory)
+	}
+	if s.recorded < s.memory || s.recorded > b.mostMemory {
+		return fmt.Sprintf("Docker's record of memory %v, with %v declared", s.recorded, s.memory)
 	}
 	return ""
 }

@@ -91,9 +91,12 @@ func spread(engine *http.Client, service string) bool {
 type spec struct {
 	Name         string
 	Labels       map[string]string
-	Mode         struct{ Replicated *struct{} }
+	Mode         struct{ Replicated *struct{ Replicas int } }
 	TaskTemplate struct {
-		Placement struct{ Constraints []string }
+		Placement struct {
+			Constraints []string
+			MaxReplicas int
+		}
 	}
 	UpdateConfig struct {
 		Parallelism int
@@ -123,6 +126,9 @@ func (s spec) leftovers() string {
 	}
 	if u := s.UpdateConfig; u.Parallelism != 3 || u.Delay != 0 {
 		left = append(left, fmt.Sprintf("the update policy %+v", u))
+	}
+	if r, most := s.Mode.Replicated, s.TaskTemplate.Placement.MaxReplicas; r != nil && r.Replicas != 3 || most != 0 {
+		left = append(left, fmt.Sprintf("the replicas %+v, at most %d on a node", r, most))
 	}
 	return strings.Join(left, ", ")
 }

@@ -4,6 +4,7 @@ version: "3.8"
 x-service: &service
   image: trimtab-workload
   command: idle
+  labels: {declared-memory: "50331648"} # 48M
   stop_grace_period: 1s
   extra_hosts: ["host.docker.internal:host-gateway"]
 x-deploy: &deploy
@@ -49,18 +50,20 @@ services:
   # These two are crowded onto one node again and again. Trimtab spreads one unasked, and the other when told to.
   roamer:
     <<: *service
+    command: serve --name roamer
+    networks: [default, bridge]
     deploy:
       <<: *deploy
       mode: replicated
       replicas: 3
-      labels: {trimtab.enable: "true", trimtab.placement: auto}
+      labels: {trimtab.enable: "true", trimtab.placement: auto, trimtab.placement.allow: no-healthcheck, trimtab.http.port: "8080", trimtab.http.host: roamer.example}
   drifter:
     <<: *service
     deploy:
       <<: *deploy
       mode: replicated
       replicas: 3
-      labels: {trimtab.enable: "true"}
+      labels: {trimtab.enable: "true", trimtab.placement.allow: no-healthcheck}
   stranger:
     <<: *service
     command: spin --threads 1
