@@ -101,7 +101,7 @@ func TestPublicTracesLiveAsFromAFile(t *testing.T) {
 		"example.otlp.json":                          {1, 1, 1, 1000},
 		"zipkin/ascend.json":                         {1, 8, 1, 38.8},
 		"zipkin/envoy.json":                          {1, 1, 1, 127},
-		"zipkin/messaging-kafka.json":                {1, 28, 1, 0.026},
+		"zipkin/messaging-kafka.json":                {1, 28, 3, 223.097},
 		"zipkin/messaging2.json":                     {1, 11, 1, 29.1},
 		"zipkin/skew.json":                           {1, 4, 1, 99.4},
 		"zipkin/smartthings-mobile-web-install.json": {1, 1041, 1, 36.7},

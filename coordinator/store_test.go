@@ -118,7 +118,7 @@ func TestNothingWaitsForAWriteThatHangs(t *testing.T) {
 	hang, err := f.store.file.db.Begin(true)
 	must(t, err)
 	release := sync.OnceValue(hang.Rollback)
-	defer release()
+	defer func() { _ = release() }()
 
 	for i := range 100 {
 		report := withActions(grew("shop_web", strconv.Itoa(i)))

@@ -159,7 +159,7 @@ func (c *cli) confirmLocalPause(ctx context.Context, result *paused, status api.
 	switch result.Unconfirmed = []string{}; {
 	case !result.Applied && unasked == nil:
 		result.Unconfirmed = []string{node}
-		result.Warnings = append(result.Warnings, fmt.Sprintf("the daemon at %s has not taken the pause up; is %s its --state-dir?", c.addr, c.stateDir()))
+		result.Warnings = append(result.Warnings, fmt.Sprintf("the daemon at %s has not carried the pause out; see `trimtab status`, and check that %s is its --state-dir", c.addr, c.stateDir()))
 	case !result.Applied:
 		result.Unconfirmed = []string{node}
 		result.Warnings = append(result.Warnings, fmt.Sprintf("an agent runs, but could not be asked: %v", unasked))

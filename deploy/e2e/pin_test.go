@@ -1,6 +1,10 @@
 package e2e
 
 import (
+	"errors"
+	"net/http"
+	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -47,12 +51,30 @@ func TestPinHoldsUntilItIsLifted(t *testing.T) {
 	d.reports(web, "has no pin", pinned())
 	web.reaches("follows its labels again", func(l model.Limits) bool { return l.CPU.Or(0) >= 0.3 })
 
+	// An unpin spares an update that follows it at once.
+	h.docker("update", "--cpus=0.22", "web")
+	d.reports(web, "is pinned again", pinned(model.KnobCPU))
+	status, body, err := h.request(http.MethodPost, apiURL+api.PathUnpin, strings.NewReader(`{"service": "web"}`), h.asAdmin())
+	h.must(errors.Join(err, unless(status == http.StatusOK, body)))
+	h.docker("update", "--cpus=0.23", "web")
+	want.CPU = model.LimitOf[model.Cores](0.23)
+	d.reports(web, "has the later update", declares(0.23))
+	d.ticks()
+	d.reports(web, "is still pinned", pinned(model.KnobCPU))
+	order("unpin", "web")
+
 	d.stop(syscall.SIGTERM)
 	h.must(web.isAsItWas(want))
 	d = h.up()
 	d.ticks()
 	d.reports(web, "has no pin after a restart", pinned())
 	h.must(unless(len(d.status().Pins) == 0, d.status().Pins))
+}
+
+func (h *host) asAdmin() http.Header {
+	token, err := api.ReadToken(filepath.Join(h.stateDir, api.AdminTokenFile))
+	h.must(err)
+	return http.Header{"Authorization": {"Bearer " + token}}
 }
 
 func declares(cpu model.Cores) func(api.Container) bool {

@@ -41,7 +41,7 @@ func (c *Config) Locate(ctx context.Context, engine *docker.Engine, listen strin
 		return nil
 	}
 	if len(join) == 0 {
-		return errors.New("this host is in no Swarm, or its Swarm has yet to start; outside one, give a coordinator " +
+		return errors.New("this host is in no Swarm; outside one, give a coordinator " +
 			"--gossip-listen with an address that other hosts can reach, and an agent --join with that address")
 	}
 	route, err := net.Dial("udp", join[0]) // which sends nothing

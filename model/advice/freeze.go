@@ -21,12 +21,12 @@ type Freeze struct {
 // Risk says why the order may get a container OOM-killed, and is empty if nothing suggests that
 // it will. peak is the most unreclaimable memory that the container's service has held lately.
 func (f Freeze) Risk(c *model.ContainerReport, peak model.Bytes) string {
-	// A container that starts again during the order gets restart as its limit.
-	limit, restart := c.Limits.Memory, c.Declared.Memory
+	// A container that replaces this one during the order starts at fresh.
+	limit, fresh := c.Limits.Memory, c.Declared.Memory
 	if at, pinned := f.At.Get(); pinned {
-		limit, restart = model.LimitOf(at), model.LimitOf(at)
+		limit, fresh = model.LimitOf(at), model.LimitOf(at)
 	} else if f.Restore {
-		limit = restart
+		limit = fresh
 	}
 	near := func(held model.Bytes, limit model.Limit[model.Bytes]) bool {
 		most, limited := limit.Get()
@@ -48,8 +48,8 @@ func (f Freeze) Risk(c *model.ContainerReport, peak model.Bytes) string {
 		evidence = fmt.Sprintf("has a memory limit of %v, and its service lately held %v", limit, peak)
 	case killed && limit.Limited() && !c.Limits.Memory.Below(limit):
 		evidence = fmt.Sprintf("has a memory limit of %v, and was lately OOM-killed", limit)
-	case near(peak, restart):
-		evidence = fmt.Sprintf("may go back to its declared %v of memory if it is restarted or replaced, and its service lately held %v", restart, peak)
+	case near(peak, fresh):
+		evidence = fmt.Sprintf("may go back to its declared %v of memory if it is replaced, and its service lately held %v", fresh, peak)
 	default:
 		return ""
 	}

@@ -23,7 +23,7 @@ func TestAFreezeNamesWhatItMayKill(t *testing.T) {
 		"no limit":                   {Freeze: pause, held: 900, peak: 900, killed: true},
 		"near before":                {Freeze: pause, held: 10, peak: 90, limit: 100, declared: 100, want: "lately held 90 MiB"},
 		"killed":                     {Freeze: pause, held: 10, limit: 100, declared: 100, killed: true, want: "lately OOM-killed"},
-		"grown, with room now":       {Freeze: pause, held: 10, peak: 120, limit: 300, declared: 100, want: "declared 100 MiB of memory if it is restarted"},
+		"grown, with room now":       {Freeze: pause, held: 10, peak: 120, limit: 300, declared: 100, want: "declared 100 MiB of memory if it is replaced"},
 		"raised by a label":          {Freeze: pause, held: 10, peak: 20, limit: 300, declared: 100},
 		"restored to near":           {Freeze: restore, held: 70, limit: 300, declared: 100, want: "against a declared limit of 100 MiB"},
 		"restored to below its peak": {Freeze: restore, held: 10, peak: 120, limit: 300, declared: 100, want: "limit of 100 MiB, and its service lately held 120 MiB"},
