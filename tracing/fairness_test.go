@@ -61,7 +61,10 @@ func TestUnfinishedUploadsKeepNobodyOut(t *testing.T) {
 				}
 				return nil
 			})
-			reply := must(clientAt(t, 1, c.http2).Post(url, jsonType, strings.NewReader(zipkinTrace+padding)))
+			reply, err := clientAt(t, 1, c.http2).Post(url, jsonType, strings.NewReader(zipkinTrace+padding))
+			if err != nil {
+				t.Fatal(err)
+			}
 			reply.Body.Close()
 			if reply.StatusCode != http.StatusAccepted {
 				t.Errorf("got %s", reply.Status)

@@ -55,17 +55,18 @@ func TestRecentKeepsTheLatest(t *testing.T) {
 
 func TestVictim(t *testing.T) {
 	const heavy, light, other, nobody = 1, 2, 3, -1
-	entries := []Entry{{heavy, 4, 900}, {heavy, 4, 50}, {light, 1, 5}}
+	entries := []Entry{{heavy, 4, 900, 1}, {heavy, 4, 50, 2}, {light, 1, 5, 3}}
 	for name, c := range map[string]struct {
 		newcomer Entry
 		want     int
 	}{
-		"a flood spares the lighter sender":   {Entry{heavy, 1, 40}, nobody},
-		"and replaces its own":                {Entry{heavy, 1, 51}, 1},
-		"the least busy goes first":           {Entry{other, 1, 6}, 2},
-		"a light sender claims its share":     {Entry{light, 1, established}, 1},
-		"but not for what it has seldom seen": {Entry{light, 1, established - 1}, nobody},
-		"nor past its share":                  {Entry{light, 4, established}, nobody},
+		"a flood spares the lighter sender":   {Entry{heavy, 1, 40, 4}, nobody},
+		"and replaces its own":                {Entry{heavy, 1, 70, 4}, 1},
+		"but not its equals":                  {Entry{heavy, 1, 51, 4}, nobody},
+		"the least busy goes first":           {Entry{other, 1, 7, 4}, 2},
+		"a light sender claims its share":     {Entry{light, 1, established, 4}, 1},
+		"but not for what it has seldom seen": {Entry{light, 1, established - 1, 4}, nobody},
+		"nor past its share":                  {Entry{light, 4, established, 4}, nobody},
 	} {
 		if got, found := Victim(entries, c.newcomer); found != (c.want != nobody) || found && got != c.want {
 			t.Errorf("%s: got %d, %v", name, got, found)

@@ -12,11 +12,21 @@ type Entry struct {
 	// Size is how much of the table the entry takes, and Weight how often it was seen.
 	Size   int
 	Weight float64
+	// Arrival breaks ties, so that the order of the entries does not matter: the lowest gives way.
+	Arrival int64
 }
+
+func (e Entry) before(other Entry) bool {
+	return e.Weight < other.Weight || e.Weight == other.Weight && e.Arrival < other.Arrival
+}
+
+// clearlyBusier has a margin, without which equally busy entries would keep replacing
+// each other. Seen twice beats once, 4 times beats twice, and 126 times beats 100.
+func (e Entry) clearlyBusier(other Entry) bool { return e.Weight > 1.25*other.Weight+0.5 }
 
 // Victim returns the index of the entry that gives way to a newcomer in a full table.
 //
-// The least busy entry gives way if the newcomer is busier. Entries of a sender that
+// The least busy entry gives way if the newcomer is clearly busier. Entries of a sender that
 // holds less than the newcomer's are spared, since a flood can make its names as busy
 // as it likes. For the same reason, a sender that holds under half of what the
 // heaviest does may take from that one without being busier.
@@ -32,7 +42,7 @@ func Victim(entries []Entry, newcomer Entry) (index int, found bool) {
 	leastBusy := func(holding int) int {
 		least := -1
 		for i, e := range entries {
-			if (least < 0 || e.Weight < entries[least].Weight) && held[e.Sender] >= holding {
+			if (least < 0 || e.before(entries[least])) && held[e.Sender] >= holding {
 				least = i
 			}
 		}
@@ -41,7 +51,7 @@ func Victim(entries []Entry, newcomer Entry) (index int, found bool) {
 	if index = leastBusy(own); index < 0 {
 		return 0, false
 	}
-	if newcomer.Weight > entries[index].Weight {
+	if newcomer.clearlyBusier(entries[index]) {
 		return index, true
 	}
 	index = leastBusy(most)

@@ -79,12 +79,12 @@ func (l *Learner) contend(c contest, weight float64, evict func() bool) bool {
 
 // asRow is a request type as an entry of a table of routes or services.
 func (rt *requestType) asRow() fair.Entry {
-	return fair.Entry{Sender: rt.sender, Size: 1, Weight: rt.weight}
+	return fair.Entry{Sender: rt.sender, Size: 1, Weight: rt.weight, Arrival: rt.arrival}
 }
 
 // asStages is a request type as an entry of the table of stages, where it is as busy as its rarest stage.
 func (rt *requestType) asStages() fair.Entry {
-	e := fair.Entry{Sender: rt.sender, Size: rt.stages, Weight: rt.weight}
+	e := fair.Entry{Sender: rt.sender, Size: rt.stages, Weight: rt.weight, Arrival: rt.arrival}
 	if visits := rt.entry.fewestVisits(noTrace); visits < len(rt.entry.samples.kept) {
 		e.Weight = min(e.Weight, float64(visits))
 	}
@@ -93,8 +93,6 @@ func (rt *requestType) asStages() fair.Entry {
 
 // victimAmong picks the request type that gives way to a newcomer, or nil.
 func victimAmong(types []*requestType, entryOf func(*requestType) fair.Entry, newcomer fair.Entry) *requestType {
-	// Maps have no order, and the same traces must give the same profile.
-	slices.SortFunc(types, func(a, b *requestType) int { return cmp.Compare(a.arrival, b.arrival) })
 	entries := make([]fair.Entry, len(types))
 	for i, rt := range types {
 		entries[i] = entryOf(rt)

@@ -115,6 +115,23 @@ func TestAFullGraphKeepsItsBusiestStages(t *testing.T) {
 	}
 }
 
+func TestEquallyBusyRoutesDoNotKeepReplacingEachOther(t *testing.T) {
+	const rounds = 50
+	l := NewLearner(smallLimits())
+	for i := range 30 * rounds {
+		route := i % 30
+		if backwards := i/30%2 == 1; backwards {
+			route = 29 - route
+		}
+		observeTimes(l, 1, 1, fmt.Sprint(route), visit("web", 1))
+	}
+	for _, r := range l.Profile().Requests {
+		if r.Count < rounds-3 {
+			t.Errorf("%s has %d traces", r.Name(), r.Count)
+		}
+	}
+}
+
 func TestWhatWasBusyLongAgoGivesWay(t *testing.T) {
 	limits := smallLimits()
 	limits.RequestTypes = 1
