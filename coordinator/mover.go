@@ -17,6 +17,8 @@ const (
 	moveEvery = 500 * time.Millisecond
 	// considerEvery is the least time between looks for a move that nobody has ordered.
 	considerEvery = 15 * time.Second
+	// rolloutBegun is how long after an update a service surely shows whether it is in a rollout.
+	rolloutBegun = 5 * time.Second
 	// rollbackWithin keeps a rollback that was ordered long ago from taking effect by surprise.
 	rollbackWithin = 5 * time.Minute
 )
@@ -153,7 +155,7 @@ func (m *mover) sweep(ctx context.Context) error {
 		return err
 	}
 	for i := range services {
-		if s := &services[i]; s.Leg != "" || s.Traced {
+		if s := &services[i]; s.Leg != "" || s.Traced && time.Since(s.Deployed) > rolloutBegun {
 			err = errors.Join(err, m.restore(ctx, s))
 		}
 	}

@@ -105,6 +105,8 @@ func TestWhatTheRollbackTargetIs(t *testing.T) {
 		"the same":                      {present, "", facts{}},
 		"a move's":                      {steered(t, string(present), placement.Out), "", facts{traced: true}},
 		"a move's, in a paused rollout": {steered(t, string(present), placement.Out), swarm.UpdateStatePaused, facts{}},
+		"a move's, in a rollout":        {steered(t, string(present), placement.Out), swarm.UpdateStateUpdating, facts{}},
+		"none, after a failed update":   {nil, swarm.UpdateStateRollbackStarted, facts{rolledBack: true}},
 		"a move's, cut off by a deploy": {steered(t, string(earlier), placement.Out), "", facts{rollback: true}},
 		"a check that passed":           {checked, "", facts{traced: true}},
 		"a check that was reverted":     {checked, swarm.UpdateStateRollbackCompleted, facts{outdated: true}},
@@ -112,7 +114,7 @@ func TestWhatTheRollbackTargetIs(t *testing.T) {
 		"a rollback to another":         {earlier, swarm.UpdateStateRollbackCompleted, facts{rollback: true}},
 	} {
 		raw := rawService{Spec: present, PreviousSpec: test.previous}
-		raw.UpdateStatus.State, raw.UpdateStatus.StartedAt = test.state, time.Unix(1e9, 0)
+		raw.UpdateStatus.State, raw.UpdateStatus.StartedAt, raw.UpdatedAt = test.state, time.Unix(1e9, 0), time.Unix(1e9, 0)
 		if s, err := raw.describe(); err != nil || (facts{s.Rollback, s.Traced, s.Outdated, !s.RolledBack.IsZero()}) != test.want {
 			t.Errorf("%s: got %+v, %v", name, s, err)
 		}

@@ -179,9 +179,12 @@ func (r *rawService) describe() (placement.Service, error) {
 	rolledBack := slices.Contains([]swarm.UpdateState{swarm.UpdateStateRollbackStarted, swarm.UpdateStateRollbackPaused, swarm.UpdateStateRollbackCompleted}, state)
 	// The check that was reverted stays the rollback target, and so records its finding in Swarm.
 	s.Outdated = rolledBack && same && s.Leg == "" && steeredBefore.leg == placement.Check
-	// The update that replaces a steered rollback target would also resume a paused rollout.
-	s.Traced = same && steeredBefore.leg != "" && !s.Outdated && state != swarm.UpdateStatePaused
-	if rolledBack && !s.Rollback && !s.Outdated {
+	// The update that replaces a steered rollback target would resume a paused rollout, and keep a failing one from rolling back.
+	s.Traced = same && steeredBefore.leg != "" && !s.Outdated && !s.RollingOut
+	switch {
+	case rolledBack && previous == nil: // a failed update's, whose status keeps the time at which the update began
+		s.RolledBack = r.UpdatedAt
+	case rolledBack && same && !s.Outdated:
 		s.RolledBack = r.UpdateStatus.StartedAt
 	}
 	switch {

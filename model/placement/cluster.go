@@ -109,7 +109,7 @@ type Service struct {
 	// Outdated is set from a check that found outdated tasks until the service's next update.
 	Outdated bool
 	// Leg is set while its spec is steering a task. Traced is set while the spec
-	// that did so is its rollback target.
+	// that did so is its rollback target, and no rollout is under way.
 	Leg    Leg
 	Traced bool
 	// Surged is set while steering asks Swarm for one task more than Replicas.

@@ -219,13 +219,15 @@ func (f *Flight) restore(waited time.Duration, s *Service) step {
 		return step{phase: PhaseUndoing, outcome: Undone, result: "a replica failed before the old task was stopped"}
 	case s.Leg != "":
 		return step{order: order}
+	case s.Fingerprint != f.Fingerprint: // the operator's rollout may be about to begin
+		return step{phase: PhaseDone}
 	// Swarm counts a removed task that it would not restart as a replica, so any update would remove a second one.
 	case s.LimitedRestarts && waited < startWithin && slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.Removed }),
-		waited < restWithin && s.Fingerprint == f.Fingerprint && !s.RollingOut && len(s.hosts()) > s.Replicas:
+		waited < restWithin && !s.RollingOut && len(s.hosts()) > s.Replicas:
 		return step{}
 	case s.Traced:
 		return step{order: order}
-	case f.Outcome == Moved && s.Fingerprint == f.Fingerprint && occurrences(s.hosts(), f.FromID) >= occurrences(f.Hosts, f.FromID):
+	case f.Outcome == Moved && occurrences(s.hosts(), f.FromID) >= occurrences(f.Hosts, f.FromID):
 		return step{phase: PhaseDone, outcome: Astray, result: "Swarm stopped another task than one on " + f.From}
 	}
 	return step{phase: PhaseDone}

@@ -49,7 +49,7 @@ func TestFlights(t *testing.T) {
 		{"an agent falls silent", "aac", once(Out, func(w *swarm) { w.silent = "c" }), undone, "undone: the new task runs, but", "aac", 0},
 		{"its tasks are outdated", "aac", once("", func(w *swarm) { w.outdated = true }), "check revert", "skipped: any update", "aac", 0},
 		{"it is paused during the check", "aa", once(Check, func(w *swarm) { w.Braked = true }), "check restore restore", "skipped", "aa", 0},
-		{"an update keeps the mark", "aa", once(Out, func(w *swarm) { w.Fingerprint = "v2" }), undone, "interrupted", "aa", 0},
+		{"an update keeps the mark", "aa", once(Out, func(w *swarm) { w.Fingerprint = "v2" }), "check out back restore", "interrupted", "aa", 0},
 		{"a deploy replaces the spec", "aa", once(Out, func(w *swarm) { w.obey(Order{Restore: true}); w.Fingerprint, w.Traced = "v2", false }), "check out", "interrupted", "ab", 1},
 		{"the service is removed", "aa", once(Out, func(w *swarm) { w.ID = "" }), "check out", "interrupted: the service was removed", "aab", 0},
 	} {
