@@ -136,6 +136,7 @@ func TestAnAddressThatCannotBeVerifiedKeepsOnlyItsOpenConnections(t *testing.T) 
 	t.Parallel()
 	var sourceGone atomic.Bool
 	r := newRigWith(t, nil, untilGone(&sourceGone, onBridge(t, "web", "127.0.0.2", echo)))
+	r.g.wire.http1.IdleConnTimeout = 0
 	r.until("the table is stale", func() bool {
 		r.want(r.get("web.example/"), 200, "")
 		sourceGone.Store(true)

@@ -50,8 +50,8 @@ func newWire(dial func(context.Context, *target) (net.Conn, error)) *wire {
 		Proxy:               sendOnce,
 		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, attemptOf(ctx).to) },
 		MaxIdleConnsPerHost: 256, DisableCompression: true,
-		// Under the 5 s after which Node and Apache close, so that a request seldom meets a closing connection.
-		IdleConnTimeout: 4 * time.Second,
+		// Under the 2 s after which Gunicorn closes, and the 5 s of Node and Apache, so that a request does not meet a closing connection.
+		IdleConnTimeout: 1500 * time.Millisecond,
 	}
 	w.http2 = w.http1.Clone()
 	w.http2.Protocols = new(http.Protocols)

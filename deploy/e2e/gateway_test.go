@@ -90,6 +90,33 @@ func TestGatewayAloneRoutesAroundAReplicaThatDies(t *testing.T) {
 	g.stop(syscall.SIGTERM)
 }
 
+func TestAGatewayWithNoRoutesSendsNothingToAnAddressThatWasGivenAway(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	web := h.serve("web", "http.port=8080", "--work=1ms")
+	h.serve("cart", "http.port=8080", "--work=1ms")
+	d := h.up()
+	blind := h.Command(context.Background(), h.binary, "gateway", "--config=", "--state-dir", h.stateDir)
+	blind.Env = append(blind.Environ(), "DOCKER_HOST=unix://"+h.stateDir+"/none.sock")
+	g := h.launch(blind)
+	d.queue("web", "has its replica", func(q route.Queue) bool { return q.Replicas == 1 })
+	d.stop(syscall.SIGTERM)
+	h.eventually("it has missed its coordinator", func() error { return mentions(g.log(), "get the routes") })
+
+	h.docker("rm", "--force", "web")
+	stranger := h.serve("stranger", "", "--work=1ms")
+	h.must(unless(stranger.IP == web.IP, stranger.IP))
+	for host, want := range map[string]int{"web": http.StatusServiceUnavailable, "cart": http.StatusOK} {
+		request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, gatewayURL, nil)
+		request.Host = host
+		response, err := h.client.Do(request)
+		h.must(err)
+		response.Body.Close()
+		h.must(unless(response.StatusCode == want, host+": "+response.Status))
+	}
+	g.stop(syscall.SIGTERM)
+}
+
 func TestTwoGatewaysDivideCapacity(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
@@ -162,6 +189,7 @@ func TestALateStageOfTheTwinIsHealed(t *testing.T) {
 		}
 	})()
 	h.eventually("the entry is full", func() error { return unless(shed.Load() > 0, "nothing is shed") })
+	h.eventually("status says so", func() error { return mentions(problem(d.status().Problems, route.ProblemShedding), front) })
 	defer h.keepAsking(3, read+"&late=1:300ms", func(int) {})()
 	healed(model.RuleDelaySlot, store, "gateway_delay_slots")
 }
