@@ -105,7 +105,7 @@ func (k kill) instance() instance {
 	if limit, own := k.Limit.Get(); own {
 		c.Declared.Memory, c.Limits.Memory = model.LimitOf(limit), model.LimitOf(limit)
 	}
-	return instance{model.StoppedContainer{ContainerReport: c, State: model.StateDown}, k.node, true}
+	return instance{model.StoppedContainer{ContainerReport: c, State: model.StateStopped}, k.node, true}
 }
 
 // addServiceProblems adds those that spans show, or that their absence does.

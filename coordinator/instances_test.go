@@ -59,7 +59,7 @@ func TestAKillIsReportedWhateverBecameOfItsContainer(t *testing.T) {
 		"down for long":               {[]model.Report{killed(50*time.Minute, model.StateDown, oom, down)}, 0, "one down oom-kill,down"},
 		"restarting":                  {[]model.Report{killed(time.Second, model.StateRestarting, oom, loop)}, 0, "one restarting oom-kill,restart-loop"},
 		"running again":               {[]model.Report{killed(time.Minute, model.StateRunning, oom)}, 0, "one running oom-kill"},
-		"removed":                     {[]model.Report{killed(time.Minute, "")}, 0, "one down oom-kill"},
+		"removed":                     {[]model.Report{killed(time.Minute, "")}, 0, "one stopped oom-kill"},
 		"replaced on another node":    {[]model.Report{killed(time.Minute, model.StateDown, oom, down), elsewhere}, 1, "two running oom-kill"},
 		"a replica short":             {[]model.Report{killed(time.Minute, model.StateDown, oom, down), elsewhere}, 2, "two running oom-kill; one down oom-kill,down"},
 		"running elsewhere, no Swarm": {[]model.Report{killed(time.Minute, model.StateDown, oom, down), elsewhere}, 0, "two running oom-kill; one down oom-kill,down"},

@@ -63,7 +63,7 @@ func (c *Coordinator) view() view {
 		strays:   c.tracker.Strays(now),
 		counts:   c.tracker.Counts(),
 		state:    c.state,
-		problems: slices.Concat(c.store.problems(), c.untokened, learned.problems(now)),
+		problems: slices.Concat(c.store.problems(), c.untokened, learned.problems(now), c.gateways.problems(now)),
 		learned:  learned,
 		gateways: c.gateways.describe(now),
 		replicas: c.catalog.replicas,

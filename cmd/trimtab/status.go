@@ -27,8 +27,8 @@ last second, and its service's latency against the SLO. Problems follow, with
 their remedies.
 
 A container is managed, watched (never changed), paused, or has a limit pinned
-by ` + "`trimtab pin` or `docker update`" + `. One that is restarting, or that failed in
-the last hour and is down, is listed too.`,
+by ` + "`trimtab pin` or `docker update`" + `. One that is restarting, or that failed or
+had an OOM kill in the last hour, is listed too.`,
 		Example: `  trimtab status
   trimtab status --format json | jq '.containers[] | select(.managed) | .name'
   trimtab status --addr 10.0.0.5:7380 --token-file read.token`,
@@ -191,7 +191,7 @@ func writeContainers(p *page, containers []api.Container, withNode bool) {
 }
 
 func stopped(c api.Container) bool {
-	return c.State == model.StateRestarting || c.State == model.StateDown
+	return c.State == model.StateRestarting || c.State == model.StateDown || c.State == model.StateStopped
 }
 
 func containerState(c api.Container) string {

@@ -104,7 +104,7 @@ type Unmatched struct {
 // StateUnknown is that of a container whose node is gone.
 const StateUnknown model.RunState = "unknown"
 
-// Container is one that runs, is restarting, or failed in the last hour and is down.
+// Container is one that runs, is restarting, or in the last hour failed or had an OOM kill.
 type Container struct {
 	ID        string         `json:"id"`
 	Name      string         `json:"name"`

@@ -6,6 +6,7 @@ package advice
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"trimtab/model"
@@ -115,7 +116,7 @@ func Advise(use *Use, s Standing) Service {
 		}
 		if a.Memory.Reason = a.CPU.Reason; peak.KilledAt > 0 && a.Memory.Declared.Limited() {
 			a.Confidence = Low
-			a.adviseMemory(peak, heap, first.Labels)
+			a.adviseMemory(peak, heap, s)
 		}
 		return a
 	case peak.Watched < day:
@@ -126,7 +127,7 @@ func Advise(use *Use, s Standing) Service {
 		a.Confidence = High
 	}
 	a.adviseCPU(peak, s)
-	a.adviseMemory(peak, heap, first.Labels)
+	a.adviseMemory(peak, heap, s)
 	return a
 }
 
@@ -170,8 +171,8 @@ func (a *Service) adviseCPU(peak Day, s Standing) {
 	r.reserve(margin.RoundUp(max(peak.CPU.Mean, margin.BusyAbove)))
 }
 
-func (a *Service) adviseMemory(peak Day, heap model.Bytes, labels model.Labels) {
-	r := &a.Memory
+func (a *Service) adviseMemory(peak Day, heap model.Bytes, s Standing) {
+	r, labels := &a.Memory, s.Containers[0].Labels
 	had, limited := r.Declared.Get()
 	// A declared limit above trimtab.memory.max would make that label a bad one.
 	within := func(b model.Bytes) model.Bytes {
@@ -202,6 +203,8 @@ func (a *Service) adviseMemory(peak Day, heap model.Bytes, labels model.Labels) 
 		}
 	case !a.MayCutMemory():
 		r.Reason += "; no cut on less than a day's data"
+	case slices.ContainsFunc(s.Containers, func(c model.ContainerReport) bool { return c.HeapFollowsLimit }):
+		r.Reason += "; no cut, since its runtime sizes its heap from the limit (set -Xmx or --max-old-space-size to allow one)"
 	case cut < safe:
 		r.Reason += fmt.Sprintf("; raise trimtab.memory.max to allow %v", safe)
 	case !limited || float64(cut) < float64(had)*cutBelow:

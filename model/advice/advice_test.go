@@ -138,7 +138,8 @@ func TestAdvice(t *testing.T) {
 			w.killedAt(200 * mib)
 			w.run(3*day, calm)
 		}, "0.47 270 MiB 0.20 200 MiB medium", ""},
-		"failing requests": {func(w *watch) { w.Failing = true; w.run(time.Hour, calm) }, "1.00 512 MiB 0.20 - low", "requests fail"},
+		"a heap that follows the limit": {func(w *watch) { w.c.HeapFollowsLimit = true; w.run(aDay, calm) }, "0.47 512 MiB 0.20 100 MiB medium", "-Xmx"},
+		"failing requests":              {func(w *watch) { w.Failing = true; w.run(time.Hour, calm) }, "1.00 512 MiB 0.20 - low", "requests fail"},
 		"its label stays valid": {func(w *watch) {
 			w.c.Labels.MemoryMax = model.Some(600 * mib)
 			w.run(time.Hour, using(0, 500*mib))

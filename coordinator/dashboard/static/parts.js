@@ -42,7 +42,7 @@ export function latencyMeter({latency: l, problems}) {
   return meter(l.target_ms == null ? observed : `${observed} / ${millis(l.target_ms)}${l.share_of ? ' share' : ''}`, l.observed_ms, l.target_ms, l.slack < 0 ? 1 : Infinity);
 }
 
-export const stopped = c => c.state === 'restarting' || c.state === 'down';
+export const stopped = c => ['restarting', 'down', 'stopped'].includes(c.state);
 
 export function stateBadge(c) {
   if (c.state !== 'running') return badge(stopped(c) ? 'bad' : 'warn', c.state);
