@@ -17,11 +17,11 @@ managed() { ./trimtab status --format json 2>/dev/null | grep -q '"managed": *tr
 is "Docker uses systemd on cgroup v2" [ "$(docker info --format '{{.CgroupDriver}} {{.CgroupVersion}}')" = "systemd 2" ]
 tar -c trimtab | docker import --change 'ENTRYPOINT ["/trimtab"]' - trimtab
 tar -c workload | docker import --change 'ENTRYPOINT ["/workload"]' - trimtab-workload
-id=$(docker run --detach --name app --cpus 0.2 --memory 96m --publish 127.0.0.1:8080:8080 \
-	--label trimtab.enable=true --label trimtab.memory.max=512m trimtab-workload serve)
-cgroup=/sys/fs/cgroup/system.slice/docker-$id.scope
+docker run --detach --name app --cpus 0.2 --memory 96m --publish 127.0.0.1:8080:8080 \
+	--label trimtab.enable=true --label trimtab.memory.max=512m trimtab-workload serve
+look_at app
 app=http://127.0.0.1:8080
-before=$(declared)
+started=$(untouched)
 weight=$(file cpu.weight)
 
 compose up --detach trimtab
@@ -33,12 +33,10 @@ becomes "the container answers" get $app/healthz
 get "$app/spin?threads=1"
 becomes "the throttled container's quota is raised" above cpu.max 30000
 
-is "the container outgrows its declared memory" get "$app/hold?mib=150&rate=5"
-recorded() { [ "$(systemctl show --value --property MemoryMax "docker-$id.scope")" = "$(file memory.max)" ]; }
-becomes "systemd knows the new limit" recorded
+outgrow
 systemctl daemon-reload
-is "it survives a reload" above memory.current $((150 * MiB))
-is "docker inspect is unchanged" [ "$(declared)" = "$before" ]
+is "it survives a reload" unharmed
+is "docker inspect shows no other change" [ "$(untouched)" = "$started" ]
 becomes "the quota is still raised, or raised again" above cpu.max 30000
 
 compose stop trimtab
@@ -46,12 +44,11 @@ is "the agent exits cleanly on SIGTERM" [ "$(docker inspect --format '{{.State.E
 is "CPU is as declared again" [ "$(file cpu.max) $(file cpu.max.burst) $(file cpu.weight)" = "20000 0 $weight" ]
 is "the outgrown memory limit stays" above memory.max $((150 * MiB))
 systemctl daemon-reload
-is "it survives a reload with no agent" [ "$(declared)" = "$before" ]
+is "it survives a reload with no agent" unharmed
 
 get "$app/spin?threads=0"
 get "$app/hold?mib=0"
-shrunk() { ! above memory.current $((48 * MiB)); }
 becomes "the container frees its memory" shrunk
 is "restore succeeds" compose run --rm -T trimtab restore
-is "memory is as declared again" [ "$(file memory.max) $(file memory.swap.max)" = "$((96 * MiB)) $((96 * MiB))" ]
-is "systemd knows that too" recorded
+is "memory is as declared again" as_declared
+is "systemd knows that too" systemd_knows

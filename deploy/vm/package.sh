@@ -10,7 +10,6 @@ evidence() {
 	trimtab status
 	grep . "$cgroup/cpu.max" "$cgroup/memory.max" "$cgroup/memory.current"
 }
-look_at() { cgroup=/sys/fs/cgroup/system.slice/docker-$(docker ps --quiet --no-trunc --filter "name=$1").scope; }
 status() { trimtab status --format json 2>/dev/null | jq --exit-status "$1" 2>/dev/null | grep -q true; }
 managed() { status "any(.containers[]; .service == \"$1\" and .managed)"; }
 quota() { [ "$(file cpu.max 2>/dev/null)" = "$1" ]; }
@@ -23,12 +22,6 @@ fails() { ! "$@"; }
 pid() { systemctl show --value --property MainPID "$1"; }
 replaced() { [ "$(pid "$1")" != "$2" ] && systemctl is-active --quiet "$1"; }
 shaped() { nsenter --net --target "$(docker inspect --format '{{.State.Pid}}' app)" tc qdisc | grep -q htb; }
-unharmed() { [ "$(declared)" = "$before" ] && above memory.current $((150 * MiB)) && above memory.max $((150 * MiB)); }
-outgrow() {
-	becomes "the container answers" get $app/healthz
-	is "it outgrows its declared memory" get "$app/hold?mib=150&rate=5"
-	before=$(declared)
-}
 
 # steady WHAT COMMAND...: the pinned quota is in force throughout, and a new agent ends up in charge.
 steady() {
@@ -44,7 +37,7 @@ steady() {
 	is "the container is unharmed" unharmed
 }
 
-host() {
+installation() {
 	tar -c workload | docker import --change 'ENTRYPOINT ["/workload"]' - trimtab-workload
 	docker run --detach --name app --restart always --cpus 0.2 --memory 96m --publish 127.0.0.1:8080:8080 --label trimtab.enable=true \
 		--label trimtab.memory.max=512m --label trimtab.net.egress=20mbit --label trimtab.net.ingress=20mbit trimtab-workload serve
@@ -53,6 +46,47 @@ host() {
 	is "systemd finds no fault in the units" fails says trimtab systemd-analyze verify --man=no /usr/lib/systemd/system/trimtab*
 	is "the service becomes ready" systemctl enable --now trimtab
 	becomes "it manages the container" managed app
+}
+
+# Each of these writes a container's memory limit again, from Docker's record or from systemd's.
+survives_rewrites() {
+	process=$(inspect '{{.State.Pid}}')
+	is "$1, docker update succeeds" docker update --restart "$2" "$container"
+	is "the container keeps its process" [ "$(inspect '{{.State.Pid}}')" = "$process" ]
+	before=$(untouched)
+	is "and its memory" unharmed
+	systemctl daemon-reload
+	is "it survives a daemon-reload" unharmed
+	docker restart "$container"
+	is "it restarts with the grown limit" above memory.max $((150 * MiB))
+	becomes "it answers" get $app/healthz
+	before=$(untouched)
+	is "it takes its memory again, all at once" get "$app/hold?mib=150"
+	is "and lives" unharmed
+}
+
+growth() (
+	app=http://127.0.0.1:8082
+	docker run --detach --name grown --memory 96m --publish 127.0.0.1:8082:8080 --label trimtab.enable=true \
+		--label trimtab.memory.max=512m trimtab-workload serve
+	look_at grown
+	becomes "a new container is managed" managed grown
+	outgrow
+	survives_rewrites "under the agent" always
+	is "none of that is taken for a pin" status '.pins | length == 0'
+	systemctl stop trimtab
+	survives_rewrites "with no agent" unless-stopped
+	is "the declared limit is still known" says "declares 96 MiB" trimtab restore --dry-run
+
+	get "$app/hold?mib=0"
+	becomes "the container frees its memory" shrunk
+	is "restore succeeds" trimtab restore
+	is "the kernel and Docker have the declared limit again" as_declared
+	docker rm --force grown
+	systemctl start trimtab
+)
+
+host() {
 	becomes "it shapes traffic from inside its sandbox" shaped
 	becomes "the container answers" get $app/healthz
 	get "$app/spin?threads=1"
