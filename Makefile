@@ -7,8 +7,8 @@ TEST := $(GOTEST) -p 1
 # Packages whose tests pass on a busy machine. The lab's take longest and mostly wait, so they start first.
 SHARED := ./deploy/lab ./deploy/chaos ./deploy/vm ./deploy/twin ./deploy/package ./internal/testbed ./internal/compose ./model/...
 
-# Where the Debian systems that tests build are kept. Worktrees can share one.
-export TRIMTAB_TEST_CACHE ?= $(CURDIR)/build/vm
+# Where the Debian systems that tests build are kept. The underscore keeps `go build ./...` out of them.
+export TRIMTAB_TEST_CACHE ?= $(CURDIR)/build/_systems
 MODERN := $(TRIMTAB_TEST_CACHE)/modern
 
 .NOTPARALLEL:

@@ -40,7 +40,7 @@ func cached(t *testing.T, name, script string, args ...string) string {
 	text, err := os.ReadFile(script)
 	check(t, err)
 	name = fmt.Sprintf("%s-%08x", name, crc32.ChecksumIEEE(text))
-	dir := filepath.Join(cmp.Or(os.Getenv("TRIMTAB_TEST_CACHE"), filepath.Join(testenv.Root(t), "build", "vm")), name)
+	dir := filepath.Join(cmp.Or(os.Getenv("TRIMTAB_TEST_CACHE"), filepath.Join(testenv.Root(t), "build", "_systems")), name)
 	if _, err := os.Stat(dir); err != nil {
 		check(t, os.MkdirAll(filepath.Dir(dir), 0o755))
 		run(t, ".", append([]string{"sh", script, dir}, args...)...)
