@@ -51,7 +51,8 @@ func (d debian) boot(t *testing.T, payload, kernelArgs, command string) string {
 	check(t, os.WriteFile(filepath.Join(payload, "run"), []byte(script), 0o644))
 	disk := filepath.Join(t.TempDir(), "payload")
 	run(t, ".", "mke2fs", "-q", "-t", "ext4", "-d", payload, disk, "256M")
-	return boot(t, 30*time.Minute, "root=/dev/vda rw "+kernelArgs, "-m", "2048",
+	// On a busy machine, an emulated service can take longer to start than systemd's usual 90 s.
+	return boot(t, 30*time.Minute, "root=/dev/vda rw systemd.default_timeout_start_sec=900 "+kernelArgs, "-m", "2048",
 		"-kernel", filepath.Join(d.files, "vmlinuz"), "-initrd", filepath.Join(d.files, "initrd"),
 		"-drive", "if=virtio,format=raw,cache=unsafe,file="+d.disk,
 		"-drive", "if=virtio,format=raw,file="+disk)
