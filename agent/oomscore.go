@@ -26,7 +26,7 @@ func (a *Agent) setOOMScore(now time.Time, t *tracked) {
 	var reason string
 	if t.scoredAt = now; due {
 		t.scoreErr = t.group.MakeFirstChoice()
-		reason = fmt.Sprintf("it is past its declared %v, so the OOM killer takes it before any neighbour", t.Info.Declared.Memory)
+		reason = fmt.Sprintf("it needs more than its declared %v, so the OOM killer takes it before any neighbour", t.Info.Declared.Memory)
 	} else {
 		t.scoreErr = t.group.EndFirstChoice(t.Info.OOMScoreAdj)
 		reason = fmt.Sprintf("it is back inside its declared %v, and has its declared score again", t.Info.Declared.Memory)

@@ -83,7 +83,7 @@ func (a *Agent) recordMemory(ctx context.Context, now time.Time) {
 		if r == nil && (!t.Active || slices.Contains(t.Pinned, model.KnobMemory)) || t.LosesDevices || t.group == nil && !t.Stopped {
 			continue
 		}
-		limit, known := t.ToRecord().Get()
+		limit, known := t.ToRecord(now).Get()
 		if t.Stopped && t.givenBack() {
 			limit = t.Info.Declared.Memory.Or(0)
 		}

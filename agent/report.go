@@ -31,6 +31,9 @@ func (a *Agent) report(now time.Time) {
 		AppliedPauses: a.appliedPauses(now), SpanCounts: a.spans.receiver.Counts(),
 		Containers: make([]model.ContainerReport, len(a.tracked)), OOMKills: a.learned.Kills.Report(),
 	}
+	for i, p := range r.Pauses {
+		r.Pauses[i].Pending = p.Restore && a.recordsPending()
+	}
 	a.announcer.tell(now, "", r.Problems)
 	running := make([]model.Container, len(a.tracked))
 	for i, t := range a.tracked {

@@ -53,8 +53,8 @@ func Restore(ctx context.Context, opts RestoreOptions) ([]Restoration, error) {
 		return nil, err
 	}
 	containers, engineErr := runningContainers(ctx)
-	for _, c := range containers {
-		j.growthOf(c.ID)
+	for _, id := range j.ids() {
+		j.growthOf(id) // the copy of any other container's may belong to an agent with another state directory
 	}
 
 	var all []Restoration

@@ -32,7 +32,6 @@ func (a *Agent) trackStopped(now time.Time, histories []failure.History) {
 		}
 		if t == nil || overruled || t.Info.Declared != h.Container.Declared {
 			t = a.describeStopped(h.Container)
-			t.Peaks = a.peaksOf(now, t, h.Phase == failure.Created)
 		}
 		t.Info, t.Ancestors, t.Current.Memory = h.Container, a.ancestors[h.Container.CgroupParent], inDocker
 		if r := a.journal.growths[t.Info.ID]; r != nil && !r.overruled {
@@ -45,6 +44,10 @@ func (a *Agent) trackStopped(now time.Time, histories []failure.History) {
 func (a *Agent) describeStopped(c model.Container) *tracked {
 	t := a.newTracked(c)
 	t.Stopped, t.Original = true, t.Current
+	// It may be left from an earlier spec, so it must not make its service start afresh.
+	if s := a.learned.Services[c.Service]; s != nil && s.Memory == c.Declared.Memory {
+		t.Peaks = s.Peaks
+	}
 	a.readLabels(t)
 	return t
 }

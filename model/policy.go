@@ -185,6 +185,8 @@ type Pause struct {
 	Since   time.Time `json:"since"`
 	// Until is unknown for a pause that lasts until it is resumed.
 	Until Optional[time.Time] `json:"until"`
+	// Pending is set, in a report only, on a local pause whose limits are not all back yet.
+	Pending bool `json:"pending,omitzero"`
 }
 
 // Pauses holds at most one pause per service name. Its methods leave the

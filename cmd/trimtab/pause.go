@@ -150,7 +150,7 @@ func (c *cli) confirmLocalPause(ctx context.Context, result *paused, status api.
 			if at >= 0 {
 				node = s.Pauses[at].Node
 			}
-			return at >= 0 || len(model.Pauses{pause.Pause}.Active(time.Now())) == 0
+			return at >= 0 && !s.Pauses[at].Pending || len(model.Pauses{pause.Pause}.Active(time.Now())) == 0
 		})
 	} else {
 		// With no agent nothing moves a limit, and the next one reads the brake before it does.

@@ -35,7 +35,8 @@ func (c *cli) restoreCommand() *cobra.Command {
 a daemon runs, use ` + "`trimtab pause --restore`" + ` instead.
 
 A memory limit that its container has outgrown stays, since lowering it would kill
-the container; it is listed, and the exit status is still 0. The status is 1 if a
+the container; it is listed, and the exit status is still 0. So is a grown limit that
+stays in Docker's record because Docker is down. The status is 1 if a
 write failed, or if a journal entry could be neither read nor rebuilt.`,
 		Example: `  sudo trimtab restore
 
@@ -85,7 +86,7 @@ func incomplete(containers []restoration) error {
 		}
 	}
 	if failed > 0 {
-		return fmt.Errorf("%s could not be restored; a container that is restarted is back at its declared limits", counted(failed, "container"))
+		return fmt.Errorf("%s could not be restored; run it again, or recreate them", counted(failed, "container"))
 	}
 	return nil
 }

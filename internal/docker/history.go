@@ -35,7 +35,8 @@ func (hs *histories) resume(now time.Time) time.Time {
 
 type history struct {
 	failure.History
-	inspected description
+	// inspected is nil until an inspection has answered. Events alone do not say what its limit was.
+	inspected *description
 	touched   time.Time
 }
 
@@ -78,7 +79,7 @@ func (hs *histories) noteEvent(m events.Message) {
 
 func (hs *histories) noteInspection(id string, d description) {
 	h := hs.of(id)
-	if h.Phase, h.inspected = d.phase, d; d.phase != failure.Removed {
+	if h.Phase, h.inspected = d.phase, &d; d.phase != failure.Removed {
 		h.Container = d.Container
 	}
 }
@@ -97,6 +98,9 @@ func (hs *histories) unsettled() (ids []string) {
 func (hs *histories) snapshot(now time.Time) (all []failure.History) {
 	var stopped []string
 	for id, h := range hs.byID {
+		if h.inspected == nil {
+			continue
+		}
 		complete := h.History
 		if exit := h.inspected.exit; !exit.At.IsZero() {
 			complete.Recover(now, exit, h.inspected.oomKilled)

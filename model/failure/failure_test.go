@@ -219,3 +219,15 @@ func TestAKillOutlivesItsContainer(t *testing.T) {
 		t.Errorf("still knows %+v", l)
 	}
 }
+
+func TestTheHighestLimitThatKilledCountsForAWeek(t *testing.T) {
+	l, c, redeployed := new(Ledger), container("a"), container("b")
+	redeployed.Declared.Memory = model.LimitOf(model.GiB)
+	l.Add(Kill{c, noon, 1, model.LimitOf(64 * model.MiB)}, true)
+	l.Add(Kill{c, second(1), 1, model.LimitOf(32 * model.MiB)}, true)
+	l.Add(Kill{c, second(2), 1, model.LimitOf(128 * model.MiB)}, false)
+	got := [...]model.Bytes{l.Highest(second(3), c), l.Highest(noon.Add(sizedFor), c), l.Highest(second(3), redeployed)}
+	if got != [...]model.Bytes{64 * model.MiB, 0, 0} {
+		t.Errorf("now, after a week and under a new declared limit: %v", got)
+	}
+}

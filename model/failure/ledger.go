@@ -12,6 +12,8 @@ import (
 const (
 	// keptFor is how long a kill is remembered, which covers the days that advice goes by.
 	keptFor = 14 * 24 * time.Hour
+	// sizedFor is how long a kill keeps a limit up.
+	sizedFor = 7 * 24 * time.Hour
 	// matchWithin is how far apart a cgroup's counter and Docker's event may tell of one kill.
 	matchWithin = 5 * time.Second
 	// raiseLag is how long before a kill a limit must have been raised, to count as the one that killed.
@@ -37,6 +39,9 @@ type Service struct {
 	ShortName string          `json:"short_name"`
 	Labels    model.RawLabels `json:"labels,omitempty"`
 	Declared  model.Declared  `json:"declared"`
+	// Highest is the highest of its own limits that has killed under that declared limit, last at HighestAt.
+	Highest   model.Bytes `json:"highest,omitzero"`
+	HighestAt time.Time   `json:"highest_at,omitzero"`
 }
 
 // tally is how far each source has been counted for one container.
@@ -185,10 +190,24 @@ func (l *Ledger) Add(k Kill, own bool) {
 	if s.Count += k.Count; k.At.Before(s.Last) {
 		return
 	}
-	*s = Service{model.OOMKills{Service: c.Service, Count: s.Count, Last: k.At}, c.ID, c.Name, c.ShortName, c.Labels, c.Declared}
-	if limit, limited := k.Limit.Get(); limited && own {
+	limit, limited := k.Limit.Get()
+	if s.Highest = l.Highest(k.At, c); limited && own && limit >= s.Highest {
+		s.Highest, s.HighestAt = limit, k.At
+	}
+	s.OOMKills = model.OOMKills{Service: c.Service, Count: s.Count, Last: k.At}
+	s.ID, s.Name, s.ShortName, s.Labels, s.Declared = c.ID, c.Name, c.ShortName, c.Labels, c.Declared
+	if limited && own {
 		s.Limit = model.Some(limit)
 	}
+}
+
+// Highest returns the highest limit that has killed a process of c's service in the last week, or zero.
+// A new declared limit is the operator starting afresh.
+func (l *Ledger) Highest(now time.Time, c model.Container) model.Bytes {
+	if s := l.Services[c.Service]; s != nil && s.Declared.Memory == c.Declared.Memory && now.Sub(s.HighestAt) < sizedFor {
+		return s.Highest
+	}
+	return 0
 }
 
 // Of returns the kills of one container, over all its runs.

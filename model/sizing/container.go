@@ -45,6 +45,8 @@ type Container struct {
 	// Peaks is shared by the service's containers, and outlives them. It is nil
 	// for a container that is only watched.
 	Peaks *Peaks
+	// Killed is the highest limit at which the service was OOM-killed on this host in the last week, or zero.
+	Killed model.Bytes
 
 	last     model.Sample
 	interval time.Duration // between the last two samples; zero until there are two
@@ -55,6 +57,8 @@ type Container struct {
 	recalls  recallStreak
 	// pastDeclaredAt is the latest sample in which it held more than its declared memory, or was about to.
 	pastDeclaredAt time.Time
+	// racingAt is the latest in which it could have reached its limit before a `docker update` landed.
+	racingAt time.Time
 	// home is the part of an auto cpuset that is the container's own.
 	home []int
 }
@@ -97,9 +101,7 @@ func (c *Container) Observe(host *Host, s model.Sample) {
 	if d, ok := s.Detail.Get(); ok {
 		c.detail.add(c.last, s, c.Current.Weight.Idle)
 		c.detail.excursions.add(s.Time, d.Unreclaimable, c.Original.Memory)
-		if c.Info.Declared.Memory.Below(model.LimitOf(c.heldSoon())) {
-			c.pastDeclaredAt = s.Time
-		}
+		c.observeGrowth(s.Time)
 		if c.Peaks != nil {
 			c.Peaks.observe(s.Time, d)
 		}

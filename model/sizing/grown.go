@@ -11,6 +11,8 @@ const (
 	firstChoiceFor = 5 * time.Second
 	// recordTakes is a generous bound on a `docker update`.
 	recordTakes = 2 * time.Second
+	// recordAfter is how long a fast rise must be over, since one starved tick can look like its end.
+	recordAfter = 500 * time.Millisecond
 )
 
 // grown reports whether the memory limit in force is above the declared one.
@@ -26,17 +28,27 @@ func (c *Container) FirstChoice(now time.Time) bool {
 	}
 	declared := c.Info.Declared.Memory.Or(0)
 	return c.heldSoon() > declared || now.Sub(c.pastDeclaredAt) < firstChoiceFor ||
-		now.Sub(c.Info.Started) < firstChoiceFor && (c.peak().Unreclaimable > declared || c.killedAt(now) >= pageDown(declared))
+		now.Sub(c.Info.Started) < firstChoiceFor && (c.peak().Unreclaimable > declared || c.killedAt() >= pageDown(declared))
 }
 
 // ToRecord returns the memory limit that Docker should have on record, so that neither a restart nor a later
-// `docker update` takes growth away. It is unknown while memory rises so fast that the update, which writes
-// its value to the kernel too, could land after the container has passed that value.
-func (c *Container) ToRecord() model.Optional[model.Bytes] {
+// `docker update` takes growth away. It is unknown as a container starts, and while memory rises so fast that
+// the update, which writes its value to the kernel too, could land after the container has passed that value.
+func (c *Container) ToRecord(now time.Time) model.Optional[model.Bytes] {
 	declared, limited := c.Info.Declared.Memory.Get()
 	limit := max(c.Current.Memory.Or(0), declared)
-	if !limited || c.detail.held+share(c.detail.growth, recordTakes.Seconds()) > limit {
+	if !limited || now.Sub(c.racingAt) < recordAfter || !c.Stopped && now.Sub(c.Info.Started) < 2*recordAfter {
 		return model.Optional[model.Bytes]{}
 	}
 	return model.Some(limit)
+}
+
+// observeGrowth notes what the latest Detail says of the declared limit and the one in force.
+func (c *Container) observeGrowth(at time.Time) {
+	if c.Info.Declared.Memory.Below(model.LimitOf(c.heldSoon())) {
+		c.pastDeclaredAt = at
+	}
+	if c.Current.Memory.Below(model.LimitOf(c.detail.held + share(c.detail.growth, recordTakes.Seconds()))) {
+		c.racingAt = at
+	}
 }

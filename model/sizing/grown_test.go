@@ -100,7 +100,7 @@ func TestAKillDoublesTheLimitOfTheNextRun(t *testing.T) {
 		g := s.add(0, 32*mib, "memory.max=100m")
 		start(s, g)
 		for _, want := range []model.Bytes{64 * mib, 100 * mib} {
-			g.Peaks.NoteKill(s.now, g.limit())
+			g.Killed = g.limit()
 			decisions := DecideMemory(s.now, s.host, s.containers())
 			if len(decisions) != 1 || decisions[0].To.Memory.Or(0) != want || !strings.Contains(decisions[0].Reason, "OOM-killed") {
 				t.Fatalf("%s: want %v with no sample, got %v", name, want, decisions)
@@ -110,15 +110,15 @@ func TestAKillDoublesTheLimitOfTheNextRun(t *testing.T) {
 	}
 }
 
-func TestAKillKeepsTheLimitUpForAWeek(t *testing.T) {
+func TestAKillKeepsTheLimitUpUntilItIsForgotten(t *testing.T) {
 	s := newSim(t, 2)
 	g := s.add(0, 32*mib, "memory.max=1g")
-	g.Peaks.NoteKill(s.now, 32*mib)
+	g.Killed = 32 * mib
 	s.run(2 * time.Hour)
 	between(t, "the limit", g.limit(), 64*mib, 64*mib)
-	s.now = s.now.Add(7 * day)
+	g.Killed = 0
 	s.run(time.Hour)
-	between(t, "the limit after a week", g.limit(), 32*mib, 32*mib)
+	between(t, "the limit afterwards", g.limit(), 32*mib, 32*mib)
 }
 
 func TestAStoppedContainerGivesBackWhatCannotBeBacked(t *testing.T) {
@@ -126,7 +126,7 @@ func TestAStoppedContainerGivesBackWhatCannotBeBacked(t *testing.T) {
 	g, db := s.add(0, 64*mib), s.add(0, 180*mib, "enable=false")
 	s.pool("slice", 256*mib, g, db)
 	g.Stopped, g.Current.Memory = true, model.LimitOf(128*mib)
-	g.Peaks.NoteKill(s.now, 64*mib)
+	g.Killed = 64 * mib
 	s.run(time.Minute)
 	if len(g.decisions) != 1 || g.limit() != 64*mib {
 		t.Errorf("got %v", g.decisions)
@@ -136,12 +136,12 @@ func TestAStoppedContainerGivesBackWhatCannotBeBacked(t *testing.T) {
 func TestGrowthIsRecordedOnceAnUpdateCannotLandTooLate(t *testing.T) {
 	s := newSim(t, 2)
 	g := s.add(0, 128*mib, "memory.max=4g")
-	if s.ramp(g, 400*mib, 600*mib); g.ToRecord().Known() {
-		t.Errorf("%v is to be recorded, while it holds %v and gains 400 MiB/s", g.ToRecord(), g.held)
+	if s.ramp(g, 400*mib, 600*mib); g.ToRecord(s.now).Known() {
+		t.Errorf("%v is to be recorded, while it holds %v and gains 400 MiB/s", g.ToRecord(s.now), g.held)
 	}
 	g.demand = 0
-	if s.run(time.Second); g.ToRecord() != model.Some(g.limit()) {
-		t.Errorf("%v is to be recorded of %v", g.ToRecord(), g.limit())
+	if s.run(time.Second); g.ToRecord(s.now) != model.Some(g.limit()) {
+		t.Errorf("%v is to be recorded of %v", g.ToRecord(s.now), g.limit())
 	}
 }
 
@@ -191,5 +191,14 @@ func TestKillsOnOtherHostsCount(t *testing.T) {
 		if got := NoteKills(now, tc.known, declared, tc.kills); got != tc.want {
 			t.Errorf("%s: got %+v", name, got)
 		}
+	}
+}
+
+func TestBatchWithDeclaredSharesGetsTheLeastWeightAndNotTheIdleClass(t *testing.T) {
+	s := newSim(t, 2)
+	plain, weighted := s.add(0, 0, "class=batch"), s.add(0, 0, "class=batch")
+	weighted.Info.Declared.Shares = model.Some(512)
+	if s.run(time.Second); !plain.Current.Weight.Idle || weighted.Current.Weight != (model.Weight{Shares: 1}) {
+		t.Errorf("got %v and %v", plain.Current.Weight, weighted.Current.Weight)
 	}
 }

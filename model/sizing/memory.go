@@ -93,7 +93,7 @@ func (p *plan) sizeMemory(all []*Container) {
 // memoryWanted returns a higher limit and its reason, or zero.
 func (c *Container) memoryWanted(now time.Time, limit model.Bytes) (model.Bytes, string) {
 	d := &c.detail
-	soon, peak, killed := c.heldSoon(), c.peak().Unreclaimable, c.killedAt(now)
+	soon, peak, killed := c.heldSoon(), c.peak().Unreclaimable, c.killedAt()
 	switch {
 	case afterKill(killed) > max(limit, share(max(soon, peak), margin.GrowTo)):
 		return afterKill(killed), fmt.Sprintf("its service was OOM-killed at a limit of %v", killed)
@@ -134,7 +134,7 @@ func (p *plan) shrinkMemory(c *Container, r model.Range[model.Bytes], limit mode
 		baseline = min(baseline, r.Start) // unused growth goes back, whoever asked for it
 	}
 	if floor = max(floor, baseline); !hostShort {
-		floor = max(floor, min(afterKill(c.killedAt(p.now)), r.Max))
+		floor = max(floor, min(afterKill(c.killedAt()), r.Max))
 	}
 	if c.Peaks.Watched < p.host.ShrinkAfter {
 		floor = max(floor, r.Start)

@@ -55,11 +55,11 @@ func (c *Container) peak() daily.Peak {
 }
 
 // killedAt is the highest limit of the week that has killed a process of the service, on this host or another.
-func (c *Container) killedAt(now time.Time) model.Bytes {
+func (c *Container) killedAt() model.Bytes {
 	if o := c.Policy.Outgrown; o.Declared == c.Info.Declared.Memory {
-		return max(c.Peaks.killed(now), o.Killed)
+		return max(c.Killed, o.Killed)
 	}
-	return c.Peaks.killed(now)
+	return c.Killed
 }
 
 // afterKill is the limit to try after a kill. A kill shows only that the need is

@@ -20,23 +20,6 @@ type Peaks struct {
 	Watched time.Duration `json:"watched"`
 	Last    time.Time     `json:"last"`
 	Days    []daily.Peak  `json:"days"`
-	// Killed is the highest limit at which a process was OOM-killed in the week before KilledAt.
-	Killed   model.Bytes `json:"killed,omitzero"`
-	KilledAt time.Time   `json:"killed_at,omitzero"`
-}
-
-// NoteKill takes in an OOM kill at a container's own limit.
-func (p *Peaks) NoteKill(at time.Time, limit model.Bytes) {
-	if limit >= p.killed(at) {
-		p.Killed, p.KilledAt = limit, at
-	}
-}
-
-func (p *Peaks) killed(now time.Time) model.Bytes {
-	if p == nil || now.Sub(p.KilledAt) > (peakDays-1)*day {
-		return 0
-	}
-	return p.Killed
 }
 
 func (p *Peaks) observe(at time.Time, d model.Detail) {

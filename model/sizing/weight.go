@@ -65,7 +65,8 @@ func (c *Container) wantsWeight(now time.Time, host *Host) bool {
 func (c *Container) holdsWeightLoan() bool { return c.changes[model.KnobWeight].rule == model.RuleLend }
 
 func (c *Container) classWeight(host *Host) model.Weight {
-	if c.Labels.Class == model.Batch && host.Facts.Has(model.ControlIdle) {
+	// runc 1.2 writes declared shares again at every update, which the kernel refuses for an idle cgroup.
+	if c.Labels.Class == model.Batch && host.Facts.Has(model.ControlIdle) && !c.Info.Declared.Shares.Known() {
 		return model.Weight{Idle: true}
 	}
 	return c.scaledWeight(host, classFactor(c.Labels.Class))
