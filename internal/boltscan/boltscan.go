@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"iter"
 	"os"
 )
 
@@ -189,14 +190,24 @@ func (s *scanner) walk(id uint64, t *tree, depth int) {
 	}
 }
 
-func (s *scanner) branch(p page, t *tree, depth int) {
-	for i := range p.count() {
-		at := headerSize + i*elementSize
-		element := slice(p, at, elementSize)
-		if element == nil {
-			s.fault("a page has too many keys")
-			return
+// elements yields a page's elements, each with its offset in the page.
+func (s *scanner) elements(p page) iter.Seq2[uint64, []byte] {
+	return func(yield func(uint64, []byte) bool) {
+		for i := range p.count() {
+			at := headerSize + i*elementSize
+			element := slice(p, at, elementSize)
+			if element == nil {
+				s.fault("a page has too many keys")
+			}
+			if element == nil || !yield(at, element) {
+				return
+			}
 		}
+	}
+}
+
+func (s *scanner) branch(p page, t *tree, depth int) {
+	for at, element := range s.elements(p) {
 		if t.least = slice(p, at+uint64(order.Uint32(element)), uint64(order.Uint32(element[4:]))); bytes.Compare(t.least, t.last) <= 0 {
 			s.fault("its keys are out of order")
 		}
@@ -207,13 +218,7 @@ func (s *scanner) branch(p page, t *tree, depth int) {
 func (s *scanner) leaf(p page, t *tree, depth int) {
 	// Keys and values follow the elements, one after another.
 	next := headerSize + p.count()*elementSize
-	for i := range p.count() {
-		at := headerSize + i*elementSize
-		element := slice(p, at, elementSize)
-		if element == nil {
-			s.fault("a page has too many keys")
-			return
-		}
+	for at, element := range s.elements(p) {
 		field := func(n int) uint64 { return uint64(order.Uint32(element[4*n:])) }
 		flags, start, keySize, valueSize := field(0), at+field(1), field(2), field(3)
 		key, value := slice(p, start, keySize), slice(p, start+keySize, valueSize)
