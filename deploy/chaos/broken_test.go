@@ -17,10 +17,13 @@ import (
 
 func TestFullCheckerCatchesABrokenBuild(t *testing.T) {
 	bugs := []struct{ file, sound, broken, rule string }{
-		{"agent/track.go", "return t.Labels.Enable && t.group != nil", "return t.group != nil", "write to an unmanaged container"},
+		{"agent/track.go", "return t.Labels.Enable && (t.group != nil", "return (t.group != nil", "write to an unmanaged container"},
 		{"model/sizing/cpu.go", "r.Min = min(r.Min, r.Max)", "r.Min, r.Max = 0.45, 0.9", "out of range"},
 		{"agent/loop.go", "t.Policy = p.For(t.Info.Service)", "t.Policy = p.For(t.Info.Service); t.Policy.Pin = model.Pin{}", "pin lost"},
 		{"agent/agent.go", "err = a.restoreAll(ctx, time.Now())", "_ = a.restoreAll", "not restored"},
+		{"model/sizing/room.go", "if p.declared <= p.size {", "if false {", "OOM kill inside its limit"},
+		{"agent/kills.go", "a.learned.Kills.Add(k, own)", "", "OOM kill not reported"},
+		{"coordinator/gateway/forward.go", "_ = http.NewResponseController(c.w).EnableFullDuplex()", "", "gateway down"},
 	}
 	dir, root := t.TempDir(), testenv.Root(t)
 	must := func(err error) {

@@ -29,8 +29,6 @@ import (
 var stack string
 
 const (
-	// meanGap is shorter than most faults last, so that they overlap.
-	meanGap = 700 * time.Millisecond
 	// reviewEvery is the number of faults between times at which all is healed, and must converge.
 	reviewEvery = 50
 	// The faults seldom leave the cluster fit to start a move. So after every lullEvery
@@ -156,7 +154,7 @@ func (c *campaign) run(ctx context.Context) error {
 		} else {
 			c.log.Info(f.name+" did not land", "node", n.Hostname, "error", err)
 		}
-		if err := c.pass(ctx, time.Duration(order.ExpFloat64()*float64(meanGap))-time.Since(began)); err != nil {
+		if err := c.pass(ctx, time.Duration(order.ExpFloat64()*float64(c.meanGap))-time.Since(began)); err != nil {
 			return err
 		}
 	}

@@ -29,6 +29,8 @@ type plan struct {
 	binary, logs string
 	// race builds this tree's with the race detector.
 	race bool
+	// meanGap is the time between faults. It is shorter than most of them last, so that they overlap.
+	meanGap time.Duration
 	// patience is how long the cluster gets to converge once every fault is healed.
 	patience time.Duration
 	log      *slog.Logger
@@ -52,7 +54,7 @@ type outcome struct {
 }
 
 func main() {
-	p := plan{log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
+	p := plan{meanGap: 700 * time.Millisecond, log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
 	flag.IntVar(&p.faults, "faults", 500, "number of faults")
 	flag.Uint64Var(&p.seed, "seed", 1, "seed of their order")
 	flag.StringVar(&p.binary, "binary", "", "`file` of another build to try")

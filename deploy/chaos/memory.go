@@ -104,6 +104,9 @@ func (c *campaign) leak(ctx context.Context, n *testbed.Node, dice *rand.Rand) e
 // starving starts a container that needs more memory than it declares, and keeps it until the next review has passed.
 func starving(kind string, need model.Bytes, flags string) injection {
 	return func(c *campaign, ctx context.Context, n *testbed.Node, dice *rand.Rand) error {
+		if c.restarting[n] != nil { // only one node restarts at a time, so the next can start a container
+			n = c.Nodes[(slices.Index(c.Nodes, n)+1)%len(c.Nodes)]
+		}
 		if slices.ContainsFunc(c.starved[n], func(name string) bool { return kindOf(name) == kind }) {
 			return errBusy
 		}

@@ -38,7 +38,6 @@ func (c *campaign) review(ctx context.Context) error {
 		c.healings[i].at = began
 	}
 	c.shuffler.active.Store(false)
-	c.leaks.Wait()
 	err := errors.Join(c.converge(ctx, "no recovery", c.whole), c.converge(ctx, "pin lost", c.pinHolds), c.converge(ctx, "update undone", c.updatesHold))
 	if len(c.landed) == 0 { // the first review only waits for the start
 		return err
@@ -46,6 +45,7 @@ func (c *campaign) review(ctx context.Context) error {
 	err = errors.Join(err, c.converge(ctx, "gateway down", c.gatewaysServe), c.converge(ctx, "restart loop not cured", c.loopsCured))
 	took := time.Since(began).Round(time.Second)
 	c.longestRecovery = max(c.longestRecovery, took)
+	c.leaks.Wait()
 	err = errors.Join(err, c.converge(ctx, "OOM kill not reported", c.killsReported()), c.converge(ctx, "leftover constraint", c.unconstrained))
 	c.log.Info("reviewed", "recovered", took, "took", time.Since(began).Round(time.Second), "moves", len(c.moves))
 	return err
