@@ -21,9 +21,9 @@ func TestFullCheckerCatchesABrokenBuild(t *testing.T) {
 		{"model/sizing/cpu.go", "r.Min = min(r.Min, r.Max)", "r.Min, r.Max = 0.45, 0.9", "out of range"},
 		{"agent/loop.go", "t.Policy = p.For(t.Info.Service)", "t.Policy = p.For(t.Info.Service); t.Policy.Pin = model.Pin{}", "pin lost"},
 		{"agent/agent.go", "err = a.restoreAll(ctx, time.Now())", "_ = a.restoreAll", "not restored"},
-		{"model/sizing/room.go", "if p.declared <= p.size {", "if false {", "OOM kill inside its limit"},
+		{"model/sizing/room.go", "if p.declared <= p.size {", "if false {", "out of range: leaker"},
 		{"agent/kills.go", "a.learned.Kills.Add(k, own)", "", "OOM kill not reported"},
-		{"coordinator/gateway/forward.go", "_ = http.NewResponseController(c.w).EnableFullDuplex()", "", "gateway down"},
+		{"coordinator/gateway/body.go", "n, err = b.readClient(p)", "n, _ = b.readClient(p); err = io.EOF", "body changed"},
 	}
 	dir, root := t.TempDir(), testenv.Root(t)
 	must := func(err error) {

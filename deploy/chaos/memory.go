@@ -95,7 +95,7 @@ func (c *campaign) leak(ctx context.Context, n *testbed.Node, dice *rand.Rand) e
 	c.leaks.Go(func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lasts)
 		defer cancel()
-		_ = c.hold(ctx, n, leaker, size, 24)           // it may be killed
+		_ = c.hold(ctx, n, leaker, size, 16)           // it may be killed
 		_ = c.hold(ctx, n, neighbour, neighbourUse, 0) // if it is killed, the checker says so
 	})
 	return nil
