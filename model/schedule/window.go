@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// A service is taken to be full once its tail passes fullAt of the SLO. It is then
+	// A tail past fullAt of the SLO calls for fewer requests in hand. A full service is
 	// held to heldTo of it, which leaves the rest for the queue.
 	fullAt, heldTo = 0.7, 0.45
 	// crowding is how many times its base a service's typical latency must be, to blame load for its tail.
