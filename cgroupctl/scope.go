@@ -26,8 +26,8 @@ const (
 // it is told of each memory change.
 //
 // Being told makes it apply every controller again. The other knobs and settings
-// are noted before and put back after. One request is in flight at a time, and is never abandoned
-// for a newer one, so that systemd cannot apply them out of order.
+// are noted before and put back after. One request is in flight at a time, and is
+// never abandoned for a newer one, so that systemd cannot apply them out of order.
 //
 // The group's mutex guards the fields.
 type scope struct {

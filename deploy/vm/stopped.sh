@@ -20,8 +20,9 @@ stays_stopped() { sleep 10 && state docker.service inactive && state docker.sock
 
 install trimtab /usr/bin
 cp ./*.service ./*.timer /etc/systemd/system
-mkdir -p /etc/trimtab /etc/systemd/system/docker.service.d
-printf '[Unit]\nStartLimitIntervalSec=0\n' >/etc/systemd/system/docker.service.d/often.conf
+mkdir -p /etc/trimtab /etc/systemd/system/service.d
+# Docker is started often here, and emulation is slow.
+printf '[Unit]\nStartLimitIntervalSec=0\n[Service]\nTimeoutStartSec=10min\n' >/etc/systemd/system/service.d/slow.conf
 (umask 077 && trimtab keygen >/etc/trimtab/cluster.key)
 echo 'stats-source: docker' >/etc/trimtab/config.yaml
 systemctl daemon-reload

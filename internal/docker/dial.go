@@ -5,16 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
-	sd "github.com/coreos/go-systemd/v22/dbus"
+	"golang.org/x/sync/singleflight"
 )
 
 // systemdPatience bounds one question to systemd, which answers none while it reloads.
-const systemdPatience = 10 * time.Second
+const systemdPatience = 15 * time.Second
 
 // ErrStopped matches the refusal to dial an engine that systemd has stopped.
 // An error that matches it also matches ErrDown.
@@ -24,11 +22,11 @@ var ErrStopped = errors.New("systemd has stopped it")
 // docker.socket goes on listening and any connection starts Docker again, so
 // the dialer asks systemd first. It is safe for concurrent use.
 type dialer struct {
-	// activation returns the zero value if no socket unit listens on the address.
+	// activation may return the zero value if a connection would start nothing.
 	activation func(ctx context.Context, network, address string) (activation, error)
 
-	mu   sync.Mutex
-	last activation // stands while systemd cannot be reached, as when it re-executes itself
+	questions singleflight.Group
+	last      atomic.Pointer[activation] // stands while systemd cannot be reached, as when it re-executes itself
 }
 
 // activation describes a socket unit and the service that a connection to it starts.
@@ -53,110 +51,27 @@ func (d *dialer) dial(ctx context.Context, network, address string) (net.Conn, e
 
 // check fails if a connection might start an engine that was stopped.
 func (d *dialer) check(ctx context.Context, network, address string) error {
+	// A stats stream for each container dials at once, and one answer serves them all.
+	answer := d.questions.DoChan(address, func() (any, error) { return nil, d.ask(context.WithoutCancel(ctx), network, address) })
+	select {
+	case a := <-answer:
+		return a.Err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (d *dialer) ask(ctx context.Context, network, address string) error {
 	ctx, cancel := context.WithTimeout(ctx, systemdPatience)
 	defer cancel()
-	found, err := d.activation(ctx, network, address)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	switch {
+	switch found, err := d.activation(ctx, network, address); {
 	case err == nil:
-		d.last = found
+		d.last.Store(&found)
 	case ctx.Err() != nil:
 		return downError{errors.New("systemd does not say whether Docker was stopped; see whether `systemctl status docker` hangs too")}
 	}
-	if d.last.stopped() {
-		return downError{fmt.Errorf("%w; start it with `systemctl start %s`", ErrStopped, d.last.service)}
+	if last := d.last.Load(); last != nil && last.stopped() {
+		return downError{fmt.Errorf("%w; start it with `systemctl start %s`", ErrStopped, last.service)}
 	}
 	return nil
-}
-
-// askSystemd finds the socket unit of Docker's that listens on an address.
-func askSystemd(ctx context.Context, network, address string) (activation, error) {
-	if host, _, _ := net.SplitHostPort(address); network == "tcp" && !isThisHost(host) {
-		return activation{}, nil
-	}
-	connect := sd.NewSystemdConnectionContext
-	if os.Geteuid() != 0 {
-		connect = sd.NewSystemConnectionContext // systemd's own socket is only for root
-	}
-	conn, err := connect(ctx)
-	if err != nil {
-		return activation{}, err
-	}
-	defer conn.Close()
-	sockets, err := conn.ListUnitsByPatternsContext(ctx, []string{"active"}, []string{"*docker*.socket"})
-	if err != nil {
-		return activation{}, err
-	}
-	for _, socket := range sockets {
-		var listens []struct{ Type, Address string }
-		listen, err := conn.GetUnitTypePropertyContext(ctx, socket.Name, "Socket", "Listen")
-		if err == nil {
-			err = listen.Value.Store(&listens)
-		}
-		if err != nil {
-			return activation{}, err
-		}
-		for _, l := range listens {
-			if sameSocket(network, address, l.Address) {
-				return describeActivation(ctx, conn, socket.Name)
-			}
-		}
-	}
-	return activation{}, nil
-}
-
-func describeActivation(ctx context.Context, conn *sd.Conn, socket string) (a activation, err error) {
-	read := func(unit, name string, into any) {
-		if err != nil {
-			return
-		}
-		var p *sd.Property
-		if p, err = conn.GetUnitPropertyContext(ctx, unit, name); err == nil {
-			err = p.Value.Store(into)
-		}
-	}
-	var services []string
-	if read(socket, "Triggers", &services); len(services) == 0 {
-		return a, err
-	}
-	a.service = services[0]
-	read(socket, "ActiveEnterTimestampMonotonic", &a.listening)
-	// The state comes first, so that a service which ends between the two reads is never taken for one that has not run.
-	read(a.service, "ActiveState", &a.state)
-	read(a.service, "InactiveEnterTimestampMonotonic", &a.ended)
-	return a, err
-}
-
-// sameSocket reports whether dialing address reaches what systemd lists as listen.
-func sameSocket(network, address, listen string) bool {
-	if network == "tcp" {
-		_, port, _ := net.SplitHostPort(address)
-		return strings.HasSuffix(listen, ":"+port)
-	}
-	dialed, err := os.Stat(address)
-	if err != nil {
-		return false
-	}
-	// In a container the socket may be mounted at another path than PID 1's.
-	for _, root := range []string{"", "/proc/1/root"} {
-		if listed, err := os.Stat(root + listen); err == nil && os.SameFile(dialed, listed) {
-			return true
-		}
-	}
-	return false
-}
-
-func isThisHost(host string) bool {
-	ip := net.ParseIP(host)
-	if host == "localhost" || ip.IsLoopback() || ip.IsUnspecified() {
-		return true
-	}
-	own, _ := net.InterfaceAddrs() // without the list, the host counts as another
-	for _, addr := range own {
-		if prefix, ok := addr.(*net.IPNet); ok && prefix.IP.Equal(ip) {
-			return true
-		}
-	}
-	return false
 }
