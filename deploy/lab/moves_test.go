@@ -113,7 +113,7 @@ func moveUnderLoad(s swarm) {
 	move := s.due("shop_web")
 	s.must(mentions(s.trimtab(s.Nodes[2], "plan"), "shop_web from n1 to "+move.To, "n1 has 2 of its replicas"))
 	spec, before := s.spec("shop_web"), s.containers()
-	s.docker("run", "--detach", "--name", "customers", "--network", "shop", testbed.Image, "load", "--url", "http://web:8080/", "--peak", "60", "--seconds", "20")
+	s.docker("run", "--detach", "--name", "customers", "--network", "shop", testbed.Image, "load", "--url", "http://web:8080/", "--peak", "60", "--seconds", "30")
 
 	_, err := s.Nodes[2].Trimtab(s.t.Context(), "plan", "--apply", "--max-moves=1")
 	s.must(err)
