@@ -22,11 +22,13 @@ import (
 func fullStore(t *testing.T) (data []byte) {
 	synctest.Test(t, func(t *testing.T) {
 		f := open(t, formatOne(t))
-		for i := range 120 {
-			f.exchange(withActions(grew("shop_web", fmt.Sprint("reason-", i, "."))))
-			if i%30 == 0 {
-				f.store.flush()
+		for batch := range 4 {
+			report := shop()
+			for i := range 30 {
+				report.Actions = append(report.Actions, grew("shop_web", fmt.Sprint("reason-", 30*batch+i, ".")))
 			}
+			f.exchange(report)
+			f.store.flush()
 		}
 		_, err := f.pause(api.PauseRequest{Service: "shop_db"})
 		must(t, err)
@@ -44,7 +46,7 @@ func dirWith(t *testing.T, data []byte) string {
 
 func (c contents) size() int { return len(c.history) + len(c.entries) }
 
-// checkAgainst fails unless c holds nothing but what sound does, and counts all that it lacks. It returns that count.
+// checkAgainst fails unless c has the state of sound, holds nothing but what sound does, and counts all that it lacks. It returns that count.
 func (c contents) checkAgainst(t *testing.T, sound contents, damage string) (lost int) {
 	t.Helper()
 	for id, value := range c.entries {
@@ -60,8 +62,8 @@ func (c contents) checkAgainst(t *testing.T, sound contents, damage string) (los
 		}
 		rest = rest[at+1:]
 	}
-	if _, reported := c.lost[string(metaBucket)]; !reported && (!maps.Equal(c.manifest.Pins, sound.manifest.Pins) || !slices.Equal(c.manifest.Pauses, sound.manifest.Pauses)) {
-		t.Fatalf("%s: the state silently became %+v", damage, c.manifest.state)
+	if !maps.Equal(c.manifest.Pins, sound.manifest.Pins) || !slices.Equal(c.manifest.Pauses, sound.manifest.Pauses) {
+		t.Fatalf("%s: the state became %+v", damage, c.manifest.state)
 	}
 	counted := 0
 	for bucket, l := range c.lost {
@@ -99,8 +101,8 @@ func TestAnyDamageIsCountedAndCostsLittle(t *testing.T) {
 			}
 			c, err := loadContents(changed)
 			must(t, err)
-			if lost := c.checkAgainst(t, sound, damage); lost > most || round > 0 && len(c.manifest.Pauses) != 2 {
-				t.Errorf("%s cost %d records, and left the pauses %v", damage, lost, c.manifest.Pauses)
+			if lost := c.checkAgainst(t, sound, damage); lost > most {
+				t.Errorf("%s cost %d records", damage, lost)
 			}
 		}
 	}
@@ -140,7 +142,7 @@ func TestAChangedByteThatStillParsesCostsOneRecord(t *testing.T) {
 func TestADamagedStateOrVersionLosesNothing(t *testing.T) {
 	data := fullStore(t)
 	for name, change := range map[string][2]string{
-		"state": {`state{"epoch":1`, `state{"epoch":2`}, "later version": {"version2", "version3"}, "earlier version": {"version2", "version1"},
+		"copy of the state": {"}}\x20\x20\x20", "}}\x20\x20\t"}, "later version": {"version2", "version3"}, "earlier version": {"version2", "version1"},
 		"no version": {"version2", "versionx"}, "bucket's name": {"history", "histoRy"},
 	} {
 		f := open(t, dirWith(t, bytes.ReplaceAll(data, []byte(change[0]), []byte(change[1]))))

@@ -19,8 +19,8 @@ import (
 )
 
 // The store's format. Bucket "meta" holds "version" in decimal, and a manifest in
-// JSON under both "state" and "state-copy". Bucket "history" holds records in JSON
-// under consecutive big-endian numbers. Bucket "profiles" holds each request type's
+// JSON under "state", which bucket "meta-copy" repeats. Bucket "history" holds records
+// in JSON under consecutive big-endian numbers. Bucket "profiles" holds each request type's
 // history under a hash of its name, and bucket "use" each service's record of use in
 // the same way. Bucket "scaler" is laid out in shelf.go.
 //
@@ -36,9 +36,10 @@ const (
 
 var (
 	metaBucket    = []byte("meta")
+	copyBucket    = []byte("meta-copy")
 	historyBucket = []byte("history")
 	versionKey    = []byte("version")
-	stateKeys     = [][]byte{[]byte("state"), []byte("state-copy")}
+	stateKey      = []byte("state")
 )
 
 var (
@@ -172,15 +173,16 @@ func (f storeFile) write(b batch) error {
 }
 
 func (b batch) writeManifest(tx *bbolt.Tx) error {
-	meta, err := tx.CreateBucketIfNotExists(metaBucket)
-	if err != nil {
+	value, errValue := json.Marshal(b.manifest)
+	meta, errMeta := tx.CreateBucketIfNotExists(metaBucket)
+	spare, errSpare := tx.CreateBucketIfNotExists(copyBucket)
+	if err := errors.Join(errValue, errMeta, errSpare); err != nil {
 		return err
 	}
-	value, err := json.Marshal(b.manifest)
-	for _, key := range stateKeys {
-		err = errors.Join(err, putChecked(meta, metaBucket, key, value))
-	}
-	return errors.Join(err, meta.Put(versionKey, []byte(strconv.Itoa(storeVersion))))
+	// bbolt keeps buckets of under a quarter of a page together. The padding gives the copy a page of its own.
+	padded := fmt.Appendf(nil, "%s%*s", value, tx.DB().Info().PageSize/4, "")
+	return errors.Join(putChecked(meta, metaBucket, stateKey, value), putChecked(spare, copyBucket, stateKey, padded),
+		meta.Put(versionKey, []byte(strconv.Itoa(storeVersion))))
 }
 
 func (b batch) writeHistory(tx *bbolt.Tx) error {

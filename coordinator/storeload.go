@@ -79,7 +79,7 @@ func isVersion(p boltscan.Pair) bool {
 
 // place finds the bucket of a pair by its checksum, which also works for one that no bucket leads to.
 func place(p boltscan.Pair) (bucket string, payload []byte, ok bool) {
-	for _, name := range slices.Concat([]string{p.Bucket}, buckets) {
+	for _, name := range slices.Concat([]string{p.Bucket, string(copyBucket)}, buckets) {
 		if payload, ok := verify([]byte(name), p.Key, p.Value); ok {
 			return name, payload, true
 		}
@@ -100,7 +100,7 @@ func (l *loader) add(p boltscan.Pair) {
 	}
 	switch {
 	case err != nil:
-	case bucket == string(metaBucket):
+	case bucket == string(metaBucket) || bucket == string(copyBucket):
 		err = l.addManifest(payload, p.Stale)
 	case bucket == string(historyBucket):
 		err = l.addRecord(p.Key, payload)
