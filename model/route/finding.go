@@ -3,6 +3,7 @@ package route
 // Finding is what a gateway has seen for itself of whether a replica still has an address.
 type Finding int32
 
+// The findings.
 const (
 	// Unverifiable means that the gateway has no way to check.
 	Unverifiable Finding = iota

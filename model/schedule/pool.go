@@ -75,6 +75,7 @@ func (p *Pool) Take(now time.Duration, machine string, tried []*Replica) (best *
 // Health is what one request has shown of a replica.
 type Health uint8
 
+// The results of a request.
 const (
 	// Untested is the result of a request whose client left before the answer.
 	Untested Health = iota
