@@ -30,6 +30,8 @@ type growth struct {
 	Service   string      `json:"service"`
 	ShortName string      `json:"short_name"`
 	Declared  model.Bytes `json:"declared"`
+	// Swap is the declared allowance, which Trimtab's updates keep. Any other is the operator's.
+	Swap model.Limit[model.Bytes] `json:"swap"`
 	// Recorded lists the limits that Docker may show through Trimtab's doing, the latest last.
 	// There are several while an update is under way or has failed. Any other limit is the operator's.
 	Recorded []model.Bytes `json:"recorded"`
@@ -37,7 +39,7 @@ type growth struct {
 
 func newGrowth(e entry) growth {
 	declared := e.Declared.Memory.Or(0)
-	return growth{e.ID, e.Name, e.Service, e.ShortName, declared, []model.Bytes{declared}}
+	return growth{e.ID, e.Name, e.Service, e.ShortName, declared, e.Declared.Swap, []model.Bytes{declared}}
 }
 
 func (g growth) latest() model.Bytes { return g.Recorded[len(g.Recorded)-1] }
@@ -52,9 +54,14 @@ func (g growth) with(limit model.Bytes) growth {
 	return g
 }
 
+// ours reports whether Docker's record is one that Trimtab has made or found.
+func (g growth) ours(inDocker model.Declared) bool {
+	return slices.Contains(g.Recorded, inDocker.Memory.Or(0)) && inDocker.Swap == g.Swap
+}
+
 // asDeclared returns c with the memory limit that its operator declared, and false if Docker's limit is none of Trimtab's.
 func (g growth) asDeclared(c model.Container) (model.Container, bool) {
-	ours := slices.Contains(g.Recorded, c.Declared.Memory.Or(0))
+	ours := g.ours(c.Declared)
 	if ours {
 		c.Declared.Memory = model.LimitOf(g.Declared)
 	}
@@ -120,7 +127,7 @@ func (s growthStore) record(ctx context.Context, engine *docker.Engine, group *c
 	if err := s.write(g); err != nil && limit != g.Declared {
 		return fmt.Errorf("write the journal: %w", err)
 	}
-	update := func() error { return engine.UpdateMemory(ctx, g.ID, g.Recorded, limit) }
+	update := func() error { return engine.UpdateMemory(ctx, g.ID, limit, g.ours) }
 	var err error
 	if group != nil {
 		err = group.Preserve(update)

@@ -24,7 +24,8 @@ func (a *Agent) setOOMScore(now time.Time, t *tracked) {
 		return
 	}
 	var reason string
-	if t.scoredAt = now; due {
+	t.scoredAt = now
+	if due {
 		t.scoreErr = t.group.MakeFirstChoice()
 		reason = fmt.Sprintf("it needs more than its declared %v, so the OOM killer takes it before any neighbour", t.Info.Declared.Memory)
 	} else {

@@ -25,9 +25,10 @@ const (
 // limit on Docker's record to the kernel, which would kill a container that has outgrown it.
 type recording struct {
 	growth
-	busy bool
-	// done is set once the latest update has succeeded, and shown once an inspection has shown it too.
-	done, shown bool
+	// busy is set while a call to Docker is under way, and done once the latest update has succeeded.
+	busy, done bool
+	// inspected is the limit that Docker was last seen to have.
+	inspected model.Bytes
 	// overruled is set if the operator has changed the limit during an update.
 	overruled bool
 	askedAt   time.Time
@@ -46,29 +47,30 @@ type recorded struct {
 	err    error
 }
 
-// asDeclared returns c with the memory limit that its operator declared, and
-// reports whether the operator has replaced one that Trimtab recorded.
-func (a *Agent) asDeclared(c model.Container) (declared model.Container, overruled bool) {
+// confirmed reports whether Docker has the latest limit. An inspection may be
+// older than the update, so the call's success alone does not rule out the limits before it.
+func (r *recording) confirmed() bool { return r.done && r.inspected == r.latest() }
+
+// takeInspection compares Docker's memory limit with the journal. It returns c with the limit that
+// was declared. If the operator has replaced a recorded limit, it ends the growth and reports that, once.
+func (a *Agent) takeInspection(c model.Container) (declared model.Container, overruled bool) {
 	r := a.journal.growthOf(c.ID)
 	if r == nil || r.overruled {
 		return c, false
 	}
 	declared, ours := r.asDeclared(c)
-	if r.overruled = !ours; ours {
-		r.shown = c.Declared.Memory.Or(0) == r.latest()
-	}
+	r.inspected, r.overruled = c.Declared.Memory.Or(0), !ours
 	a.settleRecording(r)
 	return declared, !ours
 }
 
-// settleRecording forgets the limits that Docker can no longer show. An inspection
-// may be older than the update, so that waits until one has shown the new limit.
+// settleRecording forgets the limits that Docker can no longer show, and a growth that is over.
 func (a *Agent) settleRecording(r *recording) {
 	switch {
 	case r.busy:
-	case r.overruled, r.done && r.shown && r.latest() == r.Declared:
+	case r.overruled, r.confirmed() && r.latest() == r.Declared:
 		a.journal.dropGrowth(r.ID, a.mode == model.ModeEnforce)
-	case r.done && r.shown:
+	case r.confirmed():
 		r.Recorded = []model.Bytes{r.latest()}
 	}
 }
@@ -80,7 +82,9 @@ func (a *Agent) recordMemory(ctx context.Context, now time.Time) {
 	}
 	for _, t := range slices.Concat(a.tracked, a.stopped) {
 		r := a.journal.growths[t.Info.ID]
-		if r == nil && (!t.Active || slices.Contains(t.Pinned, model.KnobMemory)) || t.LosesDevices || t.group == nil && !t.Stopped {
+		governed := t.Active && !slices.Contains(t.Pinned, model.KnobMemory)
+		reachable := (t.group != nil || t.Stopped) && !t.LosesDevices
+		if !reachable || r == nil && !governed {
 			continue
 		}
 		limit, known := t.ToRecord(now).Get()
@@ -91,7 +95,7 @@ func (a *Agent) recordMemory(ctx context.Context, now time.Time) {
 		case !known, r == nil && limit == t.Info.Declared.Memory.Or(0):
 			continue
 		case r == nil:
-			r = &recording{growth: newGrowth(t.entry())}
+			r = &recording{growth: newGrowth(t.entry()), inspected: t.Info.Declared.Memory.Or(0)}
 			a.journal.growths[r.ID] = r
 		// A run that began during an update has a lower limit for a moment, which is no cut to follow.
 		case limit < r.latest() && !t.givenBack() && now.Sub(r.askedAt) < retryAfter:
@@ -115,7 +119,6 @@ func (a *Agent) recordStopped(ctx context.Context, now time.Time) {
 		}
 		switch pause, _ := a.pauseOf(now, r.Service, r.ShortName, r.Name).Get(); {
 		case pause.Restore || r.latest() == r.Declared:
-			r.shown = true // no inspection of it is followed
 			a.record(ctx, now, r, nil, r.Declared)
 		case now.Sub(r.askedAt) >= lookUpEvery && a.history(id) == nil:
 			a.askDocker(now, r, func() recorded {
@@ -128,7 +131,7 @@ func (a *Agent) recordStopped(ctx context.Context, now time.Time) {
 
 // record starts an update, unless Docker has the limit or cannot be asked yet.
 func (a *Agent) record(ctx context.Context, now time.Time, r *recording, group *cgroupctl.Group, limit model.Bytes) {
-	settled := r.done && r.latest() == limit && (r.shown || now.Sub(r.askedAt) < retryAfter)
+	settled := r.done && r.latest() == limit && (r.confirmed() || now.Sub(r.askedAt) < retryAfter)
 	if settled || r.overruled || now.Before(r.retryAt) {
 		return
 	}
@@ -140,7 +143,6 @@ func (a *Agent) record(ctx context.Context, now time.Time, r *recording, group *
 		return recorded{next.ID, false, store.record(ctx, a.engine, group, next)}
 	})
 	if started {
-		r.shown = r.shown && (limit == r.latest() || a.find(r.ID) == nil)
 		r.growth, r.done = next, false
 	}
 }
@@ -165,19 +167,24 @@ func outlast(parent context.Context, grace time.Duration) (context.Context, func
 func (a *Agent) takeRecorded(now time.Time, outcome recorded) {
 	r := a.journal.growths[outcome.id]
 	a.recording--
-	switch r.busy = false; {
+	r.busy = false
+	switch {
 	case errors.Is(outcome.err, docker.ErrRemoved):
 		a.journal.dropGrowth(r.ID, true)
 		return
 	case outcome.lookUp:
-	case errors.Is(outcome.err, docker.ErrChanged) && a.find(r.ID) == nil:
+	case errors.Is(outcome.err, docker.ErrChanged) && !a.follows(r.ID):
 		r.overruled = true
+		a.pinByUpdate(now, model.Container{ID: r.ID, Name: r.Name}, []model.Knob{model.KnobMemory})
 	case outcome.err != nil:
 		r.err, r.retryAt = outcome.err, now.Add(min(firstRetry<<min(r.failures, 10), retryAfter))
 		r.failures++
 		a.engine.Refresh(r.ID)
 	default:
 		r.done, r.err, r.failures = true, nil, 0
+		if !a.follows(r.ID) {
+			r.inspected = r.latest()
+		}
 		if d := r.decision; d != nil && d.To.Memory.Or(0) == r.latest() {
 			a.announce(newAction(now, entry{Name: r.Name, Service: r.Service}, *d, model.OutcomeApplied, nil))
 		}
@@ -186,6 +193,11 @@ func (a *Agent) takeRecorded(now time.Time, outcome recorded) {
 		a.engine.Refresh(r.ID)
 	}
 	a.settleRecording(r)
+}
+
+// follows reports whether inspections of a container reach the agent.
+func (a *Agent) follows(id string) bool {
+	return a.find(id) != nil || a.history(id) != nil || slices.Contains(a.snapshot.Undescribed, id)
 }
 
 func describeRecord(limit, declared model.Bytes) string {

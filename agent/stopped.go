@@ -20,18 +20,27 @@ func (a *Agent) trackStopped(now time.Time, histories []failure.History) {
 			h.Container = t.Info
 			continue
 		}
-		inDocker, overruled := h.Container.Declared.Memory, false
+		inDocker := h.Container.Declared.Memory
 		a.learned.Kills.NoteLimit(now, h.Container.ID, inDocker)
-		if h.Container, overruled = a.asDeclared(h.Container); !h.MayStart() {
+		declared, overruled := a.takeInspection(h.Container)
+		h.Container = declared
+
+		t := find(before, declared.ID)
+		var updated []model.Knob
+		if t != nil && t.Labels.Enable {
+			updated = changedKnobs(t.Info.Declared, declared.Declared)
+		}
+		if overruled {
+			updated = append(updated, model.KnobMemory)
+		}
+		if len(updated) > 0 {
+			a.pinByUpdate(now, declared, updated)
+		}
+		if !h.MayStart() {
 			continue
 		}
-
-		t := find(before, h.Container.ID)
-		if overruled {
-			a.pinByUpdate(now, h.Container, []model.Knob{model.KnobMemory})
-		}
-		if t == nil || overruled || t.Info.Declared != h.Container.Declared {
-			t = a.describeStopped(h.Container)
+		if t == nil || len(updated) > 0 || t.Info.Declared != declared.Declared {
+			t = a.describeStopped(declared)
 		}
 		t.Info, t.Ancestors, t.Current.Memory = h.Container, a.ancestors[h.Container.CgroupParent], inDocker
 		if r := a.journal.growths[t.Info.ID]; r != nil && !r.overruled {

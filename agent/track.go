@@ -95,7 +95,7 @@ func (a *Agent) reconcile(ctx context.Context, now time.Time, s docker.Snapshot)
 	}
 	a.tracked, a.sized = nil, nil
 	for _, c := range s.Containers {
-		c, overruled := a.asDeclared(c)
+		c, overruled := a.takeInspection(c)
 		t, known := before[c.ID]
 		if known && t.Info.PID == c.PID && t.Info.Started.Equal(c.Started) {
 			delete(before, c.ID)
@@ -200,6 +200,7 @@ func (a *Agent) distrustFound(t *tracked) {
 // update takes in what Docker now says of a container that is already tracked.
 func (a *Agent) update(now time.Time, t *tracked, c model.Container) {
 	before := t.Info.Declared
+	c.Heap = t.Info.Heap // a runtime sizes its heap once, from the limit that it started with
 	t.Info = c
 	a.honourUpdate(t, changedKnobs(before, c.Declared))
 	a.relabel(now, t)

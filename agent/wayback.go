@@ -108,8 +108,9 @@ func (j *journal) restoreRecord(ctx context.Context, host *cgroupctl.Host, conne
 	if errors.Is(err, cgroupctl.ErrGone) {
 		group, err = nil, job.engineErr // only Docker can tell that no later run has begun
 	}
-	if !recorded && (limit == g.Declared || !job.Declared.Memory.Limited() || job.losesDevices) ||
-		recorded && limit != g.Declared && slices.Equal(g.Recorded, []model.Bytes{limit}) {
+	outgrown := limit != g.Declared
+	upToDate := slices.Equal(g.Recorded, []model.Bytes{limit}) && (outgrown || !recorded)
+	if upToDate || !recorded && (!job.Declared.Memory.Limited() || job.losesDevices) {
 		return
 	}
 
@@ -125,7 +126,7 @@ func (j *journal) restoreRecord(ctx context.Context, host *cgroupctl.Host, conne
 	case errors.Is(err, docker.ErrRemoved):
 	case errors.Is(err, docker.ErrChanged): // the operator's update stands
 		j.store.remove(job.ID)
-	case err != nil && limit == g.Declared:
+	case err != nil && !outgrown:
 		r.Problems = append(r.Problems, model.Problem{Code: model.ProblemDockerRecord, Message: fmt.Sprintf(
 			"Docker keeps a memory limit of %v on record, and %v is declared: %v; run `trimtab restore` once Docker answers", slices.Max(g.Recorded), g.Declared, err)})
 	case err != nil:

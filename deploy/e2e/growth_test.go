@@ -90,7 +90,9 @@ func TestTheOperatorsMemoryWinsOverRecordedGrowth(t *testing.T) {
 	h := newHost(t)
 	const setup = "--memory=64m --memory-swap=64m enable=true memory.min=96m"
 	other, back, away := h.run("other", setup, "idle"), h.run("back", setup, "idle"), h.run("away", setup, "idle")
-	want := map[*container]model.Bytes{other: 80 * model.MiB, back: 64 * model.MiB, away: 64 * model.MiB}
+	// The operator gives this one the limit that it has grown to, with another swap allowance.
+	same := h.run("same", "--memory=64m enable=true memory.min=96m", "idle")
+	want := map[*container]model.Bytes{other: 80 * model.MiB, back: 64 * model.MiB, away: 64 * model.MiB, same: 96 * model.MiB}
 	update := func(c *container) {
 		h.docker("update", fmt.Sprint("--memory=", int64(want[c])), fmt.Sprint("--memory-swap=", int64(want[c])), c.Name)
 	}
@@ -100,6 +102,7 @@ func TestTheOperatorsMemoryWinsOverRecordedGrowth(t *testing.T) {
 	}
 	d.ticks()
 	update(other)
+	update(same)
 	update(back)
 	d.reports(back, "is pinned", pinned(model.KnobMemory))
 	d.stop(syscall.SIGUSR1)

@@ -73,7 +73,7 @@ func (hs *histories) noteEvent(m events.Message) {
 		status, _ := strconv.Atoi(attributes["exitCode"])
 		h.Exit(at, status)
 	case events.ActionStop:
-		h.Stop(at)
+		h.Stop()
 	}
 }
 
@@ -97,7 +97,12 @@ func (hs *histories) unsettled() (ids []string) {
 // snapshot returns the histories that matter, by container id, and forgets those that never will again.
 func (hs *histories) snapshot(now time.Time) (all []failure.History) {
 	var stopped []string
+	started := map[string]time.Time{}
+	for _, h := range hs.byID {
+		started[h.Container.Service] = failure.Later(started[h.Container.Service], h.Started())
+	}
 	for id, h := range hs.byID {
+		h.ServiceStarted = failure.Later(h.ServiceStarted, started[h.Container.Service])
 		if h.inspected == nil {
 			continue
 		}
@@ -110,9 +115,12 @@ func (hs *histories) snapshot(now time.Time) (all []failure.History) {
 		if matters {
 			all = append(all, complete)
 		}
+		// A stop is remembered too, or the next inspection would take its exit status for a failure.
+		last, _ := h.LastExit()
+		stoppedLately := h.Phase == failure.Exited && last.Status != 0 && now.Sub(last.At) < failure.ShownFor
 		switch {
 		case h.Phase == failure.Running:
-		case !matters && quiet > lateEvent:
+		case !matters && !stoppedLately && quiet > lateEvent:
 			delete(hs.byID, id)
 		default:
 			stopped = append(stopped, id)

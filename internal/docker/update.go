@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -26,8 +25,8 @@ func (e *Engine) Container(ctx context.Context, id string) (model.Container, err
 }
 
 // UpdateMemory is `docker update --memory`. It keeps the swap allowance. It fails with ErrChanged, and changes
-// nothing, unless Docker's present limit is among the expected ones: an operator's update must not be overwritten.
-func (e *Engine) UpdateMemory(ctx context.Context, id string, expected []model.Bytes, limit model.Bytes) error {
+// nothing, unless Docker's present limits are as expected: an operator's update must not be overwritten.
+func (e *Engine) UpdateMemory(ctx context.Context, id string, limit model.Bytes, expected func(model.Declared) bool) error {
 	c, err := e.Container(ctx, id)
 	if err != nil {
 		return err
@@ -37,11 +36,12 @@ func (e *Engine) UpdateMemory(ctx context.Context, id string, expected []model.B
 	if swap, limited := c.Declared.Swap.Get(); limited {
 		both = limit + swap
 	}
+	if !expected(c.Declared) {
+		return fmt.Errorf("update the memory limit of %s: %w", c.Name, ErrChanged)
+	}
 	ctx, cancel := context.WithTimeout(ctx, e.pace.call)
 	defer cancel()
-	if err = ErrChanged; slices.Contains(expected, c.Declared.Memory.Or(0)) {
-		_, err = e.api.Load().ContainerUpdate(ctx, id, container.UpdateConfig{Resources: container.Resources{Memory: int64(limit), MemorySwap: int64(both)}})
-	}
+	_, err = e.api.Load().ContainerUpdate(ctx, id, container.UpdateConfig{Resources: container.Resources{Memory: int64(limit), MemorySwap: int64(both)}})
 	if errdefs.IsNotFound(err) {
 		err = ErrRemoved
 	}

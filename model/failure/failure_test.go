@@ -162,28 +162,31 @@ func TestWhoHasARow(t *testing.T) {
 	}
 	stop := func(h *History) { h.AskStop(second(9)) }
 	crashes := func(h *History) { h.Exit(second(8), 1); h.Exit(second(9), 1) }
-	sibling, successor := container("b"), container("b")
-	successor.Started = second(15)
+	sibling := container("b")
+	stoppedLater := ended(Exited, 1, crashes)
+	stoppedLater.Stop()
 	for name, tc := range map[string]struct {
 		history History
 		running []model.Container
 		at      float64
 		want    string
 	}{
-		"failed":               {ended(Exited, 1), nil, 20, "down: down"},
-		"failed an hour ago":   {ended(Exited, 1), nil, 3700, ""},
-		"finished":             {ended(Exited, 0), nil, 20, ""},
-		"stopped":              {ended(Exited, 143, stop), nil, 20, ""},
-		"failed, and removed":  {ended(Removed, 1), nil, 20, ""},
-		"failed under --rm":    {ended(Removed, 1, func(h *History) { h.Container.AutoRemove = true }), nil, 20, "down: down"},
-		"a failed command":     {ended(Exited, 1, func(h *History) { h.Container.OneOff = true }), nil, 20, ""},
-		"one replica failed":   {ended(Exited, 1), []model.Container{sibling}, 20, "down: down running:"},
-		"replaced":             {ended(Exited, 1), []model.Container{successor}, 20, "running:"},
-		"restarting":           {ended(Restarting, 0), nil, 20, "restarting: restart-loop"},
-		"up again after one":   {ended(Running, 1), []model.Container{container("a")}, 20, "running:"},
-		"up again after three": {ended(Running, 1, crashes), []model.Container{container("a")}, 20, "running: restart-loop"},
-		"up for minutes since": {ended(Running, 1, crashes), []model.Container{container("a")}, 200, "running:"},
-		"an unhealthy task":    {ended(Exited, 0, func(h *History) { h.Container.SwarmTask, h.Container.Unready = true, true }, stop), nil, 20, "down: down"},
+		"failed":                   {ended(Exited, 1), nil, 20, "down: down"},
+		"failed an hour ago":       {ended(Exited, 1), nil, 3700, ""},
+		"finished":                 {ended(Exited, 0), nil, 20, ""},
+		"stopped":                  {ended(Exited, 143, stop), nil, 20, ""},
+		"failed, and removed":      {ended(Removed, 1), nil, 20, ""},
+		"failed under --rm":        {ended(Removed, 1, func(h *History) { h.Container.AutoRemove = true }), nil, 20, "down: down"},
+		"a failed command":         {ended(Exited, 1, func(h *History) { h.Container.OneOff = true }), nil, 20, ""},
+		"one replica failed":       {ended(Exited, 1), []model.Container{sibling}, 20, "down: down running:"},
+		"replaced":                 {ended(Exited, 1, func(h *History) { h.ServiceStarted = second(15) }), nil, 20, ""},
+		"stopped between restarts": {stoppedLater, nil, 20, ""},
+		"beside a restart loop":    {ended(Restarting, 1, crashes), []model.Container{sibling}, 20, "restarting: restart-loop running:"},
+		"restarting":               {ended(Restarting, 0), nil, 20, "restarting: restart-loop"},
+		"up again after one":       {ended(Running, 1), []model.Container{container("a")}, 20, "running:"},
+		"up again after three":     {ended(Running, 1, crashes), []model.Container{container("a")}, 20, "running: restart-loop"},
+		"up for minutes since":     {ended(Running, 1, crashes), []model.Container{container("a")}, 200, "running:"},
+		"an unhealthy task":        {ended(Exited, 0, func(h *History) { h.Container.SwarmTask, h.Container.Unready = true, true }, stop), nil, 20, "down: down"},
 	} {
 		review := NewReview(second(tc.at), tc.running, []History{tc.history}, new(Ledger))
 		rows := review.Stopped

@@ -43,6 +43,8 @@ type History struct {
 	Phase     Phase
 	Exits     []Exit
 	OOMs      []OOM
+	// ServiceStarted is when any container of its service last started. A start after a failure mends it.
+	ServiceStarted time.Time
 
 	// started is when its latest run began, and stopAsked when that run was told to stop.
 	started, stopAsked time.Time
@@ -65,10 +67,25 @@ func (e Exit) Failed() bool { return e.Status != 0 && !e.Requested || e.Unhealth
 
 // OOM is Docker's notice that a container ran out of memory. It is no proof of a kill:
 // cgroup v1 also sends it to every container under a parent cgroup that ran out.
-type OOM struct{ Started, At time.Time }
+type OOM struct {
+	Started, At time.Time
+	// Recovered is set if it comes from an inspection, which says only that there was one in that run.
+	Recovered bool
+}
 
 // Start notes that a run began.
 func (h *History) Start(at time.Time) { h.started, h.stopAsked, h.unhealthy = at, time.Time{}, false }
+
+// Started returns when its latest run began.
+func (h *History) Started() time.Time { return Later(h.started, h.Container.Started) }
+
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
 
 // AskStop notes that someone sent the container a signal to end it.
 func (h *History) AskStop(at time.Time) {
@@ -76,9 +93,9 @@ func (h *History) AskStop(at time.Time) {
 	h.stopAsked, h.unhealthy = at, h.unhealthy || c.SwarmTask && c.Unready && !c.Starting
 }
 
-// Stop notes that `docker stop` has finished, whichever signal it used.
-func (h *History) Stop(at time.Time) {
-	if last, ok := h.LastExit(); ok && at.Sub(last.At) < eventLag && !h.unhealthy {
+// Stop notes that `docker stop` has finished, whichever signal it used. Between restarts it sends none.
+func (h *History) Stop() {
+	if last, ok := h.LastExit(); ok && !h.started.After(last.At) && !h.unhealthy {
 		last.Requested = true
 		h.Exits = appendBounded(h.Exits[:len(h.Exits)-1], last)
 	}
@@ -93,7 +110,7 @@ func (h *History) Exit(at time.Time, status int) {
 // OOM notes Docker's event of that name. One kill can cause several in a row.
 func (h *History) OOM(at time.Time) {
 	if n := len(h.OOMs); n == 0 || !h.OOMs[n-1].Started.Equal(h.started) || at.Sub(h.OOMs[n-1].At) > time.Second {
-		h.OOMs = appendBounded(h.OOMs, OOM{h.started, at})
+		h.OOMs = appendBounded(h.OOMs, OOM{Started: h.started, At: at})
 	}
 }
 
@@ -109,7 +126,7 @@ func (h *History) Recover(now time.Time, exit Exit, oomKilled bool) {
 	exit.Requested = !oomKilled && slices.Contains([]int{interrupted, statusKilled, terminated}, exit.Status)
 	h.Exits = appendBounded(h.Exits, exit)
 	if oomKilled && !h.sawOOM(exit) {
-		h.OOMs = appendBounded(h.OOMs, OOM{exit.Started, exit.At})
+		h.OOMs = appendBounded(h.OOMs, OOM{exit.Started, exit.At, true})
 	}
 }
 

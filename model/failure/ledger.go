@@ -145,14 +145,15 @@ func (l *Ledger) FromHistory(now time.Time, h *History, reading model.Optional[R
 		return !t.Rose.Before(started) && !t.Run.After(at) && at.Sub(t.Rose) < matchWithin
 	}
 	for _, o := range h.OOMs {
-		if !o.At.After(t.LastOOM) || o.At.Sub(t.LastOOM) < eventLag && o.Started.Before(t.LastOOM) && h.Phase != Running {
-			continue // the second case is one exit, known to one agent by an event and to the next by an inspection
+		if !o.At.After(t.LastOOM) || o.Recovered && t.LastOOM.After(o.Started) {
+			continue
 		}
 		watched := read && !o.At.Before(r.Run)
 		if watched && !r.At.After(o.At) && now.Sub(o.At) < matchWithin {
 			break
 		}
-		switch t.LastOOM = o.At; {
+		t.LastOOM = o.At
+		switch {
 		case t.Unmatched > 0 && counted(o.Started, o.At):
 			t.Unmatched--
 		case watched && r.At.After(o.At):
@@ -187,11 +188,13 @@ func (l *Ledger) Add(k Kill, own bool) {
 	}
 	s := cmp.Or(l.Services[c.Service], &Service{})
 	l.Services[c.Service] = s
-	if s.Count += k.Count; k.At.Before(s.Last) {
+	s.Count += k.Count
+	if k.At.Before(s.Last) {
 		return
 	}
 	limit, limited := k.Limit.Get()
-	if s.Highest = l.Highest(k.At, c); limited && own && limit >= s.Highest {
+	s.Highest = l.Highest(k.At, c)
+	if limited && own && limit >= s.Highest {
 		s.Highest, s.HighestAt = limit, k.At
 	}
 	s.OOMKills = model.OOMKills{Service: c.Service, Count: s.Count, Last: k.At}

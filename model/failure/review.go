@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"trimtab/model"
 )
 
 const (
-	// A service is in a restart loop after loopExits exits within loopWithin, until it has run for loopOver.
+	// A replica is in a restart loop after loopExits exits within loopWithin, until it has run for loopOver.
 	loopExits  = 3
 	loopWithin = 10 * time.Minute
 	loopOver   = time.Minute
@@ -22,7 +23,7 @@ const (
 type Review struct {
 	now    time.Time
 	ledger *Ledger
-	// exits holds each service's recent exits that nobody asked for.
+	// exits holds each replica's recent exits that nobody asked for.
 	exits map[string][]Exit
 	// Stopped lists the containers that should be running and are not, the latest exit first.
 	Stopped []Stopped
@@ -38,23 +39,16 @@ type Stopped struct {
 // NewReview sums up the histories. A failed container is left out once its service has started another here.
 func NewReview(now time.Time, running []model.Container, histories []History, ledger *Ledger) Review {
 	r := Review{now: now, ledger: ledger, exits: map[string][]Exit{}}
-	latestStart, listed, isRunning := map[string]time.Time{}, map[string]bool{}, map[string]bool{}
-	noteStart := func(c *model.Container) {
-		if c.Started.After(latestStart[c.Service]) {
-			latestStart[c.Service] = c.Started
-		}
-	}
+	listed, isRunning := map[string]bool{}, map[string]bool{}
 	for i := range running {
-		noteStart(&running[i])
 		listed[running[i].Service], isRunning[running[i].ID] = true, true
 	}
 	for i := range histories {
 		h := &histories[i]
-		noteStart(&h.Container)
 		for j, e := range h.Exits {
 			restarted := j < len(h.Exits)-1 || h.Phase == Running || h.Phase == Restarting
 			if (e.Failed() && h.Container.SwarmTask || restarted && !e.Requested) && now.Sub(e.At) < loopWithin {
-				r.exits[h.Container.Service] = append(r.exits[h.Container.Service], e)
+				r.exits[replica(&h.Container)] = append(r.exits[replica(&h.Container)], e)
 			}
 		}
 	}
@@ -66,7 +60,7 @@ func NewReview(now time.Time, running []model.Container, histories []History, le
 		case isRunning[h.Container.ID]:
 		case h.Phase == Restarting:
 			r.Stopped, listed[service] = append(r.Stopped, Stopped{h.Container, model.StateRestarting, exit}), true
-		case exited && h.down(exit) && now.Sub(exit.At) < ShownFor && !latestStart[service].After(exit.At):
+		case exited && h.down(exit) && now.Sub(exit.At) < ShownFor && !h.ServiceStarted.After(exit.At):
 			r.Stopped, listed[service] = append(r.Stopped, Stopped{h.Container, model.StateDown, exit}), true
 		}
 	}
@@ -81,6 +75,14 @@ func NewReview(now time.Time, running []model.Container, histories []History, le
 	})
 	r.Stopped = r.Stopped[:min(len(r.Stopped), maxStopped)]
 	return r
+}
+
+// replica names what is started again after an exit: the container, or a Swarm task's slot, as in "web.2".
+func replica(c *model.Container) string {
+	if at := strings.LastIndexByte(c.Name, '.'); c.SwarmTask && at > 0 {
+		return c.Name[:at]
+	}
+	return c.ID
 }
 
 // down reports whether the exit left a service down. Whoever removes a failed container has dealt with it.
@@ -98,7 +100,7 @@ func (r Review) Problems(s Stopped, advised func(killedAt model.Bytes) model.Byt
 		add(model.ProblemOOMKill, r.describeKills(c, kills, advised))
 	}
 
-	exits := r.exits[c.Service]
+	exits := r.exits[replica(c)]
 	latest := s.Exit
 	for _, e := range exits {
 		if e.At.After(latest.At) {
