@@ -70,7 +70,7 @@ type Flight struct {
 	// Hosts, Tasks and Slots are the service's from before, and Task is the new one.
 	Hosts []string `json:"hosts"`
 	Tasks []string `json:"tasks"`
-	Slots []int    `json:"slots"`
+	Slots []int    `json:"slots,omitempty"`
 	Task  string   `json:"task,omitempty"`
 }
 
