@@ -88,5 +88,7 @@ func (a *Agent) tidyKills(now time.Time) {
 		present[a.histories[i].Container.ID] = true
 	}
 	a.learned.Kills.Forget(now, func(id string) bool { return present[id] }, a.cfg.MaxServices)
-	maps.DeleteFunc(a.ended, func(id string, _ *tracked) bool { return !present[id] })
+	maps.DeleteFunc(a.ended, func(id string, t *tracked) bool {
+		return !present[id] && (!t.Info.Restarts || now.Sub(t.endedAt) >= awaitedFor)
+	})
 }

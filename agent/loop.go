@@ -104,6 +104,7 @@ func (a *Agent) tidy(ctx context.Context, now time.Time) {
 	a.sweepJournal(now)
 	a.recordStopped(ctx, now)
 	a.tidyKills(now)
+	a.listSized(now)
 	if now.Sub(a.policyAt) > policyStaleAfter {
 		a.host.FastLoopOff = false // with nobody to move the baselines, its reflexes are all there is
 		for _, t := range a.tracked {

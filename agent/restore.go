@@ -78,10 +78,11 @@ func Restore(ctx context.Context, opts RestoreOptions) ([]Restoration, error) {
 		}
 	}
 	for i, r := range j.restore(ctx, host, jobs) {
+		record := j.records[jobs[i].ID]
 		if jobs[i].finished(r) && !opts.DryRun {
 			j.drop(jobs[i].ID)
 		}
-		if record := j.records[jobs[i].ID]; record != nil && record.rebuilt != nil {
+		if record != nil && record.rebuilt != nil {
 			r.Problems = append(r.Problems, *record.rebuilt)
 		}
 		if len(r.Actions)+len(r.Problems) > 0 {

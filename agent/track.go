@@ -47,6 +47,7 @@ type tracked struct {
 	// killsRead is the time of the latest sample whose OOM kills are counted. NeedsDetail asks for another.
 	killsRead   time.Time
 	needsDetail bool
+	endedAt     time.Time
 	// decision is a stopped container's, on its way to Docker.
 	decision *model.Decision
 }
@@ -93,7 +94,7 @@ func (a *Agent) reconcile(ctx context.Context, now time.Time, s docker.Snapshot)
 	for _, t := range a.tracked {
 		before[t.Info.ID] = t
 	}
-	a.tracked, a.sized = nil, nil
+	a.tracked = nil
 	for _, c := range s.Containers {
 		c, overruled := a.takeInspection(c)
 		t, known := before[c.ID]
@@ -112,11 +113,29 @@ func (a *Agent) reconcile(ctx context.Context, now time.Time, s docker.Snapshot)
 	}
 	for id, gone := range before {
 		a.letGo(gone) // its journal entry is left to sweepJournal
-		a.ended[id] = gone
+		a.ended[id], gone.endedAt = gone, now
 	}
 	a.trackStopped(now, s.Histories)
+	a.listSized(now)
+}
+
+// awaitedFor is how long the declared memory of a container with a restart policy stays reserved
+// after it has gone, as it does for a moment when it or the engine restarts.
+const awaitedFor = 2 * time.Minute
+
+// listSized lists the containers for sizing, the running ones first.
+func (a *Agent) listSized(now time.Time) {
+	a.sized = nil
 	for _, t := range slices.Concat(a.tracked, a.stopped) {
 		a.sized = append(a.sized, &t.Container)
+	}
+	for id, t := range a.ended {
+		replaced := func(other *tracked) bool {
+			return other.Info.Service == t.Info.Service && other.Info.Started.After(t.endedAt)
+		}
+		if t.Info.Restarts && now.Sub(t.endedAt) < awaitedFor && a.find(id) == nil && !slices.ContainsFunc(a.tracked, replaced) {
+			a.sized = append(a.sized, &sizing.Container{Info: t.Info, Ancestors: t.Ancestors, Stopped: true})
+		}
 	}
 }
 

@@ -42,8 +42,8 @@ type Container struct {
 	// OneOff is set for a command that someone ran, as with `docker compose run` or
 	// `docker run -it --rm`. Its failure is no outage.
 	OneOff bool
-	// AutoRemove is set if Docker removes it when it exits.
-	AutoRemove bool
+	// AutoRemove is set if Docker removes it when it exits, and Restarts if it has a restart policy.
+	AutoRemove, Restarts bool
 	// HookDevices is set if a runtime hook gave it devices that Docker does not know of, as `--gpus` does without CDI.
 	HookDevices bool
 	// CgroupParent and OOMScoreAdj are Docker's settings of those names.

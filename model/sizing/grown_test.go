@@ -202,3 +202,18 @@ func TestBatchWithDeclaredSharesGetsTheLeastWeightAndNotTheIdleClass(t *testing.
 		t.Errorf("got %v and %v", plain.Current.Weight, weighted.Current.Weight)
 	}
 }
+
+func TestUnusedGrowthGoesBackWhenANeighbourStarts(t *testing.T) {
+	for holds, want := range map[model.Bytes]model.Bytes{10 * mib: 76 * mib, 80 * mib: 108 * mib} {
+		s := newSim(t, 2)
+		g := s.add(0, 64*mib)
+		s.pool("slice", 256*mib, g)
+		g.Killed = 64 * mib
+		s.ramp(g, 10*mib, holds)
+		s.run(time.Minute)
+		between(t, "the limit while it is alone", g.limit(), 128*mib, 128*mib)
+		s.pool("slice", 256*mib, s.add(0, 180*mib, "enable=false"))
+		s.run(time.Second)
+		between(t, "the limit beside its neighbour", g.limit(), want, want)
+	}
+}

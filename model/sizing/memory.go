@@ -55,6 +55,10 @@ func (p *plan) sizeMemory(all []*Container) {
 		case !sampled && (!c.new(p.now) || !c.Current.Memory.Limited() || limit > r.Max):
 		case c.Stopped && c.grown() && room.of(c) < 0 && p.host.fresh(p.now):
 			p.setMemory(c, max(limit+room.of(c), c.Info.Declared.Memory.Or(0)), why{model.RuleShrink, model.CauseNone, "its host can no longer back the growth"})
+		case sampled && room.owed(c) >= model.MiB:
+			to := limit - room.owed(c)
+			p.setMemory(c, to, why{model.RuleRecall, model.CauseNone, "its neighbours have declared the memory that it was not using"})
+			room.take(c, to)
 		case !c.Current.Memory.Limited() || limit > r.Max:
 			// A first limit is due at once. A cut waits until the start is over.
 			if c.fitsIn(r.Max) && (!c.Current.Memory.Limited() || !c.Starting(p.now)) {

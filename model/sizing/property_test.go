@@ -97,7 +97,8 @@ func checkDecision(t *rapid.T, s *sim, d model.Decision) {
 	case model.KnobMemory:
 		r, limited := g.Labels.MemoryRange(g.Info.Declared)
 		limit := d.To.Memory.Or(-1)
-		never(!limited || limit < pageDown(r.Min) && d.To.Memory.Below(d.From.Memory) || limit > r.Max, "memory out of range")
+		recalled := d.Rule == model.RuleRecall && limit >= pageDown(g.Info.Declared.Memory.Or(0))
+		never(!limited || limit < pageDown(r.Min) && d.To.Memory.Below(d.From.Memory) && !recalled || limit > r.Max, "memory out of range")
 		never(d.Rule == model.RuleShrink && limit < share(g.Peaks.week().WorkingSet, 1.25), "shrunk close to the peak")
 		never(d.Rule == model.RuleShrink && limit < share(d.From.Memory.Or(0), 0.9), "a steep cut")
 		never(d.To.Memory.Below(d.From.Memory) && !g.Labels.MemoryMin.Known() && limit < pageDown(r.Start), "below its start without memory.min")

@@ -61,6 +61,15 @@ func (p *pool) room(ownUnused model.Bytes) model.Bytes {
 	return min(p.free, p.size-p.held) - share(p.size, reserve) - p.unusedGrowth - reserved
 }
 
+// overpromised is how far the limits in force exceed a pool in which the declared ones fit. That
+// happens when a neighbour starts after the growth.
+func (p *pool) overpromised() model.Bytes {
+	if p.declared > p.size {
+		return 0
+	}
+	return max(p.held+p.unusedDeclared+p.unusedGrowth-p.size, 0)
+}
+
 func (h *Host) memoryRoom(containers []*Container) memoryRoom {
 	room := memoryRoom{host: pool{size: h.Facts.Memory, free: h.last.Available}}
 	for name, sample := range h.last.Pools {
@@ -95,6 +104,16 @@ func (r *memoryRoom) of(c *Container) model.Bytes {
 		room = min(room, p.room(c.unusedDeclared()))
 	}
 	return room
+}
+
+// owed returns how much of its growth a container has to give back at once. It keeps what it is using, and a margin.
+func (r *memoryRoom) owed(c *Container) model.Bytes {
+	var excess model.Bytes
+	for p := range r.poolsOf(c) {
+		excess = max(excess, p.overpromised())
+	}
+	keeps := max(c.Info.Declared.Memory.Or(math.MaxInt64), wholeMiB(share(max(c.heldSoon(), c.Info.Heap), margin.KeepOver)))
+	return max(min(wholeMiB(excess), c.Current.Memory.Or(0)-keeps), 0)
 }
 
 // take reserves the growth that a new limit adds.
