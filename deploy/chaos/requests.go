@@ -18,6 +18,7 @@ import (
 const uploadParts, partBytes, partGap = 5, 20_000, 20 * time.Millisecond
 
 // routed are the services behind the gateways. Each answers for the host NAME.example.
+// Neither claims "*", which would rightly take the other's requests until that one first runs.
 var routed = []string{"web", "roamer"}
 
 // wrongAnswer is a success that should not have been one. A request that fails openly breaks no rule.
@@ -84,10 +85,23 @@ func (c *campaign) sendUploads(ctx context.Context, n *testbed.Node) {
 	}
 }
 
+// forHost asks for one host, whatever address a request goes to.
+type forHost struct {
+	host string
+	next http.RoundTripper
+}
+
+func (f forHost) RoundTrip(r *http.Request) (*http.Response, error) {
+	r = r.Clone(r.Context())
+	r.Host = f.host
+	return f.next.RoundTrip(r)
+}
+
 func (c *campaign) sendLoad(ctx context.Context, n *testbed.Node) {
 	requests := load.Plan{Curve: load.Curve{5, 5, 5, 5, 5, 5, 5, 30, 30, 5}, Timeout: time.Second, MaxInFlight: 20}
+	web := &http.Client{Transport: forHost{"web.example", c.client.Transport}}
 	for ; ctx.Err() == nil; requests.Seed++ {
-		result, _ := requests.Run(ctx, load.Get(c.client, gatewayURL(n))) // it fails only as the campaign ends
+		result, _ := requests.Run(ctx, load.Get(web, gatewayURL(n))) // it fails only as the campaign ends
 		c.requests.Add(int64(result.Requests))
 		c.served.Add(int64(result.Requests - result.Misses()))
 	}

@@ -26,7 +26,7 @@ services:
     deploy:
       <<: *deploy
       labels: {trimtab.enable: "true", trimtab.class: gold, trimtab.slo: 50ms, trimtab.cpu.min: "0.05", trimtab.cpu.max: "0.4",
-        trimtab.cpuset: auto, trimtab.net.egress: 20mbit, trimtab.net.ingress: 20mbit, trimtab.http.port: "8080", trimtab.http.host: "*"}
+        trimtab.cpuset: auto, trimtab.net.egress: 20mbit, trimtab.net.ingress: 20mbit, trimtab.http.port: "8080", trimtab.http.host: web.example}
   # It wants more than its ceiling, so the fast loop presses on the range throughout.
   busy:
     <<: *service
