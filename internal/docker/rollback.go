@@ -76,12 +76,13 @@ func (e *Engine) FinishRollback(ctx context.Context, s *placement.Service) error
 
 // rollsBackTo tells the two kinds of rollback apart. An operator's swaps the spec and the
 // target. That of a failed update leaves no target, and has returned to the right spec
-// unless the update was one that a move held up.
+// unless the update was one that a move held up. Swarm then returns to the move's steered spec.
 func (r *rawService) rollsBackTo(saved *swarm.Config) bool {
 	if previous, _, _ := r.previous(); previous != nil {
 		return true
 	}
-	return saved.Spec.Labels[rollbackResumedLabel] == "true" && r.UpdateStatus.StartedAt.Sub(saved.CreatedAt).Abs() < resumedWithin
+	return r.edit().unsteer().leg != "" && saved.Spec.Labels[rollbackResumedLabel] == "true" &&
+		r.UpdateStatus.StartedAt.Sub(saved.CreatedAt).Abs() < resumedWithin
 }
 
 func (e *Engine) savedRollback(ctx context.Context, s *placement.Service) (swarm.Config, error) {

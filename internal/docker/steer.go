@@ -23,6 +23,9 @@ const (
 	forever = 100_000 * time.Hour
 )
 
+// oneTask is the update and rollback config of a steered spec. Swarm starts one new task, and then waits.
+var oneTask = swarm.UpdateConfig{Parallelism: 1, Delay: forever, FailureAction: swarm.UpdateFailureActionPause, Order: swarm.UpdateOrderStartFirst}
+
 // mark is the way back from a steered spec. It is part of that spec, so the two
 // are written at once and no crash can leave one without the other.
 type mark struct {
@@ -98,18 +101,17 @@ func (e *editable) unsteer() steering {
 	}
 	delete(e.labels, markLabel)
 	e.constraints = slices.DeleteFunc(e.constraints, func(c string) bool { return slices.Contains(m.Constraints, c) })
-	if e.placement["Preferences"] == nil {
-		setField(e.placement, "Preferences", m.Preferences, &e.err)
-	}
+	e.restorePreferences(m.Preferences)
 	if m.MaxReplicas != nil && field[uint64](e.placement, "MaxReplicas", &e.err) == 1 {
 		if setField(e.placement, "MaxReplicas", *m.MaxReplicas, &e.err); *m.MaxReplicas == 0 {
 			delete(e.placement, "MaxReplicas")
 		}
 	}
-	for name, own := range map[string]json.RawMessage{"UpdateConfig": m.UpdateConfig, "RollbackConfig": m.RollbackConfig} {
-		if field[swarm.UpdateConfig](e.spec, name, &e.err).Delay == forever {
-			setField(e.spec, name, own, &e.err)
-		}
+	if m.Version > 1 {
+		e.restoreConfig("UpdateConfig", m.UpdateConfig)
+		e.restoreConfig("RollbackConfig", m.RollbackConfig)
+	} else if field[swarm.UpdateConfig](e.spec, "UpdateConfig", &e.err).Delay == forever {
+		setField(e.spec, "UpdateConfig", m.UpdateConfig, &e.err)
 	}
 	surged := m.Surge > 0 && m.Surge == e.replicas() && !e.scaled
 	if surged {
@@ -118,8 +120,53 @@ func (e *editable) unsteer() steering {
 	return steering{m.Leg, surged}
 }
 
+// restorePreferences puts the saved placement preferences before any that an operator has added since.
+func (e *editable) restorePreferences(saved json.RawMessage) {
+	var all []json.RawMessage
+	if saved != nil {
+		e.err = errors.Join(e.err, json.Unmarshal(saved, &all))
+	}
+	for _, added := range field[[]json.RawMessage](e.placement, "Preferences", &e.err) {
+		if !slices.ContainsFunc(all, func(p json.RawMessage) bool { return slices.Equal(p, added) }) {
+			all = append(all, added)
+		}
+	}
+	setField(e.placement, "Preferences", all, &e.err)
+}
+
+// restoreConfig puts back a saved update or rollback config. A flag such as --update-delay
+// changes one field of the steered config, so each field that differs from oneTask is kept.
+func (e *editable) restoreConfig(name string, saved json.RawMessage) {
+	present := field[*swarm.UpdateConfig](e.spec, name, &e.err)
+	if present == nil {
+		return
+	}
+	if *present == oneTask {
+		setField(e.spec, name, saved, &e.err)
+		return
+	}
+	// Swarm's defaults apply if the service had no config.
+	own := swarm.UpdateConfig{Parallelism: 1, FailureAction: swarm.UpdateFailureActionPause, Order: swarm.UpdateOrderStopFirst}
+	if saved != nil {
+		e.err = errors.Join(e.err, json.Unmarshal(saved, &own))
+	}
+	keepChange(&own.Parallelism, present.Parallelism, oneTask.Parallelism)
+	keepChange(&own.Delay, present.Delay, oneTask.Delay)
+	keepChange(&own.FailureAction, present.FailureAction, oneTask.FailureAction)
+	keepChange(&own.Monitor, present.Monitor, oneTask.Monitor)
+	keepChange(&own.MaxFailureRatio, present.MaxFailureRatio, oneTask.MaxFailureRatio)
+	keepChange(&own.Order, present.Order, oneTask.Order)
+	setField(e.spec, name, own, &e.err)
+}
+
+func keepChange[T comparable](own *T, present, steered T) {
+	if present != steered {
+		*own = present
+	}
+}
+
 // steer changes only what Swarm does not compare tasks by. Should Swarm replace tasks
-// all the same, or roll back to this spec, it starts one new task and then waits.
+// all the same, or roll back to this spec, oneTask stops it.
 func (e *editable) steer(leg placement.Leg, constraints []string) {
 	m := mark{
 		Version: 2, Leg: leg, Preferences: e.placement["Preferences"], UpdateConfig: e.spec["UpdateConfig"], RollbackConfig: e.spec["RollbackConfig"],
@@ -136,7 +183,6 @@ func (e *editable) steer(leg placement.Leg, constraints []string) {
 	text, err := json.Marshal(m)
 	e.labels[markLabel], e.constraints, e.err = string(text), append(e.constraints, m.Constraints...), errors.Join(e.err, err)
 	delete(e.placement, "Preferences")
-	oneTask := swarm.UpdateConfig{Parallelism: 1, Delay: forever, FailureAction: swarm.UpdateFailureActionPause, Order: swarm.UpdateOrderStartFirst}
 	setField(e.spec, "UpdateConfig", oneTask, &e.err)
 	setField(e.spec, "RollbackConfig", oneTask, &e.err)
 }

@@ -81,6 +81,44 @@ func TestAnUpdateDuringAMoveSurvivesIt(t *testing.T) {
 	}
 }
 
+func TestAFlagGivenDuringAMoveChangesOnlyItsOwnField(t *testing.T) {
+	prefer := func(label string) func(*swarm.ServiceSpec) {
+		return func(s *swarm.ServiceSpec) {
+			p := s.TaskTemplate.Placement
+			p.Preferences = append(p.Preferences, swarm.PlacementPreference{Spread: &swarm.SpreadOver{SpreadDescriptor: label}})
+		}
+	}
+	update := func(raw json.RawMessage, change func(*swarm.ServiceSpec)) json.RawMessage {
+		var spec swarm.ServiceSpec
+		if err := json.Unmarshal(raw, &spec); err != nil {
+			t.Fatal(err)
+		}
+		change(&spec)
+		raw, err := json.Marshal(spec)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return raw
+	}
+	const config = `{"Parallelism":3,"Delay":7,"FailureAction":"rollback","Monitor":9,"MaxFailureRatio":0.25,"Order":"stop-first"}`
+	before := update(json.RawMessage(`{"TaskTemplate":{"Placement":{}},"Mode":{"Replicated":{"Replicas":2}},
+		"UpdateConfig":`+config+`,"RollbackConfig":`+config+`}`), prefer("node.labels.zone"))
+	for flag, change := range map[string]func(*swarm.ServiceSpec){
+		"update-delay":             func(s *swarm.ServiceSpec) { s.UpdateConfig.Delay = 0 },
+		"update-parallelism":       func(s *swarm.ServiceSpec) { s.UpdateConfig.Parallelism = 0 },
+		"update-failure-action":    func(s *swarm.ServiceSpec) { s.UpdateConfig.FailureAction = swarm.UpdateFailureActionContinue },
+		"update-monitor":           func(s *swarm.ServiceSpec) { s.UpdateConfig.Monitor = time.Minute },
+		"update-max-failure-ratio": func(s *swarm.ServiceSpec) { s.UpdateConfig.MaxFailureRatio = 0.5 },
+		"rollback-delay":           func(s *swarm.ServiceSpec) { s.RollbackConfig.Delay = time.Second },
+		"placement-pref-add":       prefer("node.labels.rack"),
+	} {
+		got, want := own(t, update(steered(t, string(before), placement.Out), change)), own(t, update(before, change))
+		if got != want {
+			t.Errorf("--%s: got %s, want %s", flag, got, want)
+		}
+	}
+}
+
 func TestScalingDuringAMoveSurvivesIt(t *testing.T) {
 	moving := steered(t, specs["bare"], placement.Out)
 	for _, count := range []int{1, 2, 3, 4} {
@@ -122,16 +160,24 @@ func TestWhatTheRollbackTargetIs(t *testing.T) {
 }
 
 func TestAFailedUpdateGoesBackToTheSavedTargetOnlyIfAMoveHeldItUp(t *testing.T) {
-	for _, test := range []struct {
-		resumed string
-		later   time.Duration
-		want    bool
-	}{{"true", time.Second, true}, {"true", time.Hour, false}, {"false", time.Second, false}, {"", time.Second, false}} {
+	moving, atRest := steered(t, specs["bare"], placement.Back), json.RawMessage(specs["bare"])
+	for name, test := range map[string]struct {
+		returnedTo json.RawMessage
+		resumed    string
+		later      time.Duration
+		want       bool
+	}{
+		"the update that was held up":    {moving, "true", time.Second, true},
+		"the next update, soon after":    {atRest, "true", time.Second, false},
+		"a deploy during a later move":   {moving, "true", time.Hour, false},
+		"a deploy that cut a move off":   {moving, "false", time.Second, false},
+		"a target of an earlier release": {moving, "", time.Second, false},
+	} {
 		var saved swarm.Config
-		var raw rawService
+		raw := rawService{Spec: test.returnedTo}
 		saved.CreatedAt, saved.Spec.Labels = time.Unix(1e9, 0), map[string]string{rollbackResumedLabel: test.resumed}
 		if raw.UpdateStatus.StartedAt = saved.CreatedAt.Add(test.later); raw.rollsBackTo(&saved) != test.want {
-			t.Errorf("%+v: got the opposite", test)
+			t.Errorf("%s: want %v", name, test.want)
 		}
 	}
 }
