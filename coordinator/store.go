@@ -126,12 +126,21 @@ func lockStore(path string) (*os.File, error) {
 		return nil, err
 	}
 	for began := time.Now(); time.Since(began) < lockTimeout; time.Sleep(lockTimeout / 20) {
-		if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
+		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		// A coordinator that rewrites the store unlocks the old file, and goes on with the new one.
+		if !errors.Is(err, syscall.EWOULDBLOCK) && !replaced(file) {
 			return file, err
 		}
 	}
 	_ = file.Close()
 	return nil, errInUse
+}
+
+// replaced reports whether another file has taken an open file's name.
+func replaced(file *os.File) bool {
+	opened, errOpened := file.Stat()
+	named, errNamed := os.Stat(file.Name())
+	return errOpened == nil && errNamed == nil && !os.SameFile(opened, named)
 }
 
 func (s *store) unlock() {

@@ -235,3 +235,25 @@ func TestHistoryIsBounded(t *testing.T) {
 		t.Errorf("the file takes %v", size)
 	}
 }
+
+func TestAStoreThatIsRewrittenWhileItsLockIsAwaitedIsInUse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(writeStore(t, "1", stateV1, recordV1), storeName)
+		old, err := lockStore(path)
+		must(t, err)
+		second := make(chan error)
+		go func() {
+			_, err := lockStore(path)
+			second <- err
+		}()
+		synctest.Wait()
+
+		rewritten, err := createStoreFile(path, batch{})
+		must(t, err)
+		must(t, old.Close())
+		if err := <-second; !errors.Is(err, errInUse) {
+			t.Errorf("the second coordinator got %v, want %v", err, errInUse)
+		}
+		must(t, rewritten.close())
+	})
+}
