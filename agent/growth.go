@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"trimtab/cgroupctl"
 	"trimtab/internal/docker"
@@ -121,13 +122,14 @@ func (s growthStore) remove(id string) {
 }
 
 // record has Docker take g's latest limit, and journals before and after. Group is nil for a container that does not run.
-func (s growthStore) record(ctx context.Context, engine *docker.Engine, group *cgroupctl.Group, g growth) error {
+func (s growthStore) record(ctx context.Context, engine *docker.Engine, group *cgroupctl.Group, g growth, outdated *atomic.Bool) error {
 	limit := g.latest()
 	// The way back must work on a full disk too. If that update is then cut short, it passes for the operator's.
 	if err := s.write(g); err != nil && limit != g.Declared {
 		return fmt.Errorf("write the journal: %w", err)
 	}
-	update := func() error { return engine.UpdateMemory(ctx, g.ID, limit, g.ours) }
+	expected := func(d model.Declared) bool { return g.ours(d) && !outdated.Load() }
+	update := func() error { return engine.UpdateMemory(ctx, g.ID, limit, expected) }
 	var err error
 	if group != nil {
 		err = group.Preserve(update)

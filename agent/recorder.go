@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"trimtab/cgroupctl"
@@ -31,7 +32,9 @@ type recording struct {
 	inspected model.Bytes
 	// overruled is set if the operator has changed the limit during an update.
 	overruled bool
-	askedAt   time.Time
+	// outdated calls off an update that has not been sent yet, once the kernel has a higher limit.
+	outdated *atomic.Bool
+	askedAt  time.Time
 
 	failures int
 	err      error
@@ -87,6 +90,9 @@ func (a *Agent) recordMemory(ctx context.Context, now time.Time) {
 		if !reachable || r == nil && !governed {
 			continue
 		}
+		if r != nil && r.outdated != nil && !t.Stopped && t.Current.Memory.Or(0) > r.latest() {
+			r.outdated.Store(true)
+		}
 		limit, known := t.ToRecord(now).Get()
 		if t.Stopped && t.givenBack() {
 			limit = t.Info.Declared.Memory.Or(0)
@@ -135,15 +141,15 @@ func (a *Agent) record(ctx context.Context, now time.Time, r *recording, group *
 	if settled || r.overruled || now.Before(r.retryAt) {
 		return
 	}
-	next, store := r.with(limit), a.journal.store
+	next, store, outdated := r.with(limit), a.journal.store, new(atomic.Bool)
 	started := a.askDocker(now, r, func() recorded {
 		// A stop gives the update time to land, or it could land after the way back.
 		ctx, cancel := outlast(ctx, engineWait)
 		defer cancel()
-		return recorded{next.ID, false, store.record(ctx, a.engine, group, next)}
+		return recorded{next.ID, false, store.record(ctx, a.engine, group, next, outdated)}
 	})
 	if started {
-		r.growth, r.done = next, false
+		r.growth, r.done, r.outdated = next, false, outdated
 	}
 }
 
@@ -173,7 +179,7 @@ func (a *Agent) takeRecorded(now time.Time, outcome recorded) {
 		a.journal.dropGrowth(r.ID, true)
 		return
 	case outcome.lookUp:
-	case errors.Is(outcome.err, docker.ErrChanged) && !a.follows(r.ID):
+	case errors.Is(outcome.err, docker.ErrChanged) && !a.follows(r.ID) && !r.outdated.Load():
 		r.overruled = true
 		a.pinByUpdate(now, model.Container{ID: r.ID, Name: r.Name}, []model.Knob{model.KnobMemory})
 	case outcome.err != nil:

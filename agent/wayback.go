@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -120,7 +121,7 @@ func (j *journal) restoreRecord(ctx context.Context, host *cgroupctl.Host, conne
 		engine, err = connect()
 	}
 	if err == nil && !job.dryRun {
-		outcome, err = model.OutcomeApplied, j.store.record(ctx, engine, group, g.with(limit))
+		outcome, err = model.OutcomeApplied, j.store.record(ctx, engine, group, g.with(limit), new(atomic.Bool))
 	}
 	switch {
 	case errors.Is(err, docker.ErrRemoved):

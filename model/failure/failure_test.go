@@ -76,6 +76,7 @@ func TestEachKillIsCountedOnce(t *testing.T) {
 					read(run, counter+1)
 				}
 				if rapid.Bool().Draw(t, "the event comes") {
+					step(rapid.SampledFrom([]time.Duration{0, 20 * time.Second}).Draw(t, "the event's delay"))
 					h.OOM(now.Add(time.Millisecond))
 				}
 			}

@@ -133,7 +133,7 @@ func (h *History) Recover(now time.Time, exit Exit, oomKilled bool) {
 // sawOOM reports whether Docker told of a lack of memory as that run ended.
 func (h *History) sawOOM(e Exit) bool {
 	return slices.ContainsFunc(h.OOMs, func(o OOM) bool {
-		return !o.At.Before(e.Started) && !o.Started.After(e.At) && o.At.Sub(e.At).Abs() < eventLag
+		return !o.At.Before(e.Started) && !o.Started.After(e.At) && o.At.Sub(e.At).Abs() < matchWithin
 	})
 }
 

@@ -14,8 +14,9 @@ const (
 	keptFor = 14 * 24 * time.Hour
 	// sizedFor is how long a kill keeps a limit up.
 	sizedFor = 7 * 24 * time.Hour
-	// matchWithin is how far apart a cgroup's counter and Docker's event may tell of one kill.
-	matchWithin = 5 * time.Second
+	// matchWithin is how far apart two sources usually tell of one kill. Docker's
+	// event can be much later on a host that is short of memory, up to eventWithin.
+	matchWithin, eventWithin = 5 * time.Second, time.Minute
 	// raiseLag is how long before a kill a limit must have been raised, to count as the one that killed.
 	raiseLag = 300 * time.Millisecond
 )
@@ -141,8 +142,8 @@ func (l *Ledger) FromCounter(c model.Container, r Reading, previous time.Time, o
 func (l *Ledger) FromHistory(now time.Time, h *History, reading model.Optional[Reading], hostKill time.Time) (kills []Kill) {
 	t := l.tally(now, h.Container.ID)
 	r, read := reading.Get()
-	counted := func(started, at time.Time) bool {
-		return !t.Rose.Before(started) && !t.Run.After(at) && at.Sub(t.Rose) < matchWithin
+	counted := func(started, at time.Time, within time.Duration) bool {
+		return !t.Rose.Before(started) && !t.Run.After(at) && at.Sub(t.Rose) < within
 	}
 	for _, o := range h.OOMs {
 		if !o.At.After(t.LastOOM) || o.Recovered && t.LastOOM.After(o.Started) {
@@ -154,7 +155,7 @@ func (l *Ledger) FromHistory(now time.Time, h *History, reading model.Optional[R
 		}
 		t.LastOOM = o.At
 		switch {
-		case t.Unmatched > 0 && counted(o.Started, o.At):
+		case t.Unmatched > 0 && counted(o.Started, o.At, eventWithin):
 			t.Unmatched--
 		case watched && r.At.After(o.At):
 		default:
@@ -166,7 +167,7 @@ func (l *Ledger) FromHistory(now time.Time, h *History, reading model.Optional[R
 			continue
 		}
 		t.LastExit = e.At
-		if e.Status == statusKilled && !e.Requested && !e.Unhealthy && !h.sawOOM(e) && !counted(e.Started, e.At) && hostKill.Sub(e.At).Abs() < 2*eventLag {
+		if e.Status == statusKilled && !e.Requested && !e.Unhealthy && !h.sawOOM(e) && !counted(e.Started, e.At, matchWithin) && hostKill.Sub(e.At).Abs() < 2*eventLag {
 			kills = append(kills, l.kill(h.Container, e.At, 1))
 		}
 	}

@@ -57,8 +57,7 @@ type Container struct {
 	recalls  recallStreak
 	// pastDeclaredAt is the latest sample in which it held more than its declared memory, or was about to.
 	pastDeclaredAt time.Time
-	// racingAt is the latest in which it could have reached its limit before a `docker update` landed.
-	racingAt time.Time
+	rise           rise
 	// home is the part of an auto cpuset that is the container's own.
 	home []int
 }
@@ -122,6 +121,9 @@ func (c *Container) Applied(now time.Time, d model.Decision, readBack model.Limi
 	}
 	c.changes[d.Knob] = change{now, d.Rule}
 	c.recalls.add(now, d)
+	if d.Knob == model.KnobMemory {
+		c.noteMemoryLimit(now, d)
+	}
 	if d.Knob == model.KnobCPU {
 		c.leaning.refill(c.Current.Burst)
 	}

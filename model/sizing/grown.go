@@ -9,10 +9,10 @@ import (
 const (
 	// firstChoiceFor keeps a container that hovers around its declared limit from changing rank on every tick.
 	firstChoiceFor = 5 * time.Second
-	// recordTakes is a generous bound on a `docker update`.
-	recordTakes = 2 * time.Second
-	// recordAfter is how long a fast rise must be over, since one starved tick can look like its end.
-	recordAfter = 500 * time.Millisecond
+	// recordTakes bounds a `docker update` on an overloaded host. It usually takes 50 ms.
+	recordTakes = 10 * time.Second
+	// recordAfter is how long a rise must be over, since a few starved ticks can look like its end.
+	recordAfter = time.Second
 )
 
 // grown reports whether the memory limit in force is above the declared one.
@@ -32,15 +32,26 @@ func (c *Container) FirstChoice(now time.Time) bool {
 }
 
 // ToRecord returns the memory limit that Docker should have on record, so that neither a restart nor a later
-// `docker update` takes growth away. It is unknown as a container starts, and while memory rises so fast that
-// the update, which writes its value to the kernel too, could land after the container has passed that value.
+// `docker update` takes growth away. The update writes its value to the kernel too, and would kill a container
+// that had passed that value by then. So the limit is unknown while memory rises, unless it can rise no further.
 func (c *Container) ToRecord(now time.Time) model.Optional[model.Bytes] {
 	declared, limited := c.Info.Declared.Memory.Get()
 	limit := max(c.Current.Memory.Or(0), declared)
-	if !limited || now.Sub(c.racingAt) < recordAfter || !c.Stopped && now.Sub(c.Info.Started) < 2*recordAfter {
+	r, _ := c.memoryRange()
+	rising := !c.Stopped && (now.Sub(c.rise.at) < recordAfter || now.Sub(c.Info.Started) < recordAfter)
+	if !limited || rising && limit < pageDown(r.Max) {
 		return model.Optional[model.Bytes]{}
 	}
 	return model.Some(limit)
+}
+
+// rise follows the most memory that a container has held under its present limit.
+// A heap that fills and empties again makes no new highs, so it does not count as rising.
+type rise struct {
+	high   model.Bytes
+	highAt time.Time
+	// at is when the limit was last raised, or the highs last came fast enough to reach it during an update.
+	at time.Time
 }
 
 // observeGrowth notes what the latest Detail says of the declared limit and the one in force.
@@ -48,7 +59,19 @@ func (c *Container) observeGrowth(at time.Time) {
 	if c.Info.Declared.Memory.Below(model.LimitOf(c.heldSoon())) {
 		c.pastDeclaredAt = at
 	}
-	if c.Current.Memory.Below(model.LimitOf(c.detail.held + share(c.detail.growth, recordTakes.Seconds()))) {
-		c.racingAt = at
+	held, r := c.detail.held, &c.rise
+	if held <= r.high {
+		return
+	}
+	if c.Current.Memory.Below(model.LimitOf(held + share(perSecond(held-r.high, at.Sub(r.highAt)), recordTakes.Seconds()))) {
+		r.at = at
+	}
+	r.high, r.highAt = held, at
+}
+
+func (c *Container) noteMemoryLimit(now time.Time, d model.Decision) {
+	c.rise.high, c.rise.highAt = c.detail.held, now
+	if d.From.Memory.Below(d.To.Memory) {
+		c.rise.at = now
 	}
 }

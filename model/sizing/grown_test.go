@@ -133,14 +133,34 @@ func TestAStoppedContainerGivesBackWhatCannotBeBacked(t *testing.T) {
 	}
 }
 
-func TestGrowthIsRecordedOnceAnUpdateCannotLandTooLate(t *testing.T) {
+// TestNoUpdateLandsBelowWhatIsHeld has each update take seconds, during a ramp of any speed.
+func TestNoUpdateLandsBelowWhatIsHeld(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := newSim(t, 2)
+		g := s.add(0, 96*mib, "memory.max=4g")
+		g.demand = 0.1
+		perTick := model.Bytes(rapid.IntRange(1, 3000).Draw(t, "tenths of a MiB a second")) * mib / 100
+		takes := rapid.IntRange(1, 8*second).Draw(t, "ticks for an update")
+		var asked []model.Optional[model.Bytes]
+		for g.held = 70 * mib; g.held < 300*mib; g.held += perTick {
+			s.tick()
+			asked = append(asked, g.ToRecord(s.now))
+			if landing := asked[max(len(asked)-1-takes, 0)].Or(0); landing > 96*mib && landing < g.held {
+				t.Fatalf("an update to %v lands while it holds %v", landing, g.held)
+			}
+		}
+		if s.run(3 * time.Second); g.ToRecord(s.now) != model.Some(g.limit()) {
+			t.Fatalf("after the ramp, %v is to be recorded of %v", g.ToRecord(s.now), g.limit())
+		}
+	})
+}
+
+func TestAHeapThatFillsAndEmptiesIsRecorded(t *testing.T) {
 	s := newSim(t, 2)
-	g := s.add(0, 128*mib, "memory.max=4g")
-	if s.ramp(g, 400*mib, 600*mib); g.ToRecord(s.now).Known() {
-		t.Errorf("%v is to be recorded, while it holds %v and gains 400 MiB/s", g.ToRecord(s.now), g.held)
-	}
-	g.demand = 0
-	if s.run(time.Second); g.ToRecord(s.now) != model.Some(g.limit()) {
+	g := s.add(0, 96*mib, "memory.max=4g")
+	g.demand = 0.1
+	s.runWith(10*time.Second, func() { g.held = model.Bytes(60+s.ticks%8*5) * mib })
+	if !g.grown() || g.ToRecord(s.now) != model.Some(g.limit()) {
 		t.Errorf("%v is to be recorded of %v", g.ToRecord(s.now), g.limit())
 	}
 }
