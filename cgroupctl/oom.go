@@ -41,7 +41,7 @@ func (g *Group) setScores(to int64, due func(score int64) bool) error {
 	}
 	return filepath.WalkDir(g.dir(memory).pinned()+"/", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() {
-			return nil //nolint:nilerr // a cgroup that has gone has no processes
+			return nil // a cgroup that has gone has no processes
 		}
 		procs, _ := os.ReadFile(path + "/cgroup.procs")
 		for pid := range strings.FieldsSeq(string(procs)) {

@@ -1,7 +1,7 @@
 // Package docker is Trimtab's one view of a Docker engine: which containers
 // run, what was declared for them and, as a fallback, what they use; and on a
-// manager, the Swarm. It yields model values, and writes only to steer a task
-// and to keep Trimtab's own configs.
+// manager, the Swarm. It yields model values, and writes only to record grown
+// memory, to move a task and to keep Trimtab's own configs.
 package docker
 
 import (
