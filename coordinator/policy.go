@@ -128,7 +128,9 @@ func (c *Coordinator) share(now time.Time, learned *lessons, service string) mod
 		return model.Optional[model.Latency]{}
 	}
 	own := c.tracker.Measure(now, service, l.SLO)
-	l.Inconclusive = l.Observed > l.SLO.Target && own.Spans > 0 && !own.Misses(l.SLO)
+	if own.Spans > 0 {
+		l.Inconclusive = l.Observed > l.SLO.Target && !own.Misses(l.SLO)
+	}
 	if own.Failing() && l.Slack() >= 0 {
 		return model.Optional[model.Latency]{}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/latency"
 	"trimtab/model/profile"
 )
 
@@ -26,11 +27,16 @@ type Cluster interface {
 // shareOf sets a stage's latency against its budget. Percentiles do not add up,
 // so a stage can be over its share of an SLO that is in no danger: while the
 // entry is comfortable, the stage is given at least the slack that the entry has.
+// An untraced stage misses its share only if more visits were slow than chance explains.
 func shareOf(e entry, s *profile.Stage, target time.Duration) model.Latency {
 	quantile := e.latency.SLO.Quantile
 	share := model.Latency{SLO: model.SLO{Quantile: quantile, Target: target}, Observed: s.Duration.At(quantile).Duration(), ShareOf: e.service}
 	if slack := e.latency.Slack(); slack >= comfortable && share.Slack() < slack {
 		share.SLO.Target = time.Duration(min(float64(share.Observed)/(1-slack)+1, 1<<62))
+	}
+	if s.Untraced && share.Observed > share.SLO.Target {
+		slow := s.Over(share.SLO.Target)
+		share.Inconclusive = !latency.Requests{Fast: s.Duration.Samples - slow, Slow: slow}.Misses(share.SLO)
 	}
 	return share
 }

@@ -116,6 +116,21 @@ func TestACalleeWithNoSpansHasAShare(t *testing.T) {
 	}
 }
 
+func TestACalleeWithNoSpansMissesItsShareOnlyBeyondChance(t *testing.T) {
+	for _, c := range []struct {
+		fast, slow int
+		missed     bool
+	}{{19, 1, false}, {197, 3, false}, {17, 3, true}, {190, 10, true}} {
+		s := newShop()
+		s.untraced = "db"
+		s.run(1, c.fast)
+		s.own["db"] = 300 * ms
+		if share := s.run(1, c.slow).Shares["db"]; share.Observed <= share.SLO.Target || share.Inconclusive == c.missed {
+			t.Errorf("with %d fast and %d slow calls its share is %v", c.fast, c.slow, share)
+		}
+	}
+}
+
 func TestAPeerIsNotTakenForItsNamesakeInAnotherStack(t *testing.T) {
 	for service, want := range map[string]bool{"redis": false, "shop_redis": false, "Shop_Redis": false, "blog_redis": true, "sho_redis": true, "blog_cache": false} {
 		if got := (entry{service: "shop_api"}).namesake("redis", service); got != want {

@@ -54,7 +54,9 @@ func (n *node) stage(callerVisits int) Stage {
 		Duration: summarize(duration), Own: summarize(own), Gap: summarize(gap),
 		Resources: meanResources(n.readings.kept), history: history,
 	}
-	if !s.Untraced {
+	if s.Untraced {
+		s.durations = duration
+	} else {
 		s.Terms = grade(&s, n.shortage)
 	}
 	return s

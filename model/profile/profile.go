@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"trimtab/model"
 )
@@ -68,6 +69,18 @@ type Stage struct {
 
 	// history holds own times, the oldest first, until Reserve has been worked out.
 	history []Millis
+	// durations holds those of an untraced stage, which no span of its own can confirm. Only a Learner sets it.
+	durations []Millis
+}
+
+// Over counts the visits to an untraced stage that took longer than a target.
+func (s *Stage) Over(target time.Duration) (visits int) {
+	for _, d := range s.durations {
+		if d.Duration() > target {
+			visits++
+		}
+	}
+	return visits
 }
 
 // Host is the name by which a stage's service is looked up: an untraced one's has no port.
