@@ -37,6 +37,12 @@ func messagingKind(s *model.Span, t *tags) model.SpanKind {
 		return model.KindConsumer
 	}
 	operation := strings.ToLower(t.first("messaging.operation.type", "messaging.operation", "messaging.operation.name"))
+	// RabbitMQ pushes messages, and pika says "receive" of the span around its callback. That span
+	// continues the producer's trace, which a poll cannot, since it begins before there is a message.
+	if s.Kind == model.KindConsumer && s.Parent != 0 && t.first("messaging.system") == "rabbitmq" &&
+		(operation == "receive" || operation == "" && strings.HasSuffix(s.Name, " receive")) {
+		return model.KindConsumer
+	}
 	if kind := operationKind(operation); kind != model.KindUnspecified {
 		return kind
 	}
@@ -105,6 +111,8 @@ type consumers struct {
 	earlier fair.Recent[localSpan, pastSpan]
 	// polled holds, by its parent, the latest poll within a span.
 	polled fair.Recent[localSpan, pastSpan]
+	// delegated holds the spans that have a consumer as a child.
+	delegated fair.Recent[localSpan, bool]
 	// arrivals are the names of the instant spans that were seen to hand a message on.
 	arrivals fair.Recent[spanName, bool]
 }
@@ -125,7 +133,8 @@ func pastOf(s *model.Span) pastSpan {
 
 func newConsumers() *consumers {
 	c := &consumers{}
-	c.earlier.Size, c.polled.Size, c.arrivals.Size = rememberedSpans, rememberedSpans, rememberedNames
+	c.earlier.Size, c.polled.Size, c.delegated.Size = rememberedSpans, rememberedSpans, rememberedSpans
+	c.arrivals.Size = rememberedNames
 	return c
 }
 
@@ -138,8 +147,13 @@ func isLocalWork(s *model.Span) bool {
 // mark rewrites a batch so that each handling is a KindConsumer and each wait a KindReceive.
 func (c *consumers) mark(spans []model.Span) {
 	for i := range spans {
+		if s := &spans[i]; s.Kind == model.KindConsumer && s.Parent != 0 {
+			c.delegated.Put(parentOf(s), true)
+		}
+	}
+	for i := range spans {
 		s := &spans[i]
-		if _, arrival := c.arrivals.Get(spanName{s.Service, s.Name}); arrival && s.Kind == model.KindConsumer && s.Duration.Or(0) < instant {
+		if s.Kind == model.KindConsumer && c.onlyReceives(s) {
 			s.Kind = model.KindReceive
 		}
 		if consumes(*s) {
@@ -175,6 +189,14 @@ func (c *consumers) mark(spans []model.Span) {
 		}
 	}
 	inferHandling(spans, handled)
+}
+
+// onlyReceives reports whether a consumer span leaves the handling to another: it is a
+// known mark of a message's arrival, or it is named as a wait and has a consumer as a child.
+func (c *consumers) onlyReceives(s *model.Span) bool {
+	_, arrival := c.arrivals.Get(spanName{s.Service, s.Name})
+	_, delegated := c.delegated.Get(selfOf(s))
+	return arrival && s.Duration.Or(0) < instant || delegated && namedKind(s.Name) == model.KindReceive
 }
 
 func noteHandled(past *fair.Recent[localSpan, pastSpan], key localSpan) {

@@ -12,6 +12,7 @@ import (
 // Each case is what a worker reports, in order, of messages that take it 400 ms each.
 func TestAConsumersLatencyIsTheHandling(t *testing.T) {
 	const consumer, longPoll = model.KindConsumer, 20_000
+	const rabbitReceive = "messaging.system=rabbitmq messaging.operation=receive"
 	type tagged struct {
 		model.Span
 		tags string
@@ -44,8 +45,16 @@ func TestAConsumersLatencyIsTheHandling(t *testing.T) {
 		"an empty long poll": {[]tagged{
 			of(2, 1, "POST", client, 0, longPoll, "http.method=POST server.address=sqs"), of(1, 0, "orders receive", consumer, 0, longPoll, ""),
 		}, 0, true},
-		"a blocking read":      {[]tagged{of(1, 0, "BRPOP", client, 0, longPoll, "db.system=redis")}, 0, false},
-		"a Spring listener":    {[]tagged{of(1, 0, "orders receive", consumer, 0, 400, "messaging.operation=receive spring.kafka.listener.id=x")}, 1, false},
+		"a blocking read":   {[]tagged{of(1, 0, "BRPOP", client, 0, longPoll, "db.system=redis")}, 0, false},
+		"a Spring listener": {[]tagged{of(1, 0, "orders receive", consumer, 0, 400, "messaging.operation=receive spring.kafka.listener.id=x")}, 1, false},
+		"a pika callback":   {[]tagged{of(1, 9, "orders receive", consumer, 0, 400, rabbitReceive)}, 1, false},
+		"a pika callback with steps": {[]tagged{
+			of(2, 1, "parse", model.KindInternal, 0, 100, ""), of(3, 1, "bill", model.KindInternal, 100, 300, ""), of(1, 9, "orders receive", consumer, 0, 400, rabbitReceive),
+		}, 1, true},
+		"MassTransit": {[]tagged{
+			of(2, 1, "orders process", consumer, 5, 400, "messaging.operation=process"), of(1, 9, "orders receive", consumer, 0, 410, rabbitReceive),
+		}, 1, false},
+		"a poll of RabbitMQ":   {[]tagged{of(1, 0, "orders receive", consumer, 0, longPoll, rabbitReceive)}, 0, false},
 		"a handler's own name": {[]tagged{of(1, 0, "receive_order", consumer, 0, 400, "")}, 1, false},
 		"a dotted name":        {[]tagged{of(1, 0, "kafka.poll", consumer, 0, longPoll, "")}, 0, false},
 		"a Celery task":        {[]tagged{of(1, 0, "run/feeds.poll", consumer, 0, 400, "")}, 1, false},
