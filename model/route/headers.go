@@ -28,6 +28,8 @@ var (
 		// CGI turns Proxy into HTTP_PROXY.
 		"proxy", "x-trimtab-",
 	}
+	// applicationHeaders have one of those prefixes, but are a client's own to send.
+	applicationHeaders = []string{"x-original-filename", "x-original-file-name", "x-original-content-type", "x-original-content-length", "x-consumer-key", "x-consumer-secret"}
 	// gatewayHeaders are those that a gateway sets itself.
 	gatewayHeaders = []string{"x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-trimtab-class"}
 
@@ -58,7 +60,7 @@ func Vouches(header string) bool {
 	name := fold(header)
 	for i := range len(name) {
 		if name[i] == '-' && proxyHeaders[name[:i+1]] {
-			return true
+			return !slices.Contains(applicationHeaders, name)
 		}
 	}
 	return proxyHeaders[name]

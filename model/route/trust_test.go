@@ -19,7 +19,7 @@ func TestEverySpellingOfAProxysHeaderIsKnown(t *testing.T) {
 			}
 		}
 	}
-	for name := range strings.FieldsSeq("Authorization Cookie X-Request-Id X-Api-Key Traceparent X-Client-Version X-Hostname X-Realm Cf-Access-Client-Id X-Requested-With") {
+	for name := range strings.FieldsSeq("Authorization Cookie X-Request-Id X-Api-Key Traceparent X-Client-Version X-Hostname X-Realm Cf-Access-Client-Id X-Requested-With X-Original-Filename X-Consumer-Key") {
 		if Vouches(name) {
 			t.Errorf("%s would be dropped", name)
 		}
