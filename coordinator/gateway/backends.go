@@ -107,7 +107,7 @@ func (g *Gateway) setTargets(b *backend, networks []netip.Prefix) {
 	for _, r := range b.Replicas {
 		for _, addr := range r.Reachable(networks) {
 			t := before[targetKey{r.ID, addr}]
-			if t == nil {
+			if t == nil || t.name != r.Name {
 				t = g.newTarget(r, addr)
 				nudge(g.newTargets)
 			}

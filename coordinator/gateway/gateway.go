@@ -86,6 +86,8 @@ type Gateway struct {
 	timer  *time.Timer
 	wakeAt time.Duration
 	news   news
+	// unknownCallsUntil is when the last call through a virtual IP, which may be any service's, is forgotten.
+	unknownCallsUntil time.Duration
 	// steers is set once an inner call has come.
 	steers, draining bool
 }

@@ -92,6 +92,14 @@ func (c *call) identify(open int64) *refusal {
 	} else if c.inner {
 		g.scheduler.Blind(g.now() + ticketLasts) // calls cross gateways, so some of this one's go elsewhere
 	}
+	// A call by name counts even if it is refused below. Its caller would otherwise never get the ticket that it lacks.
+	if c.inner || g.directory.IsServiceName(host) {
+		if caller != nil {
+			caller.callsUntil = g.now() + callsRemembered
+		} else if !relayed && !c.trusted && client != route.HostAddress && g.directory.isNeighbour(client) {
+			g.unknownCallsUntil = g.now() + callsRemembered
+		}
+	}
 	if !c.inner && !c.trusted {
 		c.client, _ = client.Prefix(min(client.BitLen(), 64))
 	}

@@ -140,7 +140,7 @@ func (g *Gateway) queues() []route.Queue {
 	for _, name := range slices.Sorted(maps.Keys(g.directory.backends)) {
 		b := g.directory.backends[name]
 		queues = append(queues, route.Queue{
-			Service: name, Replicas: b.pool.Len(), Kinds: len(b.Kinds), Load: b.entry.Load(), Shed: b.shed.Total(now), MakesCalls: now < b.callsUntil,
+			Service: name, Replicas: b.pool.Len(), Kinds: len(b.Kinds), Load: b.entry.Load(), Shed: b.shed.Total(now), MakesCalls: g.makesCalls(b),
 		})
 	}
 	return queues

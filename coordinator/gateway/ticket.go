@@ -109,5 +109,10 @@ func dropTickets(h http.Header) {
 
 // getsTickets reports whether requests to a service carry one. It is called under the lock.
 func (g *Gateway) getsTickets(b *backend) bool {
-	return g.config.Tickets == TicketsAlways || g.config.Tickets != TicketsNever && (b.MakesCalls || g.now() < b.callsUntil)
+	return g.config.Tickets == TicketsAlways || g.config.Tickets != TicketsNever && (b.MakesCalls || g.makesCalls(b))
+}
+
+// makesCalls reports whether a service may lately have called another through this gateway. It is called under the lock.
+func (g *Gateway) makesCalls(b *backend) bool {
+	return g.now() < max(b.callsUntil, g.unknownCallsUntil)
 }

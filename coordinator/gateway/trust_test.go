@@ -72,6 +72,49 @@ func TestOnlyAServiceThatMakesCallsGetsTickets(t *testing.T) {
 	}
 }
 
+func TestACallerThatIsRefusedForLackOfATicketGetsOne(t *testing.T) {
+	t.Parallel()
+	const forwarded = "X-Forwarded-For: 203.0.113.9"
+	for name, c := range map[string]struct {
+		client, header string
+		ticketed       bool
+	}{
+		"a replica that passes its client's address on": {"127.0.0.2", forwarded, true},
+		"a virtual IP":         {"127.0.0.9", "Accept: */*", true},
+		"a proxy for a client": {"127.0.0.9", forwarded, false},
+		"a stranger":           {"203.0.113.9", "Accept: */*", false},
+	} {
+		r := newRig(t, nil, onBridge(t, "web", "127.0.0.2", echo), onBridge(t, "cart", "127.0.0.3", echo))
+		r.from(c.client, "cart", c.header)
+		if got := strings.Contains(r.get("web.example/").body, baggageMember); got != c.ticketed {
+			t.Errorf("after a call from %s, the service gets tickets: %t", name, got)
+		}
+	}
+}
+
+func TestARenamedReplicaIsVerifiedByItsNewName(t *testing.T) {
+	t.Parallel()
+	var name atomic.Value
+	name.Store("before")
+	web := onBridge(t, "web", "127.0.0.2", echo)
+	verifier := byName(func(context.Context, string) ([]string, error) { return []string{name.Load().(string) + ".shop."}, nil })
+	r := newRigWith(t, func(c *Config) { c.Verifiers = []Verifier{verifier} }, func(context.Context, route.Report) (route.Table, error) {
+		b, replica := web, web.Replicas[0]
+		replica.Name = name.Load().(string)
+		b.Replicas = []route.Replica{replica}
+		return route.Table{Backends: []route.Backend{b}}, nil
+	})
+	r.until("it is verified", func() bool {
+		r.g.mu.Lock()
+		defer r.g.mu.Unlock()
+		b := r.g.directory.backends[web.Service]
+		return b.bestTarget(b.Replicas[0], true).found() == route.Owned
+	})
+	name.Store("after")
+	time.Sleep(findingLasts)
+	r.until("it serves", func() bool { return r.get("web.example/").status == 200 })
+}
+
 func TestATicketShowsNothingOfItsRequest(t *testing.T) {
 	ts, err := newTickets("secret")
 	if err != nil {

@@ -40,6 +40,8 @@ type targetKey struct {
 // another, and any table is older than that. So each new connection is verified before it is used.
 type target struct {
 	targetKey
+	// name is the container's as the checks know it. A rename needs new checks.
+	name string
 	// poolKey keeps the transport from sharing connections between two owners of the address.
 	poolKey string
 	// listed is unset while the table has the replica only from a node that is silent.
@@ -56,7 +58,7 @@ type target struct {
 }
 
 func (g *Gateway) newTarget(r route.Replica, addr netip.AddrPort) *target {
-	t := &target{targetKey: targetKey{r.ID, addr}, poolKey: fmt.Sprintf("%x.%x:%d", sha256.Sum224([]byte(r.ID)), addr.Addr().AsSlice(), addr.Port())}
+	t := &target{targetKey: targetKey{r.ID, addr}, name: r.Name, poolKey: fmt.Sprintf("%x.%x:%d", sha256.Sum224([]byte(r.ID)), addr.Addr().AsSlice(), addr.Port())}
 	if addr.Addr() == route.HostAddress {
 		t.finding.Store(int32(route.Owned))
 		return t

@@ -80,6 +80,11 @@ func (d *Directory) Find(host string, insider bool, from *Backend) *Backend {
 	return d.hosts[anyHost]
 }
 
+// IsServiceName reports whether a host is a service's name, and no host label.
+func (d *Directory) IsServiceName(host string) bool {
+	return d.hosts[host] == nil && len(d.names[host]) > 0
+}
+
 func (b *Backend) stack() string { return strings.TrimSuffix(b.Service, b.ShortName) }
 
 // KindFor returns the type of a request, or nil. A route with fewer wildcards wins.
