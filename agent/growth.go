@@ -51,7 +51,7 @@ func (g growth) with(limit model.Bytes) growth {
 	if len(others) >= maxRecorded {
 		others = slices.Delete(others, 1, 2) // the first is the last that Docker confirmed
 	}
-	g.Recorded = append(others, limit)
+	g.Recorded = slices.Concat(others, []model.Bytes{limit})
 	return g
 }
 
