@@ -156,7 +156,6 @@ services:
   ts-order-other-service: {<<: *trainticket, command: ts-order-other-service}
   ts-price-service: {<<: *trainticket, command: ts-price-service}
   ts-route-service: {<<: *trainticket, command: ts-route-service}
-  ts-route-plan-service: {<<: *trainticket, command: ts-route-plan-service}
   ts-seat-service: {<<: *trainticket, command: ts-seat-service}
   ts-station-service: {<<: *trainticket, command: ts-station-service}
   ts-train-service: {<<: *trainticket, command: ts-train-service}

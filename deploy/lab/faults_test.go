@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -72,7 +73,10 @@ func outgrownMemory(s swarm) {
 	_, err := old.Node.Docker(s.t.Context(), "exec", old.ID, "/workload", "probe", "--url", "http://127.0.0.1:8080/hold?mib=100&rate=25")
 	s.must(err)
 	s.eventually("Swarm has stored the peak", func() error {
-		return mentions(s.docker("config", "inspect", "--format", "{{.Spec.Labels}}", "trimtab-state"), `"cache":{"declared":50331648,"held":10`)
+		// A peak is stored again only once it is a tenth higher, so this is from 95 to 109 MB.
+		peak := regexp.MustCompile(`"cache":\{"declared":50331648,"held":(9[5-9]|10\d)\d{6},`)
+		stored := s.docker("config", "inspect", "--format", "{{.Spec.Labels}}", "trimtab-state")
+		return unless(peak.MatchString(stored), stored)
 	})
 	s.update("cache", "--constraint-rm", "node.hostname==n2", "--constraint-add", "node.hostname==n3")
 	s.tasks("cache", on("n3"))

@@ -91,13 +91,13 @@ func trainTicket(t *testing.T) shippedFile {
 	travel, travel2 := gateway.find(t, "ts-travel-service"), measured[search2].find(t, "ts-travel2-service")
 	routePlan := travel.as("/api/v1/routeplanservice/routePlan/cheapestRoute", travel, travel2)
 	travelPlan := travel.as(cheapest, routePlan)
-	routePlan.Service, travelPlan.Service = "ts-route-plan-service", "ts-travel-plan-service"
+	travelPlan.Service = "ts-travel-plan-service"
 	return shippedFile{
 		profile.Version,
 		"Statistics of TrainTicket traces from Nezha (IntelligentDDS/Nezha at d8140101, rca_data/2023-01-29, MIT).",
 		pruning + "Times are divided by 10, so that one core carries enough requests for a p99.",
 		[]shippedRequest{gateway.request(search, 80, ""), gateway.as(gateway.Operation, travelPlan).request(cheapest, 20,
-			"Not traced. Travel-plan calls route-plan, which makes the two measured searches in turn. Both have the own time of travel.")},
+			"Not traced. Travel-plan calls route-plan, which makes the two measured searches in turn. Both have the own time of travel, which also plays route-plan.")},
 	}
 }
 
