@@ -2,10 +2,13 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"trimtab/model"
 )
 
 func (d *daemon) descriptors() (files, sockets int) {
@@ -63,8 +66,8 @@ func TestChurnLeaksNothing(t *testing.T) {
 		f, s := d.descriptors()
 		return unless(f > 0 && f <= files && s <= sockets+idleConnections, fmt.Sprintf("%d files and %d sockets, up from %d and %d", f, s, files, sockets))
 	})
-	h.eventually("status and metrics forget them", func() error {
-		left := d.status().Containers
+	h.eventually("metrics forget them, and status has them only as failures", func() error {
+		left := slices.DeleteFunc(d.status().Containers, has(model.ProblemDown))
 		return unless(len(left) == 0 && d.metric("limit", "brief") == 0, left)
 	})
 
