@@ -55,6 +55,7 @@ func TestFullMovesKeepReplicasHealthy(t *testing.T) {
 		s.must(unless(least == 4 && strings.Contains(out, "moved"), fmt.Sprint(least, " healthy: ", out)))
 		s.tasks("shop_web", func(tasks []testbed.Task) bool { return len(tasks) == 4 && strings.Count(hostsOf(tasks), "n3") == 3 })
 		s.docker("service", "rm", "shop_web")
+		s.tasks("shop_web", count(0)) // the next step compares all containers
 	})
 	s.step("the source's record changes under an unhealthy task", func(s swarm) {
 		s.crowd("sick", 3, "n3")
