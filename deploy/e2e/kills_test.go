@@ -73,7 +73,8 @@ func TestAContainerThatDiesAsItStartsIsGivenMore(t *testing.T) {
 	}
 	d.countsKills("web", restarts("web"))
 	d.row("early", "was killed", has(model.ProblemOOMKill))
-	h.must(mentions(d.log(), "killed for lack of memory", "OOM-killed at a limit of 32 MiB"))
+	// The reason for the rise is the kill or the growth of the next run, whichever asks for more.
+	h.must(mentions(d.log(), "killed for lack of memory", "memory 32 MiB → "))
 }
 
 func TestEveryOOMKillIsReported(t *testing.T) {
