@@ -87,6 +87,9 @@ type Labels struct {
 	AutoPlacement bool           `json:"auto_placement"`
 	HTTPPort      Optional[int]  `json:"http_port"`
 	HTTPHost      string         `json:"http_host"`
+	// SLOPorts is empty where requests count on every port. SLOExclude holds the path prefixes of those that do not.
+	SLOPorts   []uint16 `json:"slo_ports,omitempty"`
+	SLOExclude []string `json:"slo_exclude,omitempty"`
 	// The opt-ins for moving a service with one replica, with writable mounts, and with no health check.
 	MoveSingleton     bool `json:"move_singleton,omitzero"`
 	MoveMounts        bool `json:"move_mounts,omitzero"`

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -38,7 +39,7 @@ func TestLabelsAsPeopleTypeThem(t *testing.T) {
 		for _, value := range tc.spellings {
 			for _, key := range []string{"trimtab." + tc.label, strings.ToUpper("trimtab." + tc.label)} {
 				got, errs := ParseLabels(OwnLabels(map[string]string{key: value, "other.label": "x"}), Declared{})
-				if got != tc.want || errs != nil {
+				if !reflect.DeepEqual(got, tc.want) || errs != nil {
 					t.Errorf("%s=%s: got %+v, %v", key, value, got, errs)
 				}
 			}

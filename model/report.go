@@ -18,7 +18,7 @@ const (
 )
 
 // Report is all that an agent tells its coordinator, about once a second.
-// Actions and Spans are those since the last report that was answered; the
+// Actions, Spans and Packets are those since the last report that was answered; the
 // rest is the whole present state.
 type Report struct {
 	Version int       `json:"version"`
@@ -51,6 +51,9 @@ type Report struct {
 	SpanCounts    SpanCounts `json:"span_counts"`
 	// Sketches stand for the spans that the policy's sampling left out.
 	Sketches []Sketch `json:"sketches,omitempty"`
+	// Packets holds the readings of containers that had any traffic, oldest first.
+	// A report whose answer was lost is sent again, so a reading may come twice.
+	Packets []PacketReading `json:"packets,omitempty"`
 }
 
 // Sketch holds the durations of many spans that begin visits to one service.
@@ -103,6 +106,10 @@ type ContainerReport struct {
 	Starting bool `json:"starting,omitzero"`
 	// Usage is unknown until two samples are in, and once they go stale.
 	Usage Optional[Usage] `json:"usage"`
+	// Timed is set while the agent times its packets, so that no reading means no traffic.
+	// Otherwise Untimed says why it does not.
+	Timed   bool   `json:"timed,omitzero"`
+	Untimed string `json:"untimed,omitempty"`
 	// OOMKills counts the kills of all its runs.
 	OOMKills int64 `json:"oom_kills,omitzero"`
 	// Pinned lists the knobs that an operator's `docker update` has taken over.
