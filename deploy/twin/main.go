@@ -27,10 +27,6 @@ import (
 type command func(*pflag.FlagSet) func(context.Context, *play.Application) error
 
 func main() {
-	// Go would otherwise follow the CPU quota, and runs with different limits
-	// would be runs of different programs.
-	runtime.GOMAXPROCS(runtime.NumCPU())
-
 	commands := map[string]command{"serve": serveCommand, "load": loadCommand}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
 		fmt.Fprintln(os.Stderr, "usage: twin serve [flags] SERVICE\n       twin load [flags]")

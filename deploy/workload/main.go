@@ -31,10 +31,6 @@ import (
 type command func(*flag.FlagSet) func(context.Context) error
 
 func main() {
-	// Go would otherwise follow the CPU quota, and runs with different limits
-	// would be runs of different programs.
-	runtime.GOMAXPROCS(runtime.NumCPU())
-
 	commands := map[string]command{"serve": serveCommand, "spin": spinCommand, "idle": idleCommand, "load": loadCommand, "probe": probeCommand, "proxy": proxyCommand}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
 		fmt.Fprintln(os.Stderr, "usage: workload serve|spin|idle|load|probe|proxy [flags]")
