@@ -24,13 +24,16 @@ type catalog struct {
 	revision uint64
 	services map[string]model.ServicePolicy
 	replicas map[string]int
+	// endpoints holds each service's virtual IPs and published ports. They stay in the coordinator.
+	endpoints map[string]model.Endpoint
 }
 
 // publish makes a catalog of the services, with what Swarm's store holds of them.
 func (c *Coordinator) publish(services []placement.Service, s *shared) {
-	next := catalog{services: map[string]model.ServicePolicy{}, replicas: map[string]int{}}
+	next := catalog{services: map[string]model.ServicePolicy{}, replicas: map[string]int{}, endpoints: map[string]model.Endpoint{}}
 	for i := range services {
 		service := &services[i]
+		next.endpoints[service.Name] = service.Endpoint
 		p := model.ServicePolicy{Outgrown: s.Outgrown[service.Name]}
 		if len(service.Labels) > 0 {
 			p.Labels = service.Labels

@@ -77,6 +77,8 @@ type ServicePolicy struct {
 	Scaling  Scaling         `json:"scaling,omitzero"`
 	// Latency is unknown without an SLO, or without enough recent spans.
 	Latency Optional[Latency] `json:"latency"`
+	// Waiters lists the services with an SLO whose requests wait on this one, the least slack first.
+	Waiters []Waiter `json:"waiters,omitempty"`
 	// Sensitivity ranks, from 1 to 3, how badly the service takes a shortage.
 	// While it is unknown it counts as 3.
 	Sensitivity Optional[int] `json:"sensitivity"`
@@ -87,6 +89,17 @@ type ServicePolicy struct {
 	Unpin []Knob `json:"unpin,omitempty"`
 	// Lift names those pins exactly. An agent heeds Unpin only where Lift is empty.
 	Lift []UpdatePin `json:"lift,omitempty"`
+}
+
+// Waiter is a service with an SLO whose requests wait on another service, directly or through
+// a chain of calls, on any node. The callee inherits urgency from it.
+type Waiter struct {
+	Service string `json:"service"`
+	Class   Class  `json:"class"`
+	// Share is the part of the waiter's latency that it spends waiting on the callee, from 0 to 1.
+	Share float64 `json:"share"`
+	// Latency is how the waiter stands against its own SLO.
+	Latency Latency `json:"latency"`
 }
 
 // Outgrown is memory that a service has held on some host, too close to its
@@ -101,7 +114,7 @@ type Outgrown struct {
 
 // Lasting returns p less what is true only for as long as a coordinator confirms it.
 func (p ServicePolicy) Lasting() ServicePolicy {
-	p.Latency, p.Healing, p.Unpin, p.Lift = Optional[Latency]{}, Healing{}, nil, nil
+	p.Latency, p.Waiters, p.Healing, p.Unpin, p.Lift = Optional[Latency]{}, nil, Healing{}, nil, nil
 	return p
 }
 

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -146,6 +147,7 @@ type rawService struct {
 	swarm.Meta
 	ID                 string
 	Spec, PreviousSpec json.RawMessage
+	Endpoint           swarm.Endpoint
 	UpdateStatus       struct {
 		State     swarm.UpdateState
 		StartedAt time.Time
@@ -171,7 +173,7 @@ func (r *rawService) describe() (placement.Service, error) {
 	state, same := r.UpdateStatus.State, slices.Equal(own, previous)
 	s := placement.Service{
 		Spec: describeSpec(&spec), ID: r.ID, Version: r.Version.Index, Fingerprint: fingerprint(own), Deployed: r.UpdatedAt,
-		Labels:     model.OwnLabels(spec.Labels),
+		Labels: model.OwnLabels(spec.Labels), Endpoint: describeEndpoint(&r.Endpoint),
 		RollingOut: state != "" && state != swarm.UpdateStateCompleted && state != swarm.UpdateStateRollbackCompleted,
 		Rollback:   previous != nil && !same, Leg: steered.leg, Surged: steered.surged,
 		Revertible: same && steeredBefore.leg == "",
@@ -207,6 +209,21 @@ func (r *rawService) describe() (placement.Service, error) {
 		s.Declared.Memory = model.LimitOf(s.Limits.Memory)
 	}
 	return s, nil
+}
+
+// describeEndpoint reads what Swarm has allocated, since a spec may leave the published port open.
+func describeEndpoint(allocated *swarm.Endpoint) (e model.Endpoint) {
+	for _, vip := range allocated.VirtualIPs {
+		if prefix, err := netip.ParsePrefix(vip.Addr); err == nil {
+			e.VirtualIPs = append(e.VirtualIPs, prefix.Addr())
+		}
+	}
+	for _, p := range allocated.Ports {
+		if p.PublishMode != swarm.PortConfigPublishModeHost && cmp.Or(p.Protocol, swarm.PortConfigProtocolTCP) == swarm.PortConfigProtocolTCP && p.PublishedPort != 0 {
+			e.Ingress = append(e.Ingress, model.PublishedPort{Published: uint16(p.PublishedPort), Target: uint16(p.TargetPort)})
+		}
+	}
+	return e
 }
 
 func describeSpec(spec *swarm.ServiceSpec) placement.Spec {

@@ -94,6 +94,7 @@ type Service struct {
 	Labels, TaskLabels model.RawLabels
 	Declared           model.Declared
 	Deployed           time.Time
+	Endpoint           model.Endpoint
 	// RollingOut is set during an update or a rollback, a paused one too.
 	RollingOut bool
 	// Rollback is set if a move would overwrite a rollback target.
