@@ -1,7 +1,7 @@
 // Bench measures the real trimtab binary, on its default settings, against real
 // containers on private Docker engines. It needs root and a quiet machine.
 //
-//	go run ./deploy/bench [flags] [relief|agent-cost|crowded|memory-ramp|ingest|trees|diagnosis|memory|placement|failover|gossip|proxy|overload|v-mlp|acwrr|soak|savings|tail]...
+//	go run ./deploy/bench [flags] [relief|agent-cost|crowded|memory-ramp|ingest|trees|diagnosis|memory|placement|failover|gossip|proxy|overload|v-mlp|acwrr|soak]...
 //
 // Markdown goes to standard output, progress to standard error, and every
 // measurement to a JSON file. A missed target is reported, and is not an error.
@@ -42,10 +42,8 @@ type settings struct {
 }
 
 func benchmarks() []benchmark {
-	twins := new(twinFlags)
 	return []benchmark{new(relief), new(agentCost), new(crowded), new(memoryRamp), new(ingest), boosting{}, new(diagnosis), new(memorySaved),
-		placing{}, failover{}, crowd{}, proxying{}, new(overload), vmlp{}, acwrr{}, new(soak),
-		&savings{twinFlags: twins}, &tail{twinFlags: twins}}
+		placing{}, failover{}, crowd{}, proxying{}, new(overload), vmlp{}, acwrr{}, new(soak)}
 }
 
 func main() {

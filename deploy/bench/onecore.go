@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"trimtab/cgroupctl"
 	"trimtab/deploy/twin/play"
 	"trimtab/internal/load"
 )
@@ -26,13 +25,8 @@ func withOneCore(ctx context.Context, use func(*oneCore) error) error {
 	if err != nil {
 		return err
 	}
-	host, err := cgroupctl.NewHost()
-	if err != nil {
-		return err
-	}
-	defer host.Close()
 	return withDisk(ctx, func(r *rig, dir string) error {
-		t := &oneCore{stack: &stack{rig: r, host: host, name: "socialnetwork", app: app, peak: 50}, app: app, dir: dir}
+		t := &oneCore{stack: &stack{rig: r, name: "socialnetwork", app: app, peak: 50}, app: app, dir: dir}
 		t.dockerFlags = []string{"--cpuset-cpus=0", "--label=trimtab.http.port=" + play.Port}
 		t.entryFlags = []string{"--label=trimtab.http.host=*"}
 		err := t.start(ctx, 0)

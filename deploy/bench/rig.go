@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -83,22 +82,6 @@ func (r *rig) serveFile(ctx context.Context, name, dir string, size model.Bytes,
 	}
 	return r.serve(ctx, name, slices.Concat(dockerFlags, []string{"--network=traced", "--volume=" + file + ":/data:ro"}),
 		slices.Concat(serveFlags, []string{"--name=" + name, "--file=/data", "--zipkin=http://10.7.0.1:9411/api/v2/spans"})...)
-}
-
-// withSpanSink takes spans and drops them, so that an arm with no Trimtab pays as much for sending them.
-func (r *rig) withSpanSink(ctx context.Context, use func() error) error {
-	workload, err := testbed.Build(ctx, "trimtab/deploy/workload")
-	if err != nil {
-		return err
-	}
-	sink := r.Command(context.WithoutCancel(ctx), workload, "serve", "--listen=:9411", "--work=0")
-	if err := sink.Start(); err != nil {
-		return err
-	}
-	if err = await(ctx, "the span sink answers", func() error { return load.Get(r.client, "http://127.0.0.1:9411/healthz")(ctx, 0) }); err == nil {
-		err = use()
-	}
-	return errors.Join(err, sink.Process.Signal(syscall.SIGTERM), sink.Wait())
 }
 
 // limitFlags leave a container no swap.
