@@ -40,7 +40,7 @@ func OwnLabels(all map[string]string) RawLabels {
 func (r RawLabels) ForOneOff() RawLabels {
 	rest := maps.Clone(r)
 	maps.DeleteFunc(rest, func(key, _ string) bool {
-		return slices.Contains([]string{"slo", "trace-name", "http.port", "http.host"}, strings.TrimPrefix(foldKey(key), labelPrefix))
+		return slices.Contains([]string{"slo", "slo.ports", "slo.exclude", "trace-name", "http.port", "http.host"}, strings.TrimPrefix(foldKey(key), labelPrefix))
 	})
 	return rest
 }
@@ -123,6 +123,8 @@ var labelParsers = map[string]func(l *Labels, value string) error{
 		}
 		return
 	},
+	"slo.ports":       func(l *Labels, v string) (err error) { l.SLOPorts, err = parsePorts(v); return },
+	"slo.exclude":     func(l *Labels, v string) (err error) { l.SLOExclude, err = parsePrefixes(v); return },
 	"net.egress":      func(l *Labels, v string) (err error) { l.Egress, err = parseBitrate(v); return },
 	"net.ingress":     func(l *Labels, v string) (err error) { l.Ingress, err = parseBitrate(v); return },
 	"trace-name":      func(l *Labels, v string) error { l.TraceName = v; return nil },

@@ -21,6 +21,11 @@ func TestLabelsAsPeopleTypeThem(t *testing.T) {
 		{"class", []string{"gold", "GOLD", "'Gold'"}, Labels{Class: Gold}},
 		{"slo", []string{"200ms", "200 MS", "0.2s", "p99=200ms", "P99 = 200ms"}, Labels{SLO: slo(0.99, 200*time.Millisecond)}},
 		{"slo", []string{"p95=80ms"}, Labels{SLO: slo(0.95, 80*time.Millisecond)}},
+		{"slo.ports", []string{"8080,8443", "8443, 8080,", "8080 8443", "8080/tcp;8443/TCP", `["8080", ":8443"]`, "8080,8443,8080"}, Labels{SLOPorts: []uint16{8080, 8443}}},
+		{"slo.ports", []string{"65533-65535", "65533-65535/tcp"}, Labels{SLOPorts: []uint16{65533, 65534, 65535}}},
+		{"slo.exclude", []string{"/Poll,/healthz", "/healthz /Poll", " /healthz; /Poll*, ", "healthz,Poll", `["/healthz", "/Poll"]`, "/healthz,/Poll,/Poll**"},
+			Labels{SLOExclude: []string{"/Poll", "/healthz"}}},
+		{"slo.exclude", []string{"/static/*,/favicon.ico", "static/ favicon.ico"}, Labels{SLOExclude: []string{"/favicon.ico", "/static/"}}},
 		{"cpu.min", []string{"0.5", ".5", "0.50"}, Labels{CPUMin: Some[Cores](0.5)}},
 		{"memory.max", []string{"1g", "1G", "1gb", "1GiB", "1024m", "1 GB", "1073741824"}, Labels{MemoryMax: Some(GiB)}},
 		{"memory.min", []string{"1.5g"}, Labels{MemoryMin: Some(1536 * MiB)}},
@@ -91,6 +96,45 @@ func TestBadLabelsNameTheirCause(t *testing.T) {
 		if _, typed := raw[errs[0].Label]; !typed {
 			t.Errorf("%.40s: blames %q, which was not given", labels, errs[0].Label)
 		}
+	}
+}
+
+func TestBadListsNameTheirCause(t *testing.T) {
+	for _, tc := range []struct{ label, value, want string }{
+		{"slo.port", "80", "did you mean trimtab.slo.ports?"},
+		{"slo.ports", "0", "1 to 65535"},
+		{"slo.ports", "80,http", `"http"`},
+		{"slo.ports", "90-80", "1 to 65535"},
+		{"slo.ports", ",", "1 to 65535"},
+		{"slo.ports", "53/udp", "only TCP"},
+		{"slo.ports", "8080:80", "inside the container"},
+		{"slo.ports", "1-65535", "at most 64"},
+		{"slo.exclude", ";", "such as /healthz"},
+		{"slo.exclude", "/", "every request"},
+		{"slo.exclude", "/healthz,*", "every request"},
+		{"slo.exclude", "/api/*/poll", "not a pattern"},
+		{"slo.exclude", "^/healthz$", "not a pattern"},
+		{"slo.exclude", "/health.*", "not a pattern"},
+		{"slo.exclude", "/users/{id}", "not a pattern"},
+		{"slo.exclude", "GET /healthz", "no method"},
+		{"slo.exclude", "http://shop/healthz", "start with a slash"},
+		{"slo.exclude", "shop.example/healthz", "start with a slash"},
+		{"slo.exclude", "/poll?wait=1", "no query"},
+		{"slo.exclude", "/café", "/caf%C3%A9"},
+		{"slo.exclude", "/" + strings.Repeat("x", MaxPathPrefix), "120 bytes"},
+		{"slo.exclude", "a b c d e f g h i j k l m n o p q", "at most 16"},
+	} {
+		got, errs := ParseLabels(RawLabels{"trimtab." + tc.label: tc.value}, Declared{})
+		if len(errs) != 1 || !strings.Contains(errs[0].Reason, tc.want) || got.SLOPorts != nil || got.SLOExclude != nil {
+			t.Errorf("%s=%s: got %v, %v and %v, want only an error with %q", tc.label, tc.value, got.SLOPorts, got.SLOExclude, errs, tc.want)
+		}
+	}
+}
+
+func TestAOneOffLosesTheLabelsOfRequests(t *testing.T) {
+	got := RawLabels{"trimtab.enable": "true", "trimtab.slo": "1s", "trimtab.slo.ports": "80", "Trimtab.SLO.Exclude": "/poll"}.ForOneOff()
+	if !reflect.DeepEqual(got, RawLabels{"trimtab.enable": "true"}) {
+		t.Errorf("it keeps %v", got)
 	}
 }
 
