@@ -26,7 +26,7 @@ func (a *Agent) report(now time.Time) {
 	a.noteCeiling()
 	r := &model.Report{
 		Version: model.ExchangeVersion, Node: a.cfg.Node, Time: now, Mode: a.mode,
-		Epoch: a.policy.Epoch, Revision: a.policy.Revision, SwarmNode: a.swarmNode, Ceiling: a.ceiling,
+		Epoch: a.policy.Epoch, Revision: a.policy.Revision, SwarmNode: a.swarmNode, Ceiling: a.ceiling, Addresses: a.snapshot.Addresses,
 		Host: a.host.Facts, Room: a.host.Room(now, a.sized), Problems: a.hostProblems(), Pauses: a.brake.Active(now),
 		AppliedPauses: a.appliedPauses(now), SpanCounts: a.spans.receiver.Counts(),
 		Containers: make([]model.ContainerReport, len(a.tracked)), OOMKills: a.learned.Kills.Report(),
@@ -61,6 +61,7 @@ func (a *Agent) describe(now time.Time, t *tracked, seen []model.Problem) model.
 		ID: t.Info.ID, Name: t.Info.Name, Service: t.Info.Service, ShortName: t.Info.ShortName,
 		Managed: a.manages(t), Labels: t.Labels, Declared: t.Info.Declared, Limits: t.Current,
 		Heap: t.Info.Heap, HeapFollowsLimit: t.Info.HeapFollowsLimit, Writes: t.Info.Writes, Addresses: t.Info.Addresses,
+		Published: t.Info.Published, Joins: t.Info.Joins,
 		Starting: t.Starting(now), Unready: t.Info.Unready, HealthCheck: t.Info.HealthCheck,
 		Usage: t.Usage(now), OOMKills: a.learned.Kills.Of(t.Info.ID),
 		Pinned: t.Pinned, PinnedSince: a.learned.pinnedSince(t.Info.ID), Pin: t.Policy.Pin,

@@ -24,6 +24,10 @@ type Container struct {
 	// HealthCheck is set if it has one, perhaps from its image.
 	HealthCheck bool
 	Addresses   []Address
+	// Published holds the TCP ports that its own host forwards to it.
+	Published []PublishedPort
+	// Joins is the id or name of the container whose network namespace it uses, if any.
+	Joins string
 	// Labels holds only the trimtab.* labels.
 	Labels   RawLabels
 	Declared Declared
@@ -54,6 +58,8 @@ type Container struct {
 // Address is a container's on one network. One that shares its host's has the loopback address.
 type Address struct {
 	IP netip.Addr `json:"ip"`
+	// IPv6 is its second address, on a network that has both versions.
+	IPv6 netip.Addr `json:"ipv6,omitzero"`
 	// Overlay is set if it means the same on every host of the Swarm.
 	Overlay bool `json:"overlay,omitzero"`
 }

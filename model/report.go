@@ -1,6 +1,9 @@
 package model
 
-import "time"
+import (
+	"net/netip"
+	"time"
+)
 
 // ExchangeVersion is the version of Report and Policy. Adding a field leaves
 // it alone; a reader refuses a version above its own.
@@ -32,6 +35,8 @@ type Report struct {
 	// SwarmNode is the host's id in Swarm, if it had one when the agent started.
 	SwarmNode string `json:"swarm_node,omitempty"`
 	Host      Host   `json:"host"`
+	// Addresses are the host's own, at which other containers reach its published ports.
+	Addresses []netip.Addr `json:"addresses,omitempty"`
 	// Ceiling is the quota of a parent cgroup that all its containers are under.
 	Ceiling    Limit[Cores]      `json:"ceiling,omitzero"`
 	Room       Optional[Room]    `json:"room,omitzero"`
@@ -98,10 +103,14 @@ type ContainerReport struct {
 	HeapFollowsLimit bool  `json:"heap_follows_limit,omitzero"`
 	// Writes is as in Container.
 	Writes bool `json:"writes,omitzero"`
-	// Unready, HealthCheck and Addresses are as in Container.
-	Unready     bool      `json:"unready,omitzero"`
-	HealthCheck bool      `json:"health_check,omitzero"`
-	Addresses   []Address `json:"addresses,omitempty"`
+	// Unready, HealthCheck, Addresses, Published and Joins are as in Container.
+	Unready     bool            `json:"unready,omitzero"`
+	HealthCheck bool            `json:"health_check,omitzero"`
+	Addresses   []Address       `json:"addresses,omitempty"`
+	Published   []PublishedPort `json:"published,omitempty"`
+	Joins       string          `json:"joins,omitempty"`
+	// Listening holds the TCP ports that it listens on. It is known only where it shares its network namespace.
+	Listening []uint16 `json:"listening,omitempty"`
 	// Starting is set while its use says little of what it will need.
 	Starting bool `json:"starting,omitzero"`
 	// Usage is unknown until two samples are in, and once they go stale.

@@ -40,6 +40,8 @@ type Snapshot struct {
 	Histories []failure.History
 	// Bridges are the host's addresses on the engine's bridge networks.
 	Bridges []netip.Addr
+	// Addresses are all of the host's, apart from loopback and link-local ones.
+	Addresses []netip.Addr
 	// Err is set while the engine is unreachable. The rest is then the last
 	// known state, which is empty if there never was one.
 	Err error
@@ -95,6 +97,7 @@ type follower struct {
 	running   map[string]*tracked
 	histories histories
 	bridges   []netip.Addr
+	addresses []netip.Addr
 	last      *Snapshot
 }
 
@@ -171,7 +174,7 @@ func (f *follower) session(ctx context.Context) error {
 			}
 		case a := <-networks.answers:
 			if networks.accept(a) {
-				f.bridges = a.value
+				f.bridges, f.addresses = a.value, hostAddresses()
 			}
 		case <-settling:
 			settling = nil
@@ -247,7 +250,7 @@ func (f *follower) record(id string, d description) {
 
 // publish announces the state, unless it is as last announced.
 func (f *follower) publish(err error) {
-	next := Snapshot{Histories: f.histories.snapshot(time.Now()), Bridges: f.bridges, Err: err}
+	next := Snapshot{Histories: f.histories.snapshot(time.Now()), Bridges: f.bridges, Addresses: f.addresses, Err: err}
 	described := make([]description, 0, len(f.running))
 	for id, t := range f.running {
 		if t.running {
@@ -267,6 +270,7 @@ func (f *follower) publish(err error) {
 func (s Snapshot) equal(other Snapshot) bool {
 	return fmt.Sprint(s.Err) == fmt.Sprint(other.Err) &&
 		slices.Equal(s.Bridges, other.Bridges) &&
+		slices.Equal(s.Addresses, other.Addresses) &&
 		slices.Equal(s.Undescribed, other.Undescribed) &&
 		reflect.DeepEqual(s.Containers, other.Containers) &&
 		reflect.DeepEqual(s.Histories, other.Histories)

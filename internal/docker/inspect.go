@@ -5,9 +5,11 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net"
 	"net/netip"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -36,8 +38,6 @@ type description struct {
 	// exit is the end of its latest run, if that is over, and oomKilled is Docker's view of that run.
 	exit      failure.Exit
 	oomKilled bool
-	// joins is the id or name of the container whose network it uses.
-	joins string
 }
 
 // Containers returns every running container, sorted by name. It fails rather
@@ -113,7 +113,7 @@ func describe(c container.InspectResponse) description {
 	mode := c.HostConfig.NetworkMode
 	d := description{
 		Container: identify(c.ID, strings.TrimPrefix(c.Name, "/"), c.Config.Labels),
-		phase:     phase(c.State), oomKilled: c.State.OOMKilled, joins: mode.ConnectedContainer(),
+		phase:     phase(c.State), oomKilled: c.State.OOMKilled,
 	}
 	d.running = d.phase == failure.Running
 	d.PID, d.Declared = c.State.Pid, declared(c.HostConfig.Resources)
@@ -126,7 +126,7 @@ func describe(c container.InspectResponse) description {
 	if c.NetworkSettings != nil && c.NetworkSettings.Networks[network.NetworkHost] != nil {
 		d.SharedNetwork = true
 	}
-	d.Addresses = addresses(c.NetworkSettings)
+	d.Addresses, d.Published, d.Joins = addresses(c.NetworkSettings), published(c.NetworkSettings), mode.ConnectedContainer()
 	// Docker calls every container that has exited unhealthy.
 	if health := c.State.Health; health != nil {
 		d.HealthCheck, d.Starting = true, d.running && health.Status == container.Starting
@@ -172,11 +172,43 @@ func addresses(settings *container.NetworkSettings) (all []model.Address) {
 			all = append(all, model.Address{IP: netip.AddrFrom4([4]byte{127, 0, 0, 1})})
 		} else if endpoint != nil && name != "ingress" {
 			if ip, err := netip.ParseAddr(cmp.Or(endpoint.IPAddress, endpoint.GlobalIPv6Address)); err == nil {
-				all = append(all, model.Address{IP: ip, Overlay: len(endpoint.NetworkID) == swarmID})
+				a := model.Address{IP: ip, Overlay: len(endpoint.NetworkID) == swarmID}
+				if ip.Is4() {
+					a.IPv6, _ = netip.ParseAddr(endpoint.GlobalIPv6Address) // most networks have none
+				}
+				all = append(all, a)
 			}
 		}
 	}
 	return all
+}
+
+// maxPublished bounds the ports that are reported of a container, which may publish a range of thousands.
+const maxPublished = 64
+
+// published returns the lowest of the TCP ports that the host forwards to a container.
+func published(settings *container.NetworkSettings) (all []model.PublishedPort) {
+	if settings == nil {
+		return nil
+	}
+	for target, bindings := range settings.Ports {
+		for _, b := range bindings {
+			port, err := strconv.ParseUint(b.HostPort, 10, 16)
+			if err != nil || target.Proto() != "tcp" {
+				continue
+			}
+			p := model.PublishedPort{Published: uint16(port), Target: uint16(target.Int())}
+			if ip, err := netip.ParseAddr(b.HostIP); err == nil && !ip.IsUnspecified() {
+				p.IP = ip
+			}
+			all = append(all, p)
+		}
+	}
+	slices.SortFunc(all, func(a, b model.PublishedPort) int {
+		return cmp.Or(cmp.Compare(a.Published, b.Published), a.IP.Compare(b.IP), cmp.Compare(a.Target, b.Target))
+	})
+	all = slices.Compact(all) // Docker binds 0.0.0.0 and :: separately
+	return all[:min(len(all), maxPublished)]
 }
 
 func declared(r container.Resources) model.Declared {
@@ -206,8 +238,8 @@ func declared(r container.Resources) model.Declared {
 func assemble(all []description) []model.Container {
 	joined := map[string]bool{}
 	for _, d := range all {
-		if d.running && d.joins != "" {
-			joined[d.joins] = true
+		if d.running && d.Joins != "" {
+			joined[d.Joins] = true
 		}
 	}
 	var containers []model.Container
@@ -221,6 +253,19 @@ func assemble(all []description) []model.Container {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
 	})
 	return containers
+}
+
+// hostAddresses returns those of this process's network namespace that a container can call, in order.
+// If they cannot be read, calls to them are shown by address, so that is no error.
+func hostAddresses() (all []netip.Addr) {
+	held, _ := net.InterfaceAddrs()
+	for _, a := range held {
+		if prefix, err := netip.ParsePrefix(a.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
+			all = append(all, prefix.Addr())
+		}
+	}
+	slices.SortFunc(all, netip.Addr.Compare)
+	return slices.Compact(all)
 }
 
 // bridges returns the host's address on each bridge network, in order.
