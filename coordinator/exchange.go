@@ -37,7 +37,7 @@ func (c *Coordinator) take(now time.Time, report *model.Report) (throttled map[s
 		return nil, err
 	}
 	throttled = c.learning.take(now, report, got.names, c.entryLatencies)
-	c.scaling.take(now, report, got.credited, graph{got.names, c.learning.latest.Load()})
+	c.scaling.take(now, report, got.credited, got.readings, graph{got.names, c.learning.latest.Load()})
 	c.store.save(got.state, got.records)
 	if due := c.ledger.note(now, report.Containers, got.replicas); c.ledger.noteKills(now, report.OOMKills) || due {
 		c.ledger.save(now)
@@ -50,6 +50,7 @@ func (c *Coordinator) take(now time.Time, report *model.Report) (throttled map[s
 type absorbed struct {
 	names    latency.Names
 	credited []latency.Credited
+	readings []latency.Reading
 	records  []record
 	state    state
 	replicas map[string]int
@@ -71,7 +72,8 @@ func (c *Coordinator) absorb(now time.Time, report model.Report) (absorbed, erro
 	}
 
 	records, spans, sketches := previous.news(now, &report), report.Spans, report.Sketches
-	report.Spans, report.Sketches, report.Actions = nil, nil, nil
+	readings := c.tracker.Take(now, &report, nil)
+	report.Spans, report.Sketches, report.Packets, report.Actions = nil, nil, nil, nil
 	next := previous
 	next.Report, next.heard = report, now
 	next.lifts = c.remainingLifts(&previous, &next)
@@ -87,7 +89,7 @@ func (c *Coordinator) absorb(now time.Time, report model.Report) (absorbed, erro
 		c.lastOverLimit = now
 	}
 	c.noteShortages(now, report.Containers)
-	return absorbed{c.tracker.Names(), credited, records, c.state, c.catalog.replicas}, nil
+	return absorbed{c.tracker.Names(), credited, readings, records, c.state, c.catalog.replicas}, nil
 }
 
 // sweep drops the nodes that have long been silent, once a second. It reports whether any node has gone since the last time.

@@ -108,15 +108,23 @@ func (k kill) instance() instance {
 	return instance{model.StoppedContainer{ContainerReport: c, State: model.StateStopped}, k.node, true}
 }
 
-// addServiceProblems adds those that spans show, or that their absence does.
+// addServiceProblems adds those that requests show, or that their absence does.
 func (v view) addServiceProblems(c *instance) {
-	switch m := v.services[c.Service]; {
-	case m.Failing():
+	failed := func(r latency.Requests, whose string) {
 		c.add(model.Problem{Code: model.ProblemErrors,
-			Message: fmt.Sprintf("%d of its service's %d requests failed in the last %.0f s", m.Failed, m.Spans, latency.Window.Seconds())})
-	case m.untraced && !m.Observed.Known():
+			Message: fmt.Sprintf("%d of %s %d requests failed in the last %.0f s", r.Failed, whose, r.Total, latency.Window.Seconds())})
+	}
+	switch m, own := v.services[c.Service], v.traffic[c.ID]; {
+	case own.Stalled > 0:
+		c.add(model.Problem{Code: model.ProblemErrors,
+			Message: "it has stopped answering: requests have gone unanswered for " + model.Milliseconds(own.Stalled)})
+	case own.Source == latency.Wire && own.Failing():
+		failed(own.Requests, "its")
+	case m.Failing() && m.Stalled == 0:
+		failed(m.Requests, "its service's")
+	case m.unmeasured && !m.Observed.Known():
 		c.add(model.Problem{Code: model.ProblemSLOUnmeasured,
-			Message: "nothing measures its SLO: " + explain.WhyUnmeasured(&c.ContainerReport, m.Spans, v.strays)})
+			Message: "its SLO is not measured: " + explain.WhyUnmeasured(&c.ContainerReport, m.Measurement, v.strays)})
 	}
 }
 

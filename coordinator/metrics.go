@@ -52,7 +52,7 @@ func (m collector) Collect(out chan<- prometheus.Metric) {
 		if service.Spans > 0 || service.slo.Known() {
 			out <- gauge(m.spans, float64(service.Spans), name)
 		}
-		if service.Spans > 0 {
+		if service.Total > 0 {
 			out <- gauge(m.errors, service.ErrorRate(), name)
 		}
 		if observed, measured := service.Observed.Get(); measured {

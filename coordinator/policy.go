@@ -128,7 +128,7 @@ func (c *Coordinator) share(now time.Time, learned *lessons, service string) mod
 		return model.Optional[model.Latency]{}
 	}
 	own := c.tracker.Measure(now, service, l.SLO)
-	if own.Spans > 0 {
+	if own.Total > 0 {
 		l.Inconclusive = l.Observed > l.SLO.Target && !own.Misses(l.SLO)
 	}
 	if own.Failing() && l.Slack() >= 0 {

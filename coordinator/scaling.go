@@ -46,9 +46,10 @@ func openScaling(config Config, store *store) *scaling {
 }
 
 // take moves the scaler on by one report.
-func (s *scaling) take(now time.Time, report *model.Report, spans []latency.Credited, graph graph) {
+func (s *scaling) take(now time.Time, report *model.Report, spans []latency.Credited, readings []latency.Reading, graph graph) {
 	s.mu.Lock()
 	s.scaler.Observe(now, report, spans)
+	s.scaler.ObserveReadings(readings)
 	news := s.scaler.Advance(now, graph)
 	s.shelf.save(news)
 	for _, e := range news.Events {

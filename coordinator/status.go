@@ -29,6 +29,8 @@ type view struct {
 	now      time.Time
 	nodes    []node
 	services map[string]measured
+	// traffic is by container id.
+	traffic  map[string]latency.Traffic
 	strays   []latency.Stray
 	counts   latency.Counts
 	state    state
@@ -45,8 +47,11 @@ type measured struct {
 	// at is the objective, or else only the default quantile.
 	at model.SLO
 	latency.Measurement
-	// untraced is set if it has an SLO that nothing measures.
-	untraced bool
+	traffic latency.Traffic
+	// replicas counts its running containers.
+	replicas int
+	// unmeasured is set if it has an SLO that nothing measures.
+	unmeasured bool
 	// share stands in for an SLO in a callee that has none.
 	share    model.Optional[model.Latency]
 	shortage model.Optional[explain.Shortage]
@@ -60,6 +65,7 @@ func (c *Coordinator) view() view {
 		now:      now,
 		nodes:    slices.SortedFunc(maps.Values(c.nodes), func(a, b node) int { return cmp.Compare(a.Node, b.Node) }),
 		services: map[string]measured{},
+		traffic:  map[string]latency.Traffic{},
 		strays:   c.tracker.Strays(now),
 		counts:   c.tracker.Counts(),
 		state:    c.state,
@@ -72,16 +78,23 @@ func (c *Coordinator) view() view {
 	for n := range v.live() {
 		slos.add(n.Containers)
 		for i := range n.Containers {
-			v.services[n.Containers[i].Service] = measured{at: model.SLO{Quantile: defaultQuantile}}
+			service := n.Containers[i].Service
+			v.services[service] = measured{at: model.SLO{Quantile: defaultQuantile}, replicas: v.services[service].replicas + 1}
+		}
+	}
+	for n := range v.live() {
+		for i := range n.Containers {
+			service, id := n.Containers[i].Service, n.Containers[i].ID
+			v.traffic[id] = c.tracker.ContainerTraffic(now, service, id, v.services[service].replicas)
 		}
 	}
 	for service, m := range v.services {
 		if slo, set := slos[service]; set {
-			m.slo, m.at, m.untraced = model.Some(slo), slo, c.tracker.Untraced(now, service)
+			m.slo, m.at, m.unmeasured = model.Some(slo), slo, c.tracker.Unmeasured(now, service)
 		} else {
 			m.share = c.share(now, learned, service)
 		}
-		m.Measurement = c.tracker.Measure(now, service, m.at)
+		m.Measurement, m.traffic = c.tracker.Measure(now, service, m.at), c.tracker.ServiceTraffic(now, service)
 		if shortage, seen := c.shortages[service]; seen {
 			m.shortage = model.Some(shortage)
 		}
@@ -175,7 +188,13 @@ func (v view) describe(node string, c model.ContainerReport, state model.RunStat
 		Problems: api.List(c.Problems),
 	}
 	if state == model.StateRunning {
-		d.Latency = v.services[c.Service].describe()
+		m, traffic := v.services[c.Service], v.traffic[c.ID]
+		d.Latency, d.Traffic = m.describe(), describeTraffic(traffic)
+		if m.slo.Known() && !m.Observed.Known() && !m.Failing() {
+			d.NotMeasured = explain.WhyUnmeasured(&c, m.Measurement, v.strays)
+		} else if !d.Traffic.Known() {
+			d.NotMeasured = traffic.Untimed
+		}
 	}
 	if usage, known := c.Usage.Get(); known {
 		d.CPU.Used, d.Memory.Used, d.Throttled = model.Some(usage.CPU), model.Some(usage.Memory), model.Some(usage.Throttled)
@@ -183,9 +202,28 @@ func (v view) describe(node string, c model.ContainerReport, state model.RunStat
 	return d
 }
 
+func milliseconds(d time.Duration) model.Optional[float64] {
+	return model.Some(float64(d.Microseconds()) / 1000)
+}
+
+func describeTraffic(t latency.Traffic) model.Optional[api.Traffic] {
+	if t.Source == "" {
+		return model.Optional[api.Traffic]{}
+	}
+	d := api.Traffic{Source: t.Source, Rate: t.Rate, ErrorRate: t.ErrorRate()}
+	if t.P50.Known() {
+		d.P50MS, d.P99MS = milliseconds(t.P50.Or(0)), milliseconds(t.P99.Or(0))
+	}
+	return model.Some(d)
+}
+
 func (m measured) describe() model.Optional[api.Latency] {
-	milliseconds := func(d time.Duration) model.Optional[float64] { return model.Some(float64(d.Microseconds()) / 1000) }
-	d := api.Latency{Percentile: m.at.Percentile(), Spans: m.Spans, ErrorRate: m.ErrorRate()}
+	d := api.Latency{Percentile: m.at.Percentile(), Requests: m.Total, Spans: m.Spans, ErrorRate: m.ErrorRate()}
+	if m.Source != "" {
+		d.Source = model.Some(m.Source)
+	} else if m.share.Known() {
+		d.Source = model.Some(latency.Spans)
+	}
 	if observed, known := m.Observed.Get(); known {
 		d.ObservedMS = milliseconds(observed)
 	}

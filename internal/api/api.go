@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/latency"
 	"trimtab/model/scaler"
 )
 
@@ -120,10 +121,14 @@ type Container struct {
 	Memory Resource[model.Bytes] `json:"memory"`
 	// Throttled is the share of the last second's periods that ran out of quota.
 	Throttled model.Optional[float64] `json:"throttled"`
-	// Latency is the whole service's, and unknown without an SLO or spans.
-	Latency  model.Optional[Latency] `json:"latency"`
-	Pinned   []model.Knob            `json:"pinned"`
-	Problems []model.Problem         `json:"problems"`
+	// Latency is the whole service's, and unknown without an SLO or requests.
+	Latency model.Optional[Latency] `json:"latency"`
+	// Traffic is the container's own, and unknown if no request was seen.
+	Traffic model.Optional[Traffic] `json:"traffic"`
+	// NotMeasured says why its SLO or its traffic is not measured. It is empty for an idle container with no SLO.
+	NotMeasured string          `json:"not_measured,omitempty"`
+	Pinned      []model.Knob    `json:"pinned"`
+	Problems    []model.Problem `json:"problems"`
 }
 
 // Has reports whether the container has a problem of some kind.
@@ -138,6 +143,17 @@ type Resource[T model.Quantity] struct {
 	Declared model.Limit[T]    `json:"declared"`
 }
 
+// Traffic describes a container's requests in the last 30 s.
+type Traffic struct {
+	Source latency.Source `json:"source"`
+	// Rate is in requests a second.
+	Rate float64 `json:"rate"`
+	// The percentiles are unknown if every request was refused.
+	P50MS     model.Optional[float64] `json:"p50_ms"`
+	P99MS     model.Optional[float64] `json:"p99_ms"`
+	ErrorRate float64                 `json:"error_rate"`
+}
+
 // Latency is a service's recent latency, at its SLO's quantile or else at p99.
 type Latency struct {
 	Percentile string                  `json:"percentile"`
@@ -146,8 +162,12 @@ type Latency struct {
 	// Slack is negative only on a miss, and zero if the latency may be over by chance.
 	// It is unknown while requests fail, unless they are late too.
 	Slack model.Optional[float64] `json:"slack"`
-	Spans int                     `json:"spans"`
-	// ErrorRate is the share of the spans that failed.
+	// Source is unknown while nothing shows any requests.
+	Source model.Optional[latency.Source] `json:"source"`
+	// Requests counts those behind the latency, and Spans the service's entry spans, whether or not they decide.
+	Requests int `json:"requests"`
+	Spans    int `json:"spans"`
+	// ErrorRate is the share of the requests that failed, were refused or are overdue.
 	ErrorRate float64 `json:"error_rate"`
 	// ShareOf names the entry service if the target is a share of that one's SLO.
 	ShareOf string `json:"share_of,omitempty"`

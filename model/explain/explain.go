@@ -195,7 +195,7 @@ func (e Evidence) standing() string {
 	case !e.SLO.Known() && !measured:
 		return shortage + ", and no SLO is set"
 	case !measured:
-		return shortage + "; SLO unmeasured: " + WhyUnmeasured(&e.Containers[0], e.Latency.Spans, e.Strays)
+		return shortage + "; SLO not measured: " + WhyUnmeasured(&e.Containers[0], e.Latency, e.Strays)
 	case l.Inconclusive:
 		return fmt.Sprintf("%v; %s", l, shortage)
 	case l.Slack() < 0 && e.recovered():
@@ -209,18 +209,29 @@ func (e Evidence) standing() string {
 	}
 }
 
-// WhyUnmeasured says why a container's service has no latency, given its recent spans.
-func WhyUnmeasured(c *model.ContainerReport, spans int, strays []latency.Stray) string {
+// WhyUnmeasured says why a container's service has no latency.
+func WhyUnmeasured(c *model.ContainerReport, m latency.Measurement, strays []latency.Stray) string {
 	seconds := latency.Window.Seconds()
-	if spans > 0 {
-		return fmt.Sprintf("it takes %d requests in %.0f s, and spans show %d", latency.MinSpans, seconds, spans)
+	switch {
+	case m.Source == latency.Wire:
+		return fmt.Sprintf("it takes %d requests in %.0f s, and packets show %d", latency.MinRequests, seconds, m.Total)
+	case m.Total > 0:
+		return fmt.Sprintf("it takes %d requests in %.0f s, and spans show %d", latency.MinRequests, seconds, m.Total)
+	case m.Untimed != "":
+		return m.Untimed + "; " + whyNoSpans(c, strays)
+	case len(c.Labels.SLOPorts) > 0:
+		return "no request has reached the ports in trimtab.slo.ports, and " + whyNoSpans(c, strays)
 	}
+	return "no request has reached it over the network, and " + whyNoSpans(c, strays)
+}
+
+func whyNoSpans(c *model.ContainerReport, strays []latency.Stray) string {
 	for _, s := range strays {
 		if slices.Contains(s.Candidates, c.Service) {
 			return Ambiguity(s)
 		}
 	}
-	why := fmt.Sprintf("no spans match %q in the last %.0f s", cmp.Or(c.Labels.TraceName, c.ShortName, c.Service), seconds)
+	why := fmt.Sprintf("no spans match %q in the last %.0f s", cmp.Or(c.Labels.TraceName, c.ShortName, c.Service), latency.Window.Seconds())
 	if at := slices.IndexFunc(strays, func(s latency.Stray) bool { return len(s.Candidates) == 0 }); at >= 0 {
 		why += fmt.Sprintf(" (if it reports as %q, set trimtab.trace-name to that)", strays[at].Name)
 	}

@@ -29,7 +29,7 @@ func healthy() Evidence {
 
 // taking is 100 requests that each take d, against the SLO of a healthy service.
 func taking(d time.Duration) latency.Measurement {
-	m := latency.Measurement{Requests: latency.Requests{Spans: 100, Fast: 100}, Observed: model.Some(d)}
+	m := latency.Measurement{Requests: latency.Requests{Total: 100, Fast: 100}, Observed: model.Some(d)}
 	if d > 200*time.Millisecond {
 		m.Fast, m.Slow = 0, 100
 	}
@@ -101,8 +101,8 @@ func TestJudge(t *testing.T) {
 			e.Latency, c.Usage = taking(time.Second), model.Optional[model.Usage]{}
 		}, "none", "no recent samples"},
 		{"no SLO", func(e *Evidence, _ *container) { e.SLO = model.Optional[model.SLO]{} }, "none", "no SLO is set"},
-		{"no spans", func(e *Evidence, _ *container) { e.Latency = latency.Measurement{} }, "none", `SLO unmeasured: no spans match "web"`},
-		{"few spans", func(e *Evidence, _ *container) { e.Latency = latency.Measurement{Requests: latency.Requests{Spans: 4}} }, "none", "it takes 10 requests in 30 s, and spans show 4"},
+		{"no spans", func(e *Evidence, _ *container) { e.Latency = latency.Measurement{} }, "none", `SLO not measured: no request has reached it over the network, and no spans match "web"`},
+		{"few spans", func(e *Evidence, _ *container) { e.Latency = latency.Measurement{Requests: latency.Requests{Total: 4}} }, "none", "it takes 10 requests in 30 s, and spans show 4"},
 		{"spans under another name", func(e *Evidence, c *container) {
 			e.Latency, e.Strays, c.Labels.TraceName = latency.Measurement{}, []latency.Stray{{Name: "frontend"}}, "front"
 		}, "none", `no spans match "front" in the last 30 s (if it reports as "frontend", set trimtab.trace-name`},

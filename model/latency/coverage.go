@@ -10,9 +10,9 @@ import (
 const (
 	// firstSpansWithin is how long a new service has to send its first spans.
 	firstSpansWithin = LongestBatch + 3*time.Second
-	// untracedAfter is how much longer a service must be busy than idle, while it is
-	// unmeasured, to show that its requests go untraced.
-	untracedAfter = 20 * time.Second
+	// unmeasuredAfter is how much longer a service must be busy than idle, while it is
+	// unmeasured, to show that its requests go unmeasured.
+	unmeasuredAfter = 20 * time.Second
 	// coverageMemory lets a service's coverage outlast a redeploy.
 	coverageMemory = 5 * time.Minute
 )
@@ -20,16 +20,16 @@ const (
 // coverage tells a service whose SLO nothing measures from one that is only new or idle.
 type coverage struct {
 	first, last time.Time
-	// measured is set once the service has had enough spans for a measurement.
+	// measured is set once the service has had enough requests for a measurement.
 	measured bool
 	// busy is set if any of its containers has been busy since last.
 	busy bool
-	// untraced rises while the service is busy and unmeasured, and falls while it is idle.
-	// Once it has reached untracedAfter, only a measurement resets it.
-	untraced time.Duration
+	// unmeasured rises while the service is busy and unmeasured, and falls while it is idle.
+	// Once it has reached unmeasuredAfter, only a measurement resets it.
+	unmeasured time.Duration
 }
 
-// Expect takes in one host's running containers, of which those with an SLO should have spans.
+// Expect takes in one host's running containers, of which those with an SLO should be measured.
 func (t *Tracker) Expect(now time.Time, containers []model.ContainerReport) {
 	for i := range containers {
 		container := &containers[i]
@@ -42,11 +42,22 @@ func (t *Tracker) Expect(now time.Time, containers []model.ContainerReport) {
 			t.coverage[container.Service] = c
 		}
 		c.busy = c.busy || busy(container.Usage.Or(model.Usage{}))
-		if t.windows[container.Service].count(now) >= MinSpans {
-			c.measured, c.untraced = true, 0
+		if t.requests(now, container.Service) >= MinRequests {
+			c.measured, c.unmeasured = true, 0
 		}
 		c.advance(now)
 	}
+}
+
+// requests counts those of the source that decides.
+func (t *Tracker) requests(now time.Time, service string) int {
+	switch t.source(now, service) {
+	case Wire:
+		return t.services[service].pairing(now).paired
+	case Spans:
+		return t.windows[service].count(now)
+	}
+	return 0
 }
 
 // advance counts about a second at a time, however many replicas report in it.
@@ -55,11 +66,11 @@ func (c *coverage) advance(now time.Time) {
 	switch {
 	case elapsed < 900*time.Millisecond:
 		return
-	case c.untraced >= untracedAfter:
+	case c.unmeasured >= unmeasuredAfter:
 	case c.busy:
-		c.untraced += elapsed
+		c.unmeasured += elapsed
 	default:
-		c.untraced = max(c.untraced-elapsed, 0)
+		c.unmeasured = max(c.unmeasured-elapsed, 0)
 	}
 	c.last, c.busy = now, false
 }
@@ -72,16 +83,16 @@ func busy(u model.Usage) bool {
 	return u.CPU > margin.BusyAbove
 }
 
-// Untraced reports whether nothing measures a service's SLO: it has never had enough
-// spans, or it has gone on working without them. One that was measured and then fell idle is not untraced.
-func (t *Tracker) Untraced(now time.Time, service string) bool {
-	c, spans := t.coverage[service], t.windows[service].count(now)
+// Unmeasured reports whether nothing measures a service's SLO: it has never had enough
+// requests, or it has gone on working without them. One that was measured and then fell idle is not unmeasured.
+func (t *Tracker) Unmeasured(now time.Time, service string) bool {
+	c, requests := t.coverage[service], t.requests(now, service)
 	switch {
-	case c == nil || spans >= MinSpans:
+	case c == nil || requests >= MinRequests:
 		return false
 	case c.measured:
-		return c.untraced >= untracedAfter
-	case spans > 0:
+		return c.unmeasured >= unmeasuredAfter
+	case requests > 0:
 		return now.Sub(c.first) >= firstSpansWithin+Window
 	}
 	return now.Sub(c.first) >= firstSpansWithin

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/DataDog/sketches-go/ddsketch"
+
+	"trimtab/model"
 )
 
 // Durations is a distribution of bounded size. Its zero value is empty.
@@ -23,6 +25,14 @@ func (s *Durations) add(d time.Duration, count int) {
 	}
 	must(s.sketch.AddWithCount(float64(d), float64(count)))
 	s.count, s.sum = s.count+count, s.sum+float64(count)*d.Seconds()
+}
+
+func (s *Durations) addBins(bins []model.Bin) {
+	for _, bin := range bins {
+		if bin.Count > 0 {
+			s.add(clamp(bin.Duration), bin.Count)
+		}
+	}
 }
 
 func (s *Durations) merge(other *Durations) {

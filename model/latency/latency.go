@@ -1,5 +1,5 @@
-// Package latency credits spans to services and keeps each service's recent
-// latency distribution.
+// Package latency is the one source of each service's recent latency. It takes in the timings of
+// packets (packets.go) and spans (this file), and source.go chooses which of them decides.
 package latency
 
 import (
@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// Window is how long a span counts at most. It runs from the span's
-	// arrival, since a tracer's clock may be anywhere.
+	// Window is how long a request counts at most. It runs from the arrival of its
+	// span or reading, since the clocks of tracers and agents may be anywhere.
 	Window = 30 * time.Second
 	// LongestBatch is how late a span may come from a clock that is right.
 	LongestBatch = 12 * time.Second
-	// MinSpans is the fewest spans that make a measurement, unless fewer show a miss.
-	MinSpans = 10
+	// MinRequests is the fewest that make a measurement, unless fewer show a miss.
+	MinRequests = 10
 	// DefaultMaxServices is the usual bound on the services that are measured.
 	DefaultMaxServices = 2000
 )
@@ -28,7 +28,11 @@ type Tracker struct {
 	maxServices int
 	index       index
 	inner       func(model.Span) bool
-	windows     map[string]*window
+	// services holds what agents report, so their reports bound it. Forgotten is when it was last pruned.
+	services  map[string]*service
+	forgotten time.Time
+	// windows holds the spans, by service.
+	windows map[string]*window
 	// refused counts, since refusedSince, the spans of services that have no window.
 	refused      map[string]int
 	refusedSince time.Time
@@ -46,9 +50,9 @@ type Counts struct {
 	OverLimit int64
 }
 
-// NewTracker returns a tracker that measures at most maxServices at a time.
+// NewTracker returns a tracker that keeps the spans of at most maxServices at a time.
 func NewTracker(maxServices int) *Tracker {
-	return &Tracker{maxServices: maxServices, windows: map[string]*window{}, refused: map[string]int{}, coverage: map[string]*coverage{}}
+	return &Tracker{maxServices: maxServices, services: map[string]*service{}, windows: map[string]*window{}, refused: map[string]int{}, coverage: map[string]*coverage{}}
 }
 
 // SetServices replaces the services that spans are matched to. Measurements
@@ -69,7 +73,7 @@ func (t *Tracker) Observe(now time.Time, spans []model.Span) { t.Credit(now, spa
 type Credited struct {
 	Service string
 	Span    *model.Span
-	// Enters is set if a request enters the service by this span.
+	// Enters is set if a request enters the service by this span, and spans decide its latency.
 	Enters bool
 }
 
@@ -95,6 +99,7 @@ func (t *Tracker) Credit(now time.Time, spans []model.Span) []Credited {
 			if credited = append(credited, Credited{services[0], &spans[i], enters}); enters {
 				if pane := t.pane(now, services[0], 1); pane != nil {
 					pane.Add(&spans[i])
+					pane.noteKind(span.Kind, 1)
 				}
 			}
 		default:
@@ -103,11 +108,18 @@ func (t *Tracker) Credit(now time.Time, spans []model.Span) []Credited {
 		}
 	}
 	t.noteStrays(now, strays)
+	sources := map[string]Source{}
+	for i, c := range credited {
+		if _, known := sources[c.Service]; !known {
+			sources[c.Service] = t.source(now, c.Service)
+		}
+		credited[i].Enters = c.Enters && sources[c.Service] == Spans
+	}
 	return credited
 }
 
 // pane returns where a service's new spans go, or nil if there are too many services.
-func (t *Tracker) pane(now time.Time, service string, spans int) *Served {
+func (t *Tracker) pane(now time.Time, service string, spans int) *pane {
 	w := t.windows[service]
 	if w == nil {
 		if len(t.windows) >= t.maxServices {
@@ -139,15 +151,6 @@ func (t *Tracker) admitBusiest(now time.Time) {
 		clear(t.refused)
 		t.refusedSince = now
 	}
-}
-
-// Measure returns a service's latency over the window that ends at now, as Served.Measure does.
-func (t *Tracker) Measure(now time.Time, service string, slo model.SLO) Measurement {
-	t.sum.clear()
-	for served := range t.windows[service].current(now) {
-		t.sum.merge(served)
-	}
-	return t.sum.Measure(slo, MinSpans)
 }
 
 // batch tells the spans by which a request enters a service from the rest.

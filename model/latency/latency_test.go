@@ -123,7 +123,7 @@ func TestAgreesWithExactQuantiles(t *testing.T) {
 				t.Fatalf("%d spans in the window, want %d to %d", m.Spans, younger(Window-paneTime), younger(Window))
 			}
 			got, known := m.Observed.Get()
-			if known != (m.Spans >= MinSpans) {
+			if known != (m.Spans >= MinRequests) {
 				t.Fatalf("known is %v with %d spans", known, m.Spans)
 			}
 			if known {

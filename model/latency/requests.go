@@ -2,6 +2,7 @@ package latency
 
 import (
 	"math"
+	"time"
 
 	"trimtab/model"
 )
@@ -20,24 +21,29 @@ const (
 type Requests struct {
 	// Fast requests succeeded within the target, and Slow ones took longer than it.
 	Fast, Slow int
-	// Spans is all of them, and Failed those that ended in an error, however soon.
-	Spans, Failed int
+	// Total is all of them, and Failed those that ended in an error, however soon, or are overdue.
+	Total, Failed int
+	// Stalled is as in Overdue. A stall is a miss and a failure however few requests it holds
+	// up, since a client that waits for its answer sends no more.
+	Stalled time.Duration
 }
 
 // Plus adds two counts.
 func (r Requests) Plus(other Requests) Requests {
-	return Requests{r.Fast + other.Fast, r.Slow + other.Slow, r.Spans + other.Spans, r.Failed + other.Failed}
+	return Requests{r.Fast + other.Fast, r.Slow + other.Slow, r.Total + other.Total, r.Failed + other.Failed, max(r.Stalled, other.Stalled)}
 }
 
 // Misses reports whether more requests were slow than chance would give a service that
 // meets its SLO. For p90 that takes 3 of 5, 8 of 30, or 124 of 1,000.
-func (r Requests) Misses(slo model.SLO) bool { return exceeds(r.Slow, r.Fast+r.Slow, 1-slo.Quantile) }
+func (r Requests) Misses(slo model.SLO) bool {
+	return slo.Target > 0 && r.Stalled > slo.Target || exceeds(r.Slow, r.Fast+r.Slow, 1-slo.Quantile)
+}
 
 // Failing reports whether significantly more than ToleratedErrors of the requests failed.
-func (r Requests) Failing() bool { return exceeds(r.Failed, r.Spans, ToleratedErrors) }
+func (r Requests) Failing() bool { return r.Stalled > 0 || exceeds(r.Failed, r.Total, ToleratedErrors) }
 
 // ErrorRate is the share of the requests that failed, or zero if there were none.
-func (r Requests) ErrorRate() float64 { return float64(r.Failed) / float64(max(r.Spans, 1)) }
+func (r Requests) ErrorRate() float64 { return float64(r.Failed) / float64(max(r.Total, 1)) }
 
 // exceeds is a one-sided binomial test of whether k events in n trials show a rate above p.
 // A single event never does.

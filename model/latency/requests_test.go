@@ -120,7 +120,7 @@ func TestFastFailuresNeverImproveLatency(t *testing.T) {
 	})
 }
 
-func TestAnSLOIsUntracedUnlessItsServiceIsNewOrIdle(t *testing.T) {
+func TestAnSLOIsUnmeasuredUnlessItsServiceIsNewOrIdle(t *testing.T) {
 	type spell struct {
 		seconds, spans int
 		received       model.Bytes
@@ -150,7 +150,7 @@ func TestAnSLOIsUntracedUnlessItsServiceIsNewOrIdle(t *testing.T) {
 				tracker.Expect(now, []model.ContainerReport{web, web, {Service: "db"}})
 			}
 		}
-		if got := tracker.Untraced(now, "web"); got != test.want || tracker.Untraced(now, "db") {
+		if got := tracker.Unmeasured(now, "web"); got != test.want || tracker.Unmeasured(now, "db") {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

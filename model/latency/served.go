@@ -7,7 +7,25 @@ import (
 )
 
 // Served holds the durations of the requests that entered a service. Its zero value is empty.
-type Served struct{ succeeded, failed Durations }
+type Served struct {
+	succeeded, failed Durations
+	// refused requests have no duration.
+	refused int
+	stalled time.Duration
+}
+
+// AddTimings takes in the requests that packets show to have ended.
+func (s *Served) AddTimings(t *model.Timings) {
+	s.succeeded.addBins(t.Succeeded)
+	s.failed.addBins(t.Failed)
+	s.refused += max(t.Refused, 0)
+}
+
+// AddOverdue counts unanswered requests as failures. They will be timed when they end, so only a sum that is not kept takes them.
+func (s *Served) AddOverdue(o Overdue) {
+	s.failed.addBins(o.Ages)
+	s.stalled = max(s.stalled, o.Stalled)
+}
 
 // Add takes in the span by which a request entered.
 func (s *Served) Add(span *model.Span) { s.like(span).Add(span.Duration.Or(0)) }
@@ -20,14 +38,14 @@ func (s *Served) like(span *model.Span) *Durations {
 }
 
 // Count is how many requests there are.
-func (s *Served) Count() int { return s.succeeded.count + s.failed.count }
+func (s *Served) Count() int { return s.succeeded.count + s.failed.count + s.refused }
 
 // Seconds is the sum of their durations.
 func (s *Served) Seconds() float64 { return s.succeeded.sum + s.failed.sum }
 
 // Measure returns their latency at an SLO's quantile. It leaves out requests that failed
 // within the target. Observed is known from least requests, or from fewer that show a miss.
-// An SLO with no target measures all requests, and is never missed.
+// An SLO with no target measures all requests, and is never missed. During a stall the latency is at least its wait.
 func (s *Served) Measure(slo model.SLO, least int) Measurement {
 	timed := &s.succeeded
 	if s.failed.count > 0 {
@@ -35,14 +53,14 @@ func (s *Served) Measure(slo model.SLO, least int) Measurement {
 		timed.merge(&s.succeeded)
 		timed.addOver(slo.Target, s.failed.sketch)
 	}
-	m := Measurement{Requests: Requests{Spans: s.Count(), Failed: s.failed.count}}
+	m := Measurement{Requests: Requests{Total: s.Count(), Failed: s.failed.count + s.refused, Stalled: s.stalled}}
 	if slo.Target > 0 {
 		for _, count := range over(slo.Target, timed.sketch) {
 			m.Slow += count
 		}
 	}
-	if m.Fast = timed.count - m.Slow; timed.count >= least || m.Misses(slo) {
-		m.Observed = model.Some(timed.At(slo.Quantile))
+	if m.Fast = timed.count - m.Slow; timed.count >= least || m.Misses(slo) || s.stalled > 0 {
+		m.Observed = model.Some(max(timed.At(slo.Quantile), s.stalled))
 	}
 	return m
 }
@@ -50,18 +68,25 @@ func (s *Served) Measure(slo model.SLO, least int) Measurement {
 func (s *Served) merge(other *Served) {
 	s.succeeded.merge(&other.succeeded)
 	s.failed.merge(&other.failed)
+	s.refused += other.refused
 }
 
 func (s *Served) clear() {
 	s.succeeded.clear()
 	s.failed.clear()
+	s.refused, s.stalled = 0, 0
 }
 
 // Measurement is a service's latency at the quantile of an SLO.
 type Measurement struct {
 	Requests
-	// Observed is within 1% of the truth, and unknown with too few requests.
+	// Observed is within 1% of what spans say and 4% of what packets do. It is unknown with too few requests.
 	Observed model.Optional[time.Duration]
+	Source   Source
+	// Spans counts the service's entry spans, whether or not they decide.
+	Spans int
+	// Untimed says why packets do not show its requests, if they do not and that is known.
+	Untimed string
 }
 
 // Against sets the measurement beside the SLO that it was taken for. While requests are

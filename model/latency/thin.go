@@ -89,7 +89,7 @@ func draw(id model.TraceID) float64 {
 // likeness keeps a span's names only where it takes whole traces to tell if it begins a visit.
 func likeness(s model.Span) model.Span {
 	if s.Kind != model.KindUnspecified || s.Parent == 0 {
-		return model.Span{Service: s.Service, Kind: model.KindServer, Failed: s.Failed}
+		return model.Span{Service: s.Service, Kind: cmp.Or(s.Kind, model.KindServer), Failed: s.Failed}
 	}
 	return model.Span{Service: s.Service, Parent: 1, Name: s.Name, Method: s.Method, Path: s.Path, Failed: s.Failed}
 }
@@ -105,6 +105,7 @@ func (t *Tracker) Merge(now time.Time, sketches []model.Sketch) {
 		}
 		if pane := t.pane(now, services[0], int(decoded.GetCount())); pane != nil {
 			pane.like(&s.Like).addOver(0, decoded)
+			pane.noteKind(s.Like.Kind, int(decoded.GetCount()))
 		}
 	}
 }

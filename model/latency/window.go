@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/DataDog/sketches-go/ddsketch"
+
+	"trimtab/model"
 )
 
 const (
@@ -21,7 +23,7 @@ const (
 	maxBins  = 1024
 )
 
-// window is one service's recent durations.
+// window holds the recent spans of one service, or the recent packets of one container.
 type window struct {
 	panes [panes]pane
 	last  time.Time
@@ -30,6 +32,18 @@ type window struct {
 type pane struct {
 	opened time.Time
 	Served
+	// consumed counts the spans that handled a message.
+	consumed int
+	// covered is how long packets were watched, hidden counts the turns that may hold
+	// untimed requests, and closed the connections refused at ports that never accepted one.
+	covered        time.Duration
+	hidden, closed int
+}
+
+func (p *pane) noteKind(kind model.SpanKind, spans int) {
+	if kind == model.KindConsumer {
+		p.consumed += spans
+	}
 }
 
 func newSketch() *ddsketch.DDSketch {
@@ -46,22 +60,22 @@ func must(err error) {
 	}
 }
 
-func (w *window) newest(now time.Time) *Served {
+func (w *window) newest(now time.Time) *pane {
 	if now.Sub(w.panes[0].opened) >= paneTime {
 		oldest := w.panes[panes-1].Served
 		oldest.clear()
 		copy(w.panes[1:], w.panes[:])
-		w.panes[0] = pane{now, oldest}
+		w.panes[0] = pane{opened: now, Served: oldest}
 	}
 	w.last = now
-	return &w.panes[0].Served
+	return &w.panes[0]
 }
 
 // current yields the panes that still count. A nil window has none.
-func (w *window) current(now time.Time) iter.Seq[*Served] {
-	return func(yield func(*Served) bool) {
+func (w *window) current(now time.Time) iter.Seq[*pane] {
+	return func(yield func(*pane) bool) {
 		for i := 0; w != nil && i < panes; i++ {
-			if p := &w.panes[i]; now.Sub(p.opened) < Window && !yield(&p.Served) {
+			if p := &w.panes[i]; now.Sub(p.opened) < Window && !yield(p) {
 				return
 			}
 		}

@@ -200,7 +200,7 @@ func (w *window) calm() Diagnosis {
 	if l, measured := w.latency().Get(); measured {
 		d.Slack, d.Reason = model.Some(l.Slack()), l.String()
 	} else if w.counts.Failing() {
-		d.Reason = fmt.Sprintf("%d of %d requests failed", w.counts.Failed, w.counts.Spans)
+		d.Reason = fmt.Sprintf("%d of %d requests failed", w.counts.Failed, w.counts.Total)
 	}
 	return d
 }

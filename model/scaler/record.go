@@ -20,7 +20,7 @@ const (
 // justKilled is the age up to which a kill belongs to the frame of the report that has it.
 const justKilled = 2 * time.Second
 
-// recorder sorts samples and spans into frames. All services share one grid of
+// recorder sorts samples and requests into frames. All services share one grid of
 // windows, so that a caller and its callee are judged over the same seconds.
 type recorder struct {
 	origin time.Time
@@ -46,6 +46,8 @@ type tally struct {
 	served latency.Served
 	calls  latency.Durations
 	peers  []peer
+	// overdue holds each container's unanswered requests, as of its last reading in the frame.
+	overdue map[string]latency.Overdue
 	// killed is set if one of its processes was OOM-killed in the frame, in whichever container.
 	killed bool
 	// killedAt is the highest limit that agents report as having killed lately, or zero.
@@ -79,7 +81,7 @@ func (r *recorder) frameAt(at time.Time) *frame {
 
 func (f *frame) tally(service string) *tally {
 	if f.services[service] == nil {
-		f.services[service] = &tally{byID: map[string]*replica{}}
+		f.services[service] = &tally{byID: map[string]*replica{}, overdue: map[string]latency.Overdue{}}
 	}
 	return f.services[service]
 }
@@ -113,6 +115,21 @@ func (r *recorder) addSamples(now time.Time, report *model.Report) {
 			}
 			t.byID[c.ID].add(c, usage)
 		}
+	}
+}
+
+func (r *recorder) addReadings(readings []latency.Reading) {
+	for _, reading := range readings {
+		// A reading is of the second that has just ended. One that was held up may find its frame closed.
+		f := r.frameAt(reading.At.Add(-time.Second / 2))
+		if f == nil {
+			continue
+		}
+		t := f.tally(reading.Service)
+		for i := range reading.Ports {
+			t.served.AddTimings(&reading.Ports[i].Timings)
+		}
+		t.overdue[reading.Container] = reading.Overdue
 	}
 }
 
@@ -184,6 +201,11 @@ func (r *recorder) close(now time.Time) (closed []*frame) {
 			// Counted back from now, which follows the wall clock if that is set.
 			f.start = now.Add(time.Duration(n)*r.length - now.Sub(r.origin))
 			f.end = f.start.Add(r.length)
+			for _, t := range f.services {
+				for _, o := range t.overdue {
+					t.served.AddOverdue(o)
+				}
+			}
 			closed = append(closed, f)
 			delete(r.open, n)
 		}

@@ -1,4 +1,4 @@
-// Package scaler is the slow loop. It cuts samples and spans into windows,
+// Package scaler is the slow loop. It cuts samples and requests into windows,
 // learns from them which conditions miss an SLO, names the cause of each miss,
 // and moves the baseline of that resource alone.
 //
@@ -124,6 +124,9 @@ func (s *Scaler) Observe(now time.Time, report *model.Report, spans []latency.Cr
 	s.recorder.addSamples(now, report)
 	s.recorder.addSpans(now, spans)
 }
+
+// ObserveReadings takes in the requests of the services that packets measure.
+func (s *Scaler) ObserveReadings(readings []latency.Reading) { s.recorder.addReadings(readings) }
 
 // Advance acts on each window whose spans have had time to arrive.
 func (s *Scaler) Advance(now time.Time, cluster Cluster) News {

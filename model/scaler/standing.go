@@ -86,6 +86,6 @@ func (l *learner) whyNone(t Trust) string {
 	case l.Verdict != "":
 		return l.Verdict
 	}
-	return fmt.Sprintf("learning takes %d windows with an SLO and spans, %d of them misses and %[2]d not; there are %d, with %d misses",
+	return fmt.Sprintf("learning takes %d windows with an SLO and requests, %d of them misses and %[2]d not; there are %d, with %d misses",
 		leastToLearn, leastOfEach, t.Windows, t.Violations)
 }

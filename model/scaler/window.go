@@ -19,7 +19,7 @@ type window struct {
 	end time.Time
 	// kernel is that of the replica that was shortest, since one is enough to make a tail.
 	kernel
-	// requests is per second and replica, of those that were traced.
+	// requests is per second and replica. Where spans measure it, it counts those that were traced.
 	requests model.Optional[float64]
 	// objective is the service's SLO or its share of one, and has no Observed.
 	objective model.Optional[model.Latency]
@@ -80,7 +80,7 @@ func (w *window) slo() model.SLO {
 	return w.objective.Or(model.Latency{SLO: model.SLO{Quantile: defaultQuantile}}).SLO
 }
 
-// time fills in what spans show.
+// time fills in what its requests and calls show.
 func (w *window) time(t *tally, length time.Duration) {
 	if t.served.Count() > 0 {
 		w.requests = model.Some(float64(t.served.Count()) / length.Seconds() / float64(len(t.replicas)))

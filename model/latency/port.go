@@ -1,0 +1,93 @@
+package latency
+
+import (
+	"time"
+
+	"trimtab/model"
+)
+
+const (
+	// readingEvery is how often an agent reads its packets.
+	readingEvery = time.Second
+	// waitingFor is how long a count of unanswered requests holds. The next reading repeats those that still wait.
+	waitingFor = 3 * readingEvery
+	// leastPatience is the least age at which an unanswered request is overdue.
+	leastPatience = time.Second
+	// leastTimeout is the shortest failure that is taken for a client's timeout.
+	leastTimeout = 100 * time.Millisecond
+	// blindMemory is how long a port that could not be timed is remembered while it is idle.
+	blindMemory = 5 * time.Minute
+)
+
+// port follows one port of a container, to tell when it has stopped answering.
+type port struct {
+	// read is the time of its latest reading, and answered that of the latest in which a request succeeded.
+	read, answered time.Time
+	waiting        model.Histogram
+	// timeouts holds the slow failures since then.
+	timeouts timeouts
+	// hidden counts the turns that could not be paired since then.
+	hidden int
+}
+
+// timeouts is a run of requests that failed after a long wait, as when clients give up on a frozen service.
+type timeouts struct {
+	count          int
+	total, longest time.Duration
+	last           time.Time
+}
+
+// note takes in a reading. A failure that took longer than slow counts as a timeout.
+func (p *port) note(at time.Time, t *model.Timings, slow time.Duration) {
+	p.read, p.waiting = at, t.Unanswered
+	if len(t.Succeeded) > 0 {
+		p.answered, p.timeouts, p.hidden = at, timeouts{}, 0
+		return
+	}
+	if !p.timeouts.ongoing(at) {
+		p.timeouts = timeouts{}
+	}
+	for _, bin := range t.Failed {
+		if d := clamp(bin.Duration); d > max(slow, leastTimeout) {
+			run := p.timeouts
+			p.timeouts = timeouts{run.count + bin.Count, run.total + min(d*time.Duration(bin.Count), max(d, readingEvery)), max(run.longest, d), at}
+		}
+	}
+}
+
+func (t timeouts) ongoing(now time.Time) bool { return now.Sub(t.last) < t.longest+waitingFor }
+
+// addTo adds the requests that have waited for patience or longer. The port is stalled if it has answered
+// nothing since one of them came, or if requests have done nothing but time out for as long.
+func (p *port) addTo(o *Overdue, now time.Time, patience time.Duration) {
+	if run := p.timeouts; run.count >= 2 && run.total >= patience && run.ongoing(now) {
+		o.Stalled = max(o.Stalled, run.longest)
+	}
+	if now.Sub(p.read) >= waitingFor {
+		return
+	}
+	for _, bin := range p.waiting {
+		if bin.Duration < patience {
+			continue
+		}
+		o.Ages = append(o.Ages, bin)
+		// The last answer left at some time in its reading, and an age may be 3% off.
+		if came := p.read.Add(-bin.Duration + bin.Duration/16); came.After(p.answered.Add(-3 * readingEvery / 2)) {
+			o.Stalled = max(o.Stalled, bin.Duration)
+		}
+	}
+}
+
+// blind reports whether the port has had requests lately, none of which could be timed.
+func (p *port) blind(now time.Time) bool {
+	return p.hidden >= MinRequests && now.Sub(p.read) < blindMemory
+}
+
+// Overdue describes a container's unanswered requests at one instant. A request is overdue once it has waited
+// for a second, for the SLO's target, and for twice the p99 of the answers before it. Until then it is only in progress.
+type Overdue struct {
+	// Ages is in no order.
+	Ages []model.Bin
+	// Stalled is the longest wait on a port that has stopped answering, or zero.
+	Stalled time.Duration
+}
