@@ -28,8 +28,6 @@ const (
 	crowdedPeak           = 180
 	frontWork, frontLimit = "2ms", "0.65"
 	backWork, backLimit   = "3ms", "0.85"
-
-	servicesCPU, generatorCPU = "0", "1"
 )
 
 // crowdedArm is one way to share the host.

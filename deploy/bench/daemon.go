@@ -26,6 +26,11 @@ type daemon struct {
 type status struct {
 	Spans      model.SpanCounts
 	Containers []containerStatus
+	Nodes      []struct {
+		Headroom model.Optional[struct {
+			MoreLoad float64 `json:"more_load"`
+		}]
+	}
 }
 
 type containerStatus struct {
@@ -35,13 +40,13 @@ type containerStatus struct {
 
 // withTrimtab runs `trimtab up` for as long as use takes, with a new state
 // directory, so that no run learns from another.
-func (r *rig) withTrimtab(ctx context.Context, use func(context.Context, *daemon) error) error {
+func (r *rig) withTrimtab(ctx context.Context, use func(context.Context, *daemon) error, flags ...string) error {
 	dir, err := os.MkdirTemp("", "trimtab-bench-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	return r.withDaemon(ctx, dir, nil, use)
+	return r.withDaemon(ctx, dir, flags, use)
 }
 
 // withDaemon keeps the log in dir, and the state in stateIn(dir).

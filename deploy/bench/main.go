@@ -1,7 +1,7 @@
 // Bench measures the real trimtab binary, on its default settings, against real
 // containers on private Docker engines. It needs root and a quiet machine.
 //
-//	go run ./deploy/bench [flags] [relief|agent-cost|crowded|memory-ramp|ingest|trees|diagnosis|memory|placement|failover|gossip|proxy|overload|v-mlp|acwrr|soak]...
+//	go run ./deploy/bench [flags] [capacity|capacity-shift|relief|agent-cost|crowded|memory-ramp|ingest|trees|diagnosis|memory|placement|failover|gossip|proxy|overload|v-mlp|acwrr|soak]...
 //
 // Markdown goes to standard output, progress to standard error, and every
 // measurement to a JSON file. A missed target is reported, and is not an error.
@@ -35,22 +35,28 @@ type benchmark interface {
 
 // settings apply to every benchmark.
 type settings struct {
-	repetitions int
-	seed        uint64
-	page        string
-	log         *slog.Logger
+	repetitions  int
+	seed         uint64
+	page         string
+	engineWeight int
+	log          *slog.Logger
 }
 
 func benchmarks() []benchmark {
-	return []benchmark{new(relief), new(agentCost), new(crowded), new(memoryRamp), new(ingest), boosting{}, new(diagnosis), new(memorySaved),
+	return []benchmark{new(capacity), new(capacityShift), new(relief), new(agentCost), new(crowded), new(memoryRamp), new(ingest), boosting{}, new(diagnosis), new(memorySaved),
 		placing{}, failover{}, crowd{}, proxying{}, new(overload), vmlp{}, acwrr{}, new(soak)}
 }
 
 func main() {
+	if slices.Equal(os.Args[1:], []string{generatorCommand}) {
+		fmt.Fprintln(os.Stderr, "bench:", serveGenerator())
+		os.Exit(1)
+	}
 	all := benchmarks()
 	s := settings{log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
 	flags := pflag.NewFlagSet("bench", pflag.ExitOnError)
 	positiveVar(flags, &s.repetitions, "repetitions", 3, "times that each arm runs")
+	positiveVar(flags, &s.engineWeight, "engine-weight", 1, "for a rough run on a busy machine: how many times the usual CPU weight the containers of capacity, crowded and harmless get")
 	flags.Uint64Var(&s.seed, "seed", 1, "seed of the load and of random phases")
 	dir := flags.String("out", "build/bench", "directory for the raw measurements")
 	flags.StringVar(&s.page, "page", "", "Markdown `file` whose tables and plots to rewrite, such as docs/benchmarks.md")
@@ -58,7 +64,7 @@ func main() {
 		b.declareFlags(flags)
 	}
 	_ = flags.Parse(os.Args[1:]) // it exits on an error
-	chosen, err := choose(all, flags.Args())
+	chosen, err := pick("benchmark", all, flags.Args(), benchmark.name)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(2)
@@ -73,19 +79,20 @@ func main() {
 	}
 }
 
-func choose(all []benchmark, names []string) ([]benchmark, error) {
+// pick returns the things that have the given names, or all of them if no name is given.
+func pick[T any](kind string, all []T, names []string, nameOf func(T) string) ([]T, error) {
 	if len(names) == 0 {
 		return all, nil
 	}
 	var known []string
-	for _, b := range all {
-		known = append(known, b.name())
+	for _, thing := range all {
+		known = append(known, nameOf(thing))
 	}
-	var chosen []benchmark
+	var chosen []T
 	for _, name := range names {
 		i := slices.Index(known, name)
 		if i < 0 {
-			return nil, fmt.Errorf("no benchmark is called %q; there are %s", name, strings.Join(known, ", "))
+			return nil, fmt.Errorf("no %s is called %q; there are %s", kind, name, strings.Join(known, ", "))
 		}
 		chosen = append(chosen, all[i])
 	}

@@ -25,6 +25,7 @@ func withOneCore(ctx context.Context, use func(*oneCore) error) error {
 	if err != nil {
 		return err
 	}
+	app.collector = collector
 	return withDisk(ctx, func(r *rig, dir string) error {
 		t := &oneCore{stack: &stack{rig: r, name: "socialnetwork", app: app, peak: 50}, app: app, dir: dir}
 		t.dockerFlags = []string{"--cpuset-cpus=0", "--label=trimtab.http.port=" + play.Port}

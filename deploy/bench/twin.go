@@ -16,6 +16,8 @@ type twin struct {
 	name string
 	// gateway is where inner calls go, or empty.
 	gateway string
+	// collector is where spans go, or empty.
+	collector string
 }
 
 func openTwin(name string) (*twin, error) {
@@ -34,7 +36,7 @@ func (t *twin) start(ctx context.Context, r *rig, flagsOf func(string) []string)
 	containers := make([]*testbed.Container, len(services))
 	err = inParallel(0, len(services), func(i int) (err error) {
 		containers[i], err = r.Run(ctx, services[i], append(flagsOf(services[i]), "--volume", binary+":/twin:ro", "--entrypoint=/twin"),
-			"serve", "--profile", t.name, "--zipkin="+collector, "--gateway="+t.gateway, services[i])
+			"serve", "--profile", t.name, "--zipkin="+t.collector, "--gateway="+t.gateway, services[i])
 		return err
 	})
 	if err != nil {

@@ -1,19 +1,13 @@
-"""A product list, kept in Redis. Its argument is the URL that takes its Zipkin spans."""
+"""A product list, kept in Redis."""
 
 import html
 import http.server
 import json
-import queue
 import random
 import socket
-import sys
-import threading
-import time
 import urllib.parse
-import urllib.request
 
 SHELVES, PER_SHELF = 10, 1000
-spans = queue.SimpleQueue()
 
 
 class Redis:
@@ -46,20 +40,6 @@ def stock():
         redis("SADD", f"shelf:{n % SHELVES}", n)
 
 
-def record(began, **fields):
-    spans.put({"timestamp": int(began * 1e6), "duration": max(int((time.time() - began) * 1e6), 1), "localEndpoint": {"serviceName": "shop"}, **fields})
-
-
-def report():
-    while True:
-        time.sleep(1)
-        batch = [spans.get() for _ in range(spans.qsize())]
-        try:
-            urllib.request.urlopen(urllib.request.Request(sys.argv[1], json.dumps(batch).encode(), {"Content-Type": "application/json"}), timeout=1).close()
-        except OSError:
-            pass  # nothing listens between runs
-
-
 class Handler(http.server.BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
@@ -68,12 +48,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.redis = Redis()
 
     def do_GET(self):
-        began, trace = time.time(), f"{random.getrandbits(64):016x}"
         query = dict(urllib.parse.parse_qsl(urllib.parse.urlsplit(self.path).query))
 
-        asked = time.time()
         rows = self.redis("SORT", f"shelf:{int(query['shelf'])}", "BY", "price:*", "LIMIT", 0, int(query["count"]), "GET", "product:*")
-        record(asked, traceId=trace, parentId=trace, id=f"{random.getrandbits(64):016x}", kind="CLIENT", name="sort", remoteEndpoint={"serviceName": "redis"})
 
         page = "".join(
             f"<article><h2>{html.escape(p['name'].title())}</h2><p>{html.escape(p['about'].capitalize())}</p><b>{p['cents'] / 100:,.2f}</b></article>\n"
@@ -84,7 +61,6 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Length", len(page))
         self.end_headers()
         self.wfile.write(page)
-        record(began, traceId=trace, id=trace, kind="SERVER", name="get /products")
 
     def log_message(self, *_):
         pass
@@ -95,5 +71,4 @@ class Server(http.server.ThreadingHTTPServer):
 
 
 stock()
-threading.Thread(target=report, daemon=True).start()
 Server(("", 8080), Handler).serve_forever()
