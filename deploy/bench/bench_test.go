@@ -77,12 +77,12 @@ func TestVerdicts(t *testing.T) {
 		all = append(all, slices.Repeat([]reliefTrial{{Took: time.Second, Restarted: slow > 2}}, slow)...)
 		return [][]reliefTrial{all[:20], all[20:]}
 	}
-	fleet := func(containers int, agent model.Cores, peak model.Bytes) fleetCost {
-		return fleetCost{Containers: containers, Runs: []costRun{{
+	cost := &agentCost{headline: 100, large: 300}
+	fleet := func(containers int, agent model.Cores, work time.Duration) fleetCost {
+		return fleetCost{Containers: containers, Work: work, Runs: []costRun{{
 			Nothing: map[string]model.Cores{"dockerd": 0.1},
 			Stats:   map[string]model.Cores{"dockerd": 0.4, "docker": 0.1},
 			Trimtab: map[string]model.Cores{"dockerd": 0.105, "trimtab": agent},
-			PeakRSS: peak * model.MiB,
 		}}}
 	}
 	beside := func(p99 time.Duration, batch model.Cores, failed int) report {
@@ -101,16 +101,17 @@ func TestVerdicts(t *testing.T) {
 		report report
 		want   []bool
 	}{
-		"two slow trials of 40":   {reliefReport(trials(2)), []bool{true, true}},
-		"three, which restarted":  {reliefReport(trials(3)), []bool{false, false}},
-		"dockerd's share counts":  {new(agentCost).report(fleet(10, 0.01, 9), fleet(100, 0.01, 60), fleet(300, 0.03, 99), fleet(100, 0.018, 61)), []bool{true, true, false, false, true}},
-		"cost grows too fast":     {new(agentCost).report(fleet(10, 0.01, 9), fleet(100, 0.01, 9), fleet(300, 0.04, 9), fleet(100, 0.01, 9)), []bool{true, true, true, true, false}},
-		"gold wins, batch loses":  {beside(124, 0.89, 1), []bool{true, false}},
-		"batch wins, gold loses":  {beside(126, 0.91, 0), []bool{false, true}},
-		"p99 is only the timeout": {beside(100, 1, 2), []bool{false, true}},
-		"the ramp is survived":    {ramps(rampRun{true, 10 * time.Second}), []bool{true}},
-		"the ramp was too slow":   {ramps(rampRun{true, 20 * time.Second}), []bool{false}},
-		"one ramp of two is lost": {ramps(rampRun{true, 10 * time.Second}, rampRun{false, time.Second}), []bool{false}},
+		"two slow trials of 40":    {reliefReport(trials(2)), []bool{true, true}},
+		"three, which restarted":   {reliefReport(trials(3)), []bool{false, false}},
+		"dockerd's share counts":   {cost.report(fleet(10, 0.01, 0), fleet(100, 0.018, 0), fleet(300, 0.054, 0), fleet(100, 0.018, 1)), []bool{false, true, true}},
+		"cost grows too fast":      {cost.report(fleet(10, 0.01, 0), fleet(100, 0.01, 0), fleet(300, 0.04, 0), fleet(100, 0.01, 1)), []bool{true, true, false}},
+		"only the headline fleets": {cost.report(fleet(100, 0.01, 0), fleet(100, 0.04, 1)), []bool{true, false}},
+		"gold wins, batch loses":   {beside(124, 0.89, 1), []bool{true, false}},
+		"batch wins, gold loses":   {beside(126, 0.91, 0), []bool{false, true}},
+		"p99 is only the timeout":  {beside(100, 1, 2), []bool{false, true}},
+		"the ramp is survived":     {ramps(rampRun{true, 10 * time.Second}), []bool{true}},
+		"the ramp was too slow":    {ramps(rampRun{true, 20 * time.Second}), []bool{false}},
+		"one ramp of two is lost":  {ramps(rampRun{true, 10 * time.Second}, rampRun{false, time.Second}), []bool{false}},
 	} {
 		var got []bool
 		for _, target := range c.report.targets {

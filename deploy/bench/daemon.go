@@ -36,6 +36,7 @@ type status struct {
 type containerStatus struct {
 	Name    string
 	Managed bool
+	Traffic traffic
 }
 
 // withTrimtab runs `trimtab up` for as long as use takes, with a new state
@@ -114,13 +115,35 @@ func (d *daemon) status(ctx context.Context) (status, error) {
 	return s, nil
 }
 
+// traffic is what `trimtab status` shows of a container's requests. It is zero if they are not measured.
+type traffic struct {
+	Source    string  `json:"source"`
+	Rate      float64 `json:"rate"`
+	P50       float64 `json:"p50_ms"`
+	P99       float64 `json:"p99_ms"`
+	ErrorRate float64 `json:"error_rate"`
+}
+
+// fromPackets is the source of traffic that was timed from packets.
+const fromPackets = "wire"
+
+// traffic returns every container's, by name.
+func (d *daemon) traffic(ctx context.Context) (map[string]traffic, error) {
+	s, err := d.status(ctx)
+	all := map[string]traffic{}
+	for _, c := range s.Containers {
+		all[c.Name] = c.Traffic
+	}
+	return all, err
+}
+
 func (d *daemon) checkManaged(ctx context.Context, names ...string) error {
 	s, err := d.status(ctx)
 	if err != nil {
 		return err
 	}
 	for _, name := range names {
-		if !slices.Contains(s.Containers, containerStatus{Name: name, Managed: true}) {
+		if !slices.ContainsFunc(s.Containers, func(c containerStatus) bool { return c.Name == name && c.Managed }) {
 			return fmt.Errorf("container %s is not managed", name)
 		}
 	}

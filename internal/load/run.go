@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,8 @@ type Plan struct {
 	MaxInFlight int
 	// SLO, if set, is the latency up to which a request counts as InTime.
 	SLO time.Duration
+	// Sleep, if set, replaces this package's Sleep in the wait for each request, which can end 1 ms late.
+	Sleep func(context.Context, time.Duration) error
 }
 
 // A Request makes the nth request of a run, and gives up when ctx ends.
@@ -87,10 +90,14 @@ func (p Plan) Run(ctx context.Context, request Request) (Result, error) {
 		}
 	}
 
+	if p.Sleep == nil {
+		p.Sleep = Sleep
+	}
+	var err error
 	start := time.Now()
 	for n, offset := range schedule {
 		due := start.Add(offset)
-		if Sleep(ctx, time.Until(due)) != nil {
+		if err = p.Sleep(ctx, time.Until(due)); err != nil {
 			break
 		}
 		select {
@@ -101,7 +108,7 @@ func (p Plan) Run(ctx context.Context, request Request) (Result, error) {
 		}
 	}
 	inFlight.Wait()
-	if err := ctx.Err(); err != nil {
+	if err = cmp.Or(ctx.Err(), err); err != nil {
 		return Result{}, fmt.Errorf("generate load: %w", err)
 	}
 
