@@ -2,8 +2,8 @@
 // has package sizing decide, applies the decisions and reports.
 //
 // One goroutine, the loop in loop.go, owns all state and makes every write to a
-// cgroup. It never waits for Docker, the disk or the coordinator: each of those
-// has a goroutine of its own, and meets the loop at a mailbox.
+// cgroup. It never waits for Docker, the disk, the packet filters or the coordinator:
+// each of those has a goroutine of its own, and meets the loop at a mailbox.
 package agent
 
 import (
@@ -18,6 +18,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"trimtab/agent/taps"
 	"trimtab/cgroupctl"
 	"trimtab/internal/docker"
 	"trimtab/model"
@@ -42,6 +43,9 @@ type Config struct {
 	// DryRun decides and reports, but writes to no container.
 	DryRun      bool
 	StatsSource StatsSource
+	// LatencySource is auto if empty. MaxConnections bounds those whose packets are timed in one network namespace.
+	LatencySource  LatencySource
+	MaxConnections int
 	// Each span listener is "off", "HOST:PORT", or a port to open on loopback and
 	// on Docker's bridges. Empty is the usual port there, if it is free.
 	ZipkinListen, OTLPListen, OTLPGRPCListen, JaegerListen string
@@ -85,6 +89,7 @@ type Agent struct {
 	journal *journal
 	learned *learned
 	spans   *spanIntake
+	packets packetTiming
 	outbox  *outbox
 	metrics *metrics
 
@@ -158,7 +163,8 @@ func New(ctx context.Context, cfg Config) (_ *Agent, err error) {
 	if a.spans, err = openSpanIntake(cfg, a.outbox); err != nil {
 		return nil, err
 	}
-	a.metrics = newMetrics(a.outbox)
+	a.packets.Follower = taps.NewFollower(cfg.MaxConnections, cfg.Log)
+	a.metrics = newMetrics(a.outbox, a.packets.Collectors())
 	if err := errors.Join(cfg.Metrics.Register(a.metrics), cfg.Metrics.Register(a.spans.receiver)); err != nil {
 		return nil, fmt.Errorf("register the agent's metrics: %w", err)
 	}
@@ -193,7 +199,7 @@ func (a *Agent) chooseMode(info docker.Info) {
 // cannot enforce limits there.
 func reachCgroups(info docker.Info) (*cgroupctl.Host, error) {
 	if !info.Local {
-		return nil, errors.New("the engine runs on another kernel; run trimtab on the engine's own host")
+		return nil, errRemoteEngine
 	}
 	host, err := cgroupctl.NewHost()
 	if err != nil {
@@ -218,6 +224,7 @@ func (a *Agent) Run(ctx context.Context, uplink Uplink) error {
 	snapshots, policies := newMailbox[docker.Snapshot](), newMailbox[model.Policy]()
 	helpers.Go(func() { a.engine.Follow(ctx, snapshots.put) })
 	helpers.Go(func() { a.outbox.deliver(ctx, uplink, policies.put) })
+	helpers.Go(func() { a.timePackets(ctx) })
 	a.loop(ctx, snapshots, policies)
 
 	// Restoring comes first: nothing that may be stuck stands in its way.

@@ -43,10 +43,16 @@ func (a *Agent) loop(ctx context.Context, snapshots mailbox[docker.Snapshot], po
 			a.takeRecorded(time.Now(), outcome)
 		case p := <-policies:
 			a.obey(time.Now(), p)
+			a.followPackets()
+		case round := <-a.packets.Rounds():
+			a.takePackets(round)
 		case <-ticker.C:
 			began := time.Now()
 			// The first report waits for the second sample, which makes use known.
 			ticks++
+			if ticks%ticksPerReport == 1 {
+				a.packets.Ask() // a tick ahead, so that the report has the answer
+			}
 			reporting := ticks%ticksPerReport == 2
 			if reporting {
 				a.readBrake() // before the tick, so that a report of a pause shows its effect

@@ -29,7 +29,7 @@ type containerMetric struct {
 	value func(*model.ContainerReport) (float64, bool)
 }
 
-func newMetrics(o *outbox) *metrics {
+func newMetrics(o *outbox, others []prometheus.Collector) *metrics {
 	counter := func(name, help string) prometheus.CounterOpts {
 		return prometheus.CounterOpts{Name: "trimtab_" + name, Help: help}
 	}
@@ -59,7 +59,10 @@ func newMetrics(o *outbox) *metrics {
 			func() float64 { return float64(o.droppedSpans.Load()) }),
 		prometheus.NewCounterFunc(counter("agent_dropped_actions_total", "Actions that did not reach the coordinator's history."),
 			func() float64 { return float64(o.droppedActions.Load()) }),
+		prometheus.NewCounterFunc(counter("agent_dropped_readings_total", "Readings of a container's packets that did not reach the coordinator."),
+			func() float64 { return float64(o.droppedReadings.Load()) }),
 	}
+	m.own = append(m.own, others...)
 	return m
 }
 
@@ -84,6 +87,7 @@ func containerMetrics() []containerMetric {
 
 	state("managed", "1 if Trimtab manages it, 0 if it only watches.", func(c report) (float64, bool) { return truth(c.Managed) })
 	state("paused", "1 while a pause covers it.", func(c report) (float64, bool) { return truth(c.Paused) })
+	state("timed", "1 while its packets are timed.", func(c report) (float64, bool) { return truth(c.Timed) })
 	state("cpu_limit_cores", "CPU quota in force.", func(c report) (float64, bool) { return number(c.Limits.CPU.Get()) })
 	state("cpu_declared_cores", "CPU limit declared to Docker.", func(c report) (float64, bool) { return number(c.Declared.CPU.Get()) })
 	state("cpu_burst_cores", "CPU burst in force.", func(c report) (float64, bool) { return number(c.Limits.Burst, c.Limits.CPU.Limited()) })

@@ -21,7 +21,7 @@ const (
 	// Spans take spanOverhead each, names aside. Senders share maxWaitingSpanBytes,
 	// so one alone may have some 55,000 spans waiting.
 	maxWaitingSpanBytes, spanOverhead = 24 * model.MiB, 200
-	// lossShownFor keeps dropped spans in the status.
+	// lossShownFor keeps dropped spans and readings in the status.
 	lossShownFor = 5 * time.Minute
 	// hurryAtSpans sends a report ahead of its second.
 	hurryAtSpans = 5_000
@@ -45,8 +45,11 @@ type outbox struct {
 	// lastLoss is when spans were last dropped, and lossCause why.
 	lastLoss  time.Time
 	lossCause string
+	// readings wait oldest first.
+	readings        []model.PacketReading
+	lastReadingLoss time.Time
 
-	droppedSpans, droppedActions atomic.Int64
+	droppedSpans, droppedActions, droppedReadings atomic.Int64
 }
 
 func newOutbox() *outbox {
@@ -146,13 +149,14 @@ func (o *outbox) deliver(ctx context.Context, uplink Uplink, obey func(model.Pol
 	}
 }
 
-// exchange sends one report. If it fails the actions wait for the next; the
-// spans do not, since they would by then pass for newer than they are.
+// exchange sends one report. If it fails the actions and readings wait for the next;
+// the spans do not, since they would by then pass for newer than they are.
 func (o *outbox) exchange(ctx context.Context, uplink Uplink) (model.Policy, error) {
 	report := *o.latest.Load()
 	o.mu.Lock()
 	bySender, taken := o.spans, o.spanCount
 	report.Actions, o.actions = o.actions, nil
+	report.Packets, o.readings = o.readings, nil
 	o.spans, o.spanCount, o.spanBytes = map[model.Sender][]model.Span{}, 0, fair.Usage[model.Bytes]{}
 	o.mu.Unlock()
 
@@ -172,6 +176,7 @@ func (o *outbox) exchange(ctx context.Context, uplink Uplink) (model.Policy, err
 	defer o.mu.Unlock()
 	if o.lastErr = err; err != nil {
 		o.keepActions(slices.Concat(report.Actions, o.actions))
+		o.keepReadings(slices.Concat(report.Packets, o.readings))
 		o.dropSpans(taken, "the coordinator could not be reached")
 	} else {
 		o.sampling = policy.Sampling

@@ -43,6 +43,7 @@ func (a *Agent) report(now time.Time) {
 	for i, t := range a.tracked {
 		failures := review.Problems(failure.Stopped{Container: t.Info, State: model.StateRunning}, t.ToDeclare)
 		r.Containers[i] = a.describe(now, t, slices.Concat(failures, seen[i]))
+		a.packets.describe(t, &r.Containers[i])
 	}
 	for _, s := range review.Stopped {
 		t := cmp.Or(find(a.stopped, s.Container.ID), a.describeStopped(s.Container))
@@ -92,6 +93,8 @@ func (a *Agent) hostProblems() []model.Problem {
 	ps.add(model.ProblemNoSamples, "read the host's load: %v; nothing is lent and no memory grows", a.standing.sample)
 	ps.add(model.ProblemStalePolicy, "%v", a.standing.policy)
 	ps.add(model.ProblemStalePolicy, "reach the coordinator: %v; keeping its last policy", a.outbox.err())
+	ps.add(model.ProblemPackets, "%v", a.packets.problem())
+	ps.add(model.ProblemReadingsDropped, "%v", a.outbox.readingLoss())
 	ps.add(model.ProblemState, "%v", a.standing.brake)
 	ps.add(model.ProblemState, "save what was learned: %v", a.learned.saveErr)
 	for _, id := range slices.Sorted(maps.Keys(a.journal.corrupt)) {

@@ -115,6 +115,7 @@ func (a *Agent) reconcile(ctx context.Context, now time.Time, s docker.Snapshot)
 		a.letGo(gone) // its journal entry is left to sweepJournal
 		a.ended[id], gone.endedAt = gone, now
 	}
+	a.followPackets()
 	a.trackStopped(now, s.Histories)
 	a.listSized(now)
 }

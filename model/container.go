@@ -39,6 +39,8 @@ type Container struct {
 	// SharedNetwork is set if its network namespace is the host's, or is
 	// joined from or to another container.
 	SharedNetwork bool
+	// NoNetwork is set if it has only loopback, as with `--network none`.
+	NoNetwork bool
 	// Writes is set if it has a writable mount, perhaps one that its image asked for.
 	Writes bool
 	// SwarmTask is set for a task, which Swarm replaces and never restarts.

@@ -32,12 +32,14 @@ const (
 
 // Problems of a host, or of one container on it.
 const (
-	ProblemUnsupported   ProblemCode = "unsupported"
-	ProblemCannotEnforce ProblemCode = "cannot-enforce"
-	ProblemEngine        ProblemCode = "engine-unreachable"
-	ProblemState         ProblemCode = "state-file"
-	ProblemListener      ProblemCode = "listener"
-	ProblemStalePolicy   ProblemCode = "stale-policy"
+	ProblemUnsupported     ProblemCode = "unsupported"
+	ProblemCannotEnforce   ProblemCode = "cannot-enforce"
+	ProblemEngine          ProblemCode = "engine-unreachable"
+	ProblemState           ProblemCode = "state-file"
+	ProblemListener        ProblemCode = "listener"
+	ProblemPackets         ProblemCode = "cannot-time-packets"
+	ProblemReadingsDropped ProblemCode = "readings-dropped"
+	ProblemStalePolicy     ProblemCode = "stale-policy"
 )
 
 // Problem is a standing condition that an operator should know of.

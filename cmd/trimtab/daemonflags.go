@@ -16,6 +16,7 @@ import (
 	"trimtab/model/profile"
 	"trimtab/model/scaler"
 	"trimtab/tracing"
+	"trimtab/tracing/wire"
 )
 
 // daemonOptions are those of up, agent, coordinator and gateway, each of which has flags for a part.
@@ -65,6 +66,9 @@ func (o *daemonOptions) load() (err error) {
 }
 
 func (o *daemonOptions) agentFlags(flags *pflag.FlagSet) {
+	flags.Var(choice(&o.agent.LatencySource, string(agent.LatencyAuto), string(agent.LatencyAuto), string(agent.LatencySpans)),
+		"latency-source", "auto times every container's packets, and uses spans where those give no figure; spans times no packets")
+	flags.Var(count(&o.agent.MaxConnections, wire.DefaultMaxConnections), "max-connections", "most connections to time in one network namespace")
 	flags.Var(newOption(&o.agent.ZipkinListen, "address", "", spanAddress), "zipkin-listen",
 		"where to take Zipkin spans: HOST:PORT, a port on loopback and Docker's bridges, or off (default 9411)")
 	flags.Var(newOption(&o.agent.OTLPListen, "address", "", spanAddress), "otlp-listen", "where to take OTLP over HTTP, spelled as for Zipkin (default 4318)")

@@ -127,6 +127,7 @@ func describe(c container.InspectResponse) description {
 		d.SharedNetwork = true
 	}
 	d.Addresses, d.Published, d.Joins = addresses(c.NetworkSettings), published(c.NetworkSettings), mode.ConnectedContainer()
+	d.NoNetwork = mode.IsNone() && len(d.Addresses) == 0
 	// Docker calls every container that has exited unhealthy.
 	if health := c.State.Health; health != nil {
 		d.HealthCheck, d.Starting = true, d.running && health.Status == container.Starting

@@ -1,0 +1,118 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"trimtab/agent/taps"
+	"trimtab/model"
+)
+
+// LatencySource is where the latency of requests comes from.
+type LatencySource string
+
+// The sources. Spans count under both, wherever packets give no figure.
+const (
+	LatencyAuto  LatencySource = "auto"
+	LatencySpans LatencySource = "spans"
+)
+
+var (
+	errSpansOnly    = errors.New("--latency-source is spans")
+	errRemoteEngine = errors.New("the engine runs on another kernel; run trimtab on the engine's own host")
+	errNoNetwork    = errors.New("it has no network")
+	errNotAttached  = errors.New("the agent is about to attach its packet filter")
+)
+
+// packetTiming is the loop's side of package taps.
+type packetTiming struct {
+	*taps.Follower
+	// off says why no packet is timed on this host, once that is known.
+	off    atomic.Pointer[error]
+	latest taps.Round
+}
+
+// timePackets runs beside the loop until ctx ends, or finds out that it cannot.
+func (a *Agent) timePackets(ctx context.Context) {
+	err := errRemoteEngine
+	if a.cfg.LatencySource == LatencySpans {
+		err = errSpansOnly
+	} else if a.local {
+		err = a.packets.Run(ctx)
+	}
+	if err != nil {
+		a.packets.off.Store(&err)
+	}
+}
+
+// followPackets says which containers to time. It is called whenever they or their labels may have changed.
+func (a *Agent) followPackets() {
+	targets := make([]taps.Target, 0, len(a.tracked))
+	for _, t := range a.tracked {
+		if c := &t.Info; !c.NoNetwork {
+			targets = append(targets, taps.Target{ID: c.ID, Service: c.Service, PID: c.PID, Started: c.Started, Shared: c.SharedNetwork, Exclude: t.Labels.SLOExclude})
+		}
+	}
+	a.packets.Follow(targets)
+}
+
+// takePackets is where each container's timings reach the loop, once a second and just before a report.
+func (a *Agent) takePackets(round taps.Round) {
+	a.packets.latest = round
+	a.outbox.addReadings(round.Readings)
+}
+
+// timed yields each container that is timed, with what the latest round saw on the ports that
+// its labels count. That is empty for a container that had no traffic.
+func (a *Agent) timed(yield func(*tracked, model.Packets) bool) {
+	round, seen := a.packets.latest, map[string]model.Packets{}
+	for _, r := range round.Readings {
+		if r.Time.Equal(round.Time) { // or it is the last of an earlier run
+			seen[r.Container] = r.Packets
+		}
+	}
+	for _, t := range a.tracked {
+		p := seen[t.Info.ID]
+		if ports := t.Labels.SLOPorts; len(ports) > 0 {
+			p.Ports = slices.DeleteFunc(slices.Clone(p.Ports), func(on model.PortTimings) bool { return !slices.Contains(ports, on.Port) })
+		}
+		if a.packets.state(t).Untimed == nil && !yield(t, p) {
+			return
+		}
+	}
+}
+
+// state returns what the last round said of this run of a container.
+func (p *packetTiming) state(t *tracked) taps.State {
+	state, known := p.latest.Containers[t.Info.ID]
+	switch off := p.off.Load(); {
+	case off != nil:
+		return taps.State{Untimed: *off}
+	case t.Info.NoNetwork:
+		return taps.State{Untimed: errNoNetwork}
+	case !known || state.PID != t.Info.PID:
+		return taps.State{Untimed: errNotAttached}
+	}
+	return state
+}
+
+// describe fills in what a report says of a running container's packets.
+func (p *packetTiming) describe(t *tracked, r *model.ContainerReport) {
+	state := p.state(t)
+	if r.Timed, r.Listening = state.Untimed == nil, state.Listening; !r.Timed {
+		r.Untimed = state.Untimed.Error()
+	}
+}
+
+// problem says what keeps packets from being timed, unless that is the operator's choice.
+func (p *packetTiming) problem() error {
+	if off := p.off.Load(); off != nil && !errors.Is(*off, errSpansOnly) {
+		return fmt.Errorf("cannot time packets, so only spans give latency: %w", *off)
+	} else if p.latest.Err != nil {
+		return fmt.Errorf("cannot time every container's packets: %w", p.latest.Err)
+	}
+	return nil
+}

@@ -1,0 +1,236 @@
+package taps
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"trimtab/cgroupctl"
+	"trimtab/model"
+	"trimtab/tracing/wire"
+)
+
+// namespaceID is the device and inode of a network namespace. The kernel reuses it once the namespace has gone.
+type namespaceID struct{ dev, ino uint64 }
+
+func identify(path string) (namespaceID, error) {
+	var st unix.Stat_t
+	if err := unix.Stat(path, &st); err != nil {
+		return namespaceID{}, &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return namespaceID{st.Dev, st.Ino}, nil
+}
+
+// namespace is one network namespace, with the containers that use it and its tap.
+type namespace struct {
+	id namespaceID
+	// file keeps the namespace alive, and so keeps id from becoming another's.
+	file    *os.File
+	home    bool
+	members []*member
+
+	tap *wire.Tap
+	// settings are those that the tap has.
+	settings wire.Settings
+	// err is why the tap is missing or out of date.
+	err     error
+	retryAt time.Time
+
+	// sockets and ports are used only while the namespace is shared.
+	sockets listeners
+	ports   portOwners
+	// portsDue asks for the listening ports to be read again.
+	portsDue bool
+}
+
+func namespacePath(pid int) string { return "/proc/" + strconv.Itoa(pid) + "/ns/net" }
+
+func openNamespace(t Target) (*namespace, error) {
+	if err := checkProcess(t); err != nil {
+		return nil, err
+	}
+	file, err := os.Open(namespacePath(t.PID))
+	if err != nil {
+		return nil, explain(t, err)
+	}
+	n := &namespace{file: file}
+	var st unix.Stat_t
+	if err = unix.Fstat(int(file.Fd()), &st); err == nil {
+		n.id = namespaceID{st.Dev, st.Ino}
+		err = n.check(t)
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return n, nil
+}
+
+// checkProcess guards against a PID that has been reused since Docker gave it.
+func checkProcess(t Target) error {
+	if t.PID == os.Getpid() || t.PID == os.Getppid() {
+		return nil // a container cannot see the name of its own cgroup
+	}
+	return cgroupctl.CheckProcess(t.PID, t.ID)
+}
+
+// check returns nil if the target's PID is still the container's, and is in this namespace.
+func (n *namespace) check(t Target) error {
+	id, err := identify(namespacePath(t.PID))
+	if err != nil {
+		return explain(t, err)
+	} else if id != n.id {
+		return cgroupctl.ErrGone
+	}
+	return checkProcess(t)
+}
+
+// explain tells a process that has exited from one that may not be looked at.
+func explain(t Target, err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ESRCH), checkProcess(t) != nil:
+		return cgroupctl.ErrGone
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%w; it takes root with CAP_SYS_PTRACE", err)
+	}
+	return err
+}
+
+func (n *namespace) add(m *member) {
+	m.in, n.members = n, append(n.members, m)
+	// A socket that seemed to be the host's may be the newcomer's.
+	n.sockets.forgetUnowned()
+	n.portsDue, n.retryAt = true, time.Time{}
+}
+
+func (m *member) over() bool { return !m.left.IsZero() }
+
+func (n *namespace) dropLeavers() {
+	n.members = slices.DeleteFunc(n.members, (*member).over)
+	n.ports.dropLeavers()
+	n.portsDue = true
+}
+
+func (n *namespace) shared() bool {
+	return n.home || len(n.members) > 1 || n.members[0].Shared
+}
+
+// update attaches the tap, or changes its settings, if the namespace's containers or their ports call for that.
+func (n *namespace) update(monitor *wire.Monitor) error {
+	if !n.shared() {
+		n.ports = nil
+	} else if n.portsDue {
+		found, err := n.sockets.read(n.file, n.members)
+		if err != nil {
+			return fmt.Errorf("find the ports that containers listen on: %w", err)
+		}
+		n.ports, n.portsDue = n.ports.update(found), false
+	}
+	switch want := n.wanted(); {
+	case n.tap == nil && want.OnlyPorts && len(want.Ports) == 0:
+		return nil // a filter on the host's network costs every packet there, so it waits for a port to time
+	case n.tap == nil:
+		return n.attach(monitor, want)
+	case want.OnlyPorts != n.settings.OnlyPorts || !slices.Equal(want.Ports, n.settings.Ports) || !slices.Equal(want.Exclude, n.settings.Exclude):
+		if err := n.tap.Configure(want); err != nil {
+			return err
+		}
+		n.settings = want
+	}
+	return nil
+}
+
+func (n *namespace) wanted() (s wire.Settings) {
+	s.OnlyPorts = n.shared()
+	for _, m := range n.members {
+		ports := []uint16{0}
+		if s.OnlyPorts {
+			ports = n.ports.of(m)
+			s.Ports = append(s.Ports, ports...)
+		}
+		for _, port := range ports {
+			for _, prefix := range m.Exclude {
+				s.Exclude = append(s.Exclude, wire.Exclusion{Port: port, Prefix: prefix})
+			}
+		}
+	}
+	return s
+}
+
+// attach goes through the first container that still runs.
+func (n *namespace) attach(monitor *wire.Monitor, s wire.Settings) error {
+	for _, m := range n.members {
+		if n.check(m.Target) != nil {
+			continue
+		}
+		tap, err := monitor.Attach(m.PID, s)
+		if n.check(m.Target) != nil { // the PID may have been another process's by then
+			if err == nil {
+				_ = tap.Close()
+			}
+			continue
+		}
+		if err == nil {
+			n.tap, n.settings = tap, s
+		}
+		return err
+	}
+	return cgroupctl.ErrGone
+}
+
+var (
+	errNoPort    = errors.New("it shares its network with the host or another container, and listens on no TCP port except on loopback")
+	errContested = errors.New("it shares its network, and the host or another container listens on the same ports, so their requests cannot be told apart")
+)
+
+// untimed says why one of the namespace's containers is not timed, if it is not.
+func (n *namespace) untimed(m *member) error {
+	switch {
+	case n.err != nil:
+		return n.err
+	case n.ports == nil || len(n.ports.of(m)) > 0:
+		return nil
+	case len(n.ports.listening(m)) > 0:
+		return errContested
+	}
+	return errNoPort
+}
+
+// credit shares out what the tap has seen. In a shared namespace a request is that of
+// the container whose port it came to, and a call is nobody's.
+func (n *namespace) credit(now time.Time, seen model.Packets) (readings []model.PacketReading) {
+	if n.err != nil {
+		return nil // the tap's settings may be those for other containers
+	}
+	for i, m := range n.members {
+		var own model.Packets
+		switch {
+		case n.settings.OnlyPorts:
+			ports := n.ports.of(m)
+			own.Ports = slices.DeleteFunc(slices.Clone(seen.Ports), func(t model.PortTimings) bool { return !slices.Contains(ports, t.Port) })
+		case i == 0: // the tap was set up for this one alone
+			own = seen
+		}
+		if len(own.Ports)+len(own.Calls) > 0 {
+			// A run's last reading is dated when it ended, so that it differs from the next run's first.
+			readings = append(readings, model.PacketReading{Container: m.ID, Service: m.Service, Time: cmp.Or(m.left, now), Packets: own})
+		}
+	}
+	return readings
+}
+
+func (n *namespace) close() (err error) {
+	if n.tap != nil {
+		err = n.tap.Close()
+	}
+	n.sockets.close()
+	return errors.Join(err, n.file.Close())
+}
