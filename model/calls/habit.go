@@ -1,0 +1,109 @@
+package calls
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"trimtab/model"
+)
+
+const (
+	// rounding is how much longer than its request a call can seem, since both are counted in bins.
+	rounding = 1.1
+	// timeoutFrom is the least latency of a failed request whose client may have given up on it.
+	timeoutFrom = 100 * time.Millisecond
+	// learningRate is the weight of the latest view in a habit.
+	learningRate = 0.3
+	// halfLife is that of a habit's count of calls, and of background work that cannot be told from the rest.
+	halfLife = time.Hour
+	// keepHabit is how long a habit outlasts its last call.
+	keepHabit = 24 * time.Hour
+	maxHabits = 2 * (maxCallees + maxAddresses)
+)
+
+// habit is what is usual of one service's calls to one callee.
+type habit struct {
+	// background is the time, in seconds a second, of the calls that no request waits on, such as long polls.
+	// They show while they outlast every request. backgroundCall is how long one takes.
+	background     float64
+	backgroundCall time.Duration
+	// harmlessErrors is how many calls fail each second while the service is well.
+	harmlessErrors float64
+	// wait is the seconds that a request waits on the callee while the service meets its SLO.
+	wait model.Optional[float64]
+	// calls is a count that decays.
+	calls float64
+	last  time.Time
+}
+
+// longestRequest is zero if there was none.
+func (v *view) longestRequest() time.Duration { return quantile(v.served.durations(), 1) }
+
+// cutShort reports whether requests have timed out, or none is answered. The calls made for them may then last longer than they do.
+func (v *view) cutShort() bool {
+	return quantile(v.served.failed, 1) >= timeoutFrom || v.served.succeeded() == 0 && len(v.served.unanswered) > 0
+}
+
+// sort parts the calls that may have been made for a request from those that outlasted every request.
+func (v *view) sort(calls tally) (inside, outside model.Histogram) {
+	if v.cutShort() {
+		return calls.durations(), nil
+	}
+	return cut(calls.durations(), time.Duration(rounding*float64(v.longestRequest())))
+}
+
+// well reports whether requests succeed, and keep to the SLO if there is one.
+func (v *view) well(objective model.Optional[model.SLO]) bool {
+	slo, set := objective.Get()
+	return len(v.served.failed) == 0 && !v.cutShort() && (!set || quantile(v.served.durations(), slo.Quantile) <= slo.Target)
+}
+
+func (c *caller) learn(now time.Time, v view) {
+	decay := math.Exp2(-slotLength.Seconds() / halfLife.Seconds())
+	for to, h := range c.habits {
+		if h.calls, h.background = decay*h.calls, decay*h.background; now.Sub(h.last) > keepHabit {
+			delete(c.habits, to)
+		}
+	}
+	for _, to := range v.callees() {
+		if c.habits[to] == nil {
+			c.habits[to] = &habit{}
+		}
+		c.habits[to].learn(now, &v, v.calls[to], c.slo)
+	}
+	if extra := len(c.habits) - maxHabits; extra > 0 {
+		oldest := slices.SortedFunc(maps.Keys(c.habits), func(a, b callee) int { return c.habits[a].last.Compare(c.habits[b].last) })
+		for _, to := range oldest[:extra] {
+			delete(c.habits, to)
+		}
+	}
+}
+
+func (h *habit) learn(now time.Time, v *view, calls tally, slo model.Optional[model.SLO]) {
+	span := v.span.Seconds()
+	h.calls, h.last = h.calls+float64(calls.begun())*slotLength.Seconds()/span, now
+	inside, outside := v.sort(calls)
+	// Once requests are as long as the background calls, those no longer show, and are taken to go on.
+	shown := seconds(outside, v.span) / span
+	if shown > h.background || !v.cutShort() && v.longestRequest() < h.backgroundCall/2 {
+		h.background = approach(h.background, shown)
+	}
+	if total := seconds(calls.durations(), v.span) / span; total < h.background {
+		h.background = approach(h.background, total)
+	}
+	if len(outside) > 0 {
+		h.backgroundCall = quantile(outside, 0.5)
+	}
+	if !v.well(slo) {
+		return
+	}
+	h.harmlessErrors = approach(h.harmlessErrors, float64(calls.errors())/span)
+	if n := v.served.finished.Count(); n >= minRequests && slo.Known() {
+		wait := seconds(inside, v.span) / float64(n)
+		h.wait = model.Some(approach(h.wait.Or(wait), wait))
+	}
+}
+
+func approach(usual, latest float64) float64 { return usual + learningRate*(latest-usual) }

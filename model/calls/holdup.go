@@ -1,0 +1,207 @@
+package calls
+
+import (
+	"fmt"
+	"time"
+
+	"trimtab/model"
+)
+
+const (
+	// blamedFrom is the share of a service's slow or failed requests that a callee must account for.
+	blamedFrom = 0.5
+	// blockedFrom is the share of the time in which a worker waits on calls, from which a queue makes most of its latency.
+	blockedFrom = 0.6
+	// grownBy is how many times its usual length a wait must be to be news.
+	grownBy = 1.5
+)
+
+// Fault is what is wrong with a callee, as its caller sees it.
+type Fault string
+
+// The faults.
+const (
+	Slow     Fault = "slow"
+	Frozen   Fault = "frozen"
+	Refusing Fault = "refusing"
+	Failing  Fault = "failing"
+)
+
+// Holdup is a callee that accounts for a service's slow or failed requests.
+type Holdup struct {
+	// Callee is a service, or the address and port of a peer that is none.
+	Callee string
+	Fault  Fault
+	// Share is how much of the trouble it accounts for, from a half to 1.
+	Share float64
+	// Direct is set if single calls are long enough to account for it. Otherwise it rests on sums and counts,
+	// which calls in parallel can inflate, and a plain shortage of the service's own is the better cause.
+	Direct bool
+	// Evidence is a clause, such as "its slow calls to db take 310 ms".
+	Evidence string
+}
+
+// edge is one callee in a view.
+type edge struct {
+	*view
+	to    callee
+	calls tally
+	habit habit
+	// inside holds the calls that may have been made for a request, and hidden is the seconds of background work among them.
+	inside model.Histogram
+	hidden float64
+}
+
+// edges leaves out the pooled callees, and a service's calls to its own replicas.
+func (t *Tracker) edges(now time.Time, service string) (all []edge) {
+	c := t.callers[service]
+	if c == nil {
+		return nil
+	}
+	v := t.latest(now, c)
+	if len(v.served.durations()) == 0 {
+		return nil
+	}
+	for _, to := range v.callees() {
+		if to == (callee{}) || to.service == service {
+			continue
+		}
+		e := edge{view: &v, to: to, calls: v.calls[to]}
+		if h := c.habits[to]; h != nil {
+			e.habit = *h
+		}
+		inside, outside := v.sort(e.calls)
+		e.inside, e.hidden = inside, max(e.habit.background*v.span.Seconds()-seconds(outside, v.span), 0)
+		all = append(all, e)
+	}
+	return all
+}
+
+// waited is the seconds that requests can have spent on some of the calls.
+func (e *edge) waited(calls model.Histogram) float64 {
+	all := seconds(e.inside, e.span)
+	if all <= e.hidden {
+		return 0
+	}
+	return seconds(calls, min(e.longestRequest(), e.span)) * (1 - e.hidden/all)
+}
+
+// share is the part of all requests' latency that went on the callee. Calls in parallel can take it above 1.
+func (e *edge) share() float64 {
+	return e.waited(e.inside) / max(seconds(e.served.durations(), e.span), time.Nanosecond.Seconds())
+}
+
+// Holdup returns the callee that accounts for most of a service's latest trouble, if one accounts for half of it.
+// The caller decides whether the service is in trouble. Slo is the one at stake, which may be that of a service
+// further up the chain. With a zero slo only failures count.
+func (t *Tracker) Holdup(now time.Time, service string, slo model.SLO) (Holdup, bool) {
+	var worst Holdup
+	for _, e := range t.edges(now, service) {
+		if h := e.holdup(slo); h.Share > 0 && (worst.Share == 0 || h.Direct && !worst.Direct || h.Direct == worst.Direct && h.Share > worst.Share) {
+			worst = h
+		}
+	}
+	return worst, worst.Share > 0
+}
+
+// holdup has no share if the callee is not to blame.
+func (e *edge) holdup(slo model.SLO) Holdup {
+	for _, test := range []func(model.SLO) Holdup{e.longCalls, e.failedCalls, e.manyCalls, e.blockedWorkers} {
+		if h := test(slo); h.Share >= blamedFrom {
+			h.Callee, h.Share = e.to.String(), min(h.Share, 1)
+			if h.Fault == Slow && e.calls.succeeded() == 0 && len(e.calls.durations()) > 0 {
+				h.Fault, h.Evidence = Frozen, fmt.Sprintf("its calls to %v have had no answer after %s", e.to, model.Milliseconds(quantile(e.inside, 1)))
+			}
+			return h
+		}
+	}
+	return Holdup{}
+}
+
+// slowRequests returns those over the target, and at least those from the SLO's quantile up.
+// With no SLO they are the ones that timed out or still wait.
+func (e *edge) slowRequests(slo model.SLO) model.Histogram {
+	if slo.Target == 0 {
+		_, timedOut := cut(e.served.failed, timeoutFrom)
+		return merge(timedOut, e.served.unanswered)
+	}
+	all := e.served.durations()
+	_, slow := cut(all, min(slo.Target, quantile(all, slo.Quantile)-1))
+	return slow
+}
+
+// longCalls gives each slow request one of the longest calls.
+func (e *edge) longCalls(slo model.SLO) Holdup {
+	slow := e.slowRequests(slo)
+	if len(slow) == 0 {
+		return Holdup{}
+	}
+	calls := longest(e.inside, slow.Count())
+	return Holdup{
+		Fault: Slow, Share: e.waited(calls) / seconds(slow, e.span), Direct: true,
+		Evidence: fmt.Sprintf("its slowest calls to %v take %s", e.to, model.Milliseconds(quantile(calls, 0.5))),
+	}
+}
+
+// failedCalls sets the calls that failed against the requests that did. A refusal that is tried again makes a request slow instead.
+func (e *edge) failedCalls(slo model.SLO) Holdup {
+	failures := float64(e.calls.errors()) - e.habit.harmlessErrors*e.span.Seconds()
+	failed, refusing := float64(e.served.failed.Count()), e.calls.refused > e.calls.failed.Count()
+	h := Holdup{Fault: Failing, Evidence: fmt.Sprintf("%d of its %d calls to %v failed", e.calls.errors(), e.calls.begun(), e.to)}
+	if refusing {
+		h.Fault, h.Evidence = Refusing, fmt.Sprintf("%d of its connections to %v were refused", e.calls.refused, e.to)
+	}
+	_, late := cut(e.served.durations(), slo.Target)
+	if slo.Target == 0 {
+		late = nil
+	}
+	// The more common trouble is the one to account for.
+	switch slow := float64(late.Count()); {
+	case failures < minRequests:
+	case failed > 0 && failed >= slow:
+		h.Share = failures / failed
+	case refusing && slow > 0 && failures >= 0.9*slow:
+		h.Share = failures / slow
+	}
+	return h
+}
+
+// grown reports whether requests wait longer on the callee than they did while the SLO held, if it ever has.
+func (e *edge) grown() bool {
+	return e.waited(e.inside)/float64(e.served.durations().Count()) >= grownBy*e.habit.wait.Or(0)
+}
+
+// manyCalls covers requests that make several calls each, none of them long.
+func (e *edge) manyCalls(slo model.SLO) Holdup {
+	slow, all := e.slowRequests(slo), e.served.durations()
+	if len(slow) == 0 || !e.grown() {
+		return Holdup{}
+	}
+	waited, slowTime, slowShare := e.waited(e.inside), seconds(slow, e.span), float64(slow.Count())/float64(all.Count())
+	// The slow requests wait at least their share, and at least what the fast ones have no room for.
+	least := waited * slowShare
+	if inParallel := e.share() > rounding; !inParallel {
+		least = max(least, waited-(seconds(all, e.span)-slowTime))
+	} else if slowShare < blamedFrom && !e.habit.wait.Known() {
+		return Holdup{}
+	}
+	return Holdup{Fault: Slow, Share: least / slowTime, Evidence: fmt.Sprintf("it makes %.1f calls to %v for each request, of %s each",
+		float64(e.inside.Count())/float64(all.Count()), e.to, model.Milliseconds(quantile(e.inside, 0.5)))}
+}
+
+// blockedWorkers covers a service with few workers. While those wait on calls, most of its latency is the queue behind them.
+func (e *edge) blockedWorkers(slo model.SLO) Holdup {
+	blocked, served := seconds(e.inside, e.span)-e.hidden, float64(e.served.succeeded())
+	if slo.Target == 0 && served > 0 || float64(e.inside.Count()) < blamedFrom*served {
+		return Holdup{}
+	}
+	// Any busy service has a call under way all the time. So the wait must break the SLO by itself, or be well above its usual length.
+	wait, target := blocked/max(served, 1), slo.Target.Seconds()
+	usual, known := e.habit.wait.Get()
+	busy := blocked / e.span.Seconds() / float64(max(e.replicas, 1))
+	if busy < blockedFrom || wait < target && (!known || wait < grownBy*usual || wait < target/10) {
+		return Holdup{}
+	}
+	return Holdup{Fault: Slow, Share: busy,
+		Evidence: fmt.Sprintf("its calls to %v take %s, and requests queue behind them", e.to, model.Milliseconds(quantile(e.inside, 0.5)))}
+}
