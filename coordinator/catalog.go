@@ -48,6 +48,7 @@ func (c *Coordinator) publish(services []placement.Service, s *shared) {
 			next.services[service.Name] = p
 		}
 	}
+	c.calls.setEndpoints(next.endpoints)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if next.revision = c.catalog.revision; !reflect.DeepEqual(next.services, c.catalog.services) {

@@ -22,6 +22,7 @@ import (
 
 	"trimtab/internal/api"
 	"trimtab/model"
+	"trimtab/model/calls"
 	"trimtab/model/explain"
 	"trimtab/model/heal"
 	"trimtab/model/latency"
@@ -66,6 +67,7 @@ type Coordinator struct {
 	store     *store
 	learning  *learning
 	scaling   *scaling
+	calls     *callStore
 	ledger    *ledger
 	trends    trends
 	// member is nil under `trimtab up`, and seat is nil outside a Swarm too.
@@ -155,6 +157,7 @@ func Open(config Config) (*Coordinator, error) {
 		opened:      time.Now(),
 		gateways:    gateways{heard: map[string]gateway{}, healings: map[healingKey]healing{}},
 		store:       store,
+		calls:       &callStore{tracker: calls.NewTracker(config.MaxServices)},
 		trends:      trends{book: trend.NewBook(config.MaxServices + 1)},
 		state:       stored,
 		nodes:       map[string]node{},

@@ -36,8 +36,9 @@ func (c *Coordinator) take(now time.Time, report *model.Report) (throttled map[s
 	if err != nil {
 		return nil, err
 	}
+	c.calls.observe(now, report)
 	throttled = c.learning.take(now, report, got.names, c.entryLatencies)
-	c.scaling.take(now, report, got.credited, got.readings, graph{got.names, c.learning.latest.Load()})
+	c.scaling.take(now, report, got.credited, got.readings, graph{got.names, c.calls, c.learning.latest.Load()})
 	c.store.save(got.state, got.records)
 	if due := c.ledger.note(now, report.Containers, got.replicas); c.ledger.noteKills(now, report.OOMKills) || due {
 		c.ledger.save(now)

@@ -79,7 +79,7 @@ func (c *Coordinator) graph() placement.Graph {
 	c.mu.Lock()
 	names := c.tracker.Names()
 	c.mu.Unlock()
-	return placement.NewGraph(c.learning.latest.Load().profile, names.Service)
+	return placement.NewGraph(c.learning.latest.Load().profile, names.Service, c.calls.pairs())
 }
 
 func (c *Coordinator) measure(s *placement.Service, graph placement.Graph) {

@@ -48,7 +48,7 @@ func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[
 	learned := c.learning.latest.Load()
 	slos := make(objectives, len(report.Containers))
 	slos.add(report.Containers)
-	baselines := c.baselines(report.Containers)
+	baselines, waiters := c.baselines(report.Containers), c.waiters(now)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -75,7 +75,7 @@ func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[
 		}
 		p, listed := c.catalog.services[service]
 		levels, moved := baselines[service]
-		p.Baseline, p.Scaling = levels.CPU, levels.Scaling
+		p.Baseline, p.Scaling, p.Waiters = levels.CPU, levels.Scaling, waiters[service]
 		p.Healing = c.gateways.stretch(now, report.Node, service, n.healing.Orders[service])
 		slo, labelled := slos[service]
 		if labelled {
@@ -87,7 +87,7 @@ func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[
 		if traced {
 			p.Sensitivity = model.Some(s)
 		}
-		if listed || moved || labelled || traced || p.Latency.Known() || p.Healing.Rule != "" {
+		if listed || moved || labelled || traced || p.Latency.Known() || len(p.Waiters) > 0 || p.Healing.Rule != "" {
 			policy.Services[service] = p
 		}
 	}

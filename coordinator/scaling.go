@@ -25,9 +25,10 @@ type scaling struct {
 	closed bool
 }
 
-// graph is what the scaler needs to know of traces.
+// graph is what the scaler needs to know of traces and calls.
 type graph struct {
 	latency.Names
+	*callStore
 	learned *lessons
 }
 

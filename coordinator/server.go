@@ -32,6 +32,7 @@ func (c *Coordinator) routes() http.Handler {
 	mux.Handle(api.PathTrend, answer(c.serveTrend))
 	mux.Handle(api.PathRecommend, answer(func(r *http.Request) (api.Recommendation, error) { return c.recommend(r.URL.Query().Get("service")) }))
 	mux.Handle(api.PathProfile, answer(c.serveProfile))
+	mux.Handle(api.PathGraph, answer(func(r *http.Request) (api.Graph, error) { return c.graphOf(r.URL.Query().Get("service")) }))
 	mux.Handle(api.PathWindows, answer(func(r *http.Request) (api.Windows, error) { return c.windows(r.URL.Query().Get("service")) }))
 	mux.Handle(api.PathGateway, answer(c.serveGateway))
 	mux.Handle(api.PathPause, order(c.pause, c.confirmPause))

@@ -31,6 +31,7 @@ var routes = []endpoint{
 	{http.MethodGet, PathHistory, accessRead, "?service=NAME&since=1h&limit=50"},
 	{http.MethodGet, PathTrend, accessRead, "?service=NAME&since=10m"},
 	{http.MethodGet, PathRecommend, accessRead, "?service=NAME"},
+	{http.MethodGet, PathGraph, accessRead, "?service=NAME"},
 	{http.MethodGet, PathProfile, accessRead, ""},
 	{http.MethodGet, PathWindows, accessRead, "?service=NAME"},
 	{http.MethodGet, PathPauseRisks, accessRead, "?service=NAME&restore=false&node=NAME"},

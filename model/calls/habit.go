@@ -33,6 +33,8 @@ type habit struct {
 	harmlessErrors float64
 	// wait is the seconds that a request waits on the callee while the service meets its SLO.
 	wait model.Optional[float64]
+	// inside is the share of the calls that fit within a request at such times.
+	inside model.Optional[float64]
 	// calls is a count that decays.
 	calls float64
 	last  time.Time
@@ -46,8 +48,8 @@ func (v *view) cutShort() bool {
 	return quantile(v.served.failed, 1) >= timeoutFrom || v.served.succeeded() == 0 && len(v.served.unanswered) > 0
 }
 
-// sort parts the calls that may have been made for a request from those that outlasted every request.
-func (v *view) sort(calls tally) (inside, outside model.Histogram) {
+// partition separates the calls that may have been made for a request from those that outlasted every request.
+func (v *view) partition(calls tally) (inside, outside model.Histogram) {
 	if v.cutShort() {
 		return calls.durations(), nil
 	}
@@ -84,7 +86,7 @@ func (c *caller) learn(now time.Time, v view) {
 func (h *habit) learn(now time.Time, v *view, calls tally, slo model.Optional[model.SLO]) {
 	span := v.span.Seconds()
 	h.calls, h.last = h.calls+float64(calls.begun())*slotLength.Seconds()/span, now
-	inside, outside := v.sort(calls)
+	inside, outside := v.partition(calls)
 	// Once requests are as long as the background calls, those no longer show, and are taken to go on.
 	shown := seconds(outside, v.span) / span
 	if shown > h.background || !v.cutShort() && v.longestRequest() < h.backgroundCall/2 {
@@ -103,7 +105,14 @@ func (h *habit) learn(now time.Time, v *view, calls tally, slo model.Optional[mo
 	if n := v.served.finished.Count(); n >= minRequests && slo.Known() {
 		wait := seconds(inside, v.span) / float64(n)
 		h.wait = model.Some(approach(h.wait.Or(wait), wait))
+		if timed := calls.durations().Count(); timed > 0 {
+			share := float64(inside.Count()) / float64(timed)
+			h.inside = model.Some(approach(h.inside.Or(share), share))
+		}
 	}
 }
+
+// detached reports whether requests have been seen to do without these calls. However many there come to be, all are background work.
+func (h *habit) detached() bool { return h.inside.Or(1) < leastShare }
 
 func approach(usual, latest float64) float64 { return usual + learningRate*(latest-usual) }

@@ -27,11 +27,25 @@ const (
 	Failing  Fault = "failing"
 )
 
+// Describe words the fault as a clause that follows "which".
+func (f Fault) Describe() string {
+	switch f {
+	case Frozen:
+		return "does not answer"
+	case Refusing:
+		return "refuses connections"
+	case Failing:
+		return "answers with errors"
+	}
+	return "is slow"
+}
+
 // Holdup is a callee that accounts for a service's slow or failed requests.
 type Holdup struct {
-	// Callee is a service, or the address and port of a peer that is none.
-	Callee string
-	Fault  Fault
+	// Callee is a service, or an address and port if External is set.
+	Callee   string
+	External bool
+	Fault    Fault
 	// Share is how much of the trouble it accounts for, from a half to 1.
 	Share float64
 	// Direct is set if single calls are long enough to account for it. Otherwise it rests on sums and counts,
@@ -70,8 +84,11 @@ func (t *Tracker) edges(now time.Time, service string) (all []edge) {
 		if h := c.habits[to]; h != nil {
 			e.habit = *h
 		}
-		inside, outside := v.sort(e.calls)
+		inside, outside := v.partition(e.calls)
 		e.inside, e.hidden = inside, max(e.habit.background*v.span.Seconds()-seconds(outside, v.span), 0)
+		if e.habit.detached() {
+			e.hidden = seconds(inside, v.span)
+		}
 		all = append(all, e)
 	}
 	return all
@@ -91,9 +108,24 @@ func (e *edge) share() float64 {
 	return e.waited(e.inside) / max(seconds(e.served.durations(), e.span), time.Nanosecond.Seconds())
 }
 
+// WaitShare returns the part of a service's latency that goes on calls: of all its requests, or of its
+// slow ones if that is more. It is unknown unless both requests and calls were timed.
+func (t *Tracker) WaitShare(now time.Time, service string, slo model.SLO) model.Optional[float64] {
+	var overall, ofSlow float64
+	timed := false
+	for _, e := range t.edges(now, service) {
+		overall, ofSlow = overall+e.share(), max(ofSlow, e.longCalls(slo).Share)
+		timed = timed || len(e.calls.durations()) > 0
+	}
+	if !timed {
+		return model.Optional[float64]{}
+	}
+	return model.Some(min(max(overall, ofSlow), 1))
+}
+
 // Holdup returns the callee that accounts for most of a service's latest trouble, if one accounts for half of it.
-// The caller decides whether the service is in trouble. Slo is the one at stake, which may be that of a service
-// further up the chain. With a zero slo only failures count.
+// It does not judge whether there is trouble. The SLO at stake may be that of a service further up the chain.
+// With an SLO that has no target, only failed and unanswered requests count.
 func (t *Tracker) Holdup(now time.Time, service string, slo model.SLO) (Holdup, bool) {
 	var worst Holdup
 	for _, e := range t.edges(now, service) {
@@ -108,7 +140,7 @@ func (t *Tracker) Holdup(now time.Time, service string, slo model.SLO) (Holdup, 
 func (e *edge) holdup(slo model.SLO) Holdup {
 	for _, test := range []func(model.SLO) Holdup{e.longCalls, e.failedCalls, e.manyCalls, e.blockedWorkers} {
 		if h := test(slo); h.Share >= blamedFrom {
-			h.Callee, h.Share = e.to.String(), min(h.Share, 1)
+			h.Callee, h.External, h.Share = e.to.String(), e.to.service == "", min(h.Share, 1)
 			if h.Fault == Slow && e.calls.succeeded() == 0 && len(e.calls.durations()) > 0 {
 				h.Fault, h.Evidence = Frozen, fmt.Sprintf("its calls to %v have had no answer after %s", e.to, model.Milliseconds(quantile(e.inside, 1)))
 			}
@@ -195,11 +227,13 @@ func (e *edge) blockedWorkers(slo model.SLO) Holdup {
 	if slo.Target == 0 && served > 0 || float64(e.inside.Count()) < blamedFrom*served {
 		return Holdup{}
 	}
-	// Any busy service has a call under way all the time. So the wait must break the SLO by itself, or be well above its usual length.
-	wait, target := blocked/max(served, 1), slo.Target.Seconds()
-	usual, known := e.habit.wait.Get()
+	// Any busy service has a call under way all the time. So the wait must be well above its usual length, or one call must break the SLO.
+	telling := quantile(e.inside, 0.5) >= slo.Target
+	if usual, known := e.habit.wait.Get(); known {
+		telling = blocked/max(served, 1) >= max(grownBy*usual, slo.Target.Seconds()/10)
+	}
 	busy := blocked / e.span.Seconds() / float64(max(e.replicas, 1))
-	if busy < blockedFrom || wait < target && (!known || wait < grownBy*usual || wait < target/10) {
+	if !telling || busy < blockedFrom || blocked < e.hidden {
 		return Holdup{}
 	}
 	return Holdup{Fault: Slow, Share: busy,

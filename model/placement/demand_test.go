@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/calls"
 	"trimtab/model/profile"
 )
 
@@ -53,10 +54,16 @@ func TestDemandFollowsTheDay(t *testing.T) {
 }
 
 func TestGraph(t *testing.T) {
-	g := NewGraph(profile.Profile{Requests: []profile.Request{
+	traced := profile.Profile{Requests: []profile.Request{
 		{Estimated: 10, Volatility: 0.8, Band: profile.BandHigh, Stages: []profile.Stage{{Service: "web", Calls: []int{1}}, {Service: "db", Share: 1}}},
 		{Estimated: 60, Volatility: 0.1, Band: profile.BandLow, Stages: []profile.Stage{{Service: "web", Calls: []int{1}}, {Service: "cache", Share: 0.5}}},
-	}}, func(name string) (string, bool) { return "shop_" + name, true })
+	}}
+	resolve := func(name string) (string, bool) { return "shop_" + name, true }
+	g := NewGraph(traced, resolve, []calls.Pair{{Caller: "shop_web", Callee: "shop_db", Calls: 9}, {Caller: "proxy", Callee: "shop_web", Calls: 1}})
+	if want := []Peer{{"proxy", 0.1}, {"shop_db", 0.9}}; !reflect.DeepEqual(g.Peers("shop_web"), want) || len(g.Peers("shop_cache")) != 1 {
+		t.Errorf("with packets, got %v and %v", g.Peers("shop_web"), g.Peers("shop_cache"))
+	}
+	g = NewGraph(traced, resolve, nil)
 	if want := []Peer{{"shop_cache", 0.75}, {"shop_db", 0.25}}; !reflect.DeepEqual(g.Peers("shop_web"), want) ||
 		g.Bands["shop_web"] != profile.BandHigh || g.Bands["shop_cache"] != profile.BandLow {
 		t.Errorf("got %v and %v", g.Peers("shop_web"), g.Bands)

@@ -5,18 +5,20 @@ import (
 	"maps"
 	"slices"
 
+	"trimtab/model/calls"
 	"trimtab/model/profile"
 )
 
-// Graph is what traces say of the services, by their full names.
+// Graph is what traces and packets say of the services, by their full names.
 type Graph struct {
 	// Bands holds the band of the most volatile request that visits each.
 	Bands map[string]profile.Band
 	calls map[string]map[string]float64
 }
 
-// NewGraph reads a profile. Resolve turns a name in spans into a service's.
-func NewGraph(p profile.Profile, resolve func(name string) (string, bool)) Graph {
+// NewGraph reads a profile, and the pairs that packets show. Resolve turns a name in spans into a service's.
+// Packets count every call, where traces are sampled, so a service with any pair has its peers from packets alone.
+func NewGraph(p profile.Profile, resolve func(name string) (string, bool), pairs []calls.Pair) Graph {
 	g := Graph{map[string]profile.Band{}, map[string]map[string]float64{}}
 	calmestFirst := slices.SortedStableFunc(slices.Values(p.Requests), func(a, b profile.Request) int { return cmp.Compare(a.Volatility, b.Volatility) })
 	for _, r := range calmestFirst {
@@ -35,14 +37,22 @@ func NewGraph(p profile.Profile, resolve func(name string) (string, bool)) Graph
 			}
 		}
 	}
+	for _, pair := range pairs {
+		delete(g.calls, pair.Caller)
+		delete(g.calls, pair.Callee)
+	}
+	for _, pair := range pairs {
+		g.count(pair.Caller, pair.Callee, pair.Calls)
+		g.count(pair.Callee, pair.Caller, pair.Calls)
+	}
 	return g
 }
 
-func (g Graph) count(service, peer string, calls float64) {
+func (g Graph) count(service, peer string, n float64) {
 	if g.calls[service] == nil {
 		g.calls[service] = map[string]float64{}
 	}
-	g.calls[service][peer] += calls
+	g.calls[service][peer] += n
 }
 
 // Peers returns a service's, by name.

@@ -1,11 +1,13 @@
 package scaler
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/calls"
 )
 
 // Diagnosis is the verdict on one service in one window.
@@ -18,7 +20,7 @@ type Diagnosis struct {
 	Slack  model.Optional[float64] `json:"slack"`
 	Cause  model.Cause             `json:"cause"`
 	Reason string                  `json:"reason"`
-	// Callee is where the chain of waiting ends, if the cause is downstream and spans show it.
+	// Callee is where the chain of waiting ends, if the cause is downstream and calls show it.
 	Callee string `json:"callee,omitempty"`
 	// Advice is set if no step of Trimtab's can help.
 	Advice   string    `json:"advice,omitempty"`
@@ -47,11 +49,9 @@ func (r *round) diagnose() {
 		s.suspicion = r.suspect(s)
 	}
 	for _, origin := range troubled {
-		if !origin.missed.Or(false) {
-			continue
-		}
+		missed := origin.missed.Or(false)
 		// A measured miss is a better judge of a callee than the callee's own shortage.
-		for s := r.byName[origin.suspicion.callee]; s != nil && (s.answersTo == nil || !s.answersTo.missed.Or(false)); s = r.byName[s.suspicion.callee] {
+		for s := r.byName[origin.suspicion.callee]; s != nil && (s.answersTo == nil || missed && !s.answersTo.missed.Or(false)); s = r.byName[s.suspicion.callee] {
 			s.answersTo = origin
 			s.suspicion = r.suspect(s)
 		}
@@ -62,6 +62,11 @@ func (r *round) inTrouble(s *subject) bool {
 	predicted := func() bool { return r.trusted != nil && predictsMiss(r.trusted, s.row()) }
 	if r.config.Policy.Predicts() {
 		return predicted()
+	}
+	if s.counts.Failing() {
+		if _, held := r.heldUp(s, model.SLO{}); held {
+			return true
+		}
 	}
 	if s.latency().Known() {
 		// A span ends once its answer is in the socket's buffer, so it can hide a full link.
@@ -87,7 +92,7 @@ func (r *round) suspect(s *subject) (found suspicion) {
 	}
 	if p := found.prediction; p != nil && p.Margin > 0 {
 		confirmed := slices.DeleteFunc(slices.Clone(ownCauses[:]), func(c model.Cause) bool {
-			return s.blame(c) < throttledFrom || waits && c == model.CauseCPU && s.callsOutlastThrottling()
+			return s.blame(c) < throttledFrom || waits && c == model.CauseCPU && (s.holdup.Direct || s.callsOutlastThrottling())
 		})
 		if waits {
 			confirmed = append(confirmed, model.CauseDownstream)
@@ -105,9 +110,31 @@ func (r *round) suspect(s *subject) (found suspicion) {
 	return found
 }
 
-// waitsOn reports whether a callee holds the service up, and which, if spans show it.
-// A throttled caller's calls look slow too, so then the callee must look worse.
+// waitsOn reports whether a callee holds the service up, and which. Packets come first, and spans cover the calls that they cannot time.
 func (r *round) waitsOn(s *subject) (callee string, waits bool) {
+	switch {
+	case s.answersTo.missed.Or(false):
+		s.holdup, waits = r.heldUp(s, s.answersTo.slo())
+	case s.answersTo.counts.Failing():
+		s.holdup, waits = r.heldUp(s, model.SLO{})
+	}
+	if waits {
+		return s.holdup.Callee, true
+	}
+	return r.waitsBySpans(s)
+}
+
+// heldUp returns the callee that packets blame. They time a call in the kernel, so a starved caller does not make it look slow.
+func (r *round) heldUp(s *subject, slo model.SLO) (calls.Holdup, bool) {
+	_, own := strongest(s.blame)
+	if h, found := r.cluster.Holdup(s.name, slo); found && (h.Direct || own < plainFrom) {
+		return h, true
+	}
+	return calls.Holdup{}, false
+}
+
+// waitsBySpans allows for a throttled caller's client spans looking slow too: the callee must then look worse.
+func (r *round) waitsBySpans(s *subject) (callee string, waits bool) {
 	took, timed := s.took.Get()
 	// With no objective at stake, waiting is only what callers do.
 	if !timed || !s.answersTo.missed.Or(false) {
@@ -217,13 +244,19 @@ func (s *subject) wordCause() string {
 
 // wordChain follows the waiting to its end, or to where it comes full circle.
 func (r *round) wordChain(s *subject) (callee, reason string) {
-	last, passed := s, map[*subject]bool{s: true}
+	caller, last, passed := s, s, map[*subject]bool{s: true}
 	for next := r.byName[s.suspicion.callee]; next != nil && !passed[next]; next = r.byName[next.suspicion.callee] {
-		last, passed[next] = next, true
+		caller, last, passed[next] = last, next, true
 	}
 	switch outside := last.suspicion.callee; {
+	case last.suspicion.cause == model.CauseNone && cmp.Or(caller.holdup.Fault, calls.Slow) != calls.Slow:
+		callee, reason = last.name, fmt.Sprintf("waits on %s, which %s", last.name, caller.holdup.Fault.Describe())
 	case last.suspicion.cause != model.CauseDownstream:
 		callee, reason = last.name, fmt.Sprintf("waits on %s (%s)", last.name, last.wordCause())
+	case last.holdup.External:
+		callee, reason = outside, fmt.Sprintf("waits on %s, which %s and is no container that Trimtab sees", outside, last.holdup.Fault.Describe())
+	case last.holdup.Callee != "" && r.byName[outside] == nil:
+		callee, reason = outside, fmt.Sprintf("waits on %s, which %s and has no running container on a host that reports", outside, last.holdup.Fault.Describe())
 	case outside != "" && r.byName[outside] == nil:
 		callee, reason = outside, fmt.Sprintf("waits on %s, which is no container that Trimtab sees", outside)
 	case last != s:

@@ -116,10 +116,12 @@ func (w *window) word(cause model.Cause) string {
 		return fmt.Sprintf("%s at %s of its ceiling of %v", w.direction, percent(w.bandwidth.Or(0)), w.ceiling)
 	case cause == model.CauseNetwork:
 		return "no bandwidth ceiling is in force"
-	case w.waited.Known():
-		return fmt.Sprintf("%s of its %s went on calls", model.Milliseconds(w.waited.Or(0)), model.Milliseconds(w.took.Or(0)))
+	case w.holdup.Callee != "":
+		return w.holdup.Evidence
+	case w.onCalls().Known():
+		return fmt.Sprintf("%s of its %s went on calls", model.Milliseconds(w.onCalls().Or(0)), model.Milliseconds(w.took.Or(0)))
 	}
-	return "spans show no calls"
+	return "no calls were timed"
 }
 
 func (k *kernel) wordCPU() string {

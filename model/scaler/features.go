@@ -77,7 +77,7 @@ func scaled(x model.Optional[float64], factor float64) model.Optional[float64] {
 // calleeWait is in multiples of the objective, so that services can be compared.
 func (w *window) calleeWait() model.Optional[float64] {
 	l, measured := w.latency().Get()
-	if waited, calls := w.waited.Get(); measured && calls {
+	if waited, calls := w.onCalls().Get(); measured && calls {
 		return model.Some(float64(waited) / float64(l.SLO.Target))
 	}
 	return model.Optional[float64]{}

@@ -76,6 +76,7 @@ func (r *round) newSubject(name string, t *tally) *subject {
 	}
 	s.killed, s.killedAt = s.killed || t.killed, t.killedAt
 	s.time(t, r.config.Window)
+	s.waitShare = r.cluster.WaitShare(name, s.slo())
 	if s.over() {
 		s.overRun = append(s.overRun, s.counts)
 		if v := r.services[name]; v != nil {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/calls"
 	"trimtab/model/latency"
 )
 
@@ -54,7 +55,7 @@ type Config struct {
 	MaxServices   int
 }
 
-// Cluster is what traces have shown of the services.
+// Cluster is what traces and packets have shown of the services.
 type Cluster interface {
 	// Service returns the service that goes by a name in spans.
 	Service(name string) (string, bool)
@@ -62,6 +63,9 @@ type Cluster interface {
 	Share(service string) model.Optional[model.Latency]
 	// Callees lists those that a service waits for.
 	Callees(service string) []string
+	// Holdup and WaitShare are as in package calls.
+	Holdup(service string, slo model.SLO) (calls.Holdup, bool)
+	WaitShare(service string, slo model.SLO) model.Optional[float64]
 }
 
 // Scaler is not safe for concurrent use.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/calls"
 	"trimtab/model/latency"
 )
 
@@ -41,6 +42,8 @@ type app struct {
 	// sleep is own time that no resource shortens.
 	sleep  time.Duration
 	callee *app
+	// holdup is what packets would blame.
+	holdup calls.Holdup
 	// rate is its requests a second, of which failing end at once in an error.
 	rate, failing int
 	// throttled is a floor on its throttling, which costs it nothing.
@@ -123,6 +126,17 @@ func (s *sim) Callees(name string) []string {
 		return []string{callee.Service}
 	}
 	return nil
+}
+
+func (s *sim) Holdup(name string, _ model.SLO) (calls.Holdup, bool) {
+	return s.find(name).holdup, s.find(name).holdup.Callee != ""
+}
+
+func (s *sim) WaitShare(name string, _ model.SLO) (share model.Optional[float64]) {
+	if h := s.find(name).holdup; h.Callee != "" {
+		share = model.Some(h.Share)
+	}
+	return share
 }
 
 func (s *sim) trace(a *app) {

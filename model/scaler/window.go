@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/calls"
 	"trimtab/model/latency"
 )
 
@@ -25,6 +26,9 @@ type window struct {
 	objective model.Optional[model.Latency]
 	// took is its latency, and waited the part of that spent on calls.
 	took, waited model.Optional[time.Duration]
+	// waitShare is the part of its latency that packets show to go on calls. Holdup is the callee that they blame, if any.
+	waitShare model.Optional[float64]
+	holdup    calls.Holdup
 	// counts sets its requests against the objective.
 	counts latency.Requests
 	// run adds the counts of the windows just before it that were over the objective too.
@@ -67,6 +71,14 @@ func (w *window) latency() model.Optional[model.Latency] {
 		return model.Optional[model.Latency]{}
 	}
 	return model.Some(l)
+}
+
+// onCalls is the part of its latency that went on calls, by packets or by spans. Each can miss calls that the other sees.
+func (w *window) onCalls() model.Optional[time.Duration] {
+	if share, timed := w.waitShare.Get(); timed && w.took.Known() {
+		return model.Some(max(time.Duration(share*float64(w.took.Or(0))), w.waited.Or(0)))
+	}
+	return w.waited
 }
 
 // over reports whether the latency is over the objective, if only by chance.

@@ -1,0 +1,120 @@
+package calls
+
+import (
+	"fmt"
+	"math"
+	"net/netip"
+	"testing"
+	"time"
+
+	"trimtab/model"
+)
+
+func TestHoldup(t *testing.T) {
+	const seeds, never = 3, time.Hour
+	type b = behaviour
+	for _, test := range []struct {
+		name string
+		// calm is how web acts before its trouble. If it is zero the agent starts in the middle of the trouble.
+		calm   behaviour
+		change func(*behaviour)
+		want   string
+	}{
+		{"a slow callee", b{rate: 20, own: 2 * ms, calls: 1, call: 2 * ms}, func(b *b) { b.call = 300 * ms }, "db slow"},
+		{"a callee that was always slow", b{}, func(x *b) { *x = b{rate: 20, own: 2 * ms, calls: 1, call: 300 * ms} }, "db slow"},
+		{"few requests", b{rate: 0.7, own: 2 * ms, calls: 1, call: 2 * ms}, func(b *b) { b.call = 300 * ms }, "db slow"},
+		{"a callee's tail", b{rate: 100, own: 30 * ms, calls: 1, call: 2 * ms}, func(b *b) { b.callTail = 200 * ms }, "db slow"},
+		{"many short calls", b{rate: 10, own: 2 * ms, calls: 20, call: ms}, func(b *b) { b.call = 10 * ms }, "db slow"},
+		{"more calls than before", b{rate: 10, own: 2 * ms, calls: 2, call: 5 * ms}, func(b *b) { b.calls = 40 }, "db slow"},
+		{"calls in parallel", b{rate: 10, own: 2 * ms, calls: 8, call: 5 * ms, parallel: true}, func(b *b) { b.call = 200 * ms }, "db slow"},
+		{"a queue behind one worker", b{rate: 20, workers: 1, own: ms, calls: 1, call: 2 * ms}, func(b *b) { b.call = 70 * ms }, "db slow"},
+		{"a queue from the start", b{}, func(x *b) { *x = b{rate: 20, workers: 2, own: ms, calls: 1, call: 200 * ms} }, "db slow"},
+		{"a queue whose clients give up", b{rate: 20, workers: 1, own: ms, calls: 1, call: 2 * ms, patience: time.Second}, func(b *b) { b.call = 200 * ms }, "db slow"},
+		{"a slow callee beside a long poll", b{rate: 5, own: 2 * ms, calls: 1, call: 2 * ms, poll: 10 * time.Second}, func(b *b) { b.call = 300 * ms }, "db slow"},
+		{"a frozen callee", b{rate: 5, own: ms, calls: 1, call: 2 * ms}, func(b *b) { b.call = never }, "db frozen"},
+		{"a frozen callee of one worker", b{rate: 5, workers: 1, own: ms, calls: 1, call: 2 * ms}, func(b *b) { b.call = never }, "db frozen"},
+		{"a frozen callee, and clients give up", b{rate: 5, workers: 1, own: ms, calls: 1, call: 2 * ms, patience: time.Second}, func(b *b) { b.call = never }, "db frozen"},
+		{"a refusing callee", b{rate: 10, own: ms, calls: 1}, func(b *b) { b.refused = true }, "db refusing"},
+		{"a refusal that is waited out", b{rate: 10, own: ms, calls: 1}, func(b *b) { b.refused, b.retry = true, 300*ms }, "db refusing"},
+
+		{"its own time", b{rate: 20, own: 2 * ms, calls: 1, call: 5 * ms}, func(b *b) { b.own = 300 * ms }, ""},
+		{"its own time, and always a call under way", b{rate: 200, own: 2 * ms, calls: 1, call: 20 * ms}, func(b *b) { b.own = 300 * ms }, ""},
+		{"its own tail", b{rate: 100, own: 2 * ms, calls: 1, call: 20 * ms}, func(b *b) { b.ownTail = 200 * ms }, ""},
+		{"its own tail, with calls in parallel", b{rate: 50, own: 2 * ms, calls: 10, call: 15 * ms, parallel: true}, func(b *b) { b.ownTail = 200 * ms }, ""},
+		{"its own time, with calls in parallel", b{rate: 20, own: 2 * ms, calls: 10, call: 15 * ms, parallel: true}, func(b *b) { b.own = 150 * ms }, ""},
+		{"a queue behind its own work", b{rate: 20, workers: 1, own: 2 * ms, calls: 1, call: 5 * ms}, func(b *b) { b.own = 80 * ms }, ""},
+		{"a long poll", b{rate: 2, own: 2 * ms, poll: 10 * time.Second}, func(b *b) { b.own = time.Second }, ""},
+		{"a long poll from the start", b{}, func(x *b) { *x = b{rate: 5, own: 300 * ms, poll: 10 * time.Second} }, ""},
+		{"a poll as long as a slow request", b{rate: 4, own: 2 * ms, poll: 250 * ms}, func(b *b) { b.own = 300 * ms }, ""},
+		{"a poll as long as its tail", b{rate: 60, own: 2 * ms, poll: 200 * ms}, func(b *b) { b.ownTail = 250 * ms }, ""},
+		{"a poll that was seen while it was idle", b{poll: 250 * ms}, func(b *b) { b.rate, b.own = 4, 300*ms }, ""},
+		{"calls that requests start and leave", b{rate: 20, own: 2 * ms, async: 200 * ms}, func(b *b) { b.own = 250 * ms }, ""},
+		{"the same under more load", b{rate: 5, own: 2 * ms, async: 200 * ms}, func(b *b) { b.rate, b.own = 50, 250*ms }, ""},
+		{"a long poll of a frozen service", b{rate: 5, own: 2 * ms, poll: 10 * time.Second, patience: time.Second}, func(b *b) { b.own = never }, ""},
+		{"its own errors beside a refused exporter", b{rate: 3, own: 2 * ms, exporter: true}, func(b *b) { b.ownErrors = true }, ""},
+		{"its own time beside a refused exporter", b{rate: 3, own: 2 * ms, exporter: true}, func(b *b) { b.own = 300 * ms }, ""},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			t.Parallel()
+			verdicts, all := map[string]int{}, 0
+			for seed := range uint64(seeds) {
+				s, troubled := newSim(seed), test.calm
+				s.run(test.calm, 30*time.Second, nil)
+				test.change(&troubled)
+				s.run(troubled, 8*time.Second, nil)
+				s.run(troubled, 40*time.Second, func() {
+					verdict := ""
+					if h, found := s.Holdup(s.now(), "web", slo); found {
+						verdict = fmt.Sprint(h.Callee, " ", h.Fault)
+					}
+					verdicts[verdict]++
+					all++
+				})
+			}
+			// A few seconds of random arrivals can hide a callee. They must never blame one.
+			if verdicts[test.want]+verdicts[""] < all || verdicts[test.want] < all*95/100 {
+				t.Errorf("got %#v, want %q", verdicts, test.want)
+			}
+		})
+	}
+}
+
+func TestWaitersLeaveOutBackgroundCalls(t *testing.T) {
+	s := newSim(1)
+	s.run(behaviour{rate: 20, own: 10 * ms, calls: 2, call: 15 * ms, poll: 500 * ms}, 20*time.Second, nil)
+	waiters := s.Waiters(s.now(), []model.Waiter{{Service: "web", Latency: model.Latency{SLO: slo, Observed: 45 * ms}}})
+	if db := waiters["db"]; len(waiters) != 1 || len(db) != 1 || db[0].Service != "web" || math.Abs(db[0].Share-0.75) > 0.05 {
+		t.Errorf("got %+v, want web to wait on db alone, for three quarters of its time", waiters)
+	}
+}
+
+func TestWaitersFollowChainsAndCycles(t *testing.T) {
+	tracker, report := NewTracker(100), model.Report{Node: "one", Time: epoch}
+	address := map[string]string{"a": "10.0.0.1", "b": "10.0.0.2", "mid": "10.0.0.3", "db": "10.0.0.4", "log": "10.0.0.5"}
+	serve := func(service string, took time.Duration, waits map[string]time.Duration) {
+		r := model.PacketReading{Container: service, Service: service, Time: epoch}
+		r.Ports = []model.PortTimings{{Timings: model.Timings{Succeeded: times(10, took)}}}
+		for to, d := range waits {
+			r.Calls = append(r.Calls, model.CallTimings{Peer: netip.MustParseAddrPort(address[to] + ":80"), Timings: model.Timings{Succeeded: times(10, d)}})
+		}
+		report.Containers, report.Packets = append(report.Containers, running(service, address[service])), append(report.Packets, r)
+	}
+	serve("a", 80*ms, map[string]time.Duration{"mid": 40 * ms, "log": ms})
+	serve("b", 50*ms, map[string]time.Duration{"db": 5 * ms})
+	serve("mid", 40*ms, map[string]time.Duration{"db": 20 * ms})
+	serve("db", 20*ms, map[string]time.Duration{"mid": 10 * ms, "a": 10 * ms})
+	serve("log", ms, nil)
+	tracker.Observe(epoch, &report)
+	waiters := tracker.Waiters(epoch, []model.Waiter{
+		{Service: "b", Latency: model.Latency{SLO: slo, Observed: 50 * ms}}, {Service: "a", Latency: model.Latency{SLO: slo, Observed: 80 * ms}},
+	})
+	for service, want := range map[string]string{"db": "a 0.25 b 0.10 ", "log": "", "b": ""} {
+		got := ""
+		for _, w := range waiters[service] {
+			got += fmt.Sprintf("%s %.2f ", w.Service, w.Share)
+		}
+		if got != want {
+			t.Errorf("%s has the waiters %q, want %q", service, got, want)
+		}
+	}
+}
