@@ -32,14 +32,17 @@ x-trainticket: &trainticket
 services:
   trimtab:
     image: ${TRIMTAB_IMAGE:-trimtab}
-    command: up
+    # Without --spans it opens no span port, and still times every container's packets.
+    command: up --spans
     restart: unless-stopped
     # It finds containers by their processes, enters their namespaces and shapes
     # their traffic. With the Docker socket, this amounts to root on the host.
     # `privileged: true` serves too, but older engines cannot grant it on a host
     # that lacks any one capability.
     pid: host
-    cap_add: [SYS_ADMIN, SYS_PTRACE, NET_ADMIN]
+    # SYS_ADMIN also lets it load the filter that times packets, and NET_RAW attach it.
+    # Before Linux 5.11 that takes `ulimits: {memlock: -1}` too.
+    cap_add: [SYS_ADMIN, SYS_PTRACE, NET_ADMIN, NET_RAW]
     security_opt: [apparmor=unconfined, label=disable]
     # The API and /metrics are on the host's 127.0.0.1:7380.
     network_mode: host

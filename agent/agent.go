@@ -46,8 +46,9 @@ type Config struct {
 	// LatencySource is auto if empty. MaxConnections bounds those whose packets are timed in one network namespace.
 	LatencySource  LatencySource
 	MaxConnections int
-	// Each span listener is "off", "HOST:PORT", or a port to open on loopback and
-	// on Docker's bridges. Empty is the usual port there, if it is free.
+	// Each span listener is "off", "HOST:PORT", or a port to open on loopback and on Docker's
+	// bridges. Empty is off, unless Spans is set: it is then the usual port there, if that is free.
+	Spans                                                  bool
 	ZipkinListen, OTLPListen, OTLPGRPCListen, JaegerListen string
 	// Forward names the backends that span batches are passed on to.
 	Forward    tracing.Backends
@@ -163,6 +164,7 @@ func New(ctx context.Context, cfg Config) (_ *Agent, err error) {
 	if a.spans, err = openSpanIntake(cfg, a.outbox); err != nil {
 		return nil, err
 	}
+	a.host.Facts.SpansOff = !a.spans.listens("")
 	a.packets.Follower = taps.NewFollower(cfg.MaxConnections, cfg.Log)
 	a.metrics = newMetrics(a.outbox, a.packets.Collectors())
 	if err := errors.Join(cfg.Metrics.Register(a.metrics), cfg.Metrics.Register(a.spans.receiver)); err != nil {

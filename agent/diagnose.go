@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"trimtab/agent/taps"
 	"trimtab/cgroupctl"
 	"trimtab/internal/docker"
 	"trimtab/model"
@@ -34,11 +35,25 @@ type Finding struct {
 }
 
 // Diagnose checks what an agent needs of this host. It changes nothing.
-func Diagnose(ctx context.Context, stateDir string) []Finding {
+// It also returns the services whose settings show that they send spans to this host.
+func Diagnose(ctx context.Context, stateDir string) (_ []Finding, spanSenders []string) {
 	findings, containers := diagnoseEngine(ctx)
 	findings = append(findings, diagnoseKernel(containers)...)
+	findings = append(findings, diagnosePackets())
 	findings = append(findings, diagnoseLabels(containers)...)
-	return append(findings, diagnoseState(stateDir)...)
+	for _, c := range containers {
+		if labels, _ := model.ParseLabels(c.Labels, c.Declared); c.SendsSpans || labels.TraceName != "" {
+			spanSenders = append(spanSenders, c.Service)
+		}
+	}
+	return append(findings, diagnoseState(stateDir)...), spanSenders
+}
+
+func diagnosePackets() Finding {
+	if err := taps.Probe(); err != nil {
+		return Finding{"packets", LevelWarn, "cannot time packets: " + err.Error(), "all else works; until that is put right, only spans give latency, and --spans opens their ports"}
+	}
+	return Finding{Check: "packets", Level: LevelOK, Detail: "this process may time requests from their packets"}
 }
 
 func diagnoseEngine(ctx context.Context) ([]Finding, []model.Container) {
@@ -61,7 +76,7 @@ func diagnoseEngine(ctx context.Context) ([]Finding, []model.Container) {
 	found := Finding{Check: "docker", Level: LevelOK,
 		Detail: fmt.Sprintf("engine %s, API %s, %s cgroup driver", info.Version, info.APIVersion, info.CgroupDriver)}
 	if !info.Local {
-		found.Level, found.Remedy = LevelFail, "it runs on another kernel, so it can only be watched: run trimtab on its host"
+		found.Level, found.Remedy = LevelFail, "it runs on another kernel, so it can only be watched, and its packets cannot be timed: run trimtab on its host"
 	}
 	return []Finding{found}, containers
 }

@@ -32,12 +32,14 @@ type endpoint struct {
 	refused map[string]error
 }
 
+func (e *endpoint) off() bool { return strings.EqualFold(e.setting, "off") }
+
 func (e *endpoint) open() error {
 	e.listeners, e.refused = map[string]io.Closer{}, map[string]error{}
 	address := e.setting
 	port, notPort := strconv.ParseUint(e.setting, 10, 16)
 	switch {
-	case strings.EqualFold(e.setting, "off"):
+	case e.off():
 		return nil
 	case notPort == nil:
 		e.port = uint16(port)

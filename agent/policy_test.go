@@ -62,7 +62,7 @@ func start(t *testing.T, stateDir string, uplink Uplink) func(error) {
 	t.Helper()
 	ctx, cancel := context.WithCancelCause(context.Background())
 	a, err := New(ctx, Config{
-		Node: "test", StateDir: stateDir, ZipkinListen: "off", OTLPListen: "off", OTLPGRPCListen: "off", JaegerListen: "off",
+		Node: "test", StateDir: stateDir,
 		Log: slog.New(slog.NewTextHandler(t.Output(), nil)), Metrics: prometheus.NewPedanticRegistry(),
 	})
 	must(t, err)

@@ -32,7 +32,6 @@ func TestAQuotaCutUnderLoadIsRepairedAheadOfTheUsualCheck(t *testing.T) {
 	must(err)
 	a, err := New(ctx, Config{
 		StateDir: t.TempDir(), Log: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry(),
-		ZipkinListen: "off", OTLPListen: "off", OTLPGRPCListen: "off", JaegerListen: "off",
 	})
 	must(err)
 	defer a.Close()

@@ -41,6 +41,8 @@ type Container struct {
 	SharedNetwork bool
 	// NoNetwork is set if it has only loopback, as with `--network none`.
 	NoNetwork bool
+	// SendsSpans is set if its command, environment or host names point a tracer at its host.
+	SendsSpans bool
 	// Writes is set if it has a writable mount, perhaps one that its image asked for.
 	Writes bool
 	// SwarmTask is set for a task, which Swarm replaces and never restarts.

@@ -49,6 +49,8 @@ type Host struct {
 	MaxShares     int `json:"max_shares"`
 
 	Gaps []Gap `json:"gaps"`
+	// SpansOff is set if its agent has opened no span port.
+	SpansOff bool `json:"spans_off,omitzero"`
 }
 
 // Has reports whether the host offers a control.

@@ -69,11 +69,12 @@ func (o *daemonOptions) agentFlags(flags *pflag.FlagSet) {
 	flags.Var(choice(&o.agent.LatencySource, string(agent.LatencyAuto), string(agent.LatencyAuto), string(agent.LatencySpans)),
 		"latency-source", "auto times every container's packets, and uses spans where those give no figure; spans times no packets")
 	flags.Var(count(&o.agent.MaxConnections, wire.DefaultMaxConnections), "max-connections", "most connections to time in one network namespace")
+	flags.BoolVar(&o.agent.Spans, "spans", false, "take spans on the usual ports, on loopback and Docker's bridges: Zipkin 9411, OTLP 4318 and 4317, Jaeger UDP 6831")
 	flags.Var(newOption(&o.agent.ZipkinListen, "address", "", spanAddress), "zipkin-listen",
-		"where to take Zipkin spans: HOST:PORT, a port on loopback and Docker's bridges, or off (default 9411)")
-	flags.Var(newOption(&o.agent.OTLPListen, "address", "", spanAddress), "otlp-listen", "where to take OTLP over HTTP, spelled as for Zipkin (default 4318)")
-	flags.Var(newOption(&o.agent.OTLPGRPCListen, "address", "", spanAddress), "otlp-grpc-listen", "where to take OTLP over gRPC (default 4317)")
-	flags.Var(newOption(&o.agent.JaegerListen, "address", "", spanAddress), "jaeger-listen", "where to take Jaeger's Thrift over UDP (default 6831)")
+		"where to take Zipkin spans: HOST:PORT, a port on loopback and Docker's bridges, or off (default 9411 with --spans, else off)")
+	flags.Var(newOption(&o.agent.OTLPListen, "address", "", spanAddress), "otlp-listen", "where to take OTLP over HTTP, spelled as for Zipkin (default 4318 with --spans, else off)")
+	flags.Var(newOption(&o.agent.OTLPGRPCListen, "address", "", spanAddress), "otlp-grpc-listen", "where to take OTLP over gRPC (default 4317 with --spans, else off)")
+	flags.Var(newOption(&o.agent.JaegerListen, "address", "", spanAddress), "jaeger-listen", "where to take Jaeger's Thrift over UDP (default 6831 with --spans, else off)")
 	flags.Var(newOption(&o.agent.Forward.Zipkin, "url", "", backendURL), "zipkin-forward", "pass Zipkin batches on to this backend")
 	flags.Var(newOption(&o.agent.Forward.OTLP, "url", "", backendURL), "otlp-forward", "pass OTLP batches on to this backend, over HTTP")
 	flags.Var(newOption(&o.agent.Forward.Jaeger, "address", "", backendAddress), "jaeger-forward", "pass Jaeger datagrams on to this HOST:PORT")

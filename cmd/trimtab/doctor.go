@@ -18,18 +18,19 @@ func (c *cli) doctorCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "doctor",
 		Short: "Say what this host and its cluster lack, and the remedy",
-		Long: `Check the Docker engine, this user's privileges, each kernel control and the state
-directory. If a daemon answers, also check that spans arrive and that their names match
-services. In a cluster, check the key, the gossip ports, that a coordinator acts and, on
-a manager, that every node has its agent. It changes nothing.
+		Long: `Check the Docker engine, this user's privileges, each kernel control, the timing of
+packets and the state directory. If a daemon answers, also check that every SLO is
+measured, that spans have a port to arrive on, and that their names match services. In a
+cluster, check the key, the gossip ports, that a coordinator acts and, on a manager, that
+every node has its agent. It changes nothing.
 
 The exit status is 1 if a check fails; warnings leave it 0.`,
 		Example: `  sudo trimtab doctor
   sudo trimtab doctor --format json | jq '.findings[] | select(.level != "ok")'`,
 		Args: takes(""),
 		RunE: func(command *cobra.Command, _ []string) error {
-			d := diagnosis{Findings: agent.Diagnose(command.Context(), c.stateDir())}
-			d.Findings = append(d.Findings, c.diagnoseDeployment(command.Context())...)
+			local, spanSenders := agent.Diagnose(command.Context(), c.stateDir())
+			d := diagnosis{Findings: append(local, c.diagnoseDeployment(command.Context(), spanSenders)...)}
 			d.OK = !slices.ContainsFunc(d.Findings, func(f agent.Finding) bool { return f.Level == agent.LevelFail })
 			if err := report(c, d, writeDiagnosis); err != nil || d.OK {
 				return err

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"trimtab/agent"
 	"trimtab/internal/api"
@@ -20,13 +23,18 @@ func (f *findings) add(level agent.Level, check, remedy, format string, args ...
 }
 
 // diagnoseDeployment checks what reaches beyond this host's kernel.
-func (c *cli) diagnoseDeployment(ctx context.Context) (f findings) {
+func (c *cli) diagnoseDeployment(ctx context.Context, spanSenders []string) (f findings) {
 	status, err := fetch(c, func(client api.Client) (api.Status, error) { return client.Status(ctx) })
 	if err != nil {
 		f.add(agent.LevelWarn, "daemon", "", "spans were not checked: %v", err)
+		if len(spanSenders) > 0 {
+			f.add(agent.LevelWarn, "span flow", "if those are for Trimtab, "+openSpanPorts,
+				"the settings of %s show that spans are sent, and no span port is open by default", api.Abridge(spanSenders))
+		}
 	} else {
 		f.daemon(status)
-		f.spans(status)
+		f.slos(status)
+		f.spans(status, spanSenders)
 	}
 	swarm := askSwarm(ctx)
 	if err := docker.NeedRole(swarm.Membership); err != nil {
@@ -51,26 +59,63 @@ func (f *findings) daemon(s api.Status) {
 	}
 }
 
-func (f *findings) spans(s api.Status) {
-	var measured, unmeasured, strangers []string
-	for _, c := range s.Containers {
-		if l, known := c.Latency.Get(); l.ObservedMS.Known() {
-			measured = append(measured, c.Service)
-		} else if known {
-			unmeasured = append(unmeasured, c.Service)
+const (
+	openSpanPorts = "start the daemon with --spans, or set `spans: true` in its config file"
+	sendSpans     = "send spans to each container's own host: Zipkin on port 9411, OTLP on 4318 or 4317, or Jaeger on UDP 6831"
+)
+
+// spansOff returns the hosts that have no span port open.
+func spansOff(s api.Status) (hosts []string) {
+	for _, n := range s.Nodes {
+		if n.Host.SpansOff {
+			hosts = append(hosts, n.Name)
 		}
 	}
-	const send = "send spans to each container's own host: Zipkin on port 9411, OTLP on 4318 or 4317, or Jaeger on UDP 6831"
+	return hosts
+}
+
+// slos names each reason for which an SLO is not measured, with its services.
+func (f *findings) slos(s api.Status) {
+	unmeasured := map[string][]string{}
+	for _, c := range s.Containers {
+		if l, known := c.Latency.Get(); known && l.TargetMS.Known() && !l.ObservedMS.Known() {
+			why := cmp.Or(c.NotMeasured, "it has had too few recent requests")
+			unmeasured[why] = append(unmeasured[why], c.Service)
+		}
+	}
+	remedy := "if it does serve requests, " + sendSpans
+	if len(spansOff(s)) > 0 {
+		remedy = "if it does serve requests, spans can measure them: " + openSpanPorts + ", and " + sendSpans
+	}
+	for _, why := range slices.Sorted(maps.Keys(unmeasured)) {
+		f.add(agent.LevelWarn, "latency", remedy, "nothing measures the SLO of %s: %s", api.Abridge(unmeasured[why]), why)
+	}
+}
+
+// spans checks their flow. Senders are the services on this host that seem to send some.
+func (f *findings) spans(s api.Status, senders []string) {
+	var measured, strangers []string
+	for _, c := range s.Containers {
+		if l, _ := c.Latency.Get(); l.Spans > 0 {
+			measured = append(measured, c.Service)
+		}
+	}
+	closed := spansOff(s)
+	shutOut := slices.DeleteFunc(slices.Clone(senders), func(service string) bool {
+		return !slices.ContainsFunc(s.Containers, func(c api.Container) bool { return c.Service == service && slices.Contains(closed, c.Node) })
+	})
 	switch {
+	case len(shutOut) > 0:
+		f.add(agent.LevelWarn, "span flow", "if those are for Trimtab, "+openSpanPorts,
+			"no span port is open on %s, but the settings of %s show that spans are sent", api.Abridge(closed), api.Abridge(shutOut))
 	case s.Spans.Rejected > s.Spans.Accepted/100:
 		f.add(agent.LevelWarn, "span flow", "trimtab_spans_rejected_total in /metrics has the reasons", "%d accepted, and %d rejected", s.Spans.Accepted, s.Spans.Rejected)
 	case s.Spans.Accepted > 0:
 		f.ok("span flow", "%d accepted, and %d rejected", s.Spans.Accepted, s.Spans.Rejected)
-	case len(unmeasured) == 0:
-		f.ok("span flow", "none has arrived, and no service has an SLO that needs them")
-	}
-	if len(unmeasured) > 0 {
-		f.add(agent.LevelWarn, "span flow", send, "too few recent spans to measure the SLO of %s", api.Abridge(unmeasured))
+	case len(closed) > 0:
+		f.ok("span flow", "no span port is open on %s; spans are optional, and --spans opens their ports", api.Abridge(closed))
+	default:
+		f.ok("span flow", "none has arrived; spans are optional")
 	}
 
 	for _, u := range s.Spans.Unmatched {

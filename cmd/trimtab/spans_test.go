@@ -28,8 +28,8 @@ func TestUpTakesAndForwardsEveryProtocol(t *testing.T) {
 		t.Cleanup(func() { _ = daemon.Process.Signal(syscall.SIGTERM); _ = daemon.Wait() })
 		testenv.Eventually(t, "the daemon answers", h.says(`"accepted": 0`, "status", "--format=json", "--addr", addr))
 	}
-	start(back, "7390", "--zipkin-listen=19411", "--otlp-listen=14318", "--otlp-grpc-listen=off", "--jaeger-listen=16831")
-	start(front, "7380", "--zipkin-forward=http://127.0.0.1:19411", "--otlp-forward=http://127.0.0.1:14318", "--jaeger-forward=16831")
+	start(back, "7390", "--zipkin-listen=19411", "--otlp-listen=14318", "--jaeger-listen=16831")
+	start(front, "7380", "--spans", "--zipkin-forward=http://127.0.0.1:19411", "--otlp-forward=http://127.0.0.1:14318", "--jaeger-forward=16831")
 
 	plainHTTP := front.engine.HTTP()
 	h2c := plainHTTP.Transport.(*http.Transport).Clone()

@@ -33,6 +33,9 @@ the config file. The dashboard is at http://127.0.0.1:7380.`,
   # With the gateway, for services that have the label trimtab.http.port
   sudo trimtab up --gateway-listen :8080
 
+  # Also take spans, on the usual ports of Zipkin, OTLP and Jaeger
+  sudo trimtab up --spans
+
   # Beside a Zipkin of your own, with /metrics open to holders of the read token
   sudo trimtab up --zipkin-listen 9412 --listen 0.0.0.0:7380`,
 		Args: takes(""),

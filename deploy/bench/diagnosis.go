@@ -89,7 +89,6 @@ func watchedByAll(ctx context.Context, r *rig, dir string, arm int, use func(con
 	}
 	flags := []string{
 		"--dry-run", "--policy", string(diagnosisArms[arm]), fmt.Sprint("--listen=", apiPort+arm), fmt.Sprint("--zipkin-listen=", zipkinPort+arm),
-		"--otlp-listen=off", "--otlp-grpc-listen=off", "--jaeger-listen=off",
 	}
 	if arm+1 < len(diagnosisArms) {
 		flags = append(flags, fmt.Sprintf("--zipkin-forward=http://127.0.0.1:%d", zipkinPort+arm+1))

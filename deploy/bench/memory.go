@@ -165,7 +165,7 @@ func (l *boundLab) findSLOs(ctx context.Context) error {
 func (l *boundLab) sweep(ctx context.Context) ([]byte, error) {
 	dir, random := filepath.Join(l.dir, "sweep"), rand.New(rand.NewPCG(tuningSeed, 0))
 	err := l.with(ctx, func(containers []*testbed.Container) error {
-		return l.withDaemon(ctx, dir, []string{"--dry-run"}, func(ctx context.Context, _ *daemon) error {
+		return l.withDaemon(ctx, dir, []string{"--spans", "--dry-run"}, func(ctx context.Context, _ *daemon) error {
 			var orders [len(boundServices)][]int
 			for i := range orders {
 				orders[i] = random.Perm(sweptSteps * sweptSteps)
@@ -203,7 +203,7 @@ func (l *boundLab) scale(ctx context.Context, flags []string, learned []byte, cu
 		return run, err
 	}
 	err = l.with(ctx, func(containers []*testbed.Container) error {
-		return l.withDaemon(ctx, dir, flags, func(ctx context.Context, d *daemon) error {
+		return l.withDaemon(ctx, dir, append([]string{"--spans"}, flags...), func(ctx context.Context, d *daemon) error {
 			if err := d.awaitManaged(ctx, containers[0].Name); err != nil {
 				return err
 			}

@@ -182,7 +182,7 @@ func (b *overloaded) learn(ctx context.Context) error {
 
 // withGateway waits for a number of plans before use. After it, the twin's three are learned.
 func (b *overloaded) withGateway(ctx context.Context, dir string, flags []string, plans int, use func() error) error {
-	flags = append([]string{"--config=", "--gateway-listen=:8080", "--trusted-clients=127.0.0.1"}, flags...)
+	flags = append([]string{"--config=", "--spans", "--gateway-listen=:8080", "--trusted-clients=127.0.0.1"}, flags...)
 	return b.rig.withDaemon(ctx, dir, flags, func(ctx context.Context, _ *daemon) error {
 		has := func(plans int) error {
 			return await(ctx, "the gateway has its routes and plans", func() error {

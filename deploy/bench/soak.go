@@ -47,7 +47,7 @@ func (b *soak) declareFlags(flags *pflag.FlagSet) {
 func (b *soak) run(ctx context.Context, _ settings) (report, error) {
 	readings, replaced := make([]series, len(soakGauges)), 0
 	err := withDisk(ctx, func(r *rig, dir string) error {
-		return r.withDaemon(ctx, dir, []string{"--gateway-listen=8080"}, func(ctx context.Context, d *daemon) error {
+		return r.withDaemon(ctx, dir, []string{"--spans", "--gateway-listen=8080"}, func(ctx context.Context, d *daemon) error {
 			const traced = "--zipkin=http://10.7.0.1:9411/api/v2/spans"
 			flags := strings.Fields("--network=traced --cpus=0.3 --memory=64m " + enable)
 			_, errBack := r.serve(ctx, "back", flags, "--name=back", "--work=500us", traced)

@@ -22,7 +22,7 @@ func TestAgentAndCoordinatorOutsideASwarm(t *testing.T) {
 	h.must(os.WriteFile(key, []byte(h.trimtab("keygen")), 0o600))
 	h.must(mentions(h.try("coordinator", "--state-dir", h.stateDir, "--key-file", key).stderr, "--gossip-listen", "--join"))
 
-	agent := start("agent", "--join", "127.0.0.1")
+	agent := start("agent", "--spans", "--join", "127.0.0.1")
 	d := start("coordinator", "--gossip-listen", "127.0.0.1:7383", "--max-span-rate", "5").ready()
 	h.docker("network", "create", "--subnet=10.7.0.0/24", "shop")
 	web := h.serve("web", "--network=shop --cpus=0.5 enable=true slo=1s", "--name=web", "--work=100us", "--zipkin=http://10.7.0.1:9411/api/v2/spans")

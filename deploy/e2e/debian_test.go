@@ -138,7 +138,7 @@ func TestDebianProgramsGainOnlyWhatTheyLack(t *testing.T) {
 	proxy, _ := h.nginx("proxy", "--cpus=0.2 --memory=64m enable=true slo=p90=50ms",
 		"proxy_pass "+slow.url("")+"; add_header "+upstreamHeader+" $upstream_header_time;")
 	start := map[*container]model.Limits{app: app.limits(), cache: cache.limits(), slow: slow.limits(), proxy: proxy.limits()}
-	d := h.up("--window=2s", "--stabilization=8s")
+	d := h.up("--spans", "--window=2s", "--stabilization=8s")
 	h.keepCalling("app", "", 40*time.Millisecond, app.fetch("/"))
 	h.keepCalling("proxy", "slow", 200*time.Millisecond, proxy.fetch("/slow"))
 
@@ -189,7 +189,7 @@ func TestStepsOnDebianProgramsGrowOnlyTheCause(t *testing.T) {
 	proxy, _ := h.nginx("proxy", "--cpus=0.5 --memory=64m enable=true slo=p50=40ms",
 		"proxy_pass "+app.url("")+"; add_header "+upstreamHeader+" $upstream_header_time;")
 	start := map[*container]model.Limits{web: web.limits(), app: app.limits(), proxy: proxy.limits()}
-	d := h.up("--window=2s", "--no-fast-loop")
+	d := h.up("--spans", "--window=2s", "--no-fast-loop")
 	h.keepCalling("proxy", "app", 50*time.Millisecond, proxy.fetch("/"))
 	h.keepCalling("web", "", 50*time.Millisecond, h.fetch(func() string { return web.url(fmt.Sprint("/", rand.IntN(files))) }))
 

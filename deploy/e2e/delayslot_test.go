@@ -14,7 +14,7 @@ import (
 func TestBatchWorkFillsTheDelaySlotBeforeAnyStretch(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	d := h.up()
+	d := h.up("--spans")
 	if !d.status().Nodes[0].Host.Has(model.ControlBurst) {
 		testenv.Skip(t, "needs CPU burst, without which a quiet container keeps its quota")
 	}
@@ -64,6 +64,6 @@ func TestBatchWorkFillsTheDelaySlotBeforeAnyStretch(t *testing.T) {
 	h.eventually("the stage of db has its container's resources", joined)
 	stop()
 	d.kill()
-	d = h.up()
+	d = h.up("--spans")
 	h.must(joined())
 }

@@ -155,7 +155,7 @@ func TestALateStageOfTheTwinIsHealed(t *testing.T) {
 	start(front, "--cpus=0.3 http.host=* slo=200ms")
 	slow := start(timeline, "--cpus=0.2 enable=true cpu.max=1.5")
 	start(store, "")
-	d := h.up("--gateway-listen=:8080", "--gateway-with=delay-slot,stretch")
+	d := h.up("--spans", "--gateway-listen=:8080", "--gateway-with=delay-slot,stretch")
 
 	stop := h.keepAsking(1, read, func(int) { time.Sleep(50 * time.Millisecond) })
 	d.queue(front, "has a plan", func(q route.Queue) bool { return q.Kinds == 1 })

@@ -18,7 +18,7 @@ func TestCallerYieldsToItsLateCallee(t *testing.T) {
 	h := newHost(t)
 	h.docker("network", "create", "--subnet=10.7.0.0/24", "shop")
 	const zipkin = "--zipkin=http://10.7.0.1:9411/api/v2/spans"
-	d := h.up()
+	d := h.up("--spans")
 	if !d.status().Nodes[0].Host.Has(model.ControlBurst) {
 		testenv.Skip(t, "needs CPU burst, without which a quiet container keeps its quota")
 	}
@@ -62,6 +62,6 @@ func TestCallerYieldsToItsLateCallee(t *testing.T) {
 
 	stop()
 	d.kill()
-	h.up()
+	h.up("--spans")
 	h.must(mentions(h.trimtab("profile"), "front get /", "back get /"))
 }

@@ -59,7 +59,7 @@ func span(id int, service string, took time.Duration) string {
 func TestBadSpansCostOnlyThemselves(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	d := h.up()
+	d := h.up("--spans")
 	post := func(body string, header http.Header, want int, words ...string) {
 		t.Helper()
 		status, answer, err := h.request(http.MethodPost, spansURL, strings.NewReader(body), header)
@@ -92,7 +92,7 @@ func TestForgedSpansMoveNothingOutOfRange(t *testing.T) {
 	web := h.run("web", "--cpus=0.2 --memory=64m enable=true slo=10ms cpu.max=0.3", "idle")
 	plain := h.run("plain", "--cpus=0.2 slo=10ms", "idle")
 	writes := watchWrites(plain)
-	d := h.up()
+	d := h.up("--spans")
 	d.reports(web, "is sampled", sampled)
 	var spans []string
 	for i := 1; i < 400; i += 2 {
@@ -113,7 +113,7 @@ func TestClosedByDefault(t *testing.T) {
 	// This stands for the host's public address. It exists only in the engine's network.
 	const public = "192.0.2.1"
 	h.must(h.Command(t.Context(), "ip", "address", "add", public+"/32", "dev", "lo").Run())
-	d := h.up()
+	d := h.up("--spans")
 	for _, port := range []string{"7380", "9411"} {
 		if _, _, err := h.request(http.MethodGet, "http://"+public+":"+port, nil, nil); err == nil {
 			t.Errorf("port %s is open on a public address", port)
@@ -155,7 +155,7 @@ func TestAConsumerIsMeasuredBesideHeldConnections(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	worker := h.run("worker", "slo=1s", "idle")
-	d := h.up()
+	d := h.up("--spans")
 	d.reports(worker, "is sampled", sampled)
 
 	// More connections than a listener takes, some with a POST that never ends.

@@ -66,7 +66,7 @@ func TestHugeRequestsAreRefusedUnderAMemoryCap(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	flags := append(h.capped(t.TempDir()), "--network=host", "--volume="+strings.TrimPrefix(h.Host(), "unix://")+":/var/run/docker.sock")
-	_, err := h.Run(t.Context(), "trimtab", flags, "up", "--dry-run")
+	_, err := h.Run(t.Context(), "trimtab", flags, "up", "--dry-run", "--spans")
 	h.must(err)
 	healthy := func() error { _, err := h.get(apiURL + "/healthz"); return err }
 	h.eventually("it is up", healthy)

@@ -18,7 +18,7 @@ import (
 // idle CPU to hand out, so it runs alone.
 func TestAModelEarnsTrustSizesAStepAndSurvivesAKill(t *testing.T) {
 	h := newHost(t)
-	flags := []string{"--window=2s", "--no-fast-loop"}
+	flags := []string{"--spans", "--window=2s", "--no-fast-loop"}
 	d := h.up(flags...)
 	start := func(name, setup string) *container {
 		c := h.serve(name, "--memory=64m enable=true "+setup, "--work=10ms")

@@ -30,7 +30,7 @@ func TestPrometheusHasDataForEveryQuery(t *testing.T) {
 	h.docker("network", "create", "--subnet=10.7.0.0/24", "shop")
 	h.serve("web", "--network=shop --cpus=0.2 --memory=64m enable=true class=gold slo=1s http.port=8080", "--name=web", "--zipkin=http://10.7.0.1:9411/api/v2/spans")
 	h.run("typo", "class=platinum", "idle")
-	d := h.up("--gateway-listen=8080")
+	d := h.up("--spans", "--gateway-listen=8080")
 	defer h.keepAsking(1, "/", func(int) {})()
 
 	prometheus := h.StartPrometheus(t, "../prometheus/prometheus.yml", "../prometheus/alerts.yml")

@@ -44,7 +44,7 @@ func TestReload(t *testing.T) {
 	reload(stateDir+"node-name: second\nlog-level: loud\n", "config.yaml:3: log-level", "first", "1")
 	reload("state-dir: "+t.TempDir(), "stop and start", "first", "1")
 	reload(stateDir+"node-name: second\ntls-listen: 7380\ntls-cert: "+cert, "address already in use", "first", "1")
-	reload(stateDir+"node-name: second\ngateway-listen: 9411", "address already in use", "first", "1")
+	reload(stateDir+"node-name: second\nspans: true\ngateway-listen: 9411", "address already in use", "first", "1")
 	h.must(h.Stop(t.Context()))
 	reload(stateDir+"node-name: second", "the old config stays", "first", "1")
 	h.must(h.Start(t.Context()))

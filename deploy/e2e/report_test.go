@@ -61,7 +61,7 @@ func TestReportsAgreeWithTheKernel(t *testing.T) {
 
 func TestSpansFromAContainerGiveItsLatency(t *testing.T) {
 	h := newHost(t)
-	d := h.up()
+	d := h.up("--spans")
 	// The network is newer than the daemon, which has to start listening on it.
 	h.docker("network", "create", "--subnet=10.7.0.0/24", "shop")
 	web := h.serve("web", "--network=shop enable=true slo=p90=30s trace-name=frontend",

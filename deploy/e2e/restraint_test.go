@@ -99,7 +99,7 @@ func TestSecondAgentIsRefused(t *testing.T) {
 	d := h.up()
 	f.fullyManaged()
 	for _, stateDir := range []string{h.stateDir, t.TempDir()} {
-		r := h.try("up", "--state-dir", stateDir, "--listen", "127.0.0.1:7390", "--zipkin-listen", "off")
+		r := h.try("up", "--state-dir", stateDir, "--listen", "127.0.0.1:7390")
 		if r.status != 1 || mentions(r.stderr, "another") != nil {
 			t.Errorf("a second agent in %s: %+v", stateDir, r)
 		}

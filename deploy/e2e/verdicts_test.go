@@ -14,7 +14,7 @@ func TestFailingAndUnmeasuredServicesAreProblems(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	failing, refusing, silent := h.run("failing", "slo=200ms", "idle"), h.run("refusing", "slo=200ms", "idle"), h.run("silent", "slo=200ms", "idle")
-	d := h.up()
+	d := h.up("--spans")
 	d.reports(silent, "is sampled", sampled)
 
 	sent := 0

@@ -9,7 +9,13 @@ version: 1
 #log-level: debug
 #log-format: json
 
-# Spans are taken on loopback and Docker's bridges. Give another port, HOST:PORT or off.
+# Every container's requests are timed from its packets, unless the source is spans.
+#latency-source: spans
+#max-connections: 65536
+
+# Take spans on the usual ports, on loopback and Docker's bridges. No span port is open otherwise.
+#spans: true
+# Or open only some. Each takes a port, HOST:PORT or off.
 #zipkin-listen: 9412
 #otlp-listen: 4319
 #otlp-grpc-listen: off

@@ -140,6 +140,7 @@ func describe(c container.InspectResponse) description {
 	}
 	text := settings(append([]string{c.Path}, c.Args...), c.Config.Env)
 	d.Heap, d.HeapFollowsLimit = visibleHeap(text, d.Declared.Memory), heapFollowsLimit(text)
+	d.SendsSpans = sendsSpansToHost(text, c.HostConfig.ExtraHosts)
 	return d
 }
 
