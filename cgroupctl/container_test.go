@@ -67,7 +67,7 @@ func newParent(t testing.TB) *cgroup {
 func (c *cgroup) child(name string) *cgroup {
 	c.t.Helper()
 	if c.host.v2 {
-		c.set(unified, "cgroup.subtree_control", "+cpu +cpuset +memory")
+		c.set(unified, "cgroup.subtree_control", "+cpu +cpuset +memory +io")
 	}
 	child := &cgroup{t: c.t, host: c.host, name: name, paths: map[controller]string{}}
 	c.t.Cleanup(child.remove)

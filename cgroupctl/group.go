@@ -155,6 +155,8 @@ func (g *Group) read(k model.Knob) (l model.Limits, err error) {
 		var id int64
 		id, err = g.dirs[netCls].readInt("net_cls.classid")
 		l.ClassID = uint32(id)
+	case model.KnobDisk:
+		l.Disk, err = g.readDiskLimits()
 	default:
 		err = errors.New("no such knob")
 	}
@@ -205,6 +207,8 @@ func (g *Group) write(k model.Knob, to model.Limits) (err error) {
 		err = g.writeRate(ingress{}, to.Ingress)
 	case model.KnobClassID:
 		err = g.dirs[netCls].writeInt("net_cls.classid", int64(to.ClassID))
+	case model.KnobDisk:
+		err = g.writeDiskLimits(to.Disk)
 	default:
 		err = errors.New("no such knob")
 	}

@@ -32,9 +32,9 @@ type Host struct {
 	// systemdSlow is when a write last gave up waiting for it.
 	systemdSlow atomic.Pointer[time.Time]
 
-	mu            sync.Mutex
-	reader        reader
-	stat, meminfo counter
+	mu                       sync.Mutex
+	reader                   reader
+	stat, meminfo, diskstats counter
 }
 
 // NewHost finds the cgroup mounts and probes which controls they offer. It
@@ -86,6 +86,7 @@ func (h *Host) survey() error {
 	if h.meminfo, err = proc.counter("meminfo"); err != nil {
 		return err
 	}
+	h.diskstats, _ = proc.counter("diskstats") // a kernel without block devices has none
 	meminfo, err := h.reader.read(h.meminfo)
 	h.facts.Memory = model.Bytes(field(meminfo, "MemTotal:")) * model.KiB
 	return err
@@ -171,5 +172,6 @@ func (h *Host) Close() error {
 	defer h.mu.Unlock()
 	h.stat.close()
 	h.meminfo.close()
+	h.diskstats.close()
 	return nil
 }

@@ -21,9 +21,9 @@ const (
 	cpuset  controller = "cpuset"
 	memory  controller = "memory"
 	netCls  controller = "net_cls"
+	blkio   controller = "blkio"
 	unified controller = "unified"
 	// These hold no knob, only settings that systemd resets.
-	blkio   controller = "blkio"
 	devices controller = "devices"
 	pids    controller = "pids"
 )

@@ -13,7 +13,7 @@ type inForce struct {
 
 // rewrittenKnobs are those that systemd and runc rewrite, the most urgent first.
 func rewrittenKnobs() []model.Knob {
-	return []model.Knob{model.KnobMemory, model.KnobCPU, model.KnobWeight, model.KnobCPUSet}
+	return []model.Knob{model.KnobMemory, model.KnobCPU, model.KnobWeight, model.KnobCPUSet, model.KnobDisk}
 }
 
 // Preserve runs an update by the container's runtime, and then puts back every
@@ -44,7 +44,7 @@ func (g *Group) Preserve(update func() error) error {
 func (g *Group) preserve(request func() error) error {
 	// During another such request, the files may not hold what is in force.
 	if g.keep.rewrites == 0 {
-		if err := g.note(model.KnobCPU, model.KnobWeight, model.KnobCPUSet); err != nil {
+		if err := g.note(model.KnobCPU, model.KnobWeight, model.KnobCPUSet, model.KnobDisk); err != nil {
 			return err
 		}
 		if g.scope != nil {

@@ -51,6 +51,9 @@ func (h *Host) probe() []model.Gap {
 	need(h.offers(memory, swapFile), model.ControlSwap,
 		"no swap accounting: a container's swap is not limited",
 		"boot with swapaccount=1")
+	need(h.offersDiskLimits(), model.ControlDisk,
+		"no I/O limits: batch containers cannot be made to leave a disk to services",
+		"enable the io controller (blkio on cgroup v1), on a kernel with CONFIG_BLK_DEV_THROTTLING")
 	need(egressErr == nil, model.ControlEgress,
 		fmt.Sprintf("outgoing bandwidth cannot be limited: %v", egressErr),
 		"run as root (privileged, in a container), with the kernel module sch_htb")
@@ -86,6 +89,13 @@ func (h *Host) offers(c controller, file string) bool {
 	}
 	// Nothing uses the controller yet. Should the file be missing, Write says so.
 	return hasController(m.point, c)
+}
+
+func (h *Host) offersDiskLimits() bool {
+	if h.v2 {
+		return h.offers("io", "io.max")
+	}
+	return h.offers(blkio, throttleFiles()[0])
 }
 
 func hasController(cgroup string, c controller) bool {

@@ -24,6 +24,7 @@ type sampler struct {
 	cpuUsage, cpuStat                       counter
 	memoryUsage, memoryStat, kernel, events counter
 	cpuStall, memoryStall, ioStall          counter
+	ioBytes, ioOperations                   counter
 	traffic                                 counter
 	runQueue                                *runQueue // stands in for cpuStall
 
@@ -53,6 +54,8 @@ func (s *sampler) sources() []source {
 		{&s.cpuStall, unified, "cpu.pressure", "cpu.pressure", false},
 		{&s.memoryStall, unified, "memory.pressure", "memory.pressure", false},
 		{&s.ioStall, unified, "io.pressure", "io.pressure", false},
+		{&s.ioBytes, blkio, "blkio.throttle.io_service_bytes_recursive", "io.stat", false},
+		{&s.ioOperations, blkio, "blkio.throttle.io_serviced_recursive", "", false},
 	}
 }
 

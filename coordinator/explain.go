@@ -45,6 +45,7 @@ func (c *Coordinator) explain(name string) (api.Explanation, error) {
 	}
 	verdict := explain.Judge(v.now, evidence)
 	answer.Cause, answer.Reason, answer.Scaler.Diagnosis = verdict.Cause, verdict.Reason, verdict.Diagnosis
+	answer.Culprit = verdict.Culprit
 	if d := answer.Scaler.Diagnosis; d != nil && verdict.Cause == model.CauseDownstream {
 		answer.Callee = d.Callee
 	}

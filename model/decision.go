@@ -12,6 +12,7 @@ type Cause string
 const (
 	CauseCPU        Cause = "cpu"
 	CauseMemory     Cause = "memory"
+	CauseDisk       Cause = "disk"
 	CauseNetwork    Cause = "network"
 	CauseDownstream Cause = "downstream"
 	CauseNone       Cause = "none"
@@ -31,6 +32,8 @@ const (
 	RulePin     Rule = "pin"     // an operator asks for this value
 	RuleRepair  Rule = "repair"  // something else changed the value
 	RuleRestore Rule = "restore" // the original value goes back
+
+	RuleCap Rule = "cap" // batch work gives up disk bandwidth for a service's SLO
 
 	RuleOOMScore Rule = "oom-score" // it becomes the OOM killer's first choice, or ceases to be
 	RuleRecord   Rule = "record"    // Docker's record of its memory limit follows the kernel's

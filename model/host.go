@@ -14,6 +14,7 @@ const (
 	ControlCPUSet   Control = "cpuset"
 	ControlMemory   Control = "memory"
 	ControlSwap     Control = "swap"
+	ControlDisk     Control = "disk"
 	ControlEgress   Control = "egress"
 	ControlIngress  Control = "ingress"
 	ControlClassID  Control = "net-cls"
@@ -25,7 +26,7 @@ const (
 func Controls() []Control {
 	return []Control{
 		ControlQuota, ControlBurst, ControlWeight, ControlIdle, ControlCPUSet, ControlMemory, ControlSwap,
-		ControlEgress, ControlIngress, ControlClassID, ControlPressure, ControlSystemd,
+		ControlDisk, ControlEgress, ControlIngress, ControlClassID, ControlPressure, ControlSystemd,
 	}
 }
 

@@ -18,7 +18,8 @@ type Limits struct {
 	Egress  Limit[Bitrate] `json:"egress"`
 	Ingress Limit[Bitrate] `json:"ingress"`
 	// ClassID is the net_cls class id, for users' own tc rules.
-	ClassID uint32 `json:"class_id"`
+	ClassID uint32     `json:"class_id"`
+	Disk    DiskLimits `json:"disk,omitempty"`
 }
 
 // Weight is a container's claim on contended CPU.
@@ -50,11 +51,12 @@ const (
 	KnobEgress  Knob = "egress"
 	KnobIngress Knob = "ingress"
 	KnobClassID Knob = "classid"
+	KnobDisk    Knob = "disk"
 )
 
 // Knobs lists every knob, the most urgent first.
 func Knobs() []Knob {
-	return []Knob{KnobMemory, KnobCPU, KnobWeight, KnobCPUSet, KnobEgress, KnobIngress, KnobClassID}
+	return []Knob{KnobMemory, KnobCPU, KnobWeight, KnobCPUSet, KnobEgress, KnobIngress, KnobClassID, KnobDisk}
 }
 
 // With returns l with one knob set as it is in other.
@@ -74,6 +76,8 @@ func (l Limits) With(k Knob, other Limits) Limits {
 		l.Ingress = other.Ingress
 	case KnobClassID:
 		l.ClassID = other.ClassID
+	case KnobDisk:
+		l.Disk = other.Disk
 	}
 	return l
 }
@@ -112,6 +116,8 @@ func (l Limits) Describe(k Knob) string {
 		return l.Ingress.String()
 	case KnobClassID:
 		return fmt.Sprintf("%x:%x", l.ClassID>>16, l.ClassID&0xffff)
+	case KnobDisk:
+		return l.Disk.String()
 	}
 	return ""
 }

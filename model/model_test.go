@@ -41,6 +41,7 @@ func TestZeroIsNotUnlimitedInJSON(t *testing.T) {
 func TestEveryFieldBelongsToOneKnob(t *testing.T) {
 	full := Limits{
 		LimitOf[Cores](1), 1, Weight{1, true}, "0", LimitOf(GiB), LimitOf(GiB), LimitOf[Bitrate](8), LimitOf[Bitrate](8), 1,
+		NewDiskLimits(map[Device]IO{"8:0": {Reads: 1}}),
 	}
 	var built Limits
 	for i, k := range Knobs() {

@@ -115,6 +115,8 @@ type ContainerReport struct {
 	Starting bool `json:"starting,omitzero"`
 	// Usage is unknown until two samples are in, and once they go stale.
 	Usage Optional[Usage] `json:"usage"`
+	// Disk is zero where the agent cannot read the container's cgroup.
+	Disk DiskUse `json:"disk,omitzero"`
 	// Timed is set while the agent times its packets, so that no reading means no traffic.
 	// Otherwise Untimed says why it does not.
 	Timed   bool   `json:"timed,omitzero"`

@@ -32,7 +32,11 @@ SERVICE is a full name (shop_web), a short one (web) or a container's name.`,
 }
 
 func writeExplanation(p *page, e api.Explanation) {
-	p.table("", append([][]string{{"Service", e.Service}, {"Cause", string(e.Cause)}, {"Reason", e.Reason}}, scalerRows(e.Scaler)...))
+	rows := [][]string{{"Service", e.Service}, {"Cause", string(e.Cause)}}
+	if e.Culprit != "" {
+		rows = append(rows, []string{"Culprit", e.Culprit})
+	}
+	p.table("", slices.Concat(rows, [][]string{{"Reason", e.Reason}}, scalerRows(e.Scaler)))
 	if e.DryRun {
 		p.gap()
 		p.line("This is a dry run, so no limit is changed.")

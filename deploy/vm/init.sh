@@ -19,7 +19,7 @@ if [ "$layout" = v2 ]; then
 	mount -t cgroup2 -o nsdelegate none /sys/fs/cgroup
 else
 	mount -t tmpfs none /sys/fs/cgroup
-	for hierarchy in cpu,cpuacct cpuset memory net_cls,net_prio pids; do
+	for hierarchy in blkio cpu,cpuacct cpuset memory net_cls,net_prio pids; do
 		mkdir /sys/fs/cgroup/$hierarchy
 		mount -t cgroup -o $hierarchy none /sys/fs/cgroup/$hierarchy
 	done

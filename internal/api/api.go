@@ -217,6 +217,8 @@ type Explanation struct {
 	Service string      `json:"service"`
 	Cause   model.Cause `json:"cause"`
 	Reason  string      `json:"reason"`
+	// Culprit is the neighbouring service that takes the CPU or the disk, if one does.
+	Culprit string `json:"culprit,omitempty"`
 	// Callee is the service at the end of the wait, if the cause is downstream and it is known.
 	Callee     string          `json:"callee,omitempty"`
 	Scaler     scaler.Standing `json:"scaler"`

@@ -52,6 +52,8 @@ type Shortage struct {
 type Verdict struct {
 	Cause  model.Cause
 	Reason string
+	// Culprit is the neighbouring service that takes the CPU or the disk, if one does.
+	Culprit string
 	// Diagnosis is the scaler's latest, or nil. Where the cause rests on evidence that
 	// the window does not hold, such as a kill since it ended, its finding has that too.
 	Diagnosis *scaler.Diagnosis
@@ -64,6 +66,9 @@ func Judge(now time.Time, e Evidence) Verdict {
 	}
 	cause, reason := e.present(now)
 	v := Verdict{Cause: cause, Diagnosis: e.Scaler.Diagnosis}
+	if d := v.Diagnosis; d != nil && d.Cause == cause {
+		v.Culprit = d.Culprit
+	}
 	if !e.byPrediction() || e.justKilled() {
 		v.Diagnosis = withFinding(v.Diagnosis, cause, reason)
 	}

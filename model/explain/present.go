@@ -36,7 +36,7 @@ func (e Evidence) present(now time.Time) (model.Cause, string) {
 		return d.Cause, d.Reason + "; " + e.CalleeLate
 	case d.Cause != model.CauseNone:
 		// Where latency is not measured the agent's words say more, such as which label to raise.
-		if cause, reason := e.shortage(now); cause == d.Cause && !d.Slack.Known() && !e.byPrediction() {
+		if cause, reason := e.shortage(now); cause == d.Cause && d.Culprit == "" && !d.Slack.Known() && !e.byPrediction() {
 			return cause, reason
 		}
 		return d.Cause, d.Reason

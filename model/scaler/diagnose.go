@@ -22,6 +22,8 @@ type Diagnosis struct {
 	Reason string                  `json:"reason"`
 	// Callee is where the chain of waiting ends, if the cause is downstream and calls show it.
 	Callee string `json:"callee,omitempty"`
+	// Culprit is the neighbouring service that takes the CPU or the disk, if one does.
+	Culprit string `json:"culprit,omitempty"`
 	// Advice is set if no step of Trimtab's can help.
 	Advice   string    `json:"advice,omitempty"`
 	Evidence []Finding `json:"evidence"`
@@ -72,7 +74,10 @@ func (r *round) inTrouble(s *subject) bool {
 		// A span ends once its answer is in the socket's buffer, so it can hide a full link.
 		return s.missed.Or(false) || s.linkFull()
 	}
-	_, strength := s.shortest()
+	cause, strength := s.shortest()
+	if cause == model.CauseDisk && !s.atDiskLimit && s.replica.culprit(&s.kernel, cause).service == "" {
+		return false // a program that has a disk to itself waits for it as part of its work
+	}
 	return strength >= plainFrom || strength > 0 && s.objective.Known() && predicted()
 }
 
@@ -90,7 +95,8 @@ func (r *round) suspect(s *subject) (found suspicion) {
 	if found.cause, _ = strongest(s.blame); waits {
 		found.cause = model.CauseDownstream
 	}
-	if p := found.prediction; p != nil && p.Margin > 0 {
+	// A model has no feature for the disk, so it would blame something else.
+	if p := found.prediction; p != nil && p.Margin > 0 && found.cause != model.CauseDisk {
 		confirmed := slices.DeleteFunc(slices.Clone(ownCauses[:]), func(c model.Cause) bool {
 			return s.blame(c) < throttledFrom || waits && c == model.CauseCPU && (s.holdup.Direct || s.callsOutlastThrottling())
 		})
@@ -208,7 +214,7 @@ func (r *round) diagnosis(s *subject) Diagnosis {
 	case d.Cause == model.CauseDownstream:
 		d.Callee, d.Reason = r.wordChain(s)
 	default:
-		d.Reason = s.wordCause()
+		d.Reason, d.Culprit = s.wordCause(), s.culprit().service
 	}
 	if l, measured := s.answersTo.latency().Get(); measured && s.answersTo != s {
 		d.Reason += fmt.Sprintf("; %s waits on it, at %v", s.answersTo.name, l)
@@ -217,6 +223,9 @@ func (r *round) diagnosis(s *subject) Diagnosis {
 	}
 	if d.Cause == model.CauseNetwork {
 		d.Advice = fmt.Sprintf("bandwidth is a fixed ceiling: raise trimtab.net.%s, or add a replica", s.direction)
+	}
+	if d.Cause == model.CauseDisk {
+		d.Advice = r.adviseOnDisk(s)
 	}
 	return d
 }
@@ -232,14 +241,33 @@ func (w *window) calm() Diagnosis {
 	return d
 }
 
-func (s *subject) wordCause() string {
+func (s *subject) culprit() neighbour { return s.replica.culprit(&s.kernel, s.suspicion.cause) }
+
+func (r *round) adviseOnDisk(s *subject) string {
+	culprit := r.byName[s.culprit().service]
 	switch {
+	case s.atDiskLimit && s.container.Managed && s.container.Labels.Class == model.Batch:
+		return ""
+	case s.atDiskLimit:
+		return "raise its own I/O limit"
+	case culprit == nil:
+		return "more CPU or memory would not help: it needs a faster disk, or fewer reads and writes"
+	case culprit.container.Managed && culprit.container.Labels.Class == model.Batch:
+		return ""
+	}
+	return fmt.Sprintf("if %s can wait, label it trimtab.enable=true and trimtab.class=batch, so that its I/O is capped for a service with an SLO", culprit.name)
+}
+
+func (s *subject) wordCause() string {
+	switch culprit := s.culprit(); {
+	case culprit.service != "":
+		return fmt.Sprintf("%s, while %s %s", s.word(s.suspicion.cause), culprit.service, culprit.takes)
 	case s.suspicion.cause != model.CauseNone:
 		return s.word(s.suspicion.cause)
 	case s.shortage(model.CauseCPU) > 0:
 		return fmt.Sprintf("slow, and throttling in %s of periods is too little to explain it", percent(s.throttled))
 	}
-	return "slow with no shortage of CPU, memory or bandwidth"
+	return "slow with no shortage of CPU, memory, disk or bandwidth"
 }
 
 // wordChain follows the waiting to its end, or to where it comes full circle.

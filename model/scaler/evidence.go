@@ -10,7 +10,7 @@ import (
 // of periods, of time, or of a limit.
 const (
 	throttledFrom = 0.05
-	// contendedFrom is the wait for a CPU that no quota explains.
+	// contendedFrom is the wait for a CPU or a disk that is enough to slow any service.
 	contendedFrom = 0.25
 	fullFrom      = 0.9
 	stalledFrom   = 0.02
@@ -28,7 +28,7 @@ const (
 
 // ownCauses are in the order in which the evidence rule settles a tie. Memory
 // comes first: it kills, where the others only delay.
-var ownCauses = [...]model.Cause{model.CauseMemory, model.CauseCPU, model.CauseNetwork}
+var ownCauses = [...]model.Cause{model.CauseMemory, model.CauseCPU, model.CauseDisk, model.CauseNetwork}
 
 // shortage rates the kernel's evidence for a cause, from 0 for none to 1.
 func (k *kernel) shortage(cause model.Cause) float64 {
@@ -43,6 +43,8 @@ func (k *kernel) shortage(cause model.Cause) float64 {
 		return k.throttled
 	case cause == model.CauseCPU && k.contended():
 		return k.cpuPressure.Or(0)
+	case cause == model.CauseDisk && !k.thrashing() && k.slowedBy(k.diskWait):
+		return k.diskWait.Or(0)
 	case cause == model.CauseNetwork && k.bandwidth.Or(0) >= saturatedFrom:
 		return min(k.bandwidth.Or(0), 1)
 	}
@@ -57,7 +59,16 @@ func (k *kernel) thrashing() bool {
 func (k *kernel) linkFull() bool { return k.bandwidth.Or(0) >= fullFrom }
 
 func (k *kernel) contended() bool {
-	return k.throttled < throttledFrom && k.cpuPressure.Or(0) >= contendedFrom
+	if k.throttled > 0 { // its pressure includes that
+		return k.throttled < throttledFrom && k.cpuPressure.Or(0) >= contendedFrom
+	}
+	return k.slowedBy(k.cpuPressure)
+}
+
+// slowedBy reports whether a share of the time spent waiting is enough to explain slow requests. A service that
+// has a request in flight for 10% of the time is slowed by a wait of 4%, which would be nothing to a busy one.
+func (k *kernel) slowedBy(wait model.Optional[float64]) bool {
+	return wait.Or(0) >= min(max(k.inFlight.Or(1)/3, stalledFrom), contendedFrom)
 }
 
 // shortest returns the cause with the strongest evidence, or none.
@@ -99,7 +110,7 @@ type Finding struct {
 
 func (w *window) findings(downstream bool) []Finding {
 	var all []Finding
-	for _, cause := range []model.Cause{model.CauseCPU, model.CauseMemory, model.CauseNetwork} {
+	for _, cause := range []model.Cause{model.CauseCPU, model.CauseMemory, model.CauseDisk, model.CauseNetwork} {
 		all = append(all, Finding{cause, w.shortage(cause) > 0, w.word(cause)})
 	}
 	return append(all, Finding{model.CauseDownstream, downstream, w.word(model.CauseDownstream)})
@@ -112,6 +123,8 @@ func (w *window) word(cause model.Cause) string {
 		return w.wordCPU()
 	case cause == model.CauseMemory:
 		return w.wordMemory()
+	case cause == model.CauseDisk:
+		return w.wordDisk()
 	case cause == model.CauseNetwork && w.bandwidth.Known():
 		return fmt.Sprintf("%s at %s of its ceiling of %v", w.direction, percent(w.bandwidth.Or(0)), w.ceiling)
 	case cause == model.CauseNetwork:
@@ -147,6 +160,18 @@ func (k *kernel) wordMemory() string {
 	}
 	if refaults := model.Bytes(k.refaults.Or(0)); refaults >= model.MiB {
 		text += fmt.Sprintf(", reading back %v/s of reclaimed pages", refaults)
+	}
+	return text
+}
+
+func (k *kernel) wordDisk() string {
+	wait, known := k.diskWait.Get()
+	if !known {
+		return "its wait for disk is unknown"
+	}
+	text := fmt.Sprintf("waited for disk %s of the time, at %v/s", percent(wait), k.diskTraffic)
+	if k.atDiskLimit {
+		text += ", held back by its own limit of " + k.diskLimits.String()
 	}
 	return text
 }

@@ -64,6 +64,10 @@ type hostTally struct {
 	cpu    mean
 	memory model.Bytes
 	dryRun bool
+	// cpus and ceiling are as in a report.
+	cpus     model.CPUSet
+	ceiling  model.Limit[model.Cores]
+	replicas []*replica
 }
 
 func newRecorder(origin time.Time, length time.Duration) recorder {
@@ -93,7 +97,7 @@ func (r *recorder) addSamples(now time.Time, report *model.Report) {
 		return
 	}
 	if f.hosts[report.Node] == nil {
-		f.hosts[report.Node] = &hostTally{dryRun: report.Mode == model.ModeDryRun}
+		f.hosts[report.Node] = &hostTally{dryRun: report.Mode == model.ModeDryRun, cpus: report.Host.CPUs, ceiling: report.Ceiling}
 	}
 	host := f.hosts[report.Node]
 	if room, known := report.Room.Get(); known {
@@ -112,6 +116,7 @@ func (r *recorder) addSamples(now time.Time, report *model.Report) {
 			if t.byID[c.ID] == nil {
 				t.byID[c.ID] = &replica{host: host}
 				t.replicas = append(t.replicas, t.byID[c.ID])
+				host.replicas = append(host.replicas, t.byID[c.ID])
 			}
 			t.byID[c.ID].add(c, usage)
 		}

@@ -1,6 +1,8 @@
 package scaler
 
 import (
+	"cmp"
+
 	"trimtab/model"
 )
 
@@ -15,6 +17,9 @@ type replica struct {
 	cpu, quota, throttled, cpuPressure mean
 	memoryPressure, refaults           mean
 	sent, received                     mean
+	diskWait                           mean
+	// diskTotals sums the rates of all its samples.
+	diskTotals map[model.Device]model.IO
 	// peaks holds the highest of each, and no limit or mean.
 	peaks kernel
 }
@@ -50,7 +55,15 @@ func (r *replica) add(c *model.ContainerReport, u model.Usage) {
 		r.sent.add(float64(traffic.Sent))
 		r.received.add(float64(traffic.Received))
 	}
+	addKnown(&r.diskWait, cmp.Or(c.Disk.Wait, u.IOPressure))
+	for device, rate := range c.Disk.Devices {
+		if r.diskTotals == nil {
+			r.diskTotals = map[model.Device]model.IO{}
+		}
+		r.diskTotals[device] = r.diskTotals[device].Plus(rate)
+	}
 	p := &r.peaks
+	p.atDiskLimit = p.atDiskLimit || c.Disk.AtLimit(c.Limits.Disk)
 	p.busiest, p.killed = max(p.busiest, u.CPU), p.killed || u.JustKilled
 	p.mostThrottled = max(p.mostThrottled, u.Throttled)
 	p.memory, p.unreclaimable, p.charged = max(p.memory, u.Memory), max(p.unreclaimable, u.Unreclaimable), max(p.charged, u.Charged)
@@ -64,9 +77,22 @@ func (r *replica) kernel() kernel {
 	}
 	k.memoryLimit = c.Limits.Memory
 	k.cpuPressure, k.memoryPressure, k.refaults = r.cpuPressure.value(), r.memoryPressure.value(), r.refaults.value()
+	k.diskWait, k.diskLimits = r.diskWait.value(), c.Limits.Disk
+	for _, rate := range r.diskRates() {
+		k.diskTraffic += rate.Bytes()
+	}
 	k.noteLink(model.KnobEgress, r.sent, c.Limits.Egress, c.Labels.Egress)
 	k.noteLink(model.KnobIngress, r.received, c.Limits.Ingress, c.Labels.Ingress)
 	return k
+}
+
+// diskRates returns the mean rate on each device.
+func (r *replica) diskRates() map[model.Device]model.IO {
+	rates := map[model.Device]model.IO{}
+	for device, total := range r.diskTotals {
+		rates[device] = total.Combine(model.IO{}, func(sum, _ int64) int64 { return sum / int64(r.cpu.count) })
+	}
+	return rates
 }
 
 // noteLink keeps the fuller direction. In a dry run only a label tells of a ceiling.

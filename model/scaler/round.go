@@ -35,6 +35,7 @@ type subject struct {
 	tally *tally
 	// container is the replica that the window is of.
 	container *model.ContainerReport
+	replica   *replica
 	// overRun holds the counts of the windows in a row that were over the objective, this one first.
 	overRun []latency.Requests
 	// missed is the window's label, if it has one.
@@ -66,8 +67,11 @@ func (r *round) newSubject(name string, t *tally) *subject {
 	worst := -1.0
 	for _, replica := range r.regulars(name, t) {
 		k := replica.kernel()
+		if t.served.Count() >= minRequests {
+			k.inFlight = model.Some(t.served.Seconds() / r.config.Window.Seconds() / float64(len(t.replicas)))
+		}
 		if _, strength := k.shortest(); cmp.Or(cmp.Compare(strength, worst), cmp.Compare(k.cpu, s.cpu)) > 0 {
-			s.kernel, s.container, worst = k, replica.latest, strength
+			s.kernel, s.container, s.replica, worst = k, replica.latest, replica, strength
 		}
 	}
 	s.objective = r.cluster.Share(name)

@@ -53,6 +53,15 @@ type kernel struct {
 	// killedAt is as in a tally.
 	killedAt model.Bytes
 
+	// diskWait is a share of the time, and diskTraffic is in bytes a second.
+	diskWait    model.Optional[float64]
+	diskTraffic model.Bytes
+	diskLimits  model.DiskLimits
+	atDiskLimit bool
+
+	// inFlight is the mean number of requests that it was serving, if they are timed.
+	inFlight model.Optional[float64]
+
 	// bandwidth is the share of its ceiling that traffic takes.
 	bandwidth model.Optional[float64]
 	direction model.Knob

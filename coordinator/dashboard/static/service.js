@@ -28,7 +28,8 @@ export function draw({absent, verdict, trend, history, advice}, query) {
   ];
   return [
     h('div.heading', h('h1', verdict.service), stateBadge(first), first.managed && badge('', first.class), verdict.dry_run && badge('warn', 'dry run'), rangePicker('service', query)),
-    h('p.verdict', verdict.cause !== 'none' && [badge('warn', `cause: ${verdict.cause}`), ' '], verdict.reason),
+    h('p.verdict', verdict.cause !== 'none' && [badge('warn', `cause: ${verdict.cause}`), ' '],
+      verdict.culprit && [badge('warn', `culprit: ${verdict.culprit}`), ' '], verdict.reason),
     h('section.card.charts',
       chart({title: 'CPU, cores', trend, range, lines: amountLines('cpu'), spell: cores, marks: marks('cpu')}),
       chart({title: 'Memory', trend, range, lines: amountLines('memory'), spell: bytes, binary: true, marks: marks('memory')}),

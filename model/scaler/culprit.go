@@ -1,0 +1,103 @@
+package scaler
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"trimtab/model"
+)
+
+// The least that a neighbour must take to be named: of CPU, and of a disk's load each second.
+const (
+	culpritCPU  = 0.1
+	culpritLoad = float64(2 * model.MiB)
+)
+
+// neighbour is another service on a replica's host, and how much of a resource it takes there.
+type neighbour struct {
+	service string
+	// takes reads like "uses 1.80 cores".
+	takes string
+}
+
+// culprit returns the neighbour that keeps a replica from its CPU or its disk. It is the zero
+// neighbour if none does, as when the replica is held back by a limit of its own.
+func (c *replica) culprit(k *kernel, cause model.Cause) neighbour {
+	switch {
+	// Pressure includes the time spent throttled.
+	case cause == model.CauseCPU && k.contended() && k.cpuPressure.Or(0) > 2*k.throttled:
+		return c.cpuCulprit(k)
+	case cause == model.CauseDisk && !k.atDiskLimit:
+		return c.diskCulprit()
+	}
+	return neighbour{}
+}
+
+func (c *replica) cpuCulprit(k *kernel) neighbour {
+	own := c.cpus()
+	capacity := min(model.Cores(len(own)), c.host.ceiling.Or(model.Cores(len(own))))
+	var others float64
+	service, cores := c.heaviest(func(other *replica) float64 {
+		theirs := other.cpus()
+		shared := len(slices.DeleteFunc(slices.Clone(theirs), func(cpu int) bool { return !slices.Contains(own, cpu) }))
+		// The idle class gives way at once, so it takes nothing from anyone outside it.
+		if shared == 0 || other.latest.Limits.Weight.Idle && !c.latest.Limits.Weight.Idle {
+			return 0
+		}
+		use := other.cpu.value().Or(0) * float64(shared) / float64(len(theirs))
+		others += use
+		return use
+	})
+	// Either the replica fills its CPUs by itself, or most of the load is outside containers.
+	if k.cpu > 0.8*capacity || cores < culpritCPU || others < float64(capacity-k.cpu)/3 {
+		return neighbour{}
+	}
+	return neighbour{service, fmt.Sprintf("uses %v cores", model.Cores(cores))}
+}
+
+// cpus lists those that the replica may run on.
+func (c *replica) cpus() []int {
+	if set := c.latest.Limits.CPUSet; set != "" {
+		return set.CPUs()
+	}
+	return c.host.cpus.CPUs()
+}
+
+func (c *replica) diskCulprit() neighbour {
+	on := func(other *replica) (sum model.IO) {
+		for device, rate := range other.diskRates() {
+			// One that waits and shows no traffic of its own, as in fsync, may wait for any device.
+			if _, shared := c.diskTotals[device]; shared || len(c.diskTotals) == 0 {
+				sum = sum.Plus(rate)
+			}
+		}
+		return sum
+	}
+	traffic := map[string]model.Bytes{}
+	service, load := c.heaviest(func(other *replica) float64 {
+		io := on(other)
+		traffic[other.latest.Service] += io.Bytes()
+		return float64(io.Load())
+	})
+	if load < max(culpritLoad, float64(on(c).Load())) {
+		return neighbour{}
+	}
+	return neighbour{service, fmt.Sprintf("reads and writes %v/s", traffic[service])}
+}
+
+// heaviest returns the other service whose replicas on the same host weigh the most together.
+func (c *replica) heaviest(weigh func(*replica) float64) (service string, weight float64) {
+	weights := map[string]float64{}
+	for _, other := range c.host.replicas {
+		if other.latest.Service != c.latest.Service {
+			weights[other.latest.Service] += weigh(other)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(weights)) {
+		if weights[name] > weight {
+			service, weight = name, weights[name]
+		}
+	}
+	return service, weight
+}
