@@ -116,6 +116,7 @@ type Agent struct {
 	brake     model.Pauses
 	standing  hostProblems
 	announcer announcer
+	caps      diskCaps
 	// background is the work that the loop starts and does not wait for.
 	background sync.WaitGroup
 

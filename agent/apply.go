@@ -67,6 +67,7 @@ func (t *tracked) entry() entry {
 		PID: t.Info.PID, Started: t.Info.Started.UnixNano(),
 		Original: t.Original, Declared: t.Info.Declared, OOMScoreAdj: t.Info.OOMScoreAdj,
 		Shaped: shaped && !t.Info.SharedNetwork || t.record != nil && t.record.Shaped,
+		Capped: t.Labels.Class == model.Batch || t.record != nil && t.record.Capped,
 	}
 }
 

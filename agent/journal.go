@@ -31,16 +31,28 @@ type entry struct {
 	Declared model.Declared `json:"declared"`
 	// Shaped is set if its network namespace may hold qdiscs of ours.
 	Shaped bool `json:"shaped"`
+	// Capped is set if its I/O limits may hold a cap of ours. Otherwise they are left as they are found.
+	Capped bool `json:"capped,omitzero"`
 	// OOMScoreAdj is the declared one.
 	OOMScoreAdj int `json:"oom_score_adj,omitzero"`
 }
 
 // declaredEntry is the entry of a run whose original limits are known only from what was declared.
 func declaredEntry(host model.Host, c model.Container) entry {
-	return entry{
+	e := entry{
 		ID: c.ID, Name: c.Name, Service: c.Service, ShortName: c.ShortName, PID: c.PID, Started: c.Started.UnixNano(),
 		Original: declaredLimits(host, c.Declared), Declared: c.Declared, OOMScoreAdj: c.OOMScoreAdj,
 	}
+	e.Original.Disk, e.Capped = c.DiskLimits.Get()
+	return e
+}
+
+// allows reports whether a knob may have been written to.
+func (e entry) allows(k model.Knob) bool {
+	if k == model.KnobDisk {
+		return e.Capped
+	}
+	return e.Shaped || slices.Contains(cgroupKnobs, k)
 }
 
 // record is an entry, and how far it has come on its way to the disk.
@@ -62,7 +74,7 @@ type record struct {
 // allows. An older version will do: a later update can be had from Docker.
 func (r *record) covers() bool {
 	stored, ok := r.onDisk.Get()
-	return ok && (stored.Shaped || !r.Shaped)
+	return ok && (stored.Shaped || !r.Shaped) && (stored.Capped || !r.Capped)
 }
 
 // journal holds the way back for every container that may have been written to.

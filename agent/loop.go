@@ -59,6 +59,7 @@ func (a *Agent) loop(ctx context.Context, snapshots mailbox[docker.Snapshot], po
 			}
 			a.tick(ctx, began)
 			if reporting {
+				a.capDisks(time.Now())
 				a.tidy(ctx, began)
 				a.report(began)
 			}

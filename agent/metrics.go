@@ -96,6 +96,9 @@ func containerMetrics() []containerMetric {
 	state("memory_declared_bytes", "Memory limit declared to Docker.", func(c report) (float64, bool) { return number(c.Declared.Memory.Get()) })
 	state("egress_limit_bytes_per_second", "Outgoing bandwidth ceiling.", func(c report) (float64, bool) { return number(c.Limits.Egress.Or(0)/8, c.Limits.Egress.Limited()) })
 	state("ingress_limit_bytes_per_second", "Incoming bandwidth ceiling.", func(c report) (float64, bool) { return number(c.Limits.Ingress.Or(0)/8, c.Limits.Ingress.Limited()) })
+	state("disk_capped", "1 while its I/O is capped for another service's SLO.", func(c report) (float64, bool) { return truth(c.DiskCapped) })
+	state("disk_read_bytes_per_second", "Bytes read from all disks in the last second.", func(c report) (float64, bool) { return number(c.Disk.Total().ReadBytes, c.Disk.Wait.Known()) })
+	state("disk_written_bytes_per_second", "Bytes written to all disks in the last second.", func(c report) (float64, bool) { return number(c.Disk.Total().WriteBytes, c.Disk.Wait.Known()) })
 
 	use(gauge, "cpu_used_cores", "CPU used over the last second.", func(u model.Usage) (float64, bool) { return number(u.CPU, true) })
 	use(counter, "cpu_seconds_total", "CPU time used.", func(u model.Usage) (float64, bool) { return u.CPUTime.Seconds(), true })

@@ -50,7 +50,7 @@ type restoring struct {
 func (job restoring) putBack(g *cgroupctl.Group, knobs []model.Knob) Restoration {
 	r := Restoration{Name: job.Name, Service: job.Service}
 	for _, k := range knobs {
-		if !job.Shaped && !slices.Contains(cgroupKnobs, k) {
+		if !job.allows(k) {
 			continue
 		}
 		found, err := g.Read(k)

@@ -65,6 +65,7 @@ func (a *Agent) describe(now time.Time, t *tracked, seen []model.Problem) model.
 		Published: t.Info.Published, Joins: t.Info.Joins,
 		Starting: t.Starting(now), Unready: t.Info.Unready, HealthCheck: t.Info.HealthCheck,
 		Usage: t.Usage(now), OOMKills: a.learned.Kills.Of(t.Info.ID),
+		Disk: t.disk.meter.Use(now), DiskCapped: t.diskCapped(),
 		Pinned: t.Pinned, PinnedSince: a.learned.pinnedSince(t.Info.ID), Pin: t.Policy.Pin,
 		Paused: t.pause.Known() && t.Labels.Enable, Problems: problems,
 	}

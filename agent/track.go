@@ -24,6 +24,7 @@ type tracked struct {
 	// stream is nil while it is sampled through its cgroup.
 	stream    *statsStream
 	sampleErr error
+	disk      diskState
 
 	// record is nil for a container that this agent may never have written to.
 	record *record
@@ -182,7 +183,7 @@ func (a *Agent) openGroup(t *tracked) error {
 	if record != nil && record.Shaped {
 		knobs = model.Knobs()
 	}
-	found, err := readKnobs(group, knobs)
+	found, err := readKnobs(group, slices.Concat(knobs, []model.Knob{model.KnobDisk}))
 	if err := cmp.Or(err, group.Shadowed()); err != nil {
 		_ = group.Close()
 		return err
@@ -192,6 +193,9 @@ func (a *Agent) openGroup(t *tracked) error {
 	switch {
 	case record != nil:
 		t.Original, t.firstChoice = record.Original, group.FirstChoice()
+		if !record.Capped {
+			t.Original.Disk = found.Disk
+		}
 		a.honourUpdate(t, changedKnobs(record.Declared, t.Info.Declared)) // one made while no agent ran
 	case a.journal.growths[t.Info.ID] != nil: // Docker started it with the grown limit
 		t.Original = found.With(model.KnobMemory, declaredLimits(a.host.Facts, t.Info.Declared))
@@ -210,7 +214,12 @@ func (a *Agent) openGroup(t *tracked) error {
 // originals, to be "restored" one day.
 func (a *Agent) distrustFound(t *tracked) {
 	declared := declaredLimits(a.host.Facts, t.Info.Declared)
-	for _, k := range leftovers(t.Original, t.Info.Declared, t.Labels.Class) {
+	knobs := leftovers(t.Original, t.Info.Declared, t.Labels.Class)
+	// Operators set I/O limits behind Docker's back too, so those are suspect only where an agent has left its idle class.
+	if limits, known := t.Info.DiskLimits.Get(); known && limits != t.Original.Disk && t.Original.Weight.Idle && t.Labels.Class == model.Batch {
+		knobs, declared.Disk = append(knobs, model.KnobDisk), limits
+	}
+	for _, k := range knobs {
 		a.log.Warn("a limit is not as declared and is in no journal, so the declared one counts as the original",
 			"container", t.Info.Name, "knob", k, "found", t.Original.Describe(k), "declared", declared.Describe(k))
 		t.Original = t.Original.With(k, declared)

@@ -44,6 +44,7 @@ func (a *Agent) verify(ctx context.Context, now time.Time, t *tracked) {
 		return // sampling fails too, and says why
 	}
 
+	found.Disk = t.Current.Disk // sampleDisk follows that
 	seenBefore := t.drifted
 	t.drifted = nil
 	for _, k := range t.Current.Diff(found) {

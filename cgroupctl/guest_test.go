@@ -194,6 +194,9 @@ func TestSystemdResetsNoSettingOfAContainer(t *testing.T) {
 	c.set(model.KnobCPU, quota(0.777, 0.1))
 	c.set(model.KnobWeight, idle())
 	c.set(model.KnobCPUSet, model.Limits{CPUSet: "1"})
+	for device, declared := range c.get(model.KnobDisk).Disk.ByDevice() {
+		c.set(model.KnobDisk, diskLimit(device, model.IO{ReadBytes: 20 * model.MiB, WriteBytes: 20 * model.MiB, Writes: declared.Writes}))
+	}
 	// What other tools set without telling systemd.
 	check(t, c.dir(pids).write("pids.max", "150"))
 	if c.host.v2 {

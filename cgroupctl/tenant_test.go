@@ -62,6 +62,8 @@ func obey(words []string) error {
 		return touch(n, unix.MAP_SHARED)
 	case "cache": // MiB of a file
 		return cache(words[2], n)
+	case "read-direct", "write-direct": // blocks of a file
+		return direct(words[0], words[2], n)
 	case "miss": // thousands of names that a directory lacks
 		miss(words[2], n)
 	case "pipes", "large-pipes", "sockets": // MiB more, queued and never read

@@ -196,6 +196,9 @@ func (v view) describe(node string, c model.ContainerReport, state model.RunStat
 			d.NotMeasured = traffic.Untimed
 		}
 	}
+	if c.Disk.Wait.Known() || c.DiskCapped {
+		d.Disk = &api.Disk{DiskUse: c.Disk, Limits: c.Limits.Disk.ByDevice(), Capped: c.DiskCapped}
+	}
 	if usage, known := c.Usage.Get(); known {
 		d.CPU.Used, d.Memory.Used, d.Throttled = model.Some(usage.CPU), model.Some(usage.Memory), model.Some(usage.Throttled)
 	}

@@ -31,6 +31,8 @@ type Container struct {
 	// Labels holds only the trimtab.* labels.
 	Labels   RawLabels
 	Declared Declared
+	// DiskLimits are the I/O limits declared to Docker, if their devices can be found. No update changes them.
+	DiskLimits Optional[DiskLimits]
 	// Heap is the largest heap that its command or environment allows a
 	// runtime to grow, or zero if none is visible.
 	Heap Bytes

@@ -133,6 +133,14 @@ type DiskUse struct {
 	Devices map[Device]IO `json:"devices,omitempty"`
 }
 
+// Total sums the rates on all devices.
+func (u DiskUse) Total() (sum IO) {
+	for _, rate := range u.Devices {
+		sum = sum.Plus(rate)
+	}
+	return sum
+}
+
 // AtLimit reports whether the traffic on some device is held back by the container's own limit there.
 func (u DiskUse) AtLimit(limits DiskLimits) bool {
 	if limits == "" {

@@ -117,6 +117,8 @@ type ContainerReport struct {
 	Usage Optional[Usage] `json:"usage"`
 	// Disk is zero where the agent cannot read the container's cgroup.
 	Disk DiskUse `json:"disk,omitzero"`
+	// DiskCapped is set while Limits.Disk holds a cap of Trimtab's.
+	DiskCapped bool `json:"disk_capped,omitzero"`
 	// Timed is set while the agent times its packets, so that no reading means no traffic.
 	// Otherwise Untimed says why it does not.
 	Timed   bool   `json:"timed,omitzero"`

@@ -188,6 +188,14 @@ func writeContainers(p *page, containers []api.Container, withNode bool) {
 		}
 	}
 	p.table("", rows)
+
+	var caps []string
+	for _, c := range containers {
+		if c.Disk != nil && c.Disk.Capped {
+			caps = append(caps, fmt.Sprintf("%s: %v", c.Name, model.NewDiskLimits(c.Disk.Limits)))
+		}
+	}
+	p.section("Disk caps", caps)
 }
 
 func stopped(c api.Container) bool {

@@ -3,6 +3,8 @@
 //
 //	workload serve   an HTTP service that works, calls others and reports spans
 //	workload spin    a batch job
+//	workload lookup  an HTTP service that reads from disk
+//	workload scan    a batch job that reads or writes a disk flat out
 //	workload idle    a container that does next to nothing
 //	workload load    open-loop load, summarized as JSON
 //	workload probe   one request, as for a health check
@@ -31,9 +33,10 @@ import (
 type command func(*flag.FlagSet) func(context.Context) error
 
 func main() {
-	commands := map[string]command{"serve": serveCommand, "spin": spinCommand, "idle": idleCommand, "load": loadCommand, "probe": probeCommand, "proxy": proxyCommand}
+	commands := map[string]command{"serve": serveCommand, "spin": spinCommand, "idle": idleCommand, "load": loadCommand, "probe": probeCommand, "proxy": proxyCommand,
+		"lookup": lookupCommand, "scan": scanCommand}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
-		fmt.Fprintln(os.Stderr, "usage: workload serve|spin|idle|load|probe|proxy [flags]")
+		fmt.Fprintln(os.Stderr, "usage: workload serve|spin|idle|load|probe|proxy|lookup|scan [flags]")
 		os.Exit(2)
 	}
 	flags := flag.NewFlagSet("workload "+os.Args[1], flag.ExitOnError)

@@ -119,6 +119,8 @@ type Container struct {
 
 	CPU    Resource[model.Cores] `json:"cpu"`
 	Memory Resource[model.Bytes] `json:"memory"`
+	// Disk is nil where the agent cannot read the container's cgroup.
+	Disk *Disk `json:"disk"`
 	// Throttled is the share of the last second's periods that ran out of quota.
 	Throttled model.Optional[float64] `json:"throttled"`
 	// Latency is the whole service's, and unknown without an SLO or requests.
@@ -134,6 +136,14 @@ type Container struct {
 // Has reports whether the container has a problem of some kind.
 func (c Container) Has(code model.ProblemCode) bool {
 	return slices.ContainsFunc(c.Problems, func(p model.Problem) bool { return p.Code == code })
+}
+
+// Disk is a container's I/O in the last second, and its limits, by device.
+type Disk struct {
+	model.DiskUse
+	Limits map[model.Device]model.IO `json:"limits,omitempty"`
+	// Capped is set while the limits hold a cap of Trimtab's.
+	Capped bool `json:"capped"`
 }
 
 // Resource is use against limit.

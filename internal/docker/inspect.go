@@ -117,6 +117,7 @@ func describe(c container.InspectResponse) description {
 	}
 	d.running = d.phase == failure.Running
 	d.PID, d.Declared = c.State.Pid, declared(c.HostConfig.Resources)
+	d.DiskLimits = diskLimits(c.HostConfig.Resources)
 	d.CgroupParent, d.OOMScoreAdj, d.HookDevices = c.HostConfig.CgroupParent, c.HostConfig.OomScoreAdj, hookDevices(c.HostConfig)
 	d.AutoRemove, d.Restarts = c.HostConfig.AutoRemove, !c.HostConfig.RestartPolicy.IsNone()
 	d.OneOff = d.OneOff || d.AutoRemove && c.Config.AttachStdout

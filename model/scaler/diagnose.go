@@ -75,7 +75,7 @@ func (r *round) inTrouble(s *subject) bool {
 		return s.missed.Or(false) || s.linkFull()
 	}
 	cause, strength := s.shortest()
-	if cause == model.CauseDisk && !s.atDiskLimit && s.replica.culprit(&s.kernel, cause).service == "" {
+	if cause == model.CauseDisk && !s.atDiskLimit && !s.diskTaken {
 		return false // a program that has a disk to itself waits for it as part of its work
 	}
 	return strength >= plainFrom || strength > 0 && s.objective.Known() && predicted()

@@ -52,6 +52,9 @@ func (k *kernel) shortage(cause model.Cause) float64 {
 }
 
 func (k *kernel) thrashing() bool {
+	if k.diskTaken { // reading pages back is then slow because of the neighbour
+		return false
+	}
 	stalled := k.memoryPressure.Or(0) >= stalledFrom && k.refaults.Or(rereadingFrom) >= rereadingFrom
 	return shareOf(k.charged, k.memoryLimit).Or(0) >= fullFrom && (stalled || k.refaults.Or(0) >= refaultingFrom*float64(k.memoryLimit.Or(0)))
 }

@@ -70,6 +70,7 @@ func (r *round) newSubject(name string, t *tally) *subject {
 		if t.served.Count() >= minRequests {
 			k.inFlight = model.Some(t.served.Seconds() / r.config.Window.Seconds() / float64(len(t.replicas)))
 		}
+		k.diskTaken = k.slowedBy(k.diskWait) && replica.culprit(&k, model.CauseDisk).service != ""
 		if _, strength := k.shortest(); cmp.Or(cmp.Compare(strength, worst), cmp.Compare(k.cpu, s.cpu)) > 0 {
 			s.kernel, s.container, s.replica, worst = k, replica.latest, replica, strength
 		}

@@ -48,6 +48,8 @@ type app struct {
 	rate, failing int
 	// throttled is a floor on its throttling, which costs it nothing.
 	throttled float64
+	// cpuWait is its CPU pressure.
+	cpuWait float64
 	// An untraced app sends no spans, a kindless one no client spans, and a greedy one takes all its quota.
 	untraced, kindless, greedy bool
 }
@@ -84,7 +86,7 @@ func (a *app) usage() model.Usage {
 	held := min(a.memory, a.limit())
 	u := model.Usage{
 		CPU: min(a.cpu, a.quota()), Throttled: a.throttled, Memory: held, Charged: held, Unreclaimable: 8 * model.MiB,
-		MemoryPressure: model.Some(0.0), TrafficRate: model.Some(model.Traffic{Sent: min(a.sends, model.Bytes(a.Limits.Egress.Or(1e9)/8))}),
+		CPUPressure: model.Some(a.cpuWait), MemoryPressure: model.Some(0.0), TrafficRate: model.Some(model.Traffic{Sent: min(a.sends, model.Bytes(a.Limits.Egress.Or(1e9)/8))}),
 	}
 	if a.cpu > a.quota() || a.greedy {
 		u.CPU, u.Throttled = a.quota(), 1
@@ -163,7 +165,7 @@ func (s *sim) run(d time.Duration) {
 
 func (s *sim) second() {
 	s.now, s.seconds = s.now.Add(time.Second), s.seconds+1
-	report, room := &model.Report{Node: "one", Time: s.now, Mode: s.mode, OOMKills: s.kills}, model.Room{CPU: s.cpus, Memory: s.memory}
+	report, room := &model.Report{Node: "one", Time: s.now, Mode: s.mode, Host: model.Host{CPUs: "0-7"}, OOMKills: s.kills}, model.Room{CPU: s.cpus, Memory: s.memory}
 	for _, a := range s.apps {
 		a.Usage = model.Some(a.usage())
 		room.CPU -= a.usage().CPU

@@ -58,6 +58,8 @@ type kernel struct {
 	diskTraffic model.Bytes
 	diskLimits  model.DiskLimits
 	atDiskLimit bool
+	// diskTaken is set if it waits for a disk that a neighbour loads more than it does.
+	diskTaken bool
 
 	// inFlight is the mean number of requests that it was serving, if they are timed.
 	inFlight model.Optional[float64]

@@ -38,7 +38,7 @@ func (ps *problems) add(code model.ProblemCode, message string) {
 
 func (ps *problems) cpu(now time.Time, host *Host, c *Container) {
 	if p := c.detail.ioPressure.Or(0); p > ioPressured {
-		ps.add(model.ProblemIOPressure, fmt.Sprintf("waits for disk %.0f%% of the time, which Trimtab does not control", 100*p))
+		ps.add(model.ProblemIOPressure, fmt.Sprintf("waits for disk %.0f%% of the time", 100*p))
 	}
 	throttled, periods := c.cpu.throttling()
 	if throttled < 3 || throttled*4 < periods {
@@ -116,7 +116,7 @@ func (ps *problems) unsupported(host *Host, c *Container) {
 			needed = sizesMemory
 		case model.ControlWeight:
 			needed = l.Class != model.Silver
-		case model.ControlIdle:
+		case model.ControlIdle, model.ControlDisk:
 			needed = l.Class == model.Batch
 		case model.ControlCPUSet:
 			needed = l.AutoCPUSet || l.CPUSet != ""

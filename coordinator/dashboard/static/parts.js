@@ -48,6 +48,7 @@ export function stateBadge(c) {
   if (c.state !== 'running') return badge(stopped(c) ? 'bad' : 'warn', c.state);
   if (!c.managed) return badge('', 'watched');
   if (c.paused) return badge('warn', 'paused');
+  if (c.disk?.capped) return badge('warn', 'disk capped');
   return c.pinned.length ? badge('warn', 'pinned') : badge('good', 'managed');
 }
 
