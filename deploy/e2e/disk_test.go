@@ -37,7 +37,7 @@ func TestBatchWorkIsBlamedAndCappedForADisk(t *testing.T) {
 	restored := func() error { now := limits(); return unless(now == declared, now) }
 
 	d := h.up()
-	h.trimtab("pause", "job")
+	h.trimtab("pause", "job", "--state-dir", h.stateDir)
 	ctx, stop := context.WithCancel(t.Context())
 	var client sync.WaitGroup
 	defer func() { stop(); client.Wait() }()
@@ -52,18 +52,18 @@ func TestBatchWorkIsBlamedAndCappedForADisk(t *testing.T) {
 	})
 	h.must(restored())
 
-	h.trimtab("resume")
+	h.trimtab("resume", "--state-dir", h.stateDir)
 	d.reports(job, "is capped", func(c api.Container) bool { return c.Disk != nil && c.Disk.Capped })
 	if a := d.decided(job, model.KnobDisk, model.RuleCap); !strings.Contains(a.Summary, "web") {
 		t.Errorf("the reason is %q", a.Summary)
 	}
-	h.trimtab("pause", "job")
+	h.trimtab("pause", "job", "--state-dir", h.stateDir)
 	h.eventually("a pause lifts the cap", restored)
 	d.stop(syscall.SIGTERM)
 
 	// A new agent has no memory of a cap that did not help.
 	d = h.up()
-	h.trimtab("resume")
+	h.trimtab("resume", "--state-dir", h.stateDir)
 	h.eventually("the job is capped", capped)
 	d.kill()
 	d = h.up()
