@@ -1,5 +1,5 @@
 // Package agent runs one host's loops: it discovers containers, samples them,
-// has package sizing decide, applies the decisions and reports.
+// has packages cpu and sizing decide, applies the decisions and reports.
 //
 // One goroutine, the loop in loop.go, owns all state and makes every write to a
 // cgroup. It never waits for Docker, the disk, the packet filters or the coordinator:
@@ -22,6 +22,7 @@ import (
 	"trimtab/cgroupctl"
 	"trimtab/internal/docker"
 	"trimtab/model"
+	"trimtab/model/cpu"
 	"trimtab/model/failure"
 	"trimtab/model/sizing"
 	"trimtab/tracing"
@@ -58,6 +59,8 @@ type Config struct {
 	// MemoryShrinkAfter is how long a service is watched before its memory limit
 	// may go below where it started.
 	MemoryShrinkAfter time.Duration
+	// CPUWithout is for benchmarks.
+	CPUWithout cpu.Ablation
 
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
@@ -96,10 +99,12 @@ type Agent struct {
 
 	// The loop's own state.
 	host    *sizing.Host
+	cpu     *cpu.Controller
 	tracked []*tracked // by name
 	// stopped holds the containers that do not run and may start, and sized both lists as sizing takes them.
-	stopped []*tracked
-	sized   []*sizing.Container
+	stopped  []*tracked
+	sized    []*sizing.Container
+	cpuInput []cpu.Container
 	// histories are the snapshot's, with the declared limits. Ended holds the last run of those that no longer run.
 	histories []failure.History
 	ended     map[string]*tracked
@@ -185,6 +190,7 @@ func (a *Agent) chooseMode(info docker.Info) {
 	}
 	a.rewritesDevices = info.CgroupDriver == "systemd" && facts.Cgroups == "v2"
 	a.host = sizing.NewHost(facts, a.cfg.MemoryShrinkAfter)
+	a.cpu = cpu.NewController(facts, a.cfg.CPUWithout)
 
 	switch {
 	case cannot != nil:

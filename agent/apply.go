@@ -8,7 +8,6 @@ import (
 
 	"trimtab/cgroupctl"
 	"trimtab/model"
-	"trimtab/model/sizing"
 )
 
 const (
@@ -29,10 +28,11 @@ type attempt struct {
 // authorize settles whether sizing may decide for a container on this tick. It
 // may not before the journal has the way back on disk.
 func (a *Agent) authorize(now time.Time, t *tracked) {
+	wasPaused := t.pause.Known()
 	t.pause = a.pauseOf(now, t.Info.Service, t.Info.ShortName, t.Info.Name)
 	pause, paused := t.pause.Get()
-	if paused && !pause.Restore {
-		for _, d := range sizing.Freeze(a.host, &t.Container) {
+	if paused && !wasPaused && !pause.Restore && a.manages(t) && t.record != nil && t.record.covers() {
+		for _, d := range a.cpu.Freeze(now, t.ForCPU(now)) {
 			a.apply(t, d)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"trimtab/internal/docker"
 	"trimtab/model"
+	"trimtab/model/cpu"
 	"trimtab/model/sizing"
 )
 
@@ -77,6 +78,9 @@ func (a *Agent) tick(ctx context.Context, now time.Time) {
 	a.sampleHost()
 
 	a.decide(now, sizing.Decide)
+	for _, d := range a.cpu.Decide(time.Now(), a.forCPU(now)) {
+		a.apply(a.find(d.Container), d)
+	}
 
 	for _, t := range a.tracked {
 		a.release(now, t)
@@ -84,6 +88,15 @@ func (a *Agent) tick(ctx context.Context, now time.Time) {
 		a.setOOMScore(now, t)
 	}
 	a.recordMemory(ctx, now)
+}
+
+// forCPU lists the running containers for the CPU controller. The result is valid until the next call.
+func (a *Agent) forCPU(now time.Time) []cpu.Container {
+	a.cpuInput = a.cpuInput[:0]
+	for _, t := range a.tracked {
+		a.cpuInput = append(a.cpuInput, t.ForCPU(now))
+	}
+	return a.cpuInput
 }
 
 // sizeMemory runs between ticks, when Docker has news or the journal has been written. A container
@@ -113,7 +126,7 @@ func (a *Agent) tidy(ctx context.Context, now time.Time) {
 	a.tidyKills(now)
 	a.listSized(now)
 	if now.Sub(a.policyAt) > policyStaleAfter {
-		a.host.FastLoopOff = false // with nobody to move the baselines, its reflexes are all there is
+		a.host.FastLoopOff, a.cpu.FastLoopOff = false, false // with nobody to move the baselines, its reflexes are all there is
 		for _, t := range a.tracked {
 			t.Policy = t.Policy.Lasting()
 		}
@@ -136,11 +149,11 @@ func (a *Agent) obey(now time.Time, p model.Policy) {
 		a.learned.changed = true
 	}
 	a.policy, a.policyAt = p, now
-	a.host.FastLoopOff = p.FastLoopOff
+	a.host.FastLoopOff, a.cpu.FastLoopOff = p.FastLoopOff, p.FastLoopOff
 	for _, t := range slices.Concat(a.tracked, a.stopped) {
 		before := t.Policy
 		t.Policy = p.For(t.Info.Service)
-		if a.unpin(t) || !maps.Equal(before.Labels, t.Policy.Labels) || before.Reserved != t.Policy.Reserved {
+		if a.unpin(t) || !maps.Equal(before.Labels, t.Policy.Labels) {
 			a.relabel(now, t)
 		}
 	}

@@ -15,8 +15,7 @@ import (
 
 const (
 	exchangeTimeout = 5 * time.Second
-	// What waits for the coordinator is bounded. Routine actions give way and then the
-	// oldest, since the log has them too.
+	// What waits for the coordinator is bounded. The oldest actions give way, since the log has them too.
 	maxWaitingActions = 10_000
 	// Spans take spanOverhead each, names aside. Senders share maxWaitingSpanBytes,
 	// so one alone may have some 55,000 spans waiting.
@@ -77,9 +76,6 @@ func (o *outbox) addAction(a model.Action) {
 
 func (o *outbox) keepActions(actions []model.Action) {
 	offered := len(actions)
-	if offered > maxWaitingActions {
-		actions = slices.DeleteFunc(actions, model.Action.Routine)
-	}
 	o.actions = actions[max(len(actions)-maxWaitingActions, 0):]
 	o.droppedActions.Add(int64(offered - len(o.actions)))
 }

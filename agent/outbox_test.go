@@ -42,17 +42,6 @@ func TestActionsWaitOutAnAbsentCoordinator(t *testing.T) {
 	}
 }
 
-func TestTopUpsPushNoOtherActionOut(t *testing.T) {
-	o, raise := newOutbox(), model.Action{Decision: model.Decision{Rule: model.RuleGrow}}
-	o.addAction(raise)
-	for range 3 * maxWaitingActions {
-		o.addAction(model.Action{Decision: model.Decision{Rule: model.RuleTopUp}})
-	}
-	if o.actions[0] != raise || len(o.actions) > maxWaitingActions {
-		t.Errorf("%d wait, and the first is %v", len(o.actions), o.actions[0])
-	}
-}
-
 func TestASpanFloodIsBoundedReportedAndKeepsNobodyOut(t *testing.T) {
 	const flood, service, batch, batches = 1, 2, 1000, 200
 	o := newOutbox()

@@ -63,6 +63,9 @@ func (a *Agent) followPackets() {
 func (a *Agent) takePackets(round taps.Round) {
 	a.packets.latest = round
 	a.outbox.addReadings(round.Readings)
+	for t, packets := range a.timed {
+		t.CPU.ObservePackets(round.Time, packets, t.Labels.SLO)
+	}
 }
 
 // timed yields each container that is timed, with what the latest round saw on the ports that

@@ -27,7 +27,7 @@ func (a *Agent) report(now time.Time) {
 	r := &model.Report{
 		Version: model.ExchangeVersion, Node: a.cfg.Node, Time: now, Mode: a.mode,
 		Epoch: a.policy.Epoch, Revision: a.policy.Revision, SwarmNode: a.swarmNode, Ceiling: a.ceiling, Addresses: a.snapshot.Addresses,
-		Host: a.host.Facts, Room: a.host.Room(now, a.sized), Problems: a.hostProblems(), Pauses: a.brake.Active(now),
+		Host: a.host.Facts, Room: a.room(now), Problems: a.hostProblems(), Pauses: a.brake.Active(now),
 		AppliedPauses: a.appliedPauses(now), SpanCounts: a.spans.receiver.Counts(),
 		Containers: make([]model.ContainerReport, len(a.tracked)), OOMKills: a.learned.Kills.Report(),
 	}
@@ -40,9 +40,10 @@ func (a *Agent) report(now time.Time) {
 		running[i] = t.Info
 	}
 	review, seen := failure.NewReview(now, running, a.histories, &a.learned.Kills), sizing.Problems(now, a.host, a.sized)
+	all := a.forCPU(now)
 	for i, t := range a.tracked {
 		failures := review.Problems(failure.Stopped{Container: t.Info, State: model.StateRunning}, t.ToDeclare)
-		r.Containers[i] = a.describe(now, t, slices.Concat(failures, seen[i]))
+		r.Containers[i] = a.describe(now, t, slices.Concat(failures, a.cpu.Problems(now, &all[i], all), seen[i]))
 		a.packets.describe(t, &r.Containers[i])
 	}
 	for _, s := range review.Stopped {
@@ -51,6 +52,15 @@ func (a *Agent) report(now time.Time) {
 	}
 	a.announcer.expire(now)
 	a.outbox.post(r)
+}
+
+// room is what the host has left, if its samples are fresh.
+func (a *Agent) room(now time.Time) model.Optional[model.Room] {
+	cores, measured := a.cpu.Room(now).Get()
+	if memory, known := a.host.Room(now, a.sized).Get(); measured && known {
+		return model.Some(model.Room{CPU: cores, Memory: memory})
+	}
+	return model.Optional[model.Room]{}
 }
 
 // describe also logs the container's new problems.

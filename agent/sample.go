@@ -16,7 +16,7 @@ func (a *Agent) sample(t *tracked) {
 	if t.stream != nil {
 		select {
 		case s := <-t.stream.samples:
-			t.Observe(a.host, s)
+			t.Observe(s)
 		default:
 		}
 		return
@@ -24,7 +24,7 @@ func (a *Agent) sample(t *tracked) {
 	s, err := readSample(t)
 	switch t.sampleErr = err; {
 	case err == nil:
-		t.Observe(a.host, s)
+		t.Observe(s)
 	case errors.Is(err, cgroupctl.ErrGone):
 		t.sampleErr = nil
 		a.engine.Refresh(t.Info.ID) // in case the event was dropped
@@ -62,7 +62,8 @@ func (a *Agent) sampleHost() {
 		}
 	}
 	s.Pools = a.cgroups.MemoryPools(ancestors)
-	a.host.Observe(s, a.sized)
+	a.host.Observe(s)
+	a.cpu.Observe(s, a.forCPU(s.Time))
 }
 
 // statsStream feeds a container's samples from Docker's stats API to the loop.

@@ -265,6 +265,6 @@ func (a *Agent) readLabels(t *tracked) model.RawLabels {
 			labels = last
 		}
 	}
-	t.Labels, t.labelErrors = labels.Reserve(t.Policy.Reserved), errs
+	t.Labels, t.labelErrors = labels, errs
 	return raw
 }

@@ -26,7 +26,7 @@ var cgroupKnobs = []model.Knob{model.KnobMemory, model.KnobCPU, model.KnobWeight
 // repairs the ones that Trimtab governs. Of the others it only takes note.
 func (a *Agent) verify(ctx context.Context, now time.Time, t *tracked) {
 	// A quota that was cut behind our back, as by `systemctl daemon-reload`, hurts at once.
-	suspect := t.Active && now.Sub(t.verified) >= suspectEvery && t.Undercut()
+	suspect := t.Active && now.Sub(t.verified) >= suspectEvery && t.CPU.Undercut(t.Current.CPU)
 	if now.Before(t.verifyAt) && !suspect {
 		return
 	}

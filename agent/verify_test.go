@@ -39,7 +39,6 @@ func TestAQuotaCutUnderLoadIsRepairedAheadOfTheUsualCheck(t *testing.T) {
 	running, err := a.engine.Containers(ctx)
 	must(err)
 	a.reconcile(ctx, time.Now(), docker.Snapshot{Containers: running})
-	a.host.FastLoopOff = true // or a change of burst could overwrite the cut
 
 	tickUntilRaised := func(what string) {
 		t.Helper()

@@ -230,7 +230,7 @@ func TestHostFactsMatchTheKernel(t *testing.T) {
 	}
 	// The other tests show that these work.
 	for _, control := range []model.Control{
-		model.ControlQuota, model.ControlBurst, model.ControlWeight, model.ControlIdle, model.ControlCPUSet,
+		model.ControlQuota, model.ControlWeight, model.ControlIdle, model.ControlCPUSet,
 		model.ControlMemory, model.ControlSwap, model.ControlEgress, model.ControlIngress,
 	} {
 		if !facts.Has(control) {

@@ -33,9 +33,6 @@ func (h *Host) probe() []model.Gap {
 	need(h.offers(cpu, quotaFile), model.ControlQuota,
 		"no CPU quota: CPU limits cannot be sized",
 		"enable the cpu controller, on a kernel with CONFIG_CFS_BANDWIDTH")
-	need(h.offers(cpu, h.burstFile()), model.ControlBurst,
-		"no CPU burst: a short spike is throttled until the quota is raised",
-		"use Linux 5.14 or later")
 	need(h.offers(cpu, h.sharesFile()), model.ControlWeight,
 		"no CPU weights: every class competes equally for a busy CPU",
 		"enable the cpu controller")

@@ -38,9 +38,6 @@ func (c *Coordinator) publish(services []placement.Service, s *shared) {
 		if len(service.Labels) > 0 {
 			p.Labels = service.Labels
 		}
-		if service.Reserved.CPU > 0 {
-			p.Reserved = model.Some(service.Reserved.CPU)
-		}
 		if kept := s.Baselines[service.Name]; kept.Declared == (scaler.Declared{CPU: service.Declared.CPU, Memory: service.Declared.Memory}) {
 			p.Baseline, p.Scaling = kept.CPU, kept.Scaling
 		}

@@ -21,7 +21,7 @@ func TestTheCatalogIsSentUntilItIsAcknowledged(t *testing.T) {
 	}}}
 	f.publish(services, stored)
 	p := f.exchange(report)
-	if cache := p.For("shop_cache"); cache.Baseline.Or(0) != 2 || cache.Reserved.Or(0) != 0.1 || len(p.Services["shop_db"].Labels) != 1 {
+	if cache := p.For("shop_cache"); cache.Baseline.Or(0) != 2 || len(p.Services["shop_db"].Labels) != 1 {
 		t.Fatalf("got %+v", p)
 	}
 

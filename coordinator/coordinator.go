@@ -24,7 +24,6 @@ import (
 	"trimtab/model"
 	"trimtab/model/calls"
 	"trimtab/model/explain"
-	"trimtab/model/heal"
 	"trimtab/model/latency"
 	"trimtab/model/profile"
 	"trimtab/model/scaler"
@@ -97,11 +96,9 @@ type Coordinator struct {
 type node struct {
 	model.Report
 	// heard is by the coordinator's clock, since the agent's may be anywhere.
-	heard   time.Time
-	healing heal.Plan
+	heard time.Time
 	// lastAction is the latest of its actions that the history has.
 	lastAction model.Action
-	leanNoted  map[string]leanNote
 	// lifts is replaced and never changed, so a copy of a node is a snapshot.
 	lifts []lift
 }

@@ -16,35 +16,34 @@ import (
 // the report's containers, problems and pauses, which must not change afterwards.
 func (c *Coordinator) Exchange(_ context.Context, report model.Report) (model.Policy, error) {
 	now := time.Now()
-	throttled, err := c.take(now, &report)
-	if err != nil {
+	if err := c.take(now, &report); err != nil {
 		return model.Policy{}, err
 	}
-	policy := c.policy(now, &report, throttled)
+	policy := c.policy(now, &report)
 	c.addLifts(&policy, report.Node)
 	return policy, nil
 }
 
 // take learns from a report, which is all that a standby does with one.
-func (c *Coordinator) take(now time.Time, report *model.Report) (throttled map[string]bool, err error) {
+func (c *Coordinator) take(now time.Time, report *model.Report) error {
 	if report.Version > model.ExchangeVersion {
-		return nil, fmt.Errorf("refuse the report of node %.100q: it has version %d and this coordinator reads up to %d; upgrade the coordinator first",
+		return fmt.Errorf("refuse the report of node %.100q: it has version %d and this coordinator reads up to %d; upgrade the coordinator first",
 			report.Node, report.Version, model.ExchangeVersion)
 	}
 	boundNames(report)
 	got, err := c.absorb(now, *report)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	c.calls.observe(now, report)
-	throttled = c.learning.take(now, report, got.names, c.entryLatencies)
+	c.learning.take(now, report, got.names, c.entryLatencies)
 	c.scaling.take(now, report, got.credited, got.readings, graph{got.names, c.calls, c.learning.latest.Load()})
 	c.store.save(got.state, got.records)
 	if due := c.ledger.note(now, report.Containers, got.replicas); c.ledger.noteKills(now, report.OOMKills) || due {
 		c.ledger.save(now)
 	}
 	c.noteTrends(now)
-	return throttled, nil
+	return nil
 }
 
 // absorbed is what the rest of a report's way needs from under the lock.
@@ -72,7 +71,7 @@ func (c *Coordinator) absorb(now time.Time, report model.Report) (absorbed, erro
 		c.state.revision++
 	}
 
-	records, spans, sketches := previous.news(now, &report), report.Spans, report.Sketches
+	records, spans, sketches := previous.news(&report), report.Spans, report.Sketches
 	readings := c.tracker.Take(now, &report, nil)
 	report.Spans, report.Sketches, report.Packets, report.Actions = nil, nil, nil, nil
 	next := previous

@@ -39,7 +39,7 @@ func TestAStretchReachesItsAgentAndRunsOut(t *testing.T) {
 		for range 3 {
 			_, err := f.Routes(t.Context(), route.Report{Healings: []route.Healing{
 				{Healing: loan, Service: "shop_web", Node: "one"}, {Healing: loan, Service: "shop_db", Node: "elsewhere"},
-				{Healing: model.Healing{Rule: model.RuleYield}, Service: "shop_db", Node: "one"},
+				{Healing: model.Healing{Rule: model.RuleShrink}, Service: "shop_db", Node: "one"},
 			}})
 			must(t, err)
 		}

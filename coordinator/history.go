@@ -1,7 +1,6 @@
 package coordinator
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -10,39 +9,12 @@ import (
 	"trimtab/model/scaler"
 )
 
-// A lean service's quota moves about once a second, which would push all else out of the history.
-// It is noted on a slow beat, and sooner when it has moved by a quarter.
-const leanNotedEvery, leanMoveNotedAfter = 10 * time.Minute, 30 * time.Second
-
-// leanNote is the latest top-up or trim of a service that the history took.
-type leanNote struct {
-	at    time.Time
-	quota model.Cores
-}
-
-func (n leanNote) standsFor(now time.Time, quota model.Cores) bool {
-	return now.Sub(n.at) < leanMoveNotedAfter || quota < 1.25*n.quota && n.quota < 1.25*quota
-}
-
 // news returns the actions of a report that go in the history. An agent repeats those whose answer was lost.
-func (n *node) news(now time.Time, report *model.Report) (records []record) {
-	if n.leanNoted == nil {
-		n.leanNoted = map[string]leanNote{}
-	}
-	maps.DeleteFunc(n.leanNoted, func(_ string, note leanNote) bool { return now.Sub(note.at) >= leanNotedEvery })
+func (n *node) news(report *model.Report) (records []record) {
 	last := n.lastAction
 	had := slices.IndexFunc(report.Actions, func(a model.Action) bool { return a.Time.Equal(last.Time) && a.Decision == last.Decision })
 	for _, action := range report.Actions[had+1:] {
-		// An agent may drop routine actions before it repeats the rest, so they cannot mark the place.
-		if !action.Routine() {
-			n.lastAction = action
-		} else {
-			quota := action.To.CPU.Or(0)
-			if note, noted := n.leanNoted[action.Service]; noted && note.standsFor(now, quota) {
-				continue
-			}
-			n.leanNoted[action.Service] = leanNote{now, quota}
-		}
+		n.lastAction = action
 		records = append(records, record{action, report.Node})
 	}
 	return records

@@ -113,15 +113,14 @@ func newLearning(config Config, store *store) *learning {
 	return l
 }
 
-// take learns from a report. It returns the services on its node that wait on
-// a late one but have lately been throttled themselves.
-func (l *learning) take(now time.Time, report *model.Report, names latency.Names, latencies func() latencies) (throttled map[string]bool) {
+// take learns from a report.
+func (l *learning) take(now time.Time, report *model.Report, names latency.Names, latencies func() latencies) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(report.Spans) > 0 {
 		l.lastSpan, l.busy = now, true
 	} else if !l.busy {
-		return nil
+		return
 	}
 	l.now, l.names = now, names
 	spans := slices.Clone(report.Spans)
@@ -146,12 +145,6 @@ func (l *learning) take(now time.Time, report *model.Report, names latency.Names
 		l.look(cluster{names, latencies()})
 	}
 	l.publish()
-
-	throttled = map[string]bool{}
-	for service := range l.lessons.Waiting {
-		throttled[service] = l.usage.lately(now, service)
-	}
-	return throttled
 }
 
 func (l *learning) learn(trace profile.Trace, err error) {

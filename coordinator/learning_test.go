@@ -126,23 +126,15 @@ func TestLateCalleeIsHealedAndThenLeftAlone(t *testing.T) {
 		r.shows(api.PathExplain+"?service=db", "its share of the SLO of shop_web")
 
 		r.db = 300 * ms
-		if web := r.run(40).Services["shop_web"]; web.Healing.Rule != model.RuleYield {
-			t.Fatalf("with db late, web has %+v", web)
-		}
-		r.report.Containers[0].Limits.CPU = model.LimitOf[model.Cores](0.3)
-		if db := r.run(20).Services["shop_db"]; db.Healing.Rule != model.RuleStretch || db.Healing.Cores != 0.2 {
-			t.Errorf("once web has yielded, db has %+v", db)
+		if services := r.run(60).Services; services["shop_db"].Healing.Rule != model.RuleStretch || services["shop_web"].Healing.Rule != "" {
+			t.Fatalf("with db late, the policy is %+v", services)
 		}
 		r.shows(api.PathExplain+"?service=web", `"cause":"downstream"`, "shop_db (query) is late")
-		r.shows("/metrics", `trimtab_healing_late{service="shop_db"} 1`, `trimtab_healing_offered_cores{node="one"} 0.2`, `volatility_ratio{entry="web",route="/cart"}`)
+		r.shows("/metrics", `trimtab_healing_late{service="shop_db"} 1`, `trimtab_healing_services{node="one",rule="stretch"} 1`, `volatility_ratio{entry="web",route="/cart"}`)
 
-		r.report.Containers[0].Usage = model.Some(model.Usage{Throttled: 0.1})
-		if services := r.run(1).Services; services["shop_web"].Healing.Rule != "" || services["shop_db"].Healing.Rule != "" {
-			t.Errorf("with web throttled, the policy is %+v", services)
-		}
-		r.report.Containers[0].Usage, r.db = model.Some(model.Usage{}), 20*ms
-		if web := r.run(45).Services["shop_web"]; web.Healing.Rule != "" {
-			t.Errorf("after db has recovered, web has %+v", web)
+		r.db = 20 * ms
+		if db := r.run(45).Services["shop_db"]; db.Healing.Rule != "" {
+			t.Errorf("after it has recovered, db has %+v", db)
 		}
 	})
 }

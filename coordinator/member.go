@@ -119,7 +119,7 @@ func (m *Member) serve() {
 	ping.Serve(m.mesh, func(struct{}) (uint64, error) { return m.actingEpoch(), nil })
 	if m.c.seat != nil {
 		gossip.Copy.Serve(m.mesh, func(report model.Report) (struct{}, error) {
-			_, err := m.c.take(time.Now(), &report)
+			err := m.c.take(time.Now(), &report)
 			return struct{}{}, err
 		})
 	}

@@ -43,8 +43,8 @@ func (c *Coordinator) entryLatencies() latencies {
 	return all
 }
 
-// policy covers the services that run on one node, and moves its healing on.
-func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[string]bool) model.Policy {
+// policy covers the services that run on one node.
+func (c *Coordinator) policy(now time.Time, report *model.Report) model.Policy {
 	learned := c.learning.latest.Load()
 	slos := make(objectives, len(report.Containers))
 	slos.add(report.Containers)
@@ -53,13 +53,6 @@ func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.tracker.Expect(now, report.Containers)
-	n, known := c.nodes[report.Node]
-	if !c.scaling.fastLoopOff {
-		n.healing = n.healing.Next(learned.Findings, report.Containers, func(service string) bool { return throttled[service] })
-	}
-	if known {
-		c.nodes[report.Node] = n
-	}
 	policy := model.Policy{
 		Version: model.ExchangeVersion, Epoch: c.state.Epoch, Revision: c.catalog.revision,
 		Services: make(map[string]model.ServicePolicy, len(slos)),
@@ -76,7 +69,7 @@ func (c *Coordinator) policy(now time.Time, report *model.Report, throttled map[
 		p, listed := c.catalog.services[service]
 		levels, moved := baselines[service]
 		p.Baseline, p.Scaling, p.Waiters = levels.CPU, levels.Scaling, waiters[service]
-		p.Healing = c.gateways.stretch(now, report.Node, service, n.healing.Orders[service])
+		p.Healing = c.gateways.stretch(now, report.Node, service, learned.healing(service))
 		slo, labelled := slos[service]
 		if labelled {
 			p.Latency = c.tracker.Measure(now, service, slo).Against(slo)
@@ -110,6 +103,14 @@ func (c *Coordinator) baselines(containers []model.ContainerReport) map[string]s
 	}
 	stored := c.seat.last.Load().Baselines
 	return scaler.OrdersFrom(func(service string) scaler.Kept { return stored[service] }, containers)
+}
+
+// healing tells the CPU controller of a service's late stage.
+func (l *lessons) healing(service string) model.Healing {
+	if reason := l.Late[service]; reason != "" {
+		return model.Healing{Rule: model.RuleStretch, Reason: reason}
+	}
+	return model.Healing{}
 }
 
 // share returns a callee's latency against its share of an entry's SLO.

@@ -14,7 +14,7 @@ type traceCollector struct {
 	coordinator *Coordinator
 
 	traces, refused, spans, types, volatility *prometheus.Desc
-	late, orders, yielded, offered            *prometheus.Desc
+	late, orders                              *prometheus.Desc
 }
 
 func newTraceCollector(c *Coordinator) traceCollector {
@@ -26,14 +26,12 @@ func newTraceCollector(c *Coordinator) traceCollector {
 		types:       describe("request_types", "Request types that are known."),
 		volatility:  describe("request_volatility_ratio", "Volatility of the 100 most frequent request types.", "entry", "route"),
 		late:        describe("healing_late", "1 for a service with a persistently late stage.", "service"),
-		orders:      describe("healing_services", "Services on a node that have a part in healing.", "node", "rule"),
-		yielded:     describe("healing_yielded_cores", "Quota that waiting services have given up.", "node"),
-		offered:     describe("healing_offered_cores", "Yielded quota that is offered to other containers.", "node"),
+		orders:      describe("healing_services", "Services on a node that are offered a stretch for a late stage.", "node", "rule"),
 	}
 }
 
 func (m traceCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{m.traces, m.refused, m.spans, m.types, m.volatility, m.late, m.orders, m.yielded, m.offered} {
+	for _, desc := range []*prometheus.Desc{m.traces, m.refused, m.spans, m.types, m.volatility, m.late, m.orders} {
 		out <- desc
 	}
 }
@@ -56,14 +54,12 @@ func (m traceCollector) Collect(out chan<- prometheus.Metric) {
 		out <- gauge(m.late, 1, service)
 	}
 	for _, n := range m.coordinator.liveNodes() {
-		services := map[model.Rule]float64{}
-		for _, order := range n.healing.Orders {
-			services[order.Rule]++
+		late := map[string]bool{}
+		for i := range n.Containers {
+			if c := &n.Containers[i]; c.Managed && l.Late[c.Service] != "" {
+				late[c.Service] = true
+			}
 		}
-		for _, rule := range []model.Rule{model.RuleYield, model.RuleDelaySlot, model.RuleStretch} {
-			out <- gauge(m.orders, services[rule], n.Node, string(rule))
-		}
-		out <- gauge(m.yielded, float64(n.healing.Yielded), n.Node)
-		out <- gauge(m.offered, float64(n.healing.Offered), n.Node)
+		out <- gauge(m.orders, float64(len(late)), n.Node, string(model.RuleStretch))
 	}
 }

@@ -15,8 +15,6 @@ const (
 	// heavily is the share of throttled periods that makes a second throttled.
 	// A second with fewer, but not none, counts as neither.
 	heavily = 0.2
-	// latelySeconds is how long throttling keeps a service from yielding.
-	latelySeconds = 5
 )
 
 // usageLog remembers what the services that send spans used and when they were
@@ -141,16 +139,4 @@ func (t usageLog) during(service string, at time.Time) profile.Conditions {
 		corrected.Throttled = model.Optional[bool]{}
 	}
 	return corrected
-}
-
-// lately tells whether a service was throttled in the last few seconds.
-func (t usageLog) lately(now time.Time, service string) bool {
-	if l := t[service]; l != nil {
-		for _, s := range l.seconds {
-			if s.throttled && now.Unix()-s.unix <= latelySeconds {
-				return true
-			}
-		}
-	}
-	return false
 }

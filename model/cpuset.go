@@ -46,6 +46,11 @@ func (s CPUSet) CPUs() []int {
 	return cpus
 }
 
+// Contains reports whether every member of other is one of s.
+func (s CPUSet) Contains(other CPUSet) bool {
+	return other == "" || NewCPUSet(append(s.CPUs(), other.CPUs()...)...) == s
+}
+
 func expandCPUs(s string) ([]int, error) {
 	if strings.TrimSpace(s) == "" {
 		return nil, nil

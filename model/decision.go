@@ -25,7 +25,7 @@ type Rule string
 const (
 	RuleGrow    Rule = "grow"    // demand is close to the limit or past it
 	RuleShrink  Rule = "shrink"  // demand has stayed well below the limit
-	RuleLend    Rule = "lend"    // resource stretch: idle CPU goes to one who is short
+	RuleLend    Rule = "lend"    // idle CPU goes to one who is short
 	RuleRecall  Rule = "recall"  // a loan ends
 	RuleStep    Rule = "step"    // the scaler has raised the baseline
 	RuleLabel   Rule = "label"   // a label asks for this value
@@ -38,12 +38,8 @@ const (
 	RuleOOMScore Rule = "oom-score" // it becomes the OOM killer's first choice, or ceases to be
 	RuleRecord   Rule = "record"    // Docker's record of its memory limit follows the kernel's
 
-	RuleTopUp Rule = "top-up" // a lean container has nearly spent its burst
-	RuleTrim  Rule = "trim"   // a lean container's quota follows its mean use down
-
-	RuleYield     Rule = "yield"      // it waits on a late stage, and gives up CPU that it holds
-	RuleDelaySlot Rule = "delay-slot" // batch work gets what was yielded, or a waiting request a late stage's slot
-	RuleStretch   Rule = "stretch"    // with nothing to fill the slot, a running stage does
+	RuleStretch   Rule = "stretch"    // resource stretch: a service whose SLO is at stake gets more CPU
+	RuleDelaySlot Rule = "delay-slot" // it gives way to more urgent work, or a waiting request takes a late stage's slot
 )
 
 // Decision is a change to one knob of one container, with its reason.
@@ -91,9 +87,4 @@ type Action struct {
 	Outcome Outcome `json:"outcome"`
 	// Error is set if the outcome is OutcomeFailed.
 	Error string `json:"error,omitempty"`
-}
-
-// Routine reports whether this is one of the top-ups and trims that a lean container gets every second.
-func (a Action) Routine() bool {
-	return a.Outcome != OutcomeFailed && (a.Rule == RuleTopUp || a.Rule == RuleTrim)
 }

@@ -8,7 +8,6 @@ type Control string
 // The controls that Trimtab looks for.
 const (
 	ControlQuota    Control = "cpu-quota"
-	ControlBurst    Control = "cpu-burst"
 	ControlWeight   Control = "cpu-weight"
 	ControlIdle     Control = "cpu-idle"
 	ControlCPUSet   Control = "cpuset"
@@ -25,7 +24,7 @@ const (
 // Controls lists every control.
 func Controls() []Control {
 	return []Control{
-		ControlQuota, ControlBurst, ControlWeight, ControlIdle, ControlCPUSet, ControlMemory, ControlSwap,
+		ControlQuota, ControlWeight, ControlIdle, ControlCPUSet, ControlMemory, ControlSwap,
 		ControlDisk, ControlEgress, ControlIngress, ControlClassID, ControlPressure, ControlSystemd,
 	}
 }

@@ -180,14 +180,6 @@ func ParseLabels(raw RawLabels, declared Declared) (Labels, []LabelError) {
 	return labels, errs
 }
 
-// Reserve returns l with Swarm's reservation as the least CPU, unless a label says otherwise.
-func (l Labels) Reserve(reserved Optional[Cores]) Labels {
-	if cpu, set := reserved.Get(); set && !l.CPUMin.Known() {
-		l.CPUMin = Some(max(min(cpu, l.CPUMax.Or(cpu)), minCores))
-	}
-	return l
-}
-
 // Admit reports whether the labels are valid beside a declared memory limit.
 func (l Labels) Admit(d Declared) bool {
 	top, capped := l.MemoryMax.Get()
@@ -226,10 +218,16 @@ func (l Labels) CPURange(d Declared) (Range[Cores], bool) {
 	if !limited {
 		start, limited = l.CPUMax.Get()
 	}
-	r := Range[Cores]{Min: l.CPUMin.Or(minCores)}
+	r := Range[Cores]{Min: l.CPUMin.Or(min(start, l.CPUMax.Or(start)))}
 	r.Max = l.CPUMax.Or(max(4*start, r.Min))
 	r.Start = r.Clamp(start)
 	return r, limited
+}
+
+// CPUPinRange widens the range r of the CPU limit for a pin. An operator needs no label to go under the declared limit.
+func (l Labels) CPUPinRange(r Range[Cores]) Range[Cores] {
+	r.Min = l.CPUMin.Or(minCores)
+	return r
 }
 
 // MemoryRange returns the range of the memory limit, or false if there is to be none.

@@ -147,9 +147,9 @@ func TestRanges(t *testing.T) {
 		cpu      Range[Cores]
 		memory   Range[Bytes]
 	}{
-		{"defaults", Labels{}, declared, Range[Cores]{0.01, 0.5, 2}, Range[Bytes]{100 * MiB, 100 * MiB, 200 * MiB}},
+		{"defaults", Labels{}, declared, Range[Cores]{0.5, 0.5, 2}, Range[Bytes]{100 * MiB, 100 * MiB, 200 * MiB}},
 		{"max alone starts there", Labels{CPUMax: Some[Cores](3), MemoryMax: Some(GiB)}, Declared{},
-			Range[Cores]{0.01, 3, 3}, Range[Bytes]{GiB, GiB, GiB}},
+			Range[Cores]{3, 3, 3}, Range[Bytes]{GiB, GiB, GiB}},
 		{"min above the default max", Labels{CPUMin: Some[Cores](3), MemoryMin: Some(GiB)}, declared,
 			Range[Cores]{3, 3, 3}, Range[Bytes]{GiB, GiB, GiB}},
 	} {

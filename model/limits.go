@@ -8,7 +8,7 @@ import (
 // Limits is everything that the kernel enforces on one container.
 type Limits struct {
 	CPU Limit[Cores] `json:"cpu"`
-	// Burst is how much unused quota may be banked for a later period.
+	// Burst is how much unused quota may be banked for a later period. Trimtab sets none, and clears any that it finds.
 	Burst  Cores        `json:"burst"`
 	Weight Weight       `json:"weight"`
 	CPUSet CPUSet       `json:"cpuset"`

@@ -59,7 +59,7 @@ func (p Pin) CheckRange(l Labels, d Declared, host Host) error {
 	cpu, sizesCPU := l.CPURange(d)
 	memory, sizesMemory := l.MemoryRange(d)
 	return cmp.Or(
-		checkPin(KnobCPU, p.CPU, cpu, sizesCPU, Cores(len(host.CPUs.CPUs()))),
+		checkPin(KnobCPU, p.CPU, l.CPUPinRange(cpu), sizesCPU, Cores(len(host.CPUs.CPUs()))),
 		checkPin(KnobMemory, p.Memory, memory, sizesMemory, host.Memory),
 	)
 }

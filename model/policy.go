@@ -51,7 +51,7 @@ func (p Policy) Succeed(held Policy) (Policy, error) {
 		p.Services = maps.Clone(p.Services)
 		for name, s := range p.Services {
 			if last, listed := held.Catalog[name]; listed {
-				s.Labels, s.Reserved = last.Labels, last.Reserved
+				s.Labels = last.Labels
 				p.Services[name] = s
 			}
 		}
@@ -66,13 +66,10 @@ func (p Policy) Succeed(held Policy) (Policy, error) {
 // ServicePolicy is what a coordinator knows of a service that one host cannot.
 type ServicePolicy struct {
 	// Labels win over the containers' own.
-	Labels RawLabels `json:"labels,omitempty"`
-	// Reserved is the CPU that Swarm reserves for each task.
-	Reserved Optional[Cores] `json:"reserved,omitzero"`
-	Outgrown Outgrown        `json:"outgrown,omitzero"`
-	// Baseline is the quota that each container returns to when it runs short. It
-	// owns that or its declared limit, whichever is more, and the rest is a loan.
-	// While it is unknown the declared limit stands in.
+	Labels   RawLabels `json:"labels,omitempty"`
+	Outgrown Outgrown  `json:"outgrown,omitzero"`
+	// Baseline is the quota that the scaler has found the service to need. The CPU controller
+	// takes it as a floor under demand, and heeds one under the declared limit only with the fast loop off.
 	Baseline Optional[Cores] `json:"baseline"`
 	Scaling  Scaling         `json:"scaling,omitzero"`
 	// Latency is unknown without an SLO, or without enough recent spans.
@@ -82,7 +79,7 @@ type ServicePolicy struct {
 	// Sensitivity ranks, from 1 to 3, how badly the service takes a shortage.
 	// While it is unknown it counts as 3.
 	Sensitivity Optional[int] `json:"sensitivity"`
-	// Healing is set while the service has a part in making up for a late stage.
+	// Healing is set while one of its stages is late.
 	Healing Healing `json:"healing,omitzero"`
 	Pin     Pin     `json:"pin,omitzero"`
 	// Unpin lists the knobs on which an earlier `docker update` is to stop being a pin.
@@ -121,7 +118,7 @@ func (p ServicePolicy) Lasting() ServicePolicy {
 // Scaling holds the floors that the scaler's steps put under the fast loop. It
 // sets no ceiling, so the two cannot pull against each other.
 type Scaling struct {
-	// What CPU has above the baseline is a loan like any other. Memory is the baseline of memory.
+	// CPU is set while a step is held, which puts the SLO at stake. Memory is the baseline of memory.
 	CPU    Optional[Cores] `json:"cpu"`
 	Memory Optional[Bytes] `json:"memory"`
 	// Why each baseline is where it is.
@@ -129,13 +126,11 @@ type Scaling struct {
 	MemoryReason string `json:"memory_reason"`
 }
 
-// Healing moves CPU from stages that wait on a persistently late one to work
-// that can run. It is a loan: a service that yields keeps its baseline, and has
-// it back on the tick that it runs short.
+// Healing tells of a late stage. It is an input to the CPU controller, which decides what the service gets.
 type Healing struct {
-	// Rule is RuleYield, RuleDelaySlot or RuleStretch.
+	// Rule is RuleStretch, or in a gateway's report also RuleDelaySlot.
 	Rule Rule `json:"rule"`
-	// Cores is what each container of a receiving service is offered.
+	// Cores is the quota that a gateway asks for, beyond the declared limit.
 	Cores Cores `json:"cores"`
 	// Reason names the late stage.
 	Reason string `json:"reason"`

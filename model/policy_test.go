@@ -37,14 +37,3 @@ func TestWhichPolicySucceeds(t *testing.T) {
 		}
 	}
 }
-
-func TestAReservationIsTheLeastCPU(t *testing.T) {
-	for _, test := range []struct {
-		labels Labels
-		want   Cores
-	}{{Labels{}, 0.5}, {Labels{CPUMin: Some[Cores](0.1)}, 0.1}, {Labels{CPUMax: Some[Cores](0.3)}, 0.3}} {
-		if r, _ := test.labels.Reserve(Some[Cores](0.5)).CPURange(Declared{CPU: LimitOf[Cores](1)}); r.Min != test.want {
-			t.Errorf("%+v: got %+v", test.labels, r)
-		}
-	}
-}

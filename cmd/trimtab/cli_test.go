@@ -222,7 +222,7 @@ func TestExitStatus(t *testing.T) {
 		{"pause --state-dir DIR/missing", 1, "no state directory"},
 		{"check DIR/missing.yml", 1, "missing.yml"},
 		{"check -", 1, `<stdin>:3: error: service web: trimtab.slo: "200": want a time`},
-		{"check ../../internal/compose/testdata/shop.yml", 0, "web      gold    0.50 (0.01 to 1.50)  128 MiB (128 MiB to 256 MiB)  p99 200 ms"},
+		{"check ../../internal/compose/testdata/shop.yml", 0, "web      gold    0.50 (0.50 to 1.50)  128 MiB (128 MiB to 256 MiB)  p99 200 ms"},
 	} {
 		s.expect(test.line, test.status, test.says)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,6 +13,8 @@ import (
 
 	"trimtab/agent"
 	"trimtab/coordinator"
+	"trimtab/model"
+	"trimtab/model/cpu"
 	"trimtab/model/latency"
 	"trimtab/model/profile"
 	"trimtab/model/scaler"
@@ -80,8 +83,24 @@ func (o *daemonOptions) agentFlags(flags *pflag.FlagSet) {
 	flags.Var(newOption(&o.agent.Forward.Jaeger, "address", "", backendAddress), "jaeger-forward", "pass Jaeger datagrams on to this HOST:PORT")
 	flags.Var(choice(&o.agent.StatsSource, string(agent.SourceCgroup), string(agent.SourceCgroup), string(agent.SourceDocker)),
 		"stats-source", "where samples come from; docker is slower and costs more")
+	flags.Var(newOption(&o.agent.CPUWithout, "mechanisms", "", cpuAblation), "cpu-without", "for benchmarks: switch off stretch, delay-slot or both")
+	flags.Lookup("cpu-without").Hidden = true
 	flags.Var(duration(&o.agent.MemoryShrinkAfter, "24h"), "memory-shrink-after", "how long a service is observed before its memory may go below where it started")
 	flags.Var(size(&o.agent.SpanLimits.RequestBytes, o.agent.SpanLimits.RequestBytes), "max-span-bytes", "largest span request, after decompression")
+}
+
+func cpuAblation(text string) (without cpu.Ablation, _ error) {
+	for _, name := range strings.FieldsFunc(text, func(r rune) bool { return r == ',' }) {
+		switch model.Rule(name) {
+		case model.RuleStretch:
+			without.Stretch = true
+		case model.RuleDelaySlot:
+			without.DelaySlot = true
+		default:
+			return without, errors.New("want stretch, delay-slot, or both with a comma between")
+		}
+	}
+	return without, nil
 }
 
 func (o *daemonOptions) coordinatorFlags(flags *pflag.FlagSet) {

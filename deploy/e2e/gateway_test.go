@@ -147,7 +147,6 @@ func TestALateStageOfTheTwinIsHealed(t *testing.T) {
 	twin, err := testbed.Build(t.Context(), "trimtab/deploy/twin")
 	h.must(err)
 	h.docker("network", "create", "--subnet=10.7.0.0/24", "twin")
-	// Its quotas stay within what they declare, so the stretch needs no idle CPU.
 	start := func(name, setup string) *container {
 		return h.run(name, "--network=twin --entrypoint=/twin --volume="+twin+":/twin:ro http.port=8080 "+setup,
 			"serve", "--zipkin=http://10.7.0.1:9411/api/v2/spans", "--gateway=10.7.0.1:8080", name)
@@ -173,7 +172,7 @@ func TestALateStageOfTheTwinIsHealed(t *testing.T) {
 	late := h.keepAsking(1, read+"&late=1:1s", func(int) {})
 	defer late()
 	healed(model.RuleStretch, timeline, "gateway_stretches")
-	h.eventually("the agent has lent the slot's CPU", func() error {
+	h.givenIdleCPU("the agent has lent the slot's CPU", func() error {
 		actions := ask[api.History](d, api.PathHistory+"?limit=1000&service="+slow.Name).Actions
 		return unless(slices.ContainsFunc(actions, func(a api.Action) bool {
 			return a.Knob == model.KnobCPU && a.Rule == model.RuleStretch && a.From.CPU.Below(a.To.CPU) && strings.Contains(a.Reason, "empty slot")

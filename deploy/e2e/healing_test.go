@@ -7,26 +7,16 @@ import (
 	"time"
 
 	"trimtab/internal/api"
-	"trimtab/internal/testenv"
-	"trimtab/model"
 )
 
-// Every quota here stays within what its container owns, so the test needs no
-// idle CPU on the machine.
-func TestCallerYieldsToItsLateCallee(t *testing.T) {
+func TestTracesFindTheLateCallee(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	h.docker("network", "create", "--subnet=10.7.0.0/24", "shop")
 	const zipkin = "--zipkin=http://10.7.0.1:9411/api/v2/spans"
 	d := h.up("--spans")
-	if !d.status().Nodes[0].Host.Has(model.ControlBurst) {
-		testenv.Skip(t, "needs CPU burst, without which a quiet container keeps its quota")
-	}
-	// A request takes well under half of a period's quota. More would wake back to
-	// its full 0.8, which leaves a stretch nothing to add.
-	back := h.serve("back", "--network=shop --cpus=0.8 enable=true cpu.min=0.4", "--name=back", "--work=14ms", zipkin)
-	back.reaches("has given back what it does not use", func(l model.Limits) bool { return l.CPU.Or(1) < 0.48 })
-	front := h.serve("front", "--network=shop --cpus=1 enable=true cpu.min=0.2 slo=p90=10ms",
+	back := h.serve("back", "--network=shop --cpus=0.8 enable=true", "--name=back", "--work=14ms", zipkin)
+	front := h.serve("front", "--network=shop --cpus=1 enable=true slo=p90=10ms",
 		"--name=front", "--work=100us", "--call="+back.url("/"), zipkin)
 
 	ctx, stop := context.WithCancel(t.Context())
@@ -47,21 +37,28 @@ func TestCallerYieldsToItsLateCallee(t *testing.T) {
 		l, _ := s.Latency.Get()
 		return l.ShareOf == "front" && l.Slack.Or(0) < 0
 	})
-	d.decided(front, model.KnobCPU, model.RuleYield)
-	stretch := d.decided(back, model.KnobCPU, model.RuleStretch)
-	back.reaches("has more quota", func(l model.Limits) bool { return stretch.From.CPU.Below(l.CPU) })
-	front.reaches("has less quota", func(l model.Limits) bool { return l.CPU.Or(1) < 0.85 })
+	h.eventually("back is late", func() error { return unless(d.metric("healing_services", "stretch") == 1, "no service is") })
+	if l := front.limits(); l.CPU.Or(0) < 1 {
+		t.Errorf("its caller went under its declared limit: %+v", l)
+	}
 
 	const late = "back (get /) is late"
-	h.must(mentions(h.trimtab("history", "front", "--limit=1000"), "yields", late))
-	h.must(mentions(h.trimtab("history", "back", "--limit=1000"), "that waiting services yielded", late))
 	h.eventually("explain and status say so", func() error {
 		return mentions(h.trimtab("explain", "front")+h.trimtab("status"), "downstream", late, "(share of front)")
 	})
-	t.Log("\n" + h.trimtab("explain", "front") + h.trimtab("explain", "back"))
+	joined := func() error {
+		for _, r := range ask[api.Profile](d, api.PathProfile).Requests {
+			if used, _ := r.Stages[len(r.Stages)-1].Resources.Get(); r.Name() == "front get /" {
+				return unless(used.CPU > 0 && used.Memory > 0 && used.Network.Or(0) > 0 && used.HostLoad.Or(0) > 0, used)
+			}
+		}
+		return unless(false, "no request to front")
+	}
+	h.eventually("the stage of back has its container's resources", joined)
 
 	stop()
 	d.kill()
-	h.up("--spans")
+	d = h.up()
 	h.must(mentions(h.trimtab("profile"), "front get /", "back get /"))
+	h.must(joined())
 }

@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"fmt"
 	"testing"
-	"time"
 
 	"trimtab/internal/api"
 	"trimtab/model"
@@ -13,13 +11,7 @@ import (
 func TestQuietSpell(t *testing.T) {
 	needTwoCPUs(t)
 	h := newHost(t)
-	const replicas = 3
-	started := time.Now()
-	var managed []*container
-	for i := range replicas {
-		managed = append(managed, h.serve(fmt.Sprint("web", i), "--cpus=0.8 enable=true"))
-	}
-	twin := h.serve("twin", "--cpus=0.8")
+	idle := h.serve("idle", "--cpus=0.8 enable=true slo=100ms cpu.min=0.1")
 	auto := h.serve("auto", "enable=true cpuset=auto")
 	const shrinkable = "--memory=256m enable=true memory.min=16m"
 	spare, kept := h.serve("spare", shrinkable), h.serve("kept", "--memory=256m enable=true")
@@ -28,13 +20,6 @@ func TestQuietSpell(t *testing.T) {
 	d := h.up("--memory-shrink-after", "3s")
 	d.reports(spare, "is at its peak", func(s api.Container) bool { return s.Memory.Used.Or(0) >= 80*model.MiB })
 	spare.get("/hold?mib=0")
-
-	for _, c := range managed {
-		c.reaches("has given back nearly half", func(l model.Limits) bool { return l.CPU.Or(0) >= 0.4 && l.CPU.Or(0) < 0.5 })
-	}
-	if first := d.decided(managed[0], model.KnobCPU, model.RuleShrink); first.Time.Sub(started) < 30*time.Second {
-		t.Errorf("shrunk while it was starting, at %v", first.Time.Sub(started))
-	}
 
 	// Memory shrinks only by leave of memory.min, and stays clear of peak and heap.
 	spare.reaches("has shrunk", func(l model.Limits) bool { return l.Memory.Or(0) < 140*model.MiB })
@@ -47,24 +32,8 @@ func TestQuietSpell(t *testing.T) {
 	}
 	spare.get("/hold?mib=80")
 
-	// The work is more than the shrunken quota, and less than the declared one.
-	// Throttled periods are what the quota adds to latency, without the noise of
-	// other load. A bucket may run dry by chance, so one replica is excused.
-	first := func(c *container) (throttled int64) {
-		before, began := c.kernel().Throttled, time.Now()
-		c.get("/work?cpu=60ms")
-		throttled = c.kernel().Throttled - before
-		t.Logf("%s: the first request took %v, throttled in %d periods", c.Name, time.Since(began), throttled)
-		return throttled
-	}
-	declared, slower := first(twin), 0
-	for _, c := range managed {
-		if first(c) > declared {
-			slower++
-		}
-	}
-	if slower > 1 {
-		t.Errorf("%d of %d first requests were throttled more than at the declared limit", slower, replicas)
+	if actions := ask[api.History](d, api.PathHistory+"?service="+idle.Name).Actions; len(actions) > 0 || idle.limits().CPU.Or(0) != 0.8 {
+		t.Errorf("an idle container was written to: %v", actions)
 	}
 
 	h.givenIdleCPU("an auto cpuset narrows", func() error { return unless(auto.cpusAllowed() == 1, auto.limits()) })

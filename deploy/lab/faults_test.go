@@ -215,13 +215,9 @@ func rotatedKeys(s swarm) {
 func TestUpReadsTheLabelsOfASwarmOfOne(t *testing.T) {
 	t.Parallel()
 	s := swarm{testbed.NewLab(t, 1, 1), t}
-	s.create("held", "--limit-cpu 0.2 --reserve-cpu 0.1 -l trimtab.enable=true -l trimtab.cpu.max=0.15", "idle")
+	s.create("held", "--limit-cpu 0.2 -l trimtab.enable=true -l trimtab.cpu.max=0.15", "idle")
 	s.must(s.Nodes[0].StartUp())
 	s.limits("held", 1, "is inside its labels' range", func(l model.Limits) bool { return l.CPU.Or(1) <= 0.15 })
-	s.eventually("its reservation is its floor", func() error {
-		_, err := s.Nodes[0].Trimtab(t.Context(), "pin", "held", "--cpus", "0.05")
-		return mentions(fmt.Sprint(err), "below its floor of 0.10")
-	})
 	s.update("held", "--label-rm", "trimtab.enable")
 	s.limits("held", 1, "is released", cpuIs(0.2))
 }

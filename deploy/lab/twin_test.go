@@ -53,7 +53,6 @@ func TestTwinAcrossThreeNodes(t *testing.T) {
 		s.limits(store, 1, "has the weight of its class", func(l model.Limits) bool {
 			return l.Weight.Shares > 1024 || l.Weight.Shares > 100 && l.Weight.Shares < 1024
 		})
-		s.limits("social_media-service", 1, "gives back the CPU that it does not use", func(l model.Limits) bool { return l.CPU.Or(1) < 0.25 })
 		advised, err := testbed.Ask[api.Recommendation](s.t.Context(), worker, "recommend")
 		s.must(err)
 		s.must(unless(len(advised.Services) == 13 && slices.ContainsFunc(advised.Services, func(a advice.Service) bool { return a.Service == store }), advised))

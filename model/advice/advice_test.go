@@ -149,9 +149,13 @@ func TestAdvice(t *testing.T) {
 			w.run(aDay, model.Usage{CPU: 0.2, Throttled: 1, Memory: 400 * mib})
 		}, "1.00 512 MiB 0.20 6 MiB low", "hides its real need"},
 		"throttled only until the fast loop acts": {func(w *watch) {
-			w.c.Managed, w.c.Limits.CPU = true, model.LimitOf[model.Cores](0.2)
-			w.run(aDay, model.Usage{CPU: 0.15, Throttled: 0.1, Memory: 400 * mib})
-		}, "0.35 512 MiB 0.15 6 MiB medium", "needs 0.30"},
+			w.c.Managed, w.c.Limits.CPU = true, model.LimitOf[model.Cores](4)
+			w.run(aDay, model.Usage{CPU: 0.5, CPUPeak: model.Some[model.Cores](1), Throttled: 0.1, Memory: 400 * mib})
+		}, "1.00 512 MiB 0.50 6 MiB medium", "needs 1.03"},
+		"throttled under its declared limit by Trimtab": {func(w *watch) {
+			w.c.Managed, w.c.Limits.CPU, w.c.Problems = true, model.LimitOf[model.Cores](0.9), []model.Problem{{Code: model.ProblemHostCPU}}
+			w.run(aDay, model.Usage{CPU: 0.5, CPUPeak: model.Some[model.Cores](0.9), Throttled: 0.5, Memory: 400 * mib})
+		}, "1.00 512 MiB 0.50 6 MiB low", "hides its real need"},
 		"the host is too small": {func(w *watch) {
 			w.HostCPUs = model.LimitOf[model.Cores](1)
 			w.run(time.Hour, throttled)

@@ -109,12 +109,15 @@ func (u *Use) ObserveKills(now time.Time, kills model.OOMKills) (changed bool) {
 func (h *Hour) add(gap time.Duration, usage model.Usage, c *model.ContainerReport) {
 	h.Watched, h.Samples, h.Sum = h.Watched+gap, h.Samples+1, h.Sum+usage.CPU
 	need := usage.CPUPeak.Or(coarseFactor * usage.CPU)
+	// Throttling that the fast loop mends at once hides nothing, and the quota in the report is already the raised one.
+	lasting := !c.Managed || c.Paused || slices.ContainsFunc(c.Problems, func(p model.Problem) bool { return p.Cause() == model.CauseCPU })
 	switch quota, limited := c.Limits.CPU.Get(); {
-	case limited && usage.Throttled > 0:
+	case limited && usage.Throttled > 0 && lasting:
+		h.Throttled++
 		need = max(need, hiddenFactor*quota)
-		// Throttling that the fast loop mends at once hides nothing.
-		if !c.Managed || slices.ContainsFunc(c.Problems, func(p model.Problem) bool { return p.Cause() == model.CauseCPU }) {
-			h.Throttled++
+		// A quota that Trimtab holds under the declared limit is no evidence against that limit.
+		if c.Limits.CPU.Below(c.Declared.CPU) {
+			need = min(need, c.Declared.CPU.Or(need))
 		}
 	case limited:
 		// A sample straddles two periods, so it can show more than either was given.

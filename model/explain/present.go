@@ -86,7 +86,7 @@ func (e Evidence) shortage(now time.Time) (model.Cause, string) {
 }
 
 func raises(a model.Action) bool {
-	return (a.Cause == model.CauseCPU || a.Cause == model.CauseMemory) && a.Outcome != model.OutcomeFailed && !a.Routine()
+	return (a.Cause == model.CauseCPU || a.Cause == model.CauseMemory) && a.Outcome != model.OutcomeFailed
 }
 
 // stillShort reports whether the shortage behind a raise is still the latest that is known.

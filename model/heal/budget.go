@@ -1,6 +1,5 @@
-// Package heal divides an entry service's SLO among the stages behind it, finds
-// the stages that are persistently late, and moves the CPU that is held for
-// those who wait on them to work that can run.
+// Package heal divides an entry service's SLO among the stages behind it, and finds
+// the stages that are persistently late. Both are inputs to the CPU controller.
 package heal
 
 import (
@@ -12,8 +11,7 @@ import (
 	"trimtab/model/profile"
 )
 
-// comfortable is the slack from which a service is well inside its SLO. Below
-// it, agents add headroom.
+// comfortable is the slack from which a service is well inside its SLO.
 const comfortable = 0.2
 
 // Cluster is what is known of the services that spans name.

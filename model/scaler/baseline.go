@@ -118,17 +118,20 @@ func (r *round) settleCPU(v *service, s *subject, allowed model.Range[model.Core
 	if v.period.busy < busyShare*v.period.windows {
 		target, reason = allowed.Start, "it had too little work to size by"
 	}
-	// Owning more than was declared costs the neighbours, so it takes an objective.
+	// With the fast loop on, a baseline is never under the declared limit. One above it takes an objective.
+	if !r.config.FastLoopOff {
+		allowed.Min = allowed.Start
+	}
 	now := allowed.Clamp(v.CPU.Or(allowed.Start))
 	most := allowed.Start
 	if s.objective.Known() {
-		most = r.mostOwned(v, s)
+		most = r.mostCPU(v, s)
 	}
 	switch target = allowed.Clamp(min(target, most)); {
 	case target < now && (target < now*fallsBelow || target == allowed.Start):
 		target = max(target, margin.RoundDown(now*fallsBy))
 	case target > now && (target > now*risesAbove || target == allowed.Start):
-	case v.Scaling.CPU.Known():
+	case v.Scaling.CPU.Known(), v.CPU.Or(now) != now: // a step ends, or the range has moved
 		target = now
 	default:
 		return

@@ -99,7 +99,7 @@ func TestLabelsAtLowRates(t *testing.T) {
 
 func TestFailingRequestsTrainNothingAndLowerNoBaseline(t *testing.T) {
 	for _, failing := range []int{4, 10, 20} {
-		s := newSim(t, Config{Policy: Evidence, Stabilization: 30 * time.Second})
+		s := newSim(t, Config{Policy: Evidence, Stabilization: 30 * time.Second, FastLoopOff: true})
 		a := s.add("web", "slo=100ms", "cpu.min=0.05")
 		a.rate, a.failing, a.cpu = 20, failing, 0.02
 		if s.run(5 * time.Minute); a.quota() != 0.25 || s.Trust().Windows > 0 || s.of(a).Diagnosis.Slack.Known() {

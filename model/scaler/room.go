@@ -10,7 +10,7 @@ import (
 // cpuRange returns the labels' range, and whether the quota is the scaler's to move.
 func cpuRange(s *subject) (model.Range[model.Cores], bool) {
 	r, limited := s.container.Labels.CPURange(s.container.Declared)
-	// The kernel gives batch work only what is idle, whatever it owns.
+	// The kernel gives batch work only what is idle, whatever its quota.
 	return r, limited && s.container.Labels.Class != model.Batch && s.obeys(model.KnobCPU)
 }
 
@@ -27,11 +27,8 @@ func (s *subject) obeys(k model.Knob) bool {
 func (s *subject) host() *hostTally { return s.tally.byID[s.container.ID].host }
 func (s *subject) dryRun() bool     { return s.host().dryRun }
 
-// room is a host's CPU, less what raised baselines may yet take up.
-type room struct {
-	// idle can be lent. Unclaimed is also less what neighbours declare and do not use, so it can be given.
-	idle, unclaimed model.Cores
-}
+// room is a host's idle CPU, less what raised baselines may yet take up.
+type room struct{ idle model.Cores }
 
 func (r *replica) used() model.Cores { return model.Cores(r.cpu.value().Or(0)) }
 
@@ -44,15 +41,9 @@ func (r *replica) taken() model.Cores {
 func (r *round) countRoom() {
 	r.room = map[*hostTally]*room{}
 	for _, host := range r.frame.hosts {
-		idle := model.Cores(host.cpu.value().Or(0))
-		r.room[host] = &room{idle, idle}
+		r.room[host] = &room{model.Cores(host.cpu.value().Or(0))}
 	}
 	for _, s := range r.subjects {
-		for _, replica := range s.tally.replicas {
-			if replica.latest.Labels.Class != model.Batch {
-				r.room[replica.host].unclaimed -= replica.taken() - replica.used()
-			}
-		}
 		if v := r.services[s.name]; v != nil {
 			r.book(s, 0, v.CPU.Or(0))
 		}
@@ -62,8 +53,7 @@ func (r *round) countRoom() {
 // book charges hosts for the part of a baseline that is neither declared nor in use.
 func (r *round) book(s *subject, from, to model.Cores) {
 	for _, replica := range s.tally.replicas {
-		left, more := r.room[replica.host], max(to-replica.taken(), 0)-max(from-replica.taken(), 0)
-		left.idle, left.unclaimed = left.idle-more, left.unclaimed-more
+		r.room[replica.host].idle -= max(to-replica.taken(), 0) - max(from-replica.taken(), 0)
 	}
 }
 
@@ -76,26 +66,14 @@ func (t *tally) neighbours() map[*hostTally]int {
 	return count
 }
 
-// mostCPU is the highest quota that every host of the service can back now, and
-// mostOwned the highest that none would ever have to recall.
+// mostCPU is the highest quota that every host of the service can back now.
 func (r *round) mostCPU(v *service, s *subject) model.Cores {
-	return max(r.backed(v, s, func(left *room) model.Cores { return left.idle }), v.CPU.Or(0))
-}
-
-func (r *round) mostOwned(v *service, s *subject) model.Cores {
-	if r.config.FastLoopOff { // nothing is lent, so there is no other way to grow
-		return r.mostCPU(v, s)
-	}
-	return r.backed(v, s, func(left *room) model.Cores { return left.unclaimed })
-}
-
-func (r *round) backed(v *service, s *subject, free func(*room) model.Cores) model.Cores {
 	allowed, _ := cpuRange(s)
 	most, count := allowed.Max, s.tally.neighbours()
 	for _, replica := range s.tally.replicas {
-		most = min(most, max(replica.taken(), v.CPU.Or(0))+free(r.room[replica.host])/model.Cores(count[replica.host]))
+		most = min(most, max(replica.taken(), v.CPU.Or(0))+r.room[replica.host].idle/model.Cores(count[replica.host]))
 	}
-	return allowed.Clamp(max(margin.RoundDown(most), allowed.Start))
+	return max(allowed.Clamp(max(margin.RoundDown(most), allowed.Start)), v.CPU.Or(0))
 }
 
 // mostMemory is mostCPU for memory. The agent has the last word on it, tick by tick.

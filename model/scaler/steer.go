@@ -94,7 +94,7 @@ func (r *round) mayStep(v *service, s *subject) bool {
 	return due && !rests && v.streak >= persistence
 }
 
-// take makes a step a floor under the fast loop, and the baseline as far as it can be owned.
+// take makes a step the baseline, and a floor under the fast loop.
 func (r *round) take(v *service, s *subject, step *Step) {
 	if s.dryRun() {
 		step.Outcome, v.proposed = Proposed, step
@@ -116,7 +116,7 @@ func (r *round) take(v *service, s *subject, step *Step) {
 	v.Step, v.Calm, v.period = step, 0, period{}
 	if c, changed := step.CPU.Get(); changed {
 		allowed, _ := cpuRange(s)
-		v.CPU = model.Some(max(min(c.To, r.mostOwned(v, s)), v.CPU.Or(allowed.Start)))
+		v.CPU = model.Some(max(c.To, v.CPU.Or(allowed.Start)))
 		v.Scaling.CPU, v.Scaling.CPUReason = model.Some(max(c.To, v.Scaling.CPU.Or(0))), step.reason()
 	}
 	if c, changed := step.Memory.Get(); changed {

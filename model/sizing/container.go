@@ -6,13 +6,12 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/cpu"
 	"trimtab/model/internal/margin"
 )
 
 const (
-	// staleAfter is how long a sample may be acted on. It spans a few of the
-	// stats API's one-second samples.
-	staleAfter = 3 * time.Second
+	staleAfter = cpu.StaleAfter
 	// startingFor covers a runtime that loads and compiles in bursts.
 	startingFor = 30 * time.Second
 	// The pace of costly samples while nothing calls for more, for a container
@@ -48,18 +47,15 @@ type Container struct {
 	// Killed is the highest limit at which the service was OOM-killed on this host in the last week, or zero.
 	Killed model.Bytes
 
-	last     model.Sample
-	interval time.Duration // between the last two samples; zero until there are two
-	cpu      cpuWindow
-	leaning  leaning
-	detail   detailHistory
-	changes  map[model.Knob]change
-	recalls  recallStreak
+	// CPU is what the CPU controller remembers of it.
+	CPU cpu.History
+
+	last    model.Sample
+	detail  detailHistory
+	changes map[model.Knob]change
 	// pastDeclaredAt is the latest sample in which it held more than its declared memory, or was about to.
 	pastDeclaredAt time.Time
 	rise           rise
-	// home is the part of an auto cpuset that is the container's own.
-	home []int
 }
 
 // change is the latest decision that took effect on a knob.
@@ -86,28 +82,28 @@ func (c *Container) WantsDetail(now time.Time, pulse model.Pulse) bool {
 }
 
 // Observe takes in a sample.
-func (c *Container) Observe(host *Host, s model.Sample) {
-	interval := s.Time.Sub(c.last.Time)
-	switch {
-	case interval > staleAfter || interval < 0 || s.CPUTime < c.last.CPUTime:
-		// What happened in a gap is unknown, so the window starts again.
-		c.cpu, interval = cpuWindow{}, 0
-	case interval < Tick/2:
+func (c *Container) Observe(s model.Sample) {
+	if interval := s.Time.Sub(c.last.Time); interval >= 0 && interval < Tick/2 {
 		return // too short for a rate that means anything
-	default:
-		c.cpu.add(c.last.Pulse, s.Pulse, interval, c.burstCap(host))
 	}
+	c.CPU.Observe(s)
 	if d, ok := s.Detail.Get(); ok {
-		c.detail.add(c.last, s, c.Current.Weight.Idle)
+		c.detail.add(c.last, s)
 		c.detail.excursions.add(s.Time, d.Unreclaimable, c.Original.Memory)
 		c.observeGrowth(s.Time)
 		if c.Peaks != nil {
 			c.Peaks.observe(s.Time, d)
 		}
 	}
-	c.last, c.interval = s, interval
-	c.observeLean()
-	c.settleHome()
+	c.last = s
+}
+
+// ForCPU returns the container as the CPU controller reads it.
+func (c *Container) ForCPU(now time.Time) cpu.Container {
+	return cpu.Container{
+		Info: &c.Info, Labels: &c.Labels, Policy: &c.Policy, Original: &c.Original, Current: &c.Current,
+		Ceiling: c.Ceiling, Active: c.Active, Pinned: c.Pinned, Starting: c.Starting(now), History: &c.CPU,
+	}
 }
 
 // Applied records that a decision took effect, and the limits then read back.
@@ -120,15 +116,9 @@ func (c *Container) Applied(now time.Time, d model.Decision, readBack model.Limi
 		c.changes = map[model.Knob]change{}
 	}
 	c.changes[d.Knob] = change{now, d.Rule}
-	c.recalls.add(now, d)
+	c.CPU.Applied(now, d)
 	if d.Knob == model.KnobMemory {
 		c.noteMemoryLimit(now, d)
-	}
-	if d.Knob == model.KnobCPU {
-		c.leaning.refill(c.Current.Burst)
-	}
-	if d.Knob == model.KnobCPUSet && d.Rule == model.RuleRestore {
-		c.home = nil
 	}
 }
 
@@ -139,20 +129,14 @@ func (c *Container) Usage(now time.Time) model.Optional[model.Usage] {
 		return model.Optional[model.Usage]{}
 	}
 	u := model.Usage{
-		CPU:    c.cpu.mean(second),
 		Memory: d.WorkingSet, Unreclaimable: d.Unreclaimable, Charged: c.last.Memory,
 		JustKilled:  now.Sub(c.detail.lastOOMKill) < 2*time.Second,
 		RefaultRate: c.detail.refaultRate, TrafficRate: c.detail.trafficRate,
-		CPUPressure: c.detail.cpuPressure, MemoryPressure: c.detail.memoryPressure, IOPressure: c.detail.ioPressure,
+		MemoryPressure: c.detail.memoryPressure, IOPressure: c.detail.ioPressure,
 		CPUTime: c.last.CPUTime, Periods: c.last.Periods, ThrottledPeriods: c.last.ThrottledPeriods,
 		OOMKills: d.OOMKills, Traffic: d.Traffic,
 	}
-	if throttled, periods := c.cpu.throttling(); periods > 0 {
-		u.Throttled = float64(throttled) / float64(periods)
-	}
-	if !c.coarse() {
-		u.CPUPeak = model.Some(c.cpu.busiest(second))
-	}
+	c.CPU.Describe(&u)
 	if c.Info.SharedNetwork {
 		u.Traffic, u.TrafficRate = model.Optional[model.Traffic]{}, model.Optional[model.Traffic]{}
 	}
@@ -164,12 +148,7 @@ func (c *Container) OOMKills() (model.Optional[int64], time.Time) {
 	return c.detail.last.Detail.Or(model.Detail{}).OOMKills, c.detail.last.Time
 }
 
-func (c *Container) fresh(now time.Time) bool {
-	return c.interval > 0 && now.Sub(c.last.Time) <= staleAfter
-}
-
-// coarse reports whether samples are too far apart to show single periods.
-func (c *Container) coarse() bool { return c.interval > 5*Tick }
+func (c *Container) fresh(now time.Time) bool { return c.CPU.Fresh(now) }
 
 // Starting reports whether the container's use may still be that of its start.
 func (c *Container) Starting(now time.Time) bool {
@@ -192,12 +171,4 @@ func (c *Container) since(now time.Time, k model.Knob, rules ...model.Rule) time
 		return math.MaxInt64
 	}
 	return now.Sub(last.at)
-}
-
-// againstSLO is the clause that ends a reason where latency is measured.
-func (c *Container) againstSLO() string {
-	if latency, ok := c.Policy.Latency.Get(); ok {
-		return "; " + latency.String()
-	}
-	return ""
 }

@@ -1,4 +1,4 @@
-// Package sizing is the agent's fast loop as pure decisions. Samples go into a
+// Package sizing decides containers' memory and bandwidth limits; package cpu does the same for CPU. Samples go into a
 // Container and a Host; Decide reads them and returns the changes to make, each
 // with its reason; Applied tells a Container which of them took effect.
 package sizing
@@ -10,14 +10,15 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/cpu"
 )
 
-// Tick is the pace of the fast loop, and also Docker's quota period.
-const Tick = 100 * time.Millisecond
+// Tick is the pace of the fast loop.
+const Tick = cpu.Tick
 
 // Decide returns the changes that the containers need now, the most urgent
 // first. It changes none of its arguments. Containers that are not Active get
-// no decision, but their use still counts against what can be lent.
+// no decision, but their use still counts against what can be backed.
 func Decide(now time.Time, host *Host, containers []*Container) []model.Decision {
 	active := make([]*Container, 0, len(containers))
 	for _, c := range containers {
@@ -27,9 +28,6 @@ func Decide(now time.Time, host *Host, containers []*Container) []model.Decision
 	}
 	p := plan{now: now, host: host}
 	p.sizeMemory(containers)
-	spare := p.sizeCPU(active)
-	p.setWeights(active, spare)
-	p.setCPUSets(active)
 	p.setBandwidth(active)
 	return p.decisions
 }
@@ -78,9 +76,8 @@ func (p *plan) set(c *Container, k model.Knob, to model.Limits, w why) {
 	}
 }
 
-// byUrgency is the order in which anything scarce is handed out: least SLO
-// slack first, then most sensitive, then by class. Batch work comes last, and a
-// service that is late only because it waits on another counts as on time.
+// byUrgency is the order in which scarce memory is handed out: least SLO
+// slack first, then most sensitive, then by class. Batch work comes last.
 func byUrgency(a, b *Container) int {
 	return cmp.Or(
 		cmp.Compare(a.slack(), b.slack()),
@@ -96,7 +93,7 @@ func (c *Container) slack() float64 {
 	if c.Labels.Class == model.Batch {
 		return math.Inf(1)
 	}
-	if latency, ok := c.Policy.Latency.Get(); ok && !c.yielding() {
+	if latency, ok := c.Policy.Latency.Get(); ok {
 		return latency.Slack()
 	}
 	return 1

@@ -15,12 +15,10 @@ type detailHistory struct {
 	growth model.Bytes
 
 	// Pressure and rates are taken over a second or more, from the sample in anchor.
-	anchor                                  model.Sample
-	cpuPressure, memoryPressure, ioPressure model.Optional[float64]
-	refaultRate                             model.Optional[model.Bytes]
-	trafficRate                             model.Optional[model.Traffic]
-	// starvedFor is how long it has waited in the idle class and got next to nothing.
-	starvedFor time.Duration
+	anchor                     model.Sample
+	memoryPressure, ioPressure model.Optional[float64]
+	refaultRate                model.Optional[model.Bytes]
+	trafficRate                model.Optional[model.Traffic]
 
 	lastOOMKill time.Time
 	trend       trend
@@ -46,7 +44,7 @@ func (e *excursions) add(at time.Time, held model.Bytes, original model.Limit[mo
 }
 
 // add takes in s, which has a Detail. prev is the sample just before it.
-func (h *detailHistory) add(prev, s model.Sample, idleClass bool) {
+func (h *detailHistory) add(prev, s model.Sample) {
 	d, _ := s.Detail.Get()
 	h.growth = 0
 	if before, ok := h.last.Detail.Get(); ok {
@@ -68,7 +66,6 @@ func (h *detailHistory) add(prev, s model.Sample, idleClass bool) {
 		return
 	}
 	before, _ := h.anchor.Detail.Get()
-	h.cpuPressure = pressure(before.CPUStall, d.CPUStall, elapsed)
 	h.memoryPressure = pressure(before.MemoryStall, d.MemoryStall, elapsed)
 	h.ioPressure = pressure(before.IOStall, d.IOStall, elapsed)
 	h.refaultRate, h.trafficRate = model.Optional[model.Bytes]{}, model.Optional[model.Traffic]{}
@@ -79,11 +76,6 @@ func (h *detailHistory) add(prev, s model.Sample, idleClass bool) {
 	if from, known := before.Traffic.Get(); known {
 		to := d.Traffic.Or(from)
 		h.trafficRate = model.Some(model.Traffic{Received: rate(from.Received, to.Received), Sent: rate(from.Sent, to.Sent)})
-	}
-	if idleClass && h.cpuPressure.Or(0) > 0.5 && s.CPUTime-h.anchor.CPUTime < elapsed/50 {
-		h.starvedFor += elapsed
-	} else {
-		h.starvedFor = 0
 	}
 	h.anchor = s
 }

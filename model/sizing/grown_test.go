@@ -214,15 +214,6 @@ func TestKillsOnOtherHostsCount(t *testing.T) {
 	}
 }
 
-func TestBatchWithDeclaredSharesGetsTheLeastWeightAndNotTheIdleClass(t *testing.T) {
-	s := newSim(t, 2)
-	plain, weighted := s.add(0, 0, "class=batch"), s.add(0, 0, "class=batch")
-	weighted.Info.Declared.Shares = model.Some(512)
-	if s.run(time.Second); !plain.Current.Weight.Idle || weighted.Current.Weight != (model.Weight{Shares: 1}) {
-		t.Errorf("got %v and %v", plain.Current.Weight, weighted.Current.Weight)
-	}
-}
-
 func TestUnusedGrowthGoesBackWhenANeighbourStarts(t *testing.T) {
 	for holds, want := range map[model.Bytes]model.Bytes{10 * mib: 76 * mib, 80 * mib: 108 * mib} {
 		s := newSim(t, 2)

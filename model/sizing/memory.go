@@ -118,12 +118,12 @@ func (c *Container) memoryWanted(now time.Time, limit model.Bytes) (model.Bytes,
 
 // heldSoon looks far enough ahead for several samples to be late.
 func (c *Container) heldSoon() model.Bytes {
-	return c.detail.held + share(c.detail.growth, max(5*Tick, 3*c.interval).Seconds())
+	return c.detail.held + share(c.detail.growth, max(5*Tick, 3*c.CPU.Interval()).Seconds())
 }
 
 // new reports whether the container has yet to be sampled twice. One whose samples have ceased is not new.
 func (c *Container) new(now time.Time) bool {
-	return c.Stopped || c.interval == 0 && now.Sub(c.Info.Started) <= staleAfter
+	return c.Stopped || c.CPU.Interval() == 0 && now.Sub(c.Info.Started) <= staleAfter
 }
 
 func (p *plan) shrinkMemory(c *Container, r model.Range[model.Bytes], limit model.Bytes, hostShort bool) {

@@ -8,29 +8,6 @@ import (
 	"trimtab/model"
 )
 
-func TestPinnedCPUStaysWhateverTheDemand(t *testing.T) {
-	s := newSim(t, 2)
-	g := s.add(0.25, 0)
-	g.Policy.Pin.CPU = model.Some[model.Cores](0.6)
-	for _, g.demand = range []model.Cores{0, 0.05, 2} {
-		s.runWith(time.Minute, func() {
-			if len(g.decisions) > 0 {
-				between(t, "the quota", g.quota(), 0.6, 0.6)
-			}
-		})
-	}
-	if first := g.decided(model.KnobCPU)[0]; first.Rule != model.RulePin {
-		t.Errorf("the first decision is %+v", first)
-	}
-	if got := s.problem(g, model.ProblemCPUCeiling); !strings.Contains(got, "lift its pin") {
-		t.Errorf("throttled at its pin, it reports %q", got)
-	}
-
-	g.Policy.Pin = model.Pin{}
-	s.run(5 * time.Second)
-	between(t, "the quota once unpinned", g.quota(), 1, 1)
-}
-
 func TestPinnedMemoryNeverKills(t *testing.T) {
 	s := newSim(t, 2)
 	g := s.add(0, 256*mib, "memory.min=32m")

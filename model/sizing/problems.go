@@ -22,7 +22,7 @@ func Problems(now time.Time, host *Host, containers []*Container) [][]model.Prob
 			found.pin(host, c)
 		}
 		if c.fresh(now) {
-			found.cpu(now, host, c)
+			found.disk(c)
 			found.memory(host, c, room.of(c))
 		}
 		all[i] = found
@@ -36,25 +36,9 @@ func (ps *problems) add(code model.ProblemCode, message string) {
 	*ps = append(*ps, model.Problem{Code: code, Message: message})
 }
 
-func (ps *problems) cpu(now time.Time, host *Host, c *Container) {
+func (ps *problems) disk(c *Container) {
 	if p := c.detail.ioPressure.Or(0); p > ioPressured {
 		ps.add(model.ProblemIOPressure, fmt.Sprintf("waits for disk %.0f%% of the time", 100*p))
-	}
-	throttled, periods := c.cpu.throttling()
-	if throttled < 3 || throttled*4 < periods {
-		return
-	}
-	r, _ := c.cpuRange(host)
-	quota := c.Current.CPU.Or(0)
-	switch {
-	case !c.governs(host, model.KnobCPU, model.ControlQuota):
-		ps.add(model.ProblemThrottled, fmt.Sprintf("%s at a limit of %v", c.shortage(), c.Current.CPU))
-	case quota >= r.Max:
-		ps.add(model.ProblemCPUCeiling, fmt.Sprintf("%s at its ceiling of %v; %s or add a replica", c.shortage(), r.Max, c.raiseCeiling(model.KnobCPU)))
-	case host.FastLoopOff:
-		ps.add(model.ProblemThrottled, fmt.Sprintf("%s at its baseline of %v, with the fast loop off", c.shortage(), c.Current.CPU))
-	case c.recalls.waiting(now), quota >= c.owned(r) && host.lendable()-host.borrowed < max(quota/5, host.capacity()*reserve/2):
-		ps.add(model.ProblemHostCPU, c.shortage()+", and the host has no more idle CPU to lend; raise its declared limit or move work away")
 	}
 }
 
@@ -115,7 +99,7 @@ func (ps *problems) unsupported(host *Host, c *Container) {
 		case model.ControlMemory, model.ControlSystemd:
 			needed = sizesMemory
 		case model.ControlWeight:
-			needed = l.Class != model.Silver
+			needed = l.Class != model.Silver || l.SLO.Known()
 		case model.ControlIdle, model.ControlDisk:
 			needed = l.Class == model.Batch
 		case model.ControlCPUSet:
@@ -135,7 +119,7 @@ func (ps *problems) unsupported(host *Host, c *Container) {
 	if c.Info.SharedNetwork && (l.Egress.Limited() || l.Ingress.Limited()) {
 		ps.add(model.ProblemUnsupported, "bandwidth is not shaped, since its network namespace is shared with the host or another container")
 	}
-	if !host.hasCPUs(l.CPUSet) {
+	if !host.Facts.CPUs.Contains(l.CPUSet) {
 		ps.add(model.ProblemUnsupported, fmt.Sprintf("trimtab.cpuset is %s, but this host has CPUs %s", l.CPUSet, host.Facts.CPUs))
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"pgregory.net/rapid"
 
 	"trimtab/model"
-	"trimtab/model/internal/margin"
 )
 
 // drawGuest adds a container with any mix of limits, labels and pins.
@@ -53,9 +52,6 @@ func TestSafetyRules(t *testing.T) {
 			g := rapid.SampledFrom(s.guests).Draw(t, "who")
 			g.demand = rapid.SampledFrom([]model.Cores{0, 0.02, 0.3, 1, 4}).Draw(t, "demand")
 			g.missesSLOBy(rapid.Float64Range(0.1, 3).Draw(t, "latency"))
-			g.Policy.Healing = rapid.SampledFrom([]model.Healing{
-				{}, {}, {Rule: model.RuleYield, Reason: "waits"}, {Rule: model.RuleStretch, Cores: 5, Reason: "late"},
-			}).Draw(t, "healing")
 			g.Policy.Pin = rapid.SampledFrom([]model.Pin{
 				{}, {}, {}, {CPU: model.Some[model.Cores](0.3)}, {CPU: model.Some[model.Cores](9), Memory: model.Some(70 * mib)},
 			}).Draw(t, "pin")
@@ -84,17 +80,7 @@ func checkDecision(t *rapid.T, s *sim, d model.Decision) {
 	never(!slices.Equal(d.From.Diff(d.To), []model.Knob{d.Knob}), "not a change of its one knob")
 	never(d.Reason == "" || strings.Contains(d.Reason, "%!") || d.Rule == "" || d.Cause == "", "no reason")
 
-	switch d.Knob {
-	case model.KnobCPU:
-		r, limited := g.Labels.CPURange(g.Info.Declared)
-		quota := d.To.CPU.Or(-1)
-		never(!limited || quota < r.Min || quota > min(r.Max, model.Cores(s.cpus)), "quota out of range")
-		never(d.To.Burst > quota || d.To.Burst > g.Info.Declared.CPU.Or(quota), "a burst that the kernel or docker update would trip on")
-		never(d.Rule == model.RuleShrink && quota < margin.RoundDown(shrinkStep*d.From.CPU.Or(0)), "a steep cut")
-		never(d.Rule == model.RuleTrim && quota < margin.RoundDown(min(g.cpu.mean(leanOver)+d.From.CPU.Or(0), 2*r.Max)/2), "a trim of over half the excess")
-		never(quota != min(r.Clamp(g.Policy.Pin.CPU.Or(quota)), model.Cores(s.cpus)), "not at its pin")
-		never(d.Rule == model.RuleRecall && quota < min(r.Start, model.Cores(s.cpus)), "recalled more than was lent")
-	case model.KnobMemory:
+	if d.Knob == model.KnobMemory {
 		r, limited := g.Labels.MemoryRange(g.Info.Declared)
 		limit := d.To.Memory.Or(-1)
 		recalled := d.Rule == model.RuleRecall && limit >= pageDown(g.Info.Declared.Memory.Or(0))
@@ -105,26 +91,5 @@ func checkDecision(t *rapid.T, s *sim, d model.Decision) {
 		never(d.To.Memory.Below(d.From.Memory) && limit < g.detail.held, "below what it holds")
 		room := s.host.memoryRoom(s.containers())
 		never(g.unusedGrowth(limit)-g.unusedGrowth(d.From.Memory.Or(0)) > max(room.of(g.Container), 0), "growth that cannot be backed")
-	case model.KnobWeight:
-		never(!d.To.Weight.Idle && (d.To.Weight.Shares < 1 || d.To.Weight.Shares > 800), "weight out of range")
-	case model.KnobCPUSet:
-		never(d.To.CPUSet == "" || !s.host.hasCPUs(d.To.CPUSet), "no CPUs, or ones that the host lacks")
 	}
-}
-
-// TestSteadyDemandSettles asks that neighbours never keep each other writing.
-func TestSteadyDemandSettles(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		s := newSim(t, 2)
-		for range rapid.IntRange(1, 4).Draw(t, "containers") {
-			g := s.add(rapid.SampledFrom([]model.Cores{0.1, 0.25, 1}).Draw(t, "cpu"), 0)
-			g.demand = model.Cores(rapid.IntRange(0, 150).Draw(t, "demand")) / 100
-			if rapid.Bool().Draw(t, "measured") {
-				g.missesSLOBy(rapid.Float64Range(0.1, 2).Draw(t, "latency"))
-			}
-		}
-		s.run(70 * time.Second)
-		s.onDecision = func(d model.Decision) { t.Fatalf("%s is still being written to: %v", d.Container, d) }
-		s.run(20 * time.Second)
-	})
 }

@@ -11,17 +11,13 @@ import (
 	"trimtab/model/internal/margin"
 )
 
-// Room is what the host has left, if its samples are fresh.
-func (h *Host) Room(now time.Time, containers []*Container) model.Optional[model.Room] {
+// Room is the memory that could back a further rise in limits. It is unknown without fresh samples.
+func (h *Host) Room(now time.Time, containers []*Container) model.Optional[model.Bytes] {
 	if !h.fresh(now) {
-		return model.Optional[model.Room]{}
-	}
-	var used float64
-	for _, cpu := range h.cpus {
-		used += h.settled[cpu]
+		return model.Optional[model.Bytes]{}
 	}
 	memory := h.memoryRoom(containers)
-	return model.Some(model.Room{CPU: h.capacity()*(1-reserve) - model.Cores(used), Memory: memory.host.room(0)})
+	return model.Some(memory.host.room(0))
 }
 
 // memoryRoom is how much more growth the host, and each parent cgroup with a limit, can back.

@@ -9,20 +9,20 @@ import (
 	"trimtab/model"
 )
 
+// second is a second in ticks.
+const second = int(time.Second / Tick)
+
 // tb is what testing.T and rapid.T have in common.
 type tb interface {
 	Helper()
 	Fatalf(format string, args ...any)
 }
 
-// sim is a kernel small enough to reason about: a token bucket per container,
-// CPU shared by weight, and memory that kills at the limit.
+// sim is a kernel small enough to reason about: memory that kills at the limit.
 type sim struct {
 	t          tb
 	now        time.Time
 	host       *Host
-	cpus       int
-	idle       []time.Duration
 	free       model.Bytes            // available memory before the containers take theirs
 	pools      map[string]model.Bytes // the limits of parent cgroups
 	guests     []*guest
@@ -40,8 +40,6 @@ type guest struct {
 	memoryStall time.Duration
 
 	pulse     model.Pulse
-	bank, got model.Cores
-	cpuStall  time.Duration
 	kills     int64
 	decisions []model.Decision
 }
@@ -56,7 +54,7 @@ func newSim(t tb, cpus int, gaps ...model.Control) *sim {
 	}
 	return &sim{
 		t: t, now: time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC), host: NewHost(facts, time.Hour),
-		cpus: cpus, idle: make([]time.Duration, cpus), free: 8 * model.GiB, every: 1, pools: map[string]model.Bytes{},
+		free: 8 * model.GiB, every: 1, pools: map[string]model.Bytes{},
 	}
 }
 
@@ -115,9 +113,9 @@ func (s *sim) runWith(d time.Duration, beforeTick func()) {
 func (s *sim) tick() {
 	s.now = s.now.Add(Tick)
 	s.ticks++
-	s.schedule()
 	available, pools := s.free, map[string]model.MemoryPool{}
 	for _, g := range s.guests {
+		g.pulse.CPUTime += time.Duration(float64(g.demand) * float64(Tick))
 		if limit, ok := g.Current.Memory.Get(); ok && g.held > limit {
 			g.kills, g.held = g.kills+1, model.MiB
 		}
@@ -133,13 +131,13 @@ func (s *sim) tick() {
 		if s.every > 1 || g.WantsDetail(s.now, g.pulse) {
 			sample.Detail = model.Some(model.Detail{
 				Unreclaimable: g.held, WorkingSet: g.pulse.Memory, OOMKills: model.Some(g.kills),
-				CPUStall: model.Some(g.cpuStall), MemoryStall: model.Some(g.memoryStall),
+				MemoryStall: model.Some(g.memoryStall),
 			})
 		}
-		g.Observe(s.host, sample)
+		g.Observe(sample)
 	}
 	if !s.blind {
-		s.host.Observe(model.HostSample{Time: s.now, Idle: s.idle, Available: available, Pools: pools}, s.containers())
+		s.host.Observe(model.HostSample{Time: s.now, Available: available, Pools: pools})
 	}
 
 	for _, d := range Decide(s.now, s.host, s.containers()) {
@@ -147,75 +145,10 @@ func (s *sim) tick() {
 		if s.onDecision != nil {
 			s.onDecision(d)
 		}
-		if g.Applied(s.now, d, d.To); d.Knob == model.KnobCPU {
-			g.bank = d.To.Burst // a write refills the bucket
-		}
+		g.Applied(s.now, d, d.To)
 		g.decisions = append(g.decisions, d)
 	}
 }
-
-// schedule runs one period. CPU is dealt out in small turns, each to whoever has
-// had least for its weight, and to the idle class only when nobody else wants it.
-func (s *sim) schedule() {
-	const turn = 0.01
-	allowed := func(g *guest) model.Cores {
-		if quota, ok := g.Current.CPU.Get(); ok {
-			return min(g.demand, quota+min(g.bank, g.Current.Burst))
-		}
-		return g.demand
-	}
-	for _, g := range s.guests {
-		g.got = 0
-	}
-	left := make([]model.Cores, s.cpus)
-	for cpu := range left {
-		left[cpu] = 1
-	}
-	for {
-		var next *guest
-		nextCPU, least := 0, 0.0
-		for _, g := range s.guests {
-			cpu := emptiest(left, g.Current.CPUSet)
-			had := float64(g.got+turn) / (float64(g.Current.Weight.Shares) + 1e-3)
-			if g.got < allowed(g) && left[cpu] > 0 && (next == nil || had < least) {
-				next, nextCPU, least = g, cpu, had
-			}
-		}
-		if next == nil {
-			break
-		}
-		slice := min(turn, allowed(next)-next.got, left[nextCPU])
-		next.got, left[nextCPU] = next.got+slice+1e-12, left[nextCPU]-slice
-	}
-
-	for cpu := range left {
-		s.idle[cpu] += ticksOf(left[cpu])
-	}
-	for _, g := range s.guests {
-		g.pulse.CPUTime += ticksOf(g.got)
-		g.cpuStall += ticksOf(max(1-g.got/max(g.demand, 1e-9), 0) * min(g.demand*1e6, 1))
-		quota, limited := g.Current.CPU.Get()
-		if limited && g.demand > 0 {
-			g.pulse.Periods++
-			if g.got >= allowed(g) && g.demand > allowed(g) {
-				g.pulse.ThrottledPeriods++
-				g.pulse.ThrottledTime += ticksOf(g.demand - g.got)
-			}
-		}
-		g.bank = min(max(g.bank+quota-g.got, 0), g.Current.Burst)
-	}
-}
-
-func emptiest(left []model.Cores, set model.CPUSet) int {
-	if set == "" {
-		return slices.Index(left, slices.Max(left))
-	}
-	return slices.MinFunc(set.CPUs(), func(a, b int) int { return int((left[b] - left[a]) * 1e6) })
-}
-
-func ticksOf(c model.Cores) time.Duration { return time.Duration(float64(c) * float64(Tick)) }
-
-func (g *guest) quota() model.Cores { return g.Current.CPU.Or(-1) }
 
 func (g *guest) limit() model.Bytes { return g.Current.Memory.Or(-1) }
 

@@ -1,0 +1,236 @@
+package cpu
+
+import (
+	"fmt"
+	"iter"
+	"math"
+	"time"
+
+	"trimtab/model"
+	"trimtab/model/internal/margin"
+)
+
+// Factors are multiples of a container's declared weight.
+var (
+	leastFactor = 1.0 / 16
+	// A weight is rewritten only once it is off by this ratio.
+	weightStep = 1.4
+)
+
+const (
+	// If no weight is more than doubled, every neighbour keeps half of its share, whoever runs.
+	safeFactor = 2.0
+	// The neighbours' own weight leaves room for more than that. Three quarters of the room is used, up to mostFactor.
+	roomUsed, mostFactor = 0.75, 8.0
+	// A loan that would raise a quota by less than this ratio is not worth a write.
+	leastLoan = 1.2
+	// lendAgainAfter keeps a restless neighbour from causing a write on every tick.
+	lendAgainAfter = 5 * time.Second
+	// Batch work that has starved this long is lifted out of the idle class, so that it can answer health checks and let go of locks.
+	starvedAfter, liftFor = 10 * time.Second, time.Second
+)
+
+// allocateQuota gives a container the quota that it desires, as far as the host allows. Up to the declared limit that is
+// always. Beyond it, a service whose SLO is at stake takes what its weight wins, and any other borrows idle CPU.
+func (p *pass) allocateQuota(c *claim) grant {
+	if !c.sized {
+		return grant{*c.Original, model.RuleRestore, model.CauseNone, func() string { return "no label asks for a limit" }}
+	}
+	g, declared, cpus := c.desired, c.quotas.Start, c.Current.CPUSet
+	quota, desired := c.Current.CPU.Or(declared), c.quotas.Clamp(g.limits.CPU.Or(0))
+	switch {
+	case p.FastLoopOff || c.Current.Weight.Idle: // the kernel itself keeps the idle class out of everyone's way
+		return g
+	case p.givesUpQuota(c):
+		return quotaGrant(c.quotas.Min, model.RuleDelaySlot, model.CauseNone, func() string {
+			return "a more urgent service needs the CPU, and trimtab.cpu.min allows this"
+		})
+	case desired <= declared || !c.fresh:
+		return g
+	case c.atStake && !p.without.Stretch:
+		if g.rule == model.RuleLend {
+			g.rule = model.RuleStretch
+		}
+		if desired > quota {
+			p.lent += desired - quota
+		}
+		return g
+	case p.load.full(cpus) && quota > declared && float64(c.use)+c.stalled > float64(declared):
+		return quotaGrant(declared, model.RuleRecall, model.CauseNone, func() string { return "its CPUs are full, and no SLO of its is at stake" })
+	case desired <= quota:
+		return g
+	}
+	quota = max(quota, declared)
+	most := margin.RoundDown(min(c.ago(0).use, quota) + p.load.spare(cpus) - p.lent)
+	if most < min(desired, quota*leastLoan) || c.since(p.now, model.KnobCPU, model.RuleRecall) < lendAgainAfter {
+		most = quota
+	}
+	g.limits.CPU = model.LimitOf(min(desired, most))
+	p.lent += min(desired, most) - quota
+	return g
+}
+
+// givesUpQuota reports whether a container that trimtab.cpu.min allows to go under its declared limit must do so:
+// a service of a higher class, or any service if it has no SLO itself, is late on full CPUs that they share.
+func (p *pass) givesUpQuota(c *claim) bool {
+	if c.quotas.Min == c.quotas.Start || p.without.DelaySlot {
+		return false
+	}
+	for rival := range p.rivals(c) {
+		outranks := rival.class > c.class || rival.class == c.class && !c.measured && !c.Labels.SLO.Known()
+		if outranks && rival.feedback.boost > 0 && rival.objective.lateness() >= atStakeFrom && c.use > c.quotas.Min && p.load.full(rival.Current.CPUSet) {
+			c.feedback.gaveWayAt = p.now
+		}
+	}
+	return p.now.Sub(c.feedback.gaveWayAt) < latencyWindow
+}
+
+// allocateWeight gives the highest rank among rivals as much weight as their neighbours can bear, and halves that
+// for each step down in rank. A container with no rank has the weight of its class.
+func (p *pass) allocateWeight(c *claim) grant {
+	switch {
+	case c.Original.Weight.Idle:
+		return grant{}
+	case c.Labels.Class == model.Batch:
+		return p.batchWeight(c)
+	case !c.ranked:
+		return p.classWeight(c)
+	}
+	first, least, most := p.weightRange(c)
+	factor := max(most*math.Exp2(c.rank-first.rank), least)
+	own := classFactor(c.Labels.Class)
+	if p.without.Stretch {
+		factor = min(factor, own)
+	}
+	if p.without.DelaySlot {
+		factor = max(factor, own)
+	}
+
+	had := c.factor()
+	if off := max(factor/had, had/factor); had <= most && (off < weightStep && had > 0.9*least || !c.fresh) {
+		return grant{}
+	}
+	if factor > had {
+		return c.weightGrant(factor, model.RuleStretch, model.CauseCPU, func() string {
+			return fmt.Sprintf("waits for a CPU %.0f%% of the time", 100*c.queued) + c.againstSLO()
+		})
+	}
+	return c.weightGrant(factor, model.RuleDelaySlot, model.CauseNone, func() string {
+		if first == c {
+			return "its neighbours must keep half of their share" + c.againstSLO()
+		}
+		return "gives way to " + first.Info.Service + ", which is more urgent" + c.againstSLO()
+	})
+}
+
+// weightRange returns the most urgent of a container and its rivals, and the bounds on its factor.
+//
+// A neighbour of weight n keeps half of its share as long as the weights beyond safeFactor add up to no more than n.
+// Neighbours that never run out of work bear that together. Beside a busy neighbour with no SLO, a service gives up
+// at most half of its weight, since more would go to that neighbour and not to the urgent service.
+func (p *pass) weightRange(c *claim) (first *claim, least, most float64) {
+	first, least = c, leastFactor
+	ranked, lightest, hogs := c.Original.Weight.Shares, p.facts.DefaultShares, 0
+	for rival := range p.rivals(c) {
+		shares := rival.Original.Weight.Shares
+		if rival.ranked {
+			if ranked += shares; rival.rank > first.rank {
+				first = rival
+			}
+			continue
+		}
+		lightest = min(lightest, shares)
+		if p.now.Sub(rival.busyAt) < hold {
+			least = 0.5
+		}
+		if rival.hog(p.now) && rival.Current.CPUSet == c.Current.CPUSet && rival.factor() <= 1 {
+			hogs += shares
+		}
+	}
+	// Whole multiples keep the bound still while services come and go.
+	return first, least, min(safeFactor+roomUsed*float64(max(lightest, hogs)/max(ranked, 1)), mostFactor)
+}
+
+// hog reports whether a container has wanted all the CPU that it could get for some seconds, with no quota in its way.
+func (c *claim) hog(now time.Time) bool {
+	return c.fresh && now.Sub(c.backloggedSince) >= time.Second && c.lastSecond().throttled == 0
+}
+
+// rivals yields the containers that the kernel weighs c against, less batch work.
+func (p *pass) rivals(c *claim) iter.Seq[*claim] {
+	return func(yield func(*claim) bool) {
+		for _, other := range p.claims {
+			yields := other.Current.Weight.Idle || other.Active && other.Labels.Class == model.Batch
+			if other != c && !yields && p.load.compete(c.Container, other.Container) && !yield(other) {
+				return
+			}
+		}
+	}
+}
+
+func (p *pass) classWeight(c *claim) grant {
+	factor := classFactor(c.Labels.Class)
+	if c.Labels.Class == model.Bronze {
+		// It too must keep half of its share, which takes more weight beside those that have more.
+		gold := 0.0
+		for rival := range p.rivals(c) {
+			if rival.ranked {
+				factor = 1
+			} else if rival.Active && rival.Labels.Class == model.Gold {
+				gold += safeFactor * float64(rival.Original.Weight.Shares)
+			}
+		}
+		factor = max(factor, gold/(gold+roomUsed*float64(c.Original.Weight.Shares)))
+	}
+	// A weight that an earlier agent left stands for the moment that it takes to measure the service again.
+	if c.Labels.SLO.Known() && c.added < 3*second && c.Current.Weight != c.Original.Weight && c.since(p.now, model.KnobWeight) > hold && !c.Current.Weight.Idle {
+		return grant{}
+	}
+	if c.since(p.now, model.KnobWeight, model.RuleStretch, model.RuleDelaySlot) < math.MaxInt64 {
+		return c.weightGrant(factor, model.RuleRestore, model.CauseNone, func() string {
+			if c.measured && p.now.Sub(c.feedback.withdrawnAt) < retryAfter {
+				return "more weight did not help" + c.againstSLO()
+			}
+			return "it no longer competes for CPU with a measured SLO"
+		})
+	}
+	return c.weightGrant(factor, model.RuleLabel, model.CauseNone, func() string { return "class " + string(c.Labels.Class) })
+}
+
+func (p *pass) batchWeight(c *claim) grant {
+	byClass := func() string { return "class batch" }
+	switch {
+	// runc 1.2 writes declared shares again at every update, which the kernel refuses for an idle cgroup.
+	case !p.facts.Has(model.ControlIdle) || c.Info.Declared.Shares.Known():
+		return c.weightGrant(0, model.RuleLabel, model.CauseNone, byClass)
+	case c.since(p.now, model.KnobWeight, model.RuleGrow) < liftFor:
+		return grant{}
+	case c.Current.Weight.Idle && c.fresh && !c.starvedSince.IsZero() && min(p.now.Sub(c.starvedSince), c.since(p.now, model.KnobWeight)) >= starvedAfter:
+		return c.weightGrant(0.25, model.RuleGrow, model.CauseCPU, func() string {
+			return fmt.Sprintf("starved of CPU for %v, so lifted for %v", starvedAfter, liftFor)
+		})
+	}
+	return grant{model.Limits{Weight: model.Weight{Idle: true}}, model.RuleLabel, model.CauseNone, byClass}
+}
+
+func classFactor(class model.Class) float64 {
+	switch class {
+	case model.Gold:
+		return safeFactor
+	case model.Bronze:
+		return 1 / safeFactor
+	default:
+		return 1
+	}
+}
+
+// factor is the weight in force over the one that was found. Runtimes disagree on what Docker's default comes to on cgroup v2.
+func (c *claim) factor() float64 {
+	return float64(c.Current.Weight.Shares) / float64(max(c.Original.Weight.Shares, 1))
+}
+
+// weightGrant rounds towards the declared weight, so that rounding breaks no bound.
+func (c *claim) weightGrant(factor float64, rule model.Rule, cause model.Cause, reason func() string) grant {
+	found := float64(c.Original.Weight.Shares)
+	return grant{model.Limits{Weight: model.Weight{Shares: int(found + math.Trunc(found*(factor-1)))}}, rule, cause, reason}
+}

@@ -1,0 +1,195 @@
+// Package cpu is the feedback controller that shares out one host's CPU.
+//
+// It approximates earliest-deadline-first scheduling with the levers that cgroups offer:
+// weight, quota and cpuset. A service's SLO gives its deadline, and one feedback term corrects
+// the order when its latency nears that deadline. Raising the service that is late is v-MLP's
+// resource stretch, and having those with slack give way is its delay slot.
+//
+// The kernel goes on enforcing the last decision if the agent stops, so each weight is bounded
+// as if there were no later chance to correct it.
+package cpu
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"trimtab/model"
+)
+
+const (
+	// Tick is the pace of the controller, and also Docker's quota period.
+	Tick = 100 * time.Millisecond
+	// StaleAfter is how long a sample may be acted on. It spans a few of the stats API's one-second samples.
+	StaleAfter = 3 * time.Second
+	// hold is how long a raised quota or a changed weight outlasts its cause, so that it is in place for the next burst.
+	hold = 2 * time.Minute
+)
+
+// Container is what the controller reads of one running container.
+type Container struct {
+	Info   *model.Container
+	Labels *model.Labels
+	Policy *model.ServicePolicy
+	// Original is what was in force before Trimtab, and Current what is now.
+	Original, Current *model.Limits
+	// Ceiling is the tightest quota among the cgroup's ancestors.
+	Ceiling model.Limit[model.Cores]
+	// Active allows decisions, on every knob that is not Pinned. Any other container is only a neighbour.
+	Active bool
+	Pinned []model.Knob
+	// Starting is set while its use may still be that of its start.
+	Starting bool
+	*History
+}
+
+// Controller decides the CPU limits of one host.
+type Controller struct {
+	facts   model.Host
+	load    hostLoad
+	without Ablation
+	// FastLoopOff is as in the policy: quotas are the scaler's baselines, and weights follow classes alone.
+	FastLoopOff bool
+}
+
+// Ablation names mechanisms to switch off, so that a benchmark can tell what each is worth.
+type Ablation struct{ Stretch, DelaySlot bool }
+
+// NewController returns a controller that has seen no samples.
+func NewController(facts model.Host, without Ablation) *Controller {
+	return &Controller{facts: facts, load: newHostLoad(facts.CPUs), without: without}
+}
+
+// Decide returns the changes that the containers need now, the most urgent first.
+// It is called once a tick, and advances the feedback that each container's History holds.
+func (ctl *Controller) Decide(now time.Time, containers []Container) []model.Decision {
+	p := ctl.newPass(now, containers)
+	for _, c := range p.claims {
+		p.measureDemand(c)
+		c.settleHome()
+	}
+	for _, c := range p.claims {
+		p.assessUrgency(c)
+	}
+	p.settleRanks()
+	for _, c := range p.claims {
+		p.apply(c, model.KnobCPU, model.ControlQuota, p.allocateQuota)
+		p.apply(c, model.KnobWeight, model.ControlWeight, p.allocateWeight)
+		p.apply(c, model.KnobCPUSet, model.ControlCPUSet, p.allocateCPUSet)
+	}
+	return p.decisions
+}
+
+// Freeze returns what must be done as a container is paused. It has given way only on the
+// understanding that the controller would notice its need, so it gets its own quota and weight back.
+func (ctl *Controller) Freeze(now time.Time, container Container) []model.Decision {
+	container.Active = true
+	p := ctl.newPass(now, []Container{container})
+	because := func() string { return "paused, so it no longer gives way" }
+	p.apply(p.claims[0], model.KnobCPU, model.ControlQuota, func(c *claim) grant {
+		if r, limited := ctl.quotaRange(c.Container); limited {
+			return quotaGrant(max(c.Current.CPU.Or(r.Start), r.Start), model.RuleRestore, model.CauseNone, because)
+		}
+		return grant{}
+	})
+	p.apply(p.claims[0], model.KnobWeight, model.ControlWeight, func(c *claim) grant {
+		if c.Labels.Class == model.Batch || c.factor() >= min(classFactor(c.Labels.Class), 1) {
+			return grant{}
+		}
+		return grant{model.Limits{Weight: c.Original.Weight}, model.RuleRestore, model.CauseNone, because}
+	})
+	return p.decisions
+}
+
+// pass is one run of the controller.
+type pass struct {
+	*Controller
+	now    time.Time
+	claims []*claim
+	// lent is the idle CPU that earlier claims of this pass were given.
+	lent      model.Cores
+	decisions []model.Decision
+}
+
+// claim is a container, with what the pass has worked out about it.
+type claim struct {
+	*Container
+	demand
+	urgency
+}
+
+func (ctl *Controller) newPass(now time.Time, containers []Container) *pass {
+	p, claims := &pass{Controller: ctl, now: now, claims: make([]*claim, len(containers))}, make([]claim, len(containers))
+	for i := range containers {
+		claims[i].Container, p.claims[i] = &containers[i], &claims[i]
+	}
+	return p
+}
+
+// A grant is the value that one knob should have. The zero grant leaves the knob as it is.
+type grant struct {
+	limits model.Limits
+	rule   model.Rule
+	cause  model.Cause
+	// reason is worded late, since most grants change nothing.
+	reason func() string
+}
+
+// apply is the one way to a decision: it allocates a knob that is Trimtab's to set, and clamps the result.
+func (p *pass) apply(c *claim, k model.Knob, needs model.Control, allocate func(*claim) grant) {
+	if !p.governs(c.Container, k, needs) {
+		return
+	}
+	g := allocate(c)
+	if g.rule == "" {
+		return
+	}
+	g = p.clamp(c, k, g)
+	if to := c.Current.With(k, g.limits); to != *c.Current {
+		p.decisions = append(p.decisions, model.Decision{
+			Container: c.Info.ID, Knob: k, From: *c.Current, To: to, Rule: g.rule, Cause: g.cause, Reason: g.reason(),
+		})
+	}
+}
+
+func (ctl *Controller) governs(c *Container, k model.Knob, needs model.Control) bool {
+	return c.Active && !slices.Contains(c.Pinned, k) && ctl.facts.Has(needs)
+}
+
+// clamp brings a grant inside the labels' range and the host's. A pin narrows the range to one value.
+func (p *pass) clamp(c *claim, k model.Knob, g grant) grant {
+	if w := &g.limits.Weight; k == model.KnobWeight && !w.Idle {
+		w.Shares = min(max(w.Shares, p.facts.MinShares), p.facts.MaxShares)
+	}
+	quota, limited := g.limits.CPU.Get()
+	if k != model.KnobCPU || !limited || !c.sized {
+		return g
+	}
+	quota = c.quotas.Clamp(quota)
+	had, limited := c.Current.CPU.Get()
+	switch {
+	case limited && sameQuota(quota, had):
+		// The kernel refuses a quota under the burst, so a burst can make `docker update` fail.
+		return quotaGrant(had, model.RuleRestore, model.CauseNone, func() string { return "Trimtab sets no burst" })
+	case c.Policy.Pin.CPU.Known():
+		return quotaGrant(quota, model.RulePin, model.CauseNone, func() string { return "pinned by trimtab pin" })
+	case !limited || !sameQuota(had, c.quotas.Clamp(had)):
+		return quotaGrant(quota, model.RuleLabel, model.CauseNone, func() string {
+			return "its declared limit, its labels and the host allow " + c.quotas.Min.String() + " to " + c.quotas.Max.String()
+		})
+	}
+	return quotaGrant(quota, g.rule, g.cause, g.reason)
+}
+
+// sameQuota allows for a period other than Docker's default, with which a quota reads back a hair off what was written.
+func sameQuota(a, b model.Cores) bool { return math.Abs(float64(a-b)) <= 0.001 }
+
+// quotaRange returns the bounds of a container's quota, or false if it is to have none. Start is its declared limit.
+func (ctl *Controller) quotaRange(c *Container) (model.Range[model.Cores], bool) {
+	r, limited := c.Labels.CPURange(c.Info.Declared)
+	if c.Policy.Pin.CPU.Known() {
+		r = c.Labels.CPUPinRange(r).Hold(c.Policy.Pin.CPU)
+	}
+	most := min(r.Max, ctl.load.capacity(), c.Ceiling.Or(r.Max))
+	return model.Range[model.Cores]{Min: min(r.Min, most), Start: min(r.Start, most), Max: most}, limited
+}

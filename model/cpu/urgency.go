@@ -1,0 +1,236 @@
+package cpu
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"trimtab/model"
+)
+
+// Ranks and boosts are in doublings of weight. Lateness is latency over the SLO's target, so 1 is the edge of a miss.
+var (
+	// An SLO is at stake from this lateness, and comfortable under that one. Between them the boost stands still.
+	atStakeFrom, comfortableBelow = 0.6, 0.3
+	// Each second, a boost rises by gain for each doubling of lateness past atStakeFrom, by at most gain, or falls by decay.
+	gain, decay = 2.0, 0.1
+	// maxBoost is how far feedback may lift a service over the tightest deadline among its rivals.
+	maxBoost = 4.0
+	slope    = 1.0
+)
+
+const (
+	// contendedAbove is the utilization from which weights decide who waits.
+	contendedAbove = 0.5
+	// A boost is withdrawn after this long a miss, and is tried again after retryAfter.
+	patience, retryAfter = 20 * time.Second, 10 * time.Minute
+	// latencyWindow is the time that the policy's latency covers.
+	latencyWindow = 30 * time.Second
+)
+
+// urgency is a container's place in the queue for CPU.
+type urgency struct {
+	// class rises from batch to gold. It is the highest among its own and its waiting callers'.
+	class int
+	// objective is the SLO that it works for, if measured is set.
+	objective objective
+	measured  bool
+	// ranked is set while its weight follows its rank. The rank is base, which comes from its deadline, plus its boost.
+	ranked     bool
+	base, rank float64
+	// atStake is set while a shortage of CPU endangers its SLO, or would without a raised quota.
+	atStake bool
+}
+
+// feedback is the part of urgency that lasts from one pass to the next.
+type feedback struct {
+	boost float64
+	// steppedAt is the time of the latest latency that the boost has followed.
+	steppedAt time.Time
+	// The last times at which it waited for busy CPUs, at which its SLO was at stake, and at which it gave up quota.
+	contendedAt, atStakeAt, gaveWayAt time.Time
+	// missedSince begins an unbroken miss, and worst is the highest lateness in it.
+	missedSince time.Time
+	worst       float64
+	withdrawnAt time.Time
+}
+
+// objective is the state of an SLO that a container works for: its own, or that of a caller that waits on it.
+type objective struct {
+	model.Latency
+	// caller is empty for its own.
+	caller string
+	// at is when the latency was measured, and lag is how long a change takes to show in it.
+	at  time.Time
+	lag time.Duration
+	// timing is zero unless the latency comes from the container's own packets.
+	timing timing
+}
+
+func (o objective) lateness() float64 { return 1 - o.Slack() }
+
+// assessUrgency is the second step. A service ranks by its deadline, and feedback lifts it while its SLO is at stake.
+func (p *pass) assessUrgency(c *claim) {
+	c.class = classOrder(c.Labels.Class)
+	f := &c.feedback
+	if !c.Active || c.Labels.Class == model.Batch || p.FastLoopOff {
+		return
+	}
+	deadline := p.findObjective(c)
+	if !c.measured {
+		return
+	}
+	lateness, helps := c.objective.lateness(), c.moreCPUWouldHelp()
+	// A throttled request waits for the next period, which can break a tight SLO before any latency shows it.
+	endangered := lateness >= atStakeFrom && helps || lateness <= 1 && min(c.ago(0).denied, 1)*model.Cores(Tick) >= model.Cores(deadline)/2
+	// The scaler has confirmed a shortage while it holds a step, and traces have when they find this stage late.
+	late := c.Policy.Healing.Rule == model.RuleStretch && c.stalled >= noticeable
+	if c.fresh && (endangered || late || c.Policy.Scaling.CPU.Known()) {
+		f.atStakeAt = p.now
+	}
+	if c.fresh && c.queued >= noticeable && p.load.utilization(c.Current.CPUSet) >= contendedAbove && (lateness <= 1 || helps) {
+		f.contendedAt = p.now
+	}
+	if c.fresh && c.objective.at.Sub(f.steppedAt) >= time.Second/2 {
+		f.steppedAt = c.objective.at
+		f.step(lateness, helps && p.now.Sub(f.contendedAt) < time.Second, late)
+		f.review(p.now, c.objective, c.backlogged)
+	}
+
+	// A service that CPU cannot save gains nothing. One with more work than CPU keeps what its deadline is due, but no boost.
+	withdrawn := p.now.Sub(f.withdrawnAt) < retryAfter
+	futile := withdrawn && !(c.backlogged && helps)
+	c.ranked = p.now.Sub(f.contendedAt) < hold && !futile
+	if withdrawn || !c.ranked {
+		f.boost = 0
+	}
+	// A raised quota hides the danger that it averts, so the stake lasts while the service draws on it.
+	if c.atStake = p.now.Sub(f.atStakeAt) < hold && !futile; c.atStake && c.sized && c.ago(0).use > c.quotas.Start {
+		f.atStakeAt = p.now
+	}
+	c.base = -slope*math.Log2(deadline.Seconds()) + float64(c.class) + float64(c.Policy.Sensitivity.Or(3))/2
+}
+
+// step is an integral controller with a dead band.
+func (f *feedback) step(lateness float64, short, lateStage bool) {
+	switch {
+	case short && lateStage:
+		f.boost += gain
+	case short && lateness >= atStakeFrom:
+		f.boost += gain * min(math.Log2(lateness/atStakeFrom), 1)
+	case lateness < comfortableBelow:
+		f.boost = max(f.boost-decay, 0)
+	}
+}
+
+// review withdraws a boost that does not help. A backlog that is draining shows that it does.
+func (f *feedback) review(now time.Time, o objective, backlogged bool) {
+	lateness := o.lateness()
+	f.worst = max(f.worst, lateness)
+	switch {
+	case lateness <= 1:
+		f.missedSince, f.worst, f.withdrawnAt = time.Time{}, 0, time.Time{}
+	case f.missedSince.IsZero() || now.Sub(f.withdrawnAt) < retryAfter || backlogged && lateness < 0.9*f.worst:
+		f.missedSince, f.worst = now, lateness
+	case now.Sub(f.missedSince) >= patience+o.lag:
+		f.withdrawnAt = now
+	}
+}
+
+// settleRanks adds each boost to its base, and sorts the claims by class and then by rank. Only the highest class
+// among rivals may pass the tightest deadline, so when not every SLO can hold, the lower class gives way.
+func (p *pass) settleRanks() {
+	for _, c := range p.claims {
+		if c.rank = math.Inf(-1); !c.ranked {
+			continue
+		}
+		tightest, highest := c.base, c.class
+		for rival := range p.rivals(c) {
+			if rival.ranked {
+				tightest, highest = max(tightest, rival.base), max(highest, rival.class)
+			}
+		}
+		most := tightest + maxBoost*float64(1-(highest-c.class))
+		c.feedback.boost = max(min(c.feedback.boost, most-c.base), 0)
+		c.rank = c.base + c.feedback.boost
+	}
+	slices.SortStableFunc(p.claims, func(a, b *claim) int { return cmp.Or(cmp.Compare(b.class, a.class), cmp.Compare(b.rank, a.rank)) })
+}
+
+// findObjective takes the latest of the SLOs that a container works for, and returns the tightest of their deadlines.
+// A callee thus inherits the urgency of the callers that wait on it, wherever they run.
+func (p *pass) findObjective(c *claim) (deadline time.Duration) {
+	consider := func(o objective) {
+		if !c.measured || o.SLO.Target < deadline {
+			deadline = o.SLO.Target
+		}
+		if !c.measured || o.lateness() > c.objective.lateness() {
+			c.objective, c.measured = o, true
+		}
+	}
+	for _, waiter := range c.Policy.Waiters {
+		if waiter.Class != model.Batch {
+			c.class = max(c.class, classOrder(waiter.Class))
+			consider(p.callersObjective(waiter.Service, waiter.Latency))
+		}
+	}
+	if own, measured := p.ownObjective(c.Container); measured && own.ShareOf == "" {
+		consider(own)
+	} else if measured && !c.measured {
+		consider(p.callersObjective(own.ShareOf, own.Latency))
+	}
+	return deadline
+}
+
+// ownObjective prefers the last second's packets to the policy's latency, which is slow to show a change.
+func (p *pass) ownObjective(c *Container) (objective, bool) {
+	if slo, set := c.Labels.SLO.Get(); set && p.now.Sub(c.timing.at) < latencyWindow {
+		return objective{Latency: model.Latency{SLO: slo, Observed: c.timing.tail}, at: c.timing.at, timing: c.timing}, true
+	}
+	latency, measured := c.Policy.Latency.Get()
+	return p.reportedObjective(latency), measured
+}
+
+// callersObjective prefers what this host knows of a caller to what the coordinator reported.
+func (p *pass) callersObjective(caller string, reported model.Latency) objective {
+	o := p.reportedObjective(reported)
+	if i := slices.IndexFunc(p.claims, func(c *claim) bool { return c.Info.Service == caller }); i >= 0 {
+		if local, measured := p.ownObjective(p.claims[i].Container); measured {
+			o = local
+		}
+	}
+	o.caller, o.timing, o.ShareOf = caller, timing{}, ""
+	return o
+}
+
+func (p *pass) reportedObjective(l model.Latency) objective {
+	return objective{Latency: l, at: p.now.Truncate(time.Second), lag: latencyWindow}
+}
+
+// moreCPUWouldHelp tells a service that is short of CPU from one that is slow for another reason.
+func (c *claim) moreCPUWouldHelp() bool {
+	o := c.objective
+	if c.backlogged && c.stalled >= float64(c.use)/10 {
+		// Its queue explains any latency, and would drain unless a single request takes longer than the target.
+		return o.timing.requests == 0 || float64(c.use)/float64(o.timing.requests) < o.SLO.Target.Seconds()
+	}
+	// No request can be faster than the fastest, or gain more than the last few seconds' stalls.
+	gain := min(o.Observed-o.timing.fastest, time.Duration(c.stalled*float64(4*time.Second)))
+	return c.stalled >= noticeable && o.Observed-gain <= o.SLO.Target && gain >= o.Observed/5
+}
+
+func classOrder(c model.Class) int {
+	return slices.Index([]model.Class{model.Batch, model.Bronze, model.Silver, model.Gold}, c)
+}
+
+// againstSLO is the clause that ends a reason where latency is measured.
+func (c *claim) againstSLO() string {
+	switch {
+	case !c.measured:
+		return ""
+	case c.objective.caller != "":
+		return "; " + c.objective.caller + " waits on it, with " + c.objective.String()
+	}
+	return "; " + c.objective.String()
+}
