@@ -3,6 +3,7 @@ package dashboard_test
 import (
 	"log/slog"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"path/filepath"
 	"strings"
@@ -69,6 +70,12 @@ func second(n int, starved bool) model.Report {
 			model.Span{Trace: trace, ID: 1, Service: tag, Name: "/cart" + tag, Kind: model.KindServer, Start: now.Add(-took), Duration: model.Some(took)},
 			model.Span{Trace: trace, ID: 2, Parent: 1, Service: "db", Name: "query", Kind: model.KindServer, Start: now.Add(-took / 2), Duration: model.Some(5 * time.Millisecond)})
 	}
+	db := netip.MustParseAddrPort("172.18.0.3:5432")
+	r.Time, r.Containers[1].Addresses = now, []model.Address{{IP: db.Addr()}}
+	r.Packets = append(r.Packets, model.PacketReading{Container: "client", Service: "client" + tag, Time: now, Packets: model.Packets{Calls: []model.CallTimings{
+		{Peer: db, Timings: model.Timings{Succeeded: model.Histogram{{Duration: 5 * time.Millisecond, Count: 10}}}},
+		{Peer: netip.MustParseAddrPort("198.51.100.1:443"), Timings: model.Timings{Unanswered: model.Histogram{{Duration: time.Second, Count: 2}}}},
+	}}})
 	return r
 }
 
@@ -108,7 +115,7 @@ func TestEveryPage(t *testing.T) {
 	}{
 		{"overview", ".line.declared", []string{"SLO missed " + tag, "at its ceiling " + tag, "1.00 cores\nof quota saved", "0.50 / 0.50", "throttled " + tag}},
 		{service, "circle.mark", []string{"cause: cpu", "Why the model gives a miss", "SHAP values", "SLO 200 ms", "limit 256 MiB", "cpu 0.25 → 0.50"}},
-		{"graphs", ".edge.critical", []string{tag + " /cart<img", "Critical path", "query"}},
+		{"graphs", ".edge.critical", []string{tag + " /cart<img", "Critical path", "query", "Service map", "client" + tag, "198.51.100.1:443 2 unanswered"}},
 		{"hosts", ".bar", []string{"host" + tag, "2 of 2", "/ 4", "180 MiB / 8 GiB", "nothing to place"}},
 		{"gateway", ".bad .bar", []string{"On edge", "540", "Waiting, " + tag, "4321", "full"}},
 	} {
@@ -142,7 +149,7 @@ func TestEmptyPagesSayWhatToDo(t *testing.T) {
 		}
 		site.ServeHTTP(w, r)
 	}))
-	tab.Visit("graphs", "No trace has arrived", "9411")
+	tab.Visit("graphs", "No calls", "No trace has arrived", "9411")
 	tab.Visit("hosts", "systemctl enable --now trimtab-agent")
 	tab.Visit("gateway", "gateway-listen")
 	tab.Visit("service?name=web", "no containers are running", "See all services")

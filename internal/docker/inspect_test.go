@@ -3,6 +3,7 @@ package docker
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -130,6 +131,16 @@ func TestHeapFollowsLimit(t *testing.T) {
 		if got := heapFollowsLimit(settings([]string{command}, nil)); got != want {
 			t.Errorf("%s: got %v", command, got)
 		}
+	}
+}
+
+func TestAddressesOfADualStackNetwork(t *testing.T) {
+	got := addresses(&container.NetworkSettings{Networks: map[string]*network.EndpointSettings{
+		"both": {IPAddress: "172.18.0.2", GlobalIPv6Address: "fd00::2"}, "six": {GlobalIPv6Address: "fd01::2"},
+	}})
+	want := []model.Address{{IP: netip.MustParseAddr("172.18.0.2"), IPv6: netip.MustParseAddr("fd00::2")}, {IP: netip.MustParseAddr("fd01::2")}}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 

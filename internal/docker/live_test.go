@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"fmt"
 	"net/netip"
 	"reflect"
 	"runtime"
@@ -50,6 +51,7 @@ func TestLiveDescription(t *testing.T) {
 	l := newLive(t)
 	began := time.Now()
 	web := l.run("web", `--cpus=0.5 --cpu-shares=512 --cpuset-cpus=0 --memory=128m --memory-swap=160m --env=GOMEMLIMIT=100MiB
+		--publish=8081:80 --publish=127.0.0.1:8082:81 --publish=53:53/udp
 		--label=trimtab.enable=true --label=com.docker.compose.project=shop --label=com.docker.compose.service=web`, "idle")
 	l.run("on-host", "--network=host", "idle")
 	l.run("joined", "", "idle")
@@ -70,6 +72,7 @@ func TestLiveDescription(t *testing.T) {
 	want := model.Container{
 		ID: web.ID, Name: "web", Service: "shop_web", ShortName: "web", PID: web.PID, Started: all[3].Started,
 		Labels: model.RawLabels{"trimtab.enable": "true"}, Heap: 100 * model.MiB, Addresses: []model.Address{{IP: netip.MustParseAddr(web.IP)}},
+		Published: []model.PublishedPort{{Published: 8081, Target: 80}, {IP: netip.MustParseAddr("127.0.0.1"), Published: 8082, Target: 81}},
 		Declared: model.Declared{
 			CPU: model.LimitOf[model.Cores](0.5), Shares: model.Some(512), CPUSet: "0",
 			Memory: model.LimitOf(128 * model.MiB), Swap: model.LimitOf(32 * model.MiB),
@@ -83,6 +86,26 @@ func TestLiveDescription(t *testing.T) {
 	if err != nil || info.Name != l.Name() || info.ID == "" || !info.Local || info.Rootless || info.CPUs != runtime.NumCPU() || info.CgroupDriver != "cgroupfs" {
 		t.Errorf("Info() = %+v, %v", info, err)
 	}
+}
+
+// Swarm allocates virtual IPs and ingress ports also where the kernel cannot balance them.
+func TestLiveEndpoints(t *testing.T) {
+	node := testbed.NewLab(t, 1, 1).Nodes[0]
+	t.Setenv("DOCKER_HOST", node.Host())
+	l := live{node.Engine, t}
+	l.docker("network create --driver=overlay --subnet=10.9.0.0/24 shop")
+	l.docker(`service create --detach --no-resolve-image --name=web --replicas=0 --network=shop --publish=80:8080 --publish=target=8443
+		--publish=53:53/udp --publish=mode=host,published=81,target=8081 ` + testbed.Image)
+	e := connect(t)
+	testenv.Eventually(t, "Swarm has allocated the endpoint", func() error {
+		services, err := e.Services(t.Context())
+		l.must(err)
+		got := services[0].Endpoint
+		if !slices.Contains(got.VirtualIPs, netip.MustParseAddr("10.9.0.2")) || len(got.Ingress) != 2 || got.Target(80) != 8080 || got.Target(30000) != 8443 || got.Target(81) != 81 {
+			return fmt.Errorf("got %+v", got)
+		}
+		return nil
+	})
 }
 
 func TestLiveFollow(t *testing.T) {

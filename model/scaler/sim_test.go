@@ -1,6 +1,7 @@
 package scaler
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -131,11 +132,12 @@ func (s *sim) Callees(name string) []string {
 }
 
 func (s *sim) Holdup(name string, _ model.SLO) (calls.Holdup, bool) {
-	return s.find(name).holdup, s.find(name).holdup.Callee != ""
+	h := cmp.Or(s.find(name), &app{}).holdup
+	return h, h.Callee != ""
 }
 
-func (s *sim) WaitShare(name string, _ model.SLO) (share model.Optional[float64]) {
-	if h := s.find(name).holdup; h.Callee != "" {
+func (s *sim) WaitShare(name string, slo model.SLO) (share model.Optional[float64]) {
+	if h, found := s.Holdup(name, slo); found {
 		share = model.Some(h.Share)
 	}
 	return share

@@ -1,32 +1,31 @@
-// The request types that traces have shown, and the call graph of one.
+// The service map, the request types that traces have shown, and the call graph of one.
+import {box, diagram} from './diagram.js';
 import {h, svg} from './dom.js';
 import {address, badge, card, empty, meter, note, table} from './parts.js';
+import {serviceMap} from './servicemap.js';
 import {counted, millis, percent} from './words.js';
 
-const box = {width: 196, height: 54, across: 244, down: 68}, longestName = 21;
 const tones = {low: 'good', mid: 'warn', high: 'bad'};
-// Long names tend to differ at one end or the other.
-const shortened = name => name.length > longestName ? `${name.slice(0, 9)}…${name.slice(-10)}` : name;
 const nameOf = r => `${r.service} ${r.route}`;
 // A stage's volatility is the product of three terms, each from 1 to 3.
 const volatilityOf = ({terms}) => terms ? terms.i * terms.s * terms.c / 27 : 0;
 
 export const pace = 5000;
-export const load = get => get('profile');
+export const load = get => Promise.all([get('graph'), get('profile')]);
 
-export function draw({requests, critical_paths: paths}, query) {
+export function draw([{edges}, {requests, critical_paths: paths}], query) {
   if (requests.length === 0) {
-    return [h('h1', 'Call graphs'), card('Request types', empty('No trace has arrived yet',
-      'Send spans to the host: Zipkin on port 9411, OTLP on 4318 or 4317, or Jaeger on UDP 6831. A graph appears some seconds after its first trace.'))];
+    return [h('h1', 'Call graphs'), serviceMap(edges), card('Request types', empty('No trace has arrived yet',
+      'Spans add routes and stages to the map. Start Trimtab with `--spans`, and send them to the host: Zipkin on port 9411, OTLP on 4318 or 4317, or Jaeger on UDP 6831. A graph appears some seconds after its first trace.'))];
   }
   const at = Math.max(requests.findIndex(r => nameOf(r) === query.request), 0), request = requests[at];
   const critical = paths[at].map(i => request.stages[i]), longest = Math.max(...critical.map(s => s.own.p50_ms));
   return [
-    h('h1', 'Call graphs'),
+    h('h1', 'Call graphs'), serviceMap(edges),
     card('Request types', table(['Request', '>Traces', '>p50', '>p99', 'Volatility'], requests, r => [
       h('a', {href: address('graphs', {request: nameOf(r)}), 'aria-current': r === request && 'true'}, nameOf(r)),
       r.count.toLocaleString('en'), millis(r.latency.p50_ms), millis(r.latency.p99_ms), badge(tones[r.band], `${r.volatility.toFixed(2)} ${r.band}`)])),
-    card(nameOf(request), h('div.scroll', {tabindex: 0}, diagram(request, new Set(paths[at]))),
+    card(nameOf(request), callGraph(request, new Set(paths[at])),
       note('Thick lines are the critical path, and dashed ones are calls that nobody waits for. The bar under a service is its volatility; one that sends no spans has none.')),
     card('Critical path', table(['Service', 'Operation', 'Own time, p50', '>Own time, p99', '>With its calls, p50', '>Volatility'], critical, s => [
       s.service, s.operation, meter(millis(s.own.p50_ms), s.own.p50_ms, longest, Infinity), millis(s.own.p99_ms), millis(s.duration.p50_ms), s.terms ? volatilityOf(s).toFixed(2) : '–'])),
@@ -51,23 +50,11 @@ function byService(stages, critical) {
   return {nodes, edges: [...edges.values()].filter(e => e.from !== e.to)};
 }
 
-function diagram(request, critical) {
+function callGraph(request, critical) {
   const {nodes, edges} = byService(request.stages, critical);
-  const columns = [...Map.groupBy(nodes.values(), n => n.column)].sort(([a], [b]) => a - b).map(([, column]) => column);
-  const rows = Math.max(...columns.map(column => column.length));
-  columns.forEach((column, i) => column.forEach((n, row) => Object.assign(n, {x: 2 + i * box.across, y: 2 + (row + (rows - column.length) / 2) * box.down})));
-
-  return svg('svg.diagram', {width: (columns.length - 1) * box.across + box.width + 4, height: (rows - 1) * box.down + box.height + 4, role: 'img', 'aria-label': `Calls of ${nameOf(request)}`},
-    edges.sort((a, b) => a.critical - b.critical).map(e => {
-      const from = nodes.get(e.from), to = nodes.get(e.to), bend = (box.across - box.width) / 2;
-      const x1 = from.x + box.width, y1 = from.y + box.height / 2, y2 = to.y + box.height / 2;
-      return svg(`path.edge.${e.critical ? 'critical' : ''}.${e.async ? 'async' : ''}`, {d: `M${x1} ${y1}C${x1 + bend} ${y1} ${to.x - bend} ${y2} ${to.x} ${y2}`});
-    }),
-    [...nodes.values()].map(n => svg(`g.${n.critical ? 'critical' : ''}`, {transform: `translate(${n.x} ${n.y})`},
-      svg('title', `${n.name}: volatility ${percent(n.volatility)}`),
-      svg('rect.node', {width: box.width, height: box.height, rx: 7}),
-      svg('text.name', {x: 10, y: 19}, shortened(n.name)),
-      svg('text', {x: 10, y: 36}, `${millis(n.own)} own, ${counted(n.visits, 'visit')}`),
-      n.volatility > 0 && svg('rect.track', {x: 10, y: 43, width: box.width - 20, height: 4}),
-      svg('rect.volatility', {x: 10, y: 43, width: (box.width - 20) * n.volatility, height: 4}))));
+  return diagram(`Calls of ${nameOf(request)}`, nodes, edges, n => [
+    svg('title', `${n.name}: volatility ${percent(n.volatility)}`),
+    svg('text', {x: 10, y: 36}, `${millis(n.own)} own, ${counted(n.visits, 'visit')}`),
+    n.volatility > 0 && svg('rect.track', {x: 10, y: 43, width: box.width - 20, height: 4}),
+    svg('rect.volatility', {x: 10, y: 43, width: (box.width - 20) * n.volatility, height: 4})]);
 }
