@@ -126,7 +126,7 @@ func TestWithNoMeasuredMissAModelSizesASmallerStep(t *testing.T) {
 // The model has only ever seen CPU run short, so it is what SHAP proposes.
 func TestNoModelGivesCPUToAServiceThatThrashes(t *testing.T) {
 	s, _ := trusting(t)
-	r, proposed := &round{Scaler: s.Scaler, trusted: s.learner.trusted()}, false
+	r, proposed := &round{Scaler: s.Scaler, cluster: s, trusted: s.learner.trusted()}, false
 	rapid.Check(t, func(t *rapid.T) {
 		sub := &subject{window: window{objective: model.Some(model.Latency{SLO: model.SLO{Target: 100 * time.Millisecond}}), kernel: kernel{
 			quota: model.LimitOf[model.Cores](0.25), cpu: 0.25, throttled: rapid.SampledFrom([]float64{0.1, 0.5, 1}).Draw(t, "throttled"),
