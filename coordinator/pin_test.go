@@ -62,7 +62,7 @@ func TestBadPinsChangeNothing(t *testing.T) {
 	f.order(api.PathPin, `{"service": "web", "cpu": 1e308}`, 409, "more than its host has")
 	f.order(api.PathPin, `{"service": "web", "cpu": 1, "memory": 256}`, 409, "below its floor")
 	f.order(api.PathUnpin, `{}`, 400, "name a service")
-	f.order(api.PathUnpin, `{"service": "web", "knobs": ["disk"]}`, 400, "knobs")
+	f.order(api.PathUnpin, `{"service": "web", "knobs": ["gpu"]}`, 400, "knobs")
 	f.order(api.PathUnpin, `{"service": "web"}`, 200, `"lifted":[]`)
 	for _, path := range []string{api.PathPin, api.PathUnpin} {
 		if code, _ := f.serve(request{method: http.MethodPost, path: path, body: `{"service": "web"}`, token: f.token(api.ReadTokenFile)}); code != 403 {
