@@ -180,7 +180,7 @@ func TestStoppedAndFailingServicesNeedAttention(t *testing.T) {
 	db := r.Containers[1]
 	db.Usage, db.Problems = model.Optional[model.Usage]{}, []model.Problem{{Code: model.ProblemDown, Message: "exited with 137"}}
 	r.Containers, r.Stopped = r.Containers[:1], []model.StoppedContainer{{ContainerReport: db, State: model.StateDown}}
-	r.OOMKills = []model.OOMKills{{Service: "db", Count: 1, Limit: model.Some(256 * model.MiB)}}
+	r.OOMKills = []model.OOMKills{{Service: "db", Count: 1, Last: r.Time, Limit: model.Some(256 * model.MiB)}}
 	tab := browser.Open(t, site)
 	for page, words := range map[string][]string{
 		"overview":        {"errors " + tag, "100% failing", "down db exited with 137", "oom-kill db"},

@@ -133,6 +133,7 @@ func TestNoModelGivesCPUToAServiceThatThrashes(t *testing.T) {
 			memoryLimit: model.LimitOf(64 * model.MiB), charged: 64 * model.MiB, refaults: model.Some(1e8),
 			memoryPressure: model.Some(rapid.Float64Range(0, 1).Draw(t, "stall")),
 		}}}
+		sub.answersTo = sub
 		found := r.suspect(sub)
 		if proposed = proposed || found.prediction.Margin > 0; found.cause != model.CauseMemory {
 			t.Fatalf("got %v, with %+v", found.cause, found.prediction)
