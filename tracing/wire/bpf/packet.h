@@ -1,0 +1,155 @@
+// Reading a packet's headers, and the little of its payload that pairing needs.
+#pragma once
+
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <linux/in.h>
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+#include <linux/tcp.h>
+
+#include "tables.h"
+
+// WINDOW is how far into a packet HTTP/1 headers are searched.
+#define WINDOW 1024
+// A packet of LONG_PACKET bytes is taken for part of a longer message.
+#define LONG_PACKET 1000
+
+// A packet is the one that this CPU is looking at. The next overwrites it, and the agent never reads it.
+// It lives in a table because the verifier is far quicker with values that it does not track.
+struct packet {
+	struct flow flow;
+	struct series series;
+	u32 now, seconds;
+	u32 seq, ack;
+	// The payload has length bytes from offset, and begins with start.
+	u32 offset, length;
+	u8 start[32];
+	bool outgoing, syn, has_ack, fin, rst, from_client;
+
+	// What search_http found in the window. Bit n of failures is set if answer n is a 5xx.
+	u32 requests, answers, failures;
+	bool event_stream;
+	union {
+		u8 window[WINDOW + 16];
+		struct exclusion exclusion;
+		struct connection blank;
+	} __attribute__((aligned(8)));
+
+	// What read_records and read_hello found in TLS.
+	struct {
+		u32 at, end;
+		u16 first, other;
+		u8 encrypted, leading, after_finished;
+		bool finished, whole, has_h2, is_1_3, resumed, complete;
+	} tls;
+
+	// The HTTP/2 frame at hand, with the first bytes of its payload.
+	u32 frame_at;
+	u8 frame[16];
+};
+
+TABLE(scratch, PERCPU_ARRAY, u32, struct packet, 1, 0);
+
+static __always_inline struct packet *this_packet(void)
+{
+	u32 zero = 0;
+	return bpf_map_lookup_elem(&scratch, &zero);
+}
+
+// TEXT4 and TEXT8 are a string's first bytes as a little-endian load gives them.
+#define TEXT4(s) ((u32)(u8)s[0] | (u32)(u8)s[1] << 8 | (u32)(u8)s[2] << 16 | (u32)(u8)s[3] << 24)
+#define TEXT8(s) ((u64)TEXT4(s) | (u64)TEXT4((&s[4])) << 32)
+
+static __always_inline u32 load4(const u8 *at) { return *(const u32 *)at; }
+static __always_inline u64 load8(const u8 *at) { return *(const u64 *)at; }
+static __always_inline u32 big2(const u8 *at) { return at[0] << 8 | at[1]; }
+static __always_inline u32 big4(const u8 *at) { return bpf_ntohl(load4(at)); }
+static __always_inline bool is_digit(u8 c) { return (u8)(c - '0') < 10; }
+
+// after compares sequence numbers or times, both of which wrap.
+static __always_inline bool after(u32 a, u32 b) { return (s32)(a - b) > 0; }
+
+// elapsed is zero where another CPU stamped since a moment after this one read the clock.
+static __always_inline u32 elapsed(u32 since, u32 now) { return now - since > (u32)-SECOND ? 0 : now - since; }
+
+// copy_payload copies up to size bytes from a place in the payload, and returns how many there were.
+static __always_inline u32 copy_payload(struct __sk_buff *skb, struct packet *p, u32 from, void *to, u32 size)
+{
+	if (from >= p->length)
+		return 0;
+	u64 last = p->length - from - 1;
+	barrier_var(last); // The verifier must see the bound on the register that is passed.
+	if (last > size - 1)
+		last = size - 1;
+	barrier_var(last);
+	return bpf_skb_load_bytes(skb, p->offset + from, to, last + 1) ? 0 : last + 1;
+}
+
+// read_ip returns the offset of the TCP header, or zero if there is none.
+static __always_inline u32 read_ip(struct __sk_buff *skb, u32 *source, u32 *target, u32 *total)
+{
+	// A packet that offloading has grown past 64 KiB states no length.
+	*total = skb->len;
+	if (skb->protocol == bpf_htons(ETH_P_IP)) {
+		struct iphdr ip;
+		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)) || ip.protocol != IPPROTO_TCP || ip.frag_off & bpf_htons(0x1fff))
+			return 0;
+		source[0] = source[1] = target[0] = target[1] = 0;
+		source[2] = target[2] = bpf_htonl(0xffff);
+		source[3] = ip.saddr;
+		target[3] = ip.daddr;
+		if (ip.tot_len)
+			*total = bpf_ntohs(ip.tot_len);
+		return ip.ihl * 4;
+	}
+	struct {
+		struct ipv6hdr ip;
+		struct ipv6_opt_hdr option;
+	} h;
+	if (skb->protocol != bpf_htons(ETH_P_IPV6) || bpf_skb_load_bytes(skb, 0, &h, sizeof(h)))
+		return 0;
+	for (int i = 0; i < 4; i++) {
+		source[i] = h.ip.saddr.in6_u.u6_addr32[i];
+		target[i] = h.ip.daddr.in6_u.u6_addr32[i];
+	}
+	if (h.ip.payload_len)
+		*total = sizeof(h.ip) + bpf_ntohs(h.ip.payload_len);
+	if (h.ip.nexthdr == IPPROTO_TCP)
+		return sizeof(h.ip);
+	bool has_option = h.ip.nexthdr == IPPROTO_HOPOPTS || h.ip.nexthdr == IPPROTO_DSTOPTS;
+	return has_option && h.option.nexthdr == IPPROTO_TCP ? sizeof(h.ip) + 8 * (h.option.hdrlen + 1) : 0;
+}
+
+// read_headers reports whether the packet is TCP to or from this interface.
+static __always_inline bool read_headers(struct __sk_buff *skb, struct packet *p)
+{
+	bool outgoing = skb->pkt_type == PACKET_OUTGOING;
+	if (!outgoing && skb->pkt_type != PACKET_HOST)
+		return false;
+	struct flow *f = &p->flow;
+	struct tcphdr tcp;
+	u32 total, at = outgoing ? read_ip(skb, f->local, f->remote, &total) : read_ip(skb, f->remote, f->local, &total);
+	if (!at || bpf_skb_load_bytes(skb, at, &tcp, sizeof(tcp)) || total > skb->len || at + tcp.doff * 4 > total)
+		return false;
+	f->tap = skb->cb[0]; // The agent's entry program for this namespace put it there.
+	f->local_port = bpf_ntohs(outgoing ? tcp.source : tcp.dest);
+	f->remote_port = bpf_ntohs(outgoing ? tcp.dest : tcp.source);
+	p->outgoing = outgoing;
+	p->seq = bpf_ntohl(tcp.seq);
+	p->ack = bpf_ntohl(tcp.ack_seq);
+	p->syn = tcp.syn;
+	p->has_ack = tcp.ack;
+	p->fin = tcp.fin;
+	p->rst = tcp.rst;
+	p->offset = at + tcp.doff * 4;
+	p->length = total - p->offset;
+	return true;
+}
+
+static __always_inline void read_clock(struct packet *p)
+{
+	u64 nanoseconds = bpf_ktime_get_ns();
+	p->now = nanoseconds / 1000 & ~UNTIMED;
+	p->seconds = nanoseconds / 1000000000;
+}
