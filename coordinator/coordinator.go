@@ -24,6 +24,7 @@ import (
 	"trimtab/model"
 	"trimtab/model/calls"
 	"trimtab/model/explain"
+	"trimtab/model/headroom"
 	"trimtab/model/latency"
 	"trimtab/model/profile"
 	"trimtab/model/scaler"
@@ -99,6 +100,7 @@ type node struct {
 	heard time.Time
 	// lastAction is the latest of its actions that the history has.
 	lastAction model.Action
+	recentUse  headroom.Recent
 	// lifts is replaced and never changed, so a copy of a node is a snapshot.
 	lifts []lift
 }

@@ -76,6 +76,7 @@ func (c *Coordinator) absorb(now time.Time, report model.Report) (absorbed, erro
 	report.Spans, report.Sketches, report.Packets, report.Actions = nil, nil, nil, nil
 	next := previous
 	next.Report, next.heard = report, now
+	next.recentUse = previous.recentUse.Add(now, report.Containers)
 	next.lifts = c.remainingLifts(&previous, &next)
 	c.nodes[report.Node] = next
 	if someWent || previous.gone(now) || !sameServices(previous.Containers, report.Containers) {

@@ -20,6 +20,8 @@ type collector struct {
 	latency, objective, slack, spans *prometheus.Desc
 	unused, nodes, pauses, pins      *prometheus.Desc
 	errors, problems, failures       *prometheus.Desc
+
+	nodeUsed, nodeCapacity, headroom *prometheus.Desc
 }
 
 func newCollector(c *Coordinator) collector {
@@ -36,11 +38,15 @@ func newCollector(c *Coordinator) collector {
 		pauses:      describe("coordinator_pauses", "Pauses in force, local ones included."),
 		pins:        describe("coordinator_pins", "Services pinned by trimtab pin."),
 		failures:    describe("coordinator_store_failures_total", "Failed writes of the coordinator's store."),
+
+		nodeUsed:     describe("node_cpu_used_cores", "The CPU that a host's containers used over the last 30 s.", "host"),
+		nodeCapacity: describe("node_cpu_capacity_cores", "The CPU that a host's containers can have.", "host"),
+		headroom:     describe("node_headroom_ratio", "An estimate of how much more load fits inside a host's SLOs: 0.4 is 40% more. Absent while unknown.", "host"),
 	}
 }
 
 func (m collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{m.latency, m.objective, m.slack, m.spans, m.errors, m.problems, m.unused, m.nodes, m.pauses, m.pins, m.failures} {
+	for _, desc := range []*prometheus.Desc{m.latency, m.objective, m.slack, m.spans, m.errors, m.problems, m.unused, m.nodes, m.pauses, m.pins, m.failures, m.nodeUsed, m.nodeCapacity, m.headroom} {
 		out <- desc
 	}
 }
@@ -76,6 +82,8 @@ func (m collector) Collect(out chan<- prometheus.Metric) {
 		out <- gauge(m.problems, 1, labels[:]...)
 	}
 
+	m.collectHeadroom(out, v)
+
 	gone, pauses := 0, len(v.state.Pauses.Active(v.now))
 	for _, n := range v.nodes {
 		if n.gone(v.now) {
@@ -92,6 +100,21 @@ func (m collector) Collect(out chan<- prometheus.Metric) {
 	out <- counter(m.unused, v.counts.Ambiguous, "ambiguous")
 	out <- counter(m.unused, v.counts.OverLimit, "max-services")
 	out <- counter(m.failures, m.coordinator.store.failures.Load())
+}
+
+func (m collector) collectHeadroom(out chan<- prometheus.Metric, v view) {
+	objectives := v.objectives()
+	for n := range v.live() {
+		if used, known := n.recentUse.Used(v.now).Get(); known {
+			out <- gauge(m.nodeUsed, float64(used), n.Node)
+		}
+		if cores, known := n.cores().Get(); known {
+			out <- gauge(m.nodeCapacity, float64(cores), n.Node)
+		}
+		if estimate, known := n.recentUse.Estimate(v.now, &n.Report, objectives).Get(); known {
+			out <- gauge(m.headroom, estimate.MoreLoad, n.Node)
+		}
+	}
 }
 
 func describe(name, help string, labels ...string) *prometheus.Desc {

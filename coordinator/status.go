@@ -39,6 +39,8 @@ type view struct {
 	gateways []api.Gateway
 	// replicas holds how many tasks each Swarm service should have.
 	replicas map[string]int
+	// waiters is by callee.
+	waiters map[string][]model.Waiter
 }
 
 // measured is a service's latency beside its objective.
@@ -58,6 +60,7 @@ type measured struct {
 }
 
 func (c *Coordinator) view() view {
+	waiters := c.waiters(time.Now())
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now, learned := time.Now(), c.learning.latest.Load()
@@ -73,6 +76,7 @@ func (c *Coordinator) view() view {
 		learned:  learned,
 		gateways: c.gateways.describe(now),
 		replicas: c.catalog.replicas,
+		waiters:  waiters,
 	}
 	slos := objectives{}
 	for n := range v.live() {
@@ -139,15 +143,17 @@ func (v view) status() api.Status {
 	for _, service := range slices.Sorted(maps.Keys(v.state.Pins)) {
 		s.Pins = append(s.Pins, api.Pin{Service: service, Pin: v.state.Pins[service]})
 	}
+	objectives := v.objectives()
 	for _, n := range v.nodes {
 		described := api.Node{
 			Name: n.Node, State: api.NodeAlive, Mode: n.Mode, LastReport: n.heard, Host: n.Host, Problems: api.List(n.Problems),
-			Epoch: n.Epoch, Revision: n.Revision,
+			Epoch: n.Epoch, Revision: n.Revision, CPU: api.NodeCPU{Capacity: n.cores()},
 		}
 		described.Host.Gaps = api.List(n.Host.Gaps)
 		if n.gone(v.now) {
 			described.State, described.Problems = api.NodeGone, []model.Problem{}
 		} else {
+			described.CPU.Used, described.Headroom = n.recentUse.Used(v.now), n.recentUse.Estimate(v.now, &n.Report, objectives)
 			s.Pauses = append(s.Pauses, v.active(n.Pauses, n.Node)...)
 		}
 		s.Nodes = append(s.Nodes, described)

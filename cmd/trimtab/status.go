@@ -50,6 +50,7 @@ func writeStatus(p *page, s api.Status) {
 	}
 	for _, n := range s.Nodes {
 		p.line("%s: %s", n.Name, nodeState(n, s.Containers))
+		writeHeadroom(p, n)
 	}
 	for _, pause := range s.Pauses {
 		p.line("Paused: %s. Lift it with `%s`.", describePause(pause), resumeCommandFor(pause))
@@ -159,6 +160,28 @@ func nodeState(n api.Node, containers []api.Container) string {
 		return "ready."
 	}
 	return fmt.Sprintf("managing %d of %s.", managed, counted(all, "container"))
+}
+
+func writeHeadroom(p *page, n api.Node) {
+	used, known := n.CPU.Used.Get()
+	capacity := n.CPU.Capacity.Or(0)
+	if !known || capacity == 0 {
+		return
+	}
+	use := fmt.Sprintf("  Its containers use %v of %v cores (%.0f%%).", used, capacity, 100*float64(used/capacity))
+	room, known := n.Headroom.Get()
+	switch {
+	case !known:
+		p.line("%s", use)
+	case room.MoreLoad < 0.005 && room.LimitedBy != "":
+		p.line("%s No more load fits inside the SLO of %s.", use, room.LimitedBy)
+	case room.MoreLoad < 0.005:
+		p.line("%s No more load fits.", use)
+	case room.LimitedBy != "":
+		p.line("%s About %.0f%% more load fits before %s misses its SLO.", use, 100*room.MoreLoad, room.LimitedBy)
+	default:
+		p.line("%s About %.0f%% more load fits before its CPUs are full.", use, 100*room.MoreLoad)
+	}
 }
 
 // writeContainers puts the managed containers first.

@@ -113,7 +113,7 @@ func TestEveryPage(t *testing.T) {
 		address, drawn string
 		words          []string
 	}{
-		{"overview", ".line.declared", []string{"SLO missed " + tag, "at its ceiling " + tag, "1.00 cores\nof quota saved", "0.50 / 0.50", "throttled " + tag}},
+		{"overview", ".bar", []string{"SLO missed " + tag, "at its ceiling " + tag, "/ 4.00 cores", "none, limited by " + tag, "0.50 / 0.50", "throttled " + tag}},
 		{service, "circle.mark", []string{"cause: cpu", "Why the model gives a miss", "SHAP values", "SLO 200 ms", "limit 256 MiB", "cpu 0.25 → 0.50"}},
 		{"graphs", ".edge.critical", []string{tag + " /cart<img", "Critical path", "query", "Service map", "client" + tag, "198.51.100.1:443 2 unanswered"}},
 		{"hosts", ".bar", []string{"host" + tag, "2 of 2", "/ 4", "180 MiB / 8 GiB", "nothing to place"}},

@@ -87,7 +87,7 @@ func TestInterruptedDemoCleansUp(t *testing.T) {
 
 func lookAround(t *testing.T, engine *testbed.Engine) {
 	tab := browser.Open(t, browser.Through(engine.HTTP(), api.DefaultAddr))
-	tab.Visit("overview", "quota", "trimtab-demo_catalog", "p99")
+	tab.Visit("overview", "Capacity", "trimtab-demo_catalog", "p99")
 	tab.Visit("graphs", "frontend get /", "pricing")
 
 	prometheus := engine.StartPrometheus(t, "../prometheus/prometheus.yml", "../prometheus/alerts.yml")

@@ -61,7 +61,7 @@ func TestTwinAcrossThreeNodes(t *testing.T) {
 	s.step("a worker's dashboard and doctor see the whole cluster", func(s swarm) {
 		tab := browser.Open(s.t, browser.Through(worker.HTTP(), api.DefaultAgentAddr))
 		for page, words := range map[string][]string{
-			"overview":              {"quota", front, store},
+			"overview":              {"Capacity", front, store},
 			"service?name=" + front: {"SLO", "Decisions", "→"},
 			"hosts":                 {"n1 acting coordinator", "n3", "CPU demand"},
 			"graphs?request=nginx-web-server /wrk2-api/post/compose": {"Critical path", "compose-post-service"},

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/headroom"
 	"trimtab/model/latency"
 	"trimtab/model/scaler"
 )
@@ -88,6 +89,16 @@ type Node struct {
 	// Epoch and Revision are those that its agent has acknowledged.
 	Epoch    uint64 `json:"epoch"`
 	Revision uint64 `json:"revision"`
+
+	CPU NodeCPU `json:"cpu"`
+	// Headroom is unknown without a measured SLO, or enough recent load.
+	Headroom model.Optional[headroom.Estimate] `json:"headroom"`
+}
+
+// NodeCPU is what a host's containers used over the last 30 s, and what they could have.
+type NodeCPU struct {
+	Used     model.Optional[model.Cores] `json:"used"`
+	Capacity model.Optional[model.Cores] `json:"capacity"`
 }
 
 // Spans sums up the intake of spans on all nodes.

@@ -1,31 +1,30 @@
-// What needs attention, what has been saved, and every service.
-import {amountLines, chart, rangeOf, rangePicker} from './chart.js';
+// What needs attention, how full each host is, and every service.
 import {h} from './dom.js';
-import {badge, card, changes, current, empty, figure, latencyMeter, note, prose, serviceLink, stateBadge, table, total, useMeter} from './parts.js';
-import {bytes, clock, cores, counted, millis} from './words.js';
+import {badge, card, changes, current, empty, latencyMeter, meter, note, prose, serviceLink, stateBadge, table, total, useMeter} from './parts.js';
+import {bytes, clock, cores, counted, millis, percent} from './words.js';
 
 const mostConcerns = 12;
 const grave = new Set(['down', 'restart-loop', 'oom-kill', 'errors']);
 const missing = c => c.latency?.slack < 0 && !c.latency.share_of;
 
-export async function load(get, query) {
-  const [status, advice, trend, history] = await Promise.all([get('status'), get('recommend'), get('trend', {since: rangeOf(query)}), get('history', {limit: 6})]);
-  return {status, advice, trend, history};
+export async function load(get) {
+  const [status, advice, history] = await Promise.all([get('status'), get('recommend'), get('history', {limit: 6})]);
+  return {status, advice, history};
 }
 
-export function draw({status, advice, trend, history}, query) {
+export function draw({status, advice, history}) {
   const services = [...Map.groupBy(current(status.containers), c => c.service)].map(([name, containers]) => ({name, containers, first: containers[0]}));
   const rank = s => 4 * missing(s.first) + 2 * s.containers.some(c => c.problems.length) + s.first.managed;
   const advised = new Map(advice.services.map(a => [a.service, a]));
   return [
     h('h1', 'Overview'),
     card('Needs attention', attention(status, services)),
-    card('Saved', saved(status, advice, trend, query)),
+    status.nodes.length > 0 && card('Capacity', capacity(status)),
     card('Services', services.length === 0
       ? empty('No containers are running', 'Start one with a limit and the label: `docker run -d --cpus 0.5 -m 256m -l trimtab.enable=true IMAGE`')
-      : table(['Service', 'State', 'CPU used / limit', 'Memory used / limit', 'Latency / SLO', 'Should declare'], services.sort((a, b) => rank(b) - rank(a)), s => [
+      : table(['Service', 'State', 'CPU used / limit', 'Memory used / limit', 'Latency / SLO', '>Slack', 'Should declare'], services.sort((a, b) => rank(b) - rank(a)), s => [
         [serviceLink(s.name), s.containers.length > 1 && h('span.note', ` × ${s.containers.length}`)], stateBadge(s.first),
-        useMeter(total(s.containers, 'cpu'), cores), useMeter(total(s.containers, 'memory'), bytes), latencyMeter(s.first), briefly(advised.get(s.name)),
+        useMeter(total(s.containers, 'cpu'), cores), useMeter(total(s.containers, 'memory'), bytes), latencyMeter(s.first), slack(s.first), briefly(advised.get(s.name)),
       ])),
     card('Latest changes', history.actions.length ? changes(history.actions, a => serviceLink(a.service))
       : empty('No limit has changed yet', 'Changes to containers with the label `trimtab.enable=true` will be listed here, with their reasons.')),
@@ -73,20 +72,28 @@ function attention(status, services) {
   ];
 }
 
-function saved(status, advice, trend, query) {
-  const difference = (amount, text, less, more) => figure(text(Math.abs(amount)), amount < 0 ? more : less, amount > 0 ? 'good' : '');
-  const inCores = n => `${cores(n)} cores`;
-  const known = trend.points.filter(p => p.cpu.declared > 0 && p.cpu.limit != null);
-  const mean = known.reduce((sum, p) => sum + p.cpu.declared - p.cpu.limit, 0) / known.length;
-  const dry = status.nodes.filter(n => n.mode !== 'enforce').length;
-  const figures = h('div.figures',
-    known.length > 0 && difference(mean, inCores, 'of quota saved, on average', 'of extra quota given, on average'),
-    advice.saved.cpu !== 0 && difference(advice.saved.cpu, inCores, 'less could be declared', 'more should be declared'),
-    advice.saved.memory !== 0 && difference(advice.saved.memory, bytes, 'less could be declared', 'more should be declared'));
+function room({headroom}) {
+  if (!headroom) return h('span.note', 'unknown');
+  return [h('b', headroom.more_load < 0.005 ? 'none' : `about ${percent(headroom.more_load)}`), ', limited by ', headroom.limited_by ? serviceLink(headroom.limited_by) : 'its CPUs'];
+}
+
+// capacity shows how full each host is, and the SLO on it that has the least slack.
+function capacity(status) {
+  const nodes = status.nodes.filter(n => n.state !== 'gone'), dry = nodes.filter(n => n.mode !== 'enforce').length;
+  const measured = Map.groupBy(status.containers.filter(c => c.latency?.slack != null && !c.latency.share_of), c => c.node);
+  const tightest = n => measured.get(n.name)?.reduce((a, b) => b.latency.slack < a.latency.slack ? b : a);
   return [
-    known.length === 0
-      ? [figures, empty('No CPU limit is managed yet', 'Give a container `--cpus` and the label `trimtab.enable=true`. Advice needs neither, and comes after a minute.')]
-      : h('div.savings', figures, h('div', chart({title: 'Managed CPU, cores', trend, range: rangeOf(query), lines: amountLines('cpu'), spell: cores}), rangePicker('overview', query))),
+    table(['Host', 'CPU used', 'Least slack', 'More load that fits'], nodes, n => {
+      const c = tightest(n);
+      return [h('b', n.name), meter(`${cores(n.cpu.used)} / ${cores(n.cpu.capacity)} cores`, n.cpu.used, n.cpu.capacity),
+        c ? [serviceLink(c.service), ' ', slack(c)] : '–', room(n)];
+    }),
+    nodes.some(n => !n.headroom) && note('An estimate needs a service with the label `trimtab.slo`, and 10 s of load.'),
     dry > 0 && note(`On ${counted(dry, 'host')} Trimtab only watches, and changes no limit.`),
   ];
+}
+
+function slack({latency: l}) {
+  if (l?.slack == null) return '–';
+  return l.slack < 0 ? badge('bad', 'missed') : percent(l.slack);
 }
