@@ -18,7 +18,6 @@ type allocation struct {
 	// Allocated is, for each second, the larger of mean quota and use. Without
 	// a quota it is the use.
 	Allocated model.Cores `json:"allocated"`
-	Burst     model.Cores `json:"burst"`
 }
 
 type reading struct {
@@ -59,7 +58,6 @@ func allocationOf(readings []reading) allocation {
 		var quota model.Cores
 		for _, r := range readings[first : first+readingsPerSecond] {
 			quota += r.Limits.CPU.Or(0) / readingsPerSecond
-			a.Burst += r.Limits.Burst / model.Cores(last)
 		}
 		a.Allocated += max(quota, used(readings[first], readings[first+readingsPerSecond])) / model.Cores(last/readingsPerSecond)
 	}

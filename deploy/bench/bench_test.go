@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"trimtab/internal/load"
 	"trimtab/model"
 )
 
@@ -37,14 +36,14 @@ func TestAllocationIsTheLargerOfQuotaAndUseEachSecond(t *testing.T) {
 		if n < readingsPerSecond/2 {
 			quota = 0.4
 		} else if n >= readingsPerSecond {
-			r.Limits.Burst, use = 0.2, 100*time.Millisecond
+			use = 100 * time.Millisecond
 		}
 		r.Limits.CPU = model.LimitOf(quota)
 		readings = append(readings, r)
 		r.at, r.CPUTime = r.at.Add(100*time.Millisecond), r.CPUTime+use
 	}
-	got, want := allocationOf(readings), allocation{Used: 0.55, Allocated: 0.8, Burst: 0.1}
-	if math.Hypot(math.Hypot(float64(got.Used-want.Used), float64(got.Allocated-want.Allocated)), float64(got.Burst-want.Burst)) > 1e-9 {
+	got, want := allocationOf(readings), allocation{Used: 0.55, Allocated: 0.8}
+	if math.Hypot(float64(got.Used-want.Used), float64(got.Allocated-want.Allocated)) > 1e-9 {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -85,14 +84,6 @@ func TestVerdicts(t *testing.T) {
 			Trimtab: map[string]model.Cores{"dockerd": 0.105, "trimtab": agent},
 		}}}
 	}
-	beside := func(p99 time.Duration, batch model.Cores, failed int) report {
-		run := func(p99 time.Duration, batch model.Cores) []crowdedRun {
-			return []crowdedRun{{Load: load.Result{Requests: 100, Failed: failed, P99: p99}, CPU: map[string]allocation{"batch": {Used: batch}}}}
-		}
-		return new(crowded).report("", map[crowdedArm][]crowdedRun{
-			armAlone: run(100, 0), armNoLimits: run(900, 1), armWeights: run(110, 0.5), armTrimtab: run(p99, batch),
-		})
-	}
 	ramps := func(runs ...rampRun) report {
 		return (&memoryRamp{mib: 1000}).report([]rampStep{{Rate: 100, Managed: runs}})
 	}
@@ -106,9 +97,6 @@ func TestVerdicts(t *testing.T) {
 		"dockerd's share counts":   {cost.report(fleet(10, 0.01, 0), fleet(100, 0.018, 0), fleet(300, 0.054, 0), fleet(100, 0.018, 1)), []bool{false, true, true}},
 		"cost grows too fast":      {cost.report(fleet(10, 0.01, 0), fleet(100, 0.01, 0), fleet(300, 0.04, 0), fleet(100, 0.01, 1)), []bool{true, true, false}},
 		"only the headline fleets": {cost.report(fleet(100, 0.01, 0), fleet(100, 0.04, 1)), []bool{true, false}},
-		"gold wins, batch loses":   {beside(124, 0.89, 1), []bool{true, false}},
-		"batch wins, gold loses":   {beside(126, 0.91, 0), []bool{false, true}},
-		"p99 is only the timeout":  {beside(100, 1, 2), []bool{false, true}},
 		"the ramp is survived":     {ramps(rampRun{true, 10 * time.Second}), []bool{true}},
 		"the ramp was too slow":    {ramps(rampRun{true, 20 * time.Second}), []bool{false}},
 		"one ramp of two is lost":  {ramps(rampRun{true, 10 * time.Second}, rampRun{false, time.Second}), []bool{false}},

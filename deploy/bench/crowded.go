@@ -1,14 +1,10 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
@@ -21,278 +17,237 @@ import (
 	"trimtab/model"
 )
 
-// The two gold services. With what HTTP and spans cost, the peak needs about
-// one core. Each declared limit is 1.5 × its service's use at the peak, which
-// is about what the busiest hundredth of the kernel's periods need.
+// The service needs about a third of each core, and equal weights would give it a fifth.
 const (
-	crowdedPeak           = 180
-	frontWork, frontLimit = "2ms", "0.65"
-	backWork, backLimit   = "3ms", "0.85"
+	crowdedWork        = 2 * time.Millisecond
+	crowdedRatePerCore = 150
+	crowdedSLO         = 100 * time.Millisecond
+	crowdedHogs        = 4
+	// crowdedLeadIn is how many seconds of load a new Trimtab sees before it is measured.
+	crowdedLeadIn = 3
 )
 
 // crowdedArm is one way to share the host.
 type crowdedArm string
 
 const (
-	armAlone    crowdedArm = "Alone, no limits"
-	armNoLimits crowdedArm = "Beside batch, no limits"
-	armWeights  crowdedArm = "Hand-tuned weights"
-	armTrimtab  crowdedArm = "Trimtab"
+	armAlone      crowdedArm = "Alone"
+	armNoLimits   crowdedArm = "No limits"
+	armIdle       crowdedArm = "cpu.idle set by hand"
+	armBatch      crowdedArm = "Trimtab, batch hogs"
+	armUnlabelled crowdedArm = "Trimtab, unlabelled hogs"
 )
 
-// crowdedArms starts with the arm that sets the SLO.
-var crowdedArms = []crowdedArm{armAlone, armNoLimits, armWeights, armTrimtab}
+var crowdedArms = []crowdedArm{armAlone, armNoLimits, armIdle, armBatch, armUnlabelled}
 
-// crowded puts gold services beside a batch job that wants every core.
+// crowded puts a service with an SLO beside containers that each want a whole core.
 type crowded struct {
-	seconds, from int
-	// shared lets every container use every core, under a load that stays near its peak.
-	shared bool
+	seconds int
+	cores   []string
+}
 
-	// curveFile is empty for the built-in curve.
-	curveFile string
-	slo       time.Duration
+// crowdedHost is every run on one number of cores.
+type crowdedHost struct {
+	Cores   int                         `json:"cores"`
+	Seconds int                         `json:"seconds"`
+	Runs    map[crowdedArm][]crowdedRun `json:"runs"`
 }
 
 type crowdedRun struct {
-	Seed uint64                `json:"seed"`
-	Load load.Result           `json:"load"`
-	CPU  map[string]allocation `json:"cpu"`
+	Seed uint64      `json:"seed"`
+	Load load.Result `json:"load"`
+	// Mean use, until the last answer.
+	Service   model.Cores `json:"service"`
+	Hogs      model.Cores `json:"hogs"`
+	Generator model.Cores `json:"generator"`
 }
 
 func (*crowded) name() string { return "crowded" }
 
 func (b *crowded) declareFlags(flags *pflag.FlagSet) {
-	positiveVar(flags, &b.seconds, "crowded-seconds", 90, "length of each run")
-	flags.IntVar(&b.from, "crowded-from", 1485, "second of the curve to start at; the default is the steepest climb of Autothrottle's")
-	flags.BoolVar(&b.shared, "crowded-shared", false, "let services, batch job and generator share all cores, under Autothrottle's curve")
+	positiveVar(flags, &b.seconds, "crowded-seconds", 6, "length of each run")
+	flags.StringSliceVar(&b.cores, "crowded-cores", []string{"1", "2"}, "sizes of host to run")
 }
 
 func (b *crowded) run(ctx context.Context, s settings) (report, error) {
-	curve, err := b.chooseCurve()
+	sizes, err := pick("number of cores", []int{1, 2}, b.cores, strconv.Itoa)
 	if err != nil {
 		return report{}, err
 	}
-	runs := map[crowdedArm][]crowdedRun{}
-	err = withRig(ctx, func(r *rig) error {
-		for n := range s.repetitions {
-			// The order rotates, so that a drift in the machine favours no arm.
-			for i := range crowdedArms {
-				arm := crowdedArms[(n+i)%len(crowdedArms)]
-				run, err := b.runArm(ctx, r, arm, s.seed+uint64(n))
-				if err != nil {
-					return fmt.Errorf("%s: %w", arm, err)
-				}
-				s.log.Info("crowded", "repetition", n+1, "arm", arm, "p99", run.Load.P99)
-				runs[arm] = append(runs[arm], run)
-				b.slo = cmp.Or(b.slo, (2 * run.Load.P99).Round(time.Millisecond))
-			}
+	var hosts []crowdedHost
+	for _, cores := range sizes {
+		host := crowdedHost{Cores: cores, Seconds: b.seconds, Runs: map[crowdedArm][]crowdedRun{}}
+		if err := withWeightedRig(ctx, s, func(r *rig) error { return host.measure(ctx, s, r) }); err != nil {
+			return report{}, err
 		}
-		return nil
-	})
-	if err != nil {
-		return report{}, err
+		hosts = append(hosts, host)
 	}
-	return b.report(curve, runs), nil
+	return crowdedReport(hosts), nil
 }
 
-// chooseCurve sets curveFile, and says what it chose.
-func (b *crowded) chooseCurve() (string, error) {
-	const builtIn = "the built-in curve, with bursts of 4 × for 3 s in every 10"
-	// Autothrottle's stays near its peak, which on one core leaves no idle CPU to share.
-	if !b.shared {
-		return builtIn, nil
-	}
-	path, err := filepath.Abs(filepath.Join(cmp.Or(os.Getenv("TRIMTAB_TEST_DATA"), "../shared/data"), "load", "autothrottle-bursty.txt"))
+func (h *crowdedHost) measure(ctx context.Context, s settings, r *rig) error {
+	c, err := startCrowd(ctx, r, h.Cores)
 	if err != nil {
-		return "", err
+		return err
 	}
-	curve, err := load.ReadCurve(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return builtIn + " (Autothrottle's curve was not found in TRIMTAB_TEST_DATA)", nil
-	}
-	if err != nil {
-		return "", err
-	}
-	if curve, err = curve.Excerpt(b.from, b.seconds); err != nil {
-		return "", err
-	}
-	b.curveFile = path
-	return fmt.Sprintf("Autothrottle's bursty curve from second %d, whose lowest rate there is %.0f%% of its highest",
-		b.from, slices.Min(curve.WithPeak(100))), nil
-}
-
-func (b *crowded) runArm(ctx context.Context, r *rig, arm crowdedArm, seed uint64) (crowdedRun, error) {
-	run := crowdedRun{Seed: seed}
-	containers, err := b.start(ctx, r, arm)
-	if err != nil {
-		return run, err
-	}
-	var names []string
-	for _, c := range containers {
-		names = append(names, c.Name)
-	}
-	if arm != armTrimtab {
-		err = b.measure(ctx, r, containers, &run)
-	} else {
-		err = r.withTrimtab(ctx, func(ctx context.Context, d *daemon) error {
-			if err := d.awaitManaged(ctx, names...); err != nil {
-				return err
+	for n := range s.repetitions {
+		// The order rotates, so that a drift in the machine favours no arm.
+		for i := range crowdedArms {
+			arm := crowdedArms[(n+i)%len(crowdedArms)]
+			run, err := c.runArm(ctx, arm, s.seed+uint64(n), h.Seconds)
+			if err != nil {
+				return fmt.Errorf("%s: %w", arm, err)
 			}
-			if err := b.measure(ctx, r, containers, &run); err != nil {
-				return err
-			}
-			status, err := d.status(ctx)
-			if err == nil && status.Spans.Accepted == 0 {
-				return errors.New("no span reached Trimtab, so it ran without its SLO")
-			}
-			return err
-		})
-	}
-	if err != nil {
-		return run, err
-	}
-	return run, r.remove(ctx, append(names, "load")...)
-}
-
-// start returns the arm's containers, with the one that takes the load first.
-func (b *crowded) start(ctx context.Context, r *rig, arm crowdedArm) ([]*testbed.Container, error) {
-	// Every arm pays for making and sending spans, whether or not anything listens.
-	gold := func(name, work, limit string, serveFlags ...string) (*testbed.Container, error) {
-		flags := []string{"--add-host=host.docker.internal:host-gateway", b.on(servicesCPU)}
-		if arm == armTrimtab {
-			flags = append(flags, enable, "--label=trimtab.class=gold", "--label=trimtab.slo="+b.slo.String(), "--cpus="+limit)
+			s.log.Info("crowded", "cores", h.Cores, "arm", arm, "p99", run.Load.P99, "hogs", run.Hogs)
+			h.Runs[arm] = append(h.Runs[arm], run)
 		}
-		return r.serve(ctx, name, flags, append(serveFlags,
-			"--name", name, "--work", work, "--zipkin", collector)...)
 	}
-	back, err := gold("back", backWork, backLimit)
-	if err != nil {
+	return nil
+}
+
+// crowdedRig has two sets of hogs, which spin only in their own arms.
+type crowdedRig struct {
+	*generator
+	cores             int
+	service           *testbed.Container
+	batch, unlabelled []*testbed.Container
+}
+
+func startCrowd(ctx context.Context, r *rig, cores int) (_ *crowdedRig, err error) {
+	on, generatorOn := "--cpuset-cpus="+servicesCPU, "--cpuset-cpus="+generatorCPU
+	if cores == 2 {
+		on = "--cpuset-cpus=" + servicesCPU + "," + generatorCPU
+		generatorOn = on
+	}
+	c := &crowdedRig{cores: cores, batch: make([]*testbed.Container, crowdedHogs), unlabelled: make([]*testbed.Container, crowdedHogs)}
+	if c.generator, err = r.startGenerator(ctx, generatorOn); err != nil {
 		return nil, err
 	}
-	front, err := gold("front", frontWork, frontLimit, "--call", address(back)+"/")
-	if err != nil || arm == armAlone {
-		return []*testbed.Container{front, back}, err
+	if c.service, err = r.serve(ctx, "service", []string{on, enable, "--label=trimtab.slo=" + crowdedSLO.String()}, "--work="+crowdedWork.String()); err != nil {
+		return nil, err
 	}
-
-	flags := []string{"--network=none", b.on(servicesCPU)}
-	if arm == armTrimtab {
-		flags = append(flags, enable, "--label=trimtab.class=batch")
-	}
-	batch, err := r.Run(ctx, "batch", flags, "spin")
-	if err == nil && arm == armWeights {
-		err = confineToIdle(batch)
-	}
-	return []*testbed.Container{front, back, batch}, err
+	return c, inParallel(0, crowdedHogs, func(i int) error {
+		var errBatch, errPlain error
+		c.batch[i], errBatch = r.serve(ctx, "batch-"+strconv.Itoa(i), []string{on, enable, "--label=trimtab.class=batch"})
+		c.unlabelled[i], errPlain = r.serve(ctx, "hog-"+strconv.Itoa(i), []string{on})
+		return errors.Join(errBatch, errPlain)
+	})
 }
 
-func confineToIdle(c *testbed.Container) error {
-	file, err := c.CgroupFile("cpu.idle")
-	if err == nil {
-		err = os.WriteFile(file, []byte("1"), 0)
+func (c *crowdedRig) runArm(ctx context.Context, arm crowdedArm, seed uint64, seconds int) (run crowdedRun, err error) {
+	hogs := map[crowdedArm][]*testbed.Container{armNoLimits: c.unlabelled, armIdle: c.unlabelled, armBatch: c.batch, armUnlabelled: c.unlabelled}[arm]
+	beside := func(ctx context.Context, leadIn int) error {
+		err := c.spin(ctx, hogs, 1)
+		if err == nil && leadIn > 0 {
+			_, err = c.offer(ctx, hogs, tuningSeed, leadIn)
+		}
+		if err == nil {
+			run, err = c.offer(ctx, hogs, seed, seconds)
+		}
+		return errors.Join(err, c.spin(ctx, hogs, 0))
 	}
-	if err != nil {
-		return fmt.Errorf("set cpu.idle, which needs Linux 5.15: %w", err)
-	}
-	return nil
-}
-
-// on is the flag that confines a container to one CPU, unless all are shared.
-func (b *crowded) on(cpu string) string {
-	if b.shared {
-		cpu = ""
-	}
-	return "--cpuset-cpus=" + cpu
-}
-
-// measure runs the generator in a container beside the others. Gold's weight keeps
-// the batch job from starving it; a far higher one would make the kernel crowd
-// everything else onto the other core.
-func (b *crowded) measure(ctx context.Context, r *rig, containers []*testbed.Container, run *crowdedRun) error {
-	docker := []string{"run", "--detach", "--name=load", "--cpu-shares=4096", b.on(generatorCPU)}
-	generator := []string{
-		testbed.Image, "load", "--url", address(containers[0]) + "/", "--peak", strconv.Itoa(crowdedPeak),
-		"--from", strconv.Itoa(b.from), "--seconds", strconv.Itoa(b.seconds), "--seed", strconv.FormatUint(run.Seed, 10),
-	}
-	if b.curveFile != "" {
-		docker, generator = append(docker, "--volume", b.curveFile+":/curve:ro"), append(generator, "--curve=/curve")
-	}
-	_, err := r.Docker(ctx, slices.Concat(docker, generator)...)
-	if err != nil {
-		return err
-	}
-	if run.CPU, err = watchAllocations(ctx, b.seconds, containers); err != nil {
-		return err
-	}
-	if _, err := r.Docker(ctx, "wait", "load"); err != nil {
-		return err
-	}
-	out, err := r.Command(ctx, "docker", "logs", "load").CombinedOutput()
-	if err := errors.Join(err, json.Unmarshal(out, &run.Load)); err != nil {
-		return fmt.Errorf("read the generator's result %q: %w", out, err)
-	}
-	return nil
-}
-
-func (b *crowded) report(curve string, runs map[crowdedArm][]crowdedRun) report {
-	latency := func(arm crowdedArm, of func(load.Result) time.Duration) series {
-		return seriesOf(runs[arm], func(r crowdedRun) float64 { return milliseconds(of(r.Load)) })
-	}
-	gold := func(arm crowdedArm, of func(allocation) model.Cores) series {
-		return seriesOf(runs[arm], func(r crowdedRun) float64 { return float64(of(r.CPU["front"]) + of(r.CPU["back"])) })
-	}
-	p99 := func(arm crowdedArm) series { return latency(arm, func(r load.Result) time.Duration { return r.P99 }) }
-	batch := func(arm crowdedArm) series {
-		return seriesOf(runs[arm], func(r crowdedRun) float64 { return float64(r.CPU["batch"].Used) })
-	}
-
-	latencies := table{{"Arm", "p50 ms", "p99 ms", "p99 ÷ alone", "Failed or shed", "Generator's lag, p99 ms"}}
-	chart := &plot.Chart{Title: "Gold beside a batch job", Unit: "ms", Labels: []string{"p50", "p99"}}
-	cores := table{{"Arm", "Batch cores", "Batch ÷ no limits", "Gold cores used", "Gold cores allocated", "Gold burst"}}
-	for _, arm := range crowdedArms {
-		latencies = append(latencies, []string{
-			string(arm), latency(arm, func(r load.Result) time.Duration { return r.P50 }).text(1),
-			p99(arm).text(1), p99(arm).over(p99(armAlone)).text(2),
-			seriesOf(runs[arm], func(r crowdedRun) float64 { return float64(r.Load.Misses()) }).text(0),
-			latency(arm, func(r load.Result) time.Duration { return r.LagP99 }).text(1),
+	switch arm {
+	case armAlone:
+		err = beside(ctx, 1)
+	case armNoLimits:
+		err = beside(ctx, 0)
+	case armIdle:
+		if err = setIdle(hogs, "1"); err == nil {
+			err = errors.Join(beside(ctx, 0), setIdle(hogs, "0"))
+		}
+	default:
+		err = c.rig.withTrimtab(ctx, func(ctx context.Context, d *daemon) error {
+			if err := d.awaitManaged(ctx, append(namesOf(c.batch), c.service.Name)...); err != nil {
+				return err
+			}
+			return beside(ctx, crowdedLeadIn)
 		})
-		chart.Add(string(arm), latency(arm, func(r load.Result) time.Duration { return r.P50 }).median())
-		chart.Add(string(arm), p99(arm).median())
-		row := []string{string(arm), "–", "–", gold(arm, func(a allocation) model.Cores { return a.Used }).text(2), "unlimited", "–"}
-		if arm != armAlone {
-			row[1], row[2] = batch(arm).text(2), batch(arm).over(batch(armNoLimits)).text(2)
-		}
-		if arm == armTrimtab {
-			row[4] = gold(arm, func(a allocation) model.Cores { return a.Allocated }).text(2)
-			row[5] = gold(arm, func(a allocation) model.Cores { return a.Burst }).text(2)
-		}
-		cores = append(cores, row)
 	}
+	return run, err
+}
 
-	slowdown, kept := p99(armTrimtab).over(p99(armAlone)).median(), batch(armTrimtab).over(batch(armNoLimits)).median()
-	// With more than a hundredth missing, p99 is only the timeout, and its ratio means nothing.
-	answered := !slices.ContainsFunc(runs[armTrimtab], func(r crowdedRun) bool { return 100*r.Load.Misses() > r.Load.Requests })
-	tail := target{"p99 ≤ 1.25 × alone", fmt.Sprintf("%.2f ×", slowdown), answered && slowdown <= 1.25}
-	if !answered {
-		tail.got = "over 1% of a run's requests failed"
+func (c *crowdedRig) spin(ctx context.Context, hogs []*testbed.Container, threads int) error {
+	return inParallel(0, len(hogs), func(i int) error { return c.rig.get(ctx, hogs[i], "/spin?threads="+strconv.Itoa(threads)) })
+}
+
+func (c *crowdedRig) offer(ctx context.Context, hogs []*testbed.Container, seed uint64, seconds int) (crowdedRun, error) {
+	groups := [][]*testbed.Container{{c.service}, hogs, {c.container}}
+	began := time.Now()
+	before, errBefore := cpuTimes(groups...)
+	results, err := c.send(ctx, []stream{{rootOf(c.service), slices.Repeat(load.Curve{float64(crowdedRatePerCore * c.cores)}, seconds), seed}})
+	after, errAfter := cpuTimes(groups...)
+	if err := errors.Join(errBefore, err, errAfter); err != nil {
+		return crowdedRun{}, err
 	}
-	layout := "They share one core, and the generator has another."
-	if b.shared {
-		layout = "They and the generator, at gold's weight, share all cores."
+	took := time.Since(began)
+	used := func(i int) model.Cores { return model.Cores((after[i] - before[i]).Seconds() / took.Seconds()) }
+	return crowdedRun{Seed: seed, Load: results[0], Service: used(0), Hogs: used(1), Generator: used(2)}, nil
+}
+
+func setIdle(containers []*testbed.Container, value string) error {
+	for _, c := range containers {
+		file, err := c.CgroupFile("cpu.idle")
+		if err == nil {
+			err = os.WriteFile(file, []byte(value), 0)
+		}
+		if err != nil {
+			return fmt.Errorf("set cpu.idle, which needs Linux 5.15: %w", err)
+		}
 	}
-	return report{
-		method: fmt.Sprintf("A gold service (%s of CPU a request) calls another (%s), beside a batch job that wants all the CPU it can get. "+layout+" "+
-			"The load is %d s of %s, scaled to a peak of %d requests/s. The generator's lag is part of every latency. "+
-			"Hand-tuned weights are no limits, with the batch job on `cpu.idle`. Trimtab has class labels and an SLO of %v, twice the first p99 alone. "+
-			"It starts from limits of %s and %s cores: 1.5 × the use at the peak, by rule and not from a sweep. "+
-			"The batch job's throughput is the CPU time that it gets. Allocated is the mean, over seconds, of the larger of quota and use.",
-			frontWork, backWork, b.seconds, curve, crowdedPeak, b.slo, frontLimit, backLimit),
-		tables: []table{latencies, cores},
-		targets: []target{
-			tail,
-			{"Batch keeps ≥ 90% of its throughput with no limits", fmt.Sprintf("%.0f%%", 100*kept), kept >= 0.9},
-		},
-		plot: chart,
-		raw:  runs,
+	return nil
+}
+
+func (h crowdedHost) p99(arm crowdedArm) series {
+	return seriesOf(h.Runs[arm], func(r crowdedRun) float64 { return p99Of(r.Load) })
+}
+
+func (h crowdedHost) hogs(arm crowdedArm) series {
+	return seriesOf(h.Runs[arm], func(r crowdedRun) float64 { return float64(r.Hogs) })
+}
+
+// spare is the CPU that is idle while the service runs alone. With no limits the hogs get more than that, but only by starving it.
+func (h crowdedHost) spare() series {
+	return seriesOf(h.Runs[armAlone], func(r crowdedRun) float64 {
+		if h.Cores == 1 {
+			return float64(1 - r.Service)
+		}
+		return float64(model.Cores(h.Cores) - r.Service - r.Generator)
+	})
+}
+
+func crowdedReport(hosts []crowdedHost) report {
+	r := report{
+		method: fmt.Sprintf("A service (%v of CPU a request, an SLO of %v, no limits) takes %d requests/s for each core for %d s, beside %d containers that each spin a thread. "+
+			"On one core the generator has the other; on two it shares both. A new Trimtab sees %d s of load first.",
+			crowdedWork, crowdedSLO, crowdedRatePerCore, hosts[0].Seconds, crowdedHogs, crowdedLeadIn),
+		plot: &plot.Chart{Title: "p99 beside four CPU hogs, where it is not seconds", Unit: "ms"},
+		raw:  hosts,
 	}
+	t := table{{"Host", "Arm", "p99 ms", "÷ alone", "Hogs' cores", "÷ spare", "÷ no limits", "Failed", "Generator's lag, p99 ms"}}
+	for _, h := range hosts {
+		name := map[int]string{1: "One core", 2: "Two cores"}[h.Cores]
+		r.plot.Labels = append(r.plot.Labels, name)
+		for _, arm := range crowdedArms {
+			row := []string{
+				"", string(arm), h.p99(arm).text(1), h.p99(arm).over(h.p99(armAlone)).text(2), "–", "–", "–",
+				seriesOf(h.Runs[arm], func(r crowdedRun) float64 { return float64(r.Load.Misses()) }).text(0),
+				seriesOf(h.Runs[arm], func(r crowdedRun) float64 { return milliseconds(r.Load.LagP99) }).text(1),
+			}
+			if arm == armAlone {
+				row[0] = name
+			} else {
+				row[4], row[5], row[6] = h.hogs(arm).text(2), fmt.Sprintf("%.2f", h.hogs(arm).over(h.spare()).median()), fmt.Sprintf("%.2f", h.hogs(arm).over(h.hogs(armNoLimits)).median())
+			}
+			if t = append(t, row); arm != armNoLimits {
+				r.plot.Add(string(arm), h.p99(arm).median())
+			}
+		}
+		slowdown, kept, p99 := h.p99(armBatch).over(h.p99(armAlone)).median(), h.hogs(armBatch).over(h.spare()).median(), h.p99(armUnlabelled).median()
+		r.targets = append(r.targets,
+			target{name + ", batch hogs: p99 ≤ 1.25 × alone", fmt.Sprintf("%.2f ×", slowdown), slowdown <= 1.25},
+			target{name + ", batch hogs: they get ≥ 90% of the spare CPU", fmt.Sprintf("%.0f%%", 100*kept), kept >= 0.9},
+			target{fmt.Sprintf("%s, unlabelled hogs: p99 ≤ %v", name, crowdedSLO), fmt.Sprintf("%.0f ms", p99), p99 <= milliseconds(crowdedSLO)})
+	}
+	r.tables = []table{t}
+	return r
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -18,19 +20,18 @@ import (
 
 // daemon is a running `trimtab up`.
 type daemon struct {
-	rig *rig
-	pid int
+	rig      *rig
+	pid      int
+	stateDir string
+	// end signals it, and waits until it has exited. Only the first call does anything.
+	end func(syscall.Signal) error
 }
 
 // status is the part of `trimtab status` that the benchmarks check.
 type status struct {
 	Spans      model.SpanCounts
 	Containers []containerStatus
-	Nodes      []struct {
-		Headroom model.Optional[struct {
-			MoreLoad float64 `json:"more_load"`
-		}]
-	}
+	Nodes      []api.Node
 }
 
 type containerStatus struct {
@@ -73,10 +74,20 @@ func (r *rig) withDaemon(ctx context.Context, dir string, flags []string, use fu
 		exited()
 	}()
 
-	errUse := use(running, &daemon{rig: r, pid: cmd.Process.Pid})
-	errSignal := cmd.Process.Signal(syscall.SIGTERM)
-	defer time.AfterFunc(patience, func() { _ = cmd.Process.Kill() }).Stop() // Wait reports it
-	if err := errors.Join(errUse, errSignal, <-exit); err != nil {
+	var ending sync.Once
+	end := func(signal syscall.Signal) (err error) {
+		ending.Do(func() {
+			errSignal := cmd.Process.Signal(signal)
+			defer time.AfterFunc(patience, func() { _ = cmd.Process.Kill() }).Stop() // Wait reports it
+			if err = <-exit; signal == syscall.SIGKILL {
+				err = nil
+			}
+			err = errors.Join(errSignal, err)
+		})
+		return err
+	}
+	errUse := use(running, &daemon{rig: r, pid: cmd.Process.Pid, stateDir: stateIn(dir), end: end})
+	if err := errors.Join(errUse, end(syscall.SIGTERM)); err != nil {
 		text, _ := os.ReadFile(log.Name())
 		return fmt.Errorf("%w\nthe log of trimtab up ends:\n%s", err, text[max(0, len(text)-2000):])
 	}
@@ -103,38 +114,25 @@ func (r *rig) explain(ctx context.Context, port int, service string) (e api.Expl
 	return e, err
 }
 
+// ask runs a command of trimtab against the daemon, and returns its output.
+func (d *daemon) ask(ctx context.Context, args ...string) ([]byte, error) {
+	var complaint bytes.Buffer
+	cmd := d.rig.Command(ctx, d.rig.trimtab, args...)
+	cmd.Stderr = &complaint
+	out, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("trimtab %s: %w: %s", args[0], err, &complaint)
+	}
+	return out, nil
+}
+
 func (d *daemon) status(ctx context.Context) (status, error) {
 	var s status
-	out, err := d.rig.Command(ctx, d.rig.trimtab, "status", "--format", "json").Output()
+	out, err := d.ask(ctx, "status", "--format", "json")
 	if err == nil {
 		err = json.Unmarshal(out, &s)
 	}
-	if err != nil {
-		return s, fmt.Errorf("trimtab status: %w", err)
-	}
-	return s, nil
-}
-
-// traffic is what `trimtab status` shows of a container's requests. It is zero if they are not measured.
-type traffic struct {
-	Source    string  `json:"source"`
-	Rate      float64 `json:"rate"`
-	P50       float64 `json:"p50_ms"`
-	P99       float64 `json:"p99_ms"`
-	ErrorRate float64 `json:"error_rate"`
-}
-
-// fromPackets is the source of traffic that was timed from packets.
-const fromPackets = "wire"
-
-// traffic returns every container's, by name.
-func (d *daemon) traffic(ctx context.Context) (map[string]traffic, error) {
-	s, err := d.status(ctx)
-	all := map[string]traffic{}
-	for _, c := range s.Containers {
-		all[c.Name] = c.Traffic
-	}
-	return all, err
+	return s, err
 }
 
 func (d *daemon) checkManaged(ctx context.Context, names ...string) error {

@@ -45,10 +45,10 @@ func mixes() []mix {
 			syntheticService("search", 1500*time.Microsecond, 50*ms, 110), syntheticService("cart", 3*ms, 120*ms, 50), syntheticService("feed", 8*ms, 500*ms, 12),
 			syntheticService("mail", 25*ms, 2500*ms, 7), syntheticService("invoice", 30*ms, 3000*ms, 6), syntheticService("resize", 50*ms, 3000*ms, 3.5),
 		}},
-		{Name: "twins", Applications: []application{twinApplication("socialnetwork", 200*ms, 70), twinApplication("trainticket", 3000*ms, 15)}},
+		{Name: "twins", Applications: []application{twinApplication("socialnetwork", 200*ms, 80), twinApplication("trainticket", 3000*ms, 26)}},
 		{Name: "debian", Applications: []application{
-			{Name: "shop", SLO: 150 * ms, Rate: 75, start: startShop},
-			gunicornService("login", 500*ms, 12), gunicornService("report", 3000*ms, 6), gunicornService("export", 3000*ms, 6),
+			{Name: "shop", SLO: 150 * ms, Rate: 140, start: startShop},
+			gunicornService("login", 500*ms, 15), gunicornService("report", 3000*ms, 10), gunicornService("export", 3000*ms, 4),
 		}},
 		{Name: "tuning", Applications: []application{
 			syntheticService("fast", 2*ms, 60*ms, 110), syntheticService("medium", 4*ms, 200*ms, 45),

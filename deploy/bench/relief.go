@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	reliefTarget = 250 * time.Millisecond
+	reliefTarget = 150 * time.Millisecond
 	// reliefTimeout is the time recorded for a quota that was never raised.
 	reliefTimeout = 5 * time.Second
 )
@@ -58,7 +58,7 @@ func (b *relief) run(ctx context.Context, s settings) (report, error) {
 }
 
 // repetition gives each trial a container of its own, since a raised quota
-// comes down slowly.
+// holds for minutes.
 func (b *relief) repetition(ctx context.Context, r *rig, random *rand.Rand) ([]reliefTrial, error) {
 	names, containers := make([]string, b.trials), make([]*testbed.Container, b.trials)
 	err := inParallel(0, b.trials, func(i int) (err error) {
@@ -106,7 +106,7 @@ func step(ctx context.Context, r *rig, c *testbed.Container) (reliefTrial, error
 	began, stepped := time.Now(), make(chan error, 1)
 	go func() { stepped <- r.get(ctx, c, "/spin?threads=1") }()
 	for seen := []byte(nil); time.Since(began) < reliefTimeout; time.Sleep(time.Millisecond) {
-		// To read every limit this often would take CPU that the agent could lend.
+		// To read every limit this often would take CPU that the agent could give it.
 		text, err := os.ReadFile(file)
 		if err != nil {
 			return trial, err
