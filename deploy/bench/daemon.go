@@ -135,6 +135,28 @@ func (d *daemon) status(ctx context.Context) (status, error) {
 	return s, err
 }
 
+// traffic is what `trimtab status` shows of a container's requests. It is zero if they are not measured.
+type traffic struct {
+	Source    string  `json:"source"`
+	Rate      float64 `json:"rate"`
+	P50       float64 `json:"p50_ms"`
+	P99       float64 `json:"p99_ms"`
+	ErrorRate float64 `json:"error_rate"`
+}
+
+// fromPackets is the source of traffic that was timed from packets.
+const fromPackets = "wire"
+
+// traffic returns every container's, by name.
+func (d *daemon) traffic(ctx context.Context) (map[string]traffic, error) {
+	s, err := d.status(ctx)
+	all := map[string]traffic{}
+	for _, c := range s.Containers {
+		all[c.Name] = c.Traffic
+	}
+	return all, err
+}
+
 func (d *daemon) checkManaged(ctx context.Context, names ...string) error {
 	s, err := d.status(ctx)
 	if err != nil {

@@ -58,12 +58,16 @@ func main() {
 	positiveVar(flags, &s.repetitions, "repetitions", 3, "times that each arm runs")
 	positiveVar(flags, &s.engineWeight, "engine-weight", 1, "for a rough run on a busy machine: how many times the usual CPU weight the containers of capacity, crowded and harmless get")
 	flags.Uint64Var(&s.seed, "seed", 1, "seed of the load and of random phases")
-	dir := flags.String("out", "build/bench", "directory for the raw measurements")
+	dir := flags.String("out", "build/bench", "directory for the raw measurements; with --page, "+resultsDir)
+	replay := flags.Bool("replay", false, "measure nothing, and make the reports again from the raw measurements in --out")
 	flags.StringVar(&s.page, "page", "", "Markdown `file` whose tables and plots to rewrite, such as docs/benchmarks.md")
 	for _, b := range all {
 		b.declareFlags(flags)
 	}
 	_ = flags.Parse(os.Args[1:]) // it exits on an error
+	if s.page != "" && !flags.Changed("out") {
+		*dir = resultsDir
+	}
 	chosen, err := pick("benchmark", all, flags.Args(), benchmark.name)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -71,7 +75,11 @@ func main() {
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	err = runAll(ctx, chosen, s, *dir)
+	if *replay {
+		err = replayAll(chosen, s.page, *dir)
+	} else {
+		err = runAll(ctx, chosen, s, *dir)
+	}
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
