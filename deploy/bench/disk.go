@@ -133,7 +133,7 @@ func (b *diskBench) runFixed(ctx context.Context, r *rig, service *testbed.Conta
 		return err
 	}
 	free, err := b.measure(ctx, r, service, job, b.fixedSeconds, seed)
-	if err := errors.Join(err, confineToIdle(job)); err != nil {
+	if err := errors.Join(err, setIdle([]*testbed.Container{job}, "1")); err != nil {
 		return err
 	}
 	var tried []diskRun
