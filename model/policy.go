@@ -93,7 +93,7 @@ type ServicePolicy struct {
 type Waiter struct {
 	Service string `json:"service"`
 	Class   Class  `json:"class"`
-	// Share is the part of the waiter's latency that it spends waiting on the callee, from 0 to 1.
+	// Share is the part of the waiter's latency that it has lately spent waiting on the callee, from 0 to 1.
 	Share float64 `json:"share"`
 	// Latency is how the waiter stands against its own SLO.
 	Latency Latency `json:"latency"`

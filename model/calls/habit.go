@@ -14,10 +14,14 @@ const (
 	rounding = 1.1
 	// timeoutFrom is the least latency of a failed request whose client may have given up on it.
 	timeoutFrom = 100 * time.Millisecond
+	// strayErrors is the share of requests that can fail in a few seconds without that being a trend.
+	strayErrors = 0.03
 	// learningRate is the weight of the latest view in a habit.
 	learningRate = 0.3
 	// halfLife is that of a habit's count of calls, and of background work that cannot be told from the rest.
 	halfLife = time.Hour
+	// shareHalfLife is that of the highest share of a service's latency that a callee has had.
+	shareHalfLife = 2 * time.Minute
 	// keepHabit is how long a habit outlasts its last call.
 	keepHabit = 24 * time.Hour
 	maxHabits = 2 * (maxCallees + maxAddresses)
@@ -35,6 +39,8 @@ type habit struct {
 	wait model.Optional[float64]
 	// inside is the share of the calls that fit within a request at such times.
 	inside model.Optional[float64]
+	// peakShare decays. A callee that is quick because it has inherited urgency must not lose that by being quick.
+	peakShare float64
 	// calls is a count that decays.
 	calls float64
 	last  time.Time
@@ -45,7 +51,8 @@ func (v *view) longestRequest() time.Duration { return quantile(v.served.duratio
 
 // cutShort reports whether requests have timed out, or none is answered. The calls made for them may then last longer than they do.
 func (v *view) cutShort() bool {
-	return quantile(v.served.failed, 1) >= timeoutFrom || v.served.succeeded() == 0 && len(v.served.unanswered) > 0
+	_, timedOut := cut(v.served.failed, timeoutFrom)
+	return float64(timedOut.Count()) > strayErrors*float64(v.served.finished.Count()) || v.served.succeeded() == 0 && len(v.served.unanswered) > 0
 }
 
 // partition separates the calls that may have been made for a request from those that outlasted every request.
@@ -59,13 +66,14 @@ func (v *view) partition(calls tally) (inside, outside model.Histogram) {
 // well reports whether requests succeed, and keep to the SLO if there is one.
 func (v *view) well(objective model.Optional[model.SLO]) bool {
 	slo, set := objective.Get()
-	return len(v.served.failed) == 0 && !v.cutShort() && (!set || quantile(v.served.durations(), slo.Quantile) <= slo.Target)
+	failing := float64(v.served.failed.Count()) > strayErrors*float64(v.served.finished.Count())
+	return !failing && !v.cutShort() && (!set || quantile(v.served.durations(), slo.Quantile) <= slo.Target)
 }
 
 func (c *caller) learn(now time.Time, v view) {
-	decay := math.Exp2(-slotLength.Seconds() / halfLife.Seconds())
+	slowly, quickly := math.Exp2(-slotLength.Seconds()/halfLife.Seconds()), math.Exp2(-slotLength.Seconds()/shareHalfLife.Seconds())
 	for to, h := range c.habits {
-		if h.calls, h.background = decay*h.calls, decay*h.background; now.Sub(h.last) > keepHabit {
+		if h.calls, h.background, h.peakShare = slowly*h.calls, slowly*h.background, quickly*h.peakShare; now.Sub(h.last) > keepHabit {
 			delete(c.habits, to)
 		}
 	}
@@ -73,7 +81,11 @@ func (c *caller) learn(now time.Time, v view) {
 		if c.habits[to] == nil {
 			c.habits[to] = &habit{}
 		}
-		c.habits[to].learn(now, &v, v.calls[to], c.slo)
+		h := c.habits[to]
+		if h.learn(now, &v, v.calls[to], c.slo); v.served.finished.Count() >= minRequests {
+			e := c.edge(&v, to)
+			h.peakShare = max(h.peakShare, min(e.share(), 1))
+		}
 	}
 	if extra := len(c.habits) - maxHabits; extra > 0 {
 		oldest := slices.SortedFunc(maps.Keys(c.habits), func(a, b callee) int { return c.habits[a].last.Compare(c.habits[b].last) })

@@ -2,6 +2,8 @@ package calls
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"trimtab/model"
@@ -80,18 +82,22 @@ func (t *Tracker) edges(now time.Time, service string) (all []edge) {
 		if to == (callee{}) || to.service == service {
 			continue
 		}
-		e := edge{view: &v, to: to, calls: v.calls[to]}
-		if h := c.habits[to]; h != nil {
-			e.habit = *h
-		}
-		inside, outside := v.partition(e.calls)
-		e.inside, e.hidden = inside, max(e.habit.background*v.span.Seconds()-seconds(outside, v.span), 0)
-		if e.habit.detached() {
-			e.hidden = seconds(inside, v.span)
-		}
-		all = append(all, e)
+		all = append(all, c.edge(&v, to))
 	}
 	return all
+}
+
+func (c *caller) edge(v *view, to callee) edge {
+	e := edge{view: v, to: to, calls: v.calls[to]}
+	if h := c.habits[to]; h != nil {
+		e.habit = *h
+	}
+	inside, outside := v.partition(e.calls)
+	e.inside, e.hidden = inside, max(e.habit.background*v.span.Seconds()-seconds(outside, v.span), 0)
+	if e.habit.detached() {
+		e.hidden = seconds(inside, v.span)
+	}
+	return e
 }
 
 // waited is the seconds that requests can have spent on some of the calls.
@@ -133,7 +139,33 @@ func (t *Tracker) Holdup(now time.Time, service string, slo model.SLO) (Holdup, 
 			worst = h
 		}
 	}
+	if worst.Share == 0 {
+		worst = t.stalledCallee(now, service)
+	}
 	return worst, worst.Share > 0
+}
+
+// stalledCallee covers the calls that are not known to be owed an answer, as under TLS. The callee's own packets still show
+// the requests that lie unread. It is blamed if the service, which usually waits on it, has requests waiting too.
+func (t *Tracker) stalledCallee(now time.Time, service string) Holdup {
+	c := t.callers[service]
+	if c == nil {
+		return Holdup{}
+	}
+	if v := t.latest(now, c); !v.cutShort() {
+		return Holdup{}
+	}
+	for _, to := range slices.SortedFunc(maps.Keys(c.habits), compareCallees) {
+		h, other := c.habits[to], t.callers[to.service]
+		if other == nil || other == c || h.detached() || h.peakShare < leastShare/10 {
+			continue
+		}
+		if v := t.view(now, other, recent); v.served.succeeded() == 0 && len(v.served.unanswered) > 0 {
+			return Holdup{Callee: to.service, Fault: Frozen, Share: blamedFrom,
+				Evidence: fmt.Sprintf("%v has left a request unanswered for %s", to, model.Milliseconds(quantile(v.served.unanswered, 1)))}
+		}
+	}
+	return Holdup{}
 }
 
 // holdup has no share if the callee is not to blame.

@@ -88,6 +88,48 @@ func TestWaitersLeaveOutBackgroundCalls(t *testing.T) {
 	}
 }
 
+func TestAWaiterOutlastsTheWaitThatItsUrgencyEnded(t *testing.T) {
+	s, quick := newSim(1), behaviour{rate: 5, own: 20 * ms, calls: 1, call: ms / 10}
+	waits := func() bool {
+		return len(s.Waiters(s.now(), []model.Waiter{{Service: "web", Latency: model.Latency{SLO: slo, Observed: 25 * ms}}})["db"]) > 0
+	}
+	s.run(behaviour{rate: 5, own: 20 * ms, calls: 1, call: 200 * ms}, 10*time.Second, nil)
+	if s.run(quick, 2*time.Minute, nil); !waits() {
+		t.Error("db lost its waiter within two minutes")
+	}
+	if s.run(quick, 10*time.Minute, nil); waits() {
+		t.Error("db keeps its waiter for good")
+	}
+}
+
+// The requests on another port than the SLO's are slower than any call, and must not hide the callee.
+func TestAFrozenCalleeUnderTLSIsKnownByItsOwnPackets(t *testing.T) {
+	tracker, now, web, db := NewTracker(100), epoch, running("web", "172.18.0.2"), running("db", "172.18.0.3")
+	web.Labels.SLOPorts = []uint16{80}
+	run := func(served, called, atDB model.Timings) string {
+		for range 10 {
+			now = now.Add(time.Second)
+			tracker.Observe(now, &model.Report{Node: "one", Time: now, Containers: []model.ContainerReport{web, db}, Packets: []model.PacketReading{
+				{Container: web.ID, Service: "web", Time: now, Packets: model.Packets{
+					Ports: []model.PortTimings{{Port: 80, Timings: served}, {Port: 9100, Timings: model.Timings{Succeeded: times(20, time.Minute)}}},
+					Calls: []model.CallTimings{{Peer: dbAddress, Timings: called}},
+				}},
+				{Container: db.ID, Service: "db", Time: now, Packets: model.Packets{Ports: []model.PortTimings{{Port: 5432, Timings: atDB}}}},
+			}})
+		}
+		h, _ := tracker.Holdup(now, "web", slo)
+		return h.Callee + " " + string(h.Fault)
+	}
+	quick, stalled := model.Timings{Succeeded: times(10, ms)}, model.Timings{Unanswered: times(1, 5*time.Second)}
+	run(model.Timings{Succeeded: times(10, 10*ms)}, quick, quick)
+	if got := run(stalled, model.Timings{}, model.Timings{}); got != " " {
+		t.Errorf("with web frozen by itself, got %q", got)
+	}
+	if got := run(stalled, model.Timings{}, stalled); got != "db frozen" {
+		t.Errorf("with db frozen, got %q", got)
+	}
+}
+
 func TestWaitersFollowChainsAndCycles(t *testing.T) {
 	tracker, report := NewTracker(100), model.Report{Node: "one", Time: epoch}
 	address := map[string]string{"a": "10.0.0.1", "b": "10.0.0.2", "mid": "10.0.0.3", "db": "10.0.0.4", "log": "10.0.0.5"}

@@ -34,13 +34,16 @@ const (
 type Tracker struct {
 	maxServices int
 	directory   directory
+	endpoints   map[string]model.Endpoint
 	callers     map[string]*caller
 	sweptAt     time.Time
 }
 
 // caller is one service, which may have made no call yet.
 type caller struct {
-	slo model.Optional[model.SLO]
+	// slo and ports are its labels' trimtab.slo and trimtab.slo.ports.
+	slo   model.Optional[model.SLO]
+	ports []uint16
 	// slots are in order, the oldest first.
 	slots      []slot
 	containers map[string]container
@@ -67,6 +70,7 @@ func NewTracker(maxServices int) *Tracker {
 
 // SetEndpoints replaces the virtual IPs and published ports of Swarm's services.
 func (t *Tracker) SetEndpoints(endpoints map[string]model.Endpoint) {
+	t.endpoints = endpoints
 	t.directory.setEndpoints(endpoints)
 }
 
@@ -74,20 +78,20 @@ func (t *Tracker) SetEndpoints(endpoints map[string]model.Endpoint) {
 func (t *Tracker) Observe(now time.Time, report *model.Report) {
 	t.sweep(now)
 	t.directory.note(now, report)
+	labels := make(map[string]*model.Labels, len(report.Containers))
+	for i := range report.Containers {
+		labels[report.Containers[i].ID] = &report.Containers[i].Labels
+	}
 	for i := range report.Packets {
 		r := &report.Packets[i]
 		if age := max(report.Time.Sub(r.Time), 0); age < Window {
-			t.add(now.Add(-age), report, r)
-		}
-	}
-	for i := range report.Containers {
-		if c := t.callers[report.Containers[i].Service]; c != nil {
-			c.slo = report.Containers[i].Labels.SLO
+			t.add(now.Add(-age), report, r, labels[r.Container])
 		}
 	}
 }
 
-func (t *Tracker) add(at time.Time, report *model.Report, r *model.PacketReading) {
+// add takes nil labels for a container that has gone.
+func (t *Tracker) add(at time.Time, report *model.Report, r *model.PacketReading, labels *model.Labels) {
 	c := t.caller(at, r.Service)
 	if c == nil {
 		return
@@ -98,7 +102,13 @@ func (t *Tracker) add(at time.Time, report *model.Report, r *model.PacketReading
 		return
 	}
 	s, latest := c.slotAt(at), container{taken: r.Time, at: at}
+	if labels != nil {
+		c.slo, c.ports = labels.SLO, labels.SLOPorts
+	}
 	for i := range r.Ports {
+		if port := r.Ports[i].Port; len(c.ports) > 0 && !slices.Contains(c.ports, port) && !slices.Contains(c.ports, t.endpoints[r.Service].Target(port)) {
+			continue
+		}
 		counted, gauge := split(&r.Ports[i].Timings)
 		s.served, latest.unanswered.served = s.served.plus(counted), latest.unanswered.served.plus(gauge)
 	}

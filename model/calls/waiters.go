@@ -52,6 +52,9 @@ func shares(entry model.Waiter, edgesOf func(service string) []edge) map[string]
 				continue
 			}
 			share := min(e.share(), 1)
+			if !e.habit.detached() {
+				share = max(share, e.habit.peakShare)
+			}
 			if entry.Latency.Slack() < 0 {
 				// A callee can make the tail, or a queue, with a small part of all latency.
 				if h := e.holdup(entry.Latency.SLO); h.Fault == Slow || h.Fault == Frozen {
