@@ -16,19 +16,20 @@ type bounds struct {
 	mostMemory model.Bytes
 }
 
-// allowed has no entry for a service that has not opted in.
+// allowed has no entry for a service that has not opted in. The least CPU is the declared
+// limit, but for a service with trimtab.cpu.min and for the two that the campaign pins or updates.
 var allowed = map[string]bounds{
 	"chaos_web":     {0.05, 0.4, 0},
-	"chaos_busy":    {0.01, 0.04, 0},
-	"chaos_cache":   {0.01, 0.5, 160 * model.MiB},
+	"chaos_busy":    {0.02, 0.04, 0},
+	"chaos_cache":   {0.5, 0.5, 160 * model.MiB},
 	"chaos_pinned":  {0.01, 0.8, 0},
-	"chaos_roamer":  {0.01, 0.8, 0},
-	"chaos_drifter": {0.01, 0.8, 0},
+	"chaos_roamer":  {0.2, 0.8, 0},
+	"chaos_drifter": {0.2, 0.8, 0},
 	solo:            {0.01, 0.4, 128 * model.MiB},
-	leaker:          {0.01, 0.8, parentMemory - neighbourMemory},
-	curable:         {0.01, 0.8, 128 * model.MiB},
-	hopeless:        {0.01, 0.8, 48 * model.MiB},
-	"brief":         {0.01, 0.8, 0},
+	leaker:          {0.2, 0.8, parentMemory - neighbourMemory},
+	curable:         {0.2, 0.8, 128 * model.MiB},
+	hopeless:        {0.2, 0.8, 48 * model.MiB},
+	"brief":         {0.2, 0.8, 0},
 }
 
 // subject is one run of a container, with what the operator declared for it.

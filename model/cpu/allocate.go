@@ -11,13 +11,11 @@ import (
 )
 
 // Factors are multiples of a container's declared weight.
-var (
+const (
+	// leastFactor is how far a service with slack gives way.
 	leastFactor = 1.0 / 16
 	// A weight is rewritten only once it is off by this ratio.
 	weightStep = 1.4
-)
-
-const (
 	// If no weight is more than doubled, every neighbour keeps half of its share, whoever runs.
 	safeFactor = 2.0
 	// The neighbours' own weight leaves room for more than that. Three quarters of the room is used, up to mostFactor.
@@ -78,7 +76,7 @@ func (p *pass) givesUpQuota(c *claim) bool {
 	}
 	for rival := range p.rivals(c) {
 		outranks := rival.class > c.class || rival.class == c.class && !c.measured && !c.Labels.SLO.Known()
-		if outranks && rival.feedback.boost > 0 && rival.objective.lateness() >= atStakeFrom && c.use > c.quotas.Min && p.load.full(rival.Current.CPUSet) {
+		if outranks && rival.feedback.proportional > 0 && rival.objective.lateness() >= atStakeFrom && c.use > c.quotas.Min && p.load.full(rival.Current.CPUSet) {
 			c.feedback.gaveWayAt = p.now
 		}
 	}

@@ -3,6 +3,7 @@ package cpu
 import (
 	"math"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 )
@@ -24,14 +25,14 @@ type mix struct {
 	together, shifts bool
 }
 
-// mixes begins with the two that the controller's constants were chosen on.
+// mixes are those that the controller's constants were chosen on. Package bench has others, of real programs.
 var mixes = []mix{
-	{name: "tuning", cpus: 1, together: true, apps: []application{{"60ms", 2 * ms, 0.22, 1}, {"200ms", 4 * ms, 0.18, 1}, {"4s", 40 * ms, 0.2, 1}, {"4s", 40 * ms, 0.2, 1}, {"4s", 40 * ms, 0.2, 1}}},
-	{name: "tuning-shift", cpus: 1, together: true, shifts: true, apps: []application{{"600ms", 4 * ms, 0.33, 1}, {"900ms", 6 * ms, 0.33, 1}, {"1s", 10 * ms, 0.34, 1}}},
+	{name: "five", cpus: 1, together: true, apps: []application{{"60ms", 2 * ms, 0.22, 1}, {"200ms", 4 * ms, 0.18, 1}, {"4s", 40 * ms, 0.2, 1}, {"4s", 40 * ms, 0.2, 1}, {"4s", 40 * ms, 0.2, 1}}},
+	{name: "shift-together", cpus: 1, together: true, shifts: true, apps: []application{{"600ms", 4 * ms, 0.33, 1}, {"900ms", 6 * ms, 0.33, 1}, {"1s", 10 * ms, 0.34, 1}}},
 	{name: "tiers", cpus: 1, apps: []application{{"40ms", 2 * ms, 0.15, 1}, {"100ms", 3 * ms, 0.15, 1}, {"600ms", 10 * ms, 0.1, 1}, {"2s", 20 * ms, 0.2, 1}, {"3s", 30 * ms, 0.2, 1}, {"5s", 50 * ms, 0.2, 1}}},
 	{name: "chains", cpus: 1, together: true, apps: []application{{"150ms", 2 * ms, 0.35, 3}, {"4s", 15 * ms, 0.65, 4}}},
 	{name: "four-cpus", cpus: 4, together: true, apps: []application{{"50ms", 3 * ms, 0.25, 1}, {"300ms", 10 * ms, 0.15, 1}, {"3s", 50 * ms, 0.3, 1}, {"3s", 80 * ms, 0.3, 1}}},
-	{name: "shift", cpus: 1, shifts: true, apps: []application{{"300ms", 3 * ms, 0.25, 1}, {"300ms", 3 * ms, 0.25, 1}, {"400ms", 5 * ms, 0.25, 1}, {"400ms", 5 * ms, 0.25, 1}}},
+	{name: "shift-apart", cpus: 1, shifts: true, apps: []application{{"300ms", 3 * ms, 0.25, 1}, {"300ms", 3 * ms, 0.25, 1}, {"400ms", 5 * ms, 0.25, 1}, {"400ms", 5 * ms, 0.25, 1}}},
 }
 
 // An arm sets up a host whose services have been added. tier gives the place of each one's application in the mix.
@@ -110,10 +111,47 @@ func BenchmarkCapacity(b *testing.B) {
 		b.Run(m.name, func(b *testing.B) {
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(m.capacity(b, seeds, m.fixedWeights(0)), "no-limits")
+			b.ReportMetric(m.capacity(b, seeds, func(s *sim, _ map[*service]int) { s.dead, s.ideal = true, true }), "ideal-edf")
 			b.ReportMetric(m.bestFixed(b, seeds), "best-fixed")
 			b.ReportMetric(m.capacity(b, seeds, controlled(Ablation{})), "trimtab")
 			b.ReportMetric(m.capacity(b, seeds, controlled(Ablation{Stretch: true})), "no-stretch")
 			b.ReportMetric(m.capacity(b, seeds, controlled(Ablation{DelaySlot: true})), "no-delay-slot")
 		})
+	}
+}
+
+// TestControllerCarriesWhatTheBestFixedWeightsDo tries, on seeds that were not tuned on, loads just under those that BenchmarkCapacity finds for the best fixed weights.
+func TestControllerCarriesWhatTheBestFixedWeightsDo(t *testing.T) {
+	t.Parallel()
+	for _, m := range mixes {
+		if m.shifts {
+			continue
+		}
+		for seed := uint64(10); seed < 13; seed++ {
+			if m.holds(t, seed, 0.9/1.3, m.fixedWeights(0)) || !m.holds(t, seed, 0.9, controlled(Ablation{})) {
+				t.Errorf("%s, seed %d: want every SLO held at 90%% of the CPU, and 1.3 times what no limits carries", m.name, seed)
+			}
+		}
+	}
+}
+
+func TestFeedbackFollowsAShiftingLoad(t *testing.T) {
+	t.Parallel()
+	m := mixes[slices.IndexFunc(mixes, func(m mix) bool { return m.shifts })]
+	if got, fixed := m.capacity(t, 3, controlled(Ablation{})), m.capacity(t, 3, m.fixedWeights(1)); got < fixed {
+		t.Errorf("it carries %.2f, and weights fixed by SLO carry %.2f", got, fixed)
+	}
+}
+
+// BenchmarkDecide is the cost of one tick with 100 services that all compete.
+func BenchmarkDecide(b *testing.B) {
+	s := newSim(b, 2, 0)
+	for i := range 100 {
+		s.add(strconv.Itoa(i), 1, "slo=100ms").serves(2*ms, steady(0.018))
+	}
+	s.run(10 * time.Second)
+	containers := s.containers()
+	for b.Loop() {
+		s.ctl.Decide(s.now(), containers)
 	}
 }

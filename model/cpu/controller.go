@@ -1,8 +1,8 @@
 // Package cpu is the feedback controller that shares out one host's CPU.
 //
 // It approximates earliest-deadline-first scheduling with the levers that cgroups offer:
-// weight, quota and cpuset. A service's SLO gives its deadline, and one feedback term corrects
-// the order when its latency nears that deadline. Raising the service that is late is v-MLP's
+// weight, quota and cpuset. A service's weight is inverse to the time that its requests have left
+// before their deadline, and one feedback term corrects it when that is not enough. Raising the service that is late is v-MLP's
 // resource stretch, and having those with slack give way is its delay slot.
 //
 // The kernel goes on enforcing the last decision if the agent stops, so each weight is bounded

@@ -48,7 +48,7 @@ func (p *pass) measureDemand(c *claim) {
 		throttled := min(float64(t.denied), 1)
 		c.use, c.queued, c.stalled = t.use, max(pressure-throttled, 0), max(pressure, throttled)
 		// Pressure is read seldom once a container stops running, so it counts only beside some use.
-		working := float64(c.use) + c.stalled
+		working := float64(c.useUnderPressure) + c.stalled
 		if c.use < margin.BusyAbove {
 			working = 0
 		}

@@ -23,9 +23,11 @@ type History struct {
 	// The highest use of a tick, over the time that a quota is held and over the time that a cpuset is.
 	quotaPeak, cpusetPeak windowMax
 
-	// pressure is the share of a recent second in which some thread could not run. It is counted from stalled.
-	pressure model.Optional[float64]
-	stalled  model.Sample
+	// pressure is the share of a recent second in which some thread could not run. It is counted
+	// from the sample in stalled, and useUnderPressure is the use over the same second.
+	pressure         model.Optional[float64]
+	useUnderPressure model.Cores
+	stalled          model.Sample
 	// timing describes the latest second in which its packets showed requests.
 	timing timing
 
@@ -105,7 +107,8 @@ func (h *History) observeStall(s model.Sample, d model.Detail) {
 	if h.pressure = (model.Optional[float64]{}); known && d.CPUStall.Known() {
 		h.pressure = model.Some(min(max(float64(d.CPUStall.Or(0)-before)/float64(elapsed), 0), 1))
 	}
-	if starved := h.pressure.Or(0) > 0.5 && s.CPUTime-h.stalled.CPUTime < elapsed/50; !starved {
+	h.useUnderPressure = model.Cores(s.CPUTime-h.stalled.CPUTime) / model.Cores(elapsed)
+	if starved := h.pressure.Or(0) > 0.5 && h.useUnderPressure < noticeable; !starved {
 		h.starvedSince = time.Time{}
 	} else if h.starvedSince.IsZero() {
 		h.starvedSince = h.stalled.Time

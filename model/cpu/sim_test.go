@@ -41,7 +41,9 @@ type sim struct {
 	// dead stops the agent, and blind its samples. With every at 10, samples come as from Docker's stats API.
 	dead, blind bool
 	every       int
-	onDecision  func(*service, model.Decision)
+	// ideal replaces the kernel with a scheduler that knows each request's deadline and runs the earliest.
+	ideal      bool
+	onDecision func(*service, model.Decision)
 }
 
 type simCPU struct {
@@ -80,9 +82,9 @@ type service struct {
 }
 
 type request struct {
-	arrived, left time.Duration
-	to            *service
-	parent        *request
+	arrived, left, deadline time.Duration
+	to                      *service
+	parent                  *request
 }
 
 var (
@@ -175,7 +177,11 @@ func (s *sim) arrive(v *service) {
 
 func (v *service) enqueue(at time.Duration, parent *request) {
 	cost := max(time.Duration(float64(v.cost)*(0.5+v.random.Float64())).Round(ms), ms)
-	v.queue = append(v.queue, &request{arrived: at, left: cost, to: v, parent: parent})
+	r := &request{arrived: at, left: cost, deadline: at + v.Labels.SLO.Or(model.SLO{}).Target, to: v, parent: parent}
+	if parent != nil {
+		r.deadline = parent.deadline
+	}
+	v.queue = append(v.queue, r)
 }
 
 // schedule runs every CPU for a millisecond.
@@ -251,6 +257,9 @@ func (s *sim) pick(cpu int) (best *service) {
 		deadline := v.vruntime + float64(timeSlice)*float64(min(v.threads, len(s.cpus)))/v.weight()
 		if v.vruntime > s.virtual+1e-6 {
 			deadline = v.vruntime + 1e12
+		}
+		if s.ideal {
+			deadline = float64(v.queue[v.running].deadline)
 		}
 		if v.Current.Weight.Idle {
 			deadline += 1e15

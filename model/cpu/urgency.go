@@ -10,19 +10,17 @@ import (
 )
 
 // Ranks and boosts are in doublings of weight. Lateness is latency over the SLO's target, so 1 is the edge of a miss.
-var (
-	// An SLO is at stake from this lateness, and comfortable under that one. Between them the boost stands still.
-	atStakeFrom, comfortableBelow = 0.6, 0.3
-	// Each second, a boost rises by gain for each doubling of lateness past atStakeFrom, by at most gain, or falls by decay.
-	gain, decay = 2.0, 0.1
+const (
+	// An SLO is comfortable under the first lateness, and at stake from the second.
+	comfortableBelow, atStakeFrom = 0.3, 0.6
+	// The integral part of a boost rises by gain in each second of a miss, and falls by decay in each comfortable one.
+	gain, decay = 1.0, 0.1
 	// maxBoost is how far feedback may lift a service over the tightest deadline among its rivals.
 	maxBoost = 4.0
-	slope    = 1.0
-)
-
-const (
 	// contendedAbove is the utilization from which weights decide who waits.
 	contendedAbove = 0.5
+	// heavilyQueued is the share of a second, spent waiting for a CPU, at which ranking begins before latency calls for it.
+	heavilyQueued = 0.25
 	// A boost is withdrawn after this long a miss, and is tried again after retryAfter.
 	patience, retryAfter = 20 * time.Second, 10 * time.Minute
 	// latencyWindow is the time that the policy's latency covers.
@@ -36,8 +34,9 @@ type urgency struct {
 	// objective is the SLO that it works for, if measured is set.
 	objective objective
 	measured  bool
-	// ranked is set while its weight follows its rank. The rank is base, which comes from its deadline, plus its boost.
-	ranked     bool
+	// eligible is set if it meets its SLO, or more CPU could make it. Ranked is set while its weight then follows its rank.
+	eligible, ranked bool
+	// rank is base, which comes from its deadline, plus its boost.
 	base, rank float64
 	// atStake is set while a shortage of CPU endangers its SLO, or would without a raised quota.
 	atStake bool
@@ -45,11 +44,14 @@ type urgency struct {
 
 // feedback is the part of urgency that lasts from one pass to the next.
 type feedback struct {
-	boost float64
+	// The boost is the sum of these two.
+	proportional, integral float64
 	// steppedAt is the time of the latest latency that the boost has followed.
 	steppedAt time.Time
-	// The last times at which it waited for busy CPUs, at which its SLO was at stake, and at which it gave up quota.
-	contendedAt, atStakeAt, gaveWayAt time.Time
+	// The last times at which it was eligible, waited for busy CPUs, and so called for ranking among its rivals.
+	eligibleAt, contendedAt, rankingAt time.Time
+	// The last times at which its SLO was at stake, and at which it gave up quota.
+	atStakeAt, gaveWayAt time.Time
 	// missedSince begins an unbroken miss, and worst is the highest lateness in it.
 	missedSince time.Time
 	worst       float64
@@ -70,10 +72,9 @@ type objective struct {
 
 func (o objective) lateness() float64 { return 1 - o.Slack() }
 
-// assessUrgency is the second step. A service ranks by its deadline, and feedback lifts it while its SLO is at stake.
+// assessUrgency is the second step. A service ranks by its deadline, and feedback lifts it as its latency nears that.
 func (p *pass) assessUrgency(c *claim) {
 	c.class = classOrder(c.Labels.Class)
-	f := &c.feedback
 	if !c.Active || c.Labels.Class == model.Batch || p.FastLoopOff {
 		return
 	}
@@ -81,46 +82,66 @@ func (p *pass) assessUrgency(c *claim) {
 	if !c.measured {
 		return
 	}
-	lateness, helps := c.objective.lateness(), c.moreCPUWouldHelp()
-	// A throttled request waits for the next period, which can break a tight SLO before any latency shows it.
-	endangered := lateness >= atStakeFrom && helps || lateness <= 1 && min(c.ago(0).denied, 1)*model.Cores(Tick) >= model.Cores(deadline)/2
-	// The scaler has confirmed a shortage while it holds a step, and traces have when they find this stage late.
-	late := c.Policy.Healing.Rule == model.RuleStretch && c.stalled >= noticeable
-	if c.fresh && (endangered || late || c.Policy.Scaling.CPU.Known()) {
-		f.atStakeAt = p.now
+	c.base = -math.Log2(deadline.Seconds()) + float64(c.class) + float64(c.Policy.Sensitivity.Or(3))/2
+	f, helps := &c.feedback, c.moreCPUWouldHelp()
+	if c.fresh {
+		p.noteEvidence(c, deadline, helps)
 	}
-	if c.fresh && c.queued >= noticeable && p.load.utilization(c.Current.CPUSet) >= contendedAbove && (lateness <= 1 || helps) {
-		f.contendedAt = p.now
-	}
-	if c.fresh && c.objective.at.Sub(f.steppedAt) >= time.Second/2 {
-		f.steppedAt = c.objective.at
-		f.step(lateness, helps && p.now.Sub(f.contendedAt) < time.Second, late)
-		f.review(p.now, c.objective, c.backlogged)
-	}
-
 	// A service that CPU cannot save gains nothing. One with more work than CPU keeps what its deadline is due, but no boost.
 	withdrawn := p.now.Sub(f.withdrawnAt) < retryAfter
-	futile := withdrawn && !(c.backlogged && helps)
-	c.ranked = p.now.Sub(f.contendedAt) < hold && !futile
-	if withdrawn || !c.ranked {
-		f.boost = 0
+	if withdrawn {
+		f.proportional, f.integral = 0, 0
 	}
-	// A raised quota hides the danger that it averts, so the stake lasts while the service draws on it.
-	if c.atStake = p.now.Sub(f.atStakeAt) < hold && !futile; c.atStake && c.sized && c.ago(0).use > c.quotas.Start {
-		f.atStakeAt = p.now
+	if !withdrawn || c.backlogged && helps {
+		c.eligible, c.atStake = p.now.Sub(f.eligibleAt) < patience, p.now.Sub(f.atStakeAt) < hold
 	}
-	c.base = -slope*math.Log2(deadline.Seconds()) + float64(c.class) + float64(c.Policy.Sensitivity.Or(3))/2
 }
 
-// step is an integral controller with a dead band.
-func (f *feedback) step(lateness float64, short, lateStage bool) {
+// noteEvidence moves a container's feedback on by one tick.
+func (p *pass) noteEvidence(c *claim, deadline time.Duration, helps bool) {
+	f, lateness := &c.feedback, c.objective.lateness()
+	// Traces that find this stage late, and a step of the scaler's, both confirm what the last second may not show.
+	if c.Policy.Healing.Rule == model.RuleStretch && c.stalled >= noticeable && helps {
+		lateness = max(lateness, atStakeFrom)
+	}
+	stepped := c.Policy.Scaling.CPU.Known()
+	// A throttled request waits for the next period, which can break a tight SLO before any latency shows it.
+	throttled := lateness <= 1 && min(float64(c.ago(0).denied), 1)*Tick.Seconds() >= deadline.Seconds()/2
+	// A raised quota hides the danger that it averts, so the stake lasts while the service draws on it.
+	drawing := p.now.Sub(f.atStakeAt) < hold && c.sized && c.ago(0).use > c.quotas.Start
+	if lateness >= atStakeFrom && helps || stepped || throttled || drawing {
+		f.atStakeAt = p.now
+	}
+
+	if lateness <= 1 || helps {
+		f.eligibleAt = p.now
+		if c.queued >= noticeable && p.load.utilization(c.Current.CPUSet) >= contendedAbove {
+			f.contendedAt = p.now
+			// Ranking begins when contention costs latency, and then lasts for as long as there is any.
+			if lateness >= comfortableBelow || c.queued >= heavilyQueued || p.now.Sub(f.rankingAt) < hold {
+				f.rankingAt = p.now
+			}
+		}
+	}
+	if c.objective.at.Sub(f.steppedAt) >= time.Second/2 {
+		f.steppedAt = c.objective.at
+		f.step(lateness, helps && p.now.Sub(f.contendedAt) < time.Second)
+		f.review(p.now, c.objective, c.backlogged)
+	}
+}
+
+// step is a proportional-integral controller. The proportional part makes weight inverse to the time that is left before the
+// deadline, as least-laxity-first scheduling would. The integral part grows until a miss ends, and is slow to let go.
+func (f *feedback) step(lateness float64, short bool) {
+	f.proportional = 0
+	if short {
+		f.proportional = -math.Log2(max(1-lateness, math.Exp2(1-maxBoost)))
+	}
 	switch {
-	case short && lateStage:
-		f.boost += gain
-	case short && lateness >= atStakeFrom:
-		f.boost += gain * min(math.Log2(lateness/atStakeFrom), 1)
+	case short && lateness > 1:
+		f.integral += gain
 	case lateness < comfortableBelow:
-		f.boost = max(f.boost-decay, 0)
+		f.integral = max(f.integral-decay, 0)
 	}
 }
 
@@ -141,8 +162,18 @@ func (f *feedback) review(now time.Time, o objective, backlogged bool) {
 // settleRanks adds each boost to its base, and sorts the claims by class and then by rank. Only the highest class
 // among rivals may pass the tightest deadline, so when not every SLO can hold, the lower class gives way.
 func (p *pass) settleRanks() {
+	// Rivals are ranked all together or not at all, so that each is written to once.
+	for _, caller := range p.claims {
+		if caller.eligible && p.now.Sub(caller.feedback.rankingAt) < hold {
+			caller.ranked = true
+			for rival := range p.rivals(caller) {
+				rival.ranked = rival.eligible
+			}
+		}
+	}
 	for _, c := range p.claims {
 		if c.rank = math.Inf(-1); !c.ranked {
+			c.feedback.proportional, c.feedback.integral = 0, 0
 			continue
 		}
 		tightest, highest := c.base, c.class
@@ -151,9 +182,9 @@ func (p *pass) settleRanks() {
 				tightest, highest = max(tightest, rival.base), max(highest, rival.class)
 			}
 		}
-		most := tightest + maxBoost*float64(1-(highest-c.class))
-		c.feedback.boost = max(min(c.feedback.boost, most-c.base), 0)
-		c.rank = c.base + c.feedback.boost
+		f, most := &c.feedback, max(tightest+maxBoost*float64(1-(highest-c.class))-c.base, 0)
+		f.integral = min(f.integral, most)
+		c.rank = c.base + min(f.proportional+f.integral, most)
 	}
 	slices.SortStableFunc(p.claims, func(a, b *claim) int { return cmp.Or(cmp.Compare(b.class, a.class), cmp.Compare(b.rank, a.rank)) })
 }

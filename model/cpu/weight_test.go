@@ -1,0 +1,165 @@
+package cpu
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"trimtab/model"
+)
+
+func (s *sim) hogs(n int) (hogs []*service) {
+	for i := range n {
+		hogs = append(hogs, s.add(fmt.Sprint("hog", i), 0).spins(1))
+	}
+	return hogs
+}
+
+func TestClassWeights(t *testing.T) {
+	for _, tc := range []struct {
+		class string
+		found int
+		gaps  []model.Control
+		want  model.Weight
+	}{
+		{"gold", 100, nil, model.Weight{Shares: 200}},
+		{"gold", 39, nil, model.Weight{Shares: 78}},
+		{"gold", 9000, nil, model.Weight{Shares: 10000}},
+		{"silver", 39, nil, model.Weight{Shares: 39}},
+		{"bronze", 100, nil, model.Weight{Shares: 50}},
+		{"bronze", 1, nil, model.Weight{Shares: 1}},
+		{"batch", 100, nil, model.Weight{Idle: true}},
+		{"batch", 100, []model.Control{model.ControlIdle}, model.Weight{Shares: 1}},
+		{"gold", 100, []model.Control{model.ControlWeight}, model.Weight{Shares: 100}},
+	} {
+		s := newSim(t, 2, 1, tc.gaps...)
+		v := s.add("web", 0, "class="+tc.class)
+		v.Original.Weight.Shares, v.Current.Weight.Shares = tc.found, tc.found
+		if s.run(time.Second); v.Current.Weight != tc.want {
+			t.Errorf("%s from %d lacking %v: weight %v, want %v", tc.class, tc.found, tc.gaps, v.Current.Weight, tc.want)
+		}
+	}
+}
+
+func TestBatchWithDeclaredSharesStaysOutOfTheIdleClass(t *testing.T) {
+	s := newSim(t, 2, 1)
+	job := s.add("job", 0, "class=batch")
+	job.Info.Declared.Shares = model.Some(512)
+	if s.run(time.Second); job.Current.Weight != (model.Weight{Shares: 1}) {
+		t.Errorf("got %v", job.Current.Weight)
+	}
+}
+
+func TestStarvedBatchWorkMakesProgress(t *testing.T) {
+	s := newSim(t, 1, 0)
+	s.hogs(1)
+	job, asleep := s.add("job", 0, "class=batch").spins(1), s.add("asleep", 0, "class=batch")
+	between(t, "its use", s.uses(time.Minute)[job], 0.01, 0.05)
+	between(t, "the writes to a job that wants no CPU", len(asleep.decisions), 1, 1)
+}
+
+func TestAnSLOHoldsBesideUnlabelledHogs(t *testing.T) {
+	for _, untimed := range []bool{false, true} {
+		s := newSim(t, 1, 0)
+		web := s.add("web", 0, "slo=100ms").serves(3*ms, steady(0.3))
+		web.untimed = untimed
+		s.hogs(4)
+		s.run(10 * time.Minute)
+		between(t, "the lateness", web.lateness(590), 0, 1)
+		between(t, "the count of writes", len(web.decisions), 1, 2)
+	}
+}
+
+func TestAWeightReturnsOnceTheContentionEnds(t *testing.T) {
+	s := newSim(t, 1, 0)
+	web, hog := s.add("web", 0, "slo=100ms").serves(3*ms, steady(0.2)), s.hogs(1)[0]
+	s.run(10 * time.Second)
+	between(t, "the factor", web.factor(), 2.7, 2.75)
+	hog.spin = 0
+	s.run(hold + 5*time.Second)
+	between(t, "the factor", web.factor(), 1, 1)
+}
+
+func TestACalleeInheritsItsCallersUrgency(t *testing.T) {
+	s := newSim(t, 1, 0)
+	web := s.add("web", 0, "slo=150ms").serves(ms, steady(0.05))
+	web.callee = s.add("db", 0, "enable=true")
+	web.callee.cost = 5 * ms
+	s.hogs(4)
+	s.run(time.Minute)
+	between(t, "the lateness", web.lateness(50), 0, 1)
+	if d := web.callee.decisions; len(d) == 0 || !strings.Contains(d[0].Reason, "web waits on it") {
+		t.Errorf("the callee got %v", d)
+	}
+}
+
+func TestTheLowerClassGivesWayWhenNotEverySLOCanHold(t *testing.T) {
+	for _, classes := range [][2]string{{"gold", "silver"}, {"gold", "bronze"}, {"silver", "bronze"}} {
+		for _, slos := range [][2]string{{"300ms", "300ms"}, {"2s", "100ms"}} {
+			s := newSim(t, 1, 0)
+			high := s.add("high", 0, "class="+classes[0], "slo="+slos[0]).serves(4*ms, steady(0.7))
+			low := s.add("low", 0, "class="+classes[1], "slo="+slos[1]).serves(4*ms, steady(0.7))
+			if s.run(5 * time.Minute); high.lateness(285) > 1 || s.uses(10 * time.Second)[low] < 0.2 {
+				t.Errorf("%v with %v: the higher has a lateness of %.2f", classes, slos, high.lateness(285))
+			}
+		}
+	}
+}
+
+func TestAServiceThatIsSlowForAnotherReasonGainsNothing(t *testing.T) {
+	s := newSim(t, 1, 0)
+	sleeper := s.add("sleeper", 0, "slo=100ms").serves(2*ms, steady(0.1))
+	sleeper.sleep = 300 * ms
+	s.hogs(2)
+	if s.run(time.Minute); len(sleeper.decisions) > 0 {
+		t.Errorf("it got %v", sleeper.decisions)
+	}
+}
+
+func TestABoostThatDoesNotHelpIsWithdrawn(t *testing.T) {
+	s := newSim(t, 1, 0)
+	// Its spans do not show that even its fastest request is too slow.
+	sleeper := s.add("sleeper", 0, "slo=100ms").serves(2*ms, steady(0.1))
+	sleeper.sleep, sleeper.untimed = 120*ms, true
+	s.hogs(2)
+	s.run(5 * time.Minute)
+	if d := sleeper.decisions; sleeper.factor() != 1 || len(d) > 3 || !strings.Contains(d[len(d)-1].Reason, "did not help") {
+		t.Errorf("it got %v", d)
+	}
+}
+
+func TestAHopelessSLOCannotTakeTheHost(t *testing.T) {
+	for _, slo := range []string{"1ms", "50ms"} {
+		s := newSim(t, 1, 0)
+		s.add("hopeless", 0, "slo="+slo).serves(10*ms, steady(3))
+		web, reports := s.add("web", 0, "slo=200ms").serves(3*ms, steady(0.15)), s.add("reports", 0, "slo=3s").serves(30*ms, steady(0.15))
+		s.run(5 * time.Minute)
+		between(t, "the lateness of web beside an SLO of "+slo, web.lateness(270), 0, 1)
+		between(t, "the lateness of reports beside an SLO of "+slo, reports.lateness(270), 0, 1)
+	}
+}
+
+func TestAPausedServiceNoLongerGivesWay(t *testing.T) {
+	s := newSim(t, 1, 0)
+	s.add("web", 0, "slo=50ms").serves(2*ms, steady(0.4))
+	reports := s.add("reports", 0, "slo=4s").serves(40*ms, steady(0.4))
+	s.run(10 * time.Second)
+	between(t, "the factor", reports.factor(), 0, 0.5)
+	for _, d := range s.ctl.Freeze(s.now(), reports.Container) {
+		s.apply(d)
+	}
+	between(t, "the factor once paused", reports.factor(), 1, 1)
+}
+
+func TestContentionFromOutsideTheParentCgroupIsReported(t *testing.T) {
+	for parent, want := range map[string]string{"": "trimtab.class=batch", "other.slice": "outside its parent cgroup"} {
+		s := newSim(t, 1, 0)
+		web := s.add("web", 0, "slo=50ms").serves(4*ms, steady(0.8))
+		web.untimed = true
+		s.hogs(1)[0].Info.CgroupParent = parent
+		if s.run(15 * time.Second); !strings.Contains(s.problem(web, model.ProblemHostCPU), want) {
+			t.Errorf("with a hog under %q it reports %q", parent, s.problem(web, model.ProblemHostCPU))
+		}
+	}
+}
