@@ -33,7 +33,8 @@ type outbox struct {
 	// tried is set after the first exchange, whatever came of it.
 	tried atomic.Bool
 	// sampling is the last policy's. Exchanges are made one at a time.
-	sampling model.Optional[float64]
+	sampling   model.Optional[float64]
+	exclusions []string
 
 	mu        sync.Mutex
 	actions   []model.Action
@@ -160,7 +161,7 @@ func (o *outbox) exchange(ctx context.Context, uplink Uplink) (model.Policy, err
 		// Each sender is thinned apart, so that made-up names take no other's sketches.
 		if share, thinned := o.sampling.Get(); thinned {
 			var sketches []model.Sketch
-			spans, sketches = latency.Thin(spans, share)
+			spans, sketches = latency.Thin(spans, share, o.exclusions)
 			report.Sketches = append(report.Sketches, sketches...)
 		}
 		report.Spans = append(report.Spans, spans...)
@@ -175,7 +176,7 @@ func (o *outbox) exchange(ctx context.Context, uplink Uplink) (model.Policy, err
 		o.keepReadings(slices.Concat(report.Packets, o.readings))
 		o.dropSpans(taken, "the coordinator could not be reached")
 	} else {
-		o.sampling = policy.Sampling
+		o.sampling, o.exclusions = policy.Sampling, policy.Exclusions
 	}
 	return policy, err
 }

@@ -36,7 +36,7 @@ func (c *Coordinator) take(now time.Time, report *model.Report) error {
 		return err
 	}
 	c.calls.observe(now, report)
-	c.learning.take(now, report, got.names, c.entryLatencies)
+	c.learning.take(now, report, got.credited, got.names, c.entryLatencies)
 	c.scaling.take(now, report, got.credited, got.readings, graph{got.names, c.calls, c.learning.latest.Load()})
 	c.store.save(got.state, got.records)
 	if due := c.ledger.note(now, report.Containers, got.replicas); c.ledger.noteKills(now, report.OOMKills) || due {
@@ -72,7 +72,7 @@ func (c *Coordinator) absorb(now time.Time, report model.Report) (absorbed, erro
 	}
 
 	records, spans, sketches := previous.news(&report), report.Spans, report.Sketches
-	readings := c.tracker.Take(now, &report, nil)
+	readings := c.tracker.Take(now, &report, func(service string, port uint16) uint16 { return c.catalog.endpoints[service].Target(port) })
 	report.Spans, report.Sketches, report.Packets, report.Actions = nil, nil, nil, nil
 	next := previous
 	next.Report, next.heard = report, now

@@ -114,7 +114,7 @@ func newLearning(config Config, store *store) *learning {
 }
 
 // take learns from a report.
-func (l *learning) take(now time.Time, report *model.Report, names latency.Names, latencies func() latencies) {
+func (l *learning) take(now time.Time, report *model.Report, credited []latency.Credited, names latency.Names, latencies func() latencies) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(report.Spans) > 0 {
@@ -124,11 +124,21 @@ func (l *learning) take(now time.Time, report *model.Report, names latency.Names
 	}
 	l.now, l.names = now, names
 	spans := slices.Clone(report.Spans)
+	ignored := map[*model.Span]bool{}
+	for _, c := range credited {
+		if c.Ignored {
+			ignored[c.Span] = true
+		}
+	}
 	for i := range spans {
 		if service, known := names.Service(spans[i].Service); known {
 			l.usage.noteSpan(now, service, &spans[i])
 			if l.lessons.entrances[spans[i].Service] == nil {
 				l.lastNewcomer = now
+			}
+			// A stream or an excluded request stays in the call graph, but with no duration it has no SLO to share out.
+			if ignored[&report.Spans[i]] {
+				spans[i].Duration = model.Optional[time.Duration]{}
 			}
 			// Services behind one address, such as a collector's, each get a share. Made-up names get one between them.
 			spans[i].Sender ^= model.Sender(maphash.String(l.seed, service))

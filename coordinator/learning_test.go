@@ -291,6 +291,6 @@ func BenchmarkLearning(b *testing.B) {
 			report.Spans = append(report.Spans, r.trace(now)...)
 		}
 		now = now.Add(time.Second)
-		r.learning.take(now, &report, r.tracker.Names(), r.entryLatencies)
+		r.learning.take(now, &report, nil, r.tracker.Names(), r.entryLatencies)
 	}
 }

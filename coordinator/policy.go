@@ -58,6 +58,9 @@ func (c *Coordinator) policy(now time.Time, report *model.Report) model.Policy {
 		Services: make(map[string]model.ServicePolicy, len(slos)),
 		Pauses:   c.state.Pauses.Active(now), Sampling: c.sampling, FastLoopOff: c.scaling.fastLoopOff,
 	}
+	if c.sampling.Known() {
+		policy.Exclusions = c.tracker.Exclusions()
+	}
 	if report.Epoch != policy.Epoch || report.Revision != policy.Revision {
 		policy.Catalog = c.catalog.services
 	}
@@ -122,13 +125,17 @@ func (l *lessons) share(service string) model.Optional[model.Latency] {
 }
 
 // share is lessons.share, held to the rules of an SLO. Whole traces lag and are few, so a
-// callee is over its share only if its own spans confirm that, where it has any.
+// callee is over its share only if its own requests confirm that, where it has any.
+// Where packets measure it, they give its latency, and traces only its share.
 func (c *Coordinator) share(now time.Time, learned *lessons, service string) model.Optional[model.Latency] {
 	l, has := learned.share(service).Get()
 	if !has {
 		return model.Optional[model.Latency]{}
 	}
 	own := c.tracker.Measure(now, service, l.SLO)
+	if own.Source == latency.Wire {
+		l.Observed = own.Observed.Or(min(l.Observed, l.SLO.Target))
+	}
 	if own.Total > 0 {
 		l.Inconclusive = l.Observed > l.SLO.Target && !own.Misses(l.SLO)
 	}

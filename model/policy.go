@@ -21,6 +21,8 @@ type Policy struct {
 	Pauses   Pauses                   `json:"pauses"`
 	// Sampling is the share of traces to send whole. While it is unknown all are.
 	Sampling Optional[float64] `json:"sampling,omitzero"`
+	// Exclusions lists the path prefixes that some service excludes, while Sampling is known. Sketches keep them apart.
+	Exclusions []string `json:"exclusions,omitempty"`
 	// FastLoopOff keeps CPU and memory at their baselines, for comparisons.
 	FastLoopOff bool `json:"fast_loop_off,omitzero"`
 }

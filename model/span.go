@@ -51,6 +51,10 @@ type Span struct {
 	// if the tracer gave one, and never has a query.
 	Method string `json:",omitempty"`
 	Path   string `json:",omitempty"`
+	// RawPath is the path that was asked for, if Path is a template that differs from it.
+	RawPath string `json:",omitempty"`
+	// Stream is set if the span lasts as long as a stream, such as a WebSocket, and so is no latency.
+	Stream bool `json:",omitempty"`
 	// Peer names the other end of a call, which may report no spans itself.
 	Peer string `json:",omitempty"`
 	// Detached is set if the parent does not wait for this span.
@@ -65,5 +69,5 @@ func (s *Span) End() time.Time { return s.Start.Add(s.Duration.Or(0)) }
 
 // TextBytes is the length of the span's names together.
 func (s *Span) TextBytes() Bytes {
-	return Bytes(len(s.Service) + len(s.Name) + len(s.Method) + len(s.Path) + len(s.Peer))
+	return Bytes(len(s.Service) + len(s.Name) + len(s.Method) + len(s.Path) + len(s.RawPath) + len(s.Peer))
 }

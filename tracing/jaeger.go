@@ -115,5 +115,13 @@ func jaegerThriftSpan(service string, j *jaeger.Span) (model.Span, error) {
 			t[key] = tag.GetVStr()
 		}
 	}
-	return finishJaeger(s, micros(j.StartTime), model.Some(micros(j.Duration)), &t)
+	messages := 0
+	for _, log := range j.Logs {
+		for _, f := range log.Fields {
+			if f.Key == "event" {
+				messages += messageEvent(f.GetVStr())
+			}
+		}
+	}
+	return finishJaeger(s, micros(j.StartTime), model.Some(micros(j.Duration)), &t, messages)
 }

@@ -79,6 +79,7 @@ type jaegerJSON struct {
 	Start     micros                 `json:"startTime"`
 	Duration  model.Optional[micros] `json:"duration"`
 	Tags      jaegerTags             `json:"tags"`
+	Logs      messageEvents          `json:"logs"`
 	ProcessID string                 `json:"processID"`
 	Process   serviceJSON            `json:"process"`
 }
@@ -95,7 +96,7 @@ func (j *jaegerJSON) span() (model.Span, error) {
 		}
 		refer(&s, to.Trace, to.ID, ref.Type == "FOLLOWS_FROM")
 	}
-	return finishJaeger(s, j.Start, j.Duration, (*tags)(&j.Tags))
+	return finishJaeger(s, j.Start, j.Duration, (*tags)(&j.Tags), int(j.Logs))
 }
 
 // refer takes the first reference within the trace for the parent, and prefers
@@ -106,7 +107,7 @@ func refer(s *model.Span, trace model.TraceID, id model.SpanID, follows bool) {
 	}
 }
 
-func finishJaeger(s model.Span, start micros, duration model.Optional[micros], t *tags) (model.Span, error) {
+func finishJaeger(s model.Span, start micros, duration model.Optional[micros], t *tags, messages int) (model.Span, error) {
 	if err := setMicros(&s, uint64(start), uint64(duration.Or(0))); err != nil {
 		return model.Span{}, err
 	}
@@ -114,7 +115,7 @@ func finishJaeger(s model.Span, start micros, duration model.Optional[micros], t
 		s.Duration = model.Some(s.Duration.Or(0))
 	}
 	s.Kind = kindNamed(t.first("span.kind"))
-	return finish(s, t)
+	return finish(s, t, messages)
 }
 
 type jaegerTags tags

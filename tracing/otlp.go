@@ -120,8 +120,9 @@ func eachOTLPSpan(batch []byte, visit func(service string, span []byte)) error {
 
 func otlpProtoSpan(service string, message []byte) (model.Span, error) {
 	var (
-		o tracepb.Span
-		t tags
+		o        tracepb.Span
+		t        tags
+		messages int
 	)
 	// Field by field, to leave out those that grow manyfold when decoded.
 	err := eachField(message, func(f field) error {
@@ -129,7 +130,10 @@ func otlpProtoSpan(service string, message []byte) (model.Span, error) {
 		switch f.number {
 		case attributesField:
 			return t.setOTLP(f.content)
-		case eventsField, linksField:
+		case eventsField:
+			messages += protoMessageEvent(f.content)
+			return nil
+		case linksField:
 			return nil
 		}
 		return mergeProto.Unmarshal(f.whole, &o)
@@ -144,23 +148,29 @@ func otlpProtoSpan(service string, message []byte) (model.Span, error) {
 	if err := setNanos(&s, o.StartTimeUnixNano, o.EndTimeUnixNano); err != nil {
 		return model.Span{}, err
 	}
-	return finish(s, &t)
+	return finish(s, &t, messages)
 }
 
-// setOTLP reads a KeyValue, if its key is wanted and its value is a scalar.
+// setOTLP reads a KeyValue, if its key is wanted and its value is a scalar. Of a list, such as a header's values, it reads the first.
 func (t *tags) setOTLP(attribute []byte) error {
-	const keyField, valueField, lastScalarField = 1, 2, 4
+	const keyField, valueField, lastScalarField, arrayField, elementField = 1, 2, 4, 5, 1
 	key, err := protoKey(attribute, keyField)
 	if err != nil || key == ignoredTag {
 		return err
 	}
 	var value commonpb.AnyValue
+	scalar := func(f field) error {
+		if f.number > lastScalarField || value.Value != nil {
+			return nil
+		}
+		return mergeProto.Unmarshal(f.whole, &value)
+	}
 	err = eachMessage(attribute, valueField, func(message []byte) error {
 		return eachField(message, func(f field) error {
-			if f.number > lastScalarField {
-				return nil
+			if f.number != arrayField {
+				return scalar(f)
 			}
-			return mergeProto.Unmarshal(f.whole, &value)
+			return eachMessage(f.content, elementField, func(element []byte) error { return eachField(element, scalar) })
 		})
 	})
 	switch v := value.Value.(type) {

@@ -106,6 +106,7 @@ type otlpJSON struct {
 	Start      json.Number    `json:"startTimeUnixNano"`
 	End        json.Number    `json:"endTimeUnixNano"`
 	Attributes otlpAttributes `json:"attributes"`
+	Events     messageEvents  `json:"events"`
 	Status     struct {
 		Code tagValue `json:"code"`
 	} `json:"status"`
@@ -126,7 +127,7 @@ func (o *otlpJSON) span() (model.Span, error) {
 	if err := setNanos(&s, start, end); err != nil {
 		return model.Span{}, err
 	}
-	return finish(s, (*tags)(&o.Attributes))
+	return finish(s, (*tags)(&o.Attributes), int(o.Events))
 }
 
 // hexID respells an id in base64, as Tempo and protobuf's own JSON write them.
@@ -145,9 +146,14 @@ type otlpAttributes tags
 func (t *otlpAttributes) UnmarshalJSON(data []byte) error {
 	type attribute struct {
 		Key   tagKey
-		Value struct{ StringValue, BoolValue, IntValue, DoubleValue tagValue }
+		Value struct {
+			StringValue, BoolValue, IntValue, DoubleValue tagValue
+			ArrayValue                                    struct {
+				Values [1]struct{ StringValue tagValue }
+			}
+		}
 	}
 	return eachElement(data, func(a attribute) {
-		t[a.Key] = string(cmp.Or(a.Value.StringValue, a.Value.BoolValue, a.Value.IntValue, a.Value.DoubleValue))
+		t[a.Key] = string(cmp.Or(a.Value.StringValue, a.Value.BoolValue, a.Value.IntValue, a.Value.DoubleValue, a.Value.ArrayValue.Values[0].StringValue))
 	})
 }

@@ -28,8 +28,8 @@ type decoder func(batch []byte, emit emitter) error
 
 type emitter func(model.Span, error)
 
-// finish applies the rules that every format shares to a decoded span.
-func finish(s model.Span, t *tags) (model.Span, error) {
+// finish applies the rules that every format shares to a decoded span, which had so many message events.
+func finish(s model.Span, t *tags, messages int) (model.Span, error) {
 	switch d := s.Duration.Or(0); {
 	case s.Trace == model.TraceID{}:
 		return model.Span{}, errors.New("the trace id is missing or zero")
@@ -45,6 +45,10 @@ func finish(s model.Span, t *tags) (model.Span, error) {
 	s.Method = plain(t.first("http.request.method", "http.method"))
 	_, path := splitURL(t.first("http.route", "url.path", "http.path", "http.target", "url.full", "http.url"))
 	s.Path = plain(path)
+	if _, raw := splitURL(t.first("url.path", "http.path", "http.target", "url.full", "http.url")); raw != path {
+		s.RawPath = plain(raw)
+	}
+	s.Stream = isStream(&s, t, messages)
 	s.Kind = messagingKind(&s, t)
 	s.Peer, s.Failed = plain(peerOf(s.Kind, t)), failed(s.Failed, t)
 	if t.first("sampler.type") == "probabilistic" {

@@ -17,6 +17,9 @@ var tagNames = [...]string{
 	"error.type", "http.response.status_code", "http.status_code",
 	"rpc.grpc.status_code", "rpc.response.status_code", "grpc.status_code", "grpc.status", "grpc.code",
 	"messaging.system", "messaging.operation.type", "messaging.operation", "messaging.operation.name",
+	"url.scheme", "http.scheme", "network.protocol.name", "http.request.header.upgrade", "http.request.header.accept",
+	"http.response.header.content-type", "http.response.header.content_type", "http.response.content_type",
+	"rpc.system", "rpc.system.name", "rpc.grpc.kind", "grpc.method_type", "grpc.method.kind", "grpc.type", "event",
 	"spring.kafka.listener.id", "spring.rabbit.listener.id",
 }
 

@@ -70,6 +70,7 @@ type zipkinJSON struct {
 	LocalEndpoint  serviceJSON         `json:"localEndpoint"`
 	RemoteEndpoint endpointJSON        `json:"remoteEndpoint"`
 	Tags           map[tagKey]tagValue `json:"tags"`
+	Annotations    messageEvents       `json:"annotations"`
 	Version1       tagValue            `json:"binaryAnnotations"`
 }
 
@@ -119,7 +120,7 @@ func (z *zipkinJSON) span() (model.Span, error) {
 	z.RemoteEndpoint.addTo(&t)
 	_, s.Failed = z.Tags[keyOf("error")] // Zipkin marks a failure even with an empty value
 	s.Failed = s.Failed && t.first("error") == ""
-	return finish(s, &t)
+	return finish(s, &t, int(z.Annotations))
 }
 
 func decodeZipkinProto(batch []byte, emit emitter) error {
@@ -142,11 +143,13 @@ func decodeZipkinProto(batch []byte, emit emitter) error {
 // trace ids and stops at the first bad span.
 func zipkinProtoSpan(message []byte) (model.Span, error) {
 	var z zipkin_proto3.Span
+	messages := 0
 	// Field by field, to leave out those that grow manyfold when decoded.
 	err := eachField(message, func(f field) error {
 		const annotationsField, tagsField, keyField = 10, 11, 1
 		switch f.number {
 		case annotationsField:
+			messages += protoMessageEvent(f.content)
 			return nil
 		case tagsField:
 			if key, err := protoKey(f.content, keyField); err != nil || key == ignoredTag {
@@ -176,7 +179,7 @@ func zipkinProtoSpan(message []byte) (model.Span, error) {
 	endpointJSON{remote.GetServiceName(), ipText(remote.GetIpv4()), ipText(remote.GetIpv6()), tagValue(strconv.Itoa(int(remote.GetPort())))}.addTo(&t)
 	failure, marked := z.Tags["error"]
 	s.Failed = marked && failure == ""
-	return finish(s, &t)
+	return finish(s, &t, messages)
 }
 
 func kindNamed(name string) model.SpanKind {

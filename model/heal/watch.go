@@ -166,6 +166,10 @@ func (l look) request(r *profile.Request, w *watchedRequest) {
 			continue
 		}
 		e := entry{service, latency, beneath(r, i)}
+		if r.Stages[i].Duration.Samples == 0 { // a stream, or a request that the SLO excludes
+			i += len(e.Stages)
+			continue
+		}
 		// Traces lag behind the entry's latency, so they must speak for themselves.
 		if took := r.Stages[i].Duration; took.Samples >= minVisits &&
 			(model.Latency{SLO: latency.SLO, Observed: took.At(latency.SLO.Quantile).Duration()}).Slack() >= comfortable {

@@ -75,6 +75,8 @@ type Credited struct {
 	Span    *model.Span
 	// Enters is set if a request enters the service by this span, and spans decide its latency.
 	Enters bool
+	// Ignored is set for a stream, and for a path that the service excludes. Its duration is no latency.
+	Ignored bool
 }
 
 // Credit is Observe, and also tells whose each span is.
@@ -95,8 +97,9 @@ func (t *Tracker) Credit(now time.Time, spans []model.Span) []Credited {
 			if !span.Duration.Known() {
 				continue
 			}
-			enters := batch.enters(span)
-			if credited = append(credited, Credited{services[0], &spans[i], enters}); enters {
+			ignored := t.services[services[0]].ignores(&spans[i])
+			enters := !ignored && batch.enters(span)
+			if credited = append(credited, Credited{services[0], &spans[i], enters, ignored}); enters {
 				if pane := t.pane(now, services[0], 1); pane != nil {
 					pane.Add(&spans[i])
 					pane.noteKind(span.Kind, 1)

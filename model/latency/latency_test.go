@@ -111,7 +111,7 @@ func TestAgreesWithExactQuantiles(t *testing.T) {
 			return len(slices.DeleteFunc(slices.Clone(arrivals), func(at time.Time) bool { return now.Sub(at) >= age }))
 		}
 		for range rapid.IntRange(1, 40).Draw(t, "reports") {
-			for _, d := range rapid.SliceOfN(rapid.Int64Range(int64(shortest), int64(longest)), 0, 20).Draw(t, "durations") {
+			for _, d := range rapid.SliceOfN(rapid.Int64Range(int64(shortest), int64(Window-1)), 0, 20).Draw(t, "durations") {
 				tracker.Observe(now, served("web", 1, time.Duration(d)))
 				arrivals, durations = append(arrivals, now), append(durations, time.Duration(d))
 			}
@@ -138,7 +138,7 @@ func TestAgreesWithExactQuantiles(t *testing.T) {
 
 func TestAbsurdDurationsLeaveTheRestExact(t *testing.T) {
 	tracker := tracking(1, "web")
-	tracker.Observe(start, slices.Concat(served("web", 1, math.MaxInt64), served("web", 1, -time.Second), served("web", 98, 20*time.Microsecond)))
+	tracker.Observe(start, slices.Concat(failed(1, math.MaxInt64), served("web", 1, -time.Second), served("web", 98, 20*time.Microsecond)))
 	if got := tracker.Measure(start, "web", model.SLO{Quantile: 0.5}).Observed.Or(0); got < 19*time.Microsecond || got > 21*time.Microsecond {
 		t.Errorf("the median is %v, want 20µs", got)
 	}

@@ -81,7 +81,7 @@ func TestVerdictsOnAnSLO(t *testing.T) {
 			for i := range spans {
 				spans[i].Trace.Low = uint64(i + 1)
 			}
-			kept, sketches := Thin(spans, share)
+			kept, sketches := Thin(spans, share, nil)
 			tracker.Observe(start, kept)
 			tracker.Merge(start, sketches)
 			m, verdict := tracker.Measure(start, "web", slo), "inside"
@@ -169,7 +169,7 @@ func TestFullTablesKeepTheirBusiestEntries(t *testing.T) {
 	})
 	for name, flood := range map[string][]model.Span{"services": services, "operations": slices.Repeat(operations, 3)} {
 		tracker := tracking(1, "web")
-		_, sketches := Thin(slices.Concat(flood, served("web", 2, time.Second)), 0)
+		_, sketches := Thin(slices.Concat(flood, served("web", 2, time.Second)), 0, nil)
 		if tracker.Merge(start, sketches); len(sketches) != maxSketches || tracker.Measure(start, "web", model.SLO{}).Spans != 2 {
 			t.Errorf("after made-up %s, web is not among the %d sketches", name, len(sketches))
 		}

@@ -23,7 +23,8 @@ func Share(rate, budget float64) model.Optional[float64] {
 
 // Thin keeps a share of the traces. The choice is by trace id alone, so every host
 // keeps the same ones. The other spans still count for latency, through sketches.
-func Thin(spans []model.Span, share float64) (kept []model.Span, sketches []model.Sketch) {
+// Those keep apart the paths that begin with one of the exclusions.
+func Thin(spans []model.Span, share float64, exclusions []string) (kept []model.Span, sketches []model.Sketch) {
 	batch := batch{spans: spans}
 	var groups []*group
 	byLike := map[model.Span]*group{}
@@ -33,8 +34,8 @@ func Thin(spans []model.Span, share float64) (kept []model.Span, sketches []mode
 		case draw(span.Trace) < share:
 			span.Sampling = model.Some(span.Sampling.Or(1) * share)
 			kept = append(kept, span)
-		case timed && batch.enters(span):
-			like := likeness(span)
+		case timed && !span.Stream && batch.enters(span):
+			like := likeness(span, exclusions)
 			if byLike[like] == nil {
 				byLike[like] = &group{like: like}
 				groups = append(groups, byLike[like])
@@ -86,12 +87,17 @@ func draw(id model.TraceID) float64 {
 	return float64((x^x>>32)*odd>>11) / (1 << 53)
 }
 
-// likeness keeps a span's names only where it takes whole traces to tell if it begins a visit.
-func likeness(s model.Span) model.Span {
-	if s.Kind != model.KindUnspecified || s.Parent == 0 {
-		return model.Span{Service: s.Service, Kind: cmp.Or(s.Kind, model.KindServer), Failed: s.Failed}
+// likeness keeps as little of a span as decides whether it counts. It keeps its names
+// only where it takes whole traces to tell if it begins a visit.
+func likeness(s model.Span, exclusions []string) model.Span {
+	like := model.Span{Service: s.Service, Kind: s.Kind, Failed: s.Failed, RawPath: longestPrefix(&s, exclusions)}
+	if d := lingered(&s); d > 0 {
+		like.Duration = model.Some(d)
 	}
-	return model.Span{Service: s.Service, Parent: 1, Name: s.Name, Method: s.Method, Path: s.Path, Failed: s.Failed}
+	if s.Kind == model.KindUnspecified && s.Parent != 0 {
+		like.Parent, like.Name, like.Method, like.Path = 1, s.Name, s.Method, s.Path
+	}
+	return like
 }
 
 // Merge takes in the sketches that Thin made, which arrived at now.
@@ -100,7 +106,7 @@ func (t *Tracker) Merge(now time.Time, sketches []model.Sketch) {
 	for _, s := range sketches {
 		services := t.index.fits(s.Like.Service)
 		decoded.Clear()
-		if len(services) != 1 || !batch.enters(s.Like) || decoded.DecodeAndMergeWith(s.Durations) != nil {
+		if len(services) != 1 || !batch.enters(s.Like) || t.services[services[0]].ignores(&s.Like) || decoded.DecodeAndMergeWith(s.Durations) != nil {
 			continue
 		}
 		if pane := t.pane(now, services[0], int(decoded.GetCount())); pane != nil {

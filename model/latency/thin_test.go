@@ -29,7 +29,7 @@ func TestThinningKeepsTracesWholeAndLatencyExact(t *testing.T) {
 		}
 		for _, spans := range [][]model.Span{front, back} {
 			whole.Observe(now, spans)
-			some, sketches := Thin(spans, share)
+			some, sketches := Thin(spans, share, nil)
 			thinned.Observe(now, some)
 			thinned.Merge(now, append(sketches, model.Sketch{Like: spans[0], Durations: []byte("damaged")}))
 			for _, s := range some {

@@ -162,7 +162,7 @@ func (r *recorder) addSpans(now time.Time, spans []latency.Credited) {
 			}
 		}
 		switch f := r.frameAt(at); {
-		case f == nil:
+		case f == nil, s.Ignored:
 		case s.Enters:
 			f.tally(s.Service).served.Add(s.Span)
 		case s.Span.Kind == model.KindClient && !s.Span.Detached:

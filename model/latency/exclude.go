@@ -1,0 +1,59 @@
+package latency
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"trimtab/model"
+)
+
+// An answer that took a whole Window, and lingeringTimes the SLO's target, is taken for a stream that its tracer did not mark.
+const lingeringTimes = 10
+
+// ignores reports whether a span is no request of the service's: it is a stream, or trimtab.slo.exclude lists its path.
+// A nil service has no SLO and excludes nothing.
+func (s *service) ignores(span *model.Span) bool {
+	if s == nil {
+		s = &service{}
+	}
+	if d := lingered(span); span.Stream || d > 0 && d/lingeringTimes >= s.slo.Target {
+		return true
+	}
+	return span.Kind != model.KindClient && longestPrefix(span, s.exclude) != ""
+}
+
+// lingered returns the duration, in whole Windows, of a span that may be a stream's. Streams begin with a GET or are RPCs.
+func lingered(span *model.Span) time.Duration {
+	if span.Kind != model.KindServer || span.Failed || span.Method != "" && span.Method != "GET" {
+		return 0
+	}
+	return span.Duration.Or(0).Truncate(Window)
+}
+
+// longestPrefix returns the longest of the prefixes that a span's path or route begins with, or nothing.
+// A span with neither goes by its name, as in "GET /healthz" or "grpc.health.v1.Health/Check".
+func longestPrefix(span *model.Span, prefixes []string) (longest string) {
+	if len(prefixes) == 0 {
+		return ""
+	}
+	path := span.Path
+	if name := span.Name[strings.LastIndex(span.Name, " ")+1:]; path == "" && strings.Contains(name, "/") {
+		path = "/" + strings.TrimPrefix(name, "/")
+	}
+	for _, prefix := range prefixes {
+		if len(prefix) > len(longest) && (strings.HasPrefix(path, prefix) || strings.HasPrefix(span.RawPath, prefix)) {
+			longest = prefix
+		}
+	}
+	return longest
+}
+
+// Exclusions lists the prefixes in every service's trimtab.slo.exclude, for Thin.
+func (t *Tracker) Exclusions() (prefixes []string) {
+	for _, s := range t.services {
+		prefixes = append(prefixes, s.exclude...)
+	}
+	slices.Sort(prefixes)
+	return slices.Compact(prefixes)
+}
