@@ -77,6 +77,17 @@ func (l *ledger) note(now time.Time, containers []model.ContainerReport, replica
 	return due
 }
 
+// noteTraffic takes in the services' latencies, from which SLOs are suggested.
+func (l *ledger) noteTraffic(now time.Time, services map[string]measured) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for name, m := range services {
+		if use := l.uses[name]; use != nil {
+			use.ObserveTraffic(now, m.traffic)
+		}
+	}
+}
+
 // noteKills keeps the limits that killed, also of services that have no container left. A new one makes a save due.
 func (l *ledger) noteKills(now time.Time, all []model.OOMKills) (due bool) {
 	l.mu.Lock()

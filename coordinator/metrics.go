@@ -19,6 +19,7 @@ type collector struct {
 
 	latency, objective, slack, spans *prometheus.Desc
 	unused, nodes, pauses, pins      *prometheus.Desc
+	requests, rate, durations        *prometheus.Desc
 	errors, problems, failures       *prometheus.Desc
 
 	nodeUsed, nodeCapacity, headroom *prometheus.Desc
@@ -30,8 +31,11 @@ func newCollector(c *Coordinator) collector {
 		latency:     describe("service_latency_seconds", "Latency over the last 30 s, at the SLO's percentile or else p99. Absent while unmeasured.", "service", "percentile"),
 		objective:   describe("service_slo_seconds", "The latency that the service's SLO allows.", "service", "percentile"),
 		slack:       describe("service_slo_slack_ratio", "The share of the SLO left over, negative on a miss. Absent while unmeasured or failing.", "service"),
-		spans:       describe("service_window_spans", "Entry spans behind the service's latency.", "service"),
-		errors:      describe("service_error_ratio", "The share of those spans that failed. Absent while there are none.", "service"),
+		spans:       describe("service_window_spans", "The service's entry spans in the last 30 s.", "service"),
+		requests:    describe("service_window_requests", "Requests behind the service's latency.", "service"),
+		rate:        describe("service_requests_per_second", "Requests a second over the last 30 s, by what measures them. Absent while there are none.", "service", "source"),
+		durations:   describe("service_request_duration_seconds", "The p50 and p99 of those requests, failed or not.", "service", "percentile"),
+		errors:      describe("service_error_ratio", "The share of its requests that failed, were refused or are overdue. Absent while there are none.", "service"),
 		problems:    describe("service_problems", "1 for each standing problem of a service, on any host.", "service", "code"),
 		unused:      describe("spans_unused_total", "Accepted spans that counted for no service.", "reason"),
 		nodes:       describe("coordinator_nodes", "Nodes by state.", "state"),
@@ -46,7 +50,7 @@ func newCollector(c *Coordinator) collector {
 }
 
 func (m collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{m.latency, m.objective, m.slack, m.spans, m.errors, m.problems, m.unused, m.nodes, m.pauses, m.pins, m.failures, m.nodeUsed, m.nodeCapacity, m.headroom} {
+	for _, desc := range []*prometheus.Desc{m.latency, m.objective, m.slack, m.spans, m.requests, m.rate, m.durations, m.errors, m.problems, m.unused, m.nodes, m.pauses, m.pins, m.failures, m.nodeUsed, m.nodeCapacity, m.headroom} {
 		out <- desc
 	}
 }
@@ -58,7 +62,15 @@ func (m collector) Collect(out chan<- prometheus.Metric) {
 		if service.Spans > 0 || service.slo.Known() {
 			out <- gauge(m.spans, float64(service.Spans), name)
 		}
+		if service.Total > 0 || service.slo.Known() {
+			out <- gauge(m.requests, float64(service.Total), name)
+		}
+		if t := service.traffic; t.P50.Known() {
+			out <- gauge(m.durations, t.P50.Or(0).Seconds(), name, "p50")
+			out <- gauge(m.durations, t.P99.Or(0).Seconds(), name, "p99")
+		}
 		if service.Total > 0 {
+			out <- gauge(m.rate, service.traffic.Rate, name, string(service.Source))
 			out <- gauge(m.errors, service.ErrorRate(), name)
 		}
 		if observed, measured := service.Observed.Get(); measured {

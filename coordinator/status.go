@@ -106,7 +106,7 @@ func (c *Coordinator) view() view {
 	}
 	if now.Sub(c.lastOverLimit) < latency.Window {
 		v.problems = append(v.problems, model.Problem{Code: problemServiceLimit,
-			Message: fmt.Sprintf("more than %d services send spans, so some go unmeasured; raise --max-services", c.maxServices)})
+			Message: fmt.Sprintf("more than %d services send spans, so the spans of some are not counted; raise --max-services", c.maxServices)})
 	}
 	return v
 }

@@ -19,14 +19,16 @@ type trends struct {
 	noted time.Time
 }
 
-// noteTrends reads the view once in each step, however many agents report.
+// noteTrends reads the view once in each step, however many agents report. The ledger gets its latencies from the same view.
 func (c *Coordinator) noteTrends(now time.Time) {
 	t := &c.trends
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if step := now.Truncate(trend.Every); !step.Equal(t.noted) {
 		t.noted = step
-		t.book.Add(now, c.view().readings())
+		v := c.view()
+		t.book.Add(now, v.readings())
+		c.ledger.noteTraffic(now, v.services)
 	}
 }
 
@@ -39,6 +41,9 @@ func (v view) readings() map[string]trend.Reading {
 			r, seen := readings[c.Service]
 			if l, _ := c.Latency.Get(); !seen {
 				r = trend.Reading{CPU: zero, Memory: zero, ObservedMS: l.ObservedMS, TargetMS: l.TargetMS}
+				if traffic := v.services[c.Service].traffic; traffic.Source != "" {
+					r.Rate, r.ErrorRate = model.Some(traffic.Rate), model.Some(traffic.ErrorRate())
+				}
 			}
 			cpu, memory := amountsOf(c.CPU), amountsOf(c.Memory)
 			r.CPU, r.Memory = r.CPU.Plus(cpu), r.Memory.Plus(memory)

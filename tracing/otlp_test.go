@@ -84,7 +84,7 @@ func TestOpenTelemetrySDK(t *testing.T) {
 			},
 			{
 				Trace: id, ID: model.SpanID(number(rootID[:])), Service: "shop", Name: "GET",
-				Kind: server, Start: epoch, Duration: model.Some(time.Second), Method: "GET", Path: "/cart/{n}",
+				Kind: server, Start: epoch, Duration: model.Some(time.Second), Method: "GET", Path: "/cart/{n}", RawPath: "/cart/7",
 			},
 		}
 		if got := r.got(); !slices.Equal(got, want) {

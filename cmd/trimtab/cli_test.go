@@ -95,7 +95,10 @@ func shop() model.Report {
 	return model.Report{
 		Node: "one", Mode: model.ModeEnforce,
 		Containers: []model.ContainerReport{{ID: "db", Name: "db\x1b[2J\n", Service: "db"}, web, cart, mail},
-		Spans:      slices.Concat(spans("web", 10), spans("\x1b]0;x\a", 2)), SpanCounts: model.SpanCounts{Accepted: 12},
+		Packets: []model.PacketReading{{Container: mail.ID, Time: time.Unix(1, 0), Ports: []model.PortTimings{
+			{Port: 25, Succeeded: model.Histogram{{Duration: 1500 * time.Microsecond, Count: 3}}, Refused: 1},
+		}}},
+		Spans: slices.Concat(spans("web", 10), spans("\x1b]0;x\a", 2)), SpanCounts: model.SpanCounts{Accepted: 12},
 		Actions: []model.Action{{Time: time.Now(), Name: web.Name, Service: web.Service, Outcome: model.OutcomeApplied, Decision: model.Decision{
 			Knob: model.KnobCPU, Cause: model.CauseCPU, Reason: "throttled", From: model.Limits{CPU: model.LimitOf[model.Cores](0.25)}, To: web.Limits,
 		}}},
@@ -113,14 +116,18 @@ func TestStatusText(t *testing.T) {
 	s.report(shop())
 	const want = `one: managing 3 of 4 containers.
 
-CONTAINER    STATE              CLASS   CPU / LIMIT  THROTTLED  MEMORY / LIMIT    LATENCY / SLO
-shop_cart_1  paused             silver  0.50 / 1.00  20%        90 MiB / 256 MiB  unmeasured / 80 ms
-shop_mail_1  pinned cpu,memory  silver  1.00 / 2.00  20%        90 MiB / 256 MiB  -
-shop_web_1   managed            silver  0.30 / 0.60  20%        90 MiB / 256 MiB  p99 20 ms / 10 ms MISSED
-db[2J        watched            -       - / none     -          - / none          -
+CONTAINER    STATE              CLASS   CPU / LIMIT  THROTTLED  MEMORY / LIMIT    REQ/S  P50     P99     ERRORS  LATENCY / SLO
+shop_cart_1  paused             silver  0.50 / 1.00  20%        90 MiB / 256 MiB  -      -       -       -       not measured / 80 ms
+shop_mail_1  pinned cpu,memory  silver  1.00 / 2.00  20%        90 MiB / 256 MiB  4.0    1.5 ms  1.5 ms  25%     -
+shop_web_1   managed            silver  0.30 / 0.60  20%        90 MiB / 256 MiB  10     20 ms   20 ms   0%      p99 20 ms / 10 ms MISSED
+db[2J        watched            -       - / none     -          - / none          -      -       -       -       not measured
 
 Spans: 12 accepted, 0 rejected.
 No service goes by these names in spans: "\x1b]0;x\a" (2). To match one, set the label trimtab.trace-name.
+
+Not measured
+  db[2J : its agent times no packets
+  shop_cart_1: its agent times no packets; no spans match "cart" in the last 30 s (if it reports as "\x1b]0;x\a", set trimtab.trace-name to that)
 
 Problems
   shop_web_1: at its ceiling; raise trimtab.cpu.max

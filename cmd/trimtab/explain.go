@@ -44,6 +44,7 @@ func writeExplanation(p *page, e api.Explanation) {
 	writeScaling(p, e.Scaler)
 	p.gap()
 	writeContainers(p, e.Containers, false)
+	p.section("Not measured", slices.DeleteFunc(notMeasured(e.Containers), func(string) bool { return strings.Contains(e.Reason, "not measured") }))
 	p.section("Problems", slices.DeleteFunc(containerProblems(e.Containers), func(problem string) bool {
 		return len(e.Containers) == 1 && strings.Contains(e.Reason, strings.TrimPrefix(problem, e.Containers[0].Name+": "))
 	}))

@@ -20,7 +20,7 @@ func (c *cli) exportCommand() *cobra.Command {
 		Short: "Print the daemon's labelled windows as CSV",
 		Long: `Print the windows that the daemon learns from as CSV, the oldest first:
 time, service, each feature, and whether the SLO was missed. A service has such
-windows while it has an SLO, or a share of one, and sends spans.`,
+windows while it has an SLO, or a share of one, and its latency is measured.`,
 		Example: `  trimtab model export > windows.csv
   trimtab model train --data windows.csv --label violation --ignore time,service --out model.json`,
 		Args: takes("[SERVICE]"),

@@ -24,7 +24,8 @@ func (c *cli) recommendCommand() *cobra.Command {
 		Short: "Say which limits and reservations each service should declare",
 		Long: `Advise limits and reservations for every running service, managed or not, from its
 use over the last 14 days. Nothing is changed. Advice starts after a minute, and
-no memory cut is advised on less than a day's data.
+no memory cut is advised on less than a day's data. A service that has no SLO
+gets a suggestion for one, from the latency that it has shown.
 
 --format compose prints an override for a Compose project or a stack. Its files are
 found and merged as Compose does it, and the override's first line names them.`,
@@ -77,15 +78,18 @@ func writeRecommendation(p *page, r api.Recommendation) {
 		p.line("No containers are running, so there is nothing to advise on.")
 		return
 	}
-	rows := [][]string{{"SERVICE", "REPLICAS", "CPU LIMIT", "RESERVE", "MEMORY LIMIT", "RESERVE", "CONFIDENCE", "WATCHED"}}
+	rows := [][]string{{"SERVICE", "REPLICAS", "CPU LIMIT", "RESERVE", "MEMORY LIMIT", "RESERVE", "SUGGESTED SLO", "CONFIDENCE", "WATCHED"}}
 	var reasons [][]string
 	for _, s := range r.Services {
 		rows = append(rows, []string{s.Service, strconv.Itoa(s.Replicas),
 			changeCell(s.CPU.Declared, s.CPU.Limit), amountCell(s.CPU.Reservation),
 			changeCell(s.Memory.Declared, s.Memory.Limit), amountCell(s.Memory.Reservation),
-			string(s.Confidence), roughly(time.Duration(s.WatchedSeconds) * time.Second)})
+			s.SLO.Label.Or(unknown), string(s.Confidence), roughly(time.Duration(s.WatchedSeconds) * time.Second)})
 		if s.Confidence != advice.None {
 			reasons = append(reasons, []string{s.Service, "cpu", s.CPU.Reason}, []string{"", "memory", s.Memory.Reason})
+		}
+		if label, suggested := s.SLO.Label.Get(); suggested {
+			reasons = append(reasons, []string{"", "slo", s.SLO.Reason + "; consider the label trimtab.slo=" + label})
 		}
 	}
 	p.table("", rows)

@@ -23,8 +23,8 @@ func (c *cli) statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show each container's use, limits, latency and problems",
 		Long: `Show each container's use against its limits, how often it was throttled in the
-last second, and its service's latency against the SLO. Problems follow, with
-their remedies.
+last second, its requests over the last 30 s, and its service's latency against
+the SLO. Problems follow, with their remedies.
 
 A container is managed, watched (never changed), paused, or has a limit pinned
 by ` + "`trimtab pin` or `docker update`" + `. One that is restarting, or that failed or
@@ -90,6 +90,7 @@ func writeStatus(p *page, s api.Status) {
 			gaps = append(gaps, string(gap.Control))
 		}
 	}
+	p.section("Not measured", notMeasured(s.Containers))
 	p.section("Problems", append(problems, containerProblems(s.Containers)...))
 	if slices.Sort(gaps); len(gaps) > 0 {
 		p.gap()
@@ -189,7 +190,7 @@ func writeContainers(p *page, containers []api.Container, withNode bool) {
 	if len(containers) == 0 {
 		return
 	}
-	rows := [][]string{{"CONTAINER", "STATE", "CLASS", "CPU / LIMIT", "THROTTLED", "MEMORY / LIMIT", "LATENCY / SLO", "NODE"}}
+	rows := [][]string{{"CONTAINER", "STATE", "CLASS", "CPU / LIMIT", "THROTTLED", "MEMORY / LIMIT", "REQ/S", "P50", "P99", "ERRORS", "LATENCY / SLO", "NODE"}}
 	for _, managed := range []bool{true, false} {
 		for _, c := range containers {
 			if c.Managed != managed {
@@ -202,7 +203,8 @@ func writeContainers(p *page, containers []api.Container, withNode bool) {
 			if share, known := c.Throttled.Get(); known && c.CPU.Limit.Limited() {
 				throttled = fmt.Sprintf("%.0f%%", 100*share)
 			}
-			rows = append(rows, []string{c.Name, containerState(c), class, useAndLimit(c.CPU), throttled, useAndLimit(c.Memory), latencyCell(c), c.Node})
+			rows = append(rows, slices.Concat(
+				[]string{c.Name, containerState(c), class, useAndLimit(c.CPU), throttled, useAndLimit(c.Memory)}, trafficCells(c), []string{latencyCell(c), c.Node}))
 		}
 	}
 	if !withNode {
@@ -257,26 +259,57 @@ func limitCell[T model.Quantity](limit model.Limit[T]) string {
 	return "none"
 }
 
-func latencyCell(c api.Container) string {
-	words := func(ms float64) string { return model.Milliseconds(time.Duration(ms * float64(time.Millisecond))) }
-	l, known := c.Latency.Get()
-	if !known {
+func millisecondsCell(ms model.Optional[float64]) string {
+	if !ms.Known() {
 		return unknown
 	}
-	cell := "unmeasured"
-	if observed, measured := l.ObservedMS.Get(); measured {
-		cell = l.Percentile + " " + words(observed)
+	return model.Milliseconds(time.Duration(ms.Or(0) * float64(time.Millisecond)))
+}
+
+// trafficCells are those of rate, p50, p99 and errors.
+func trafficCells(c api.Container) []string {
+	t, known := c.Traffic.Get()
+	if !known {
+		return []string{unknown, unknown, unknown, unknown}
 	}
-	if target, set := l.TargetMS.Get(); set {
-		cell += " / " + words(target)
+	return []string{smallNumber(t.Rate), millisecondsCell(t.P50MS), millisecondsCell(t.P99MS), smallNumber(100*t.ErrorRate) + "%"}
+}
+
+// smallNumber has decimals only where they matter, and never rounds to zero.
+func smallNumber(x float64) string {
+	switch {
+	case x == 0 || x >= 9.95:
+		return fmt.Sprintf("%.0f", x)
+	case x < 0.1:
+		return "<0.1"
 	}
+	return fmt.Sprintf("%.1f", x)
+}
+
+// latencyCell sets the service's latency against its SLO, or its share of one.
+func latencyCell(c api.Container) string {
+	l, _ := c.Latency.Get()
+	var cell string
+	switch {
+	case !l.TargetMS.Known() && c.Has(model.ProblemErrors):
+		return "FAILING"
+	case !l.TargetMS.Known() && c.NotMeasured != "":
+		return "not measured"
+	case !l.TargetMS.Known():
+		return unknown
+	case l.ObservedMS.Known():
+		cell = l.Percentile + " " + millisecondsCell(l.ObservedMS)
+	default:
+		cell = "not measured"
+	}
+	cell += " / " + millisecondsCell(l.TargetMS)
 	if l.Slack.Or(0) < 0 {
 		cell += " MISSED"
 	} else if l.Slack.Known() && l.ObservedMS.Or(0) > l.TargetMS.Or(0) {
 		cell += " (too few to tell)"
 	}
 	if c.Has(model.ProblemErrors) {
-		cell += fmt.Sprintf(", %.0f%% FAILING", 100*l.ErrorRate)
+		cell += ", " + smallNumber(100*l.ErrorRate) + "% FAILING"
 	}
 	if l.ShareOf != "" {
 		cell += " (share of " + l.ShareOf + ")"
@@ -285,12 +318,12 @@ func latencyCell(c api.Container) string {
 }
 
 func writeSpans(p *page, s api.Status) {
-	wanted := slices.ContainsFunc(s.Containers, func(c api.Container) bool { return c.Latency.Known() })
+	wanted := slices.ContainsFunc(s.Containers, func(c api.Container) bool { return c.Has(model.ProblemSLOUnmeasured) })
 	switch {
 	case s.Spans.Accepted+s.Spans.Rejected > 0:
 		p.line("Spans: %d accepted, %d rejected.", s.Spans.Accepted, s.Spans.Rejected)
 	case wanted:
-		p.line("No spans yet. To measure SLOs, send spans to this host: Zipkin on port 9411, OTLP on 4318 or 4317, or Jaeger on UDP 6831.")
+		p.line("Spans can measure an SLO that packets cannot, such as a queue consumer's. --spans opens the ports for Zipkin, OTLP and Jaeger.")
 	}
 	var names []string
 	for _, unmatched := range s.Spans.Unmatched {
@@ -299,6 +332,21 @@ func writeSpans(p *page, s api.Status) {
 	if len(names) > 0 {
 		p.line("No service goes by these names in spans: %s. To match one, set the label trimtab.trace-name.", strings.Join(names, ", "))
 	}
+}
+
+// notMeasured gives each reason once, with its containers. It leaves out those that have it as a problem.
+func notMeasured(containers []api.Container) (lines []string) {
+	names := map[string][]string{}
+	for _, c := range containers {
+		if c.NotMeasured != "" && !c.Has(model.ProblemSLOUnmeasured) {
+			names[c.NotMeasured] = append(names[c.NotMeasured], c.Name)
+		}
+	}
+	for why, containers := range names {
+		lines = append(lines, api.Abridge(containers)+": "+why)
+	}
+	slices.Sort(lines)
+	return lines
 }
 
 func containerProblems(containers []api.Container) []string {

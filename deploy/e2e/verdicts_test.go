@@ -32,7 +32,7 @@ func TestFailingAndUnmeasuredServicesAreProblems(t *testing.T) {
 		rows := d.status().Containers
 		return unless(len(rows) == 3 && rows[0].Has(model.ProblemErrors) && len(rows[1].Problems) == 0 && rows[2].Has(model.ProblemSLOUnmeasured), rows)
 	})
-	h.must(mentions(h.trimtab("status"), "100% FAILING", "silent: nothing measures its SLO"))
+	h.must(mentions(h.trimtab("status"), "100% FAILING", "silent: its SLO is not measured"))
 	h.must(mentions(report[api.Explanation](d, "explain", "failing").Reason, "requests failed"))
 	h.must(mentions(report[api.Explanation](d, "explain", "refusing").Reason, "inside its SLO"))
 }

@@ -29,7 +29,13 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.service }} fails requests; trimtab status has the share"
+          summary: "{{ $labels.service }} fails requests or leaves them unanswered; trimtab status says how many"
+      - alert: TrimtabSLOMissed
+        expr: min by (service) (trimtab_service_slo_slack_ratio) < 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }} misses its SLO; see trimtab explain"
       - alert: TrimtabSLOUnmeasured
         expr: max by (service) (trimtab_service_problems{code="slo-unmeasured"}) > 0
         for: 15m

@@ -122,7 +122,18 @@ tests:
         exp_alerts:
           - exp_labels: {service: web, severity: critical}
             exp_annotations:
-              summary: "web fails requests; trimtab status has the share"
+              summary: "web fails requests or leaves them unanswered; trimtab status says how many"
+  - interval: 1m
+    input_series:
+      - {series: 'trimtab_service_slo_slack_ratio{service="web"}', values: 0.5x4 -1x30}
+    alert_rule_test:
+      - {alertname: TrimtabSLOMissed, eval_time: 8m}
+      - alertname: TrimtabSLOMissed
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {service: web, severity: critical}
+            exp_annotations:
+              summary: "web misses its SLO; see trimtab explain"
   - interval: 1m
     input_series:
       - {series: 'trimtab_service_problems{service="web",code="slo-unmeasured"}', values: _x5 1x30}

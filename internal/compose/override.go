@@ -62,6 +62,10 @@ func (b Base) Override(project string, advised []advice.Service) ([]byte, error)
 			return nil, err
 		}
 		key.HeadComment = fmt.Sprintf("Confidence: %s\nCPU: %s\nMemory: %s", a.Confidence, a.CPU.Reason, a.Memory.Reason)
+		// An objective is the operator's to choose, and a label here would hide one that a base file gains later.
+		if label, suggested := a.SLO.Label.Get(); suggested {
+			key.HeadComment += fmt.Sprintf("\nSLO: %s; consider the label trimtab.slo=%s", a.SLO.Reason, label)
+		}
 		services.Content = append(services.Content, &key, &value)
 	}
 	if len(services.Content) == 0 {

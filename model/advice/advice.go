@@ -64,6 +64,7 @@ type Service struct {
 	WatchedSeconds int64                 `json:"watched_seconds"`
 	CPU            Resource[model.Cores] `json:"cpu"`
 	Memory         Resource[model.Bytes] `json:"memory"`
+	SLO            SLO                   `json:"slo"`
 }
 
 // MayCutMemory reports whether the service was watched through a whole day, and so through its daily peak.
@@ -107,7 +108,7 @@ func Advise(use *Use, s Standing) Service {
 			a.Memory.Declared = c.Declared.Memory
 		}
 	}
-	a.CPU.Limit, a.Memory.Limit = a.CPU.Declared, a.Memory.Declared
+	a.CPU.Limit, a.Memory.Limit, a.SLO = a.CPU.Declared, a.Memory.Declared, adviseSLO(use, peak, s)
 
 	switch {
 	case peak.Watched < leastWatched, s.Removed:

@@ -35,6 +35,8 @@ type Use struct {
 	LastKill time.Time `json:"last_kill,omitzero"`
 	Days     []Day     `json:"days"`
 	Hour     Hour      `json:"hour"`
+	// lastNote is when its latency was last noted.
+	lastNote time.Time
 }
 
 // Day is the highest use of one day.
@@ -44,7 +46,8 @@ type Day struct {
 	Watched time.Duration `json:"watched"`
 	CPU     Demand        `json:"cpu"`
 	// KilledAt is the highest memory limit that killed a process, or zero if none did.
-	KilledAt model.Bytes `json:"killed_at,omitzero"`
+	KilledAt  model.Bytes `json:"killed_at,omitzero"`
+	Latencies Latencies   `json:"latencies,omitzero"`
 }
 
 // Demand is a container's CPU over an hour, or the highest of several hours.

@@ -25,6 +25,9 @@ type Reading struct {
 	Memory     Amounts                 `json:"memory"`
 	ObservedMS model.Optional[float64] `json:"observed_ms"`
 	TargetMS   model.Optional[float64] `json:"target_ms"`
+	// Rate is in requests a second, and ErrorRate is the share of them that failed.
+	Rate      model.Optional[float64] `json:"rate"`
+	ErrorRate model.Optional[float64] `json:"error_rate"`
 }
 
 // Amounts are unknown where any container's is unknown or unlimited.
@@ -45,11 +48,11 @@ func (a Amounts) Plus(b Amounts) Amounts {
 	return Amounts{sum(a.Used, b.Used), sum(a.Limit, b.Limit), sum(a.Declared, b.Declared)}
 }
 
-const fields = 8
+const fields = 10
 
 func (r *Reading) fields() [fields]*model.Optional[float64] {
 	return [...]*model.Optional[float64]{
-		&r.CPU.Used, &r.CPU.Limit, &r.CPU.Declared, &r.Memory.Used, &r.Memory.Limit, &r.Memory.Declared, &r.ObservedMS, &r.TargetMS,
+		&r.CPU.Used, &r.CPU.Limit, &r.CPU.Declared, &r.Memory.Used, &r.Memory.Limit, &r.Memory.Declared, &r.ObservedMS, &r.TargetMS, &r.Rate, &r.ErrorRate,
 	}
 }
 

@@ -1,7 +1,7 @@
 // What needs attention, how full each host is, and every service.
 import {h} from './dom.js';
 import {badge, card, changes, current, empty, latencyMeter, meter, note, prose, serviceLink, stateBadge, table, total, useMeter} from './parts.js';
-import {bytes, clock, cores, counted, millis, percent} from './words.js';
+import {bytes, clock, cores, counted, errors, millis, percent, small} from './words.js';
 
 const mostConcerns = 12;
 const grave = new Set(['down', 'restart-loop', 'oom-kill', 'errors']);
@@ -22,13 +22,21 @@ export function draw({status, advice, history}) {
     status.nodes.length > 0 && card('Capacity', capacity(status)),
     card('Services', services.length === 0
       ? empty('No containers are running', 'Start one with a limit and the label: `docker run -d --cpus 0.5 -m 256m -l trimtab.enable=true IMAGE`')
-      : table(['Service', 'State', 'CPU used / limit', 'Memory used / limit', 'Latency / SLO', '>Slack', 'Should declare'], services.sort((a, b) => rank(b) - rank(a)), s => [
+      : table(['Service', 'State', 'CPU used / limit', 'Memory used / limit', '>Requests/s', '>Errors', 'Latency / SLO', '>Slack', 'Should declare'], services.sort((a, b) => rank(b) - rank(a)), s => [
         [serviceLink(s.name), s.containers.length > 1 && h('span.note', ` × ${s.containers.length}`)], stateBadge(s.first),
-        useMeter(total(s.containers, 'cpu'), cores), useMeter(total(s.containers, 'memory'), bytes), latencyMeter(s.first), slack(s.first), briefly(advised.get(s.name)),
+        useMeter(total(s.containers, 'cpu'), cores), useMeter(total(s.containers, 'memory'), bytes),
+        ...traffic(s.containers), latencyMeter(s.first), slack(s.first), briefly(advised.get(s.name)),
       ])),
     card('Latest changes', history.actions.length ? changes(history.actions, a => serviceLink(a.service))
       : empty('No limit has changed yet', 'Changes to containers with the label `trimtab.enable=true` will be listed here, with their reasons.')),
   ];
+}
+
+// traffic gives the rate and the errors of a service's containers together.
+function traffic(containers) {
+  const known = containers.map(c => c.traffic).filter(t => t?.rate > 0);
+  const sum = value => known.reduce((all, t) => all + value(t), 0), rate = sum(t => t.rate);
+  return known.length ? [small(rate), errors(sum(t => t.rate * t.error_rate) / rate)] : ['–', '–'];
 }
 
 function briefly(advice) {
@@ -64,7 +72,7 @@ function attention(status, services) {
     const met = slos.filter(l => l.slack > 0).length, open = slos.length - met;
     const verdict = met > 0 ? `${counted(met, 'SLO')} measured, and none missed.` : 'No SLO is measured.';
     if (open > 0) return h('p', badge('', 'unknown'), ` ${verdict} There are too few recent requests to judge ${counted(open, 'SLO')}.`);
-    return h('p', badge('good', 'nothing'), ' ', verdict, met === 0 && prose(' Give a service the label `trimtab.slo`, and send its spans to its host.'));
+    return h('p', badge('good', 'nothing'), ' ', verdict, met === 0 && prose(' Give a service the label `trimtab.slo`; `trimtab recommend` suggests one.'));
   }
   return [
     h('ul.concerns', all.slice(0, mostConcerns).map(([tone, kind, owner, text]) => h('li', badge(tone, kind), ' ', owner, ' ', text))),

@@ -1,6 +1,6 @@
 // What several pages are made of.
 import {h, svg} from './dom.js';
-import {clock, millis, percent} from './words.js';
+import {clock, errors, millis} from './words.js';
 
 // mostRows keeps a page of a large cluster quick.
 const mostRows = 200;
@@ -35,10 +35,10 @@ export function meter(text, part, whole, warnAt = 0.9) {
 
 export const useMeter = (r, spell) => meter(`${spell(r.used)} / ${r.limit == null ? 'no limit' : spell(r.limit)}`, r.used, r.limit);
 
-export function latencyMeter({latency: l, problems}) {
-  if (!l) return '–';
-  if (problems.some(p => p.code === 'errors')) return badge('bad', `${percent(l.error_rate)} failing`);
-  const observed = l.observed_ms == null ? 'unmeasured' : `${l.percentile} ${millis(l.observed_ms)}`;
+export function latencyMeter({latency: l, problems, not_measured: why}) {
+  if (!l) return why ? h('span.note', {title: why}, 'not measured') : '–';
+  if (problems.some(p => p.code === 'errors')) return badge('bad', `${errors(l.error_rate)} failing`);
+  const observed = l.observed_ms == null ? 'not measured' : `${l.percentile} ${millis(l.observed_ms)}`;
   return meter(l.target_ms == null ? observed : `${observed} / ${millis(l.target_ms)}${l.share_of ? ' share' : ''}`, l.observed_ms, l.target_ms, l.slack < 0 ? 1 : Infinity);
 }
 

@@ -2,9 +2,13 @@
 import {amountLines, chart, rangeOf, rangePicker} from './chart.js';
 import {h, svg} from './dom.js';
 import {badge, card, changes, current, empty, note, stateBadge, table, useMeter} from './parts.js';
-import {bytes, clock, cores, millis, percent} from './words.js';
+import {bytes, clock, cores, errors, millis, percent, small} from './words.js';
 
 const mostMarks = 300, mostChanges = 15, mostBars = 8;
+const requestLines = [
+  {name: 'failed', look: 'limit', value: p => p.rate == null ? null : p.rate * p.error_rate},
+  {name: 'all', look: 'used', value: p => p.rate},
+];
 
 export async function load(get, query) {
   const service = query.name ?? '', since = rangeOf(query);
@@ -35,11 +39,14 @@ export function draw({absent, verdict, trend, history, advice}, query) {
       chart({title: 'Memory', trend, range, lines: amountLines('memory'), spell: bytes, binary: true, marks: marks('memory')}),
       trend.points.some(p => p.observed_ms != null)
         ? chart({title: 'Latency', trend, range, lines: latency, spell: millis, marks: actions})
-        : empty('No latency is measured', 'Send spans to its host: Zipkin on port 9411, OTLP on 4318 or 4317, or Jaeger on UDP 6831. `trimtab doctor` checks their names.'),
+        : empty('No latency is measured', first.not_measured ? `Not measured: ${first.not_measured}.` : 'Too few requests have reached it over the network.'),
+      trend.points.some(p => p.rate != null) && chart({title: 'Requests a second', trend, range, lines: requestLines, spell: small}),
       history.more && note(`Only the latest ${mostMarks} decisions are marked.`)),
     h('div.columns', card('Diagnosis', reasons(verdict.scaler)), card('What it should declare', declaration(advice))),
     card('Containers', table(['Container', 'State', 'Host', 'CPU used / limit', '>Throttled', 'Memory used / limit', 'Problems'], verdict.containers, c => [
       c.name, stateBadge(c), c.node, useMeter(c.cpu, cores), percent(c.throttled), useMeter(c.memory, bytes), c.problems.map(p => p.message).join('; ') || '–'])),
+    card('Requests in the last 30 s', table(['Container', '>Requests/s', '>p50', '>p99', '>Errors', 'Measured by'], verdict.containers, ({name, traffic: t, not_measured: why}) => [
+      name, small(t?.rate), millis(t?.p50_ms), millis(t?.p99_ms), errors(t?.error_rate), t ? {wire: 'packets', spans: 'spans'}[t.source] : why ? `not measured: ${why}` : '–'])),
     card('Decisions', actions.length ? changes(actions.slice(-mostChanges), a => verdict.containers.length > 1 && h('b', a.name))
       : empty('None in this time', first.managed ? 'Its limits have fitted its needs.' : 'To let Trimtab change its limits, give it the label `trimtab.enable=true`.')),
   ];
@@ -47,7 +54,7 @@ export function draw({absent, verdict, trend, history, advice}, query) {
 
 // reasons shows the latest window, which is the evidence for the verdict above it.
 function reasons({diagnosis: d, step, model}) {
-  if (!d) return empty('No diagnosis yet', 'The scaler needs the label `trimtab.slo`, on it or on its caller, and spans.');
+  if (!d) return empty('No diagnosis yet', 'The scaler needs the label `trimtab.slo`, on it or on its caller, and requests to measure.');
   return [
     h('p', h('span.note', `${clock(d.time)} `), d.reason),
     d.prediction && [h('h3', `Why the model gives a miss a chance of ${percent(d.prediction.probability)}`), shapBars(d.prediction.contributions)],
@@ -80,5 +87,6 @@ function declaration(advice) {
     h('p', r.reason),
   ];
   return [part('CPU', advice.cpu, cores), part('Memory', advice.memory, bytes),
+    advice.slo.label && [h('h3', `SLO: trimtab.slo=${advice.slo.label}`), h('p', advice.slo.reason)],
     note(`For each container, with ${advice.confidence} confidence. \`trimtab recommend --format compose\` writes it as an override file.`)];
 }

@@ -5,6 +5,8 @@ const round = (value, decimals) => String(Number(value.toFixed(decimals)));
 
 export const cores = known(value => value.toFixed(2));
 export const percent = known(share => `${Math.round(100 * share)}%`);
+export const small = known(n => n > 0 && n < 0.1 ? '<0.1' : round(n, n < 10 ? 1 : 0));
+export const errors = known(share => `${small(100 * share)}%`);
 export const millis = known(ms => ms >= 1000 ? `${round(ms / 1000, 2)} s` : `${round(ms, ms < 1 ? 2 : ms < 10 ? 1 : 0)} ms`);
 export const counted = (n, noun) => `${n.toLocaleString('en')} ${noun}${n === 1 ? '' : 's'}`;
 

@@ -1,0 +1,112 @@
+package advice
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"trimtab/model"
+	"trimtab/model/internal/daily"
+	"trimtab/model/latency"
+)
+
+const (
+	// latencyEvery is how often a service's p99 is noted.
+	latencyEvery = 10 * time.Second
+	// An SLO is suggested from so many notes and requests.
+	leastNotes, leastRequests = 4, 100
+	// Latencies are counted in steps of latencyStep up from leastLatency.
+	latencyStep, leastLatency = 1.1, 100 * time.Microsecond
+	// usualShare of the time, a service's p99 is at most its usual one.
+	usualShare  = 0.95
+	sloHeadroom = 1.5
+	// leastSLO is about what a busy host's scheduler alone can add to a request.
+	leastSLO = 10 * time.Millisecond
+)
+
+// Latencies is what a day showed of a service's latency, while its requests were not failing.
+type Latencies struct {
+	Requests float64 `json:"requests"`
+	// P99 counts how often its p99 was at each step.
+	P99 map[int]int `json:"p99"`
+}
+
+// SLO is the advice on a latency objective.
+type SLO struct {
+	// Label is the value to give trimtab.slo, and TargetMS is its p99. Both are unknown
+	// for a service that has an SLO, and with too little evidence.
+	Label    model.Optional[string]  `json:"label"`
+	TargetMS model.Optional[float64] `json:"target_ms"`
+	// ObservedMS is the p99 that the service kept to for 95% of the time.
+	ObservedMS model.Optional[float64] `json:"observed_ms"`
+	Reason     string                  `json:"reason"`
+}
+
+// ObserveTraffic notes the service's latest p99, if a note is due.
+func (u *Use) ObserveTraffic(now time.Time, t latency.Traffic) {
+	if now.Sub(u.lastNote).Abs() < latencyEvery || t.Total < latency.MinRequests || t.Failing() || !t.P99.Known() {
+		return
+	}
+	l := &daily.Today(&u.Days, now, keptDays).Latencies
+	if l.P99 == nil {
+		l.P99 = map[int]int{}
+	}
+	l.P99[int(math.Ceil(math.Log(float64(max(t.P99.Or(0), leastLatency))/float64(leastLatency))/math.Log(latencyStep)))]++
+	l.Requests, u.lastNote = l.Requests+t.Rate*latencyEvery.Seconds(), now
+}
+
+// usualP99 is unknown with too little evidence.
+func (u *Use) usualP99() model.Optional[time.Duration] {
+	counts, notes, requests := map[int]int{}, 0, 0.0
+	for _, d := range u.Days {
+		requests += d.Latencies.Requests
+		for step, count := range d.Latencies.P99 {
+			counts[step], notes = counts[step]+count, notes+count
+		}
+	}
+	if notes >= leastNotes && requests >= leastRequests {
+		spared := int(float64(notes) * (1 - usualShare))
+		for _, step := range slices.Backward(slices.Sorted(maps.Keys(counts))) {
+			if spared -= counts[step]; spared < 0 {
+				return model.Some(time.Duration(min(float64(leastLatency)*math.Pow(latencyStep, float64(step)), float64(time.Hour))))
+			}
+		}
+	}
+	return model.Optional[time.Duration]{}
+}
+
+func adviseSLO(use *Use, peak Day, s Standing) SLO {
+	usual, known := use.usualP99().Get()
+	if !known || peak.Watched < leastWatched {
+		return SLO{Reason: fmt.Sprintf("it takes a minute of traffic, and %d measured requests", leastRequests)}
+	}
+	a := SLO{ObservedMS: model.Some(float64(usual.Microseconds()) / 1000), Reason: "its p99 is usually within " + model.Milliseconds(usual)}
+	headroom := sloHeadroom
+	if peak.Watched < day {
+		headroom = earlyHeadroom
+	}
+	switch {
+	case slices.ContainsFunc(s.Containers, func(c model.ContainerReport) bool { return c.Labels.SLO.Known() }):
+		a.Reason += "; it has an SLO already"
+	case s.Containers[0].Labels.Class == model.Batch:
+		a.Reason += "; batch work needs no SLO"
+	default:
+		ms := roundMilliseconds(max(time.Duration(headroom*float64(usual)), leastSLO))
+		a.Label, a.TargetMS = model.Some(fmt.Sprintf("%.0fms", ms)), model.Some(ms)
+		if peak.CPU.Guessed {
+			a.Reason += "; it was throttled, so with more CPU it may keep a tighter one"
+		}
+	}
+	return a
+}
+
+// roundMilliseconds rounds up to a number that a person would choose, such as 150 or 2000.
+func roundMilliseconds(d time.Duration) float64 {
+	ms := float64(d) / float64(time.Millisecond)
+	unit := math.Pow10(int(math.Log10(ms)))
+	steps := []float64{1, 1.5, 2, 3, 4, 5, 7.5, 10}
+	at, _ := slices.BinarySearch(steps, min(ms/unit, 10))
+	return steps[at] * unit
+}
