@@ -18,7 +18,7 @@ func (f fixture) serveBy(seconds int, report model.Report, timings model.Timings
 		time.Sleep(time.Second)
 		report.Time, report.Packets = time.Now().Add(time.Hour), nil
 		for _, c := range report.Containers {
-			report.Packets = append(report.Packets, model.PacketReading{Container: c.ID, Service: c.Service, Time: report.Time, Ports: []model.PortTimings{{Port: 80, Timings: timings}}})
+			report.Packets = append(report.Packets, model.PacketReading{Container: c.ID, Service: c.Service, Time: report.Time, Packets: model.Packets{Ports: []model.PortTimings{{Port: 80, Timings: timings}}}})
 		}
 		policy = f.exchange(report)
 	}

@@ -151,7 +151,7 @@ func otlpProtoSpan(service string, message []byte) (model.Span, error) {
 	return finish(s, &t, messages)
 }
 
-// setOTLP reads a KeyValue, if its key is wanted and its value is a scalar. Of a list, such as a header's values, it reads the first.
+// setOTLP reads a KeyValue, if its key is wanted and its value is a scalar. Of a header's values it reads the first.
 func (t *tags) setOTLP(attribute []byte) error {
 	const keyField, valueField, lastScalarField, arrayField, elementField = 1, 2, 4, 5, 1
 	key, err := protoKey(attribute, keyField)
@@ -167,7 +167,7 @@ func (t *tags) setOTLP(attribute []byte) error {
 	}
 	err = eachMessage(attribute, valueField, func(message []byte) error {
 		return eachField(message, func(f field) error {
-			if f.number != arrayField {
+			if f.number != arrayField || !key.isHeader() {
 				return scalar(f)
 			}
 			return eachMessage(f.content, elementField, func(element []byte) error { return eachField(element, scalar) })

@@ -154,6 +154,9 @@ func (t *otlpAttributes) UnmarshalJSON(data []byte) error {
 		}
 	}
 	return eachElement(data, func(a attribute) {
-		t[a.Key] = string(cmp.Or(a.Value.StringValue, a.Value.BoolValue, a.Value.IntValue, a.Value.DoubleValue, a.Value.ArrayValue.Values[0].StringValue))
+		t[a.Key] = string(cmp.Or(a.Value.StringValue, a.Value.BoolValue, a.Value.IntValue, a.Value.DoubleValue))
+		if a.Key.isHeader() && t[a.Key] == "" {
+			t[a.Key] = string(a.Value.ArrayValue.Values[0].StringValue)
+		}
 	})
 }

@@ -3,6 +3,7 @@ package tracing
 import (
 	"encoding/json"
 	"strconv"
+	"strings"
 )
 
 // tagNames are the only tags that are read. The first stands for all others.
@@ -36,6 +37,9 @@ var tagKeys = func() map[string]tagKey {
 type tagKey int
 
 const ignoredTag tagKey = 0
+
+// isHeader reports whether the tag records an HTTP header, whose value is a list.
+func (k tagKey) isHeader() bool { return strings.Contains(tagNames[k], ".header.") }
 
 func keyOf(name string) tagKey { return tagKeys[name] }
 

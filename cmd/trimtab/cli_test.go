@@ -95,9 +95,9 @@ func shop() model.Report {
 	return model.Report{
 		Node: "one", Mode: model.ModeEnforce,
 		Containers: []model.ContainerReport{{ID: "db", Name: "db\x1b[2J\n", Service: "db"}, web, cart, mail},
-		Packets: []model.PacketReading{{Container: mail.ID, Time: time.Unix(1, 0), Ports: []model.PortTimings{
-			{Port: 25, Succeeded: model.Histogram{{Duration: 1500 * time.Microsecond, Count: 3}}, Refused: 1},
-		}}},
+		Packets: []model.PacketReading{{Container: mail.ID, Time: time.Unix(1, 0), Packets: model.Packets{Ports: []model.PortTimings{
+			{Port: 25, Timings: model.Timings{Succeeded: model.Histogram{{Duration: 1500 * time.Microsecond, Count: 3}}, Refused: 1}},
+		}}}},
 		Spans: slices.Concat(spans("web", 10), spans("\x1b]0;x\a", 2)), SpanCounts: model.SpanCounts{Accepted: 12},
 		Actions: []model.Action{{Time: time.Now(), Name: web.Name, Service: web.Service, Outcome: model.OutcomeApplied, Decision: model.Decision{
 			Knob: model.KnobCPU, Cause: model.CauseCPU, Reason: "throttled", From: model.Limits{CPU: model.LimitOf[model.Cores](0.25)}, To: web.Limits,

@@ -64,8 +64,8 @@ func second(n int, starved bool) model.Report {
 			Knob: model.KnobCPU, Rule: model.RuleGrow, Cause: model.CauseCPU, From: model.Limits{CPU: model.LimitOf[model.Cores](0.25)}, To: web.Limits, Reason: "throttled " + tag,
 		}}}
 	}
-	r.Time, r.Containers[1].Timed = now, true
-	r.Packets = []model.PacketReading{{Container: "db", Time: now, Ports: []model.PortTimings{{Port: 5432, Succeeded: model.Histogram{{Duration: 7 * time.Millisecond, Count: 10}}}}}}
+	r.Containers[1].Timed = true
+	r.Packets = []model.PacketReading{{Container: "db", Time: now, Packets: model.Packets{Ports: []model.PortTimings{{Port: 5432, Timings: model.Timings{Succeeded: model.Histogram{{Duration: 7 * time.Millisecond, Count: 10}}}}}}}}
 	for i := range 10 {
 		trace := model.TraceID{High: uint64(n), Low: uint64(i + 1)}
 		r.Spans = append(r.Spans,
@@ -117,7 +117,7 @@ func TestEveryPage(t *testing.T) {
 	}{
 		{"overview", ".bar", []string{"SLO missed " + tag, "at its ceiling " + tag, "/ 4.00 cores", "none, limited by " + tag, "0.50 / 0.50", "throttled " + tag}},
 		{service, "circle.mark", []string{"cause: cpu", "Why the model gives a miss", "SHAP values", "SLO 200 ms", "limit 256 MiB", "cpu 0.25 → 0.50"}},
-		{"service?name=db", ".line.used", []string{"Requests a second", "7 ms", "packets", "trimtab.slo=15ms"}},
+		{"service?name=db", ".line.used", []string{"Requests a second", "7.1 ms", "packets", "trimtab.slo=15ms"}},
 		{"graphs", ".edge.critical", []string{tag + " /cart<img", "Critical path", "query", "Service map", "client" + tag, "198.51.100.1:443 2 unanswered"}},
 		{"hosts", ".bar", []string{"host" + tag, "2 of 2", "/ 4", "180 MiB / 8 GiB", "nothing to place"}},
 		{"gateway", ".bad .bar", []string{"On edge", "540", "Waiting, " + tag, "4321", "full"}},

@@ -35,7 +35,7 @@ func TestASuggestedSLO(t *testing.T) {
 			for range s.seconds {
 				now = now.Add(time.Second)
 				use.Observe(now, &c)
-				use.ObserveTraffic(now, latency.Traffic{Total: int(30 * s.rate), Failed: int(30 * s.failed), Rate: s.rate, P99: model.Some(s.p99)})
+				use.ObserveTraffic(now, latency.Traffic{Requests: latency.Requests{Total: int(30 * s.rate), Failed: int(30 * s.failed)}, Rate: s.rate, P99: model.Some(s.p99)})
 			}
 		}
 		if got := Advise(&use, Standing{Containers: []model.ContainerReport{c}}).SLO; got.Label.Or("") != test.want || got.Reason == "" {

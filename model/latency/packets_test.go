@@ -38,7 +38,7 @@ func (h *host) run(seconds int, spans []model.Span, ports ...model.PortTimings) 
 		h.now = h.now.Add(time.Second)
 		h.last = model.Report{Time: h.now.AddDate(-1, 0, 0), Containers: []model.ContainerReport{h.web}}
 		if len(ports) > 0 {
-			h.last.Packets = []model.PacketReading{{Container: "1", Service: "web", Time: h.last.Time, Ports: ports}}
+			h.last.Packets = []model.PacketReading{{Container: "1", Service: "web", Time: h.last.Time, Packets: model.Packets{Ports: ports}}}
 		}
 		h.Take(h.now, &h.last, func(_ string, port uint16) uint16 { return port % 30000 })
 		h.Observe(h.now, spans)
@@ -66,15 +66,15 @@ func (h *host) verdict() string {
 }
 
 func answered(port uint16, n int, d time.Duration) model.PortTimings {
-	return model.PortTimings{Port: port, Succeeded: model.Histogram{{Duration: d, Count: n}}}
+	return model.PortTimings{Port: port, Timings: model.Timings{Succeeded: model.Histogram{{Duration: d, Count: n}}}}
 }
 
 func unpaired(port uint16, n int, reason model.UnpairedReason) model.PortTimings {
-	return model.PortTimings{Port: port, Unpaired: []model.Unpaired{{Reason: reason, Turns: n}}}
+	return model.PortTimings{Port: port, Timings: model.Timings{Unpaired: []model.Unpaired{{Reason: reason, Turns: n}}}}
 }
 
 func waiting(port uint16, age time.Duration) model.PortTimings {
-	return model.PortTimings{Port: port, Unanswered: model.Histogram{{Duration: age, Count: 1}}}
+	return model.PortTimings{Port: port, Timings: model.Timings{Unanswered: model.Histogram{{Duration: age, Count: 1}}}}
 }
 
 func consumed(n int, d time.Duration) []model.Span {
@@ -110,10 +110,10 @@ func TestWhichSourceDecides(t *testing.T) {
 		"spans of unmarked streams":      {ports: ports{unpaired(80, 1, stream)}, spans: served("web", 1, 9*time.Second), want: "unknown", why: "streams"},
 		"a slow port that is not listed": {ports: ports{answered(80, 5, ms), answered(81, 50, time.Second)}, sloPorts: []uint16{80}, want: "wire inside"},
 		"a port published by Swarm":      {ports: ports{answered(30080, 5, time.Second), answered(81, 5000, ms)}, sloPorts: []uint16{80}, want: "wire missed"},
-		"a port scan":                    {ports: ports{answered(80, 5, ms), {Refused: 1000}}, want: "wire inside"},
-		"nothing listens":                {ports: ports{{Refused: 5}}, want: "wire failing"},
-		"it has stopped listening":       {ports: ports{answered(80, 5, ms), {Port: 81, Refused: 5}}, want: "wire failing"},
-		"fast failures":                  {ports: ports{{Port: 80, Failed: model.Histogram{{Duration: ms, Count: 5}}}}, spans: served("web", 50, ms), want: "wire failing"},
+		"a port scan":                    {ports: ports{answered(80, 5, ms), {Timings: model.Timings{Refused: 1000}}}, want: "wire inside"},
+		"nothing listens":                {ports: ports{{Timings: model.Timings{Refused: 5}}}, want: "wire failing"},
+		"it has stopped listening":       {ports: ports{answered(80, 5, ms), {Port: 81, Timings: model.Timings{Refused: 5}}}, want: "wire failing"},
+		"fast failures":                  {ports: ports{{Port: 80, Timings: model.Timings{Failed: model.Histogram{{Duration: ms, Count: 5}}}}}, spans: served("web", 50, ms), want: "wire failing"},
 	} {
 		h := newHost(objective)
 		h.web.Labels.SLOPorts = test.sloPorts
@@ -149,7 +149,7 @@ func TestAFrozenServiceLooksBadAtOnceAndRecovers(t *testing.T) {
 	for name, frozen := range map[string]func(second int) model.PortTimings{
 		"one client waits": func(second int) model.PortTimings { return waiting(80, time.Duration(second)*time.Second-300*ms) },
 		"one client times out": func(int) model.PortTimings {
-			return model.PortTimings{Port: 80, Failed: model.Histogram{{Duration: 500 * ms, Count: 2}}}
+			return model.PortTimings{Port: 80, Timings: model.Timings{Failed: model.Histogram{{Duration: 500 * ms, Count: 2}}}}
 		},
 	} {
 		for _, slo := range []model.SLO{objective, {}} {
@@ -211,7 +211,7 @@ func TestRatesHoldWhateverIsLostRepeatedOrSetBack(t *testing.T) {
 			if fate == "clock set back" && len(unacknowledged) == 0 {
 				clock = clock.Add(-time.Hour)
 			}
-			unacknowledged = append(unacknowledged, model.PacketReading{Container: "1", Time: clock, Ports: []model.PortTimings{answered(80, rate, 20*ms)}})
+			unacknowledged = append(unacknowledged, model.PacketReading{Container: "1", Time: clock, Packets: model.Packets{Ports: []model.PortTimings{answered(80, rate, 20*ms)}}})
 			if fate == "report lost" && len(unacknowledged) < 8 {
 				continue
 			}
@@ -271,7 +271,7 @@ func BenchmarkASecond(b *testing.B) {
 			port.Succeeded = append(port.Succeeded, model.Bin{Duration: 200 * time.Microsecond << (j / 2), Count: 1})
 		}
 		report.Containers = append(report.Containers, model.ContainerReport{ID: id, Service: id, Timed: true})
-		report.Packets = append(report.Packets, model.PacketReading{Container: id, Ports: []model.PortTimings{port}})
+		report.Packets = append(report.Packets, model.PacketReading{Container: id, Packets: model.Packets{Ports: []model.PortTimings{port}}})
 	}
 	b.ReportAllocs()
 	for b.Loop() {
