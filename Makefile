@@ -12,10 +12,14 @@ export TRIMTAB_TEST_CACHE ?= $(CURDIR)/build/_systems
 MODERN := $(TRIMTAB_TEST_CACHE)/modern
 
 .NOTPARALLEL:
-.PHONY: build package demo lab chaos test test-shared test-alone test-full modern test-modern test-vm lint bench bench-page clean
+.PHONY: build filter package demo lab chaos test test-shared test-alone test-full modern test-modern test-vm lint bench bench-page clean
 
 build:
 	go build -trimpath -o bin/trimtab ./cmd/trimtab
+
+# Compiles the packet filter, whose object is committed. Needs clang-14, llvm-14 and libbpf-dev.
+filter:
+	go generate ./tracing/wire
 
 # .deb, .rpm and tar archives in dist/. VERSION, ARCHES and DIST change what and where.
 package: bin/nfpm

@@ -1,6 +1,6 @@
 // This socket filter sees a network namespace's packets in both directions, follows its TCP
 // connections, and counts each request's latency in a histogram. It copies no packet to the agent.
-// After a change here, run `go generate ./tracing/wire`.
+// After a change here, run `make filter`.
 
 #include "commands.h"
 #include "http1.h"
