@@ -93,7 +93,10 @@ func (d *deviceCap) step(now time.Time, containers []Container) {
 	case now.Sub(d.usedAt) >= liftAfter:
 		d.lift(now, fmt.Sprintf("batch work has stayed far below the cap for %.0f s", liftAfter.Seconds()))
 	case rate > 0 && v.standing == holding:
-		d.raise(now, v)
+		d.held, d.rest, d.stuckAt = d.rate, 0, now
+		d.raise(now, v.headroom, fmt.Sprintf("%s is inside its SLO (%v)", v.service, v.latency))
+	case rate > 0 && v.standing == slowOtherwise && now.Sub(d.changedAt) >= soonestRetry:
+		d.raise(now, 1.25, fmt.Sprintf("%s is slow (%v), but not because of this disk", v.service, v.latency))
 	}
 }
 
@@ -139,7 +142,8 @@ func (d *deviceCap) judge(now time.Time, containers []Container, jobsActive bool
 			continue
 		}
 		v := e.judge(now, c, d.changedAt, d.capped(), jobsActive)
-		if v.active && e.usedAt.Equal(now) {
+		// A service that is slow for another reason still needs a cap that has halved its late requests.
+		if v.active && e.usedAt.Equal(now) && (v.standing != slowOtherwise || v.late <= d.lateBefore/2) {
 			d.neededAt = now
 		}
 		if v.standing > worst.standing || v.standing == worst.standing && v.ratio > worst.ratio {
@@ -192,11 +196,10 @@ func (d *deviceCap) considerWithdrawing(now time.Time, v verdict) {
 	}
 }
 
-// raise gives batch work what the services' slack allows.
-func (d *deviceCap) raise(now time.Time, v verdict) {
+// raise multiplies the cap by up to factor, and stays short of the ceiling.
+func (d *deviceCap) raise(now time.Time, factor float64, reason string) {
 	const leastStep = 1.05
-	d.held, d.rest, d.stuckAt = d.rate, 0, now
-	to := d.rate * min(v.headroom, 2)
+	to := d.rate * min(factor, 2)
 	if to < leastStep*d.rate {
 		return
 	}
@@ -204,7 +207,7 @@ func (d *deviceCap) raise(now time.Time, v verdict) {
 		d.ceiling, d.growth, d.retryAt = max(d.ceiling, d.rate)*d.growth, min(d.growth*d.growth, 4), now.Add(soonestRetry)
 	}
 	if to = min(to, math.Sqrt(d.rate*d.ceiling)); to >= leastStep*d.rate {
-		d.set(now, to, model.RuleCap, model.CauseNone, fmt.Sprintf("%s is inside its SLO (%v)", v.service, v.latency))
+		d.set(now, to, model.RuleCap, model.CauseNone, reason)
 	}
 }
 

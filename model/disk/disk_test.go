@@ -160,8 +160,11 @@ func TestTheCapEnds(t *testing.T) {
 		"readings stop":        {func(s *sim) { s.service.Use = model.DiskUse{} }, "no service has needed"},
 		"the job ends":         {func(s *sim) { s.wants = 0 }, "far below the cap"},
 		"the disk gets faster": {func(s *sim) { s.slowest = func(float64) time.Duration { return time.Millisecond } }, "far below the cap"},
-		"a pause":              {func(s *sim) { s.job.Batch = false }, "paused"},
-		"it does not help":     {func(s *sim) { s.slowest = func(float64) time.Duration { return time.Second } }, "did not help web"},
+		"it waits for CPU instead": {func(s *sim) {
+			s.slowest, s.service.Use.Wait, s.service.CPUWait = func(float64) time.Duration { return time.Second }, model.Some(0.01), 0.9
+		}, "no service has needed"},
+		"a pause":          {func(s *sim) { s.job.Batch = false }, "paused"},
+		"it does not help": {func(s *sim) { s.slowest = func(float64) time.Duration { return time.Second } }, "did not help web"},
 	} {
 		s := newSim(1)
 		s.run(10)
@@ -178,6 +181,18 @@ func TestAHopelessSLOCostsTheJobLittle(t *testing.T) {
 	if s.run(1800); s.transferred < 0.95*1800*s.wants {
 		t.Errorf("the job kept %.0f%%", 100*s.transferred/1800/s.wants)
 	}
+}
+
+func TestAFewRequestsThatAreLateForAnotherReasonDoNotLiftTheCap(t *testing.T) {
+	s := newSim(1)
+	s.run(10)
+	s.run(120, func() {
+		s.service.Requests = append(s.service.Requests, model.Timings{Succeeded: model.Histogram{{Duration: 200 * time.Millisecond, Count: 5}}})
+		s.service.Use.Wait = model.Some(0.01 + float64(s.slowest(s.rate())-min(target, s.slowest(s.rate())))/float64(target))
+		if s.job.Current.Disk == "" {
+			t.Fatalf("lifted after %v", s.decisions)
+		}
+	})
 }
 
 func TestTheNextAgentAdoptsACap(t *testing.T) {

@@ -21,8 +21,10 @@ const (
 type standing int
 
 const (
-	// unconcerned is a service that has no requests, or that is slow for another reason.
+	// unconcerned is a service that has no requests.
 	unconcerned standing = iota
+	// slowOtherwise is one that misses its SLO for another reason than the disk.
+	slowOtherwise
 	holding
 	// undecided is one with too few requests yet to show that a higher cap is safe.
 	undecided
@@ -73,7 +75,7 @@ func (e *evidence) judge(now time.Time, c *Container, changedAt time.Time, cappe
 			e.seconds = append(e.seconds, latest)
 		}
 		v = e.byRequests(slo, capped)
-		if v.active = len(latest.durations) > 0; !v.active && v.standing == missing {
+		if v.active = len(latest.durations) > 0; !v.active && (v.standing == missing || v.standing == slowOtherwise) {
 			v.standing = undecided
 		}
 	} else {
@@ -81,8 +83,8 @@ func (e *evidence) judge(now time.Time, c *Container, changedAt time.Time, cappe
 	}
 	v.service = c.Service
 	waitsForCPU := c.CPUWait >= 0.25 && c.CPUWait > 2*v.wait
-	if v.standing == missing && (waitsForCPU || c.Use.AtLimit(c.Current.Disk)) || v.standing == unconcerned && v.late > 0 {
-		return verdict{}
+	if v.standing == missing && (waitsForCPU || c.Use.AtLimit(c.Current.Disk)) {
+		v.standing = slowOtherwise
 	}
 	return v
 }
@@ -101,6 +103,7 @@ func (e *evidence) byRequests(slo model.SLO, capped bool) verdict {
 			v := r.verdict(slo)
 			v.cost = time.Duration(float64(r.late) / max(allowed, 0.01) * float64(r.seconds) * float64(time.Second))
 			// The wait for disk must be enough to account for the time by which requests were late.
+			v.standing = slowOtherwise
 			if v.wait > 0 && v.wait >= min(r.excess.Seconds()/float64(r.seconds)/3, 0.25) {
 				v.standing = missing
 			}
@@ -128,8 +131,8 @@ func byReport(c *Container, settled bool) verdict {
 	l := c.Reported.Or(model.Latency{})
 	v := verdict{standing: undecided, latency: l, active: true, ratio: ratio(l), wait: c.Use.Wait.Or(0)}
 	switch {
-	case l.Slack() < 0 && v.wait < plainWait:
-		return verdict{}
+	case settled && l.Slack() < 0 && v.wait < plainWait:
+		v.standing, v.late = slowOtherwise, 1
 	case settled && l.Slack() < 0:
 		v.standing, v.late, v.cost = missing, 1, latency.Window
 	case settled:
