@@ -7,13 +7,14 @@
 x-shop: &shop
   image: ${WORKLOAD_IMAGE:-trimtab-workload}
   profiles: [demo]
-  # Trimtab takes spans on the host's side of Docker's bridges.
-  extra_hosts: ["host.docker.internal:host-gateway"]
+  # They share one CPU, so that the shop fills its host on a machine of any size.
+  cpuset: "0"
 
 # The twins of two benchmark applications: see docs/testbeds.md, and start one
 # with deploy/twin/up.sh. Each service plays the part that its command names.
 x-twin: &twin
   image: trimtab-twin
+  # Trimtab takes spans on the host's side of Docker's bridges.
   extra_hosts: ["host.docker.internal:host-gateway"]
   cpus: 0.25
   mem_limit: 128m
@@ -68,61 +69,39 @@ services:
     volumes:
       - ./deploy/prometheus:/etc/prometheus:ro
 
-  # The limits below are guesses, as most are. Trimtab starts from them.
+  # The shop has no limits and sends no spans. Customers wait for these two services.
   frontend:
     <<: *shop
-    command: >
-      serve --name frontend --work 1ms
-      --call http://catalog:8080/ --call http://pricing:8080/
-      --zipkin http://host.docker.internal:9411/api/v2/spans
-    cpus: 0.5
-    mem_limit: 256m
+    command: serve --work 500us --call http://catalog:8080/
     labels:
       trimtab.enable: "true"
-      trimtab.class: gold
-      trimtab.slo: 100ms
-
-  # Enough CPU on average, but not in a burst.
+      trimtab.slo: 250ms
   catalog:
     <<: *shop
-    command: >
-      serve --name catalog --work 3ms
-      --zipkin http://host.docker.internal:9411/api/v2/spans
-    cpus: 0.25
-    mem_limit: 128m
+    command: serve --work 4ms
     labels:
       trimtab.enable: "true"
-      trimtab.class: gold
-      trimtab.slo: 60ms
+      trimtab.slo: 200ms
 
-  # Far more CPU than it needs.
-  pricing:
+  # These three can wait for seconds, but the kernel gives each as much CPU as catalog.
+  invoices: &office
     <<: *shop
-    command: >
-      serve --name pricing --work 500us
-      --zipkin http://host.docker.internal:9411/api/v2/spans
-    cpus: 1
-    mem_limit: 128m
+    command: serve --work 40ms
     labels:
       trimtab.enable: "true"
-      trimtab.class: gold
-      trimtab.slo: p95=20ms
+      trimtab.slo: 6s
+  reports: *office
+  thumbnails: *office
 
-  # No limit, and it wants every core. Its class confines it to idle CPU.
-  batch:
-    <<: *shop
-    command: spin
-    labels:
-      trimtab.enable: "true"
-      trimtab.class: batch
-
-  # The customers: 25 requests a second, with bursts of 100. With no
-  # trimtab.enable label, Trimtab watches this container and never changes it.
+  # The customers. In 3 s of every 10 they send the rates below, which is more than the CPU can do,
+  # and a quarter of that between. With no trimtab.enable label, Trimtab only watches this container.
   load:
-    <<: *shop
+    image: ${WORKLOAD_IMAGE:-trimtab-workload}
+    profiles: [demo]
     command: >
-      load --url http://frontend:8080/ --peak 100 --seed 1
-      --seconds ${LOAD_SECONDS:-30} --timeout 1m
+      mix --seconds ${LOAD_SECONDS:-30}
+      --stream 100=http://frontend:8080/
+      --stream 7=http://invoices:8080/ --stream 7=http://reports:8080/ --stream 7=http://thumbnails:8080/
     # Late requests would be counted against the shop.
     cpu_shares: 65536
 

@@ -1,5 +1,5 @@
 // Demo sends the shop of docker-compose.yml the same load twice, without and
-// then with Trimtab, and prints the latencies and Trimtab's decisions. It needs
+// then with Trimtab, and prints Trimtab's decisions and which SLOs held. It needs
 // Go and Docker, pulls no image, and removes what it made however it ends.
 package main
 
@@ -21,11 +21,11 @@ import (
 	"trimtab/internal/load"
 )
 
-// shop lists the services that have the label trimtab.enable.
-var shop = []string{"frontend", "catalog", "pricing", "batch"}
+// shop lists the services that have an SLO.
+var shop = []string{"frontend", "catalog", "invoices", "reports", "thumbnails"}
 
 const (
-	firstChanges = 25
+	firstChanges = 10
 	dashboard    = "http://" + api.DefaultAddr
 )
 
@@ -78,7 +78,7 @@ func compare(ctx context.Context, p *project, seconds int) error {
 		return err
 	}
 
-	fmt.Println("Starting a shop with guessed limits: frontend calls catalog and pricing, beside a batch job.")
+	fmt.Println("Starting a shop on one CPU, with no limits and no spans: frontend calls catalog, beside three services that can wait.")
 	if err := p.up(ctx, shop...); err != nil {
 		return err
 	}
@@ -89,7 +89,8 @@ func compare(ctx context.Context, p *project, seconds int) error {
 	}
 
 	fmt.Println("Starting Trimtab. Nothing else is restarted.")
-	if err := startTrimtab(ctx, p); err != nil {
+	slos, err := startTrimtab(ctx, p)
+	if err != nil {
 		return err
 	}
 	fmt.Printf("Sending the same load, with Trimtab. Watch it at %s\n", dashboard)
@@ -98,7 +99,6 @@ func compare(ctx context.Context, p *project, seconds int) error {
 		return err
 	}
 
-	// The first changes are the ones that end the throttling. Later ones only trim.
 	history, err := p.trimtab(ctx, "history", "--limit", "1000")
 	if err != nil {
 		return err
@@ -112,12 +112,15 @@ func compare(ctx context.Context, p *project, seconds int) error {
 		}
 		fmt.Printf("\n$ trimtab %s\n%s\n", strings.Join(args, " "), out)
 	}
-	fmt.Println("\nLatency as the customers saw it. Only idle CPU is lent, so a busy machine gains less.")
-	return printLatencies(without, with)
+	fmt.Println("\nLatency as the customers saw it. Other work on CPU 0 slows both runs.")
+	return printLatencies(slos, without, with)
 }
 
-func sendLoad(ctx context.Context, p *project) (load.Result, error) {
-	var result load.Result
+// results are by service. Only frontend calls catalog, so it has none.
+type results map[string]load.Result
+
+func sendLoad(ctx context.Context, p *project) (results, error) {
+	var result results
 	out, err := p.output(ctx, "run", "--rm", "-T", "load")
 	if err != nil {
 		return result, err
@@ -141,51 +144,64 @@ func keepLoading(ctx context.Context, p *project) error {
 	}
 }
 
-// startTrimtab returns once the whole shop is managed.
-func startTrimtab(ctx context.Context, p *project) error {
+// startTrimtab returns each service's SLO, once the whole shop is managed.
+func startTrimtab(ctx context.Context, p *project) (map[string]time.Duration, error) {
 	if err := p.up(ctx, "trimtab"); err != nil {
-		return err
+		return nil, err
 	}
 	deadline := time.Now().Add(time.Minute)
-	for err := checkManaged(ctx, p); err != nil; err = checkManaged(ctx, p) {
+	for {
+		slos, err := managedSLOs(ctx, p)
+		if err == nil {
+			return slos, nil
+		}
 		if load.Sleep(ctx, 200*time.Millisecond) != nil || time.Now().After(deadline) {
 			logs, logsErr := p.output(ctx, "logs", "--no-color", "--tail=20", "trimtab")
-			return errors.Join(fmt.Errorf("start Trimtab: %w\n%s", err, logs), logsErr)
+			return nil, errors.Join(fmt.Errorf("start Trimtab: %w\n%s", err, logs), logsErr)
 		}
 	}
-	return nil
 }
 
-func checkManaged(ctx context.Context, p *project) error {
+// managedSLOs fails unless Trimtab manages the whole shop.
+func managedSLOs(ctx context.Context, p *project) (map[string]time.Duration, error) {
 	out, err := p.trimtab(ctx, "status", "--format", "json")
 	if err != nil {
-		return err
+		return nil, err
 	}
-	type container struct {
-		Service string
-		Managed bool
-	}
-	var status struct{ Containers []container }
+	var status api.Status
 	if err := json.Unmarshal([]byte(out), &status); err != nil {
-		return fmt.Errorf("read trimtab status: %w", err)
+		return nil, fmt.Errorf("read trimtab status: %w", err)
 	}
+	slos := map[string]time.Duration{}
 	for _, service := range shop {
-		if !slices.Contains(status.Containers, container{projectName + "_" + service, true}) {
-			return fmt.Errorf("%s is not managed", service)
+		i := slices.IndexFunc(status.Containers, func(c api.Container) bool {
+			return c.Service == projectName+"_"+service && c.Managed && c.Latency.Known()
+		})
+		if i < 0 {
+			return nil, fmt.Errorf("%s is not managed", service)
 		}
+		slos[service] = time.Duration(status.Containers[i].Latency.Or(api.Latency{}).TargetMS.Or(0) * float64(time.Millisecond))
 	}
-	return nil
+	return slos, nil
 }
 
-func printLatencies(without, with load.Result) error {
+func printLatencies(slos map[string]time.Duration, without, with results) error {
 	fmt.Println()
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "\trequests\tfailed\tp50 ms\tp95 ms\tp99 ms\t")
-	row := func(name string, r load.Result) {
-		fmt.Fprintf(table, "%s\t%d\t%d\t%.1f\t%.1f\t%.1f\t\n", name, r.Requests, r.Misses(),
-			r.P50.Seconds()*1000, r.P95.Seconds()*1000, r.P99.Seconds()*1000)
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "SERVICE\tREQUESTS\tFAILED\tSLO\tP99 WITHOUT TRIMTAB\tP99 WITH TRIMTAB")
+	for _, service := range shop {
+		if _, loaded := with[service]; !loaded {
+			continue
+		}
+		p99 := func(r results) string {
+			verdict := "held"
+			if r[service].P99 > slos[service] {
+				verdict = "MISSED"
+			}
+			return fmt.Sprintf("%5d ms  %s", r[service].P99.Milliseconds(), verdict)
+		}
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d ms\t%s\t%s\n", service, with[service].Requests, without[service].Misses()+with[service].Misses(),
+			slos[service].Milliseconds(), p99(without), p99(with))
 	}
-	row("without Trimtab", without)
-	row("with Trimtab", with)
 	return table.Flush()
 }

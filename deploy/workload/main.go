@@ -7,6 +7,7 @@
 //	workload scan    a batch job that reads or writes a disk flat out
 //	workload idle    a container that does next to nothing
 //	workload load    open-loop load, summarized as JSON
+//	workload mix     the same for several services, each at a rate of its own
 //	workload probe   one request, as for a health check
 //	workload proxy   a bare reverse proxy, to set beside the gateway
 //
@@ -34,9 +35,9 @@ type command func(*flag.FlagSet) func(context.Context) error
 
 func main() {
 	commands := map[string]command{"serve": serveCommand, "spin": spinCommand, "idle": idleCommand, "load": loadCommand, "probe": probeCommand, "proxy": proxyCommand,
-		"lookup": lookupCommand, "scan": scanCommand}
+		"mix": mixCommand, "lookup": lookupCommand, "scan": scanCommand}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
-		fmt.Fprintln(os.Stderr, "usage: workload serve|spin|idle|load|probe|proxy|lookup|scan [flags]")
+		fmt.Fprintln(os.Stderr, "usage: workload serve|spin|idle|load|mix|probe|proxy|lookup|scan [flags]")
 		os.Exit(2)
 	}
 	flags := flag.NewFlagSet("workload "+os.Args[1], flag.ExitOnError)
