@@ -51,20 +51,17 @@ func TestDemoServesTheLoadAndShowsDecisions(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// A busy machine has no CPU to lend, so there catalog may get only its burst.
+	// The load is more than a CPU can do, so on any machine frontend misses its SLO without Trimtab.
+	// Whether it holds with Trimtab depends on what else uses that CPU.
 	for _, want := range []string{
-		`catalog\S* +(cpu|burst) [\d.]+ → [\d.]+: \w`,
-		`batch\S* +weight \d+ → \w+: class batch`,
-		`Spans: [1-9]\d* accepted`,
+		`catalog\S* +weight \d+ → \d+: \w`,
+		`(?m)^frontend +[1-9]\d* +0 +250 ms +\d+ ms +MISSED +\d+ ms`,
+		`(?m)^thumbnails +[1-9]\d* +0 +6000 ms `,
 		`The dashboard stays`,
 	} {
 		if !regexp.MustCompile(want).Match(out) {
 			t.Errorf("nothing in it matches %s", want)
 		}
-	}
-	rows := regexp.MustCompile(`(?m)^ *with(?:out)? Trimtab +([1-9]\d*) +0 `).FindAllSubmatch(out, -1)
-	if len(rows) != 2 || string(rows[0][1]) != string(rows[1][1]) {
-		t.Error("it does not show two runs of the same number of requests, with none failed")
 	}
 }
 
@@ -88,10 +85,10 @@ func TestInterruptedDemoCleansUp(t *testing.T) {
 func lookAround(t *testing.T, engine *testbed.Engine) {
 	tab := browser.Open(t, browser.Through(engine.HTTP(), api.DefaultAddr))
 	tab.Visit("overview", "Capacity", "trimtab-demo_catalog", "p99")
-	tab.Visit("graphs", "frontend get /", "pricing")
+	tab.Visit("graphs", "frontend", "catalog")
 
 	prometheus := engine.StartPrometheus(t, "../prometheus/prometheus.yml", "../prometheus/alerts.yml")
-	prometheus.Finds(`trimtab_container_cpu_limit_cores{service="trimtab-demo_catalog"}`)
+	prometheus.Finds(`trimtab_service_latency_seconds{service="trimtab-demo_catalog"}`)
 	for _, query := range testbed.ShippedQueries(t) {
 		if _, err := prometheus.Query(query); err != nil {
 			t.Error(err)
