@@ -22,18 +22,14 @@ import (
 	"trimtab/internal/load"
 )
 
-const (
-	// readyWithin is how long a server gets to give its first good answer.
-	readyWithin = time.Minute
-	maxInFlight = 250
-)
+const maxInFlight = 250
 
 func loadCommand(flags *flag.FlagSet) func(context.Context) error {
-	rate := flags.Float64("rate", 100, "requests a second to each server")
+	rate := flags.Float64("rate", 100, "mean requests a second to each server; seconds take turns at 1.5 and 0.5 times that")
 	seconds := flags.Uint("seconds", 10, "how long the load lasts")
 	seed := flags.Uint64("seed", 1, "seed of the arrival times")
-	connections := flags.Int("connections", 1, "requests to send each server at once beforehand, which opens that many connections")
-	pause := flags.Duration("pause", 0, "wait between those requests and the load")
+	connections := flags.Int("connections", 1, "connections to open to each server beforehand; gRPC uses one")
+	pause := flags.Duration("pause", 0, "wait between opening them and the load")
 
 	return func(ctx context.Context) error {
 		// A collection would delay requests inside the client, where no packet shows it.
@@ -44,12 +40,13 @@ func loadCommand(flags *flag.FlagSet) func(context.Context) error {
 		var warming errgroup.Group
 		for i, target := range names {
 			name, address, _ := strings.Cut(target, "=")
-			request, err := requestTo(address)
+			newSession, err := sessionsWith(address)
 			if err != nil {
 				return fmt.Errorf("%s: %w", target, err)
 			}
-			names[i], requests[i] = name, request
-			warming.Go(func() error { return warm(ctx, request, *connections) })
+			sessions := newPool(newSession)
+			names[i], requests[i] = name, sessions.request
+			warming.Go(func() error { return sessions.fill(ctx, max(*connections, 1)) })
 		}
 		if err := errors.Join(warming.Wait(), load.Sleep(ctx, *pause)); err != nil {
 			return err
@@ -68,7 +65,7 @@ func loadCommand(flags *flag.FlagSet) func(context.Context) error {
 				}
 				defer timer.file.Close()
 				result, err := load.Plan{
-					Curve: slices.Repeat(load.Curve{*rate}, int(*seconds)), Seed: *seed<<16 + uint64(i),
+					Curve: slices.Repeat(load.Curve{1.5 * *rate, 0.5 * *rate}, int(*seconds))[:*seconds], Seed: *seed<<16 + uint64(i),
 					Timeout: 10 * time.Second, MaxInFlight: maxInFlight, Sleep: timer.sleep,
 				}.Run(ctx, requests[i])
 				mu.Lock()
@@ -84,40 +81,27 @@ func loadCommand(flags *flag.FlagSet) func(context.Context) error {
 	}
 }
 
-func requestTo(address string) (load.Request, error) {
+// sessionsWith returns what makes a pool's sessions with the server at a URL.
+func sessionsWith(address string) (func() load.Request, error) {
 	u, err := url.Parse(address)
 	if err != nil {
 		return nil, err
 	}
 	switch u.Scheme {
 	case "http", "https":
-		// The servers have self-signed certificates. A transport with a TLS configuration of its own offers no HTTP/2.
-		transport := &http.Transport{MaxIdleConnsPerHost: maxInFlight, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
-		return load.Get(&http.Client{Transport: transport}, address), nil
+		return func() load.Request {
+			// The servers have self-signed certificates. A transport with a TLS configuration of its own offers no HTTP/2.
+			return load.Get(&http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}, address)
+		}, nil
 	case "redis":
-		return pooled(u.Host, nil, askRedis), nil
+		return func() load.Request { return session(u.Host, nil, askRedis) }, nil
 	case "postgres":
-		return pooled(u.Host, greetPostgres, askPostgres), nil
+		return func() load.Request { return session(u.Host, greetPostgres, askPostgres) }, nil
 	case "grpc":
-		return checkHealth(u.Host)
+		request, err := checkHealth(u.Host)
+		return func() load.Request { return request }, err
 	}
 	return nil, errors.New("want NAME=URL, with the scheme http, https, redis, postgres or grpc")
-}
-
-// warm waits for a first good answer, and then sends some requests at once.
-func warm(ctx context.Context, request load.Request, connections int) error {
-	ctx, cancel := context.WithTimeout(ctx, readyWithin)
-	defer cancel()
-	for err := request(ctx, 0); err != nil; err = request(ctx, 0) {
-		if load.Sleep(ctx, 100*time.Millisecond) != nil {
-			return fmt.Errorf("wait for a first answer: %w", err)
-		}
-	}
-	var group errgroup.Group
-	for n := range connections {
-		group.Go(func() error { return request(ctx, n) })
-	}
-	return group.Wait()
 }
 
 // timer sleeps on a timerfd. Go's own timers wake up to 1 ms late, which is as

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"slices"
 	"strings"
 
 	"trimtab/internal/load"
@@ -19,38 +18,29 @@ type connection struct {
 	answers *bufio.Reader
 }
 
-// pooled asks on an idle connection, or else on a new one, so that no request
-// waits inside the client. It calls greet, if there is one, on each new connection.
-func pooled(address string, greet, ask func(connection) error) load.Request {
-	idle := make(chan connection, maxInFlight)
+// session connects when it is first called, and then calls greet if there is one. It must not be called again after an error.
+func session(address string, greet, ask func(connection) error) load.Request {
+	var c connection
 	return func(ctx context.Context, _ int) (err error) {
-		var c connection
-		steps := []func(connection) error{ask}
-		select {
-		case c = <-idle:
-		default:
+		isNew := c.Conn == nil
+		if isNew {
 			if c.Conn, err = new(net.Dialer).DialContext(ctx, "tcp", address); err != nil {
 				return err
 			}
 			c.answers = bufio.NewReader(c.Conn)
-			if greet != nil {
-				steps = slices.Insert(steps, 0, greet)
-			}
 		}
 		deadline, _ := ctx.Deadline()
-		_ = c.SetDeadline(deadline) // it fails only on a closed connection, as the steps then do
-		for _, step := range steps {
-			if err := step(c); err != nil {
-				c.Close()
-				return fmt.Errorf("ask %s: %w", address, err)
-			}
+		if err = c.SetDeadline(deadline); err == nil && isNew && greet != nil {
+			err = greet(c)
 		}
-		select {
-		case idle <- c:
-			return nil
-		default:
-			return c.Close()
+		if err == nil {
+			err = ask(c)
 		}
+		if err != nil {
+			c.Close()
+			return fmt.Errorf("ask %s: %w", address, err)
+		}
+		return nil
 	}
 }
 

@@ -21,9 +21,9 @@ import (
 )
 
 const (
-	// Headroom is a throttled server's quota, as a multiple of its mean use. Arrivals are
-	// random, so such a server runs out of quota in some periods but keeps up on average.
-	Headroom = 1.15
+	// Headroom is a throttled server's quota, as a multiple of its mean use. The load's seconds take
+	// turns at 1.5 and 0.5 times the mean, so such a server falls behind in one and catches up in the next.
+	Headroom = 1.2
 
 	image = "trimtab-protocols"
 )
