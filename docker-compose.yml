@@ -33,8 +33,8 @@ x-trainticket: &trainticket
 services:
   trimtab:
     image: ${TRIMTAB_IMAGE:-trimtab}
-    # Without --spans it opens no span port, and still times every container's packets.
-    command: up --spans
+    # It times every container's packets. Add --spans if your services send spans too, as the twins do.
+    command: up ${UP_FLAGS:-}
     restart: unless-stopped
     # It finds containers by their processes, enters their namespaces and shapes
     # their traffic. With the Docker socket, this amounts to root on the host.

@@ -24,7 +24,7 @@ go build -buildvcs=false -o build/twin/twin/twin ./deploy/twin
 cp deploy/twin/rates.txt build/twin/twin/
 docker build --quiet --tag "${TRIMTAB_IMAGE:-trimtab}" --file deploy/demo/Dockerfile build/twin/trimtab
 docker build --quiet --tag trimtab-twin --file deploy/twin/Dockerfile build/twin/twin
-$compose --profile "$1" up --detach
+UP_FLAGS=--spans $compose --profile "$1" up --detach
 
 cat <<END
 
