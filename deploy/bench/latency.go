@@ -50,7 +50,7 @@ func (b *latencies) run(ctx context.Context, s settings) (report, error) {
 	}
 	defer os.RemoveAll(dir)
 	var rows []latencyRow
-	err = withRig(ctx, func(r *rig) error {
+	err = withWeightedRig(ctx, s, func(r *rig) error {
 		return r.withTrimtab(ctx, func(ctx context.Context, d *daemon) error {
 			set, err := servers.Start(ctx, r.Engine, dir, b.rate)
 			if err != nil {

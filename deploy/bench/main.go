@@ -56,7 +56,7 @@ func main() {
 	s := settings{log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
 	flags := pflag.NewFlagSet("bench", pflag.ExitOnError)
 	positiveVar(flags, &s.repetitions, "repetitions", 3, "times that each arm runs")
-	positiveVar(flags, &s.engineWeight, "engine-weight", 1, "for a rough run on a busy machine: how many times the usual CPU weight the containers of capacity, crowded and harmless get")
+	positiveVar(flags, &s.engineWeight, "engine-weight", 1, "for a rough run on a busy machine: how many times the usual CPU weight the containers of latency, capacity, crowded and harmless get")
 	flags.Uint64Var(&s.seed, "seed", 1, "seed of the load and of random phases")
 	dir := flags.String("out", "build/bench", "directory for the raw measurements; with --page, "+resultsDir)
 	replay := flags.Bool("replay", false, "measure nothing, and make the reports again from the raw measurements in --out")
