@@ -12,6 +12,7 @@ import (
 	"trimtab/internal/testbed"
 	"trimtab/model"
 	"trimtab/model/advice"
+	"trimtab/model/calls"
 	"trimtab/model/placement"
 	"trimtab/model/profile"
 )
@@ -49,6 +50,23 @@ func TestTwinAcrossThreeNodes(t *testing.T) {
 		})
 	})
 
+	s.step("packets give latency and the service map across the overlay", func(s swarm) {
+		entry := s.tasks(front, count(1))[0].Node
+		s.eventually("the entry is seen to call a service on another node", func() error {
+			graph, err := testbed.Ask[api.Graph](s.t.Context(), worker, "graph", front)
+			s.must(err)
+			status, err := testbed.Ask[api.Status](s.t.Context(), worker, "status")
+			s.must(err)
+			return unless(slices.ContainsFunc(graph.Edges, func(e calls.Edge) bool {
+				return e.Caller == front && e.WaitShare.Or(0) > 0 && slices.ContainsFunc(status.Containers, func(c api.Container) bool {
+					traffic, _ := c.Traffic.Get()
+					return c.Service == e.Callee && c.Node != entry.Hostname && traffic.Source == "wire" && traffic.P99MS.Known()
+				})
+			}), graph)
+		})
+		s.t.Log("\n" + s.trimtab(worker, "graph"))
+	})
+
 	s.step("the service's labels change limits", func(s swarm) {
 		s.limits(store, 1, "has the weight of its class", func(l model.Limits) bool {
 			return l.Weight.Shares > 1024 || l.Weight.Shares > 100 && l.Weight.Shares < 1024
@@ -64,7 +82,7 @@ func TestTwinAcrossThreeNodes(t *testing.T) {
 			"overview":              {"Capacity", front, store},
 			"service?name=" + front: {"SLO", "Decisions", "→"},
 			"hosts":                 {"n1 acting coordinator", "n3", "CPU demand"},
-			"graphs?request=nginx-web-server /wrk2-api/post/compose": {"Critical path", "compose-post-service"},
+			"graphs?request=nginx-web-server /wrk2-api/post/compose": {"Service map", store, "Critical path", "compose-post-service"},
 		} {
 			tab.Visit(page, words...)
 			tab.Shoot("lab-" + page[:5])
