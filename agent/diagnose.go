@@ -37,9 +37,9 @@ type Finding struct {
 // Diagnose checks what an agent needs of this host. It changes nothing.
 // It also returns the services whose settings show that they send spans to this host.
 func Diagnose(ctx context.Context, stateDir string) (_ []Finding, spanSenders []string) {
-	findings, containers := diagnoseEngine(ctx)
+	findings, containers, remote := diagnoseEngine(ctx)
 	findings = append(findings, diagnoseKernel(containers)...)
-	findings = append(findings, diagnosePackets())
+	findings = append(findings, diagnosePackets(remote))
 	findings = append(findings, diagnoseLabels(containers)...)
 	for _, c := range containers {
 		if labels, _ := model.ParseLabels(c.Labels, c.Declared); c.SendsSpans || labels.TraceName != "" {
@@ -49,16 +49,20 @@ func Diagnose(ctx context.Context, stateDir string) (_ []Finding, spanSenders []
 	return append(findings, diagnoseState(stateDir)...), spanSenders
 }
 
-func diagnosePackets() Finding {
-	if err := taps.Probe(); err != nil {
+func diagnosePackets(remote bool) Finding {
+	err := errRemoteEngine
+	if !remote {
+		err = taps.Probe()
+	}
+	if err != nil {
 		return Finding{"packets", LevelWarn, "cannot time packets: " + err.Error(), "all else works; until that is put right, only spans give latency, and --spans opens their ports"}
 	}
 	return Finding{Check: "packets", Level: LevelOK, Detail: "this process may time requests from their packets"}
 }
 
-func diagnoseEngine(ctx context.Context) ([]Finding, []model.Container) {
-	fail := func(err error) ([]Finding, []model.Container) {
-		return []Finding{{Check: "docker", Level: LevelFail, Detail: err.Error()}}, nil
+func diagnoseEngine(ctx context.Context) (_ []Finding, _ []model.Container, remote bool) {
+	fail := func(err error) ([]Finding, []model.Container, bool) {
+		return []Finding{{Check: "docker", Level: LevelFail, Detail: err.Error()}}, nil, false
 	}
 	engine, err := docker.Connect(ctx)
 	if err != nil {
@@ -76,9 +80,9 @@ func diagnoseEngine(ctx context.Context) ([]Finding, []model.Container) {
 	found := Finding{Check: "docker", Level: LevelOK,
 		Detail: fmt.Sprintf("engine %s, API %s, %s cgroup driver", info.Version, info.APIVersion, info.CgroupDriver)}
 	if !info.Local {
-		found.Level, found.Remedy = LevelFail, "it runs on another kernel, so it can only be watched, and its packets cannot be timed: run trimtab on its host"
+		found.Level, found.Remedy = LevelFail, "it runs on another kernel, so it can only be watched: run trimtab on its host"
 	}
-	return []Finding{found}, containers
+	return []Finding{found}, containers, !info.Local
 }
 
 func diagnoseKernel(containers []model.Container) []Finding {
