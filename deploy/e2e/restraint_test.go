@@ -81,6 +81,7 @@ func TestWithoutRootItWatchesAndSaysSo(t *testing.T) {
 		t.Errorf("status shows %+v", d.status())
 	}
 	h.must(mentions(d.hostProblem(model.ProblemCannotEnforce), "root"))
+	h.must(mentions(d.hostProblem(model.ProblemPackets), "root"))
 	h.must(mentions(d.log(), "enforce"))
 	d.stop(syscall.SIGTERM)
 	if n := writes(); n > 0 {

@@ -12,6 +12,7 @@ evidence() {
 	compose logs --tail 100 trimtab
 	./trimtab status
 }
+status() { ./trimtab status --format json 2>/dev/null | jq "$1" 2>/dev/null | grep -q true; }
 managed() { ./trimtab status --format json 2>/dev/null | grep -q '"managed": *true'; }
 
 is "Docker uses systemd on cgroup v2" [ "$(docker info --format '{{.CgroupDriver}} {{.CgroupVersion}}')" = "systemd 2" ]
@@ -29,6 +30,7 @@ agent=$(compose ps --quiet trimtab)
 becomes "the agent manages the container" managed
 is "the agent has a cgroup namespace of its own" [ "$(docker inspect --format '{{.HostConfig.CgroupnsMode}}' "$agent")" = private ]
 becomes "the container answers" get $app/healthz
+becomes "its requests are timed" timed app $app/healthz
 
 get "$app/spin?threads=1"
 becomes "the throttled container's quota is raised" above cpu.max 30000

@@ -23,6 +23,8 @@ becomes() {
 	echo "ok: $what"
 }
 get() { curl --silent --fail --output /dev/null "$1"; }
+# timed SERVICE URL: after a request to the URL, status shows the service's traffic from its packets. The script defines status.
+timed() { get "$2" && status "any(.containers[]; .service == \"$1\" and .traffic.source == \"wire\" and .traffic.p99_ms > 0)"; }
 
 # look_at NAME chooses the container that the functions below are about.
 look_at() {

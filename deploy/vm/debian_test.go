@@ -89,7 +89,7 @@ func TestPackage(t *testing.T) {
 	run(t, ".", "go", "build", "-ldflags=-s", "-o", payload, "trimtab/deploy/workload")
 	run(t, ".", "cp", "package.sh", payload)
 	onEachSystem(t, func(t *testing.T, guest debian) {
-		guest.boot(t, payload, "", "sh package.sh installation growth host cluster")
+		guest.boot(t, payload, "", "sh package.sh installation packets growth host cluster")
 		guest.boot(t, payload, "", "sh package.sh after_power_cut removal")
 	})
 }

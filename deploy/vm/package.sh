@@ -48,6 +48,16 @@ installation() {
 	becomes "it manages the container" managed app
 }
 
+packets() {
+	is "doctor finds that packets can be timed" says "ok  *packets" trimtab doctor
+	becomes "it times the container's requests from inside its sandbox" timed app $app/healthz
+	docker run --detach --name on-host --network host trimtab-workload serve --listen :8090
+	docker run --detach --name caller --publish 127.0.0.1:8091:8080 trimtab-workload serve --call http://172.17.0.1:8090/healthz
+	becomes "and those of a container on the host's network" timed on-host http://127.0.0.1:8091/
+	docker rm --force on-host caller
+	is "no span port is open" fails says ':\(9411\|431[78]\|6831\) ' ss --listening --tcp --udp --numeric
+}
+
 # Each of these writes a container's memory limit again, from Docker's record or from systemd's.
 survives_rewrites() {
 	process=$(inspect '{{.State.Pid}}')
@@ -155,6 +165,7 @@ cluster() {
 	becomes "it answers behind it" get "http://10.213.0.1:8081/spin?threads=1"
 	becomes "its quota is raised" above cpu.max 30000
 	get "http://10.213.0.1:8081/spin?threads=0"
+	becomes "its requests through the ingress mesh are timed" timed web http://10.213.0.1:8081/healthz
 	is "doctor finds the cluster whole" says "1 host reporting" trimtab doctor
 	systemd-analyze security --no-pager 'trimtab-agent' 'trimtab-coordinator' | grep Overall
 
