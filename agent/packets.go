@@ -1,9 +1,11 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync/atomic"
 
@@ -23,7 +25,6 @@ const (
 var (
 	errSpansOnly    = errors.New("--latency-source is spans")
 	errRemoteEngine = errors.New("the engine runs on another kernel; run trimtab on the engine's own host")
-	errNoNetwork    = errors.New("it has no network")
 	errNotAttached  = errors.New("the agent is about to attach its packet filter")
 )
 
@@ -48,11 +49,22 @@ func (a *Agent) timePackets(ctx context.Context) {
 	}
 }
 
+// leftOut says why a container needs no tap, if it does not.
+func leftOut(c *model.Container) error {
+	switch {
+	case c.NoNetwork:
+		return errors.New("it has no network")
+	case c.PID == os.Getpid() || c.PID == os.Getppid(): // its span ports alone are not worth a filter on the host's network
+		return errors.New("it is the agent's own container")
+	}
+	return nil
+}
+
 // followPackets says which containers to time. It is called whenever they or their labels may have changed.
 func (a *Agent) followPackets() {
 	targets := make([]taps.Target, 0, len(a.tracked))
 	for _, t := range a.tracked {
-		if c := &t.Info; !c.NoNetwork {
+		if c := &t.Info; leftOut(c) == nil {
 			targets = append(targets, taps.Target{ID: c.ID, Service: c.Service, PID: c.PID, Started: c.Started, Shared: c.SharedNetwork, Exclude: t.Labels.SLOExclude})
 		}
 	}
@@ -94,10 +106,8 @@ func (p *packetTiming) state(t *tracked) taps.State {
 	switch off := p.off.Load(); {
 	case off != nil:
 		return taps.State{Untimed: *off}
-	case t.Info.NoNetwork:
-		return taps.State{Untimed: errNoNetwork}
 	case !known || state.PID != t.Info.PID:
-		return taps.State{Untimed: errNotAttached}
+		return taps.State{Untimed: cmp.Or(leftOut(&t.Info), errNotAttached)}
 	}
 	return state
 }

@@ -75,12 +75,7 @@ func openNamespace(t Target) (*namespace, error) {
 }
 
 // checkProcess guards against a PID that has been reused since Docker gave it.
-func checkProcess(t Target) error {
-	if t.PID == os.Getpid() || t.PID == os.Getppid() {
-		return nil // a container cannot see the name of its own cgroup
-	}
-	return cgroupctl.CheckProcess(t.PID, t.ID)
-}
+func checkProcess(t Target) error { return cgroupctl.CheckProcess(t.PID, t.ID) }
 
 // check returns nil if the target's PID is still the container's, and is in this namespace.
 func (n *namespace) check(t Target) error {
