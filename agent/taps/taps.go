@@ -238,7 +238,12 @@ func (f *Follower) round(now time.Time) Round {
 	slices.SortStableFunc(r.Readings, func(a, b model.PacketReading) int { return a.Time.Compare(b.Time) })
 
 	for id, m := range f.members {
-		if state, known := m.state(errRead); known {
+		state, known := m.state()
+		// After a failed read, no reading may not mean no traffic.
+		if known && state.Untimed == nil && errRead != nil && !slices.ContainsFunc(r.Readings, func(p model.PacketReading) bool { return p.Container == id }) {
+			state.Untimed = errRead
+		}
+		if known {
 			r.Containers[id] = state
 		}
 	}
@@ -251,7 +256,7 @@ func (f *Follower) round(now time.Time) Round {
 var errNotFound = errors.New("its process cannot be found; an agent in a container needs the host's PID namespace")
 
 // state is unknown for a container whose turn to be attached has yet to come.
-func (m *member) state(errRead error) (s State, known bool) {
+func (m *member) state() (s State, known bool) {
 	s = State{PID: m.PID, Untimed: m.err}
 	if n := m.in; n != nil {
 		s.Listening, s.Untimed = n.ports.listening(m), n.untimed(m)
@@ -261,8 +266,6 @@ func (m *member) state(errRead error) (s State, known bool) {
 	}
 	if errors.Is(s.Untimed, cgroupctl.ErrGone) {
 		s.Untimed = errNotFound
-	} else if s.Untimed == nil {
-		s.Untimed = errRead
 	}
 	return s, true
 }

@@ -71,7 +71,8 @@ func (o *daemonOptions) load() (err error) {
 func (o *daemonOptions) agentFlags(flags *pflag.FlagSet) {
 	flags.Var(choice(&o.agent.LatencySource, string(agent.LatencyAuto), string(agent.LatencyAuto), string(agent.LatencySpans)),
 		"latency-source", "auto times every container's packets, and uses spans where those give no figure; spans times no packets")
-	flags.Var(count(&o.agent.MaxConnections, wire.DefaultMaxConnections), "max-connections", "most connections to time in one network namespace")
+	// The kernel sets memory aside in proportion to this, even for connections that never come.
+	flags.Var(countUpTo(&o.agent.MaxConnections, wire.DefaultMaxConnections, 1<<18), "max-connections", "most connections to time in one network namespace")
 	flags.BoolVar(&o.agent.Spans, "spans", false, "take spans on the usual ports, on loopback and Docker's bridges: Zipkin 9411, OTLP 4318 and 4317, Jaeger UDP 6831")
 	flags.Var(newOption(&o.agent.ZipkinListen, "address", "", spanAddress), "zipkin-listen",
 		"where to take Zipkin spans: HOST:PORT, a port on loopback and Docker's bridges, or off (default 9411 with --spans, else off)")

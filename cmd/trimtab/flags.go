@@ -71,6 +71,16 @@ func count(target *int, initial int) pflag.Value {
 	})
 }
 
+func countUpTo(target *int, initial, most int) pflag.Value {
+	return newOption(target, "number", strconv.Itoa(initial), func(text string) (int, error) {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < 1 || n > most {
+			return 0, fmt.Errorf("want a whole number from 1 to %d, in digits only", most)
+		}
+		return n, nil
+	})
+}
+
 func size(target *model.Bytes, initial model.Bytes) pflag.Value {
 	return newOption(target, "size", strings.ReplaceAll(initial.String(), " ", ""), func(text string) (model.Bytes, error) {
 		n, err := units.RAMInBytes(text)

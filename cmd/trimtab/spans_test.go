@@ -62,8 +62,10 @@ func TestUpTakesAndForwardsEveryProtocol(t *testing.T) {
 	must(t, third.says("give --jaeger-listen another port", "up", "--dry-run", "--jaeger-listen=6831")())
 }
 
-func TestUpRefusesBadBackends(t *testing.T) {
+func TestUpRefusesBadLatencyOptions(t *testing.T) {
 	s := newShell(t)
+	s.expect("up --latency-source packets", 2, "--latency-source", "want auto or spans")
+	s.expect("up --max-connections 4294967297", 2, "--max-connections", "from 1 to 262144")
 	s.expect("up --otlp-forward 127.0.0.1:4318", 2, "--otlp-forward", "want a URL")
 	s.expect("up --jaeger-forward udp://127.0.0.1:6831", 2, "--jaeger-forward", "want HOST:PORT")
 }

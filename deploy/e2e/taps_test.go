@@ -170,10 +170,12 @@ func TestExcludedPathsAndOtherPortsDoNotCount(t *testing.T) {
 }
 
 // finding returns what doctor says under a check at a level.
-func (h *host) finding(output, check string, level agent.Level) (text string) {
+func (h *host) finding(doctor result, check string, level agent.Level) (text string) {
 	h.t.Helper()
 	var d struct{ Findings []agent.Finding }
-	h.must(json.Unmarshal([]byte(output), &d))
+	if err := json.Unmarshal([]byte(doctor.stdout), &d); err != nil {
+		h.t.Fatalf("%v: %+v", err, doctor)
+	}
 	for _, f := range d.Findings {
 		if f.Check == check && f.Level == level {
 			text += f.Detail + "; " + f.Remedy + "\n"
@@ -190,7 +192,7 @@ func TestWithoutACapabilityAllElseWorksAndItSaysSo(t *testing.T) {
 		without := func(args ...string) *exec.Cmd {
 			return h.Command(context.Background(), "setpriv", slices.Concat([]string{"--bounding-set", dropped, h.binary}, args, []string{"--state-dir", h.stateDir})...)
 		}
-		h.must(mentions(h.finding(h.finish(without("doctor", "--format=json")).stdout, "packets", agent.LevelWarn), says))
+		h.must(mentions(h.finding(h.finish(without("doctor", "--format=json")), "packets", agent.LevelWarn), says))
 		d := h.launch(without("up")).ready()
 		h.must(mentions(d.hostProblem(model.ProblemPackets), says))
 		h.must(mentions(h.trimtab("status"), says))
@@ -210,7 +212,7 @@ func TestOnlyWhatIsAskedForIsOpened(t *testing.T) {
 		return slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(`:(9411|431[78]|6831)\b`).FindAllString(string(sockets), -1))))
 	}
 	doctor := func(check string, level agent.Level) string {
-		return h.finding(h.try("doctor", "--format=json", "--state-dir", h.stateDir).stdout, check, level)
+		return h.finding(h.try("doctor", "--format=json", "--state-dir", h.stateDir), check, level)
 	}
 
 	d := h.up("--dry-run", "--otlp-forward=http://127.0.0.1:14318")
