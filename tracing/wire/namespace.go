@@ -41,12 +41,21 @@ func openNamespace(pid int) (*namespace, error) {
 	return &namespace{handle: handle, sockets: map[int]*socket.Conn{}}, nil
 }
 
+// socket opens one inside the namespace.
+func (n *namespace) socket(family, kind, protocol int) (*socket.Conn, error) {
+	s, err := socket.Socket(family, kind, protocol, "socket", &socket.Config{NetNS: int(n.handle)})
+	if s == nil && err == nil { // In another namespace, the library loses the kernel's error.
+		err = errors.New("the kernel refused the socket, or no descriptor is left")
+	}
+	return s, err
+}
+
 // filter runs a program, which it then owns, on the packets of every interface, now and later.
 func (n *namespace) filter(entry *ebpf.Program) (err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.entry = entry
-	if n.changes, err = socket.Socket(unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE, "links", &socket.Config{NetNS: int(n.handle)}); err != nil {
+	if n.changes, err = n.socket(unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE); err != nil {
 		return fmt.Errorf("enter a network namespace, which needs CAP_SYS_ADMIN: %w", err)
 	}
 	if err := n.changes.Bind(&unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: unix.RTMGRP_LINK}); err != nil {
@@ -102,7 +111,7 @@ func (n *namespace) coverInterfaces() error {
 
 func (n *namespace) cover(index int) error {
 	// With protocol 0 the socket receives nothing until it is bound, by when it has its filter.
-	s, err := socket.Socket(unix.AF_PACKET, unix.SOCK_DGRAM, 0, "packet", &socket.Config{NetNS: int(n.handle)})
+	s, err := n.socket(unix.AF_PACKET, unix.SOCK_DGRAM, 0)
 	if err != nil {
 		return fmt.Errorf("open a packet socket, which needs CAP_NET_RAW and the address family AF_PACKET: %w", err)
 	}
