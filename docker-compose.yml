@@ -72,13 +72,13 @@ services:
   # The shop has no limits and sends no spans. Customers wait for these two services.
   frontend:
     <<: *shop
-    command: serve --work 500us --call http://catalog:8080/
+    command: serve --work 200us --call http://catalog:8080/
     labels:
       trimtab.enable: "true"
       trimtab.slo: 250ms
   catalog:
     <<: *shop
-    command: serve --work 4ms
+    command: serve --work 3ms
     labels:
       trimtab.enable: "true"
       trimtab.slo: 200ms
@@ -89,7 +89,7 @@ services:
     command: serve --work 40ms
     labels:
       trimtab.enable: "true"
-      trimtab.slo: 6s
+      trimtab.slo: 8s
   reports: *office
   thumbnails: *office
 

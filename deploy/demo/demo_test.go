@@ -56,7 +56,7 @@ func TestDemoServesTheLoadAndShowsDecisions(t *testing.T) {
 	for _, want := range []string{
 		`catalog\S* +weight \d+ → \d+: \w`,
 		`(?m)^frontend +[1-9]\d* +0 +250 ms +\d+ ms +MISSED +\d+ ms`,
-		`(?m)^thumbnails +[1-9]\d* +0 +6000 ms `,
+		`(?m)^thumbnails +[1-9]\d* +0 +8000 ms `,
 		`The dashboard stays`,
 	} {
 		if !regexp.MustCompile(want).Match(out) {
