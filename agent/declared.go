@@ -56,14 +56,15 @@ func rebase(host model.Host, g *cgroupctl.Group, original model.Limits, d model.
 // leftovers lists the knobs that look like the work of an agent whose journal is
 // lost, since Docker did not set them so. The slack is for systemd's rounding and
 // the kernel's.
-func leftovers(found model.Limits, d model.Declared, class model.Class) (knobs []model.Knob) {
+func leftovers(host model.Host, found model.Limits, d model.Declared, class model.Class) (knobs []model.Knob) {
 	if apart(found.Memory, d.Memory, 64*model.KiB) {
 		knobs = append(knobs, model.KnobMemory)
 	}
 	if apart(found.CPU, d.CPU, 0.011) {
 		knobs = append(knobs, model.KnobCPU)
 	}
-	if found.Weight.Idle && class == model.Batch {
+	// What declared shares come to depends on the runtime, so only the default can be told from a leftover.
+	if w := found.Weight; w.Idle && class == model.Batch || !w.Idle && !d.Shares.Known() && w.Shares != host.DefaultShares && host.Has(model.ControlWeight) {
 		knobs = append(knobs, model.KnobWeight)
 	}
 	return knobs

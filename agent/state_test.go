@@ -216,10 +216,15 @@ func TestLeftoversAreNotOriginals(t *testing.T) {
 	rounded, left := webEntry.Original, webEntry.Original
 	rounded.CPU, rounded.Memory = model.LimitOf[model.Cores](0.26), model.LimitOf(128*model.MiB-4096)
 	left.CPU, left.Memory, left.Weight = model.LimitOf[model.Cores](0.05), model.Limit[model.Bytes]{}, model.Weight{Idle: true}
-	if got := leftovers(rounded, declared, model.Batch); got != nil {
+	host, gaveWay := model.Host{DefaultShares: rounded.Weight.Shares}, rounded
+	gaveWay.Weight.Shares /= 16
+	if got := leftovers(host, gaveWay, model.Declared{CPU: declared.CPU, Memory: declared.Memory}, model.Silver); !slices.Equal(got, []model.Knob{model.KnobWeight}) {
+		t.Errorf("the leftovers of a service that gave way: %v", got)
+	}
+	if got := leftovers(host, rounded, declared, model.Batch); got != nil {
 		t.Errorf("rounding passes for leftovers in %v", got)
 	}
-	if got := leftovers(left, declared, model.Batch); !slices.Equal(got, []model.Knob{model.KnobMemory, model.KnobCPU, model.KnobWeight}) {
+	if got := leftovers(host, left, declared, model.Batch); !slices.Equal(got, []model.Knob{model.KnobMemory, model.KnobCPU, model.KnobWeight}) {
 		t.Errorf("leftovers: %v", got)
 	}
 }

@@ -214,7 +214,7 @@ func (a *Agent) openGroup(t *tracked) error {
 // originals, to be "restored" one day.
 func (a *Agent) distrustFound(t *tracked) {
 	declared := declaredLimits(a.host.Facts, t.Info.Declared)
-	knobs := leftovers(t.Original, t.Info.Declared, t.Labels.Class)
+	knobs := leftovers(a.host.Facts, t.Original, t.Info.Declared, t.Labels.Class)
 	// Operators set I/O limits behind Docker's back too, so those are suspect only where an agent has left its idle class.
 	if limits, known := t.Info.DiskLimits.Get(); known && limits != t.Original.Disk && t.Original.Weight.Idle && t.Labels.Class == model.Batch {
 		knobs, declared.Disk = append(knobs, model.KnobDisk), limits

@@ -81,7 +81,7 @@ func (s *service) advise(written labelSet, raw model.RawLabels, labels model.Lab
 		s.note(LevelWarning, written.first(), "", "it has trimtab labels but no trimtab.enable=true, so it is only watched")
 	case labels.Enable && !sizesCPU && !sizesMemory && len(raw) == 1: // another label, such as a class, may be all that it wants
 		s.note(LevelWarning, written[enable].at, enable,
-			"there is no limit to size; declare cpus or mem_limit, or add trimtab.cpu.max or trimtab.memory.max")
+			"there is no limit to size, so it gains CPU only while a caller with an SLO waits on it; declare cpus or mem_limit, or add trimtab.cpu.max or trimtab.memory.max")
 	}
 }
 

@@ -143,15 +143,19 @@ func TestFeedbackFollowsAShiftingLoad(t *testing.T) {
 	}
 }
 
-// BenchmarkDecide is the cost of one tick with 100 services that all compete.
+// BenchmarkDecide is the cost of one tick with 100 services, when they are idle and when they all compete.
 func BenchmarkDecide(b *testing.B) {
-	s := newSim(b, 2, 0)
-	for i := range 100 {
-		s.add(strconv.Itoa(i), 1, "slo=100ms").serves(2*ms, steady(0.018))
-	}
-	s.run(10 * time.Second)
-	containers := s.containers()
-	for b.Loop() {
-		s.ctl.Decide(s.now(), containers)
+	for name, use := range map[string]float64{"idle": 0, "contended": 0.018} {
+		b.Run(name, func(b *testing.B) {
+			s := newSim(b, 2, 0)
+			for i := range 100 {
+				s.add(strconv.Itoa(i), 1, "slo=100ms").serves(2*ms, steady(use))
+			}
+			s.run(10 * time.Second)
+			containers := s.containers()
+			for b.Loop() {
+				s.ctl.Decide(s.now(), containers)
+			}
+		})
 	}
 }

@@ -48,6 +48,8 @@ type Controller struct {
 	facts   model.Host
 	load    hostLoad
 	without Ablation
+	// storage holds the claims of a pass. It is kept only to spare each tick the allocation.
+	storage []claim
 	// FastLoopOff is as in the policy: quotas are the scaler's baselines, and weights follow classes alone.
 	FastLoopOff bool
 }
@@ -119,9 +121,11 @@ type claim struct {
 }
 
 func (ctl *Controller) newPass(now time.Time, containers []Container) *pass {
-	p, claims := &pass{Controller: ctl, now: now, claims: make([]*claim, len(containers))}, make([]claim, len(containers))
+	p := &pass{Controller: ctl, now: now, claims: make([]*claim, len(containers))}
+	ctl.storage = slices.Grow(ctl.storage[:0], len(containers))[:len(containers)]
 	for i := range containers {
-		claims[i].Container, p.claims[i] = &containers[i], &claims[i]
+		ctl.storage[i] = claim{Container: &containers[i]}
+		p.claims[i] = &ctl.storage[i]
 	}
 	return p
 }

@@ -164,7 +164,7 @@ func (f *feedback) review(now time.Time, o objective, backlogged bool) {
 func (p *pass) settleRanks() {
 	// Rivals are ranked all together or not at all, so that each is written to once.
 	for _, caller := range p.claims {
-		if caller.eligible && p.now.Sub(caller.feedback.rankingAt) < hold {
+		if caller.eligible && !caller.ranked && p.now.Sub(caller.feedback.rankingAt) < hold {
 			caller.ranked = true
 			for rival := range p.rivals(caller) {
 				rival.ranked = rival.eligible

@@ -179,7 +179,7 @@ func restraint(c model.ContainerReport) string {
 		return JoinKnobs(c.Pinned, " and ") + " pinned by `docker update`"
 	case c.Pin != model.Pin{}:
 		return fmt.Sprintf("pinned at %v until `trimtab unpin`", c.Pin)
-	case !sizesCPU && !sizesMemory:
+	case !sizesCPU && !sizesMemory && !c.Labels.SLO.Known():
 		return "no limit to size: declare one, or add trimtab.cpu.max or trimtab.memory.max"
 	}
 	return ""
