@@ -47,6 +47,8 @@ const (
 	// leadInSeconds is how long a new Trimtab sees load before its first trial, at leadInUse of the core.
 	leadInSeconds = 12
 	leadInUse     = 0.5
+	// estimateSeconds lets the first burst, which a new Trimtab meets unprepared, pass out of the 30 s that an estimate rests on.
+	estimateSeconds = 36
 )
 
 // mixRuns is all that was measured of one mix.
@@ -59,14 +61,14 @@ type mixRuns struct {
 	Exponent   float64 `json:"exponent,omitzero"`
 	// Searches has one for each repetition.
 	Searches map[capacityArm][]loadSearch `json:"searches"`
+	// Estimate is the highest load that Trimtab's status foresaw, in a run of its own at leadInUse.
+	Estimate model.Optional[float64] `json:"estimate,omitzero"`
 }
 
 // loadSearch is one arm's search for its highest load.
 type loadSearch struct {
 	Trials  []trial `json:"trials"`
 	Highest float64 `json:"highest"`
-	// Estimate is the highest load that Trimtab's status foresaw at the end of the lead-in.
-	Estimate model.Optional[float64] `json:"estimate,omitzero"`
 }
 
 // loadAt returns the load that uses about a share of the core.
@@ -145,6 +147,11 @@ func measureMix(ctx context.Context, s settings, m mix, arms []capacityArm) (mix
 		}
 		if slices.Contains(arms, weightsArm) {
 			if err := l.chooseWeights(ctx); err != nil {
+				return err
+			}
+		}
+		if slices.Contains(arms, trimtabArm) && !m.Shifts {
+			if err := l.afterLeadIn(ctx, trimtabArm, estimateSeconds, l.readEstimate); err != nil {
 				return err
 			}
 		}
@@ -232,35 +239,35 @@ func (l searcher) searchArm(ctx context.Context, arm capacityArm, seed uint64) (
 	case weightsArm:
 		err = l.core.withWeights(l.runs.Exponent, func() error { return find(ctx) })
 	default:
-		if err := load.Sleep(ctx, time.Until(l.core.started.Add(settledAge-leadInSeconds*time.Second))); err != nil {
-			return search, err
-		}
-		err = l.core.rig.withTrimtab(ctx, func(ctx context.Context, d *daemon) (err error) {
-			if search.Estimate, err = l.leadIn(ctx, d); err != nil {
-				return err
-			}
-			return find(ctx)
-		}, arm.daemonFlags()...)
+		err = l.afterLeadIn(ctx, arm, leadInSeconds, func(ctx context.Context, _ *daemon) error { return find(ctx) })
 	}
 	return search, err
 }
 
-// leadIn shows a new Trimtab a moderate load, and returns its estimate of the highest.
-func (l searcher) leadIn(ctx context.Context, d *daemon) (estimate model.Optional[float64], err error) {
-	if err := d.awaitManaged(ctx, namesOf(l.core.containers...)...); err != nil {
-		return estimate, err
+// afterLeadIn starts a new Trimtab, shows it a moderate load, and then calls use.
+func (l searcher) afterLeadIn(ctx context.Context, arm capacityArm, seconds int, use func(context.Context, *daemon) error) error {
+	if err := load.Sleep(ctx, time.Until(l.core.started.Add(settledAge-time.Duration(seconds)*time.Second))); err != nil {
+		return err
 	}
-	level := l.runs.loadAt(leadInUse)
-	if _, err := l.try(ctx, "lead-in", level, tuningSeed, leadInSeconds); err != nil {
-		return estimate, err
-	}
+	return l.core.rig.withTrimtab(ctx, func(ctx context.Context, d *daemon) error {
+		if err := d.awaitManaged(ctx, namesOf(l.core.containers...)...); err != nil {
+			return err
+		}
+		if _, err := l.try(ctx, "lead-in", l.runs.loadAt(leadInUse), tuningSeed, seconds); err != nil {
+			return err
+		}
+		return use(ctx, d)
+	}, arm.daemonFlags()...)
+}
+
+func (l searcher) readEstimate(ctx context.Context, d *daemon) error {
 	s, err := d.status(ctx)
 	if err != nil {
-		return estimate, err
+		return err
 	}
 	if headroom, known := s.Nodes[0].Headroom.Get(); known {
-		estimate = model.Some(level * (1 + headroom.MoreLoad))
-		l.log.Info(l.core.Name, "estimate", fmt.Sprintf("%.2f", estimate.Or(0)))
+		l.runs.Estimate = model.Some(l.runs.loadAt(leadInUse) * (1 + headroom.MoreLoad))
+		l.log.Info(l.core.Name, "estimate", fmt.Sprintf("%.2f", l.runs.Estimate.Or(0)), "limited_by", headroom.LimitedBy)
 	}
-	return estimate, nil
+	return nil
 }

@@ -48,8 +48,8 @@ func TestOneServiceAtATimeIsTheBusiest(t *testing.T) {
 
 func TestVerdictsSurviveSavingAndReplay(t *testing.T) {
 	carried := func(none, weights, trimtab float64, estimate model.Optional[float64]) mixRuns {
-		return mixRuns{Mix: shiftingMix(6), Exponent: 1, Searches: map[capacityArm][]loadSearch{
-			noLimitsArm: {{Highest: none}}, weightsArm: {{Highest: weights}}, trimtabArm: {{Highest: trimtab, Estimate: estimate}},
+		return mixRuns{Mix: shiftingMix(6), Exponent: 1, Estimate: estimate, Searches: map[capacityArm][]loadSearch{
+			noLimitsArm: {{Highest: none}}, weightsArm: {{Highest: weights}}, trimtabArm: {{Highest: trimtab}},
 		}}
 	}
 	beside := func(batch, unlabelled time.Duration, hogs model.Cores) report {
@@ -62,7 +62,7 @@ func TestVerdictsSurviveSavingAndReplay(t *testing.T) {
 	}
 	suffered := func(steady harm) report {
 		twin := harm{Throttled: time.Second}
-		return harmlessReport([]harmlessRun{{State: agentRunning, Managed: []harm{{}, steady, {Writes: 9}}, Twin: []harm{{}, twin, {}}}})
+		return harmlessReport([]harmlessRun{{State: agentRunning, Managed: []harm{{}, steady, {Writes: make([]string, 9)}}, Twin: []harm{{}, twin, {}}}})
 	}
 	for name, c := range map[string]struct {
 		benchmark benchmark
@@ -75,9 +75,9 @@ func TestVerdictsSurviveSavingAndReplay(t *testing.T) {
 		"level with fixed weights":  {new(capacityShift), shiftReport(carried(0.5, 0.8, 0.8, model.Some(0.8))), []bool{false}},
 		"service wins, hogs lose":   {new(crowded), beside(124, 100, 0.44), []bool{true, false, true}},
 		"hogs win, service loses":   {new(crowded), beside(126, 101, 0.46), []bool{false, true, false}},
-		"throttled like its twin":   {new(harmless), suffered(harm{Throttled: 1100 * time.Millisecond, Writes: 2}), []bool{true, true}},
+		"throttled like its twin":   {new(harmless), suffered(harm{Throttled: 1100 * time.Millisecond, Writes: make([]string, 2)}), []bool{true, true}},
 		"throttled more":            {new(harmless), suffered(harm{Throttled: 1300 * time.Millisecond}), []bool{false, true}},
-		"one failure, three writes": {new(harmless), suffered(harm{Load: load.Result{Failed: 1}, Writes: 3}), []bool{false, false}},
+		"one failure, three writes": {new(harmless), suffered(harm{Load: load.Result{Failed: 1}, Writes: make([]string, 3)}), []bool{false, false}},
 	} {
 		dir := t.TempDir()
 		if err := c.report.save(dir, c.benchmark.name(), "a machine"); err != nil {

@@ -34,16 +34,13 @@ func (m mixRuns) percentUsed(arm capacityArm) series {
 	})
 }
 
-// estimates divides Trimtab's estimates by what it then carried. It is nil if any is unknown.
-func (m mixRuns) estimates() (ratios series) {
-	for _, s := range m.Searches[trimtabArm] {
-		estimate, known := s.Estimate.Get()
-		if !known || s.Highest == 0 {
-			return nil
-		}
-		ratios = append(ratios, estimate/s.Highest)
+// estimates divides Trimtab's estimate by what it carried in each repetition. It is nil if there is none.
+func (m mixRuns) estimates() series {
+	estimate, known := m.Estimate.Get()
+	if !known || slices.Min(m.highest(trimtabArm)) == 0 {
+		return nil
 	}
-	return ratios
+	return seriesOf(m.highest(trimtabArm), func(highest float64) float64 { return estimate / highest })
 }
 
 func ratioText(ratios series) string {

@@ -48,13 +48,14 @@ type generator struct {
 	container *testbed.Container
 }
 
-// startGenerator gives it ten times the usual weight, so that it sends on time where it shares a CPU.
+// startGenerator gives it four times the usual weight, so that it sends on time where it shares a CPU.
+// A far higher one would make the kernel crowd everything else onto the other CPU.
 func (r *rig) startGenerator(ctx context.Context, dockerFlags ...string) (*generator, error) {
 	binary, err := testbed.Build(ctx, "trimtab/deploy/bench")
 	if err != nil {
 		return nil, err
 	}
-	flags := append([]string{"--volume=" + binary + ":/bench:ro", "--entrypoint=/bench", "--cpu-shares=10240"}, dockerFlags...)
+	flags := append([]string{"--volume=" + binary + ":/bench:ro", "--entrypoint=/bench", "--cpu-shares=4096"}, dockerFlags...)
 	c, err := r.Run(ctx, "generator", flags, generatorCommand)
 	if err != nil {
 		return nil, err

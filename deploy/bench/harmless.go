@@ -73,8 +73,8 @@ type harmlessRun struct {
 type harm struct {
 	Load      load.Result   `json:"load"`
 	Throttled time.Duration `json:"throttled_ns"`
-	// Writes counts the changes in the history since the agent started. It is taken only of a running agent.
-	Writes int `json:"writes"`
+	// Writes describes each change in the history since the agent started. It is taken only of a running agent.
+	Writes []string `json:"writes,omitempty"`
 }
 
 func (*harmless) name() string { return "harmless" }
@@ -178,7 +178,9 @@ func (p *pairs) runState(ctx context.Context, d *daemon, run *harmlessRun) error
 		if err := errors.Join(err, json.Unmarshal(out, &history)); err != nil {
 			return err
 		}
-		run.Managed[i].Writes = len(history.Actions)
+		for _, action := range history.Actions {
+			run.Managed[i].Writes = append(run.Managed[i].Writes, action.Summary)
+		}
 	}
 	return nil
 }
@@ -246,7 +248,7 @@ func harmlessReport(all []harmlessRun) report {
 			failed, twinFailed := both(func(h harm) float64 { return float64(h.Load.Misses()) })
 			throttled, twinThrottled := both(func(h harm) float64 { return milliseconds(h.Throttled) })
 			p99, twinP99 := both(func(h harm) float64 { return p99Of(h.Load) })
-			written, _ := both(func(h harm) float64 { return float64(h.Writes) })
+			written, _ := both(func(h harm) float64 { return float64(len(h.Writes)) })
 			row := []string{name, p.name, failed.text(0), twinFailed.text(0), throttled.text(0), twinThrottled.text(0), "–", "–", "–"}
 			if runs[0].Managed[i].Load.Requests > 0 {
 				row[6], row[7] = p99.text(0), twinP99.text(0)
