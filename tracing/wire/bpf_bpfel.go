@@ -35,8 +35,7 @@ type bpfConnection struct {
 	TurnSeq     uint32
 	AckedSeq    uint32
 	Active      uint32
-	HeldAt      uint32
-	CancelledAt uint32
+	RequestEnd  uint32
 	HeldLength  uint16
 	FirstLength uint16
 	TurnLength  uint16
@@ -51,8 +50,9 @@ type bpfConnection struct {
 	Serving     bool
 	Owed        bool
 	Uncounted   bool
-	HasBody     bool
-	_           [2]byte
+	Chunked     bool
+	Padded      bool
+	_           [1]byte
 }
 
 type bpfCounters struct {
@@ -80,30 +80,35 @@ type bpfFlow struct {
 }
 
 type bpfPacket struct {
-	_           structs.HostLayout
-	Flow        bpfFlow
-	Series      bpfSeries
-	Now         uint32
-	Seconds     uint32
-	Seq         uint32
-	Ack         uint32
-	Offset      uint32
-	Length      uint32
-	Start       [32]uint8
-	Outgoing    bool
-	Syn         bool
-	HasAck      bool
-	Fin         bool
-	Rst         bool
-	FromClient  bool
-	_           [2]byte
-	Requests    uint32
-	Answers     uint32
-	Failures    uint32
-	EventStream bool
-	_           [3]byte
-	Window      [1040]uint8
-	Tls         struct {
+	_             structs.HostLayout
+	Flow          bpfFlow
+	Series        bpfSeries
+	Now           uint32
+	Seconds       uint32
+	Seq           uint32
+	Ack           uint32
+	Offset        uint32
+	Length        uint32
+	Start         [32]uint8
+	Outgoing      bool
+	Syn           bool
+	HasAck        bool
+	Fin           bool
+	Rst           bool
+	FromClient    bool
+	_             [2]byte
+	Requests      uint32
+	Answers       uint32
+	Failures      uint32
+	EventStream   bool
+	Chunked       bool
+	_             [2]byte
+	HeadersEnd    uint32
+	ContentLength uint32
+	Window        [1056]uint8
+	Exclusion     bpfExclusion
+	Blank         bpfConnection
+	Tls           struct {
 		_             structs.HostLayout
 		At            uint32
 		End           uint32
@@ -113,16 +118,18 @@ type bpfPacket struct {
 		Leading       uint8
 		AfterFinished uint8
 		Finished      bool
+		Padded        bool
 		Whole         bool
 		HasH2         bool
+		HasHttp1      bool
 		Is13          bool
 		Resumed       bool
 		Complete      bool
-		_             [3]byte
+		_             [1]byte
 	}
 	FrameAt uint32
-	Frame   [16]uint8
 	_       [4]byte
+	Frame   [16]uint8
 }
 
 type bpfPairing uint32
@@ -202,17 +209,18 @@ type bpfTap struct {
 type bpfTlsState uint32
 
 const (
-	bpfTlsStateNO_TLS               bpfTlsState = 0
-	bpfTlsStateAWAITING_HELLO       bpfTlsState = 1
-	bpfTlsStateHANDSHAKE_12         bpfTlsState = 2
-	bpfTlsStateFINISHING_12         bpfTlsState = 3
-	bpfTlsStateHANDSHAKE_13         bpfTlsState = 4
-	bpfTlsStateHANDSHAKE_TICKET_DUE bpfTlsState = 5
-	bpfTlsStateTICKET_POSSIBLE      bpfTlsState = 6
-	bpfTlsStateTICKET_DUE           bpfTlsState = 7
-	bpfTlsStateONE_TICKET           bpfTlsState = 8
-	bpfTlsStateHELD                 bpfTlsState = 9
-	bpfTlsStateESTABLISHED          bpfTlsState = 10
+	bpfTlsStateNO_TLS                bpfTlsState = 0
+	bpfTlsStateAWAITING_HELLO        bpfTlsState = 1
+	bpfTlsStateHANDSHAKE_12          bpfTlsState = 2
+	bpfTlsStateFINISHING_12          bpfTlsState = 3
+	bpfTlsStateHANDSHAKE_13          bpfTlsState = 4
+	bpfTlsStateHANDSHAKE_TICKET_DUE  bpfTlsState = 5
+	bpfTlsStateHANDSHAKE_TICKET_SENT bpfTlsState = 6
+	bpfTlsStateTICKET_POSSIBLE       bpfTlsState = 7
+	bpfTlsStateTICKET_DUE            bpfTlsState = 8
+	bpfTlsStateONE_TICKET            bpfTlsState = 9
+	bpfTlsStateHELD                  bpfTlsState = 10
+	bpfTlsStateESTABLISHED           bpfTlsState = 11
 )
 
 // Names of all BPF objects in the ELF.

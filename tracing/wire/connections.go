@@ -37,6 +37,8 @@ type followed struct {
 type waiter struct {
 	flow bpfFlow
 	bpfConnection
+	// longest bounds their ages.
+	longest time.Duration
 }
 
 // sweepConnections finds the requests that are still unanswered, and forgets the connections that are dead or in the way.
@@ -51,7 +53,7 @@ func (m *Monitor) sweepConnections(now monotonic, r reading) error {
 		}
 		live[t] = append(live[t], f)
 		if c.waitsLong(now) {
-			waiters[t] = append(waiters[t], waiter{flow, *c})
+			waiters[t] = append(waiters[t], waiter{flow, *c, longestWait})
 		}
 	})
 	for _, t := range m.taps {
@@ -59,10 +61,7 @@ func (m *Monitor) sweepConnections(now monotonic, r reading) error {
 		err = errors.Join(err, t.addUnanswered(now, waiters[t], r))
 	}
 	for _, f := range dead {
-		err = errors.Join(err, unlessMissing(m.kernel.Connections.Delete(f.flow)))
-		if f.cost > 1 {
-			err = errors.Join(err, unlessMissing(m.kernel.Streams.Delete(f.flow)))
-		}
+		err = errors.Join(err, unlessMissing(m.kernel.Connections.Delete(f.flow)), unlessMissing(m.kernel.Streams.Delete(f.flow)))
 	}
 	return err
 }
@@ -86,7 +85,7 @@ func (t *Tap) evict(live []followed) (evicted []followed) {
 }
 
 func (t *Tap) addUnanswered(now monotonic, waiters []waiter, r reading) error {
-	waiters, err := t.dropThoseRead(waiters)
+	waiters, err := t.dropThoseRead(now, waiters)
 	ages := map[bpfSeries]*bins{}
 	for _, w := range waiters {
 		key := bpfSeries{Tap: t.id, Port: w.flow.LocalPort}
@@ -109,40 +108,6 @@ func (t *Tap) addUnanswered(now monotonic, waiters []waiter, r reading) error {
 		r.of(key).Unanswered = histogramSince(&bins{}, counts)
 	}
 	return err
-}
-
-// dropThoseRead keeps the requests that are sure to be owed an answer, and those that lie unread in their socket.
-// Any other may be a message that gets no answer, or a read that blocks on purpose.
-func (t *Tap) dropThoseRead(waiters []waiter) (unanswered []waiter, err error) {
-	var doubtful []waiter
-	wasRead := map[bpfFlow]uint32{}
-	for _, w := range waiters {
-		switch began, known := t.wasRead[w.flow]; {
-		case w.Owed:
-			unanswered = append(unanswered, w)
-		case known && began == w.TurnSeq:
-			wasRead[w.flow] = began
-		case w.Serving:
-			doubtful = append(doubtful, w)
-		}
-	}
-	if t.wasRead = wasRead; len(doubtful) == 0 {
-		return unanswered, nil
-	}
-	unread, err := t.namespace.unreadBytes()
-	for _, w := range doubtful {
-		received := int32(w.AckedSeq - w.TurnSeq)
-		if w.Halves[client].Closed {
-			received-- // The FIN counts as a byte.
-		}
-		// Less than the whole turn is only what a busy reader has yet to get to.
-		if n := unread[addrPort(w.flow.Remote, w.flow.RemotePort)]; n > 0 && int64(n) >= int64(received) {
-			unanswered = append(unanswered, w)
-		} else {
-			wasRead[w.flow] = w.TurnSeq
-		}
-	}
-	return unanswered, err
 }
 
 func (c *bpfConnection) cost() int {
@@ -176,7 +141,7 @@ func (c *bpfConnection) waitsLong(now monotonic) bool {
 		return false
 	}
 	oldest := c.Queue[c.Head%uint32(bpfSizeQUEUE)]
-	return c.Tail != c.Head && oldest&untimed == 0 && c.age(now, oldest) >= uint32(model.UnansweredAfter.Microseconds())
+	return int32(c.Tail-c.Head) > 0 && oldest&untimed == 0 && c.age(now, oldest) >= uint32(model.UnansweredAfter.Microseconds())
 }
 
 // age is in microseconds. It is zero for a request that came after the clock was read.
@@ -189,7 +154,7 @@ func (c *bpfConnection) age(now monotonic, asked uint32) uint32 {
 
 // addAges counts the requests that have waited long. Where the queue has too few places
 // for their times, they are taken to have come evenly, as in finish_all of bpf/record.h.
-func (c *bpfConnection) addAges(now monotonic, ages *bins) {
+func (c *waiter) addAges(now monotonic, ages *bins) {
 	const places = uint32(bpfSizeQUEUE)
 	n, oldest := c.Tail-c.Head, c.Queue[c.Head%places]
 	for i := range min(n, places) {
@@ -198,7 +163,7 @@ func (c *bpfConnection) addAges(now monotonic, ages *bins) {
 			asked, count = oldest+(c.Newest-oldest)/(places-1)*i&^untimed, (n+i)/places
 		}
 		if age := c.age(now, asked); asked&untimed == 0 && age >= uint32(model.UnansweredAfter.Microseconds()) {
-			ages[binOf(age)] += count
+			ages[binOf(min(age, uint32(c.longest.Microseconds())))] += count
 		}
 	}
 }

@@ -214,8 +214,36 @@ func TestABodyThatLooksLikeARequestMisleadsNoLaterOne(t *testing.T) {
 		readAnswer(answers)
 		time.Sleep(10 * work)
 	}
-	if got := outcomeOf(server.served()); got.succeeded > 1 || got.unanswered > 0 || got.unpaired != model.UnpairedOutOfTurn {
-		t.Errorf("got %+v", got)
+	server.serves(outcome{succeeded: 3})
+}
+
+func TestASlowUploadIsOwedNoAnswerUntilItEnds(t *testing.T) {
+	for name, parts := range map[string][2]string{
+		"with a length": {"content-LENGTH: 10\r\n\r\n12345", "67890"},
+		"in chunks":     {"Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n", "0\r\n\r\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			server, client := newTimedHosts(t)
+			server.serveHTTP(port, nil)
+			conn := client.dial()
+			must(io.WriteString(conn, "POST /?hang HTTP/1.1\r\nHost: test\r\n"+parts[0]))
+			time.Sleep(model.UnansweredAfter + work)
+			server.serves(outcome{})
+			must(io.WriteString(conn, parts[1]))
+			server.serves(outcome{unanswered: 1})
+		})
+	}
+}
+
+func TestThePROXYProtocolIsSkipped(t *testing.T) {
+	for _, header := range []string{"PROXY TCP4 10.0.0.1 10.0.0.2 40000 80\r\n", "\r\n\r\n\x00\r\nQUIT\n\x21\x11\x00\x0c123456789012"} {
+		t.Run(fmt.Sprint(len(header)), func(t *testing.T) {
+			server, client := newTimedHosts(t)
+			lines := []line{ask(header + get("")), answer("HTTP/1.1 503 Busy\r\n\r\n")}
+			server.accept(func(conn net.Conn) { speak(conn, true, lines) })
+			speak(client.dial(), false, lines)
+			server.serves(outcome{failed: 1})
+		})
 	}
 }
 
@@ -228,6 +256,7 @@ func TestFailures(t *testing.T) {
 		want          outcome
 	}{
 		{name: "5xx", request: get("status=503"), want: outcome{failed: 1}},
+		{name: "5xx on a path like a stream's type", request: get("status=500&/event-service"), want: outcome{failed: 1}},
 		{name: "4xx", request: get("status=404"), want: outcome{succeeded: 1}},
 		{"reset", get(""), func(c net.Conn) { read(c); reset(c) }, outcome{failed: 1}},
 		{"reset in an unknown protocol", "hello", func(c net.Conn) { read(c); reset(c) }, outcome{failed: 1}},

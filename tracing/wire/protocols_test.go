@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -143,6 +142,7 @@ func TestDialogues(t *testing.T) {
 		{"one message and no answer", []line{ask("log")}, outcome{}},
 		{"two requests at a time", []line{ask("a"), {false, 10 * work, "b"}, {true, 0, "1"}}, outcome{unpaired: model.UnpairedOutOfTurn}},
 		{"a heartbeat from the server", []line{answer("hi"), {true, 1100 * time.Millisecond, "ping"}, ask("pong"), answer("ping")}, outcome{unpaired: model.UnpairedStream}},
+		{"MongoDB's monitor", []line{ask("\x14\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00\xdd\x07\x00\x00\x00\x00\x01\x00"), answer("news")}, outcome{unpaired: model.UnpairedStream}},
 		{"AMQP", []line{ask("AMQP\x00\x00\x09\x01"), answer("start")}, outcome{unpaired: model.UnpairedStream}},
 		{"a subscription", []line{ask(command("SUBSCRIBE", "news")), answer("+OK\r\n")}, outcome{unpaired: model.UnpairedStream}},
 	} {
@@ -278,14 +278,25 @@ func TestGRPCCallsThatKeepTimingOutFail(t *testing.T) {
 	})
 }
 
-func TestAFrozenHTTP2ServerHasUnansweredRequests(t *testing.T) {
-	server, client := newTimedHosts(t)
-	server.listen(port)
-	conn := bufio.NewWriter(client.dial())
-	must(conn.WriteString("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"))
-	for id := 1; id <= 5; id += 2 {
-		must(conn.Write([]byte{0, 0, 1, 1, 5, 0, 0, 0, byte(id), 0x82})) // a whole GET
+const preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+
+// getOn is a whole request on an HTTP/2 stream.
+func getOn(stream byte) string { return string([]byte{0, 0, 1, 1, 5, 0, 0, 0, stream, 0x82}) }
+
+func TestAnHTTP2ServerThatFreezesAndDiesFails(t *testing.T) {
+	for _, read := range []int{0, len(preface + getOn(1))} {
+		t.Run(fmt.Sprint("after reading ", read), func(t *testing.T) {
+			server, client := newTimedHosts(t)
+			l, conn := server.listen(port), client.dial()
+			must(io.WriteString(conn, preface+getOn(1)))
+			accepted := must(l.Accept())
+			must(io.ReadFull(accepted, make([]byte, read)))
+			time.Sleep(model.UnansweredAfter + work)
+			server.served()
+			must(io.WriteString(conn, getOn(3)+getOn(5)))
+			server.serves(outcome{unanswered: 3})
+			check(accepted.Close())
+			server.serves(outcome{refused: 3})
+		})
 	}
-	check(conn.Flush())
-	server.serves(outcome{unanswered: 3})
 }

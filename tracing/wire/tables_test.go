@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -15,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cilium/ebpf"
 	"github.com/mdlayher/socket"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -309,5 +311,25 @@ func TestARouterServesNothingThatPassesThroughIt(t *testing.T) {
 	router.serves(outcome{succeeded: 1})
 	if got := outcomeOf(router.called()); got != (outcome{}) {
 		t.Errorf("the router's calls are %+v", got)
+	}
+}
+
+func TestNoPayloadOutlivesItsPacket(t *testing.T) {
+	r := ownRecorder(t, 0)
+	s := newScript(t, r)
+	check(s.server.tap.Configure(Settings{Exclude: []Exclusion{{Prefix: "/healthz"}}}))
+	for i, text := range []string{"POST /secret HTTP/1.1\r\nCookie: secret\r\n\r\n", command("secret"), preface + "\x00\x00\x06\x00\x00\x00\x00\x00\x01secret"} {
+		s.send(append(handshake(uint16(i)), segment{false, uint16(i), ack, first, text})...)
+		for _, table := range []*ebpf.Map{r.kernel.Scratch, r.kernel.Connections, r.kernel.Streams, r.kernel.Histograms} {
+			testenv.Eventually(t, "the filter has returned", func() error {
+				var key []byte
+				for next := must(table.NextKeyBytes(nil)); next != nil; next = must(table.NextKeyBytes(key)) {
+					if key = next; bytes.Contains(must(table.LookupBytes(key)), []byte("secret")) {
+						return fmt.Errorf("%v holds a part of %q", table, text)
+					}
+				}
+				return nil
+			})
+		}
 	}
 }

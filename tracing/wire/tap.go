@@ -24,8 +24,8 @@ type Tap struct {
 	exclusions []bpfExclusion
 	// used is what the last Read found in the tables.
 	used usage
-	// wasRead holds the waiting requests that the server is known to have read, by where they began.
-	wasRead map[bpfFlow]uint32
+	// reads holds how far the server has read each connection whose requests may need no answer.
+	reads map[bpfFlow]readPosition
 }
 
 // usage counts a namespace's entries in the kernel's tables.

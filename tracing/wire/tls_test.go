@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -152,4 +153,55 @@ func TestAWebSocketUnderTLSIsNeverSlow(t *testing.T) {
 		must(conn.Read(make([]byte, 4096)))
 	}
 	server.serves(outcome{succeeded: 1, unpaired: model.UnpairedStream})
+}
+
+func TestAHungHTTPSServerFails(t *testing.T) {
+	server, client := newTimedHosts(t)
+	server.serveHTTP(port, &tls.Config{NextProtos: []string{"http/1.1"}})
+	conn := tls.Client(client.dial(), clientConfig(tls.VersionTLS13, "http/1.1"))
+	must(io.WriteString(conn, get("hang")))
+	server.serves(outcome{unanswered: 1})
+	check(conn.Close())
+	server.serves(outcome{failed: 1})
+}
+
+// record is an encrypted one of TLS 1.3.
+func record(length int) string {
+	return string(append([]byte{23, 3, 3, byte(length >> 8), byte(length)}, make([]byte, length)...))
+}
+
+// Java sends one ticket, and pads its records.
+func TestJavasRecords(t *testing.T) {
+	hello := func(kind byte, rest string) string {
+		body := "\x03\x03" + string(make([]byte, 33)) + rest + "\x00\x06\x00\x2b\x00\x02\x03\x04"
+		return string([]byte{22, 3, 3, 0, byte(len(body) + 4), kind, 0, 0, byte(len(body))}) + body
+	}
+	handshake := []line{
+		{false, 0, hello(1, "\x00\x02\x13\x02\x01\x00")}, {true, 0, hello(2, "\x13\x02\x00") + record(900)},
+		{false, 0, record(85) + record(200)}, {true, 0, record(1100)},
+	}
+	for name, tc := range map[string]struct {
+		lines []line
+		want  outcome
+	}{
+		"a ticket is no answer": {nil, outcome{unpaired: model.UnpairedOutOfTurn}},
+		"an alert is no request": {
+			[]line{answer(record(300)), ask(record(200)), answer(record(300)), ask(record(35)), answer(record(35))},
+			outcome{succeeded: 1, unpaired: model.UnpairedOutOfTurn},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			server, client := newTimedHosts(t)
+			lines := slices.Concat(handshake, tc.lines)
+			server.accept(func(conn net.Conn) {
+				speak(conn, true, lines)
+				_, _ = io.Copy(io.Discard, conn)
+			})
+			conn := client.dial()
+			speak(conn, false, lines)
+			time.Sleep(10 * work)
+			check(conn.Close())
+			server.serves(tc.want)
+		})
+	}
 }

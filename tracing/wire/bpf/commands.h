@@ -101,6 +101,12 @@ static __always_inline enum message thrift_message(struct packet *p)
 	return word == 0x80010004 || (framed && word >> 16 == 0x8281) ? NO_ANSWER : OTHER;
 }
 
+// awaits_mongodb_news knows the OP_MSG by which a driver watches its server, from the flag exhaustAllowed.
+static __always_inline bool awaits_mongodb_news(struct packet *p)
+{
+	return load4(p->start) == p->length && load4(p->start + 12) == 2013 && load4(p->start + 16) & 1 << 16;
+}
+
 static __noinline void command_client(struct packet *p, struct connection *c)
 {
 	enum message message = OTHER;

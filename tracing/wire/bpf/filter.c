@@ -7,12 +7,9 @@
 #include "http2.h"
 #include "tls.h"
 
-// A client that closes after waiting GAVE_UP_AFTER has given up. One that closes sooner may still read
-// the answer, and one that leaves within CHANGED_ITS_MIND is no sign of trouble.
-#define GAVE_UP_AFTER SECOND
-#define CHANGED_ITS_MIND (250 * MILLISECOND)
 // Linux gives clients their ports from here up.
 #define FIRST_EPHEMERAL_PORT 32768
+#define LONGEST_PROXY_LINE 107
 
 char __license[] SEC("license") = "Apache-2.0";
 
@@ -36,8 +33,8 @@ static __noinline void recognize(struct __sk_buff *skb, struct packet *p, struct
 		begin_http2(p, c, PREFACE_LENGTH);
 	else if (joining && begins_http2_request(p))
 		begin_http2(p, c, 0);
-	else if (word == TEXT4("AMQP") || word == TEXT4("SSH-") || load8(p->start) == TEXT8("CONNECT ")) // The last is a tunnel, or NATS.
-		stop_pairing(c, STREAM);
+	else if (word == TEXT4("AMQP") || word == TEXT4("SSH-") || load8(p->start) == TEXT8("CONNECT ") || awaits_mongodb_news(p))
+		stop_pairing(c, STREAM); // CONNECT opens a tunnel, or a session of NATS.
 
 	if (c->protocol != OPAQUE || (joining && is_hello(p, CLIENT_HELLO))) {
 		c->pairing = PAIRED;
@@ -91,18 +88,44 @@ static __always_inline bool is_new(struct packet *p, struct half *from)
 			from->gap_seq = from->next_seq;
 		from->gap_end = p->seq;
 	} else {
-		p->offset += from->next_seq - p->seq;
-		p->length = end - from->next_seq;
-		p->seq = from->next_seq;
+		skip(p, from->next_seq - p->seq);
 	}
 	from->next_seq = end;
 	return true;
 }
 
-static __always_inline void take_payload(struct __sk_buff *skb, struct packet *p, struct connection *c, struct half *from)
+// proxy_header returns the length of the header of the PROXY protocol with which a balancer may begin, or zero.
+static __noinline u32 proxy_header(struct __sk_buff *skb, struct packet *p)
+{
+	if (load8(p->start) == TEXT8("\r\n\r\n\0\r\nQ"))
+		return 16 + big2(p->start + 14);
+	if (load8(p->start) != TEXT8("PROXY TC"))
+		return 0;
+	for (u32 i = 16; i < LONGEST_PROXY_LINE; i++)
+		if (!copy_payload(skb, p, i, p->frame, 1) || p->frame[0] == '\n')
+			return i + 1;
+	return 0;
+}
+
+static __always_inline void read_start(struct __sk_buff *skb, struct packet *p)
 {
 	__builtin_memset(p->start, 0, sizeof(p->start));
 	copy_payload(skb, p, 0, p->start, sizeof(p->start));
+}
+
+static __always_inline void take_payload(struct __sk_buff *skb, struct packet *p, struct connection *c, struct half *from)
+{
+	read_start(skb, p);
+	if (p->from_client && !from->has_sent) {
+		p->frame_at = proxy_header(skb, p);
+		if (p->frame_at >= p->length)
+			return;
+		skip(p, p->frame_at);
+		read_start(skb, p);
+	}
+	// What a client sends after its server has closed is a farewell, or a request that it will repeat.
+	if (p->from_client && c->halves[SERVER].closed)
+		return;
 	if (p->from_client && !waiting(c))
 		c->turn_seq = p->seq;
 	if (p->from_client && c->tls == NO_TLS && (c->speaker != CLIENT || !from->was_long)) {
@@ -150,9 +173,11 @@ static __always_inline bool fails(struct packet *p, struct connection *c)
 static __always_inline void take_close(struct packet *p, struct connection *c, struct half *from)
 {
 	if (c->pairing == PAIRED && c->protocol != FORWARDED) {
-		release_held(c);
+		close_held(p, c);
 		if (!p->from_client && p->rst && c->speaker == NOBODY && !c->halves[CLIENT].closed)
 			count_refusal(p, c->serving);
+		else if (c->protocol == HTTP2 && !p->from_client && !c->halves[CLIENT].closed)
+			drop_streams();
 		else if (c->phase == PHASE_OPEN && waiting(c) && fails(p, c))
 			finish_all(c, p->now, true);
 	}
@@ -248,5 +273,7 @@ int filter(struct __sk_buff *skb)
 	}
 	if (p->fin || p->rst)
 		take_close(p, c, from);
+	__builtin_memset(p->start, 0, sizeof(p->start));
+	__builtin_memset(p->frame, 0, sizeof(p->frame));
 	return 0;
 }

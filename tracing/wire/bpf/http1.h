@@ -35,7 +35,7 @@ __noinline int match_slash(u64 place)
 	if (!p || place >= WINDOW)
 		return 0;
 	const u8 *at = p->window + place;
-	if (load8(at + 4) == TEXT8("/event-s")) {
+	if (load8(at) == TEXT8("text/eve") && load8(at + 8) == TEXT8("nt-strea")) {
 		p->event_stream = true;
 	} else if (load8(at) == TEXT8("HTTP/1.1")) {
 		if (at[8] == '\r') {
@@ -48,9 +48,29 @@ __noinline int match_slash(u64 place)
 	return 0;
 }
 
-// search_http counts the request lines and status lines in the window, and looks for text/event-stream.
+#define LOWER(word) ((word) | 0x2020202020202020)
+
+// match_header looks at the line that follows one newline in the window, for where the request's body ends.
+__noinline int match_header(u64 place)
+{
+	struct packet *p = this_packet();
+	if (!p || place >= WINDOW)
+		return 0;
+	const u8 *at = p->window + place + 1;
+	if (at[0] == '\r') {
+		p->headers_end = place + 3;
+	} else if (LOWER(load8(at)) == TEXT8("transfer")) {
+		p->chunked = true;
+	} else if (LOWER(load8(at)) == TEXT8("content-") && LOWER(load8(at + 8)) == TEXT8("length: ")) {
+		for (int i = 16; i < 26 && is_digit(at[i]); i++)
+			p->content_length = 10 * p->content_length + at[i] - '0';
+	}
+	return 0;
+}
+
+// search_slashes counts the request lines and status lines in the window, and looks for text/event-stream.
 // Each has a slash as its fifth byte.
-__noinline int search_http(u32 length)
+__noinline int search_slashes(u32 length)
 {
 	struct packet *p = this_packet();
 #pragma nounroll
@@ -60,13 +80,31 @@ __noinline int search_http(u32 length)
 	return 0;
 }
 
-static __always_inline void search_window(struct __sk_buff *skb, struct packet *p, u32 from)
+__noinline int search_headers(u32 length)
 {
-	u64 length = copy_payload(skb, p, from, p->window, WINDOW);
-	barrier_var(length);
-	if (length <= WINDOW)
-		*(u64 *)(p->window + length) = 0; // The last packet's bytes must not complete a match.
-	search_http(length);
+	struct packet *p = this_packet();
+#pragma nounroll
+	for (u64 i = 0; p && i < WINDOW && i < length && !p->headers_end; i++)
+		if (p->window[i] == '\n')
+			match_header(i);
+	return 0;
+}
+
+static __always_inline void search_window(struct __sk_buff *skb, struct packet *p, u32 from, bool headers)
+{
+	u32 length = copy_payload(skb, p, from, p->window, WINDOW);
+	if (headers)
+		search_headers(length);
+	search_slashes(p->headers_end ?: length);
+	wipe(skb, p->window, WINDOW);
+}
+
+// is_uploading reports whether the request's body has yet to end. Until then the server owes no answer.
+static __always_inline bool is_uploading(struct __sk_buff *skb, struct packet *p, struct connection *c)
+{
+	if (!c->chunked)
+		return after(c->request_end, c->halves[CLIENT].next_seq);
+	return copy_payload(skb, p, p->length - 5, p->frame, 5) < 5 || p->frame[0] != '0' || load4(p->frame + 1) != TEXT4("\r\n\r\n");
 }
 
 static __always_inline bool is_excluded(struct __sk_buff *skb, struct packet *p, struct connection *c, u32 path)
@@ -78,7 +116,9 @@ static __always_inline bool is_excluded(struct __sk_buff *skb, struct packet *p,
 	e->tap = p->flow.tap;
 	e->port = tap->only_ports ? p->flow.local_port : 0;
 	e->bits = 8 * (sizeof(e->tap) + sizeof(e->port) + copy_payload(skb, p, path, e->path, PREFIX));
-	return bpf_map_lookup_elem(&exclusions, e);
+	bool excluded = bpf_map_lookup_elem(&exclusions, e);
+	wipe(skb, e->path, PREFIX);
+	return excluded;
 }
 
 __noinline int take_further_requests(void)
@@ -92,12 +132,15 @@ __noinline int take_further_requests(void)
 
 static __noinline void http1_client(struct __sk_buff *skb, struct packet *p, struct connection *c)
 {
-	u32 path = path_offset(p);
+	// A body may begin like a request.
+	u32 path = waiting(c) && after(c->request_end, p->seq) ? 0 : path_offset(p);
 	if (!path) {
-		if (waiting(c))
+		if (waiting(c)) {
 			extend_newest(c, p->now);
-		else
+			c->owed |= !c->uncounted && !is_uploading(skb, p, c);
+		} else {
 			c->newest = p->now; // The method may be a rare one.
+		}
 		return;
 	}
 	// Where the queue may be wrong or is full, only requests that came together can still be timed.
@@ -107,16 +150,18 @@ static __noinline void http1_client(struct __sk_buff *skb, struct packet *p, str
 		return;
 	}
 	bool excluded = is_excluded(skb, p, c, path);
-	p->requests = p->event_stream = 0;
-	search_window(skb, p, 0);
+	bool has_body = load4(p->start) != TEXT4("GET ");
+	p->requests = p->event_stream = p->chunked = p->headers_end = p->content_length = 0;
+	search_window(skb, p, 0, has_body);
 	if (p->event_stream && !excluded)
 		count_unpaired(STREAM, 1);
-	// What looks like a request behind one with a body may be that body.
-	c->uncounted = waiting(c) && (c->uncounted || c->has_body);
-	c->owed = !c->uncounted;
-	c->has_body = load4(p->start) != TEXT4("GET ");
+	// What looks like a request behind a body of unknown length may be part of that body.
+	c->uncounted = waiting(c) && (c->uncounted || c->chunked);
+	c->chunked = p->chunked;
+	c->request_end = p->seq + (p->headers_end ? p->headers_end + p->content_length : 0);
+	c->owed = !c->uncounted && !is_uploading(skb, p, c);
 	enqueue(c, p->now | (excluded || p->event_stream));
-	if (!c->has_body && p->requests > 1)
+	if (!has_body && p->requests > 1)
 		take_further_requests();
 }
 
@@ -151,10 +196,10 @@ static __noinline void http1_server(struct __sk_buff *skb, struct packet *p, str
 
 	p->answers = answers;
 	p->failures = answers && p->start[9] == '5';
-	p->event_stream = false;
+	p->event_stream = p->headers_end = 0;
 	bool pipelined = waiting(c) > answers;
 	if (pipelined || elapsed(oldest(c), p->now) >= SEARCH_ANSWER_AFTER)
-		search_window(skb, p, begins);
+		search_window(skb, p, begins, false);
 	take_answers();
 	if (pipelined && p->length > WINDOW) {
 		c->uncounted = true;

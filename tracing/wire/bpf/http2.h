@@ -141,8 +141,23 @@ __noinline int take_frame(void)
 	return 0;
 }
 
-// begin_http2 takes the packet to be skip bytes ahead of a frame.
-static __always_inline void begin_http2(struct packet *p, struct connection *c, u32 skip)
+// drop_streams counts the requests that a closing server leaves unanswered. Some may be quiet
+// streams, so they count as refusals, which have no latency.
+__noinline int drop_streams(void)
+{
+	struct packet *p = this_packet();
+	struct stream_table *table = p ? bpf_map_lookup_elem(&streams, &p->flow) : 0;
+	struct counters *counters = table ? counters_of(p, false) : 0;
+	for (u32 i = 0; counters && i < STREAMS; i++) {
+		if (table->slots[i].state == ASKED)
+			__sync_fetch_and_add(&counters->refused, 1);
+		table->slots[i].state = FREE;
+	}
+	return 0;
+}
+
+// begin_http2 takes the packet to have so many bytes before a frame.
+static __always_inline void begin_http2(struct packet *p, struct connection *c, u32 before)
 {
 	struct tap *tap = tap_of(p);
 	if (!tap || tap->connections_left < HTTP2_COST || bpf_map_update_elem(&streams, &p->flow, zeros, BPF_ANY)) {
@@ -151,7 +166,7 @@ static __always_inline void begin_http2(struct packet *p, struct connection *c, 
 	}
 	__sync_fetch_and_add(&tap->connections_left, 1 - HTTP2_COST);
 	c->protocol = HTTP2;
-	c->halves[CLIENT].next_frame = p->seq + skip;
+	c->halves[CLIENT].next_frame = p->seq + before;
 	c->halves[SERVER].next_frame = p->ack - 1; // Its next packet must show a frame to be believed.
 }
 

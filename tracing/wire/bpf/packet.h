@@ -15,7 +15,7 @@
 // A packet of LONG_PACKET bytes is taken for part of a longer message.
 #define LONG_PACKET 1000
 
-// A packet is the one that this CPU is looking at. The next overwrites it, and the agent never reads it.
+// A packet is the one that this CPU is looking at. Its payload is wiped before the filter returns.
 // It lives in a table because the verifier is far quicker with values that it does not track.
 struct packet {
 	struct flow flow;
@@ -24,29 +24,29 @@ struct packet {
 	u32 seq, ack;
 	// The payload has length bytes from offset, and begins with start.
 	u32 offset, length;
-	u8 start[32];
+	u8 start[32] __attribute__((aligned(8)));
 	bool outgoing, syn, has_ack, fin, rst, from_client;
 
 	// What search_http found in the window. Bit n of failures is set if answer n is a 5xx.
 	u32 requests, answers, failures;
-	bool event_stream;
-	union {
-		u8 window[WINDOW + 16];
-		struct exclusion exclusion;
-		struct connection blank;
-	} __attribute__((aligned(8)));
+	bool event_stream, chunked;
+	// headers_end is zero unless the headers end in the window.
+	u32 headers_end, content_length;
+	u8 window[WINDOW + 32] __attribute__((aligned(8)));
+	struct exclusion exclusion;
+	struct connection blank;
 
 	// What read_records and read_hello found in TLS.
 	struct {
 		u32 at, end;
 		u16 first, other;
 		u8 encrypted, leading, after_finished;
-		bool finished, whole, has_h2, is_1_3, resumed, complete;
+		bool finished, padded, whole, has_h2, has_http1, is_1_3, resumed, complete;
 	} tls;
 
 	// The HTTP/2 frame at hand, with the first bytes of its payload.
 	u32 frame_at;
-	u8 frame[16];
+	u8 frame[16] __attribute__((aligned(8)));
 };
 
 TABLE(scratch, PERCPU_ARRAY, u32, struct packet, 1, 0);
@@ -84,6 +84,17 @@ static __always_inline u32 copy_payload(struct __sk_buff *skb, struct packet *p,
 		last = size - 1;
 	barrier_var(last);
 	return bpf_skb_load_bytes(skb, p->offset + from, to, last + 1) ? 0 : last + 1;
+}
+
+// wipe relies on the kernel zeroing the target of a read that fails, which is quicker than a loop.
+static __always_inline void wipe(struct __sk_buff *skb, void *bytes, u32 size) { bpf_skb_load_bytes(skb, skb->len, bytes, size); }
+
+// skip drops bytes from the front of the payload.
+static __always_inline void skip(struct packet *p, u32 bytes)
+{
+	p->offset += bytes;
+	p->seq += bytes;
+	p->length -= bytes;
 }
 
 // read_ip returns the offset of the TCP header, or zero if there is none.

@@ -6,6 +6,11 @@
 
 #include "packet.h"
 
+// A client that closes after waiting GAVE_UP_AFTER has given up. One that closes sooner may still read
+// the answer, and one that leaves within CHANGED_ITS_MIND is no sign of trouble.
+#define GAVE_UP_AFTER SECOND
+#define CHANGED_ITS_MIND (250 * MILLISECOND)
+
 static __always_inline struct tap *tap_of(struct packet *p) { return bpf_map_lookup_elem(&taps, &p->flow.tap); }
 static __always_inline struct connection *connection_of(struct packet *p) { return bpf_map_lookup_elem(&connections, &p->flow); }
 
@@ -87,8 +92,13 @@ static __always_inline void count_refusal(struct packet *p, bool serving)
 		__sync_fetch_and_add(&c->refused, 1);
 }
 
-// The client's packets move only the tail and the server's only the head, so two CPUs may work on one queue.
-static __always_inline u32 waiting(struct connection *c) { return c->tail - c->head; }
+// Two CPUs may work on one queue, with no lock. Where both end the same request the head passes the tail, until the next request.
+static __always_inline u32 waiting(struct connection *c)
+{
+	s32 n = c->tail - c->head;
+	return n > 0 ? n : 0;
+}
+
 static __always_inline u32 oldest(struct connection *c) { return c->queue[c->head % QUEUE]; }
 static __always_inline void clear_queue(struct connection *c) { c->head = c->tail; }
 
@@ -118,14 +128,14 @@ static __always_inline void finish(struct connection *c, u32 asked, u32 now, u32
 // finish_all ends every waiting request. Those that the queue has no times for are taken to have come evenly.
 static __noinline void finish_all(struct connection *c, u32 now, bool failed)
 {
-	u32 n = waiting(c), first = oldest(c), span = elapsed(first, c->newest);
+	u32 head = c->head, n = waiting(c), first = oldest(c), span = elapsed(first, c->newest);
 	for (u32 i = 0; i < QUEUE && i < n; i++) {
 		if (n <= QUEUE)
-			finish(c, c->queue[(c->head + i) % QUEUE], now, 1, failed);
+			finish(c, c->queue[(head + i) % QUEUE], now, 1, failed);
 		else
 			finish(c, first + (span / (QUEUE - 1) * i & ~UNTIMED), now, (n + i) / QUEUE, failed);
 	}
-	c->head += n;
+	c->head = head + n;
 }
 
 // carry_wait ends a wait for a handshake, which is no request.

@@ -74,10 +74,15 @@ struct connection {
 	u32 turn_seq, acked_seq;
 	// active is the time of the latest packet that mattered, in seconds.
 	u32 active;
-	// held_at and held_length describe a TLS record that is either a session ticket or an answer.
-	u32 held_at;
-	// cancelled_at is when an HTTP/2 client first cancelled a request since the last answer, or zero.
-	u32 cancelled_at;
+	// These share a place, which keeps the kernel's entry within 256 bytes.
+	union {
+		// request_end is where the newest HTTP/1 request ends, if it says.
+		u32 request_end;
+		// cancelled_at is when an HTTP/2 client first cancelled a request since the last answer, or zero.
+		u32 cancelled_at;
+		// held_at and held_length describe a TLS record that is either a session ticket or an answer.
+		u32 held_at;
+	};
 	u16 held_length;
 	// first_length and turn_length are the sizes of the first packets of the first turn and of the present one.
 	u16 first_length, turn_length;
@@ -86,8 +91,10 @@ struct connection {
 	u8 messages, pushes;
 	// serving is set if the namespace is the server, and owed if the protocol promises the waiting requests an answer.
 	bool serving, owed;
-	// uncounted is set while the queue may hold an HTTP/1 request too many, and has_body if the newest may have one.
-	bool uncounted, has_body;
+	// uncounted is set while the queue may hold an HTTP/1 request too many, and chunked if the newest has no length.
+	bool uncounted, chunked;
+	// padded is set if the client pads its TLS records.
+	bool padded;
 };
 
 struct stream {

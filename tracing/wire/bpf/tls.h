@@ -17,6 +17,7 @@ enum tls_state {
 	// In TLS 1.3 the client's next packet ends it. The DUE states are of a resumed session that is owed a ticket.
 	HANDSHAKE_1_3,
 	HANDSHAKE_TICKET_DUE,
+	HANDSHAKE_TICKET_SENT,
 	// The server's first records after that may be tickets, which look like answers.
 	TICKET_POSSIBLE,
 	TICKET_DUE,
@@ -27,12 +28,13 @@ enum tls_state {
 
 const enum tls_state *tls_state_values __attribute__((unused));
 
-// What is known of the protocol that the handshake chose. Only a client of HTTP offers h2.
-enum { H2_NOT_OFFERED, H2_UNDECIDED, H2_DECLINED };
+// What is known of the protocol that the handshake chose.
+enum { ANY_PROTOCOL, EITHER_HTTP, ONLY_HTTP1 };
 
 #define RECORD_HEADER 5
-// TLS 1.3 adds SEALED bytes to what it encrypts.
+// TLS 1.3 adds SEALED bytes to what it encrypts, and Java pads that with PADDING more.
 #define SEALED 17
+#define PADDING 16
 // HTTP/1.1 needs at least these many bytes for its usual headers. No session ticket is shorter than an answer.
 #define SHORTEST_REQUEST 27
 #define SHORTEST_ANSWER 57
@@ -40,20 +42,22 @@ enum { H2_NOT_OFFERED, H2_UNDECIDED, H2_DECLINED };
 // A HelloRetryRequest is a ServerHello whose random begins so.
 #define RETRY_RANDOM 0xcf21ad74
 
+static __always_inline bool is_handshake_1_3(struct connection *c) { return c->tls >= HANDSHAKE_1_3 && c->tls <= HANDSHAKE_TICKET_SENT; }
 static __always_inline bool is_record(const u8 *at) { return (u8)(at[0] - CHANGE_CIPHER_SPEC) < 4 && at[1] == 3 && at[2] <= 3; }
 static __always_inline bool is_hello(struct packet *p, u8 kind) { return is_record(p->start) && p->start[0] == HANDSHAKE && p->start[5] == kind; }
 
 // is_alert also knows the alerts of TLS 1.3, by their length. The usual one announces the close.
-static __always_inline bool is_alert(struct packet *p)
+static __always_inline bool is_alert(struct packet *p, struct connection *c)
 {
-	return is_record(p->start) && (p->start[0] == ALERT || p->length == RECORD_HEADER + 2 + SEALED);
+	u32 extra = p->length - (RECORD_HEADER + 2 + SEALED);
+	return is_record(p->start) && (p->start[0] == ALERT || !extra || (c->padded && extra == PADDING));
 }
 
 // read_records counts the packet's encrypted records, and the leading ones that have the length of the first.
 // It also keeps the length of the first other one.
 static __noinline void read_records(struct __sk_buff *skb, struct packet *p)
 {
-	p->tls.at = p->tls.first = p->tls.other = p->tls.leading = p->tls.encrypted = p->tls.after_finished = p->tls.finished = 0;
+	p->tls.at = p->tls.first = p->tls.other = p->tls.leading = p->tls.encrypted = p->tls.after_finished = p->tls.finished = p->tls.padded = 0;
 #pragma nounroll
 	for (int i = 0; i < 8; i++) {
 		if (copy_payload(skb, p, p->tls.at, p->frame, RECORD_HEADER) < RECORD_HEADER || !is_record(p->frame))
@@ -67,7 +71,13 @@ static __noinline void read_records(struct __sk_buff *skb, struct packet *p)
 		p->tls.leading += !p->tls.other;
 		p->tls.encrypted++;
 		p->tls.after_finished += p->tls.finished;
-		p->tls.finished |= length == 4 + 32 + SEALED || length == 4 + 48 + SEALED; // with SHA-256 or SHA-384
+		// Finished has a hash of 32 or 48 bytes. A client sends it first, and a server last but for a ticket.
+		u32 hash = length - 4 - SEALED;
+		if ((hash == 32 || hash == 48 || hash == 48 + PADDING) && !(p->from_client && p->tls.finished)) {
+			p->tls.finished = true;
+			p->tls.padded = hash == 48 + PADDING;
+			p->tls.after_finished = 0;
+		}
 	}
 	p->tls.whole = p->tls.at == p->length;
 }
@@ -82,7 +92,7 @@ static __always_inline void skip_field(struct __sk_buff *skb, struct packet *p, 
 // read_hello reads a hello's extensions, as far as they are in this packet.
 static __noinline void read_hello(struct __sk_buff *skb, struct packet *p)
 {
-	p->tls.has_h2 = p->tls.is_1_3 = p->tls.resumed = p->tls.complete = false;
+	p->tls.has_h2 = p->tls.has_http1 = p->tls.is_1_3 = p->tls.resumed = p->tls.complete = false;
 	p->tls.end = RECORD_HEADER + 4 + (big4(p->start + RECORD_HEADER) & 0xffffff);
 	p->tls.at = RECORD_HEADER + 4 + 2 + 32; // past the message's header, the version and the random
 	skip_field(skb, p, 1);                  // the session id
@@ -101,6 +111,7 @@ static __noinline void read_hello(struct __sk_buff *skb, struct packet *p)
 		if (type == ALPN) {
 			// The list is taken to have h2 unless it is one other protocol.
 			p->tls.has_h2 = copy_payload(skb, p, p->tls.at + 6, p->frame, 3) < 3 || p->frame[0] + 3 != length || p->frame[0] == 2;
+			p->tls.has_http1 = p->frame[0] == 8 && p->frame[1] == 'h';
 			p->tls.complete = true;
 		}
 		p->tls.is_1_3 |= type == SUPPORTED_VERSIONS;
@@ -122,7 +133,7 @@ static __always_inline bool declines_h2(u32 record)
 // settings and acknowledgements with which both sides must begin HTTP/2 are that short.
 static __always_inline bool shows_h2(struct packet *p, struct connection *c, u32 record)
 {
-	return c->alpn == H2_UNDECIDED && record && record - SEALED < (p->from_client ? SHORTEST_REQUEST : SHORTEST_ANSWER);
+	return c->alpn == EITHER_HTTP && record && record - SEALED < (p->from_client ? SHORTEST_REQUEST : SHORTEST_ANSWER);
 }
 
 static __always_inline u32 first_record(struct packet *p) { return is_record(p->start) && p->start[0] == ENCRYPTED ? big2(p->start + 3) : 0; }
@@ -130,7 +141,7 @@ static __always_inline u32 first_record(struct packet *p) { return is_record(p->
 static __always_inline void begin_tls(struct __sk_buff *skb, struct packet *p, struct connection *c)
 {
 	read_hello(skb, p);
-	c->alpn = c->protocol == OPAQUE && (p->tls.has_h2 || !p->tls.complete) ? H2_UNDECIDED : H2_NOT_OFFERED;
+	c->alpn = c->protocol == OPAQUE && (p->tls.has_h2 || !p->tls.complete) ? EITHER_HTTP : p->tls.has_http1 ? ONLY_HTTP1 : ANY_PROTOCOL;
 	c->tls = AWAITING_HELLO;
 	c->first_length = 0;
 }
@@ -144,10 +155,14 @@ static __always_inline void take_server_hello(struct __sk_buff *skb, struct pack
 	read_records(skb, p);
 	if (p->tls.has_h2)
 		stop_pairing(c, HTTP2_TLS);
-	else if (c->alpn == H2_UNDECIDED && (!p->tls.is_1_3 || declines_h2(p->tls.first)))
-		c->alpn = H2_DECLINED;
-	// A resumed flight is EncryptedExtensions and Finished. A third record is the ticket, sent early.
-	c->tls = !p->tls.is_1_3 ? HANDSHAKE_1_2 : p->tls.resumed && p->tls.encrypted == 2 ? HANDSHAKE_TICKET_DUE : HANDSHAKE_1_3;
+	else if (c->alpn == EITHER_HTTP && (!p->tls.is_1_3 || declines_h2(p->tls.first)))
+		c->alpn = ONLY_HTTP1;
+	if (!p->tls.is_1_3)
+		c->tls = HANDSHAKE_1_2;
+	else if (p->tls.whole && p->tls.after_finished == 1)
+		c->tls = HANDSHAKE_TICKET_SENT;
+	else // A resumed flight is only EncryptedExtensions and Finished.
+		c->tls = p->tls.resumed && p->tls.encrypted == 2 ? HANDSHAKE_TICKET_DUE : HANDSHAKE_1_3;
 }
 
 // release_held takes the held record for the answer, since no other has followed it.
@@ -159,6 +174,17 @@ static __always_inline void release_held(struct connection *c)
 	}
 }
 
+// close_held is release_held for a close. A client that closes late may have given up, with only a ticket in hand.
+static __always_inline void close_held(struct packet *p, struct connection *c)
+{
+	if (c->tls == HELD && p->from_client && elapsed(c->held_at, p->now) >= CHANGED_ITS_MIND) {
+		c->tls = ESTABLISHED;
+		count_unpaired(OUT_OF_TURN, 1);
+		clear_queue(c);
+	}
+	release_held(c);
+}
+
 static __always_inline void await_handshake(struct packet *p, struct connection *c)
 {
 	if (!waiting(c))
@@ -168,8 +194,8 @@ static __always_inline void await_handshake(struct packet *p, struct connection 
 
 static __noinline void tls_client(struct __sk_buff *skb, struct packet *p, struct connection *c)
 {
-	if (is_alert(p)) {
-		release_held(c);
+	if (is_alert(p, c)) {
+		close_held(p, c);
 		return;
 	}
 	if (c->tls >= TICKET_POSSIBLE && (c->tls == HELD || !waiting(c)) && shows_h2(p, c, first_record(p))) {
@@ -178,7 +204,7 @@ static __noinline void tls_client(struct __sk_buff *skb, struct packet *p, struc
 	}
 	release_held(c);
 	// The first request of HTTP is sure of an answer. A later turn may be a WebSocket's.
-	bool owed = c->alpn != H2_NOT_OFFERED && !c->first_length;
+	bool owed = c->alpn != ANY_PROTOCOL && !c->first_length;
 	if (c->tls == AWAITING_HELLO) {
 		await_handshake(p, c);
 		return;
@@ -192,10 +218,11 @@ static __noinline void tls_client(struct __sk_buff *skb, struct packet *p, struc
 		}
 		carry_wait(c, p->now);
 		c->tls = FINISHING_1_2;
-	} else if (c->tls == HANDSHAKE_1_3 || c->tls == HANDSHAKE_TICKET_DUE) {
+	} else if (is_handshake_1_3(c)) {
 		read_records(skb, p);
+		c->padded = p->tls.padded;
 		if (p->tls.encrypted)
-			c->tls = c->tls == HANDSHAKE_1_3 ? TICKET_POSSIBLE : TICKET_DUE;
+			c->tls = c->tls == HANDSHAKE_1_3 ? TICKET_POSSIBLE : c->tls == HANDSHAKE_TICKET_DUE ? TICKET_DUE : ESTABLISHED;
 		if (!p->tls.after_finished)
 			return;
 	}
@@ -237,8 +264,8 @@ static __always_inline bool is_websocket_message(struct connection *c)
 
 static __noinline void tls_server(struct __sk_buff *skb, struct packet *p, struct connection *c)
 {
-	if (is_alert(p)) {
-		release_held(c);
+	if (is_alert(p, c)) {
+		close_held(p, c);
 		if (c->tls <= HANDSHAKE_1_2) // The handshake is refused, so no request was made.
 			clear_queue(c);
 		return;
@@ -246,7 +273,7 @@ static __noinline void tls_server(struct __sk_buff *skb, struct packet *p, struc
 	if (c->tls == AWAITING_HELLO) {
 		take_server_hello(skb, p, c);
 		return;
-	} else if (c->tls == HANDSHAKE_1_2 || c->tls == HANDSHAKE_1_3 || c->tls == HANDSHAKE_TICKET_DUE) {
+	} else if (c->tls == HANDSHAKE_1_2 || is_handshake_1_3(c)) {
 		carry_wait(c, p->now);
 		return;
 	}
