@@ -61,7 +61,7 @@ func TestReportsAgreeWithTheKernel(t *testing.T) {
 
 func TestSpansFromAContainerGiveItsLatency(t *testing.T) {
 	h := newHost(t)
-	d := h.up("--spans")
+	d := h.up("--spans", "--latency-source=spans")
 	// The network is newer than the daemon, which has to start listening on it.
 	h.docker("network", "create", "--subnet=10.7.0.0/24", "shop")
 	web := h.serve("web", "--network=shop enable=true slo=p90=30s trace-name=frontend",
@@ -78,7 +78,7 @@ func TestSpansFromAContainerGiveItsLatency(t *testing.T) {
 		return unless(measured.MatchString(why.Reason), why.Reason)
 	})
 	entry := d.reports(web, "has a latency", func(s api.Container) bool { return s.Latency.Known() })
-	if l, _ := entry.Latency.Get(); l.ObservedMS.Or(0) < 4.5 || l.Slack.Or(0) <= 0 || d.status().Spans.Rejected > 0 {
+	if l, _ := entry.Latency.Get(); l.Source.Or("") != "spans" || l.ObservedMS.Or(0) < 4.5 || l.Slack.Or(0) <= 0 || d.status().Spans.Rejected > 0 {
 		t.Errorf("5 ms of work against 30 s gave %+v", l)
 	}
 }

@@ -14,17 +14,19 @@ type Traffic struct {
 	Source Source
 	// Rate is in requests a second.
 	Rate float64
-	// P50 and P99 are of all requests that have a duration, failed or not.
+	// P50 and P99 are of all requests that have a duration, failed or not. During a stall P99 is at least its wait.
 	P50, P99 model.Optional[time.Duration]
 	// Untimed says why packets do not show the requests, if that is known.
 	Untimed string
 }
 
 func (s *Served) traffic(source Source, covered time.Duration) Traffic {
+	unstalled := *s
+	unstalled.stalled = 0
 	return Traffic{
 		Requests: Requests{Total: s.Count(), Failed: s.failed.count + s.refused, Stalled: s.stalled},
 		Source:   source, Rate: float64(s.Count()) / max(covered, readingEvery).Seconds(),
-		P50: s.Measure(model.SLO{Quantile: 0.5}, 1).Observed, P99: s.Measure(model.SLO{Quantile: 0.99}, 1).Observed,
+		P50: unstalled.Measure(model.SLO{Quantile: 0.5}, 1).Observed, P99: s.Measure(model.SLO{Quantile: 0.99}, 1).Observed,
 	}
 }
 
