@@ -16,6 +16,8 @@ const (
 	leastFactor = 1.0 / 16
 	// A weight is rewritten only once it is off by this ratio.
 	weightStep = 1.4
+	// Under this lateness a service has no use for more weight. It only gives way, and in large steps, so a restless rival causes it few writes.
+	ampleBelow = 0.1
 	// If no weight is more than doubled, every neighbour keeps half of its share, whoever runs.
 	safeFactor = 2.0
 	// The neighbours' own weight leaves room for more than that. Three quarters of the room is used, up to mostFactor.
@@ -105,10 +107,17 @@ func (p *pass) allocateWeight(c *claim) grant {
 	}
 
 	had := c.factor()
-	if off := max(factor/had, had/factor); had <= most && (off < weightStep && had > 0.9*least || !c.fresh) {
+	settled := max(factor/had, had/factor) < weightStep
+	if c.objective.lateness() < ampleBelow && p.now.Sub(c.feedback.rankingAt) >= hold {
+		settled = factor > had/farApart
+	}
+	if had <= most && (settled && had > 0.9*least || !c.fresh) {
 		return grant{}
 	}
 	if factor > had {
+		if c.queued < noticeable { // this is no evidence of a shortage
+			return c.weightGrant(factor, model.RuleStretch, model.CauseNone, func() string { return "its deadline is among the nearest on its CPUs" + c.againstSLO() })
+		}
 		return c.weightGrant(factor, model.RuleStretch, model.CauseCPU, func() string {
 			return fmt.Sprintf("waits for a CPU %.0f%% of the time", 100*c.queued) + c.againstSLO()
 		})
@@ -138,7 +147,7 @@ func (p *pass) weightRange(c *claim) (first *claim, least, most float64) {
 			continue
 		}
 		lightest = min(lightest, shares)
-		if p.now.Sub(rival.busyAt) < hold {
+		if rival.busy(p.now) {
 			least = 0.5
 		}
 		if rival.hog(p.now) && rival.Current.CPUSet == c.Current.CPUSet && rival.factor() <= 1 {
@@ -147,11 +156,6 @@ func (p *pass) weightRange(c *claim) (first *claim, least, most float64) {
 	}
 	// Whole multiples keep the bound still while services come and go.
 	return first, least, min(safeFactor+roomUsed*float64(max(lightest, hogs)/max(ranked, 1)), mostFactor)
-}
-
-// hog reports whether a container has wanted all the CPU that it could get for some seconds, with no quota in its way.
-func (c *claim) hog(now time.Time) bool {
-	return c.fresh && now.Sub(c.backloggedSince) >= time.Second && c.lastSecond().throttled == 0
 }
 
 // rivals yields the containers that the kernel weighs c against, less batch work.

@@ -40,6 +40,8 @@ type Container struct {
 	Pinned []model.Knob
 	// Starting is set while its use may still be that of its start.
 	Starting bool
+	// DiskWait is the share of a recent second in which it waited for a disk.
+	DiskWait float64
 	*History
 }
 

@@ -16,6 +16,8 @@ const (
 	quotaStep = 2
 	// backloggedAbove is the share of a second in which a container has work, running or not, when its queue never empties.
 	backloggedAbove = 0.9
+	// A container that competes for CPU is busy from this share of a second, and until it has stayed under half of that for a while.
+	busyAbove = 0.5
 	// noticeable is the share of a second from which waiting for CPU counts.
 	noticeable = 0.02
 )
@@ -42,7 +44,7 @@ func (p *pass) measureDemand(c *claim) {
 	if c.fresh = c.Fresh(p.now) && p.load.fresh(p.now); c.fresh {
 		t := c.lastSecond()
 		pressure, reported := c.pressure.Get()
-		if !reported && t.use > margin.BusyAbove && p.load.full(c.Current.CPUSet) {
+		if !reported && c.coarse() && t.use > margin.BusyAbove && p.load.full(c.Current.CPUSet) {
 			pressure = 0.5 // Docker's stats API shows no wait, but whatever runs on full CPUs has some
 		}
 		throttled := min(float64(t.denied), 1)
@@ -55,7 +57,7 @@ func (p *pass) measureDemand(c *claim) {
 		if c.backlogged = working >= backloggedAbove; !c.backlogged {
 			c.backloggedSince = p.now
 		}
-		if working >= 0.5 {
+		if working >= busyAbove && c.queued >= heavilyQueued/2 || working >= busyAbove/2 && c.busy(p.now) {
 			c.busyAt = p.now
 		}
 	}
@@ -64,6 +66,13 @@ func (p *pass) measureDemand(c *claim) {
 			c.desired = p.desiredQuota(c)
 		}
 	}
+}
+
+func (h *History) busy(now time.Time) bool { return now.Sub(h.busyAt) < latencyWindow }
+
+// hog reports whether a container has wanted all the CPU that it could get for over a second, with no quota in its way.
+func (c *claim) hog(now time.Time) bool {
+	return c.fresh && now.Sub(c.backloggedSince) >= time.Second && c.lastSecond().throttled == 0
 }
 
 // desiredQuota rises at once on throttling, holds, and returns to the declared limit.

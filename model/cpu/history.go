@@ -33,7 +33,7 @@ type History struct {
 
 	// changes holds the latest decision that took effect on each knob.
 	changes map[model.Knob]change
-	// backloggedSince is when it last had a moment without work, and busyAt when it last had work for half a second.
+	// backloggedSince is when it last had a moment without work, and busyAt when it was last busy.
 	backloggedSince, busyAt time.Time
 	// starvedSince is when it began to wait in the idle class and get next to nothing.
 	starvedSince time.Time

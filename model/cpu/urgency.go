@@ -21,6 +21,8 @@ const (
 	contendedAbove = 0.5
 	// heavilyQueued is the share of a second, spent waiting for a CPU, at which ranking begins before latency calls for it.
 	heavilyQueued = 0.25
+	// Services whose deadlines are this ratio apart are ranked ahead of any contention, from this utilization on.
+	farApart, inUseAbove = 4, 0.15
 	// A boost is withdrawn after this long a miss, and is tried again after retryAfter.
 	patience, retryAfter = 20 * time.Second, 10 * time.Minute
 	// latencyWindow is the time that the policy's latency covers.
@@ -46,6 +48,8 @@ type urgency struct {
 type feedback struct {
 	// The boost is the sum of these two.
 	proportional, integral float64
+	// deadline is that of the latest step.
+	deadline time.Duration
 	// steppedAt is the time of the latest latency that the boost has followed.
 	steppedAt time.Time
 	// The last times at which it was eligible, waited for busy CPUs, and so called for ranking among its rivals.
@@ -124,10 +128,31 @@ func (p *pass) noteEvidence(c *claim, deadline time.Duration, helps bool) {
 		}
 	}
 	if c.objective.at.Sub(f.steppedAt) >= time.Second/2 {
-		f.steppedAt = c.objective.at
+		f.steppedAt, f.deadline = c.objective.at, deadline
+		if f.eligibleAt.Equal(p.now) && p.exposedToBursts(c) {
+			f.rankingAt = p.now
+		}
 		f.step(lateness, helps && p.now.Sub(f.contendedAt) < time.Second)
 		f.review(p.now, c.objective, c.backlogged)
 	}
+}
+
+// exposedToBursts reports whether a burst would break a container's SLO before any feedback could act:
+// it shares its CPUs with a hog that has no SLO, or with a service whose deadline is far later.
+func (p *pass) exposedToBursts(c *claim) bool {
+	if p.load.utilization(c.Current.CPUSet) < inUseAbove {
+		return false
+	}
+	for rival := range p.rivals(c) {
+		if theirs := &rival.feedback; p.now.Sub(theirs.eligibleAt) < patience {
+			if theirs.deadline >= farApart*c.feedback.deadline {
+				return true
+			}
+		} else if rival.hog(p.now) && c.feedback.contendedAt.Equal(p.now) {
+			return true
+		}
+	}
+	return false
 }
 
 // step is a proportional-integral controller. The proportional part makes weight inverse to the time that is left before the
@@ -176,18 +201,26 @@ func (p *pass) settleRanks() {
 			c.feedback.proportional, c.feedback.integral = 0, 0
 			continue
 		}
-		tightest, highest := c.base, c.class
+		tightest, highest, boost := c.base, c.class, c.feedback.proportional+c.feedback.integral
 		for rival := range p.rivals(c) {
-			if rival.ranked {
-				tightest, highest = max(tightest, rival.base), max(highest, rival.class)
+			if !rival.ranked {
+				continue
+			}
+			tightest, highest = max(tightest, rival.base), max(highest, rival.class)
+			// The stages of one request rise together, so that a caller never gives way to its own callee.
+			if rival.worksFor() == c.worksFor() {
+				boost = max(boost, rival.feedback.proportional+rival.feedback.integral)
 			}
 		}
-		f, most := &c.feedback, max(tightest+maxBoost*float64(1-(highest-c.class))-c.base, 0)
-		f.integral = min(f.integral, most)
-		c.rank = c.base + min(f.proportional+f.integral, most)
+		most := max(tightest+maxBoost*float64(1-(highest-c.class))-c.base, 0)
+		c.feedback.integral = min(c.feedback.integral, most)
+		c.rank = c.base + min(boost, most)
 	}
 	slices.SortStableFunc(p.claims, func(a, b *claim) int { return cmp.Or(cmp.Compare(b.class, a.class), cmp.Compare(b.rank, a.rank)) })
 }
+
+// worksFor names the service whose SLO is the container's objective.
+func (c *claim) worksFor() string { return cmp.Or(c.objective.caller, c.Info.Service) }
 
 // findObjective takes the latest of the SLOs that a container works for, and returns the tightest of their deadlines.
 // A callee thus inherits the urgency of the callers that wait on it, wherever they run.
@@ -242,6 +275,9 @@ func (p *pass) reportedObjective(l model.Latency) objective {
 // moreCPUWouldHelp tells a service that is short of CPU from one that is slow for another reason.
 func (c *claim) moreCPUWouldHelp() bool {
 	o := c.objective
+	if c.DiskWait > 2*c.stalled {
+		return false
+	}
 	if c.backlogged && c.stalled >= float64(c.use)/10 {
 		// Its queue explains any latency, and would drain unless a single request takes longer than the target.
 		return o.timing.requests == 0 || float64(c.use)/float64(o.timing.requests) < o.SLO.Target.Seconds()

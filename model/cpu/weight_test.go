@@ -163,3 +163,32 @@ func TestContentionFromOutsideTheParentCgroupIsReported(t *testing.T) {
 		}
 	}
 }
+
+func TestAServiceThatWaitsForDiskGainsNothing(t *testing.T) {
+	s := newSim(t, 1, 0)
+	db := s.add("db", 0, "slo=20ms").serves(2*ms, steady(0.05))
+	db.sleep, db.untimed, db.DiskWait = 30*ms, true, 0.7
+	s.hogs(1)
+	if s.run(time.Minute); len(db.decisions) > 0 {
+		t.Errorf("it got %v", db.decisions)
+	}
+}
+
+func TestDistantDeadlinesAreRankedBeforeTheFirstBurst(t *testing.T) {
+	s := newSim(t, 1, 0)
+	search, reports := s.add("search", 0, "slo=60ms").serves(2*ms, steady(0.05)), s.add("reports", 0, "slo=4s").serves(5*ms, steady(0.15))
+	s.run(5 * time.Second)
+	between(t, "the ratio of their weights", search.factor()/reports.factor(), 16, 33)
+	s.run(10 * time.Minute)
+	between(t, "the count of writes", len(search.decisions)+len(reports.decisions), 1, 3)
+}
+
+func TestARestlessRivalCausesASteadyServiceFewWrites(t *testing.T) {
+	s := newSim(t, 2, 0)
+	calm := s.add("calm", 0, "slo=500ms").serves(3*ms, steady(0.06))
+	s.add("bursty", 0, "slo=500ms").serves(5*ms, func(at time.Duration) float64 { return []float64{0.3, 0.3, 2.1}[at/(2*time.Second)%3] })
+	s.run(10 * time.Minute)
+	if len(calm.decisions) > 2 {
+		t.Errorf("it got %v", calm.decisions)
+	}
+}

@@ -77,6 +77,8 @@ func (c *Container) WantsDetail(now time.Time, pulse model.Pulse) bool {
 	case limited && c.Active && pulse.Memory > share(limit, margin.GrowAbove):
 		// With the limit full of cache, the total stands still while the heap grows.
 		return ran >= time.Millisecond
+	case c.Active && c.Labels.SLO.Known() && age >= detailEvery && ran > age/1000:
+		return true // a light service can wait for CPU too
 	}
 	return age >= detailEvery && (ran > age/100 || max(pulse.Memory-c.detail.last.Memory, c.detail.last.Memory-pulse.Memory) > model.MiB)
 }
@@ -102,7 +104,7 @@ func (c *Container) Observe(s model.Sample) {
 func (c *Container) ForCPU(now time.Time) cpu.Container {
 	return cpu.Container{
 		Info: &c.Info, Labels: &c.Labels, Policy: &c.Policy, Original: &c.Original, Current: &c.Current,
-		Ceiling: c.Ceiling, Active: c.Active, Pinned: c.Pinned, Starting: c.Starting(now), History: &c.CPU,
+		Ceiling: c.Ceiling, Active: c.Active, Pinned: c.Pinned, Starting: c.Starting(now), DiskWait: c.detail.ioPressure.Or(0), History: &c.CPU,
 	}
 }
 
