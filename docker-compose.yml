@@ -75,13 +75,13 @@ services:
     command: serve --work 200us --call http://catalog:8080/
     labels:
       trimtab.enable: "true"
-      trimtab.slo: 250ms
+      trimtab.slo: 500ms
   catalog:
     <<: *shop
-    command: serve --work 3ms
+    command: serve --work 3500us
     labels:
       trimtab.enable: "true"
-      trimtab.slo: 200ms
+      trimtab.slo: 400ms
 
   # These three can wait for seconds, but the kernel gives each as much CPU as catalog.
   invoices: &office

@@ -55,7 +55,7 @@ func TestDemoServesTheLoadAndShowsDecisions(t *testing.T) {
 	// Whether it holds with Trimtab depends on what else uses that CPU.
 	for _, want := range []string{
 		`catalog\S* +weight \d+ → \d+: \w`,
-		`(?m)^frontend +[1-9]\d* +0 +250 ms +\d+ ms +MISSED +\d+ ms`,
+		`(?m)^frontend +[1-9]\d* +0 +500 ms +\d+ ms +MISSED +\d+ ms`,
 		`(?m)^thumbnails +[1-9]\d* +0 +8000 ms `,
 		`The dashboard stays`,
 	} {
