@@ -124,10 +124,10 @@ func (b *bound) lower(busy, moreLoad float64, service string) {
 }
 
 // byObjective takes the use that goes before or with a service's. A burst that is shorter
-// than about twice the target is absorbed by the queue, so use is averaged over that long.
+// than a few times the target is absorbed by the queue, so use is averaged over that long.
 func (b *bound) byObjective(o Objective, use series, cores float64) {
 	if slack, known := o.Slack.Get(); known {
-		busy := max(use.busiest(2*o.Target)/cores, 1e-6)
+		busy := max(use.busiest(5*o.Target)/cores, 1e-6)
 		b.measured = true
 		b.lower(busy, max(slack, 0)*(1-busy)/busy, o.Service)
 	}

@@ -62,7 +62,7 @@ func estimate(cpus model.CPUSet, seconds int, services ...service) model.Optiona
 }
 
 func TestEstimate(t *testing.T) {
-	const tight, loose = 100 * time.Millisecond, 3 * time.Second
+	const tight, loose = 100 * time.Millisecond, 2 * time.Second
 	var unknown model.Optional[Estimate]
 	room := func(more float64, by string) model.Optional[Estimate] { return model.Some(Estimate{more, by}) }
 	api, hog := withSLO("api", tight, 0.5, 0.5), service{name: "hog", use: []model.Cores{0.26}}
