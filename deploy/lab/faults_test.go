@@ -104,7 +104,7 @@ func killedCoordinator(s swarm) {
 		return unless(after.Cluster.Epoch > before.Cluster.Epoch && len(after.Pins) == 1, after.Cluster)
 	})
 	s.limits("held", 3, "has its pin", cpuIs(0.3))
-	s.must(mentions(s.trimtab(standby, "history", "busy", "--limit", "1000"), "busy."))
+	s.eventually("the history has the pin", func() error { return mentions(s.trimtab(standby, "history", "held"), "held.") })
 	// The node with no coordinator still answers, through its agent.
 	s.trimtab(leader, "pin", "held", "--cpus", "0.4")
 
