@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"syscall"
@@ -202,6 +203,22 @@ func TestJavasRecords(t *testing.T) {
 			time.Sleep(10 * work)
 			check(conn.Close())
 			server.serves(tc.want)
+		})
+	}
+}
+
+func TestCurlAgainstNginx(t *testing.T) {
+	testenv.NeedProgram(t, "curl")
+	for _, options := range [][]string{{"--http2"}, {"--http2", "--tls-max", "1.2"}, {"--http1.1", "--header", "Expect: 100-continue", "--data", "x"}} {
+		t.Run(fmt.Sprint(options), func(t *testing.T) {
+			server, client := newTimedHosts(t)
+			server.serveNginx("ssl")
+			var want bounds
+			for range 10 {
+				curl := exec.Command("curl", append(options, "--silent", "--insecure", "--noproxy", "*", "https://"+address+"/?ms=30")...)
+				want.time(work, func() { client.inside(func() { check(curl.Run()) }) })
+			}
+			want.hold(t, server.serves(outcome{succeeded: 10}).Succeeded)
 		})
 	}
 }

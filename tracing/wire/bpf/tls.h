@@ -35,6 +35,8 @@ enum { ANY_PROTOCOL, EITHER_HTTP, ONLY_HTTP1 };
 // TLS 1.3 adds SEALED bytes to what it encrypts, and Java pads that with PADDING more.
 #define SEALED 17
 #define PADDING 16
+// TLS 1.2 adds this many with AES-GCM, its usual cipher.
+#define SEALED_1_2 24
 // HTTP/1.1 needs at least these many bytes for its usual headers. No session ticket is shorter than an answer.
 #define SHORTEST_REQUEST 27
 #define SHORTEST_ANSWER 57
@@ -226,8 +228,8 @@ static __noinline void tls_client(struct __sk_buff *skb, struct packet *p, struc
 		if (!p->tls.after_finished)
 			return;
 	}
-	// MySQL does not answer the 9 bytes that close a statement. TLS 1.2 with AES-GCM adds 24.
-	if (c->protocol != MYSQL || (p->length != RECORD_HEADER + 9 + SEALED && p->length != RECORD_HEADER + 9 + 24))
+	// MySQL does not answer the 9 bytes that close a statement.
+	if (c->protocol != MYSQL || (p->length != RECORD_HEADER + 9 + SEALED && p->length != RECORD_HEADER + 9 + SEALED_1_2))
 		client_turn(p, c, owed);
 }
 
@@ -254,6 +256,12 @@ static __always_inline u32 answer_behind_tickets(struct packet *p, struct connec
 	c->held_at = p->now;
 	c->held_length = p->tls.first;
 	return 0;
+}
+
+// is_100_continue knows "HTTP/1.1 100 Continue" and its empty line by their length.
+static __always_inline bool is_100_continue(struct connection *c, u32 record)
+{
+	return c->alpn != ANY_PROTOCOL && (record == 25 + SEALED || record == 25 + SEALED_1_2);
 }
 
 // is_websocket_message guesses that a short message after a long first one is a WebSocket's, and no request.
@@ -285,7 +293,9 @@ static __noinline void tls_server(struct __sk_buff *skb, struct packet *p, struc
 			return;
 		c->tls = ESTABLISHED;
 	}
-	if (shows_h2(p, c, record))
+	if (is_100_continue(c, record))
+		carry_wait(c, p->now);
+	else if (shows_h2(p, c, record))
 		stop_pairing(c, HTTP2_TLS);
 	else if (waiting(c) && is_websocket_message(c) && elapsed(c->newest, p->now) >= SECOND)
 		stop_pairing(c, STREAM);
