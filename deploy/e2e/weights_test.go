@@ -41,9 +41,9 @@ func TestWeightsFollowSLOsAndLeaveANeighbourHalf(t *testing.T) {
 	h.must(mentions(d.decided(search, model.KnobWeight, model.RuleStretch).Reason, "against 100 ms"))
 	reports.reaches("gives way", func(l model.Limits) bool { return l.Weight.Shares < declared })
 
-	h.trimtab("pause", "reports")
+	h.trimtab("pause", "reports", "--state-dir", h.stateDir)
 	reports.reaches("has its weight back once paused", func(l model.Limits) bool { return l.Weight.Shares == declared })
-	h.trimtab("resume")
+	h.trimtab("resume", "--state-dir", h.stateDir)
 	reports.reaches("gives way again", func(l model.Limits) bool { return l.Weight.Shares < declared })
 
 	d.kill()
