@@ -16,7 +16,7 @@ import (
 
 func TestTheSearchFindsWhereStrainCrossesOne(t *testing.T) {
 	for _, start := range []float64{0.3, 0.69, 0.7, 0.71, 1.5} {
-		got, err := highestLoad(start, func(level float64) (float64, error) { return math.Pow(level/0.7, 3), nil })
+		got, err := highestLoad(start, func(level float64) (float64, error) { return math.Pow(level/0.7, 2.5), nil })
 		if err != nil || math.Abs(got-0.7) > 1e-9 {
 			t.Errorf("from %v got %v, %v; want 0.7", start, got, err)
 		}

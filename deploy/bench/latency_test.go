@@ -11,8 +11,8 @@ import (
 )
 
 func TestLatencyVerdicts(t *testing.T) {
-	compared := func(clientMS time.Duration, seen traffic) report {
-		run := latencyRun{servers.Outcome{Client: load.Result{P99: clientMS * time.Millisecond}}, seen}
+	compared := func(millis time.Duration, seen traffic) report {
+		run := latencyRun{servers.Outcome{Client: load.Result{P99: millis * time.Millisecond}}, seen}
 		return new(latencies).report([]latencyRow{{Runs: []latencyRun{run}}})
 	}
 	// Untimed, a request takes 10 µs. A client in a container pays twice.

@@ -22,8 +22,8 @@ type second struct {
 
 // Add notes the use in a report. Of several reports in one second it keeps the first, since each covers the last second.
 func (r Recent) Add(now time.Time, containers []model.ContainerReport) Recent {
-	const nearlyASecond = 800 * time.Millisecond
-	if n := len(r.seconds); n > 0 && now.Sub(r.seconds[n-1].at) < nearlyASecond {
+	const leastGap = 800 * time.Millisecond
+	if n := len(r.seconds); n > 0 && now.Sub(r.seconds[n-1].at) < leastGap {
 		return r
 	}
 	use := make(map[string]model.Cores, len(containers))
