@@ -68,6 +68,12 @@ func (p *pass) measureDemand(c *claim) {
 	}
 }
 
+// overloaded reports whether a container has more work than it gets CPU for. The kernel averages pressure over
+// the CPUs that a container has run on, so on several CPUs a long wait counts without a full second of work.
+func (d demand) overloaded() bool {
+	return d.backlogged && d.stalled >= float64(d.use)/10 || d.queued >= max(float64(d.use), backloggedAbove/2)
+}
+
 func (h *History) busy(now time.Time) bool { return now.Sub(h.busyAt) < latencyWindow }
 
 // hog reports whether a container has wanted all the CPU that it could get for over a second, with no quota in its way.

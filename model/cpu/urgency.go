@@ -96,7 +96,7 @@ func (p *pass) assessUrgency(c *claim) {
 	if withdrawn {
 		f.proportional, f.integral = 0, 0
 	}
-	if !withdrawn || c.backlogged && helps {
+	if !withdrawn || c.overloaded() && helps {
 		c.eligible, c.atStake = p.now.Sub(f.eligibleAt) < patience, p.now.Sub(f.atStakeAt) < hold
 	}
 }
@@ -133,7 +133,7 @@ func (p *pass) noteEvidence(c *claim, deadline time.Duration, helps bool) {
 			f.rankingAt = p.now
 		}
 		f.step(lateness, helps && p.now.Sub(f.contendedAt) < time.Second)
-		f.review(p.now, c.objective, c.backlogged)
+		f.review(p.now, c.objective, c.overloaded())
 	}
 }
 
@@ -171,13 +171,13 @@ func (f *feedback) step(lateness float64, short bool) {
 }
 
 // review withdraws a boost that does not help. A backlog that is draining shows that it does.
-func (f *feedback) review(now time.Time, o objective, backlogged bool) {
+func (f *feedback) review(now time.Time, o objective, overloaded bool) {
 	lateness := o.lateness()
 	f.worst = max(f.worst, lateness)
 	switch {
 	case lateness <= 1:
 		f.missedSince, f.worst, f.withdrawnAt = time.Time{}, 0, time.Time{}
-	case f.missedSince.IsZero() || now.Sub(f.withdrawnAt) < retryAfter || backlogged && lateness < 0.9*f.worst:
+	case f.missedSince.IsZero() || now.Sub(f.withdrawnAt) < retryAfter || overloaded && lateness < 0.9*f.worst:
 		f.missedSince, f.worst = now, lateness
 	case now.Sub(f.missedSince) >= patience+o.lag:
 		f.withdrawnAt = now
@@ -278,7 +278,7 @@ func (c *claim) moreCPUWouldHelp() bool {
 	if c.DiskWait > 2*c.stalled {
 		return false
 	}
-	if c.backlogged && c.stalled >= float64(c.use)/10 {
+	if c.overloaded() {
 		// Its queue explains any latency, and would drain unless a single request takes longer than the target.
 		return o.timing.requests == 0 || float64(c.use)/float64(o.timing.requests) < o.SLO.Target.Seconds()
 	}
