@@ -28,7 +28,7 @@ func (c claim) only(m *member) bool { return !c.host && len(c.containers) == 1 &
 
 // update returns the owners, given all the sockets that listen now. A port on which nothing
 // listens stays its container's, so that refused connections count against a server that is restarting.
-func (before portOwners) update(found []listener) portOwners {
+func (p portOwners) update(found []listener) portOwners {
 	live := portOwners{}
 	for _, l := range found {
 		c := live[l.port]
@@ -39,7 +39,7 @@ func (before portOwners) update(found []listener) portOwners {
 		}
 		live[l.port] = c
 	}
-	closed := maps.Clone(before)
+	closed := maps.Clone(p)
 	maps.DeleteFunc(closed, func(port uint16, c claim) bool {
 		_, open := live[port]
 		return open || !c.only(c.containers[0])

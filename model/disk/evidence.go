@@ -21,8 +21,8 @@ const (
 type standing int
 
 const (
-	// unconcerned is a service that has no requests.
-	unconcerned standing = iota
+	// The zero standing is that of a service with no requests.
+	_ standing = iota
 	// slowOtherwise is one that misses its SLO for another reason than the disk.
 	slowOtherwise
 	holding

@@ -25,7 +25,7 @@ func (s *service) ignores(span *model.Span) bool {
 
 // lingered returns the duration, in whole Windows, of a span that may be a stream's. Streams begin with a GET or are RPCs.
 func lingered(span *model.Span) time.Duration {
-	if span.Kind != model.KindServer || span.Failed || span.Method != "" && span.Method != "GET" {
+	if span.Kind != model.KindServer || span.Failed || span.Method != "" && !strings.EqualFold(span.Method, "get") {
 		return 0
 	}
 	return span.Duration.Or(0).Truncate(Window)

@@ -136,7 +136,9 @@ func TestTheWaitToBeAcceptedCounts(t *testing.T) {
 	want.time(10*work, func() {
 		must(io.WriteString(conn, get("")))
 		time.Sleep(10 * work)
-		go func() { _ = (&http.Server{Handler: http.HandlerFunc(application), ReadHeaderTimeout: time.Minute}).Serve(l) }()
+		go func() {
+			_ = (&http.Server{Handler: http.HandlerFunc(application), ReadHeaderTimeout: time.Minute}).Serve(l)
+		}()
 		readAnswer(bufio.NewReader(conn))
 	})
 	want.hold(t, server.serves(outcome{succeeded: 1}).Succeeded)

@@ -140,7 +140,9 @@ func addGain(to *model.Timings, failed bool, before, now *bpfCounters) {
 
 func (m *Monitor) byTap(r reading) map[*Tap]model.Packets {
 	all := map[*Tap]model.Packets{}
-	inOrder := func(a, b bpfSeries) int { return cmp.Or(slices.Compare(a.Peer[:], b.Peer[:]), cmp.Compare(a.Port, b.Port)) }
+	inOrder := func(a, b bpfSeries) int {
+		return cmp.Or(slices.Compare(a.Peer[:], b.Peer[:]), cmp.Compare(a.Port, b.Port))
+	}
 	for _, key := range slices.SortedFunc(maps.Keys(r), inOrder) {
 		t := m.taps[key.Tap]
 		packets := all[t]
