@@ -200,6 +200,16 @@ func TestSlowRequestsInProgressAreNoStall(t *testing.T) {
 	}
 }
 
+func TestAPortThatAnswersIsNotStalled(t *testing.T) {
+	for age := model.UnansweredAfter; age < 5*time.Second; age += 100 * ms {
+		h, both := newHost(objective), waiting(80, age)
+		both.Succeeded = answered(80, 1000, ms).Succeeded
+		if h.run(5, nil, both); h.verdict() != "wire inside" {
+			t.Errorf("beside one request of %v: %+v", age, h.measure())
+		}
+	}
+}
+
 func TestRatesHoldWhateverIsLostRepeatedOrSetBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h := newHost(objective)

@@ -57,8 +57,8 @@ func (p *port) note(at time.Time, t *model.Timings, slow time.Duration) {
 
 func (t timeouts) ongoing(now time.Time) bool { return now.Sub(t.last) < t.longest+waitingFor }
 
-// addTo adds the requests that have waited for patience or longer. The port is stalled if it has answered
-// nothing since one of them came, or if requests have done nothing but time out for as long.
+// addTo adds the requests that have waited for patience or longer. The port is stalled if it has answered nothing
+// in its latest reading nor since one of them came, or if requests have done nothing but time out for as long.
 func (p *port) addTo(o *Overdue, now time.Time, patience time.Duration) {
 	if run := p.timeouts; run.count >= 2 && run.total >= patience && run.ongoing(now) {
 		o.Stalled = max(o.Stalled, run.longest)
@@ -72,7 +72,7 @@ func (p *port) addTo(o *Overdue, now time.Time, patience time.Duration) {
 		}
 		o.Ages = append(o.Ages, bin)
 		// The last answer left at some time in its reading, and an age may be 3% off.
-		if came := p.read.Add(-bin.Duration + bin.Duration/16); came.After(p.answered.Add(-3 * readingEvery / 2)) {
+		if came := p.read.Add(-bin.Duration + bin.Duration/16); p.answered.Before(p.read) && came.After(p.answered.Add(-3*readingEvery/2)) {
 			o.Stalled = max(o.Stalled, bin.Duration)
 		}
 	}
