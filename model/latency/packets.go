@@ -38,7 +38,9 @@ type container struct {
 	seen time.Time
 	// untimed says why its packets are not timed, and is empty if they are.
 	untimed string
-	ports   map[uint16]*port
+	// untimedFor is how long the latest reports have said so.
+	untimedFor time.Duration
+	ports      map[uint16]*port
 	// serves is set once a port has accepted a connection, and streams once one has carried a stream.
 	serves, streams bool
 	// reason is why most of the latest unpaired turns were not timed.
@@ -96,8 +98,10 @@ func (t *Tracker) Take(now time.Time, report *model.Report, target TargetPort) [
 		}
 		if c.seen, c.untimed = now, ""; reported.Timed || len(byContainer[reported.ID]) > 0 {
 			c.window.newest(now).covered += covered
+			c.untimedFor = 0
 		} else {
 			c.untimed = cmp.Or(reported.Untimed, "its agent times no packets")
+			c.untimedFor += covered
 		}
 	}
 	return slices.DeleteFunc(readings, func(r Reading) bool { return t.source(now, r.Service) != Wire })

@@ -210,6 +210,33 @@ func TestAPortThatAnswersIsNotStalled(t *testing.T) {
 	}
 }
 
+func TestSpansDecideBesideAnUntimedReplica(t *testing.T) {
+	for name, test := range map[string]struct {
+		untimedFor int
+		packets    time.Duration
+		spans      []model.Span
+		want       string
+	}{
+		"its miss shows":            {40, ms, served("web", 10, time.Second), "spans missed"},
+		"the other's is not hidden": {40, time.Second, served("web", 10, ms), "wire missed"},
+		"no spans":                  {40, ms, nil, "wire inside"},
+		"about to be timed":         {2, ms, served("web", 10, time.Second), "wire inside"},
+	} {
+		h := newHost(objective)
+		for second := range 40 {
+			h.run(1, test.spans, answered(80, 10, test.packets))
+			if other := h.web; second >= 40-test.untimedFor {
+				other.ID, other.Timed = "2", false
+				h.Take(h.now, &model.Report{Containers: []model.ContainerReport{other}}, nil)
+			}
+		}
+		other := h.ContainerTraffic(h.now, "web", "2", 2)
+		if got := h.verdict(); got != test.want || other.Source == Wire || other.Untimed == "" {
+			t.Errorf("%s: got %q, and the untimed replica has %+v", name, got, other)
+		}
+	}
+}
+
 func TestRatesHoldWhateverIsLostRepeatedOrSetBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h := newHost(objective)

@@ -27,6 +27,8 @@ type pairing struct {
 	// blind is set if some port has only requests that cannot be timed.
 	blind, streams, stalled bool
 	reason                  model.UnpairedReason
+	// untimed is set if some container has gone untimed for longer than it takes to attach a filter.
+	untimed bool
 }
 
 func (p *pairing) add(now time.Time, c *container, slo model.SLO) {
@@ -39,6 +41,7 @@ func (p *pairing) add(now time.Time, c *container, slo model.SLO) {
 		p.blind = p.blind || port.blind(now)
 	}
 	p.streams, p.stalled = p.streams || c.streams, p.stalled || c.overdue(now, slo).Stalled > 0
+	p.untimed = p.untimed || c.untimedFor >= waitingFor
 	p.reason = max(p.reason, c.reason) // any will do, if it is the same each time
 }
 
@@ -59,8 +62,8 @@ func (p pairing) sparse() bool { return float64(p.paired) <= scrapeRate*p.covere
 func (p pairing) partial() bool { return !p.stalled && (p.hidden > p.paired || p.blind && p.sparse()) }
 
 // source chooses what measures a service. Anyone may send a span, so spans decide only where packets
-// cannot: when most traffic is unpaired, when there are too few packets, and for a queue consumer whose
-// packets may all be scrapes. Trouble that packets show is never hidden by spans.
+// cannot: when most traffic is unpaired, when a replica is not timed, when there are too few packets, and for
+// a queue consumer whose packets may all be scrapes. Trouble that packets show is never hidden by spans.
 func (t *Tracker) source(now time.Time, name string) Source {
 	s := t.services[name]
 	packets, spans, consumed := s.pairing(now), 0, 0
@@ -71,7 +74,7 @@ func (t *Tracker) source(now time.Time, name string) Source {
 	var bySpans bool
 	switch {
 	case spans == 0:
-	case packets.partial():
+	case packets.partial(), packets.untimed && seen && spans >= MinRequests:
 		bySpans = true
 	case consumed > 0 && !seen, consumed >= MinRequests && packets.sparse():
 		bySpans = true
