@@ -12,6 +12,8 @@ type PacketReading struct {
 	// Time is when the reading was taken, by the agent's clock.
 	Time time.Time `json:"time"`
 	Packets
+	// Listening holds the container's open TCP ports. It is read only if connections were refused at port 0.
+	Listening []uint16 `json:"listening,omitempty"`
 }
 
 // Packets holds the timings of the requests that a network namespace served, and of the calls that it made.

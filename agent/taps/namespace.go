@@ -216,10 +216,18 @@ func (n *namespace) credit(now time.Time, seen model.Packets) (readings []model.
 		}
 		if len(own.Ports)+len(own.Calls) > 0 {
 			// A run's last reading is dated when it ended, so that it differs from the next run's first.
-			readings = append(readings, model.PacketReading{Container: m.ID, Service: m.Service, Time: cmp.Or(m.left, now), Packets: own})
+			readings = append(readings, model.PacketReading{Container: m.ID, Service: m.Service, Time: cmp.Or(m.left, now), Packets: own, Listening: n.openBesideRefusals(own)})
 		}
 	}
 	return readings
+}
+
+// openBesideRefusals returns the open ports if closed ones were tried. They tell a probe from a client that was turned away.
+func (n *namespace) openBesideRefusals(seen model.Packets) (ports []uint16) {
+	if slices.ContainsFunc(seen.Ports, func(t model.PortTimings) bool { return t.Port == 0 && t.Refused > 0 }) {
+		ports, _ = n.tap.ListeningPorts() // if they cannot be read, the refusals count
+	}
+	return ports
 }
 
 func (n *namespace) close() (err error) {

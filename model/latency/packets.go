@@ -41,7 +41,7 @@ type container struct {
 	// untimedFor is how long the latest reports have said so.
 	untimedFor time.Duration
 	ports      map[uint16]*port
-	// serves is set once a port has accepted a connection, and streams once one has carried a stream.
+	// serves is set once a port that counts has accepted a connection, and streams once one has carried a stream.
 	serves, streams bool
 	// reason is why most of the latest unpaired turns were not timed.
 	reason model.UnpairedReason
@@ -151,11 +151,15 @@ func (c *container) note(now, at time.Time, r *model.PacketReading, counts func(
 	for _, p := range c.ports {
 		p.waiting = nil // the reading repeats those that still wait
 	}
-	c.serves = c.serves || slices.ContainsFunc(r.Ports, func(p model.PortTimings) bool { return p.Port != 0 })
+	c.serves = c.serves || slices.ContainsFunc(r.Ports, func(p model.PortTimings) bool { return p.Port != 0 && counts(p.Port) })
 	pane, most := c.window.newest(now), 0
 	for _, timings := range r.Ports {
 		if timings.Port == 0 {
-			pane.closed, timings.Refused = pane.closed+max(timings.Refused, 0), 0
+			// Only an SLO says that a container should have a port open.
+			if slo.Target > 0 && !slices.ContainsFunc(r.Listening, counts) {
+				pane.closed += max(timings.Refused, 0)
+			}
+			timings.Refused = 0
 		}
 		if !counts(timings.Port) || c.ports[timings.Port] == nil && len(c.ports) >= maxPorts {
 			continue

@@ -20,9 +20,10 @@ var objective = model.SLO{Quantile: 0.99, Target: 200 * ms}
 // host reports one container of the service web each second, by a clock that is a year off.
 type host struct {
 	*Tracker
-	now  time.Time
-	web  model.ContainerReport
-	last model.Report
+	now       time.Time
+	web       model.ContainerReport
+	last      model.Report
+	listening []uint16
 }
 
 func newHost(slo model.SLO) *host {
@@ -38,7 +39,7 @@ func (h *host) run(seconds int, spans []model.Span, ports ...model.PortTimings) 
 		h.now = h.now.Add(time.Second)
 		h.last = model.Report{Time: h.now.AddDate(-1, 0, 0), Containers: []model.ContainerReport{h.web}}
 		if len(ports) > 0 {
-			h.last.Packets = []model.PacketReading{{Container: "1", Service: "web", Time: h.last.Time, Packets: model.Packets{Ports: ports}}}
+			h.last.Packets = []model.PacketReading{{Container: "1", Service: "web", Time: h.last.Time, Packets: model.Packets{Ports: ports}, Listening: h.listening}}
 		}
 		h.Take(h.now, &h.last, func(_ string, port uint16) uint16 { return port % 30000 })
 		h.Observe(h.now, spans)
@@ -233,6 +234,31 @@ func TestSpansDecideBesideAnUntimedReplica(t *testing.T) {
 		other := h.ContainerTraffic(h.now, "web", "2", 2)
 		if got := h.verdict(); got != test.want || other.Source == Wire || other.Untimed == "" {
 			t.Errorf("%s: got %q, and the untimed replica has %+v", name, got, other)
+		}
+	}
+}
+
+func TestRefusalsAtClosedPortsCountOnlyWhereOneShouldBeOpen(t *testing.T) {
+	type ports = []uint16
+	for name, test := range map[string]struct {
+		slo                 model.SLO
+		listening, sloPorts ports
+		failing             bool
+	}{
+		"a worker":                   {},
+		"an idle server":             {slo: objective, listening: ports{80}},
+		"its named port is open":     {slo: objective, listening: ports{80}, sloPorts: ports{80}},
+		"no port is open":            {slo: objective, failing: true},
+		"its named port is not open": {slo: objective, listening: ports{9090}, sloPorts: ports{80}, failing: true},
+	} {
+		h := newHost(test.slo)
+		h.listening, h.web.Labels.SLOPorts = test.listening, test.sloPorts
+		seen := []model.PortTimings{{Timings: model.Timings{Refused: 5}}}
+		if slices.Contains(test.listening, 9090) {
+			seen = append(seen, answered(9090, 1, ms))
+		}
+		if h.run(5, nil, seen...); h.measure().Failing() != test.failing || h.traffic().Failing() != test.failing {
+			t.Errorf("%s: got %+v and %+v", name, h.measure(), h.traffic())
 		}
 	}
 }

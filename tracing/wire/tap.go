@@ -119,6 +119,9 @@ func (t *Tap) Configure(s Settings) error {
 	return nil
 }
 
+// ListeningPorts returns the TCP ports on which the namespace listens, other than on loopback.
+func (t *Tap) ListeningPorts() ([]uint16, error) { return t.namespace.listeningPorts() }
+
 // serve makes an empty series for each port, by which the filter knows that the port is served.
 func (t *Tap) serve(ports []uint16) error {
 	for _, port := range ports[:min(len(ports), maxPorts)] {
