@@ -222,6 +222,8 @@ func WhyUnmeasured(c *model.ContainerReport, m latency.Measurement, strays []lat
 		return fmt.Sprintf("it takes %d requests in %.0f s, and packets show %d", latency.MinRequests, seconds, m.Total)
 	case m.Total > 0:
 		return fmt.Sprintf("it takes %d requests in %.0f s, and spans show %d", latency.MinRequests, seconds, m.Total)
+	case m.Spans > 0:
+		return model.UnpairedStream.Describe() + "; its server spans do not count, since they may time whole streams"
 	case m.Untimed != "":
 		return m.Untimed + "; " + whyNoSpans(c, strays)
 	case len(c.Labels.SLOPorts) > 0:
