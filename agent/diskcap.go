@@ -99,7 +99,7 @@ func (a *Agent) diskContainer(now time.Time, t *tracked, usage model.Usage, requ
 	}
 	switch {
 	case t.Labels.Class == model.Batch, t.pause.Known():
-	case t.Active && t.Labels.SLO.Known() && now.Sub(t.disk.pairedAt) < latency.Window:
+	case t.Active && t.Labels.SLO.Known() && t.packetsDecide() && now.Sub(t.disk.pairedAt) < latency.Window:
 		c.SLO, c.Requests = t.Labels.SLO, requests
 	case t.Active && t.Policy.Latency.Known():
 		c.Reported = t.Policy.Latency

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"trimtab/agent/taps"
 	"trimtab/model"
@@ -76,8 +77,31 @@ func (a *Agent) takePackets(round taps.Round) {
 	a.packets.latest = round
 	a.outbox.addReadings(round.Readings)
 	for t, packets := range a.timed {
-		t.CPU.ObservePackets(round.Time, packets, t.Labels.SLO)
+		t.observePackets(round.Time, packets)
 	}
+}
+
+// observePackets gives the CPU controller a reading, or has it forget those that it has if they do not stand for the service.
+func (t *tracked) observePackets(now time.Time, packets model.Packets) {
+	var slo model.Optional[model.SLO]
+	if t.pairing.Observe(now, packets.Ports); t.packetsDecide() {
+		slo = t.Labels.SLO
+	}
+	t.CPU.ObservePackets(now, packets, slo)
+}
+
+// packetsDecide reports whether the controllers may go by the container's packets. If not,
+// those may be mere scrapes, and the controllers go by the policy's latency.
+func (t *tracked) packetsDecide() bool { return !t.Policy.BySpans && !t.pairing.MostlyUnpaired() }
+
+// counted leaves out the ports that trimtab.slo.ports does not name, directly or through Swarm's routing mesh.
+func (t *tracked) counted(p model.Packets) model.Packets {
+	if ports, mesh := t.Labels.SLOPorts, (model.Endpoint{Ingress: t.Policy.Ingress}); len(ports) > 0 {
+		p.Ports = slices.DeleteFunc(slices.Clone(p.Ports), func(on model.PortTimings) bool {
+			return !slices.Contains(ports, on.Port) && !slices.Contains(ports, mesh.Target(on.Port))
+		})
+	}
+	return p
 }
 
 // timed yields each container that is timed, with what the latest round saw on the ports that
@@ -90,11 +114,7 @@ func (a *Agent) timed(yield func(*tracked, model.Packets) bool) {
 		}
 	}
 	for _, t := range a.tracked {
-		p := seen[t.Info.ID]
-		if ports := t.Labels.SLOPorts; len(ports) > 0 {
-			p.Ports = slices.DeleteFunc(slices.Clone(p.Ports), func(on model.PortTimings) bool { return !slices.Contains(ports, on.Port) })
-		}
-		if a.packets.state(t).Untimed == nil && !yield(t, p) {
+		if a.packets.state(t).Untimed == nil && !yield(t, t.counted(seen[t.Info.ID])) {
 			return
 		}
 	}

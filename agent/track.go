@@ -10,6 +10,7 @@ import (
 	"trimtab/cgroupctl"
 	"trimtab/internal/docker"
 	"trimtab/model"
+	"trimtab/model/latency"
 	"trimtab/model/sizing"
 )
 
@@ -25,6 +26,7 @@ type tracked struct {
 	stream    *statsStream
 	sampleErr error
 	disk      diskState
+	pairing   latency.Balance
 
 	// record is nil for a container that this agent may never have written to.
 	record *record

@@ -24,7 +24,7 @@ type catalog struct {
 	revision uint64
 	services map[string]model.ServicePolicy
 	replicas map[string]int
-	// endpoints holds each service's virtual IPs and published ports. They stay in the coordinator.
+	// endpoints holds each service's virtual IPs and published ports.
 	endpoints map[string]model.Endpoint
 }
 

@@ -75,7 +75,8 @@ func (c *Coordinator) policy(now time.Time, report *model.Report) model.Policy {
 		p.Healing = c.gateways.stretch(now, report.Node, service, learned.healing(service))
 		slo, labelled := slos[service]
 		if labelled {
-			p.Latency = c.tracker.Measure(now, service, slo).Against(slo)
+			m := c.tracker.Measure(now, service, slo)
+			p.Latency, p.BySpans, p.Ingress = m.Against(slo), m.Source == latency.Spans, c.catalog.endpoints[service].Ingress
 		} else {
 			p.Latency = c.share(now, learned, service)
 		}

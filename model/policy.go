@@ -76,6 +76,10 @@ type ServicePolicy struct {
 	Scaling  Scaling         `json:"scaling,omitzero"`
 	// Latency is unknown without an SLO, or without enough recent spans.
 	Latency Optional[Latency] `json:"latency"`
+	// BySpans is set while spans decide the service's latency, so that its packets do not stand for it.
+	BySpans bool `json:"by_spans,omitzero"`
+	// Ingress is as in Endpoint, for a service with an SLO. The agent needs it to apply trimtab.slo.ports.
+	Ingress []PublishedPort `json:"ingress,omitempty"`
 	// Waiters lists the services with an SLO whose requests wait on this one, the least slack first.
 	Waiters []Waiter `json:"waiters,omitempty"`
 	// Sensitivity ranks, from 1 to 3, how badly the service takes a shortage.

@@ -117,9 +117,11 @@ func (h *History) observeStall(s model.Sample, d model.Detail) {
 }
 
 // ObservePackets takes in about a second of the container's requests. One that still waits counts at its present age.
+// With no objective, earlier requests are forgotten.
 func (h *History) ObservePackets(now time.Time, packets model.Packets, objective model.Optional[model.SLO]) {
 	slo, set := objective.Get()
 	if !set {
+		h.timing = timing{}
 		return
 	}
 	var all model.Histogram
