@@ -148,7 +148,7 @@ func TestTrafficOfProgramsThatSendNoSpans(t *testing.T) {
 	published := h.paths("published", "--publish=127.0.0.1:18080:8080")
 	frozen := h.paths("frozen", "enable=true slo=p90=2s")
 	failing := h.paths("failing", "")
-	closed := h.run("closed", "", "idle")
+	closed := h.run("closed", "enable=true slo=2s", "idle")
 	checked := h.paths("checked", "--volume=/run/machine/usr/bin:/bin:ro --health-interval=500ms", "--health-cmd="+failingHealthCheck)
 	events := h.paths("events", "")
 	queue := h.program("queue", "", redis, redisFlags...)
