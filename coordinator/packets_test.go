@@ -109,3 +109,32 @@ func TestAnExcludedRouteSharesOutNoSLO(t *testing.T) {
 		}
 	})
 }
+
+func TestAnUntimedReplicaIsMeasuredOnlyBySpans(t *testing.T) {
+	for _, spans := range [][]model.Span{nil, served("web", 10, time.Minute/3)} {
+		synctest.Test(t, func(t *testing.T) {
+			f, r := open(t, t.TempDir()), shop()
+			r.Containers[1] = r.Containers[0]
+			r.Containers[1].ID, r.Containers[1].Name, r.Spans = "untimed", "untimed", spans
+			quick := model.PortTimings{Port: 80, Timings: model.Timings{Succeeded: model.Histogram{{Duration: time.Millisecond, Count: 10}}}}
+			var policy model.Policy
+			for range 10 {
+				time.Sleep(time.Second)
+				r.Time = time.Now()
+				r.Packets = []model.PacketReading{{Container: r.Containers[0].ID, Time: r.Time, Packets: model.Packets{Ports: []model.PortTimings{quick}}}}
+				policy = f.exchange(r)
+			}
+			e, err := f.explain("shop_web")
+			must(t, err)
+			if p := policy.For("shop_web"); p.BySpans != (spans != nil) || len(e.Containers) != 2 {
+				t.Fatalf("the policy is %+v, and the rows %+v", p, e.Containers)
+			}
+			for _, c := range e.Containers {
+				l, _ := c.Latency.Get()
+				if unmeasured := spans == nil && c.ID == "untimed"; l.Slack.Known() == unmeasured || (c.NotMeasured != "") != unmeasured || (l.Slack.Or(0) < 0) != (spans != nil) {
+					t.Errorf("with %d spans, a row is %+v", len(spans), c)
+				}
+			}
+		})
+	}
+}

@@ -195,6 +195,10 @@ func (v view) describe(node string, c model.ContainerReport, state model.RunStat
 	}
 	if state == model.StateRunning {
 		m, traffic := v.services[c.Service], v.traffic[c.ID]
+		if traffic.Untimed != "" && m.Source == latency.Wire && !m.Misses(m.at) && !m.Failing() {
+			// The other replicas' packets do not show that this one is inside its SLO.
+			m.Measurement = latency.Measurement{Spans: m.Spans, Untimed: traffic.Untimed}
+		}
 		d.Latency, d.Traffic = m.describe(), describeTraffic(traffic)
 		if m.slo.Known() && !m.Observed.Known() && !m.Failing() {
 			d.NotMeasured = explain.WhyUnmeasured(&c, m.Measurement, v.strays)

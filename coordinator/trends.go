@@ -39,7 +39,7 @@ func (v view) readings() map[string]trend.Reading {
 		for i := range n.Containers {
 			c := v.describe(n.Node, n.Containers[i], model.StateRunning)
 			r, seen := readings[c.Service]
-			if l, _ := c.Latency.Get(); !seen {
+			if l, _ := v.services[c.Service].describe().Get(); !seen {
 				r = trend.Reading{CPU: zero, Memory: zero, ObservedMS: l.ObservedMS, TargetMS: l.TargetMS}
 				if traffic := v.services[c.Service].traffic; traffic.Source != "" {
 					r.Rate, r.ErrorRate = model.Some(traffic.Rate), model.Some(traffic.ErrorRate())

@@ -222,8 +222,10 @@ func WhyUnmeasured(c *model.ContainerReport, m latency.Measurement, strays []lat
 		return fmt.Sprintf("it takes %d requests in %.0f s, and packets show %d", latency.MinRequests, seconds, m.Total)
 	case m.Total > 0:
 		return fmt.Sprintf("it takes %d requests in %.0f s, and spans show %d", latency.MinRequests, seconds, m.Total)
+	case m.Spans > 0 && m.Untimed == model.UnpairedStream.Describe():
+		return m.Untimed + "; its server spans do not count, since they may time whole streams"
 	case m.Spans > 0:
-		return model.UnpairedStream.Describe() + "; its server spans do not count, since they may time whole streams"
+		return cmp.Or(m.Untimed, "packets show no requests") + "; its spans do not count, since they are too few or may time whole streams"
 	case m.Untimed != "":
 		return m.Untimed + "; " + whyNoSpans(c, strays)
 	case len(c.Labels.SLOPorts) > 0:

@@ -101,7 +101,9 @@ func TestJudge(t *testing.T) {
 			e.Latency, c.Usage = taking(time.Second), model.Optional[model.Usage]{}
 		}, "none", "no recent samples"},
 		{"no SLO", func(e *Evidence, _ *container) { e.SLO = model.Optional[model.SLO]{} }, "none", "no SLO is set"},
-		{"spans beside streams", func(e *Evidence, _ *container) { e.Latency = latency.Measurement{Spans: 50} }, "none", "its server spans do not count"},
+		{"spans beside streams", func(e *Evidence, _ *container) {
+			e.Latency = latency.Measurement{Spans: 50, Untimed: model.UnpairedStream.Describe()}
+		}, "none", "its server spans do not count"},
 		{"no spans", func(e *Evidence, _ *container) { e.Latency = latency.Measurement{} }, "none", `SLO not measured: no request has reached it over the network, and no spans match "web"`},
 		{"few spans", func(e *Evidence, _ *container) { e.Latency = latency.Measurement{Requests: latency.Requests{Total: 4}} }, "none", "it takes 10 requests in 30 s, and spans show 4"},
 		{"spans under another name", func(e *Evidence, c *container) {
