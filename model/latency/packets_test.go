@@ -74,8 +74,8 @@ func unpaired(port uint16, n int, reason model.UnpairedReason) model.PortTimings
 	return model.PortTimings{Port: port, Timings: model.Timings{Unpaired: []model.Unpaired{{Reason: reason, Turns: n}}}}
 }
 
-func waiting(port uint16, age time.Duration) model.PortTimings {
-	return model.PortTimings{Port: port, Timings: model.Timings{Unanswered: model.Histogram{{Duration: age, Count: 1}}}}
+func waiting(age time.Duration) model.PortTimings {
+	return model.PortTimings{Port: 80, Timings: model.Timings{Unanswered: model.Histogram{{Duration: age, Count: 1}}}}
 }
 
 func consumed(n int, d time.Duration) []model.Span {
@@ -148,7 +148,7 @@ func TestAnUntimedContainerSaysWhy(t *testing.T) {
 
 func TestAFrozenServiceLooksBadAtOnceAndRecovers(t *testing.T) {
 	for name, frozen := range map[string]func(second int) model.PortTimings{
-		"one client waits": func(second int) model.PortTimings { return waiting(80, time.Duration(second)*time.Second-300*ms) },
+		"one client waits": func(second int) model.PortTimings { return waiting(time.Duration(second)*time.Second-300*ms) },
 		"one client times out": func(int) model.PortTimings {
 			return model.PortTimings{Port: 80, Timings: model.Timings{Failed: model.Histogram{{Duration: 500 * ms, Count: 2}}}}
 		},
@@ -173,7 +173,7 @@ func TestAFrozenServiceLooksBadAtOnceAndRecovers(t *testing.T) {
 func TestARequestThatWaitsCountsOnce(t *testing.T) {
 	h := newHost(objective)
 	for second := range 10 {
-		if h.run(1, nil, waiting(80, time.Duration(second+1)*time.Second)); h.measure().Total != 1 {
+		if h.run(1, nil, waiting(time.Duration(second+1)*time.Second)); h.measure().Total != 1 {
 			t.Fatalf("while it waits: %+v", h.measure())
 		}
 	}
@@ -185,15 +185,15 @@ func TestARequestThatWaitsCountsOnce(t *testing.T) {
 func TestSlowRequestsInProgressAreNoStall(t *testing.T) {
 	reports := newHost(model.SLO{})
 	for range 20 {
-		reports.run(1, nil, waiting(80, 900*ms))
-		if reports.run(1, nil, waiting(80, 1900*ms)); reports.measure().Failed > 0 {
+		reports.run(1, nil, waiting(900*ms))
+		if reports.run(1, nil, waiting(1900*ms)); reports.measure().Failed > 0 {
 			t.Fatalf("a service whose requests all take 2 s has %+v", reports.measure())
 		}
 		reports.run(1, nil, answered(80, 1, 2*time.Second))
 	}
 	polled := newHost(objective)
 	for second := range 40 {
-		both := waiting(80, time.Duration(second+5)*time.Second)
+		both := waiting(time.Duration(second+5)*time.Second)
 		both.Succeeded = answered(80, 20, ms).Succeeded
 		if polled.run(1, nil, both); polled.verdict() != "wire inside" {
 			t.Fatalf("a service that answers beside one long poll has %+v", polled.measure())
@@ -203,7 +203,7 @@ func TestSlowRequestsInProgressAreNoStall(t *testing.T) {
 
 func TestAPortThatAnswersIsNotStalled(t *testing.T) {
 	for age := model.UnansweredAfter; age < 5*time.Second; age += 100 * ms {
-		h, both := newHost(objective), waiting(80, age)
+		h, both := newHost(objective), waiting(age)
 		both.Succeeded = answered(80, 1000, ms).Succeeded
 		if h.run(5, nil, both); h.verdict() != "wire inside" {
 			t.Errorf("beside one request of %v: %+v", age, h.measure())

@@ -286,6 +286,9 @@ func TestFailures(t *testing.T) {
 func TestRefusalsCountUnderThePortOnlyIfItWasServed(t *testing.T) {
 	server, client := newTimedHosts(t)
 	l := server.listen(port)
+	if open := must(server.tap.ListeningPorts()); len(open) != 1 || open[0] != port {
+		t.Errorf("before any connection, the open ports are %v", open)
+	}
 	client.dial()
 	check(l.Close())
 	for _, to := range []string{address, address, serverIPv4 + ":22", serverIPv4 + ":23", serverIPv4 + ":24"} {
