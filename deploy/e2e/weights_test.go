@@ -32,8 +32,8 @@ func TestWeightsFollowSLOsAndLeaveANeighbourHalf(t *testing.T) {
 	reports := h.serve("reports", core+"enable=true slo=30s", "--work=10ms")
 	hog := h.serve("hog", core)
 	declared, writes := hog.limits().Weight.Shares, watchWrites(hog)
-	d := h.up()
 	hog.get("/spin?threads=1")
+	d := h.up()
 	search.keepBusy(4, time.Millisecond)
 	reports.keepBusy(2, time.Millisecond)
 

@@ -26,7 +26,7 @@ const (
 	leastLoan = 1.2
 	// lendAgainAfter keeps a restless neighbour from causing a write on every tick.
 	lendAgainAfter = 5 * time.Second
-	// Batch work that has starved this long is lifted out of the idle class, so that it can answer health checks and let go of locks.
+	// Batch work that has starved this long is lifted, so that it can answer health checks and let go of locks.
 	starvedAfter, liftFor = 10 * time.Second, time.Second
 )
 
@@ -36,10 +36,12 @@ func (p *pass) allocateQuota(c *claim) grant {
 	if !c.sized {
 		return grant{*c.Original, model.RuleRestore, model.CauseNone, func() string { return "no label asks for a limit" }}
 	}
-	g, declared, cpus := c.desired, c.quotas.Start, c.Current.CPUSet
+	g, declared := c.desired, c.quotas.Start
 	quota, desired := c.Current.CPU.Or(declared), c.quotas.Clamp(g.limits.CPU.Or(0))
+	idleClass := c.Current.Weight.Idle
 	switch {
-	case p.FastLoopOff || c.Current.Weight.Idle: // the kernel itself keeps the idle class out of everyone's way
+	// The kernel itself keeps the idle class out of its siblings' way.
+	case p.FastLoopOff || idleClass && p.load.elsewhere(c.Container, p.containers) < busyAbove/2:
 		return g
 	case p.givesUpQuota(c):
 		return quotaGrant(c.quotas.Min, model.RuleDelaySlot, model.CauseNone, func() string {
@@ -55,19 +57,32 @@ func (p *pass) allocateQuota(c *claim) grant {
 			p.lent += desired - quota
 		}
 		return g
-	case p.load.full(cpus) && quota > declared && float64(c.use)+c.stalled > float64(declared):
+	case p.fullWith(c) && quota > declared && float64(c.use)+c.stalled > float64(declared):
 		return quotaGrant(declared, model.RuleRecall, model.CauseNone, func() string { return "its CPUs are full, and no SLO of its is at stake" })
 	case desired <= quota:
 		return g
 	}
 	quota = max(quota, declared)
-	most := margin.RoundDown(min(c.ago(0).use, quota) + p.load.spare(cpus) - p.lent)
+	most := p.load.spare(c.Current.CPUSet) - p.lent
+	if !idleClass { // whose own use counts as spare already
+		most += min(c.ago(0).use, quota)
+	}
+	most = margin.RoundDown(most)
 	if most < min(desired, quota*leastLoan) || c.since(p.now, model.KnobCPU, model.RuleRecall) < lendAgainAfter {
 		most = quota
 	}
 	g.limits.CPU = model.LimitOf(min(desired, most))
 	p.lent += min(desired, most) - quota
 	return g
+}
+
+// fullWith reports whether a container's CPUs are full, counting its own use even if that is in the idle class.
+func (p *pass) fullWith(c *claim) bool {
+	utilization := p.load.utilization(c.Current.CPUSet)
+	if c.Current.Weight.Idle {
+		utilization += float64(c.use) / float64(max(len(p.load.of(c.Current.CPUSet)), 1))
+	}
+	return utilization > fullAbove
 }
 
 // givesUpQuota reports whether a container that trimtab.cpu.min allows to go under its declared limit must do so:
@@ -78,7 +93,7 @@ func (p *pass) givesUpQuota(c *claim) bool {
 	}
 	for rival := range p.rivals(c) {
 		outranks := rival.class > c.class || rival.class == c.class && !c.measured && !c.Labels.SLO.Known()
-		if outranks && rival.feedback.proportional > 0 && rival.objective.lateness() >= atStakeFrom && c.use > c.quotas.Min && p.load.full(rival.Current.CPUSet) {
+		if outranks && rival.measured && rival.feedback.proportional > 0 && rival.objective.lateness() >= atStakeFrom && c.use > c.quotas.Min && p.load.full(rival.Current.CPUSet) {
 			c.feedback.gaveWayAt = p.now
 		}
 	}
@@ -96,7 +111,8 @@ func (p *pass) allocateWeight(c *claim) grant {
 	case !c.ranked:
 		return p.classWeight(c)
 	}
-	first, least, most := p.weightRange(c)
+	b := p.weightBounds(c)
+	first, least, most := b.first, b.least, b.most
 	factor := max(most*math.Exp2(c.rank-first.rank), least)
 	own := classFactor(c.Labels.Class)
 	if p.without.Stretch {
@@ -108,7 +124,7 @@ func (p *pass) allocateWeight(c *claim) grant {
 
 	had := c.factor()
 	settled := max(factor/had, had/factor) < weightStep
-	if c.objective.lateness() < ampleBelow && p.now.Sub(c.feedback.rankingAt) >= hold {
+	if (!c.measured || c.objective.lateness() < ampleBelow) && p.now.Sub(c.feedback.rankingAt) >= hold {
 		settled = factor > had/farApart
 	}
 	if had <= most && (settled && had > 0.9*least || !c.fresh) {
@@ -123,20 +139,32 @@ func (p *pass) allocateWeight(c *claim) grant {
 		})
 	}
 	return c.weightGrant(factor, model.RuleDelaySlot, model.CauseNone, func() string {
-		if first == c {
+		if c.rank >= first.rank {
 			return "its neighbours must keep half of their share" + c.againstSLO()
 		}
 		return "gives way to " + first.Info.Service + ", which is more urgent" + c.againstSLO()
 	})
 }
 
-// weightRange returns the most urgent of a container and its rivals, and the bounds on its factor.
+// weightBounds holds the most urgent of some rivals, and the range of their factors.
+type weightBounds struct {
+	first       *claim
+	least, most float64
+}
+
+// weightBounds returns those of a ranked container.
 //
 // A neighbour of weight n keeps half of its share as long as the weights beyond safeFactor add up to no more than n.
 // Neighbours that never run out of work bear that together. Beside a busy neighbour with no SLO, a service gives up
 // at most half of its weight, since more would go to that neighbour and not to the urgent service.
-func (p *pass) weightRange(c *claim) (first *claim, least, most float64) {
-	first, least = c, leastFactor
+func (p *pass) weightBounds(c *claim) weightBounds {
+	if b, known := p.bounds[c.pool()]; known {
+		return b
+	}
+	first, least := c, leastFactor
+	if p.now.Sub(p.load.hostBusyAt) < latencyWindow {
+		least = 1 / safeFactor
+	}
 	ranked, lightest, hogs := c.Original.Weight.Shares, p.facts.DefaultShares, 0
 	for rival := range p.rivals(c) {
 		shares := rival.Original.Weight.Shares
@@ -148,14 +176,15 @@ func (p *pass) weightRange(c *claim) (first *claim, least, most float64) {
 		}
 		lightest = min(lightest, shares)
 		if rival.busy(p.now) {
-			least = 0.5
+			least = 1 / safeFactor
 		}
-		if rival.hog(p.now) && rival.Current.CPUSet == c.Current.CPUSet && rival.factor() <= 1 {
+		if rival.hog(p.now) && rival.queued >= heavilyQueued && rival.Current.CPUSet == c.Current.CPUSet && rival.factor() <= 1 {
 			hogs += shares
 		}
 	}
 	// Whole multiples keep the bound still while services come and go.
-	return first, least, min(safeFactor+roomUsed*float64(max(lightest, hogs)/max(ranked, 1)), mostFactor)
+	p.bounds[c.pool()] = weightBounds{first, least, min(safeFactor+roomUsed*float64(max(lightest, hogs)/max(ranked, 1)), mostFactor)}
+	return p.bounds[c.pool()]
 }
 
 // rivals yields the containers that the kernel weighs c against, less batch work.
@@ -200,17 +229,18 @@ func (p *pass) classWeight(c *claim) grant {
 }
 
 func (p *pass) batchWeight(c *claim) grant {
+	const lifted = 0.25
 	byClass := func() string { return "class batch" }
 	switch {
+	case c.since(p.now, model.KnobWeight, model.RuleGrow) < liftFor:
+		return grant{}
+	case c.factor() < lifted && c.fresh && !c.starvedSince.IsZero() && min(p.now.Sub(c.starvedSince), c.since(p.now, model.KnobWeight)) >= starvedAfter:
+		return c.weightGrant(lifted, model.RuleGrow, model.CauseCPU, func() string {
+			return fmt.Sprintf("starved of CPU for %v, so lifted for %v", starvedAfter, liftFor)
+		})
 	// runc 1.2 writes declared shares again at every update, which the kernel refuses for an idle cgroup.
 	case !p.facts.Has(model.ControlIdle) || c.Info.Declared.Shares.Known():
 		return c.weightGrant(0, model.RuleLabel, model.CauseNone, byClass)
-	case c.since(p.now, model.KnobWeight, model.RuleGrow) < liftFor:
-		return grant{}
-	case c.Current.Weight.Idle && c.fresh && !c.starvedSince.IsZero() && min(p.now.Sub(c.starvedSince), c.since(p.now, model.KnobWeight)) >= starvedAfter:
-		return c.weightGrant(0.25, model.RuleGrow, model.CauseCPU, func() string {
-			return fmt.Sprintf("starved of CPU for %v, so lifted for %v", starvedAfter, liftFor)
-		})
 	}
 	return grant{model.Limits{Weight: model.Weight{Idle: true}}, model.RuleLabel, model.CauseNone, byClass}
 }

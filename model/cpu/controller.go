@@ -86,6 +86,7 @@ func (ctl *Controller) Decide(now time.Time, containers []Container) []model.Dec
 
 // Freeze returns what must be done as a container is paused. It has given way only on the
 // understanding that the controller would notice its need, so it gets its own quota and weight back.
+// Likewise it keeps no more weight than is safe whatever its neighbours do.
 func (ctl *Controller) Freeze(now time.Time, container Container) []model.Decision {
 	container.Active = true
 	p := ctl.newPass(now, []Container{container})
@@ -97,6 +98,9 @@ func (ctl *Controller) Freeze(now time.Time, container Container) []model.Decisi
 		return grant{}
 	})
 	p.apply(p.claims[0], model.KnobWeight, model.ControlWeight, func(c *claim) grant {
+		if c.factor() > safeFactor {
+			return c.weightGrant(safeFactor, model.RuleRestore, model.CauseNone, func() string { return "paused, so it keeps only what any neighbour can bear" })
+		}
 		if c.Labels.Class == model.Batch || c.factor() >= min(classFactor(c.Labels.Class), 1) {
 			return grant{}
 		}
@@ -108,10 +112,13 @@ func (ctl *Controller) Freeze(now time.Time, container Container) []model.Decisi
 // pass is one run of the controller.
 type pass struct {
 	*Controller
-	now    time.Time
-	claims []*claim
+	now        time.Time
+	containers []Container
+	claims     []*claim
 	// lent is the idle CPU that earlier claims of this pass were given.
-	lent      model.Cores
+	lent model.Cores
+	// bounds is filled as weights are allocated.
+	bounds    map[pool]weightBounds
 	decisions []model.Decision
 }
 
@@ -122,8 +129,16 @@ type claim struct {
 	urgency
 }
 
+// A pool is the containers that have the same rivals. What depends only on the rivals is worked out once for each.
+type pool struct {
+	parent string
+	cpus   model.CPUSet
+}
+
+func (c *claim) pool() pool { return pool{c.Info.CgroupParent, c.Current.CPUSet} }
+
 func (ctl *Controller) newPass(now time.Time, containers []Container) *pass {
-	p := &pass{Controller: ctl, now: now, claims: make([]*claim, len(containers))}
+	p := &pass{Controller: ctl, now: now, containers: containers, claims: make([]*claim, len(containers)), bounds: map[pool]weightBounds{}}
 	ctl.storage = slices.Grow(ctl.storage[:0], len(containers))[:len(containers)]
 	for i := range containers {
 		ctl.storage[i] = claim{Container: &containers[i]}
@@ -196,6 +211,11 @@ func (ctl *Controller) quotaRange(c *Container) (model.Range[model.Cores], bool)
 	if c.Policy.Pin.CPU.Known() {
 		r = c.Labels.CPUPinRange(r).Hold(c.Policy.Pin.CPU)
 	}
-	most := min(r.Max, ctl.load.capacity(), c.Ceiling.Or(r.Max))
+	ceiling := c.Ceiling.Or(r.Max)
+	if ctl.facts.Cgroups == "v2" {
+		// Here a quota may exceed its parent's, which may have been raised since it was read.
+		ceiling = max(ceiling, r.Start)
+	}
+	most := min(r.Max, ctl.load.capacity(), ceiling)
 	return model.Range[model.Cores]{Min: min(r.Min, most), Start: min(r.Start, most), Max: most}, limited
 }

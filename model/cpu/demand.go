@@ -54,7 +54,9 @@ func (p *pass) measureDemand(c *claim) {
 		if c.use < margin.BusyAbove {
 			working = 0
 		}
-		if c.backlogged = working >= backloggedAbove; !c.backlogged {
+		// Pressure is too low for a thread that moves between CPUs, so a backlog is quicker to begin than to end.
+		c.backlogged = working >= backloggedAbove
+		if lasts := working >= busyAbove && c.backloggedSince.Before(p.now.Add(-time.Second)); !c.backlogged && !lasts {
 			c.backloggedSince = p.now
 		}
 		if working >= busyAbove && c.queued >= heavilyQueued/2 || working >= busyAbove/2 && c.busy(p.now) {
@@ -76,9 +78,9 @@ func (d demand) overloaded() bool {
 
 func (h *History) busy(now time.Time) bool { return now.Sub(h.busyAt) < latencyWindow }
 
-// hog reports whether a container has wanted all the CPU that it could get for over a second, with no quota in its way.
+// hog reports whether a container has waited for more CPU for over a second, with no quota in its way.
 func (c *claim) hog(now time.Time) bool {
-	return c.fresh && now.Sub(c.backloggedSince) >= time.Second && c.lastSecond().throttled == 0
+	return c.fresh && now.Sub(c.backloggedSince) >= time.Second && c.queued >= heavilyQueued/2 && c.lastSecond().throttled == 0
 }
 
 // desiredQuota rises at once on throttling, holds, and returns to the declared limit.

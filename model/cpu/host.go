@@ -9,7 +9,8 @@ import (
 
 const (
 	// reserve is the share of the CPUs that is never lent. They count as full once half of it is in use.
-	reserve = 0.1
+	reserve   = 0.1
+	fullAbove = 1 - reserve/2
 	// smoothing is the weight of the latest tick in a CPU's recent load.
 	smoothing = 0.15
 )
@@ -22,6 +23,9 @@ type hostLoad struct {
 	measured bool
 	// latest is over the last tick, and recent over about a second.
 	latest, recent []float64
+	// unaccounted is the recent load that is no container's, and hostBusyAt is when that last competed with them.
+	unaccounted float64
+	hostBusyAt  time.Time
 	// parsed spares reading the same cpusets on every tick.
 	parsed map[model.CPUSet][]int
 }
@@ -47,13 +51,22 @@ func (ctl *Controller) Observe(s model.HostSample, containers []Container) {
 		for _, cpu := range l.cpus {
 			l.latest[cpu] = min(max(1-float64(s.Idle[cpu]-l.idle[cpu])/float64(interval), 0), 1)
 		}
+		unaccounted := total(l.latest, l.cpus)
 		for _, c := range containers {
-			if c.Current.Weight.Idle && c.Fresh(s.Time) {
+			if !c.Fresh(s.Time) {
+				continue
+			}
+			if unaccounted -= float64(c.ago(0).use); c.Current.Weight.Idle {
 				l.discount(l.of(c.Current.CPUSet), float64(c.ago(0).use))
 			}
 		}
 		for _, cpu := range l.cpus {
 			l.recent[cpu] += (l.latest[cpu] - l.recent[cpu]) * weight
+		}
+		l.unaccounted += (unaccounted - l.unaccounted) * weight
+		// Under systemd, as is usual on cgroup v2, the host's own services are the containers' siblings.
+		if ctl.facts.Cgroups == "v2" && l.unaccounted >= busyAbove && l.full("") {
+			l.hostBusyAt = s.Time
 		}
 	}
 	l.at, l.idle = s.Time, append(l.idle[:0], s.Idle...)
@@ -104,12 +117,23 @@ func (l *hostLoad) utilization(set model.CPUSet) float64 {
 	return total(l.recent, cpus) / float64(max(len(cpus), 1))
 }
 
-func (l *hostLoad) full(set model.CPUSet) bool { return l.utilization(set) > 1-reserve/2 }
+func (l *hostLoad) full(set model.CPUSet) bool { return l.utilization(set) > fullAbove }
 
 // spare is the idle time of a set of CPUs beyond the reserve. A rise in their load counts at once.
 func (l *hostLoad) spare(set model.CPUSet) model.Cores {
 	cpus := l.of(set)
 	return model.Cores(float64(len(cpus))*(1-reserve) - max(total(l.latest, cpus), total(l.recent, cpus)))
+}
+
+// elsewhere is the load that does not come from containers under the same parent cgroup as c.
+func (l *hostLoad) elsewhere(c *Container, all []Container) float64 {
+	load := l.unaccounted
+	for i := range all {
+		if other := &all[i]; other.Info.CgroupParent != c.Info.CgroupParent && other.Fresh(l.at) {
+			load += float64(other.lastSecond().use)
+		}
+	}
+	return load
 }
 
 // compete reports whether the kernel weighs two containers against each other: weights count only among sibling cgroups, on a CPU that both may use.

@@ -45,7 +45,7 @@ func (ctl *Controller) Problems(now time.Time, c *Container, all []Container) []
 	}
 	waits := fmt.Sprintf("misses its SLO and waits for a CPU %.0f%% of the time", 100*c.pressure.Or(0))
 	if elsewhere := total(ctl.load.recent, ctl.load.of(c.Current.CPUSet)) - siblings; elsewhere > siblings-float64(c.lastSecond().use) && elsewhere > 0.25 {
-		return problem(model.ProblemHostCPU, "%s; %.2f cores go to processes outside its parent cgroup, against which its weight does not count", waits, elsewhere)
+		return problem(model.ProblemHostCPU, "%s; %.2f cores go to processes that are not containers or are outside its parent cgroup, against which its weight may not count", waits, elsewhere)
 	}
 	if ctl.load.full(c.Current.CPUSet) {
 		return problem(model.ProblemHostCPU, "%s; label a busy neighbour trimtab.class=batch, or move work away", waits)

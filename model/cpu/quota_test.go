@@ -211,3 +211,31 @@ func TestUndercut(t *testing.T) {
 		}
 	}
 }
+
+func TestBatchWorkBorrowsNothingFromProcessesElsewhere(t *testing.T) {
+	s := newSim(t, 2, 0)
+	job, other := s.add("job", 0.25, "class=batch").spins(1), s.add("other", 0)
+	s.run(5 * time.Second)
+	between(t, "the quota on an idle host", job.quota(), 1, 1)
+	other.spins(2).onHost = true
+	s.run(5 * time.Second)
+	between(t, "the quota on a full one", job.quota(), 0.25, 0.25)
+}
+
+func TestOnCgroupV2AParentsQuotaBoundsOnlyRaises(t *testing.T) {
+	s := newSim(t, 2, 1)
+	web := s.add("web", 1, "enable=true").spins(2)
+	web.Ceiling = model.LimitOf[model.Cores](0.5)
+	if s.run(2 * time.Second); len(web.decisions) > 0 {
+		t.Errorf("it got %v", web.decisions)
+	}
+}
+
+func TestTheStepOfASilentCoordinatorPutsNoSLOAtStake(t *testing.T) {
+	s := newSim(t, 1, 0)
+	web := s.add("web", 0.2, "slo=10s").serves(2*ms, steady(0.05))
+	web.Policy.Scaling = model.Scaling{CPU: model.Some[model.Cores](0.8), CPUReason: "why"}
+	s.hogs(1)
+	s.run(10 * time.Second)
+	between(t, "the quota", web.quota(), 0.2, 0.2)
+}

@@ -65,6 +65,8 @@ type service struct {
 	spin model.Cores
 	// untimed hides its packets, so that only the coordinator's 30 s window shows its latency.
 	untimed bool
+	// onHost makes it a process of the host, which the agent does not see.
+	onHost bool
 
 	random           *rand.Rand
 	queue            []*request
@@ -387,9 +389,11 @@ func (s *sim) apply(d model.Decision) {
 }
 
 func (s *sim) containers() []Container {
-	all := make([]Container, len(s.services))
-	for i, v := range s.services {
-		all[i] = v.Container
+	all := make([]Container, 0, len(s.services))
+	for _, v := range s.services {
+		if !v.onHost {
+			all = append(all, v.Container)
+		}
 	}
 	return all
 }

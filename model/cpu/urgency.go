@@ -48,18 +48,20 @@ type urgency struct {
 type feedback struct {
 	// The boost is the sum of these two.
 	proportional, integral float64
-	// deadline is that of the latest step.
+	// deadline and eligible are as they were when it was last measured.
 	deadline time.Duration
+	eligible bool
 	// steppedAt is the time of the latest latency that the boost has followed.
 	steppedAt time.Time
 	// The last times at which it was eligible, waited for busy CPUs, and so called for ranking among its rivals.
 	eligibleAt, contendedAt, rankingAt time.Time
 	// The last times at which its SLO was at stake, and at which it gave up quota.
 	atStakeAt, gaveWayAt time.Time
-	// missedSince begins an unbroken miss, and worst is the highest lateness in it.
-	missedSince time.Time
-	worst       float64
-	withdrawnAt time.Time
+	// missedSince begins an unbroken miss with no progress. Worst is the highest lateness of the miss,
+	// and drainedTo the lowest since, so that noise does not pass for progress over and over.
+	missedSince      time.Time
+	worst, drainedTo float64
+	withdrawnAt      time.Time
 }
 
 // objective is the state of an SLO that a container works for: its own, or that of a caller that waits on it.
@@ -83,32 +85,41 @@ func (p *pass) assessUrgency(c *claim) {
 		return
 	}
 	deadline := p.findObjective(c)
+	f := &c.feedback
 	if !c.measured {
+		// Sparse requests must not reorder its rivals each time that they pause.
+		f.proportional, f.eligible = 0, f.eligible && p.now.Sub(f.eligibleAt) < hold
+		c.eligible, c.base = f.eligible, c.baseRank(f.deadline)
 		return
 	}
-	c.base = -math.Log2(deadline.Seconds()) + float64(c.class) + float64(c.Policy.Sensitivity.Or(3))/2
-	f, helps := &c.feedback, c.moreCPUWouldHelp()
-	if c.fresh {
+	helps := c.moreCPUWouldHelp()
+	if c.base = c.baseRank(deadline); c.fresh {
 		p.noteEvidence(c, deadline, helps)
 	}
-	// A service that CPU cannot save gains nothing. One with more work than CPU keeps what its deadline is due, but no boost.
+	// A service that CPU cannot save gains nothing. One whose own packets show only too many requests keeps what its deadline is due.
 	withdrawn := p.now.Sub(f.withdrawnAt) < retryAfter
 	if withdrawn {
 		f.proportional, f.integral = 0, 0
 	}
-	if !withdrawn || c.overloaded() && helps {
-		c.eligible, c.atStake = p.now.Sub(f.eligibleAt) < patience, p.now.Sub(f.atStakeAt) < hold
-	}
+	f.eligible = p.now.Sub(f.eligibleAt) < patience && (!withdrawn || c.overloaded() && helps && c.objective.timing.requests > 0)
+	c.eligible, c.atStake = f.eligible, !withdrawn && p.now.Sub(f.atStakeAt) < hold
+}
+
+// baseRank rises by one for each halving of the deadline, and for each class.
+func (c *claim) baseRank(deadline time.Duration) float64 {
+	return -math.Log2(deadline.Seconds()) + float64(c.class) + float64(c.Policy.Sensitivity.Or(3))/2
 }
 
 // noteEvidence moves a container's feedback on by one tick.
 func (p *pass) noteEvidence(c *claim, deadline time.Duration, helps bool) {
 	f, lateness := &c.feedback, c.objective.lateness()
+	f.deadline = deadline
 	// Traces that find this stage late, and a step of the scaler's, both confirm what the last second may not show.
 	if c.Policy.Healing.Rule == model.RuleStretch && c.stalled >= noticeable && helps {
 		lateness = max(lateness, atStakeFrom)
 	}
-	stepped := c.Policy.Scaling.CPU.Known()
+	// A step outlasts its coordinator, but counts only while that reports latency.
+	stepped := c.Policy.Scaling.CPU.Known() && (c.Policy.Latency.Known() || len(c.Policy.Waiters) > 0)
 	// A throttled request waits for the next period, which can break a tight SLO before any latency shows it.
 	throttled := lateness <= 1 && min(float64(c.ago(0).denied), 1)*Tick.Seconds() >= deadline.Seconds()/2
 	// A raised quota hides the danger that it averts, so the stake lasts while the service draws on it.
@@ -128,7 +139,7 @@ func (p *pass) noteEvidence(c *claim, deadline time.Duration, helps bool) {
 		}
 	}
 	if c.objective.at.Sub(f.steppedAt) >= time.Second/2 {
-		f.steppedAt, f.deadline = c.objective.at, deadline
+		f.steppedAt = c.objective.at
 		if f.eligibleAt.Equal(p.now) && p.exposedToBursts(c) {
 			f.rankingAt = p.now
 		}
@@ -144,7 +155,7 @@ func (p *pass) exposedToBursts(c *claim) bool {
 		return false
 	}
 	for rival := range p.rivals(c) {
-		if theirs := &rival.feedback; p.now.Sub(theirs.eligibleAt) < patience {
+		if theirs := &rival.feedback; theirs.eligible {
 			if theirs.deadline >= farApart*c.feedback.deadline {
 				return true
 			}
@@ -176,9 +187,11 @@ func (f *feedback) review(now time.Time, o objective, overloaded bool) {
 	f.worst = max(f.worst, lateness)
 	switch {
 	case lateness <= 1:
-		f.missedSince, f.worst, f.withdrawnAt = time.Time{}, 0, time.Time{}
-	case f.missedSince.IsZero() || now.Sub(f.withdrawnAt) < retryAfter || overloaded && lateness < 0.9*f.worst:
-		f.missedSince, f.worst = now, lateness
+		f.missedSince, f.worst, f.drainedTo, f.withdrawnAt = time.Time{}, 0, 0, time.Time{}
+	case f.missedSince.IsZero() || now.Sub(f.withdrawnAt) < retryAfter:
+		f.missedSince, f.worst, f.drainedTo = now, lateness, 0
+	case overloaded && lateness < 0.9*cmp.Or(f.drainedTo, f.worst):
+		f.missedSince, f.drainedTo = now, lateness
 	case now.Sub(f.missedSince) >= patience+o.lag:
 		f.withdrawnAt = now
 	}
@@ -196,27 +209,41 @@ func (p *pass) settleRanks() {
 			}
 		}
 	}
+	fields := map[pool]field{}
 	for _, c := range p.claims {
 		if c.rank = math.Inf(-1); !c.ranked {
 			c.feedback.proportional, c.feedback.integral = 0, 0
 			continue
 		}
-		tightest, highest, boost := c.base, c.class, c.feedback.proportional+c.feedback.integral
-		for rival := range p.rivals(c) {
-			if !rival.ranked {
-				continue
-			}
-			tightest, highest = max(tightest, rival.base), max(highest, rival.class)
-			// The stages of one request rise together, so that a caller never gives way to its own callee.
-			if rival.worksFor() == c.worksFor() {
-				boost = max(boost, rival.feedback.proportional+rival.feedback.integral)
-			}
+		f, known := fields[c.pool()]
+		if !known {
+			f = p.fieldOf(c)
+			fields[c.pool()] = f
 		}
-		most := max(tightest+maxBoost*float64(1-(highest-c.class))-c.base, 0)
+		most := max(f.tightest+maxBoost*float64(1-(f.class-c.class))-c.base, 0)
 		c.feedback.integral = min(c.feedback.integral, most)
-		c.rank = c.base + min(boost, most)
+		c.rank = c.base + min(f.boosts[c.worksFor()], most)
 	}
 	slices.SortStableFunc(p.claims, func(a, b *claim) int { return cmp.Or(cmp.Compare(b.class, a.class), cmp.Compare(b.rank, a.rank)) })
+}
+
+// field sums up a ranked container and its ranked rivals: their highest base and class, and their highest boost for each SLO.
+// The stages of one request share that boost, so that a caller never gives way to its own callee.
+type field struct {
+	tightest float64
+	class    int
+	boosts   map[string]float64
+}
+
+func (p *pass) fieldOf(c *claim) field {
+	f := field{c.base, c.class, map[string]float64{}}
+	for _, member := range append(slices.Collect(p.rivals(c)), c) {
+		if member.ranked {
+			f.tightest, f.class = max(f.tightest, member.base), max(f.class, member.class)
+			f.boosts[member.worksFor()] = max(f.boosts[member.worksFor()], member.feedback.proportional+member.feedback.integral)
+		}
+	}
+	return f
 }
 
 // worksFor names the service whose SLO is the container's objective.

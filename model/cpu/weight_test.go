@@ -52,11 +52,14 @@ func TestBatchWithDeclaredSharesStaysOutOfTheIdleClass(t *testing.T) {
 }
 
 func TestStarvedBatchWorkMakesProgress(t *testing.T) {
-	s := newSim(t, 1, 0)
-	s.hogs(1)
-	job, asleep := s.add("job", 0, "class=batch").spins(1), s.add("asleep", 0, "class=batch")
-	between(t, "its use", s.uses(time.Minute)[job], 0.01, 0.05)
-	between(t, "the writes to a job that wants no CPU", len(asleep.decisions), 1, 1)
+	for _, shares := range []model.Optional[int]{{}, model.Some(1024)} {
+		s := newSim(t, 1, 0)
+		s.hogs(1)
+		job, asleep := s.add("job", 0, "class=batch").spins(1), s.add("asleep", 0, "class=batch")
+		job.Info.Declared.Shares = shares
+		between(t, "its use", s.uses(time.Minute)[job], 0.01, 0.05)
+		between(t, "the writes to a job that wants no CPU", len(asleep.decisions), 1, 1)
+	}
 }
 
 func TestAnSLOHoldsBesideUnlabelledHogs(t *testing.T) {
@@ -191,4 +194,62 @@ func TestARestlessRivalCausesASteadyServiceFewWrites(t *testing.T) {
 	if len(calm.decisions) > 2 {
 		t.Errorf("it got %v", calm.decisions)
 	}
+}
+
+func TestWhatHogsBearTogetherEndsWithAPause(t *testing.T) {
+	s := newSim(t, 1, 0)
+	web := s.add("web", 0, "slo=100ms").serves(3*ms, steady(0.3))
+	s.hogs(8)
+	s.run(10 * time.Second)
+	between(t, "the factor", web.factor(), 8, 8)
+	for _, d := range s.ctl.Freeze(s.now(), web.Container) {
+		s.apply(d)
+	}
+	between(t, "the factor once paused", web.factor(), 2, 2)
+}
+
+func TestSpinnersThatHaveACPUEachAreNoHogs(t *testing.T) {
+	s := newSim(t, 8, 0)
+	web := s.add("web", 0, "slo=50ms").serves(3*ms, steady(1.5))
+	s.add("reports", 0, "slo=4s").serves(30*ms, steady(0.5))
+	s.hogs(6)
+	for range 20 {
+		s.run(time.Second)
+		between(t, "the factor", web.factor(), 1, 2.75)
+	}
+}
+
+func TestAHopelessSLOThatOnlySpansMeasureLosesRankAndQuota(t *testing.T) {
+	s := newSim(t, 1, 0)
+	v := s.add("hopeless", 0.2, "slo=1ms").serves(5*ms, steady(0.02)).spins(1)
+	v.untimed = true
+	s.hogs(1)
+	s.run(3 * time.Minute)
+	between(t, "the factor", v.factor(), 1, 1)
+	between(t, "the quota", v.quota(), 0.2, 0.2)
+}
+
+func TestSparseRequestsDoNotReorderTheirRivals(t *testing.T) {
+	s := newSim(t, 1, 0)
+	sparse := s.add("sparse", 0, "slo=50ms")
+	sparse.cost = 2 * ms
+	rivals := []*service{s.add("web", 0, "slo=400ms").serves(3*ms, steady(0.2)), s.add("reports", 0, "slo=4s").serves(10*ms, steady(0.2))}
+	for range 10 {
+		sparse.enqueue(s.elapsed, nil)
+		s.run(time.Minute)
+	}
+	for _, v := range append(rivals, sparse) {
+		if len(v.decisions) > 2 {
+			t.Errorf("%s got %v", v.name, v.decisions)
+		}
+	}
+}
+
+func TestAServiceKeepsHalfBesideABusyProcessOfTheHost(t *testing.T) {
+	s := newSim(t, 2, 1)
+	s.add("web", 0, "slo=50ms").serves(2*ms, steady(0.3))
+	reports := s.add("reports", 0, "slo=4s").serves(10*ms, steady(0.1))
+	s.add("backup", 0).spins(2).onHost = true
+	s.run(10 * time.Second)
+	between(t, "the factor", reports.factor(), 0.5, 1)
 }
