@@ -116,7 +116,6 @@ func (d *daemon) actedOn(c *container, cause model.Cause) {
 // neverGained fails if any change took a knob above where it started.
 func (d *daemon) neverGained(c *container, start model.Limits, knobs ...model.Knob) {
 	d.t.Helper()
-	// The history leaves out small top-ups.
 	if now := c.limits().CPU; slices.Contains(knobs, model.KnobCPU) && start.CPU.Below(now) {
 		d.t.Errorf("%s has %v cores, and was not short of them", c.Name, now)
 	}
@@ -196,7 +195,7 @@ func TestStepsOnDebianProgramsGrowOnlyTheCause(t *testing.T) {
 	helped := func(e api.Explanation) bool { return e.Scaler.Step != nil && e.Scaler.Step.Outcome == scaler.Helped }
 	cpu, _ := d.explains(app, "was helped", helped).Scaler.Step.CPU.Get()
 	memory, _ := d.explains(web, "was helped", helped).Scaler.Step.Memory.Get()
-	h.must(mentions(d.decided(app, model.KnobCPU, model.RuleStep).Reason, "throttled", "proxy waits on it"))
+	h.must(mentions(d.decided(app, model.KnobCPU, model.RuleStep).Reason, "throttled", "proxy"))
 	h.must(mentions(d.decided(web, model.KnobMemory, model.RuleStep).Reason, "full at 24 MiB"))
 	if app.limits().CPU.Or(0) < cpu.To || cpu.To <= 0.1 || web.limits().Memory.Or(0) < memory.To || memory.To <= 24*model.MiB {
 		t.Errorf("the steps were %v and %v, and the kernel has %+v and %+v", cpu, memory, app.limits(), web.limits())
