@@ -11,10 +11,13 @@ import (
 
 const (
 	// missingFiles fills any limit with negative dentries, and then keeps the kernel reclaiming them.
+	// The kernel frees them only after an RCU grace period, so at full speed a busy machine kills it.
 	missingFiles = `
-import itertools, os
+import itertools, os, time
 for i in itertools.count():
     os.access("/data/%0200d" % i, os.F_OK)
+    if i % 200 == 0:
+        time.sleep(0.01)
 `
 	// fullPipes queues 40 MiB that nobody reads, at about 6 MiB a second.
 	fullPipes = `

@@ -37,9 +37,9 @@ func TestThrottledServersShowTheLatencyThatTheirClientSees(t *testing.T) {
 		}
 		errs := []error{unless(outcomes["gunicorn"].Throttled > 0, outcomes)}
 		for name, o := range outcomes {
-			// Of so few requests, the p99 may be anywhere near the top. Opening a connection may wait for one period more.
-			seen, low, high := traffic[name], 0.6*o.Client.P95.Seconds()*1000-1, 1.3*o.Client.Max.Seconds()*1000+100
-			if p99 := seen.P99MS.Or(0); seen.Source != latency.Wire || p99 < low || p99 > high || seen.ErrorRate > 0 {
+			// The client does not time the opening of its connections, which is slower still, so only the median is bounded above.
+			seen, tail := traffic[name], o.Client.P95.Seconds()*1000
+			if seen.Source != latency.Wire || seen.P99MS.Or(0) < 0.6*tail-1 || seen.P50MS.Or(0) > 1.3*tail+1 || seen.ErrorRate > 0 {
 				errs = append(errs, fmt.Errorf("%s: Trimtab shows %+v, and the client saw %+v", name, seen, o))
 			}
 		}
