@@ -84,7 +84,11 @@ func (b *latencies) compare(ctx context.Context, d *daemon, set *servers.Set, th
 	if err := set.Throttle(ctx, throttled); err != nil {
 		return nil, err
 	}
-	outcomes, err := set.Send(ctx, servers.Load{Seconds: latencySeconds, Seed: seed, Connections: b.rate * 3 / 4, Pause: latencyPause})
+	var outcomes map[string]servers.Outcome
+	err := withCPUsAwake(ctx, func() (err error) {
+		outcomes, err = set.Send(ctx, servers.Load{Seconds: latencySeconds, Seed: seed, Connections: b.rate * 3 / 4, Pause: latencyPause})
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
