@@ -148,7 +148,7 @@ func TestAnUntimedContainerSaysWhy(t *testing.T) {
 
 func TestAFrozenServiceLooksBadAtOnceAndRecovers(t *testing.T) {
 	for name, frozen := range map[string]func(second int) model.PortTimings{
-		"one client waits": func(second int) model.PortTimings { return waiting(time.Duration(second)*time.Second-300*ms) },
+		"one client waits": func(second int) model.PortTimings { return waiting(time.Duration(second)*time.Second - 300*ms) },
 		"one client times out": func(int) model.PortTimings {
 			return model.PortTimings{Port: 80, Timings: model.Timings{Failed: model.Histogram{{Duration: 500 * ms, Count: 2}}}}
 		},
@@ -193,7 +193,7 @@ func TestSlowRequestsInProgressAreNoStall(t *testing.T) {
 	}
 	polled := newHost(objective)
 	for second := range 40 {
-		both := waiting(time.Duration(second+5)*time.Second)
+		both := waiting(time.Duration(second+5) * time.Second)
 		both.Succeeded = answered(80, 20, ms).Succeeded
 		if polled.run(1, nil, both); polled.verdict() != "wire inside" {
 			t.Fatalf("a service that answers beside one long poll has %+v", polled.measure())
