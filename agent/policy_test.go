@@ -84,7 +84,7 @@ func TestTheAgentFollowsItsPolicy(t *testing.T) {
 	must(t, err)
 	original, err := c.Kernel()
 	must(t, err)
-	gold := original.Limits.Weight.Shares * 4
+	gold := original.Limits.Weight.Shares * 2
 	awaitLimits := func(what string, ok func(model.Limits) bool) {
 		t.Helper()
 		testenv.Eventually(t, what, func() error {

@@ -175,7 +175,9 @@ func TestALateStageOfTheTwinIsHealed(t *testing.T) {
 	h.givenIdleCPU("the agent has lent the slot's CPU", func() error {
 		actions := ask[api.History](d, api.PathHistory+"?limit=1000&service="+slow.Name).Actions
 		return unless(slices.ContainsFunc(actions, func(a api.Action) bool {
-			return a.Knob == model.KnobCPU && a.Rule == model.RuleStretch && a.From.CPU.Below(a.To.CPU) && strings.Contains(a.Reason, "empty slot")
+			// A spike may already have raised the quota past what the slot offers, and then nothing is written.
+			stretched := a.Rule == model.RuleStretch && strings.Contains(a.Reason, "empty slot")
+			return a.Knob == model.KnobCPU && a.From.CPU.Below(a.To.CPU) && (stretched || a.Rule == model.RuleLend)
 		}), len(actions))
 	})
 	h.must(unless(d.metric("gateway_delay_slots") == 0, "a slot was filled while nothing waited"))

@@ -77,6 +77,7 @@ func TestLiveDescription(t *testing.T) {
 			CPU: model.LimitOf[model.Cores](0.5), Shares: model.Some(512), CPUSet: "0",
 			Memory: model.LimitOf(128 * model.MiB), Swap: model.LimitOf(32 * model.MiB),
 		},
+		DiskLimits: model.Some[model.DiskLimits](""),
 	}
 	if !reflect.DeepEqual(all[3], want) || want.Started.Before(began) {
 		t.Errorf("got  %+v\nwant %+v", all[3], want)
