@@ -84,11 +84,7 @@ func (b *latencies) compare(ctx context.Context, d *daemon, set *servers.Set, th
 	if err := set.Throttle(ctx, throttled); err != nil {
 		return nil, err
 	}
-	var outcomes map[string]servers.Outcome
-	err := withCPUsAwake(ctx, func() (err error) {
-		outcomes, err = set.Send(ctx, servers.Load{Seconds: latencySeconds, Seed: seed, Connections: b.rate * 3 / 4, Pause: latencyPause})
-		return err
-	})
+	outcomes, err := set.Send(ctx, servers.Load{Seconds: latencySeconds, Seed: seed, Connections: b.rate * 3 / 4, Pause: latencyPause})
 	if err != nil {
 		return nil, err
 	}
@@ -106,15 +102,15 @@ func (b *latencies) compare(ctx context.Context, d *daemon, set *servers.Set, th
 	return runs, nil
 }
 
-// agrees reports whether Trimtab's p99 is within 10% or 1 ms of the client's.
-func (r latencyRun) agrees() bool {
-	client := milliseconds(r.Client.P99)
+// agrees reports whether Trimtab's p99 is within 10% or 1 ms of one of the client's.
+func (r latencyRun) agrees(p99 time.Duration) bool {
+	client := milliseconds(p99)
 	return r.Trimtab.Source == fromPackets && math.Abs(r.Trimtab.P99-client) <= max(0.1*client, 1)
 }
 
 func (b *latencies) report(rows []latencyRow) report {
-	figures := table{{"Server", "State", "Periods throttled, %", "Client's p50, ms", "Trimtab's p50, ms", "Client's p99, ms", "Trimtab's p99, ms", "Trimtab − client, p99 ms", "Generator's lag, p99 ms", "Runs that agree"}}
-	var agreeing, all, failed, erring int
+	figures := table{{"Server", "State", "Periods throttled, %", "Client's p50, ms", "Trimtab's p50, ms", "Client's p99, ms", "From sending", "Trimtab's p99, ms", "Trimtab − client, p99 ms", "Generator's lag, p99 ms", "Runs that agree"}}
+	var agreeing, agreeingSent, all, failed, erring int
 	for _, row := range rows {
 		of := func(quantity func(latencyRun) float64) series { return seriesOf(row.Runs, quantity) }
 		client, trimtab := of(func(r latencyRun) float64 { return milliseconds(r.Client.P99) }), of(func(r latencyRun) float64 { return r.Trimtab.P99 })
@@ -123,8 +119,11 @@ func (b *latencies) report(rows []latencyRow) report {
 			state, decimals = "throttled", 1
 		}
 		for _, r := range row.Runs {
-			if r.agrees() {
+			if r.agrees(r.Client.P99) {
 				agree++
+			}
+			if r.agrees(r.Client.SentP99) {
+				agreeingSent++
 			}
 			if r.Trimtab.ErrorRate > 0 {
 				erring++
@@ -137,7 +136,8 @@ func (b *latencies) report(rows []latencyRow) report {
 			fmt.Sprintf("%.0f", of(func(r latencyRun) float64 { return 100 * float64(r.Throttled) / (10 * latencySeconds) }).median()),
 			fmt.Sprintf("%.2f", of(func(r latencyRun) float64 { return milliseconds(r.Client.P50) }).median()),
 			fmt.Sprintf("%.2f", of(func(r latencyRun) float64 { return r.Trimtab.P50 }).median()),
-			client.text(decimals), trimtab.text(decimals), trimtab.minus(client).text(decimals),
+			client.text(decimals), of(func(r latencyRun) float64 { return milliseconds(r.Client.SentP99) }).text(decimals),
+			trimtab.text(decimals), trimtab.minus(client).text(decimals),
 			fmt.Sprintf("%.2f", of(func(r latencyRun) float64 { return milliseconds(r.Client.LagP99) }).median()),
 			fmt.Sprintf("%d of %d", agree, len(row.Runs)),
 		})
@@ -149,6 +149,7 @@ func (b *latencies) report(rows []latencyRow) report {
 		tables: []table{figures}, raw: rows,
 		targets: []target{
 			{"p99 within 10% or 1 ms of the client's", fmt.Sprintf("In %d runs of %d", agreeing, all), agreeing == all},
+			{"The same, with the client's timed from sending", fmt.Sprintf("In %d runs of %d", agreeingSent, all), agreeingSent == all},
 			{"No failed request, by the client or by Trimtab", fmt.Sprintf("%d by the client; Trimtab shows errors in %d runs", failed, erring), failed+erring == 0},
 		},
 	}

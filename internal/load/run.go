@@ -50,6 +50,8 @@ type Result struct {
 	// LagP99 is how late requests were sent. It is part of their latency, and
 	// shows whether the generator itself was short of CPU.
 	LagP99 time.Duration `json:"lag_p99_ns"`
+	// SentP99 is P99 with each request timed from when it was sent, and so without that lag.
+	SentP99 time.Duration `json:"sent_p99_ns,omitzero"`
 }
 
 // Misses counts the requests that got no good answer in time.
@@ -112,12 +114,17 @@ func (p Plan) Run(ctx context.Context, request Request) (Result, error) {
 		return Result{}, fmt.Errorf("generate load: %w", err)
 	}
 
+	sinceSent := make([]time.Duration, len(schedule))
+	for n := range sinceSent {
+		sinceSent[n] = latencies[n] - lags[n]
+	}
+	slices.Sort(sinceSent)
 	slices.Sort(latencies)
 	slices.Sort(lags)
 	result.InTime, _ = slices.BinarySearch(latencies, min(p.SLO, p.Timeout))
 	result.P50, result.P95 = Quantile(latencies, 0.50), Quantile(latencies, 0.95)
 	result.P99, result.Max = Quantile(latencies, 0.99), Quantile(latencies, 1)
-	result.LagP99 = Quantile(lags, 0.99)
+	result.LagP99, result.SentP99 = Quantile(lags, 0.99), Quantile(sinceSent, 0.99)
 	return result, nil
 }
 
