@@ -5,7 +5,7 @@ GOTEST := bin/gotestsum --format pkgname -- -count=1 -vet=off
 TEST := $(GOTEST) -p 1
 
 # Packages whose tests pass on a busy machine. The lab's take longest and mostly wait, so they start first.
-SHARED := ./deploy/lab ./deploy/chaos ./deploy/vm ./deploy/twin ./deploy/package ./internal/testbed ./internal/compose ./model/...
+SHARED := ./test/lab ./test/chaos ./test/vm ./deploy/twin ./deploy/package ./test/testbed ./internal/compose ./model/...
 
 # Where the Debian systems that tests build are kept. The underscore keeps `go build ./...` out of them.
 export TRIMTAB_TEST_CACHE ?= $(CURDIR)/build/_systems
@@ -30,11 +30,11 @@ demo:
 
 # A Swarm of three engines with Trimtab and a twin, until Ctrl-C. Needs root.
 lab:
-	@go run ./deploy/lab $(ARGS)
+	@go run ./test/lab $(ARGS)
 
 # 500 seeded faults on such a Swarm, under an independent checker. Needs root.
 chaos:
-	go run ./deploy/chaos $(ARGS)
+	go run ./test/chaos $(ARGS)
 
 # Each half ends with what it skipped, and why.
 test: test-shared test-alone
@@ -48,7 +48,7 @@ test-alone: bin/gotestsum
 
 # The long tests, the race detector, and a hundred times the cases for each property.
 test-full: test
-	$(TEST) -tags full -timeout 1h -run Full ./deploy/...
+	$(TEST) -tags full -timeout 1h -run Full ./test/... ./deploy/... ./bench/...
 	CGO_ENABLED=1 $(TEST) -race ./agent/... ./cmd/... ./coordinator/... ./internal/... ./tracing/...
 	RAPID_CHECKS=10000 $(TEST) -timeout 1h ./model/... ./tracing/...
 
@@ -56,15 +56,15 @@ test-full: test
 modern: $(MODERN)
 
 $(MODERN):
-	deploy/vm/modern.sh $@
+	test/vm/modern.sh $@
 
 # The tests that need an engine, on that one. RUN selects some of them.
 test-modern: bin/gotestsum modern
-	TRIMTAB_TEST_ENGINE=$(MODERN) $(TEST) -parallel 4 -timeout 30m -run '$(RUN)' ./internal/testbed ./internal/docker ./deploy/e2e ./deploy/lab ./deploy/demo ./deploy/twin
+	TRIMTAB_TEST_ENGINE=$(MODERN) $(TEST) -parallel 4 -timeout 30m -run '$(RUN)' ./test/testbed ./internal/docker ./test/e2e ./test/lab ./deploy/demo ./deploy/twin
 
 # Whole Debian guests, stable and sid, with systemd, cgroup v2 and Docker. RUN=/modern selects sid. Needs root.
 test-vm: bin/gotestsum
-	$(TEST) -tags vm -timeout 2h -run '$(RUN)' ./deploy/vm
+	$(TEST) -tags vm -timeout 2h -run '$(RUN)' ./test/vm
 
 lint: bin/golangci-lint
 	go build ./...
@@ -73,11 +73,11 @@ lint: bin/golangci-lint
 
 # Needs root, and a machine with nothing else running.
 bench:
-	go run ./deploy/bench $(ARGS)
+	go run ./bench $(ARGS)
 
 # Runs benchmarks, all by default, and rewrites their tables and plots on the benchmark page.
 bench-page:
-	go run ./deploy/bench --page docs/benchmarks.md $(ARGS)
+	go run ./bench --page docs/benchmarks.md $(ARGS)
 
 clean:
 	rm -rf bin build dist

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"trimtab/internal/testbed"
 	"trimtab/model"
+	"trimtab/test/testbed"
 )
 
 func TestARemoteEnginesPacketsAreNotTimed(t *testing.T) {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"trimtab/internal/testbed"
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testbed"
+	"trimtab/test/testenv"
 )
 
 // scripted is a coordinator whose policy the test sets. Until then it is down.

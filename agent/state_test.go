@@ -11,8 +11,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 var (

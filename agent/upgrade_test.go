@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 // The coordinator's half of this directory is checked in coordinator/upgrade_test.go.

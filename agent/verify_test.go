@@ -11,9 +11,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"trimtab/internal/docker"
-	"trimtab/internal/testbed"
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testbed"
+	"trimtab/test/testenv"
 )
 
 func TestAQuotaCutUnderLoadIsRepairedAheadOfTheUsualCheck(t *testing.T) {

@@ -18,8 +18,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 func check(t testing.TB, err error) {

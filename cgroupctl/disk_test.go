@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"trimtab/internal/testbed"
 	"trimtab/model"
+	"trimtab/test/testbed"
 )
 
 // direct reads or overwrites the start of a file in blocks of 64 KiB, past the page cache.

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 // everything sets each knob away from its default.
@@ -214,7 +214,7 @@ func TestHostFactsMatchTheKernel(t *testing.T) {
 	for _, gap := range facts.Gaps {
 		lacks = append(lacks, gap.Control)
 	}
-	t.Logf("cgroups %s lacks %v", facts.Cgroups, lacks) // deploy/vm checks this line
+	t.Logf("cgroups %s lacks %v", facts.Cgroups, lacks) // test/vm checks this line
 	var info unix.Sysinfo_t
 	check(t, unix.Sysinfo(&info))
 	if facts.Memory != model.Bytes(info.Totalram)*model.Bytes(info.Unit) {

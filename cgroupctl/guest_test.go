@@ -15,15 +15,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
-// These tests use PID 1, so they run only in the guests that deploy/vm boots.
+// These tests use PID 1, so they run only in the guests that test/vm boots.
 func needGuest(t *testing.T) {
 	t.Helper()
 	if os.Getenv("TRIMTAB_GUEST") == "" {
-		testenv.Skip(t, "runs only in a guest of deploy/vm")
+		testenv.Skip(t, "runs only in a guest of test/vm")
 	}
 }
 
@@ -97,7 +97,7 @@ func TestSystemdKeepsGrownMemory(t *testing.T) {
 	if !c.host.Facts().Has(model.ControlSystemd) {
 		t.Fatal("systemd is reported unreachable")
 	}
-	t.Log("on cgroups", c.host.facts.Cgroups) // deploy/vm checks this line
+	t.Log("on cgroups", c.host.facts.Cgroups) // test/vm checks this line
 	declared := c.all()
 	c.set(model.KnobCPU, quota(0.777, 0.1))
 	if c.host.v2 { // on v1, cpusets are runc's and not systemd's

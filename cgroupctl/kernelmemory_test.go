@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 // kernelMiB is the unreclaimable memory that is not anonymous.

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 func (c *container) waitForKill() {

@@ -10,8 +10,8 @@ import (
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 // fakeSystemd can stall and fail on cue, which the real one cannot. Like the

@@ -16,9 +16,9 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
 	"trimtab/model/profile"
+	"trimtab/test/testenv"
 	"trimtab/tracing"
 )
 

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"trimtab/internal/api"
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 // formatOne returns a copy of a state directory that a real daemon wrote, and moves a bubble's clock to just after.

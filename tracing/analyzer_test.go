@@ -19,9 +19,9 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
 	"trimtab/model/profile"
+	"trimtab/test/testenv"
 )
 
 // One trace, in each format.

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"testing"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 // clientAt sends from one of loopback's addresses.

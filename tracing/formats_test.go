@@ -21,9 +21,9 @@ import (
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
 	"trimtab/model/profile"
+	"trimtab/test/testenv"
 )
 
 var kindNames = map[model.SpanKind]string{server: "SERVER", client: "CLIENT", model.KindProducer: "PRODUCER", model.KindConsumer: "CONSUMER"}

@@ -10,8 +10,8 @@ import (
 	"github.com/opentracing/opentracing-go"
 	jaegerclient "github.com/uber/jaeger-client-go"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 func listenUDP(t *testing.T) net.PacketConn {

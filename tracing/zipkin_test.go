@@ -19,8 +19,8 @@ import (
 	httpreporter "github.com/openzipkin/zipkin-go/reporter/http"
 	"google.golang.org/protobuf/proto"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 func must[T any](v T, err error) T {

@@ -17,8 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"trimtab/cgroupctl"
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 	"trimtab/tracing/wire"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"trimtab/internal/testenv"
+	"trimtab/test/testenv"
 )
 
 func (s *shell) config(text string) {

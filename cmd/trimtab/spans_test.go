@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"trimtab/internal/testbed"
-	"trimtab/internal/testenv"
+	"trimtab/test/testbed"
+	"trimtab/test/testenv"
 )
 
 // Two daemons share a private network: one on the default ports forwards to another.

@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"trimtab/internal/testbed"
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testbed"
+	"trimtab/test/testenv"
 )
 
 // host is a private engine with one container that wants more CPU than it has.

@@ -18,11 +18,11 @@ import (
 
 	"trimtab/coordinator"
 	"trimtab/internal/api"
-	"trimtab/internal/browser"
 	"trimtab/model"
 	"trimtab/model/route"
 	"trimtab/model/scaler"
 	"trimtab/model/schedule"
+	"trimtab/test/browser"
 )
 
 // tag would run a script, break an address and end a quotation, if it were anything but text.

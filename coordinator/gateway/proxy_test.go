@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"trimtab/internal/testenv"
+	"trimtab/test/testenv"
 )
 
 func TestARequestArrivesAsItWasSent(t *testing.T) {

@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
 	"trimtab/model/route"
 	"trimtab/model/schedule"
+	"trimtab/test/testenv"
 )
 
 // full returns a gateway whose service is busy with the one request that it can take.

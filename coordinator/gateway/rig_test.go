@@ -17,10 +17,10 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
 	"trimtab/model/route"
 	"trimtab/model/schedule"
+	"trimtab/test/testenv"
 )
 
 // rig is a gateway on loopback, in front of real HTTP servers.

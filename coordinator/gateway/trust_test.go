@@ -14,8 +14,8 @@ import (
 	"testing/fstest"
 	"time"
 
-	"trimtab/internal/testenv"
 	"trimtab/model/route"
+	"trimtab/test/testenv"
 )
 
 func TestOnlyATrustedProxyVouchesForAClient(t *testing.T) {

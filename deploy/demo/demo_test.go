@@ -11,9 +11,9 @@ import (
 	"testing"
 
 	"trimtab/internal/api"
-	"trimtab/internal/browser"
-	"trimtab/internal/testbed"
-	"trimtab/internal/testenv"
+	"trimtab/test/browser"
+	"trimtab/test/testbed"
+	"trimtab/test/testenv"
 )
 
 // shortDemo returns the demo's command on a private engine, and checks at the

@@ -74,7 +74,7 @@ func compare(ctx context.Context, p *project, seconds int) error {
 	if err := p.build(ctx, trimtabImage, "./cmd/trimtab", "deploy/demo/Dockerfile"); err != nil {
 		return err
 	}
-	if err := p.build(ctx, workloadImage, "./deploy/workload", "deploy/workload/Dockerfile"); err != nil {
+	if err := p.build(ctx, workloadImage, "./bench/workload", "bench/workload/Dockerfile"); err != nil {
 		return err
 	}
 

@@ -1,2 +1,2 @@
-// Package packaging tests what `make package` writes. The systemd units are tested in deploy/vm.
+// Package packaging tests what `make package` writes. The systemd units are tested in test/vm.
 package packaging

@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"testing"
 
-	"trimtab/internal/testbed"
-	"trimtab/internal/testenv"
+	"trimtab/test/testbed"
+	"trimtab/test/testenv"
 )
 
 const spans = `[{"traceId":"a1","id":"b1","name":"get /","timestamp":1700000000000000,"duration":5000,"localEndpoint":{"serviceName":"web"}}]`

@@ -10,9 +10,9 @@ import (
 
 	"trimtab/deploy/twin/play"
 	"trimtab/internal/load"
-	"trimtab/internal/testbed"
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testbed"
+	"trimtab/test/testenv"
 )
 
 func TestComposeProfilesServeUnderTrimtab(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 func TestWhatCountsAsStopped(t *testing.T) {

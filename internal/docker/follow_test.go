@@ -12,8 +12,8 @@ import (
 
 	"github.com/docker/docker/api/types/events"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 const never = time.Hour

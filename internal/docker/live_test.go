@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"trimtab/internal/testbed"
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testbed"
+	"trimtab/test/testenv"
 )
 
 // live is a private engine that DOCKER_HOST points at.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 func recorded[T any](t *testing.T, name string) (reply T) {

@@ -17,8 +17,8 @@ import (
 	"unicode/utf16"
 
 	"trimtab/internal/api"
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 func keyFile(t *testing.T, text string) string {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"trimtab/internal/testenv"
+	"trimtab/test/testenv"
 )
 
 // python is Debian's, for which python3-xgboost is installed.

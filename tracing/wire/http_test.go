@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 // work is how long a server takes over a request.

@@ -22,8 +22,8 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 func TestBinsHoldTheirDurationsToWithinAThirtySecond(t *testing.T) {

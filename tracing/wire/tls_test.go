@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"trimtab/internal/testenv"
 	"trimtab/model"
+	"trimtab/test/testenv"
 )
 
 // serveNginx puts nginx, and so OpenSSL, in front of the application.

@@ -18,8 +18,8 @@ import (
 	"github.com/openzipkin/zipkin-go/reporter/recorder"
 
 	"trimtab/internal/load"
-	"trimtab/internal/testenv"
 	"trimtab/model/profile"
+	"trimtab/test/testenv"
 	"trimtab/tracing"
 )
 

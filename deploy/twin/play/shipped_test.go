@@ -9,8 +9,8 @@ import (
 	"slices"
 	"testing"
 
-	"trimtab/internal/testenv"
 	"trimtab/model/profile"
+	"trimtab/test/testenv"
 	"trimtab/tracing"
 )
 

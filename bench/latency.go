@@ -1,0 +1,156 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"trimtab/bench/protocols/servers"
+	"trimtab/internal/load"
+)
+
+// Trimtab's figures cover the last 25 to 30 s. When they are read, that window holds the
+// whole of one load, and neither the load before it nor the opening of its connections.
+const (
+	latencyPause   = 10 * time.Second
+	latencySeconds = 20
+	latencySettle  = 2500 * time.Millisecond
+)
+
+// latencies sets the latency that Trimtab reads from packets beside the client's own.
+type latencies struct{ rate int }
+
+// latencyRun is one server under one load.
+type latencyRun struct {
+	servers.Outcome
+	Trimtab traffic `json:"trimtab"`
+}
+
+// latencyRow holds the repetitions of one server in one state.
+type latencyRow struct {
+	Server    string       `json:"server"`
+	Throttled bool         `json:"throttled"`
+	Runs      []latencyRun `json:"runs"`
+}
+
+func (*latencies) name() string { return "latency" }
+
+func (b *latencies) declareFlags(flags *pflag.FlagSet) {
+	positiveVar(flags, &b.rate, "latency-rate", 100, "requests a second to each server")
+}
+
+func (b *latencies) run(ctx context.Context, s settings) (report, error) {
+	dir, err := os.MkdirTemp("", "trimtab-bench-")
+	if err != nil {
+		return report{}, err
+	}
+	defer os.RemoveAll(dir)
+	var rows []latencyRow
+	err = withWeightedRig(ctx, s, func(r *rig) error {
+		return r.withTrimtab(ctx, func(ctx context.Context, d *daemon) error {
+			set, err := servers.Start(ctx, r.Engine, dir, b.rate)
+			if err != nil {
+				return err
+			}
+			for _, server := range set.Servers {
+				rows = append(rows, latencyRow{Server: server.Title}, latencyRow{Server: server.Title, Throttled: true})
+			}
+			for n := range 2 * s.repetitions {
+				repetition, state := n/2, n%2
+				s.log.Info("latency", "repetition", repetition+1, "throttled", state == 1)
+				runs, err := b.compare(ctx, d, set, state == 1, s.seed+uint64(repetition))
+				if err != nil {
+					return err
+				}
+				for i, run := range runs {
+					rows[2*i+state].Runs = append(rows[2*i+state].Runs, run)
+				}
+			}
+			return nil
+		})
+	})
+	if err != nil {
+		return report{}, err
+	}
+	return b.report(rows), nil
+}
+
+// compare sends one load, and returns a run for each server in turn.
+func (b *latencies) compare(ctx context.Context, d *daemon, set *servers.Set, throttled bool, seed uint64) ([]latencyRun, error) {
+	if err := set.Throttle(ctx, throttled); err != nil {
+		return nil, err
+	}
+	outcomes, err := set.Send(ctx, servers.Load{Seconds: latencySeconds, Seed: seed, Connections: b.rate * 3 / 4, Pause: latencyPause})
+	if err != nil {
+		return nil, err
+	}
+	if err := load.Sleep(ctx, latencySettle); err != nil {
+		return nil, err
+	}
+	timed, err := d.traffic(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var runs []latencyRun
+	for _, server := range set.Servers {
+		runs = append(runs, latencyRun{outcomes[server.Name], timed[server.Name]})
+	}
+	return runs, nil
+}
+
+// agrees reports whether Trimtab's p99 is within 10% or 1 ms of one of the client's.
+func (r latencyRun) agrees(p99 time.Duration) bool {
+	client := milliseconds(p99)
+	return r.Trimtab.Source == fromPackets && math.Abs(r.Trimtab.P99-client) <= max(0.1*client, 1)
+}
+
+func (b *latencies) report(rows []latencyRow) report {
+	figures := table{{"Server", "State", "Periods throttled, %", "Client's p50, ms", "Trimtab's p50, ms", "Client's p99, ms", "From sending", "Trimtab's p99, ms", "Trimtab − client, p99 ms", "Generator's lag, p99 ms", "Runs that agree"}}
+	var agreeing, agreeingSent, all, failed, erring int
+	for _, row := range rows {
+		of := func(quantity func(latencyRun) float64) series { return seriesOf(row.Runs, quantity) }
+		client, trimtab := of(func(r latencyRun) float64 { return milliseconds(r.Client.P99) }), of(func(r latencyRun) float64 { return r.Trimtab.P99 })
+		state, decimals, agree := "calm", 2, 0
+		if row.Throttled {
+			state, decimals = "throttled", 1
+		}
+		for _, r := range row.Runs {
+			if r.agrees(r.Client.P99) {
+				agree++
+			}
+			if r.agrees(r.Client.SentP99) {
+				agreeingSent++
+			}
+			if r.Trimtab.ErrorRate > 0 {
+				erring++
+			}
+			failed += r.Client.Misses()
+		}
+		agreeing, all = agreeing+agree, all+len(row.Runs)
+		figures = append(figures, []string{
+			row.Server, state,
+			fmt.Sprintf("%.0f", of(func(r latencyRun) float64 { return 100 * float64(r.Throttled) / (10 * latencySeconds) }).median()),
+			fmt.Sprintf("%.2f", of(func(r latencyRun) float64 { return milliseconds(r.Client.P50) }).median()),
+			fmt.Sprintf("%.2f", of(func(r latencyRun) float64 { return r.Trimtab.P50 }).median()),
+			client.text(decimals), of(func(r latencyRun) float64 { return milliseconds(r.Client.SentP99) }).text(decimals),
+			trimtab.text(decimals), trimtab.minus(client).text(decimals),
+			fmt.Sprintf("%.2f", of(func(r latencyRun) float64 { return milliseconds(r.Client.LagP99) }).median()),
+			fmt.Sprintf("%d of %d", agree, len(row.Runs)),
+		})
+	}
+	return report{
+		method: fmt.Sprintf("The servers run side by side, with no labels and no spans. Each gets %d requests a second for %d s, at random moments and with every other second three times as busy, from a container on a CPU of its own. "+
+			"A throttled server has a quota of %.2f × its mean use. The client times each request from when it was due to the last byte of its answer. "+
+			"Trimtab's figures are those of `trimtab status`, over the same requests.", b.rate, latencySeconds, servers.Headroom),
+		tables: []table{figures}, raw: rows,
+		targets: []target{
+			{"p99 within 10% or 1 ms of the client's", fmt.Sprintf("In %d runs of %d", agreeing, all), agreeing == all},
+			{"The same, with the client's timed from sending", fmt.Sprintf("In %d runs of %d", agreeingSent, all), agreeingSent == all},
+			{"No failed request, by the client or by Trimtab", fmt.Sprintf("%d by the client; Trimtab shows errors in %d runs", failed, erring), failed+erring == 0},
+		},
+	}
+}

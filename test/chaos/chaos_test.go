@@ -1,0 +1,26 @@
+package main
+
+import (
+	"log/slog"
+	"testing"
+	"time"
+
+	"trimtab/test/testenv"
+)
+
+func short(t *testing.T, binary string, patience time.Duration) outcome {
+	testenv.NeedRoot(t)
+	testenv.NeedProgram(t, "dockerd", "docker", "nsenter", "ip", "tc", "iptables")
+	// The first faults are one of each kind.
+	o, err := plan{faults: 22, seed: 1, meanGap: 400 * time.Millisecond, binary: binary, patience: patience, log: slog.New(slog.NewTextHandler(t.Output(), nil))}.run(t.Context())
+	if err != nil || o.readings == 0 {
+		t.Fatalf("after %d readings: %v", o.readings, err)
+	}
+	return o
+}
+
+func TestAShortCampaignBreaksNoRule(t *testing.T) {
+	for _, violation := range short(t, "", 3*time.Minute).violations {
+		t.Error(violation)
+	}
+}
