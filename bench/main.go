@@ -125,7 +125,7 @@ func runAll(ctx context.Context, benchmarks []benchmark, s settings, dir string)
 	var failures []error
 	for _, b := range benchmarks {
 		began := time.Now()
-		others, err := busyCores(ctx)
+		others, err := awaitQuiet(ctx)
 		if err != nil {
 			return err
 		}

@@ -85,6 +85,17 @@ func processTime(pid int) (time.Duration, error) {
 	return time.Duration(now.Nano()), nil
 }
 
+// awaitQuiet waits up to 30 s for other work to end, since the kernel goes on tearing down
+// the previous benchmark's namespaces for a while. It returns the CPU that is still in use.
+func awaitQuiet(ctx context.Context) (busy model.Cores, err error) {
+	for range 30 {
+		if busy, err = busyCores(ctx); err != nil || busy <= quiet/2 {
+			break
+		}
+	}
+	return busy, err
+}
+
 // busyCores measures, over a second, the CPU in use on the whole machine.
 func busyCores(ctx context.Context) (model.Cores, error) {
 	read := func() (wall, idle float64, err error) {
