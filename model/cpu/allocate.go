@@ -20,21 +20,21 @@ const (
 	ampleBelow = 0.1
 	// If no weight is more than doubled, every neighbour keeps half of its share, whoever runs.
 	safeFactor = 2.0
-	// The neighbours' own weight leaves room for more than that. Three quarters of the room is used, up to mostFactor.
+	// The neighbours' own weight leaves room above safeFactor, as weightBounds explains. Three quarters of it is used, up to mostFactor.
 	roomUsed, mostFactor = 0.75, 8.0
-	// A loan that would raise a quota by less than this ratio is not worth a write.
-	leastLoan = 1.2
-	// lendAgainAfter keeps a restless neighbour from causing a write on every tick.
-	lendAgainAfter = 5 * time.Second
-	// Batch work that has starved this long is lifted, so that it can answer health checks and let go of locks.
-	starvedAfter, liftFor = 10 * time.Second, time.Second
+	// A quota is not raised by less than this ratio, since that is not worth a write.
+	leastRaise = 1.2
+	// raiseAgainAfter keeps a restless neighbour from causing a write on every tick.
+	raiseAgainAfter = 5 * time.Second
+	// Batch work that has had no CPU for starvedAfter gets some weight for rescueFor, so that it can answer health checks and release locks.
+	starvedAfter, rescueFor = 10 * time.Second, time.Second
 )
 
-// allocateQuota gives a container the quota that it desires, as far as the host allows. Up to the declared limit that is
-// always. Beyond it, a service whose SLO is at stake takes what its weight wins, and any other borrows idle CPU.
-func (p *pass) allocateQuota(c *claim) grant {
+// allocateQuota gives a container its desired quota, as far as the host allows. The declared limit is always allowed.
+// Above it, a service whose SLO is at stake gets all that it desires, and any other gets only idle CPU.
+func (p *pass) allocateQuota(c *claim) allocation {
 	if !c.sized {
-		return grant{*c.Original, model.RuleRestore, model.CauseNone, func() string { return "no label asks for a limit" }}
+		return allocation{*c.Original, model.RuleRestore, model.CauseNone, func() string { return "no label asks for a limit" }}
 	}
 	g, declared := c.desired, c.quotas.Start
 	quota, desired := c.Current.CPU.Or(declared), c.quotas.Clamp(g.limits.CPU.Or(0))
@@ -44,7 +44,7 @@ func (p *pass) allocateQuota(c *claim) grant {
 	case p.FastLoopOff || idleClass && p.load.elsewhere(c.Container, p.containers) < busyAbove/2:
 		return g
 	case p.givesUpQuota(c):
-		return quotaGrant(c.quotas.Min, model.RuleDelaySlot, model.CauseNone, func() string {
+		return quotaAllocation(c.quotas.Min, model.RuleDelaySlot, model.CauseNone, func() string {
 			return "a more urgent service needs the CPU, and trimtab.cpu.min allows this"
 		})
 	case desired <= declared || !c.fresh:
@@ -54,25 +54,25 @@ func (p *pass) allocateQuota(c *claim) grant {
 			g.rule = model.RuleStretch
 		}
 		if desired > quota {
-			p.lent += desired - quota
+			p.handedOut += desired - quota
 		}
 		return g
 	case p.fullWith(c) && quota > declared && float64(c.use)+c.stalled > float64(declared):
-		return quotaGrant(declared, model.RuleRecall, model.CauseNone, func() string { return "its CPUs are full, and no SLO of its is at stake" })
+		return quotaAllocation(declared, model.RuleRecall, model.CauseNone, func() string { return "its CPUs are full, and no SLO of its is at stake" })
 	case desired <= quota:
 		return g
 	}
 	quota = max(quota, declared)
-	most := p.load.spare(c.Current.CPUSet) - p.lent
+	most := p.load.spare(c.Current.CPUSet) - p.handedOut
 	if !idleClass { // whose own use counts as spare already
 		most += min(c.ago(0).use, quota)
 	}
 	most = margin.RoundDown(most)
-	if most < min(desired, quota*leastLoan) || c.since(p.now, model.KnobCPU, model.RuleRecall) < lendAgainAfter {
+	if most < min(desired, quota*leastRaise) || c.since(p.now, model.KnobCPU, model.RuleRecall) < raiseAgainAfter {
 		most = quota
 	}
 	g.limits.CPU = model.LimitOf(min(desired, most))
-	p.lent += min(desired, most) - quota
+	p.handedOut += min(desired, most) - quota
 	return g
 }
 
@@ -102,10 +102,10 @@ func (p *pass) givesUpQuota(c *claim) bool {
 
 // allocateWeight gives the highest rank among rivals as much weight as their neighbours can bear, and halves that
 // for each step down in rank. A container with no rank has the weight of its class.
-func (p *pass) allocateWeight(c *claim) grant {
+func (p *pass) allocateWeight(c *claim) allocation {
 	switch {
 	case c.Original.Weight.Idle:
-		return grant{}
+		return allocation{}
 	case c.Labels.Class == model.Batch:
 		return p.batchWeight(c)
 	case !c.ranked:
@@ -128,17 +128,17 @@ func (p *pass) allocateWeight(c *claim) grant {
 		settled = factor > had/farApart
 	}
 	if had <= most && (settled && had > 0.9*least || !c.fresh) {
-		return grant{}
+		return allocation{}
 	}
 	if factor > had {
 		if c.queued < noticeable { // this is no evidence of a shortage
-			return c.weightGrant(factor, model.RuleStretch, model.CauseNone, func() string { return "its deadline is among the nearest on its CPUs" + c.againstSLO() })
+			return c.weightAllocation(factor, model.RuleStretch, model.CauseNone, func() string { return "its deadline is among the nearest on its CPUs" + c.againstSLO() })
 		}
-		return c.weightGrant(factor, model.RuleStretch, model.CauseCPU, func() string {
+		return c.weightAllocation(factor, model.RuleStretch, model.CauseCPU, func() string {
 			return fmt.Sprintf("waits for a CPU %.0f%% of the time", 100*c.queued) + c.againstSLO()
 		})
 	}
-	return c.weightGrant(factor, model.RuleDelaySlot, model.CauseNone, func() string {
+	return c.weightAllocation(factor, model.RuleDelaySlot, model.CauseNone, func() string {
 		if c.rank >= first.rank {
 			return "its neighbours must keep half of their share" + c.againstSLO()
 		}
@@ -152,7 +152,7 @@ type weightBounds struct {
 	least, most float64
 }
 
-// weightBounds returns those of a ranked container.
+// weightBounds returns the range of factors for a ranked container and its rivals.
 //
 // A neighbour of weight n keeps half of its share as long as the weights beyond safeFactor add up to no more than n.
 // Neighbours that never run out of work bear that together. Beside a busy neighbour with no SLO, a service gives up
@@ -199,10 +199,10 @@ func (p *pass) rivals(c *claim) iter.Seq[*claim] {
 	}
 }
 
-func (p *pass) classWeight(c *claim) grant {
+func (p *pass) classWeight(c *claim) allocation {
 	factor := classFactor(c.Labels.Class)
 	if c.Labels.Class == model.Bronze {
-		// It too must keep half of its share, which takes more weight beside those that have more.
+		// A bronze container too must keep half of its share, so it needs more weight when its rivals have more.
 		gold := 0.0
 		for rival := range p.rivals(c) {
 			if rival.ranked {
@@ -213,36 +213,36 @@ func (p *pass) classWeight(c *claim) grant {
 		}
 		factor = max(factor, gold/(gold+roomUsed*float64(c.Original.Weight.Shares)))
 	}
-	// A weight that an earlier agent left stands for the moment that it takes to measure the service again.
+	// A weight that an earlier agent left is kept for the 3 s that it takes to measure the service again.
 	if c.Labels.SLO.Known() && c.added < 3*second && c.Current.Weight != c.Original.Weight && c.since(p.now, model.KnobWeight) > hold && !c.Current.Weight.Idle {
-		return grant{}
+		return allocation{}
 	}
 	if c.since(p.now, model.KnobWeight, model.RuleStretch, model.RuleDelaySlot) < math.MaxInt64 {
-		return c.weightGrant(factor, model.RuleRestore, model.CauseNone, func() string {
+		return c.weightAllocation(factor, model.RuleRestore, model.CauseNone, func() string {
 			if c.measured && p.now.Sub(c.feedback.withdrawnAt) < retryAfter {
 				return "more weight did not help" + c.againstSLO()
 			}
 			return "it no longer competes for CPU with a measured SLO"
 		})
 	}
-	return c.weightGrant(factor, model.RuleLabel, model.CauseNone, func() string { return "class " + string(c.Labels.Class) })
+	return c.weightAllocation(factor, model.RuleLabel, model.CauseNone, func() string { return "class " + string(c.Labels.Class) })
 }
 
-func (p *pass) batchWeight(c *claim) grant {
-	const lifted = 0.25
+func (p *pass) batchWeight(c *claim) allocation {
+	const rescueFactor = 0.25
 	byClass := func() string { return "class batch" }
 	switch {
-	case c.since(p.now, model.KnobWeight, model.RuleGrow) < liftFor:
-		return grant{}
-	case c.factor() < lifted && c.fresh && !c.starvedSince.IsZero() && min(p.now.Sub(c.starvedSince), c.since(p.now, model.KnobWeight)) >= starvedAfter:
-		return c.weightGrant(lifted, model.RuleGrow, model.CauseCPU, func() string {
-			return fmt.Sprintf("starved of CPU for %v, so lifted for %v", starvedAfter, liftFor)
+	case c.since(p.now, model.KnobWeight, model.RuleGrow) < rescueFor:
+		return allocation{}
+	case c.factor() < rescueFactor && c.fresh && !c.starvedSince.IsZero() && min(p.now.Sub(c.starvedSince), c.since(p.now, model.KnobWeight)) >= starvedAfter:
+		return c.weightAllocation(rescueFactor, model.RuleGrow, model.CauseCPU, func() string {
+			return fmt.Sprintf("starved of CPU for %v, so given some weight for %v", starvedAfter, rescueFor)
 		})
 	// runc 1.2 writes declared shares again at every update, which the kernel refuses for an idle cgroup.
 	case !p.facts.Has(model.ControlIdle) || c.Info.Declared.Shares.Known():
-		return c.weightGrant(0, model.RuleLabel, model.CauseNone, byClass)
+		return c.weightAllocation(0, model.RuleLabel, model.CauseNone, byClass)
 	}
-	return grant{model.Limits{Weight: model.Weight{Idle: true}}, model.RuleLabel, model.CauseNone, byClass}
+	return allocation{model.Limits{Weight: model.Weight{Idle: true}}, model.RuleLabel, model.CauseNone, byClass}
 }
 
 func classFactor(class model.Class) float64 {
@@ -261,8 +261,8 @@ func (c *claim) factor() float64 {
 	return float64(c.Current.Weight.Shares) / float64(max(c.Original.Weight.Shares, 1))
 }
 
-// weightGrant rounds towards the declared weight, so that rounding breaks no bound.
-func (c *claim) weightGrant(factor float64, rule model.Rule, cause model.Cause, reason func() string) grant {
+// weightAllocation rounds towards the declared weight, so that rounding breaks no bound.
+func (c *claim) weightAllocation(factor float64, rule model.Rule, cause model.Cause, reason func() string) allocation {
 	found := float64(c.Original.Weight.Shares)
-	return grant{model.Limits{Weight: model.Weight{Shares: int(found + math.Trunc(found*(factor-1)))}}, rule, cause, reason}
+	return allocation{model.Limits{Weight: model.Weight{Shares: int(found + math.Trunc(found*(factor-1)))}}, rule, cause, reason}
 }

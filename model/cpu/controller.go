@@ -1,6 +1,6 @@
 // Package cpu is the feedback controller that shares out one host's CPU.
 //
-// It approximates earliest-deadline-first scheduling with the levers that cgroups offer:
+// It approximates earliest-deadline-first scheduling with the controls that cgroups offer:
 // weight, quota and cpuset. A service's weight is inverse to the time that its requests have left
 // before their deadline, and one feedback term corrects it when that is not enough. Raising the service that is late is v-MLP's
 // resource stretch, and having those with slack give way is its delay slot.
@@ -35,10 +35,10 @@ type Container struct {
 	Original, Current *model.Limits
 	// Ceiling is the tightest quota among the cgroup's ancestors.
 	Ceiling model.Limit[model.Cores]
-	// Active allows decisions, on every knob that is not Pinned. Any other container is only a neighbour.
+	// Active lets the controller change every knob that is not Pinned. An inactive container is only observed.
 	Active bool
 	Pinned []model.Knob
-	// Starting is set while its use may still be that of its start.
+	// Starting is set while the container may still be starting up, when its use is not typical.
 	Starting bool
 	// DiskWait is the share of a recent second in which it waited for a disk.
 	DiskWait float64
@@ -64,18 +64,19 @@ func NewController(facts model.Host, without Ablation) *Controller {
 	return &Controller{facts: facts, load: newHostLoad(facts.CPUs), without: without}
 }
 
-// Decide returns the changes that the containers need now, the most urgent first.
+// Decide returns the changes that the containers need now, the most urgent first. Its steps are demand.go,
+// urgency.go and allocate.go, and then clamp. A container's weight is decided in allocateWeight.
 // It is called once a tick, and advances the feedback that each container's History holds.
 func (ctl *Controller) Decide(now time.Time, containers []Container) []model.Decision {
 	p := ctl.newPass(now, containers)
 	for _, c := range p.claims {
 		p.measureDemand(c)
-		c.settleHome()
+		c.syncHome()
 	}
 	for _, c := range p.claims {
 		p.assessUrgency(c)
 	}
-	p.settleRanks()
+	p.assignRanks()
 	for _, c := range p.claims {
 		p.apply(c, model.KnobCPU, model.ControlQuota, p.allocateQuota)
 		p.apply(c, model.KnobWeight, model.ControlWeight, p.allocateWeight)
@@ -84,27 +85,27 @@ func (ctl *Controller) Decide(now time.Time, containers []Container) []model.Dec
 	return p.decisions
 }
 
-// Freeze returns what must be done as a container is paused. It has given way only on the
-// understanding that the controller would notice its need, so it gets its own quota and weight back.
-// Likewise it keeps no more weight than is safe whatever its neighbours do.
+// Freeze returns the changes to make when Trimtab is paused for a container. The controller will no longer notice
+// when the container needs CPU, so a lowered quota or weight goes back to the declared one. Nor will it
+// watch the neighbours, so a raised weight comes down to safeFactor.
 func (ctl *Controller) Freeze(now time.Time, container Container) []model.Decision {
 	container.Active = true
 	p := ctl.newPass(now, []Container{container})
 	because := func() string { return "paused, so it no longer gives way" }
-	p.apply(p.claims[0], model.KnobCPU, model.ControlQuota, func(c *claim) grant {
+	p.apply(p.claims[0], model.KnobCPU, model.ControlQuota, func(c *claim) allocation {
 		if r, limited := ctl.quotaRange(c.Container); limited {
-			return quotaGrant(max(c.Current.CPU.Or(r.Start), r.Start), model.RuleRestore, model.CauseNone, because)
+			return quotaAllocation(max(c.Current.CPU.Or(r.Start), r.Start), model.RuleRestore, model.CauseNone, because)
 		}
-		return grant{}
+		return allocation{}
 	})
-	p.apply(p.claims[0], model.KnobWeight, model.ControlWeight, func(c *claim) grant {
+	p.apply(p.claims[0], model.KnobWeight, model.ControlWeight, func(c *claim) allocation {
 		if c.factor() > safeFactor {
-			return c.weightGrant(safeFactor, model.RuleRestore, model.CauseNone, func() string { return "paused, so it keeps only what any neighbour can bear" })
+			return c.weightAllocation(safeFactor, model.RuleRestore, model.CauseNone, func() string { return "paused, so it keeps only what any neighbour can bear" })
 		}
 		if c.Labels.Class == model.Batch || c.factor() >= min(classFactor(c.Labels.Class), 1) {
-			return grant{}
+			return allocation{}
 		}
-		return grant{model.Limits{Weight: c.Original.Weight}, model.RuleRestore, model.CauseNone, because}
+		return allocation{model.Limits{Weight: c.Original.Weight}, model.RuleRestore, model.CauseNone, because}
 	})
 	return p.decisions
 }
@@ -115,14 +116,14 @@ type pass struct {
 	now        time.Time
 	containers []Container
 	claims     []*claim
-	// lent is the idle CPU that earlier claims of this pass were given.
-	lent model.Cores
+	// handedOut is the idle CPU that this pass has already given to more urgent containers.
+	handedOut model.Cores
 	// bounds is filled as weights are allocated.
 	bounds    map[pool]weightBounds
 	decisions []model.Decision
 }
 
-// claim is a container, with what the pass has worked out about it.
+// A claim is a container's request for CPU: the container, with the demand and urgency that the pass has worked out.
 type claim struct {
 	*Container
 	demand
@@ -147,17 +148,17 @@ func (ctl *Controller) newPass(now time.Time, containers []Container) *pass {
 	return p
 }
 
-// A grant is the value that one knob should have. The zero grant leaves the knob as it is.
-type grant struct {
+// An allocation is the value that one knob should have. The zero allocation leaves the knob as it is.
+type allocation struct {
 	limits model.Limits
 	rule   model.Rule
 	cause  model.Cause
-	// reason is worded late, since most grants change nothing.
+	// reason is worded late, since most allocations change nothing.
 	reason func() string
 }
 
 // apply is the one way to a decision: it allocates a knob that is Trimtab's to set, and clamps the result.
-func (p *pass) apply(c *claim, k model.Knob, needs model.Control, allocate func(*claim) grant) {
+func (p *pass) apply(c *claim, k model.Knob, needs model.Control, allocate func(*claim) allocation) {
 	if !p.governs(c.Container, k, needs) {
 		return
 	}
@@ -177,8 +178,8 @@ func (ctl *Controller) governs(c *Container, k model.Knob, needs model.Control) 
 	return c.Active && !slices.Contains(c.Pinned, k) && ctl.facts.Has(needs)
 }
 
-// clamp brings a grant inside the labels' range and the host's. A pin narrows the range to one value.
-func (p *pass) clamp(c *claim, k model.Knob, g grant) grant {
+// clamp brings an allocation inside the labels' range and the host's. A pin narrows the range to one value.
+func (p *pass) clamp(c *claim, k model.Knob, g allocation) allocation {
 	if w := &g.limits.Weight; k == model.KnobWeight && !w.Idle {
 		w.Shares = min(max(w.Shares, p.facts.MinShares), p.facts.MaxShares)
 	}
@@ -191,15 +192,15 @@ func (p *pass) clamp(c *claim, k model.Knob, g grant) grant {
 	switch {
 	case limited && sameQuota(quota, had):
 		// The kernel refuses a quota under the burst, so a burst can make `docker update` fail.
-		return quotaGrant(had, model.RuleRestore, model.CauseNone, func() string { return "Trimtab sets no burst" })
+		return quotaAllocation(had, model.RuleRestore, model.CauseNone, func() string { return "Trimtab sets no burst" })
 	case c.Policy.Pin.CPU.Known():
-		return quotaGrant(quota, model.RulePin, model.CauseNone, func() string { return "pinned by trimtab pin" })
+		return quotaAllocation(quota, model.RulePin, model.CauseNone, func() string { return "pinned by trimtab pin" })
 	case !limited || !sameQuota(had, c.quotas.Clamp(had)):
-		return quotaGrant(quota, model.RuleLabel, model.CauseNone, func() string {
+		return quotaAllocation(quota, model.RuleLabel, model.CauseNone, func() string {
 			return "its declared limit, its labels and the host allow " + c.quotas.Min.String() + " to " + c.quotas.Max.String()
 		})
 	}
-	return quotaGrant(quota, g.rule, g.cause, g.reason)
+	return quotaAllocation(quota, g.rule, g.cause, g.reason)
 }
 
 // sameQuota allows for a period other than Docker's default, with which a quota reads back a hair off what was written.

@@ -18,38 +18,38 @@ const (
 )
 
 // allocateCPUSet follows trimtab.cpuset. With auto, a container keeps to a few home CPUs, apart from other such containers,
-// so that its caches stay warm. It borrows more CPUs under load, but never the home of a container that is running.
-func (p *pass) allocateCPUSet(c *claim) grant {
+// so that its caches stay warm. It gets more CPUs under load, but never the home of a container that is running.
+func (p *pass) allocateCPUSet(c *claim) allocation {
 	switch set := c.Labels.CPUSet; {
 	case c.Labels.AutoCPUSet && !c.fresh:
 	case c.Labels.AutoCPUSet && c.home == nil:
-		return p.placeHome(c)
+		return p.chooseHome(c)
 	case c.Labels.AutoCPUSet:
 		return p.resizeCPUSet(c)
 	case set == "":
-		return grant{*c.Original, model.RuleRestore, model.CauseNone, func() string { return "no label asks for a limit" }}
+		return allocation{*c.Original, model.RuleRestore, model.CauseNone, func() string { return "no label asks for a limit" }}
 	case p.facts.CPUs.Contains(set):
-		return cpusetGrant(set.CPUs(), model.RuleLabel, model.CauseNone, "trimtab.cpuset")
+		return cpusetAllocation(set.CPUs(), model.RuleLabel, model.CauseNone, "trimtab.cpuset")
 	}
-	return grant{}
+	return allocation{}
 }
 
-func cpusetGrant(cpus []int, rule model.Rule, cause model.Cause, reason string) grant {
-	return grant{model.Limits{CPUSet: model.NewCPUSet(cpus...)}, rule, cause, func() string { return reason }}
+func cpusetAllocation(cpus []int, rule model.Rule, cause model.Cause, reason string) allocation {
+	return allocation{model.Limits{CPUSet: model.NewCPUSet(cpus...)}, rule, cause, func() string { return reason }}
 }
 
-// placeHome narrows a container for the first time, once its use is known and the CPUs that it would get have room for it.
-func (p *pass) placeHome(c *claim) grant {
+// chooseHome narrows a container for the first time, once its use is known and the CPUs that it would get have room for it.
+func (p *pass) chooseHome(c *claim) allocation {
 	peak, whole := c.cpusetPeak.get()
 	allowed, size := p.emptiestCPUs(c), c.cpusNeeded()
 	if !whole || c.Starting || size >= len(allowed) || total(p.load.recent, allowed[:size])+float64(c.use) > comfortableLoad*float64(size) {
-		return grant{}
+		return allocation{}
 	}
 	c.home = allowed[:size] // so that the next container of this pass goes elsewhere
-	return cpusetGrant(c.home, model.RuleLabel, model.CauseNone, fmt.Sprintf("trimtab.cpuset=auto, and it peaks at %v cores", peak))
+	return cpusetAllocation(c.home, model.RuleLabel, model.CauseNone, fmt.Sprintf("trimtab.cpuset=auto, and it peaks at %v cores", peak))
 }
 
-func (p *pass) resizeCPUSet(c *claim) grant {
+func (p *pass) resizeCPUSet(c *claim) allocation {
 	taken := func(cpu int) bool {
 		return !slices.Contains(c.home, cpu) && slices.ContainsFunc(p.claims, func(owner *claim) bool {
 			return slices.Contains(owner.home, cpu) && (!owner.fresh || owner.ago(0).use > 0.1)
@@ -62,22 +62,22 @@ func (p *pass) resizeCPUSet(c *claim) grant {
 	}
 	switch {
 	case slices.ContainsFunc(have, taken):
-		return cpusetGrant(slices.DeleteFunc(have, taken), model.RuleRecall, model.CauseNone, "a borrowed CPU's owner is running")
+		return cpusetAllocation(slices.DeleteFunc(have, taken), model.RuleRecall, model.CauseNone, "another container needs its own CPU back")
 	case size > len(have) && c.since(p.now, model.KnobCPUSet, model.RuleRecall) >= time.Second:
 		free := slices.DeleteFunc(p.emptiestCPUs(c), func(cpu int) bool { return taken(cpu) || slices.Contains(have, cpu) })
-		return cpusetGrant(append(have, free[:min(size-len(have), len(free))]...), model.RuleLend, model.CauseCPU,
+		return cpusetAllocation(append(have, free[:min(size-len(have), len(free))]...), model.RuleLend, model.CauseCPU,
 			fmt.Sprintf("its CPUs are too few or too busy for a peak of %v cores", peak)+c.againstSLO())
 	case size < len(have) && c.since(p.now, model.KnobCPUSet) >= narrowAfter && total(p.load.recent, have) <= comfortableLoad*float64(len(have)-1):
 		drop := slices.IndexFunc(have, func(cpu int) bool { return !slices.Contains(c.home, cpu) })
 		if drop < 0 {
 			drop = len(have) - 1
 		}
-		return cpusetGrant(slices.Delete(have, drop, drop+1), model.RuleShrink, model.CauseNone, fmt.Sprintf("peaked at %v cores in the last 10 s", peak))
+		return cpusetAllocation(slices.Delete(have, drop, drop+1), model.RuleShrink, model.CauseNone, fmt.Sprintf("peaked at %v cores in the last 10 s", peak))
 	}
-	return grant{}
+	return allocation{}
 }
 
-// cpusNeeded never undercuts the quota.
+// cpusNeeded is the size of cpuset that fits the container's recent peak, and never less than its quota.
 func (c *claim) cpusNeeded() int {
 	peak, _ := c.cpusetPeak.get()
 	return max(1, int(math.Ceil(float64(max(peak/comfortableLoad, c.Current.CPU.Or(0))))))
@@ -96,8 +96,8 @@ func (p *pass) emptiestCPUs(c *claim) []int {
 	})
 }
 
-// settleHome keeps home in step with the cpuset in force. A narrow set that has no home yet, as one left by an earlier agent, becomes it.
-func (c *claim) settleHome() {
+// syncHome keeps home in step with the cpuset in force. A narrow set that has no home yet, as one left by an earlier agent, becomes it.
+func (c *claim) syncHome() {
 	restored := c.since(c.last.Time, model.KnobCPUSet, model.RuleLend, model.RuleRecall, model.RuleShrink) == math.MaxInt64
 	if !c.Active || !c.Labels.AutoCPUSet || restored && c.Current.CPUSet == c.Original.CPUSet {
 		c.home = nil

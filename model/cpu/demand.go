@@ -36,7 +36,7 @@ type demand struct {
 	sized  bool
 	quotas model.Range[model.Cores]
 	// desired is the quota that it would have on a host with CPU to spare.
-	desired grant
+	desired allocation
 }
 
 // measureDemand is the first step. It reads use, throttling and run-queue wait.
@@ -85,7 +85,7 @@ func (c *claim) hog(now time.Time) bool {
 
 // desiredQuota rises at once on throttling, holds, and returns to the declared limit.
 // The scaler's baseline and a gateway's request are floors under it.
-func (p *pass) desiredQuota(c *claim) grant {
+func (p *pass) desiredQuota(c *claim) allocation {
 	declared := c.quotas.Start
 	quota, baseline := c.Current.CPU.Or(declared), c.Policy.Baseline.Or(declared)
 	if p.FastLoopOff {
@@ -104,35 +104,35 @@ func (p *pass) desiredQuota(c *claim) grant {
 		// Throttling hides demand, but the time spent throttled bounds it from above.
 		t := c.ago(0)
 		to := min(max((t.use+t.denied)*headroom, quotaStep*quota), quotaStep*quotaStep*quota)
-		return quotaGrant(max(margin.RoundUp(to), baseline), model.RuleLend, model.CauseCPU, func() string { return c.shortage() + c.againstSLO() })
+		return quotaAllocation(max(margin.RoundUp(to), baseline), model.RuleLend, model.CauseCPU, func() string { return c.shortage() + c.againstSLO() })
 	case baseline > max(quota, declared):
-		return quotaGrant(baseline, model.RuleStep, model.CauseCPU, func() string { return c.Policy.Scaling.CPUReason })
+		return quotaAllocation(baseline, model.RuleStep, model.CauseCPU, func() string { return c.Policy.Scaling.CPUReason })
 	case declared+late.Cores > max(quota, declared):
-		return quotaGrant(margin.RoundUp(declared+late.Cores), model.RuleStretch, model.CauseCPU, func() string { return late.Reason })
+		return quotaAllocation(margin.RoundUp(declared+late.Cores), model.RuleStretch, model.CauseCPU, func() string { return late.Reason })
 	case whole && c.since(p.now, model.KnobCPU) >= hold && enough < quota && (enough == declared || enough <= quota/quotaStep):
-		return quotaGrant(enough, model.RuleShrink, model.CauseNone, func() string {
+		return quotaAllocation(enough, model.RuleShrink, model.CauseNone, func() string {
 			return fmt.Sprintf("used at most %v in the last %.0f minutes", peak, hold.Minutes()) + c.againstSLO()
 		})
 	}
-	return quotaGrant(max(quota, declared), model.RuleRestore, model.CauseNone, func() string { return "no more urgent service needs its CPU" })
+	return quotaAllocation(max(quota, declared), model.RuleRestore, model.CauseNone, func() string { return "no more urgent service needs its CPU" })
 }
 
 // baselineQuota is the quota while the scaler alone sizes it.
-func (p *pass) baselineQuota(c *claim, quota, baseline model.Cores) grant {
+func (p *pass) baselineQuota(c *claim, quota, baseline model.Cores) allocation {
 	reason := func() string { return c.Policy.Scaling.CPUReason }
 	switch {
 	case !c.fresh || c.Starting && baseline < min(quota, c.quotas.Start):
-		return quotaGrant(quota, model.RuleRestore, model.CauseNone, reason)
+		return quotaAllocation(quota, model.RuleRestore, model.CauseNone, reason)
 	case reason() == "":
-		return quotaGrant(baseline, model.RuleRestore, model.CauseNone, func() string { return "the fast loop is off" })
+		return quotaAllocation(baseline, model.RuleRestore, model.CauseNone, func() string { return "the fast loop is off" })
 	case baseline < quota:
-		return quotaGrant(baseline, model.RuleShrink, model.CauseNone, reason)
+		return quotaAllocation(baseline, model.RuleShrink, model.CauseNone, reason)
 	}
-	return quotaGrant(baseline, model.RuleStep, model.CauseCPU, reason)
+	return quotaAllocation(baseline, model.RuleStep, model.CauseCPU, reason)
 }
 
-func quotaGrant(quota model.Cores, rule model.Rule, cause model.Cause, reason func() string) grant {
-	return grant{model.Limits{CPU: model.LimitOf(quota)}, rule, cause, reason}
+func quotaAllocation(quota model.Cores, rule model.Rule, cause model.Cause, reason func() string) allocation {
+	return allocation{model.Limits{CPU: model.LimitOf(quota)}, rule, cause, reason}
 }
 
 // exhausted reports whether the latest sample ran out of the present quota. Use shows that up to a period

@@ -87,7 +87,7 @@ func (h *History) addTicks(s model.Sample, interval time.Duration) {
 		use:    model.Cores(s.CPUTime-h.last.CPUTime) / model.Cores(interval),
 		denied: model.Cores(max(s.ThrottledTime-h.last.ThrottledTime, 0)) / model.Cores(interval),
 	}
-	// A slow source's sample stands for several ticks, all alike.
+	// A sample from a slower source, such as Docker's stats API, fills several ticks with the same rates.
 	for range (interval + Tick/2) / Tick {
 		h.ticks[h.added%second] = t
 		h.added++

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// reserve is the share of the CPUs that is never lent. They count as full once half of it is in use.
+	// reserve is the share of the CPUs that a raised quota never draws on. They count as full once half of it is in use.
 	reserve   = 0.1
 	fullAbove = 1 - reserve/2
 	// smoothing is the weight of the latest tick in a CPU's recent load.

@@ -22,15 +22,15 @@ func (ctl *Controller) Problems(now time.Time, c *Container, all []Container) []
 	case !ctl.governs(c, model.KnobCPU, model.ControlQuota):
 		return problem(model.ProblemThrottled, "%s at a limit of %v", c.shortage(), c.Current.CPU)
 	case quota >= r.Max && c.Policy.Pin.CPU.Known():
-		return problem(model.ProblemCPUCeiling, "%s at its ceiling of %v; raise or lift its pin or add a replica", c.shortage(), r.Max)
+		return problem(model.ProblemCPUCeiling, "%s at its ceiling of %v; raise or remove its pin, or add a replica", c.shortage(), r.Max)
 	case quota >= r.Max:
 		return problem(model.ProblemCPUCeiling, "%s at its ceiling of %v; raise trimtab.cpu.max or add a replica", c.shortage(), r.Max)
 	case ctl.FastLoopOff:
 		return problem(model.ProblemThrottled, "%s at its baseline of %v, with the fast loop off", c.shortage(), c.Current.CPU)
 	case quota < r.Start:
 		return problem(model.ProblemHostCPU, "%s at trimtab.cpu.min, since a more urgent service needs the CPU", c.shortage())
-	case c.since(now, model.KnobCPU, model.RuleRecall) < lendAgainAfter || ctl.load.spare(c.Current.CPUSet) < quota*(leastLoan-1):
-		return problem(model.ProblemHostCPU, "%s, and the host has no more idle CPU to lend; raise its declared limit or move work away", c.shortage())
+	case c.since(now, model.KnobCPU, model.RuleRecall) < raiseAgainAfter || ctl.load.spare(c.Current.CPUSet) < quota*(leastRaise-1):
+		return problem(model.ProblemHostCPU, "%s, and the host has no more idle CPU; raise its declared limit or move work away", c.shortage())
 	}
 
 	f, latency := &c.feedback, c.Policy.Latency

@@ -131,7 +131,7 @@ func TestAPinHoldsWhateverTheDemand(t *testing.T) {
 		if len(web.decisions) != 1 || web.decisions[0].Rule != model.RulePin || web.quota() != pin {
 			t.Errorf("pinned at %v: %v", pin, web.decisions)
 		}
-		if got := s.problem(web, model.ProblemCPUCeiling); !strings.Contains(got, "lift its pin") {
+		if got := s.problem(web, model.ProblemCPUCeiling); !strings.Contains(got, "remove its pin") {
 			t.Errorf("throttled at its pin, it reports %q", got)
 		}
 		web.Policy.Pin = model.Pin{}

@@ -15,7 +15,7 @@ const (
 	comfortableBelow, atStakeFrom = 0.3, 0.6
 	// The integral part of a boost rises by gain in each second of a miss, and falls by decay in each comfortable one.
 	gain, decay = 1.0, 0.1
-	// maxBoost is how far feedback may lift a service over the tightest deadline among its rivals.
+	// maxBoost is how far feedback may raise a service over the tightest deadline among its rivals.
 	maxBoost = 4.0
 	// contendedAbove is the utilization from which weights decide who waits.
 	contendedAbove = 0.5
@@ -78,7 +78,7 @@ type objective struct {
 
 func (o objective) lateness() float64 { return 1 - o.Slack() }
 
-// assessUrgency is the second step. A service ranks by its deadline, and feedback lifts it as its latency nears that.
+// assessUrgency is the second step. A service ranks by its deadline, and feedback raises it as its latency nears that.
 func (p *pass) assessUrgency(c *claim) {
 	c.class = classOrder(c.Labels.Class)
 	if !c.Active || c.Labels.Class == model.Batch || p.FastLoopOff {
@@ -96,7 +96,8 @@ func (p *pass) assessUrgency(c *claim) {
 	if c.base = c.baseRank(deadline); c.fresh {
 		p.noteEvidence(c, deadline, helps)
 	}
-	// A service that CPU cannot save gains nothing. One whose own packets show only too many requests keeps what its deadline is due.
+	// A service that more CPU did not help loses its boost and its rank. If its own packets show
+	// that it merely has too many requests, it keeps the rank that its deadline gives it.
 	withdrawn := p.now.Sub(f.withdrawnAt) < retryAfter
 	if withdrawn {
 		f.proportional, f.integral = 0, 0
@@ -118,11 +119,11 @@ func (p *pass) noteEvidence(c *claim, deadline time.Duration, helps bool) {
 	if c.Policy.Healing.Rule == model.RuleStretch && c.stalled >= noticeable && helps {
 		lateness = max(lateness, atStakeFrom)
 	}
-	// A step outlasts its coordinator, but counts only while that reports latency.
+	// The scaler's step stays in the policy after the coordinator is gone, so it counts only while latency is still reported.
 	stepped := c.Policy.Scaling.CPU.Known() && (c.Policy.Latency.Known() || len(c.Policy.Waiters) > 0)
 	// A throttled request waits for the next period, which can break a tight SLO before any latency shows it.
 	throttled := lateness <= 1 && min(float64(c.ago(0).denied), 1)*Tick.Seconds() >= deadline.Seconds()/2
-	// A raised quota hides the danger that it averts, so the stake lasts while the service draws on it.
+	// A raised quota removes the signs of shortage, so the SLO stays at stake while the service uses more than its declared limit.
 	drawing := p.now.Sub(f.atStakeAt) < hold && c.sized && c.ago(0).use > c.quotas.Start
 	if lateness >= atStakeFrom && helps || stepped || throttled || drawing {
 		f.atStakeAt = p.now
@@ -197,9 +198,9 @@ func (f *feedback) review(now time.Time, o objective, overloaded bool) {
 	}
 }
 
-// settleRanks adds each boost to its base, and sorts the claims by class and then by rank. Only the highest class
+// assignRanks adds each boost to its base, and sorts the claims by class and then by rank. Only the highest class
 // among rivals may pass the tightest deadline, so when not every SLO can hold, the lower class gives way.
-func (p *pass) settleRanks() {
+func (p *pass) assignRanks() {
 	// Rivals are ranked all together or not at all, so that each is written to once.
 	for _, caller := range p.claims {
 		if caller.eligible && !caller.ranked && p.now.Sub(caller.feedback.rankingAt) < hold {
@@ -209,16 +210,16 @@ func (p *pass) settleRanks() {
 			}
 		}
 	}
-	fields := map[pool]field{}
+	summaries := map[pool]rivalSummary{}
 	for _, c := range p.claims {
 		if c.rank = math.Inf(-1); !c.ranked {
 			c.feedback.proportional, c.feedback.integral = 0, 0
 			continue
 		}
-		f, known := fields[c.pool()]
+		f, known := summaries[c.pool()]
 		if !known {
-			f = p.fieldOf(c)
-			fields[c.pool()] = f
+			f = p.summarizeRivals(c)
+			summaries[c.pool()] = f
 		}
 		most := max(f.tightest+maxBoost*float64(1-(f.class-c.class))-c.base, 0)
 		c.feedback.integral = min(c.feedback.integral, most)
@@ -227,16 +228,16 @@ func (p *pass) settleRanks() {
 	slices.SortStableFunc(p.claims, func(a, b *claim) int { return cmp.Or(cmp.Compare(b.class, a.class), cmp.Compare(b.rank, a.rank)) })
 }
 
-// field sums up a ranked container and its ranked rivals: their highest base and class, and their highest boost for each SLO.
+// rivalSummary describes a ranked container and its ranked rivals: their highest base and class, and their highest boost for each SLO.
 // The stages of one request share that boost, so that a caller never gives way to its own callee.
-type field struct {
+type rivalSummary struct {
 	tightest float64
 	class    int
 	boosts   map[string]float64
 }
 
-func (p *pass) fieldOf(c *claim) field {
-	f := field{c.base, c.class, map[string]float64{}}
+func (p *pass) summarizeRivals(c *claim) rivalSummary {
+	f := rivalSummary{c.base, c.class, map[string]float64{}}
 	for _, member := range append(slices.Collect(p.rivals(c)), c) {
 		if member.ranked {
 			f.tightest, f.class = max(f.tightest, member.base), max(f.class, member.class)

@@ -16,12 +16,12 @@ const (
 	floorBytes      = model.MiB
 	floorOperations = 16
 
-	// liftAfter is how long a cap outlasts the need for it.
-	liftAfter = 15 * time.Second
+	// removeAfter is how long a cap outlasts the need for it.
+	removeAfter = 15 * time.Second
 	// withdrawAfter is how long a cap may stay at its floor without helping. The next
-	// is tried after firstRest, and the rest doubles each time up to longestRest.
-	withdrawAfter          = 5 * time.Second
-	firstRest, longestRest = time.Minute, 16 * time.Minute
+	// is tried after firstBackoff, and the wait doubles each time up to longestBackoff.
+	withdrawAfter                = 5 * time.Second
+	firstBackoff, longestBackoff = time.Minute, 16 * time.Minute
 	// The bounds on the wait before a cap that missed is tried again.
 	soonestRetry, latestRetry = 3 * time.Second, 5 * time.Minute
 )
@@ -52,10 +52,10 @@ type deviceCap struct {
 	// neededAt is when a service last had requests that depend on the device, and usedAt when batch work last used it.
 	neededAt, usedAt time.Time
 	// stuckAt is since when latency has not fallen below stuckRatio, with the cap at its floor.
-	stuckAt    time.Time
-	stuckRatio float64
-	rest       time.Duration
-	restUntil  time.Time
+	stuckAt      time.Time
+	stuckRatio   float64
+	backoff      time.Duration
+	backoffUntil time.Time
 }
 
 func newDeviceCap(now time.Time, device model.Device) *deviceCap {
@@ -66,7 +66,7 @@ func (d *deviceCap) capped() bool { return d.rate > 0 }
 
 // forgotten reports whether nothing is left to remember of the device.
 func (d *deviceCap) forgotten(now time.Time) bool {
-	return !d.capped() && now.Sub(d.usedAt) > longestRest
+	return !d.capped() && now.Sub(d.usedAt) > longestBackoff
 }
 
 func (d *deviceCap) adopt(now time.Time, rate model.Bytes) {
@@ -85,17 +85,17 @@ func (d *deviceCap) step(now time.Time, containers []Container) {
 	rate := d.observeJobs(now, containers)
 	v := d.judge(now, containers, rate > 0)
 	switch {
-	case rate > 0 && v.standing == missing && (d.capped() || v.wait >= plainWait && !now.Before(d.restUntil)):
+	case rate > 0 && v.condition == missing && (d.capped() || v.wait >= leastWait && !now.Before(d.backoffUntil)):
 		d.cut(now, rate, v)
 	case !d.capped():
-	case now.Sub(d.neededAt) >= liftAfter:
-		d.lift(now, fmt.Sprintf("no service has needed the cap for %.0f s", liftAfter.Seconds()))
-	case now.Sub(d.usedAt) >= liftAfter:
-		d.lift(now, fmt.Sprintf("batch work has stayed far below the cap for %.0f s", liftAfter.Seconds()))
-	case rate > 0 && v.standing == holding:
-		d.held, d.rest, d.stuckAt = d.rate, 0, now
+	case now.Sub(d.neededAt) >= removeAfter:
+		d.remove(now, fmt.Sprintf("no service has needed the cap for %.0f s", removeAfter.Seconds()))
+	case now.Sub(d.usedAt) >= removeAfter:
+		d.remove(now, fmt.Sprintf("batch work has stayed far below the cap for %.0f s", removeAfter.Seconds()))
+	case rate > 0 && v.condition == holding:
+		d.held, d.backoff, d.stuckAt = d.rate, 0, now
 		d.raise(now, v.headroom, fmt.Sprintf("%s is inside its SLO (%v)", v.service, v.latency))
-	case rate > 0 && v.standing == slowOtherwise && now.Sub(d.changedAt) >= soonestRetry:
+	case rate > 0 && v.condition == slowOtherwise && now.Sub(d.changedAt) >= soonestRetry:
 		d.raise(now, 1.25, fmt.Sprintf("%s is slow (%v), but not because of this disk", v.service, v.latency))
 	}
 }
@@ -124,14 +124,14 @@ func (d *deviceCap) matters(io model.IO) bool {
 
 // judge returns the verdict on the service that is worst off. Seconds in which batch work is idle say nothing of a cap.
 func (d *deviceCap) judge(now time.Time, containers []Container, jobsActive bool) (worst verdict) {
-	maps.DeleteFunc(d.services, func(_ string, e *evidence) bool { return now.Sub(e.usedAt) > liftAfter })
+	maps.DeleteFunc(d.services, func(_ string, e *evidence) bool { return now.Sub(e.usedAt) > removeAfter })
 	for i := range containers {
 		c := &containers[i]
 		if c.Batch || !c.SLO.Known() && !c.Reported.Known() || !c.Use.Wait.Known() {
 			continue
 		}
 		// One that waits and shows no traffic of its own, as in fsync, may wait for any device.
-		if _, uses := c.Use.Devices[d.device]; uses || len(c.Use.Devices) == 0 && c.Use.Wait.Or(0) >= plainWait {
+		if _, uses := c.Use.Devices[d.device]; uses || len(c.Use.Devices) == 0 && c.Use.Wait.Or(0) >= leastWait {
 			if d.services[c.ID] == nil {
 				d.services[c.ID] = &evidence{}
 			}
@@ -143,10 +143,10 @@ func (d *deviceCap) judge(now time.Time, containers []Container, jobsActive bool
 		}
 		v := e.judge(now, c, d.changedAt, d.capped(), jobsActive)
 		// A service that is slow for another reason still needs a cap that has halved its late requests.
-		if v.active && e.usedAt.Equal(now) && (v.standing != slowOtherwise || v.late <= d.lateBefore/2) {
+		if v.active && e.usedAt.Equal(now) && (v.condition != slowOtherwise || v.late <= d.lateBefore/2) {
 			d.neededAt = now
 		}
-		if v.standing > worst.standing || v.standing == worst.standing && v.ratio > worst.ratio {
+		if v.condition > worst.condition || v.condition == worst.condition && v.ratio > worst.ratio {
 			worst = v
 		}
 	}
@@ -190,9 +190,9 @@ func (d *deviceCap) considerWithdrawing(now time.Time, v verdict) {
 		d.stuckAt, d.stuckRatio = now, v.ratio
 	}
 	if now.Sub(d.stuckAt) >= withdrawAfter {
-		d.rest = min(max(2*d.rest, firstRest), longestRest)
-		d.restUntil = now.Add(d.rest)
-		d.lift(now, fmt.Sprintf("even the lowest cap did not help %s (%v); none is tried for %.0f min", v.service, v.latency, d.rest.Minutes()))
+		d.backoff = min(max(2*d.backoff, firstBackoff), longestBackoff)
+		d.backoffUntil = now.Add(d.backoff)
+		d.remove(now, fmt.Sprintf("even the lowest cap did not help %s (%v); none is tried for %.0f min", v.service, v.latency, d.backoff.Minutes()))
 	}
 }
 
@@ -211,7 +211,7 @@ func (d *deviceCap) raise(now time.Time, factor float64, reason string) {
 	}
 }
 
-func (d *deviceCap) lift(now time.Time, reason string) {
+func (d *deviceCap) remove(now time.Time, reason string) {
 	d.set(now, 0, model.RuleRestore, model.CauseNone, reason)
 }
 

@@ -20,7 +20,7 @@ type Container struct {
 	Original, Current model.Limits
 	// Use is zero if there is no fresh reading.
 	Use model.DiskUse
-	// Batch is set if it may be capped. The cap of any other container is lifted.
+	// Batch is set if it may be capped. The cap of any other container is removed.
 	Batch bool
 
 	// SLO is set if the container is to be protected, and Requests holds those of the last second.

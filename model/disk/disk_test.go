@@ -190,7 +190,7 @@ func TestAFewRequestsThatAreLateForAnotherReasonDoNotLiftTheCap(t *testing.T) {
 		s.service.Requests = append(s.service.Requests, model.Timings{Succeeded: model.Histogram{{Duration: 200 * time.Millisecond, Count: 5}}})
 		s.service.Use.Wait = model.Some(0.01 + float64(s.slowest(s.rate())-min(target, s.slowest(s.rate())))/float64(target))
 		if s.job.Current.Disk == "" {
-			t.Fatalf("lifted after %v", s.decisions)
+			t.Fatalf("removed after %v", s.decisions)
 		}
 	})
 }

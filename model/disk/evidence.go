@@ -13,16 +13,16 @@ import (
 const (
 	// evidenceFor bounds how long a second's requests count.
 	evidenceFor = 10 * time.Second
-	// plainWait is the least share of its time that a service waits for disk before a cap is first set.
-	plainWait = 0.02
+	// leastWait is the least share of its time that a service waits for disk before a cap is first set.
+	leastWait = 0.02
 )
 
-// standing orders services from the one that asks least of a cap to the one that asks most.
-type standing int
+// condition orders services from the one that asks least of a cap to the one that asks most.
+type condition int
 
 const (
-	// The zero standing is that of a service with no requests.
-	_ standing = iota
+	// The zero condition is that of a service with no requests.
+	_ condition = iota
 	// slowOtherwise is one that misses its SLO for another reason than the disk.
 	slowOtherwise
 	holding
@@ -34,9 +34,9 @@ const (
 
 // verdict is how one service stands.
 type verdict struct {
-	standing standing
-	service  string
-	latency  model.Latency
+	condition condition
+	service   string
+	latency   model.Latency
 	// active is set if it has just had requests that a cap may have protected.
 	active bool
 	// ratio is latency over its target, and headroom how many times longer it could safely be.
@@ -75,16 +75,16 @@ func (e *evidence) judge(now time.Time, c *Container, changedAt time.Time, cappe
 			e.seconds = append(e.seconds, latest)
 		}
 		v = e.byRequests(slo, capped)
-		if v.active = len(latest.durations) > 0; !v.active && (v.standing == missing || v.standing == slowOtherwise) {
-			v.standing = undecided
+		if v.active = len(latest.durations) > 0; !v.active && (v.condition == missing || v.condition == slowOtherwise) {
+			v.condition = undecided
 		}
 	} else {
 		v = byReport(c, now.Sub(changedAt) >= latency.Window)
 	}
 	v.service = c.Service
 	waitsForCPU := c.CPUWait >= 0.25 && c.CPUWait > 2*v.wait
-	if v.standing == missing && (waitsForCPU || c.Use.AtLimit(c.Current.Disk)) {
-		v.standing = slowOtherwise
+	if v.condition == missing && (waitsForCPU || c.Use.AtLimit(c.Current.Disk)) {
+		v.condition = slowOtherwise
 	}
 	return v
 }
@@ -103,9 +103,9 @@ func (e *evidence) byRequests(slo model.SLO, capped bool) verdict {
 			v := r.verdict(slo)
 			v.cost = time.Duration(float64(r.late) / max(allowed, 0.01) * float64(r.seconds) * float64(time.Second))
 			// The wait for disk must be enough to account for the time by which requests were late.
-			v.standing = slowOtherwise
+			v.condition = slowOtherwise
 			if v.wait > 0 && v.wait >= min(r.excess.Seconds()/float64(r.seconds)/3, 0.25) {
-				v.standing = missing
+				v.condition = missing
 			}
 			return v
 		}
@@ -117,11 +117,11 @@ func (e *evidence) byRequests(slo model.SLO, capped bool) verdict {
 	// The SLO allows one late request in every so many. With few such batches of requests, the margin is wider.
 	switch batches := float64(r.requests) * (1 - slo.Quantile); {
 	case batches >= 4:
-		v.standing, v.headroom = holding, 0.97/v.ratio
+		v.condition, v.headroom = holding, 0.97/v.ratio
 	case batches >= 0.8 && r.requests >= 20 || r.seconds >= 5:
-		v.standing, v.headroom = holding, 0.85/v.ratio
+		v.condition, v.headroom = holding, 0.85/v.ratio
 	default:
-		v.standing = undecided
+		v.condition = undecided
 	}
 	return v
 }
@@ -129,14 +129,14 @@ func (e *evidence) byRequests(slo model.SLO, capped bool) verdict {
 // byReport judges by the coordinator's window, once that lies wholly after the cap's latest change.
 func byReport(c *Container, settled bool) verdict {
 	l := c.Reported.Or(model.Latency{})
-	v := verdict{standing: undecided, latency: l, active: true, ratio: ratio(l), wait: c.Use.Wait.Or(0)}
+	v := verdict{condition: undecided, latency: l, active: true, ratio: ratio(l), wait: c.Use.Wait.Or(0)}
 	switch {
-	case settled && l.Slack() < 0 && v.wait < plainWait:
-		v.standing, v.late = slowOtherwise, 1
+	case settled && l.Slack() < 0 && v.wait < leastWait:
+		v.condition, v.late = slowOtherwise, 1
 	case settled && l.Slack() < 0:
-		v.standing, v.late, v.cost = missing, 1, latency.Window
+		v.condition, v.late, v.cost = missing, 1, latency.Window
 	case settled:
-		v.standing, v.headroom = holding, 0.9/v.ratio
+		v.condition, v.headroom = holding, 0.9/v.ratio
 	}
 	return v
 }
@@ -161,7 +161,7 @@ func (r *run) add(s second, target time.Duration) {
 	}
 }
 
-// verdict fills in all but the standing.
+// verdict fills in all but the condition.
 func (r *run) verdict(slo model.SLO) verdict {
 	slices.SortFunc(r.durations, func(a, b model.Bin) int { return cmp.Compare(a.Duration, b.Duration) })
 	l, below := model.Latency{SLO: slo}, 0

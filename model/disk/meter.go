@@ -89,7 +89,7 @@ func (h *Host) estimateWait(rates map[model.Device]model.IO) (share float64) {
 // Quiet reports whether the latest reading showed neither traffic nor a wait.
 func (m *Meter) Quiet() bool { return len(m.use.Devices) == 0 && m.use.Wait.Or(1) == 0 }
 
-// Skip stands for a sample of a quiet container that has not run since, and so cannot have begun any I/O.
+// Skip takes the place of a sample of a quiet container that has not run since, and so cannot have begun any I/O.
 func (m *Meter) Skip(now time.Time) {
 	m.last.Time, m.last.Processes = now, model.Optional[model.IO]{}
 }

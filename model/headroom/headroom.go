@@ -42,8 +42,8 @@ type Objective struct {
 	Slack model.Optional[float64]
 }
 
-// tenant is a container that does not give way to the others.
-type tenant struct {
+// competitor is a container that does not give way to the others.
+type competitor struct {
 	use        series
 	cpus       model.CPUSet
 	quota      model.Limit[model.Cores]
@@ -59,10 +59,10 @@ func (r Recent) Estimate(now time.Time, report *model.Report, objectives map[str
 	if len(seconds) < minSeconds || report.Host.CPUs == "" {
 		return model.Optional[Estimate]{}
 	}
-	tenants := tenantsOf(seconds, report, objectives)
+	competitors := competitorsOf(seconds, report, objectives)
 	b := bound{Estimate: Estimate{MoreLoad: math.Inf(1)}}
 	var pools []model.CPUSet
-	for _, t := range tenants {
+	for _, t := range competitors {
 		if !slices.Contains(pools, t.cpus) {
 			pools = append(pools, t.cpus)
 		}
@@ -76,7 +76,7 @@ func (r Recent) Estimate(now time.Time, report *model.Report, objectives map[str
 		}
 	}
 	for _, cpus := range pools {
-		b.byPool(tenants, cpus, report.Ceiling)
+		b.byPool(competitors, cpus, report.Ceiling)
 	}
 	if !b.measured || b.busiest < minBusy && b.MoreLoad > 0 {
 		return model.Optional[Estimate]{}
@@ -84,13 +84,13 @@ func (r Recent) Estimate(now time.Time, report *model.Report, objectives map[str
 	return model.Some(b.Estimate)
 }
 
-func tenantsOf(seconds []second, report *model.Report, objectives map[string][]Objective) (tenants []tenant) {
+func competitorsOf(seconds []second, report *model.Report, objectives map[string][]Objective) (competitors []competitor) {
 	for i := range report.Containers {
 		c := &report.Containers[i]
 		if c.Managed && c.Labels.Class == model.Batch {
 			continue
 		}
-		t := tenant{use: make(series, len(seconds)), cpus: c.Declared.CPUSet, quota: c.Limits.CPU, objectives: objectives[c.Service], deadline: math.MaxInt64}
+		t := competitor{use: make(series, len(seconds)), cpus: c.Declared.CPUSet, quota: c.Limits.CPU, objectives: objectives[c.Service], deadline: math.MaxInt64}
 		if t.cpus == "" {
 			t.cpus = report.Host.CPUs
 		}
@@ -103,9 +103,9 @@ func tenantsOf(seconds []second, report *model.Report, objectives map[string][]O
 		for _, o := range t.objectives {
 			t.deadline = min(t.deadline, o.Target)
 		}
-		tenants = append(tenants, t)
+		competitors = append(competitors, t)
 	}
-	return tenants
+	return competitors
 }
 
 // bound keeps the least room that any limit leaves.
@@ -133,14 +133,14 @@ func (b *bound) byObjective(o Objective, use series, cores float64) {
 	}
 }
 
-// byPool looks at the tenants that cannot run outside a set of CPUs.
-func (b *bound) byPool(tenants []tenant, cpus model.CPUSet, ceiling model.Limit[model.Cores]) {
+// byPool looks at the competitors that cannot run outside a set of CPUs.
+func (b *bound) byPool(competitors []competitor, cpus model.CPUSet, ceiling model.Limit[model.Cores]) {
 	all := cpus.CPUs()
 	cores := min(float64(len(all)), float64(ceiling.Or(model.Cores(len(all)))))
-	inside := slices.DeleteFunc(slices.Clone(tenants), func(t tenant) bool {
+	inside := slices.DeleteFunc(slices.Clone(competitors), func(t competitor) bool {
 		return t.cpus != cpus && slices.ContainsFunc(t.cpus.CPUs(), func(cpu int) bool { return !slices.Contains(all, cpu) })
 	})
-	// useUpTo sums the tenants whose deadline is no later than a target. Many share a target.
+	// useUpTo sums the competitors whose deadline is no later than a target. Many share a target.
 	sums := map[time.Duration]series{}
 	useUpTo := func(target time.Duration) series {
 		if sums[target] == nil {
