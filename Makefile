@@ -4,15 +4,17 @@ GOTEST := bin/gotestsum --format pkgname -- -count=1 -vet=off
 # One package at a time: tests that measure CPU must not compete for it.
 TEST := $(GOTEST) -p 1
 
-# Packages whose tests pass on a busy machine. The lab's take longest and mostly wait, so they start first.
-SHARED := ./test/lab ./test/chaos ./test/vm ./deploy/twin ./deploy/package ./test/testbed ./internal/compose ./model/...
+# The long tests come in two halves. Those of SHARED pass on a busy machine; the lab's take longest, so they start first.
+SHARED := ./test/lab ./test/chaos ./test/vm ./deploy/twin ./deploy/package ./test/testbed
+# Those of ALONE measure CPU, or need some to be idle.
+ALONE := ./test/e2e ./deploy/demo
 
 # Where the Debian systems that tests build are kept. The underscore keeps `go build ./...` out of them.
 export TRIMTAB_TEST_CACHE ?= $(CURDIR)/build/_systems
 MODERN := $(TRIMTAB_TEST_CACHE)/modern
 
 .NOTPARALLEL:
-.PHONY: build filter package demo lab chaos test test-shared test-alone test-full modern test-modern test-vm lint bench bench-page clean
+.PHONY: build filter package demo lab chaos test test-long test-shared test-alone test-full test-race modern test-modern test-vm lint bench bench-page clean
 
 build:
 	go build -trimpath -o bin/trimtab ./cmd/trimtab
@@ -36,21 +38,31 @@ lab:
 chaos:
 	go run ./test/chaos $(ARGS)
 
-# Each half ends with what it skipped, and why.
-test: test-shared test-alone
+# Every test but the long ones, in under five minutes. It ends with what it skipped, and why.
+test: bin/gotestsum
+	$(TEST) -parallel 4 -timeout 10m $$(go list ./... | grep -vxF "$$(go list $(SHARED) $(ALONE))")
+
+# The end-to-end tests, the lab, the guests and the fault campaign. Needs root.
+test-long: test-shared test-alone
 
 test-shared: bin/gotestsum
 	$(GOTEST) -p 2 -timeout 20m $(SHARED)
 
 # Tests that are marked parallel mostly wait, so more of them run than there are cores.
 test-alone: bin/gotestsum
-	$(TEST) -parallel 4 -timeout 20m $$(go list ./... | grep -vxF "$$(go list $(SHARED))")
+	$(TEST) -parallel 4 -timeout 20m $(ALONE)
 
-# The long tests, the race detector, and a hundred times the cases for each property.
-test-full: test
+# All of those, then their longer forms, the race detector, and a hundred times the cases for each property.
+test-full: test test-long test-race
 	$(TEST) -tags full -timeout 1h -run Full ./test/... ./deploy/... ./bench/...
-	CGO_ENABLED=1 $(TEST) -race ./agent/... ./cmd/... ./coordinator/... ./internal/... ./tracing/...
 	RAPID_CHECKS=10000 $(TEST) -timeout 1h ./model/... ./tracing/...
+
+# The race detector, on the packages' own tests and then in the binary that the end-to-end and lab tests run. RUN selects some. Needs gcc.
+test-race: bin/gotestsum
+	CGO_ENABLED=1 $(TEST) -race -run '$(RUN)' ./agent/... ./cmd/... ./coordinator/... ./internal/... ./tracing/...
+	rm -rf build/races && mkdir -p build/races
+	TRIMTAB_TEST_RACE=1 GORACE="atexit_sleep_ms=0 log_path=$(CURDIR)/build/races/race" $(TEST) -parallel 4 -timeout 1h -run '$(RUN)' ./test/e2e ./test/lab
+	! grep -r '' build/races
 
 # Debian sid, with the newest Docker, runc and Compose that Debian has. Needs root.
 modern: $(MODERN)

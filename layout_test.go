@@ -5,6 +5,7 @@ import (
 	"go/parser"
 	"go/token"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -12,35 +13,66 @@ import (
 	"testing"
 )
 
-// forbidden lists, by directory, the imports that would break the layout. Each
-// also stands for the packages below it.
+// forbidden lists, by directory, the imports that would break the layout. Each import also covers the packages below it.
 var forbidden = map[string][]string{
 	"model": {
 		"trimtab/agent", "trimtab/cgroupctl", "trimtab/coordinator", "trimtab/internal", "trimtab/tracing",
 		"os", "net", "syscall", "log", "sync", "context", "golang.org/x/sys",
 	},
-	"cgroupctl":   {"trimtab/agent", "trimtab/coordinator", "trimtab/internal", "trimtab/tracing", "github.com/docker/docker"},
-	"tracing":     {"trimtab/agent", "trimtab/coordinator", "trimtab/cgroupctl", "github.com/docker/docker"},
-	"agent":       {"trimtab/coordinator", "trimtab/deploy", "github.com/docker/docker"},
-	"coordinator": {"trimtab/agent", "trimtab/cgroupctl", "trimtab/deploy", "github.com/docker/docker"},
-	"cmd":         {"trimtab/cgroupctl", "trimtab/deploy", "github.com/docker/docker"},
+	"model/admission": {"trimtab/model/vmlp", "trimtab/model/simulate"},
+	"cgroupctl":       {"trimtab/agent", "trimtab/coordinator", "trimtab/internal", "trimtab/tracing", docker},
+	"tracing":         {"trimtab/agent", "trimtab/coordinator", "trimtab/cgroupctl", docker},
+	"agent":           {"trimtab/coordinator", "trimtab/internal/daemon", docker},
+	"coordinator":     {"trimtab/agent", "trimtab/cgroupctl", "trimtab/internal/daemon", docker},
+	"internal":        {"github.com/spf13/cobra"},
+	"cmd":             {"trimtab/cgroupctl", docker},
 }
 
-// pureAddresses is below net, but does no I/O.
-const pureAddresses = "net/netip"
+const (
+	docker = "github.com/docker/docker"
+	// pureAddresses is below net, but does no I/O.
+	pureAddresses = "net/netip"
+)
 
 func TestPackagesKeepToTheirLayer(t *testing.T) {
 	for dir, banned := range forbidden {
-		inspect(t, dir, func(node ast.Node) string {
-			if spec, ok := node.(*ast.ImportSpec); ok {
-				path, _ := strconv.Unquote(spec.Path.Value)
-				if path != pureAddresses && slices.ContainsFunc(banned, func(b string) bool { return strings.HasPrefix(path+"/", b+"/") }) {
-					return "imports " + path
-				}
-			}
-			return ""
+		banned = append(banned, "trimtab/test", "trimtab/bench", "trimtab/deploy")
+		forbidImports(t, dir, func(path string) bool {
+			return path != pureAddresses && slices.ContainsFunc(banned, func(b string) bool { return strings.HasPrefix(path+"/", b+"/") })
 		})
 	}
+}
+
+func TestNoPackageImportsItsParentsWiring(t *testing.T) {
+	for _, parent := range []string{"agent", "coordinator", "tracing"} {
+		forbidImports(t, parent, func(path string) bool { return path == "trimtab/"+parent })
+	}
+}
+
+func TestDeployHoldsOnlyWhatUsersDeploy(t *testing.T) {
+	want := []string{"demo", "grafana", "package", "prometheus", "systemd", "twin", "upstream"}
+	entries, err := os.ReadDir("deploy")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, entry := range entries {
+		if !slices.Contains(want, entry.Name()) {
+			t.Errorf("deploy/%s is not in the layout; tests and their rigs go to test/, and benchmarks to bench/", entry.Name())
+		}
+	}
+}
+
+// forbidImports reports each banned import of the non-test code under dir.
+func forbidImports(t *testing.T, dir string, banned func(path string) bool) {
+	t.Helper()
+	inspect(t, dir, func(node ast.Node) string {
+		if spec, ok := node.(*ast.ImportSpec); ok {
+			if path, _ := strconv.Unquote(spec.Path.Value); banned(path) {
+				return "imports " + path
+			}
+		}
+		return ""
+	})
 }
 
 func TestModelHasNoClockAndNoGoroutines(t *testing.T) {

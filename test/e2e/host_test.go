@@ -37,7 +37,7 @@ func newHost(t *testing.T) *host {
 	h.client.Timeout = patience
 	t.Cleanup(h.client.CloseIdleConnections)
 	var err error
-	h.binary, err = testbed.Build(t.Context(), "trimtab/cmd/trimtab")
+	h.binary, err = testbed.BuildTrimtab(t.Context())
 	h.must(err)
 	return h
 }

@@ -25,9 +25,17 @@ func Build(ctx context.Context, pkg string) (string, error) {
 	return compile(ctx, pkg, path.Base(pkg), "CGO_ENABLED=0")
 }
 
-// BuildWithRaceDetector needs a C compiler. Its binary is not static, so it cannot run in Image.
+// BuildTrimtab builds the binary under test, with the race detector if TRIMTAB_TEST_RACE is set.
+func BuildTrimtab(ctx context.Context) (string, error) {
+	if os.Getenv("TRIMTAB_TEST_RACE") != "" {
+		return BuildWithRaceDetector(ctx, "trimtab/cmd/trimtab")
+	}
+	return Build(ctx, "trimtab/cmd/trimtab")
+}
+
+// BuildWithRaceDetector is Build with the race detector, which needs a C compiler.
 func BuildWithRaceDetector(ctx context.Context, pkg string) (string, error) {
-	return compile(ctx, pkg, path.Base(pkg)+"-race", "CGO_ENABLED=1", "-race")
+	return compile(ctx, pkg, path.Base(pkg)+"-race", "CGO_ENABLED=1", "-race", "-tags=netgo,osusergo", "-ldflags=-linkmode=external -extldflags=-static")
 }
 
 func compile(ctx context.Context, pkg, name, cgo string, flags ...string) (string, error) {

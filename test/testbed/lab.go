@@ -47,7 +47,7 @@ func StartLab(ctx context.Context, nodes, managers int) (*Lab, error) {
 }
 
 func (l *Lab) start(ctx context.Context, nodes, managers int) (err error) {
-	if l.Binary, err = Build(ctx, "trimtab/cmd/trimtab"); err != nil {
+	if l.Binary, err = BuildTrimtab(ctx); err != nil {
 		return err
 	}
 	if l.hub, err = newNamespaces(); err != nil {
