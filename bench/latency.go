@@ -88,6 +88,10 @@ func (b *latencies) compare(ctx context.Context, d *daemon, set *servers.Set, th
 	if err != nil {
 		return nil, err
 	}
+	if !throttled {
+		// PostgreSQL takes more CPU for a request when it has many connections, so the throttled run is sized from this one.
+		set.Calibrate(outcomes)
+	}
 	if err := load.Sleep(ctx, latencySettle); err != nil {
 		return nil, err
 	}

@@ -129,11 +129,16 @@ func (s *Set) calibrate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.Calibrate(outcomes)
+	return nil
+}
+
+// Calibrate takes each server's mean use from a load that it served with no quota.
+func (s *Set) Calibrate(outcomes map[string]Outcome) {
 	for _, server := range s.Servers {
 		o := outcomes[server.Name]
 		server.perRequest = o.CPUTime / time.Duration(o.Client.Requests)
 	}
-	return nil
 }
 
 // Throttle gives each server a quota of Headroom times its mean use, or takes the quota away.
