@@ -21,6 +21,7 @@ const (
 	// If no weight is more than doubled, every neighbour keeps half of its share, whoever runs.
 	safeFactor = 2.0
 	// The neighbours' own weight leaves room above safeFactor, as weightBounds explains. Three quarters of it is used, up to mostFactor.
+	// Beside idle neighbours one service thus gets at most 2.75 times its weight, and several get twice.
 	roomUsed, mostFactor = 0.75, 8.0
 	// A quota is not raised by less than this ratio, since that is not worth a write.
 	leastRaise = 1.2

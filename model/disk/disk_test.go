@@ -183,7 +183,7 @@ func TestAHopelessSLOCostsTheJobLittle(t *testing.T) {
 	}
 }
 
-func TestAFewRequestsThatAreLateForAnotherReasonDoNotLiftTheCap(t *testing.T) {
+func TestAFewRequestsThatAreLateForAnotherReasonDoNotRemoveTheCap(t *testing.T) {
 	s := newSim(1)
 	s.run(10)
 	s.run(120, func() {

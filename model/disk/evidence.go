@@ -114,12 +114,15 @@ func (e *evidence) byRequests(slo model.SLO, capped bool) verdict {
 		return verdict{}
 	}
 	v := r.verdict(slo)
-	// The SLO allows one late request in every so many. With few such batches of requests, the margin is wider.
+	// A cap is raised only as far as 90% of the target, since an SLO that is held at its edge is missed half of the time.
+	// A p99 from a few hundred requests is usually too low, so the margin is then wider. A batch is 100 requests at p99.
 	switch batches := float64(r.requests) * (1 - slo.Quantile); {
 	case batches >= 4:
-		v.condition, v.headroom = holding, 0.97/v.ratio
-	case batches >= 0.8 && r.requests >= 20 || r.seconds >= 5:
+		v.condition, v.headroom = holding, 0.9/v.ratio
+	case r.seconds >= 5:
 		v.condition, v.headroom = holding, 0.85/v.ratio
+	case batches >= 0.8 && r.requests >= 20:
+		v.condition, v.headroom = holding, 0.75/v.ratio
 	default:
 		v.condition = undecided
 	}
