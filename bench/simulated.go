@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"trimtab/internal/load"
-	"trimtab/model/schedule"
+	"trimtab/model/admission"
 	"trimtab/model/simulate"
 )
 
@@ -148,7 +148,7 @@ func (acwrr) run(_ context.Context, s settings) (report, error) {
 	rows := table{{"Enqueueing", "Discipline", "Delay of gold, silver, bronze", "Mean delay", "Latency", "Spread of makespans", "Delay against the paper's ACWRR", "Latency against it"}}
 	for _, q := range all {
 		paper := all[slices.IndexFunc(all, func(p simulate.Queues) bool {
-			return p.Enqueueing == q.Enqueueing && p.Discipline == schedule.PaperCarryOn
+			return p.Enqueueing == q.Enqueueing && p.Discipline == admission.PaperCarryOn
 		})]
 		rows = append(rows, []string{
 			string(q.Enqueueing), "`" + string(q.Discipline) + "`", fmt.Sprintf("%.1f, %.1f, %.1f", q.Delay[0], q.Delay[1], q.Delay[2]), fmt.Sprintf("%.1f", q.MeanDelay),

@@ -15,8 +15,9 @@ import (
 
 	"trimtab/coordinator/gateway"
 	"trimtab/internal/api"
+	"trimtab/model/admission"
 	"trimtab/model/route"
-	"trimtab/model/schedule"
+	"trimtab/model/vmlp"
 )
 
 var errGatewayOff = errors.New("with --gateway-listen off there is nothing to run")
@@ -77,7 +78,7 @@ func (g *gatewayOptions) flags(flags *pflag.FlagSet, listen string) {
 	flags.Var(duration(&g.Drain, "8s"), "gateway-drain", "how long open requests get after a stop")
 	flags.StringVar(&g.cert, "gateway-cert", "", "PEM `file` with a certificate chain, for the gateway to speak TLS")
 	flags.StringVar(&g.key, "gateway-key", "", "PEM `file` with its private key (default the same file)")
-	flags.Var(choice(&g.Discipline, string(schedule.CarryOn), string(schedule.CarryOn), string(schedule.PaperCarryOn), string(schedule.Weighted), string(schedule.Priority), string(schedule.FIFO)),
+	flags.Var(choice(&g.Discipline, string(admission.CarryOn), string(admission.CarryOn), string(admission.PaperCarryOn), string(admission.Weighted), string(admission.Priority), string(admission.FIFO)),
 		"discipline", "how classes take turns; all but the first are for comparison")
 	flags.Var(choice(&g.Tickets, string(gateway.TicketsAuto), string(gateway.TicketsAuto), string(gateway.TicketsAlways), string(gateway.TicketsNever)),
 		"gateway-tickets", "which services get a ticket for inner calls in their baggage; auto is those seen to make such calls")
@@ -85,14 +86,14 @@ func (g *gatewayOptions) flags(flags *pflag.FlagSet, listen string) {
 	flags.Var(mechanisms(&g.Without), "gateway-without", "take these away from --gateway-with; delay-slot and stretch go with timelines")
 }
 
-func mechanisms(target *[]schedule.Mechanism) pflag.Value {
-	return newOption(target, "mechanisms", "", func(text string) ([]schedule.Mechanism, error) {
+func mechanisms(target *[]vmlp.Mechanism) pflag.Value {
+	return newOption(target, "mechanisms", "", func(text string) ([]vmlp.Mechanism, error) {
 		named := *target
 		for name := range items(strings.ToLower(text)) {
-			switch m := schedule.Mechanism(name); {
+			switch m := vmlp.Mechanism(name); {
 			case name == "all":
-				named = append(named, schedule.Extras()...)
-			case slices.Contains(schedule.Extras(), m):
+				named = append(named, vmlp.Mechanisms()...)
+			case slices.Contains(vmlp.Mechanisms(), m):
 				named = append(named, m)
 			default:
 				return nil, errors.New("want reorder, timelines, delay-slot, stretch or all")

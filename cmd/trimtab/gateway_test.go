@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"trimtab/model/schedule"
+	"trimtab/model/vmlp"
 )
 
 func TestGatewayOptionsThatDisagreeAreRefused(t *testing.T) {
@@ -37,7 +37,7 @@ func TestTheGatewayHasOnlyTheMechanismsThatAreAskedFor(t *testing.T) {
 	} {
 		l, err := c.prepare(t.Context(), strings.Fields("gateway --config= "+line))
 		must(t, err)
-		if got := fmt.Sprint(schedule.ExtrasOff(l.gateway.With, l.gateway.Without)); got != off {
+		if got := fmt.Sprint(vmlp.Off(l.gateway.With, l.gateway.Without)); got != off {
 			t.Errorf("%q leaves off %s, want %s", line, got, off)
 		}
 	}

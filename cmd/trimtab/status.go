@@ -135,7 +135,7 @@ func writeGateway(p *page, g api.Gateway) {
 			limit = fmt.Sprintf("%.0f", most)
 		}
 		waiting := strings.ReplaceAll(strings.Trim(fmt.Sprint(q.Waiting), "[]"), " ", ", ")
-		rows = append(rows, []string{q.Service, fmt.Sprint(q.Replicas), fmt.Sprint(q.Kinds), fmt.Sprint(q.InHand, " / ", limit), waiting})
+		rows = append(rows, []string{q.Service, fmt.Sprint(q.Replicas), fmt.Sprint(q.Kinds), fmt.Sprint(q.InFlight, " / ", limit), waiting})
 	}
 	p.table("  ", rows)
 }

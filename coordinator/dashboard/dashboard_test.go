@@ -19,9 +19,9 @@ import (
 	"trimtab/coordinator"
 	"trimtab/internal/api"
 	"trimtab/model"
+	"trimtab/model/admission"
 	"trimtab/model/route"
 	"trimtab/model/scaler"
-	"trimtab/model/schedule"
 	"trimtab/test/browser"
 )
 
@@ -99,7 +99,7 @@ func busyShop(t *testing.T) (site http.Handler, dir string) {
 		for n := 1000; t.Context().Err() == nil; n++ {
 			_, _ = c.Exchange(t.Context(), second(n, true)) // if these fail, no page shows what it should
 			_, _ = c.Routes(t.Context(), route.Report{ID: "g", Node: "edge", Demand: 540, Classes: []string{"gold", tag}, Queues: []route.Queue{
-				{Service: tag, Replicas: 2, Load: schedule.Load{InHand: 6, Limit: model.Some(6.0), Waiting: []int{0, 4321}}},
+				{Service: tag, Replicas: 2, Load: admission.Load{InFlight: 6, Limit: model.Some(6.0), Waiting: []int{0, 4321}}},
 			}})
 			time.Sleep(time.Second)
 		}

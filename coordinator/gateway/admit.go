@@ -4,19 +4,23 @@ import (
 	"slices"
 	"time"
 
+	"trimtab/model/admission"
 	"trimtab/model/route"
-	"trimtab/model/schedule"
 )
 
-// A request with no answer holds its place for overstaySLOs times its SLO, and its plan for lapseSLOs times and lapseAtLeast.
+// A request with no answer stops counting against the concurrency limit after exemptSLOs times its SLO. After a further
+// expireSLOs times its SLO, and at least expireAtLeast, admission treats it as finished.
 const (
-	overstaySLOs = 2
-	lapseSLOs    = 10
-	lapseAtLeast = 5 * time.Second
+	exemptSLOs    = 2
+	expireSLOs    = 10
+	expireAtLeast = 5 * time.Second
 )
 
-// uploadShare is the part of the SLO, as a divisor, that a body may take to arrive if its request is to be timed.
+// A request's latency counts only if its body arrived within 1/uploadShare of the SLO.
 const uploadShare = 4
+
+// leastCost is the cost of a request whose stages take no measurable CPU time.
+const leastCost = 10 * time.Microsecond
 
 // timing says whether the time that a request took is evidence of how full its service is.
 type timing uint8
@@ -24,15 +28,9 @@ type timing uint8
 const (
 	untimed timing = iota
 	timed
-	// provisional is timed only if learn follows.
+	// provisional counts only if learn follows.
 	provisional
 )
-
-// verdict is the scheduler's word on a new request.
-type verdict struct {
-	given   bool
-	refusal *refusal
-}
 
 // admit returns once the call may be sent on. An inner call never waits.
 func (c *call) admit() *refusal {
@@ -45,83 +43,85 @@ func (c *call) admit() *refusal {
 		g.mu.Unlock()
 		return noReplica
 	case c.inner:
-		c.beginStage(arrived)
+		c.planned = c.root != nil && g.planner.beginStage(arrived, c)
 		g.mu.Unlock()
+		plan := "none"
+		if c.planned {
+			plan = "followed"
+		}
+		g.metrics.inner.WithLabelValues(c.backend.name, plan).Inc()
 		return nil
 	}
 	g.lastID++
-	g.live[g.lastID], g.news.offered = c, g.news.offered+1
+	g.live[g.lastID], g.reporting.offered = c, g.reporting.offered+1
 	c.ticket = ticket{gateway: g.tickets.gateway, request: g.lastID, issued: g.began.Add(arrived)}
 	if c.class == route.Unqueued {
 		g.mu.Unlock()
 		return nil
 	}
-	c.request = schedule.Request{
-		ID: g.lastID, Entry: c.backend.entry, Class: slices.Index(g.config.Classes.Names, c.class), Kind: c.backend.KindFor(c.r.Method, c.r.URL.Path),
-	}
-	if g.obey(arrived, g.scheduler.Arrive(arrived, &c.request)); !c.verdict.given {
-		c.decided = make(chan struct{})
-	}
+	c.arrive(arrived)
 	g.mu.Unlock()
 
-	if c.decided != nil {
+	if c.wake != nil {
 		c.body.readAhead()
 		select {
-		case <-c.decided:
+		case <-c.wake:
 		case <-c.r.Context().Done():
 			return left
 		}
 	}
-	if c.verdict.refusal != nil {
-		return c.verdict.refusal
+	if c.refusal != nil {
+		return c.refusal
 	}
 	g.metrics.wait.WithLabelValues(c.backend.name, c.class).Observe((c.admitted - arrived).Seconds())
 	if c.request.SLO > 0 {
-		c.lapse = time.AfterFunc(overstaySLOs*c.request.SLO, c.overstay)
+		c.overdue = time.AfterFunc(exemptSLOs*c.request.SLO, c.exemptThenExpire)
 	}
 	if c.request.SLO > 0 && c.body != nil {
 		c.uploading = time.AfterFunc(c.request.SLO/uploadShare, func() {
 			if c.body.unfinished() {
-				c.lendPlace() // it waits for its client, which says nothing of the service
+				c.exempt() // the request waits for its client, which says nothing of the service
 			}
 		})
 	}
 	return nil
 }
 
-// lendPlace stops the request counting against the limit, and reports whether it still has no answer.
-func (c *call) lendPlace() bool {
+// arrive hands a new request to the admission controller. It is called under the lock.
+func (c *call) arrive(now time.Duration) {
+	g := c.g
+	c.request = admission.Request{ID: c.ticket.request, Entry: c.backend.entry, Class: slices.Index(g.config.Classes.Names, c.class)}
+	if kind := c.backend.KindFor(c.r.Method, c.r.URL.Path); kind != nil {
+		c.request.Route = kind.Route
+		if g.config.ByCost {
+			c.request.Cost = max(kind.Cost(), leastCost)
+		}
+		g.planner.track(c, kind)
+	}
+	g.apply(now, g.admission.Arrive(now, &c.request))
+	if !c.decided {
+		c.wake = make(chan struct{})
+	}
+}
+
+// exempt stops the request counting against the limit, and reports whether it still has no answer.
+func (c *call) exempt() bool {
 	g := c.g
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := g.now()
-	g.obey(now, g.scheduler.Overstay(now, &c.request))
+	g.apply(now, g.admission.Exempt(now, &c.request))
 	return !c.settled
 }
 
-func (c *call) overstay() {
-	if c.lendPlace() {
-		time.AfterFunc(max(lapseSLOs*c.request.SLO, lapseAtLeast), func() { c.settle(timed) })
+func (c *call) exemptThenExpire() {
+	if c.exempt() {
+		time.AfterFunc(max(expireSLOs*c.request.SLO, expireAtLeast), func() { c.settle(timed) })
 	}
 }
 
-// beginStage finds an inner call's stage in its request's plan, and tells the scheduler that it has begun.
-func (c *call) beginStage(now time.Duration) {
-	g, plan := c.g, "none"
-	if c.root != nil && !c.root.settled {
-		fits := func(operation string) bool { _, ok := route.Fits(operation, c.r.Method, c.r.URL.Path); return ok }
-		if stage, expected := c.root.request.Expects(c.ticket.stage, c.backend.name, fits); expected {
-			c.ticket.stage, c.planned, plan = stage, true, "followed"
-			orders := g.scheduler.Ready(now, &c.root.request, stage)
-			c.machine = orders[len(orders)-1].Machine
-			g.obey(now, orders)
-		}
-	}
-	g.metrics.inner.WithLabelValues(c.backend.name, plan).Inc()
-}
-
-// settle tells the scheduler that the service has answered, or that it will not. A stream
-// goes on after that and holds no place, so neither does a client that reads slowly.
+// settle tells admission or the planner that the service has answered, or that it will not. A stream
+// that goes on after its headers does not count against the limit, and neither does a client that reads slowly.
 func (c *call) settle(t timing) {
 	g := c.g
 	g.mu.Lock()
@@ -132,14 +132,14 @@ func (c *call) settle(t timing) {
 	c.settled = true
 	switch now := g.now(); {
 	case c.planned:
-		g.obey(now, g.scheduler.Return(now, &c.root.request, c.ticket.stage))
+		g.planner.endStage(now, c)
 	case c.request.Entry == nil:
 	case t == untimed || !c.body.sentBy(g.began.Add(c.admitted+c.request.SLO/uploadShare)):
-		g.obey(now, g.scheduler.Leave(now, &c.request))
+		g.apply(now, g.admission.Leave(now, &c.request))
 	case t == provisional:
-		g.obey(now, g.scheduler.Release(now, &c.request))
+		g.apply(now, g.admission.Release(now, &c.request))
 	default:
-		g.obey(now, g.scheduler.Finish(now, &c.request))
+		g.apply(now, g.admission.Finish(now, &c.request))
 	}
 }
 
@@ -149,14 +149,14 @@ func (c *call) learn() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if now := g.now(); c.request.Entry != nil {
-		g.obey(now, g.scheduler.Learn(now, &c.request))
+		g.apply(now, g.admission.Learn(now, &c.request))
 	}
 }
 
 // close frees all that the call still holds.
 func (c *call) close() {
 	g := c.g
-	for _, timer := range [...]*time.Timer{c.lapse, c.uploading, c.streaming} {
+	for _, timer := range [...]*time.Timer{c.overdue, c.uploading, c.streaming} {
 		if timer != nil {
 			timer.Stop()
 		}

@@ -11,14 +11,14 @@ import (
 	"net/http"
 	"time"
 
-	"trimtab/model/schedule"
+	"trimtab/model/admission"
 )
 
 const (
 	grpcStatus = "Grpc-Status"
 	// flushAfter is the longest that part of an answer of known length is buffered. Other answers are flushed at once.
 	flushAfter = 10 * time.Millisecond
-	// An upload that has outlasted its answer ends when it pauses for longer than these. The last two
+	// An upload that goes on after its answer is ended when it pauses for longer than one of these. The last two
 	// are short, because until then the client has not seen the end of the answer, and may be waiting for it.
 	pauseAnswered, pauseAccepted, pauseRefused = time.Minute, 5 * time.Second, 250 * time.Millisecond
 )
@@ -26,7 +26,7 @@ const (
 // answer takes the service's headers, before the client gets them.
 func (c *call) answer(response *http.Response) error {
 	dropTickets(response.Header)
-	c.judge(response)
+	c.recordHealth(response)
 	if response.StatusCode == http.StatusSwitchingProtocols {
 		c.upload = nil
 		return nil
@@ -59,8 +59,8 @@ func (c *call) answer(response *http.Response) error {
 	return nil
 }
 
-// judge tells the scheduler what the headers show of the replica. A gRPC call may yet fail in its trailers.
-func (c *call) judge(response *http.Response) {
+// recordHealth notes what an answer's headers show of the replica, and settles the call. A gRPC call may yet fail in its trailers.
+func (c *call) recordHealth(response *http.Response) {
 	status := response.Header.Get(grpcStatus)
 	c.awaitsStatus = status == "" && response.StatusCode == http.StatusOK && isGRPC(c.r.Header)
 	if c.awaitsStatus {
@@ -70,7 +70,7 @@ func (c *call) judge(response *http.Response) {
 		}
 		return
 	}
-	if c.health = schedule.HealthOf(response.StatusCode, status); c.health == schedule.Sound {
+	if c.health = admission.HealthOf(response.StatusCode, status); c.health == admission.Healthy {
 		c.settle(timed)
 	} else {
 		c.settle(c.timing())
@@ -98,15 +98,15 @@ func (b *answerBody) Read(p []byte) (int, error) {
 	case errors.Is(err, io.EOF):
 		dropTickets(b.response.Trailer)
 		if status := b.response.Trailer.Get(grpcStatus); status != "" {
-			c.health = schedule.HealthOf(b.response.StatusCode, status)
+			c.health = admission.HealthOf(b.response.StatusCode, status)
 		} else if c.awaitsStatus {
-			c.health = schedule.Failing
+			c.health = admission.Failing
 		}
-		if c.awaitsStatus && (c.health == schedule.Sound || c.timing() == timed) {
+		if c.awaitsStatus && (c.health == admission.Healthy || c.timing() == timed) {
 			c.learn()
 		}
 	case err != nil && c.r.Context().Err() == nil && !c.body.cut():
-		c.health = schedule.Failing
+		c.health = admission.Failing
 	}
 	return n, err
 }

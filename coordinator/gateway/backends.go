@@ -9,12 +9,13 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/admission"
 	"trimtab/model/route"
-	"trimtab/model/schedule"
+	"trimtab/model/vmlp"
 )
 
-// lingerFor is how long a service with no container is answered for with 503, and not 404.
-const lingerFor = 5 * time.Minute
+// keepEmptyFor is how long requests for a service that has left the table get 503, and not 404.
+const keepEmptyFor = 5 * time.Minute
 
 const problemGateway model.ProblemCode = "gateway"
 
@@ -22,13 +23,14 @@ const problemGateway model.ProblemCode = "gateway"
 type backend struct {
 	name string
 	route.Backend
-	entry  *schedule.Entry
-	pool   schedule.Pool
+	entry *admission.Entry
+	pool  admission.Pool
+	// listed is when a table last had the service.
 	listed time.Duration
 	// targets are the replicas' addresses on the gateway's networks.
 	targets map[targetKey]*target
 	shed    route.RecentCount
-	// callsUntil is when its last call through this gateway is forgotten.
+	// The service counts as making calls through this gateway until callsUntil.
 	callsUntil time.Duration
 }
 
@@ -73,12 +75,13 @@ func (g *Gateway) setTable(t route.Table) error {
 	for _, next := range t.Backends {
 		b := before[next.Service]
 		if b == nil {
-			b = &backend{name: next.Service, entry: g.scheduler.NewEntry()}
+			b = &backend{name: next.Service, entry: g.admission.NewEntry()}
 		}
-		next.Kinds = slices.DeleteFunc(slices.Clone(next.Kinds), func(k schedule.Kind) bool { return !k.Sound() })
-		if b.Backend, b.listed = next, now; !g.config.DryRun {
+		next.Kinds = slices.DeleteFunc(slices.Clone(next.Kinds), func(k vmlp.Kind) bool { return !k.Valid() })
+		b.Backend, b.listed = next, now
+		if !g.config.DryRun {
 			b.entry.SLO = next.SLO
-			b.entry.Agree(next.Accord)
+			b.entry.Converge(next.SharedLimit)
 		}
 		d.backends[b.name], listed = b, append(listed, &b.Backend)
 		g.setTargets(b, networks)
@@ -86,7 +89,7 @@ func (g *Gateway) setTable(t route.Table) error {
 	for _, name := range slices.Sorted(maps.Keys(before)) {
 		switch b := before[name]; {
 		case d.backends[name] != nil:
-		case now-b.listed < lingerFor:
+		case now-b.listed < keepEmptyFor:
 			b.targets = nil
 			b.Replicas, d.backends[name], listed = nil, b, append(listed, &b.Backend)
 		default:
@@ -96,11 +99,11 @@ func (g *Gateway) setTable(t route.Table) error {
 	d.Directory = route.NewDirectory(listed)
 	g.directory = d
 	g.fillPools()
-	g.scheduler.SetCluster(now, t.Cluster)
+	g.planner.setCluster(now, t.Cluster)
 	return nil
 }
 
-// setTargets keeps what is known of the addresses that stay.
+// setTargets replaces a backend's targets, and keeps what is known of the addresses that stay.
 func (g *Gateway) setTargets(b *backend, networks []netip.Prefix) {
 	before := b.targets
 	b.targets = map[targetKey]*target{}
@@ -109,7 +112,7 @@ func (g *Gateway) setTargets(b *backend, networks []netip.Prefix) {
 			t := before[targetKey{r.ID, addr}]
 			if t == nil || t.name != r.Name {
 				t = g.newTarget(r, addr)
-				nudge(g.newTargets)
+				signal(g.newTargets)
 			}
 			t.listed.Store(!r.Unconfirmed)
 			b.targets[t.targetKey] = t
@@ -122,16 +125,17 @@ func (g *Gateway) fillPools() {
 	d, fresh := &g.directory, g.tableIsFresh()
 	d.replicas, d.shared = map[netip.Addr]*backend{}, nil
 	for _, b := range d.backends {
-		var replicas []schedule.Replica
+		var replicas []admission.Replica
 		for _, r := range b.Replicas {
 			t := b.bestTarget(r, fresh)
 			if t == nil {
 				continue
 			}
-			replicas = append(replicas, schedule.Replica{ID: r.ID, Addr: t.addr, Machine: r.Node})
+			replicas = append(replicas, admission.Replica{ID: r.ID, Addr: t.addr, Machine: r.Node})
 			for _, n := range d.networks {
 				if ip := t.addr.Addr(); n.Contains(ip) && ip != route.HostAddress {
-					if d.replicas[ip] = b; !slices.Contains(d.shared, n) {
+					d.replicas[ip] = b
+					if !slices.Contains(d.shared, n) {
 						d.shared = append(d.shared, n)
 					}
 				}
@@ -141,7 +145,7 @@ func (g *Gateway) fillPools() {
 	}
 }
 
-// bestTarget prefers an address that has been verified. None on Swarm's ingress network ever is, whatever its name.
+// bestTarget returns the address at which to reach a replica, or nil. It prefers one that has been verified, which one on Swarm's ingress network never is.
 func (b *backend) bestTarget(r route.Replica, fresh bool) (best *target) {
 	for _, addr := range r.Addrs {
 		switch t := b.targets[targetKey{r.ID, addr}]; {

@@ -62,7 +62,8 @@ func (b *body) readAhead() {
 		return
 	}
 	ahead, size := make(chan []byte, readAheadChunks), b.in.ContentLength
-	if b.ahead = ahead; size < 0 {
+	b.ahead = ahead
+	if size < 0 {
 		size = readAheadBytes
 	}
 	go func() {
@@ -147,7 +148,7 @@ func (b *body) unfinished() bool { return b != nil && b.ended.Load() == nil }
 
 func (b *body) cut() bool { return b != nil && b.broken.Load() }
 
-// sentBy reports whether the client had sent it all by a time.
+// sentBy reports whether the client had sent the whole body by a time.
 func (b *body) sentBy(t time.Time) bool {
 	return b == nil || !b.unfinished() && b.ended.Load().Before(t)
 }

@@ -10,7 +10,7 @@ import (
 	"net/textproto"
 	"time"
 
-	"trimtab/model/schedule"
+	"trimtab/model/admission"
 )
 
 const maxDials = 3
@@ -20,7 +20,7 @@ var errNoReplica = errors.New("no replica is ready")
 func (c *call) forward() {
 	c.outcome = "served"
 	c.proxy = httputil.ReverseProxy{
-		Rewrite: c.rewrite, Transport: c, ModifyResponse: c.answer, ErrorHandler: c.fail, BufferPool: c.g.wire, ErrorLog: c.g.errorLog,
+		Rewrite: c.rewrite, Transport: c, ModifyResponse: c.answer, ErrorHandler: c.fail, BufferPool: c.g.transports, ErrorLog: c.g.errorLog,
 	}
 	w := c.w
 	if c.r.Header.Get("Upgrade") != "" {
@@ -43,7 +43,8 @@ func (c *call) rewrite(p *httputil.ProxyRequest) {
 	p.Out.URL.Scheme, p.Out.URL.User, p.Out.URL.RawQuery = "http", nil, p.In.URL.RawQuery
 	setForwarding(p, c.trusted)
 	p.Out.Header.Set(classHeader, c.class)
-	if dropTickets(p.Out.Header); c.ticketed {
+	dropTickets(p.Out.Header)
+	if c.ticketed {
 		c.g.tickets.write(p.Out.Header, c.ticket)
 	}
 }
@@ -51,7 +52,7 @@ func (c *call) rewrite(p *httputil.ProxyRequest) {
 // RoundTrip tries another replica only when one could not be dialled.
 func (c *call) RoundTrip(out *http.Request) (*http.Response, error) {
 	g, err := c.g, errNoReplica
-	var tried []*schedule.Replica
+	var tried []*admission.Replica
 	for len(tried) < maxDials {
 		var to *target
 		g.mu.Lock()
@@ -70,7 +71,7 @@ func (c *call) RoundTrip(out *http.Request) (*http.Response, error) {
 			break
 		}
 		g.mu.Lock()
-		c.replica.Done(g.now(), schedule.Unreachable)
+		c.replica.Done(g.now(), admission.Unreachable)
 		g.mu.Unlock()
 		g.metrics.unreachable.WithLabelValues(c.backend.name).Inc()
 		tried, c.replica = append(tried, c.replica), nil
@@ -82,10 +83,10 @@ func (c *call) RoundTrip(out *http.Request) (*http.Response, error) {
 }
 
 func (c *call) send(out *http.Request, to *target) (*http.Response, error) {
-	a, transport := &attempt{to: to}, c.g.wire.transport(out)
+	a, transport := &attempt{to: to}, c.g.transports.transport(out)
 	trace := &httptrace.ClientTrace{WroteHeaders: func() { a.sent.Store(true) }, Got1xxResponse: c.informed}
 	var u *upload
-	if transport == c.g.wire.http1 {
+	if transport == c.g.transports.http1 {
 		if c.body != nil {
 			u = &upload{request: c.r.Context(), written: make(chan struct{})}
 			u.interrupt = func() { _ = http.NewResponseController(c.w).SetReadDeadline(time.Now()) }
@@ -95,12 +96,14 @@ func (c *call) send(out *http.Request, to *target) (*http.Response, error) {
 		trace.GotConn = func(info httptrace.GotConnInfo) { info.Conn.(*duplexConn).upload.Store(u) }
 	}
 	request, url := out.WithContext(httptrace.WithClientTrace(context.WithValue(out.Context(), attemptKey{}, a), trace)), *out.URL
-	if url.Host, request.URL = to.poolKey, &url; request.Host == "" {
+	url.Host, request.URL = to.poolKey, &url
+	if request.Host == "" {
 		request.Host = to.addr.String()
 	}
 	c.body.attach(request)
 	response, err := transport.RoundTrip(request)
-	if c.hungUp = u.returned(); err == nil {
+	c.hungUp = u.returned()
+	if err == nil {
 		c.upload = u
 	}
 	return response, err
@@ -108,14 +111,15 @@ func (c *call) send(out *http.Request, to *target) (*http.Response, error) {
 
 // informed sees each 1xx answer before the client does.
 func (c *call) informed(status int, header textproto.MIMEHeader) error {
-	if dropTickets(http.Header(header)); status == http.StatusContinue && c.body.awaited() {
+	dropTickets(http.Header(header))
+	if status == http.StatusContinue && c.body.awaited() {
 		c.body.want()
 	}
 	return nil
 }
 
-// timing says whether the time of a failed request counts. A service that fails fast is not one with room to
-// spare. But where clients give up before the service answers, they are all the evidence that it is full.
+// timing says whether the latency of a failed request counts. A fast failure does not, since it would suggest room to
+// spare. One that took longer than the SLO does: where clients give up first, it is the only evidence that the service is full.
 func (c *call) timing() timing {
 	if c.g.now()-c.admitted > c.request.SLO {
 		return timed
@@ -125,14 +129,15 @@ func (c *call) timing() timing {
 
 func (c *call) fail(_ http.ResponseWriter, r *http.Request, err error) {
 	c.upload = nil
-	switch c.settle(c.timing()); {
+	c.settle(c.timing())
+	switch {
 	case !c.hungUp && (r.Context().Err() != nil || c.body.cut()):
 		c.refuse(left)
 	case errors.Is(err, errNoReplica), errors.Is(err, errUnverified):
 		c.refuse(noReplica)
 	default:
 		c.g.config.Log.Debug("a request failed", "service", c.backend.name, "error", err)
-		c.health = schedule.Failing
+		c.health = admission.Failing
 		c.refuse(failed)
 	}
 }

@@ -1,8 +1,9 @@
-// Package gateway is a reverse proxy that lets package schedule say which request goes next.
+// Package gateway is an HTTP reverse proxy with admission control. Package admission says which request goes next.
 //
-// A request is identified in identify.go, waits in admit.go until orders.go wakes it, and is
-// sent on in forward.go. answer.go returns the answer. What it may be sent to comes in through
-// link.go and backends.go, and verify.go checks that an address is still its replica's.
+// A request is identified in identify.go, waits in admit.go until decisions.go wakes it, and is
+// sent on in forward.go. answer.go returns the answer. The routing table comes in through
+// report.go and backends.go, and verify.go checks that an address is still its replica's.
+// planner.go holds all that --gateway-with adds.
 package gateway
 
 import (
@@ -22,12 +23,10 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"trimtab/model/admission"
 	"trimtab/model/route"
-	"trimtab/model/schedule"
+	"trimtab/model/vmlp"
 )
-
-// lateAt is the share of its request's SLO by which a stage must be overdue to be late.
-const lateAt = 0.5
 
 // Config sets up a gateway. Classes, the bounds, Log and Metrics are required.
 type Config struct {
@@ -37,23 +36,24 @@ type Config struct {
 	Rules route.Rules
 	// Trusted are the clients whose class and forwarding headers count.
 	Trusted    []netip.Prefix
-	Discipline schedule.Discipline
-	ByCost     bool
-	// With turns on some of schedule.Extras, and Without takes from those.
-	With, Without []schedule.Mechanism
+	Discipline admission.Discipline
+	// ByCost makes a class's weight count predicted CPU time, and not requests.
+	ByCost bool
+	// With turns on mechanisms of v-MLP, and Without takes some of those away.
+	With, Without []vmlp.Mechanism
 	// MaxWaiting bounds each queue, and MaxRequests all that are open, streams included.
 	MaxWaiting, MaxRequests int
 	// Drain is how long open requests get after a stop.
 	Drain time.Duration
 	// TLS is nil for plain HTTP.
 	TLS *tls.Config
-	// Secret is shared by the gateways that are to honour each other's plans.
+	// Secret encrypts tickets. Gateways that share it recognize the inner calls of each other's requests.
 	Secret string
 	// Tickets is TicketsAuto if it is empty.
 	Tickets TicketPolicy
 	// Verifiers check replicas' addresses. With none, a new connection needs an up-to-date table.
 	Verifiers []Verifier
-	// DryRun lets every request in at once.
+	// DryRun admits every request at once.
 	DryRun bool
 
 	Log     *slog.Logger
@@ -62,34 +62,36 @@ type Config struct {
 
 // Gateway is an http.Handler.
 type Gateway struct {
-	config   Config
-	began    time.Time
-	tickets  *tickets
-	wire     *wire
-	metrics  *metrics
-	errorLog *log.Logger
-	open     atomic.Int64
-	// hurry sends a report ahead of its second.
-	hurry chan struct{}
-	// newTargets has them verified at once.
+	config     Config
+	began      time.Time
+	tickets    *tickets
+	transports *transports
+	metrics    *metrics
+	errorLog   *log.Logger
+	open       atomic.Int64
+	// reportNow has the next report sent early.
+	reportNow chan struct{}
+	// newTargets has new addresses verified at once.
 	newTargets chan struct{}
 
 	// mu is never held across I/O.
 	mu        sync.Mutex
-	scheduler *schedule.Scheduler
+	admission *admission.Controller
+	planner   planner
 	directory directory
 	// live holds the new requests that are open, by their ids.
 	live   map[uint64]*call
 	lastID uint64
-	// openBy counts the new requests of each untrusted client.
+	// openBy counts the open new requests of each untrusted client.
 	openBy map[netip.Prefix]int
-	timer  *time.Timer
-	wakeAt time.Duration
-	news   news
-	// unknownCallsUntil is when the last call through a virtual IP, which may be any service's, is forgotten.
+	// timer calls advance at wakeAt.
+	timer     *time.Timer
+	wakeAt    time.Duration
+	reporting reporting
+	// Until unknownCallsUntil every service counts as making calls, because one came through a virtual IP, which hides its caller.
 	unknownCallsUntil time.Duration
-	// steers is set once an inner call has come.
-	steers, draining bool
+	// sawInnerCall is set once an inner call has come.
+	sawInnerCall, draining bool
 }
 
 // New returns a gateway that knows no service yet.
@@ -103,16 +105,13 @@ func New(config Config) (*Gateway, error) {
 	}
 	g := &Gateway{
 		config: config, began: time.Now(), tickets: tickets, newTargets: make(chan struct{}, 1),
-		errorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug), // any client can cause these
-		hurry:    make(chan struct{}, 1), live: map[uint64]*call{}, openBy: map[netip.Prefix]int{}, wakeAt: schedule.Never,
-		scheduler: schedule.New(schedule.Config{
-			Weights: config.Classes.Weights, Discipline: config.Discipline, ByCost: config.ByCost,
-			MaxWaiting: config.MaxWaiting, Grace: lateAt, Off: schedule.ExtrasOff(config.With, config.Without),
-		}),
+		errorLog:  slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug), // any client can cause these
+		reportNow: make(chan struct{}, 1), live: map[uint64]*call{}, openBy: map[netip.Prefix]int{}, wakeAt: admission.Never,
 	}
-	g.wire = newWire(g.dial)
+	g.admission, g.planner = newAdmission(g)
+	g.transports = newTransports(g.dial)
 	g.directory.Directory = route.NewDirectory(nil)
-	g.timer = time.AfterFunc(schedule.Never, g.advance)
+	g.timer = time.AfterFunc(admission.Never, g.advance)
 	g.metrics = newMetrics(g)
 	if err := config.Metrics.Register(g.metrics); err != nil {
 		return nil, fmt.Errorf("register the gateway's metrics: %w", err)
@@ -125,11 +124,11 @@ func (g *Gateway) now() time.Duration { return time.Since(g.began) }
 // Serve takes requests until ctx ends, and then drains. It closes the listener.
 func (g *Gateway) Serve(ctx context.Context, listener net.Listener, source Source) error {
 	serving, cutOff := context.WithCancel(context.WithoutCancel(ctx))
-	var link sync.WaitGroup
-	defer link.Wait()
+	var loops sync.WaitGroup
+	defer loops.Wait()
 	defer cutOff()
-	link.Go(func() { g.follow(serving, source) })
-	link.Go(func() { g.verifyTargets(serving) })
+	loops.Go(func() { g.reportLoop(serving, source) })
+	loops.Go(func() { g.verifyTargets(serving) })
 
 	server := &http.Server{
 		Handler: g, TLSConfig: g.config.TLS, Protocols: new(http.Protocols), ErrorLog: g.errorLog,
@@ -142,7 +141,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener, source Sourc
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
-	defer g.wire.close()
+	defer g.transports.close()
 	defer server.Close()
 
 	failed := make(chan error, 1)
@@ -162,7 +161,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener, source Sourc
 	return g.drain(serving, server)
 }
 
-// drain keeps listening for as long as requests are in hand, since their inner calls
+// drain keeps listening for as long as requests are in flight, since their inner calls
 // are yet to come. New requests are refused meanwhile.
 func (g *Gateway) drain(ctx context.Context, server *http.Server) error {
 	ctx, cancel := context.WithTimeout(ctx, g.config.Drain)
@@ -176,7 +175,7 @@ func (g *Gateway) drain(ctx context.Context, server *http.Server) error {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		g.draining = true
-		return !g.steers || g.unanswered() == 0
+		return !g.sawInnerCall || g.queuedOrInFlight() == 0
 	})
 	err := server.Shutdown(ctx)
 	until(func() bool { return g.open.Load() == 0 }) // Shutdown does not wait for WebSockets
@@ -189,13 +188,9 @@ func (g *Gateway) drain(ctx context.Context, server *http.Server) error {
 	return err
 }
 
-func (g *Gateway) unanswered() (requests int) {
+func (g *Gateway) queuedOrInFlight() (requests int) {
 	for _, b := range g.directory.backends {
-		load := b.entry.Load()
-		requests += load.InHand
-		for _, waiting := range load.Waiting {
-			requests += waiting
-		}
+		requests += b.entry.Open()
 	}
 	return requests
 }
@@ -208,7 +203,7 @@ func (g *Gateway) Healthy() error {
 	case g.draining:
 		return errors.New(draining.text)
 	case g.directory.backends == nil:
-		return errors.Join(errors.New(starting.text), g.news.lost)
+		return errors.Join(errors.New(starting.text), g.reporting.lost)
 	}
 	return nil
 }

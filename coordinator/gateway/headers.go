@@ -13,7 +13,7 @@ import (
 func setForwarding(p *httputil.ProxyRequest, trusted bool) {
 	out := p.Out.Header
 	for name := range out {
-		if route.Vouches(name) {
+		if route.IsProxyHeader(name) {
 			delete(out, name)
 		}
 	}
@@ -22,7 +22,7 @@ func setForwarding(p *httputil.ProxyRequest, trusted bool) {
 	}
 	p.SetXForwarded()
 	for name, values := range p.In.Header {
-		if trusted && name != "X-Forwarded-For" && route.Vouches(name) && !route.Mimics(name) {
+		if trusted && name != "X-Forwarded-For" && route.IsProxyHeader(name) && !route.IsGatewayHeaderAlias(name) {
 			out[name] = values
 		}
 	}
@@ -46,7 +46,7 @@ func carriesHTTP(upgrade string) bool {
 // relayed reports whether a request says that it has come through a proxy.
 func relayed(h http.Header) bool {
 	for name := range h {
-		if route.NamesClient(name) && h.Get(name) != "" {
+		if route.IsClientAddressHeader(name) && h.Get(name) != "" {
 			return true
 		}
 	}
@@ -57,7 +57,7 @@ func relayed(h http.Header) bool {
 // No proxy sets them there, so this holds for trusted clients too.
 func copyTrailers(to, from http.Header) {
 	for name, values := range from {
-		if !route.Vouches(name) && name != baggage {
+		if !route.IsProxyHeader(name) && name != baggage {
 			to[name] = values
 		}
 	}

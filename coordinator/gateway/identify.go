@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"trimtab/model/admission"
 	"trimtab/model/route"
-	"trimtab/model/schedule"
 )
 
 const classHeader = "X-Trimtab-Class"
@@ -24,9 +24,9 @@ type call struct {
 	backend *backend
 	class   string
 	trusted bool
-	// client is set for an untrusted one's new request.
+	// client is the address, or IPv6 /64, of an untrusted client that sent a new request.
 	client netip.Prefix
-	// ticket is what it passes on. Root is the new request that an inner call is for, if that came in here.
+	// ticket is the one that the call passes on. root is the new request that an inner call is made for, if this gateway has it.
 	ticket ticket
 	inner  bool
 	root   *call
@@ -34,23 +34,27 @@ type call struct {
 	ticketed bool
 	// body is nil if the request has none.
 	body *body
-	// outcome is the metrics' word for what became of it.
+	// outcome is the label under which the metrics count the request.
 	outcome string
 
-	// Under the gateway's lock, and fixed once it has been let in.
-	request schedule.Request
-	verdict verdict
-	decided chan struct{}
+	// These are written under the gateway's lock.
+	request admission.Request
+	// decided is set once admission has admitted or refused the request, at the time admitted. If it had to wait, wake is then closed.
+	decided  bool
+	refusal  *refusal
+	admitted time.Duration
+	wake     chan struct{}
+	// machine is where the planner wants the call to run, if anywhere.
 	machine string
-	// planned is set for an inner call that stands for a stage, and settled once the scheduler has heard of the end.
+	// planned is set for an inner call that is a stage of a plan, and settled once settle has run.
 	planned, settled bool
-	admitted         time.Duration
+
 	// The timers are for a request with no answer, a slow upload, and a gRPC call that goes on.
-	lapse, uploading, streaming *time.Timer
+	overdue, uploading, streaming *time.Timer
 
 	proxy   httputil.ReverseProxy
-	replica *schedule.Replica
-	health  schedule.Health
+	replica *admission.Replica
+	health  admission.Health
 	// upload is set once the service has answered a request with a body over HTTP/1.1. It may then pause for maxPause.
 	upload   *upload
 	maxPause time.Duration
@@ -58,10 +62,10 @@ type call struct {
 	hungUp, awaitsStatus bool
 }
 
-// identify finds out who is asking for what. It takes a header's word only where that is a genuine ticket, or the client trusted.
+// identify finds a call's client, service and class. It believes a header only if that is a genuine ticket, or the client is trusted.
 func (c *call) identify(open int64) *refusal {
 	g, r := c.g, c.r
-	if r.Method == http.MethodConnect || r.Method == http.MethodTrace { // which would show the ticket
+	if r.Method == http.MethodConnect || r.Method == http.MethodTrace { // the answer to TRACE would show the ticket
 		return noTunnel
 	}
 	peer, _ := netip.ParseAddrPort(r.RemoteAddr)
@@ -83,14 +87,14 @@ func (c *call) identify(open int64) *refusal {
 	if root := g.live[t.request]; genuine && t.gateway == g.tickets.gateway && root != nil && (fresh || !root.settled) {
 		c.root = root
 	}
-	// A ticket whose request has ended here is that of work left running. It queues like any other.
+	// A ticket whose request has ended at this gateway belongs to work left running. That call queues like a new request.
 	if c.inner = c.root != nil || fresh && t.gateway != g.tickets.gateway; c.inner {
-		c.ticket, g.steers = t, true
+		c.ticket, g.sawInnerCall = t, true
 	}
 	if c.root != nil {
 		from = c.root.backend
 	} else if c.inner {
-		g.scheduler.Blind(g.now() + ticketLasts) // calls cross gateways, so some of this one's go elsewhere
+		g.planner.PauseHealing(g.now() + ticketLasts) // calls cross gateways, so some calls of this gateway's requests go unseen
 	}
 	// A call by name counts even if it is refused below. Its caller would otherwise never get the ticket that it lacks.
 	if c.inner || g.directory.IsServiceName(host) {
@@ -103,15 +107,16 @@ func (c *call) identify(open int64) *refusal {
 	if !c.inner && !c.trusted {
 		c.client, _ = client.Prefix(min(client.BitLen(), 64))
 	}
-	// The last tenth is kept for clients that do not have a tenth already.
+	// The last tenth of MaxRequests is kept for clients that do not have a tenth already.
 	most := g.config.MaxRequests
 	greedy := c.client.IsValid() && open > int64(most-most/10) && g.openBy[c.client] > most/10 && most >= 10
 	insider := c.inner || fresh || !relayed && (c.trusted || client.IsLoopback() || from != nil)
 
-	switch c.backend = g.directory.find(host, insider, from); {
+	c.backend = g.directory.find(host, insider, from)
+	switch {
 	case !c.inner && g.draining:
 		return draining
-	// Inner calls get room of their own, or a flood could stop the requests in hand from ending.
+	// Inner calls get room of their own, or a flood could stop the requests in flight from ending.
 	case greedy, open > 2*int64(most), !c.inner && open > int64(most):
 		if c.backend != nil {
 			c.backend.shed.Add(g.now())
@@ -125,7 +130,8 @@ func (c *call) identify(open int64) *refusal {
 	if caller != nil {
 		caller.callsUntil = g.now() + callsRemembered
 	}
-	if c.class = c.classify(host); c.client.IsValid() {
+	c.class = c.classify(host)
+	if c.client.IsValid() {
 		g.openBy[c.client]++
 	}
 	return nil

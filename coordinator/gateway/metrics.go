@@ -8,7 +8,7 @@ type metrics struct {
 
 	requests, refused, inner, unreachable, slots, stretches *prometheus.CounterVec
 	wait                                                    *prometheus.HistogramVec
-	waiting, inHand, limit, replicas                        *prometheus.Desc
+	waiting, inFlight, limit, replicas                      *prometheus.Desc
 }
 
 func newMetrics(g *Gateway) *metrics {
@@ -22,17 +22,17 @@ func newMetrics(g *Gateway) *metrics {
 	return &metrics{
 		g:           g,
 		requests:    counter("requests", "New requests that have ended.", "service", "class", "outcome"),
-		refused:     counter("refused", "Requests refused before they were any service's.", "reason"),
+		refused:     counter("refused", "Requests refused before they reached a service's queue.", "reason"),
 		inner:       counter("inner_calls", "Calls between services, by whether they followed a plan.", "service", "plan"),
 		unreachable: counter("dial_failures", "Replicas that could not be dialled.", "service"),
 		slots:       counter("delay_slots", "Slots of late stages that a waiting request filled.", "service"),
 		stretches:   counter("stretches", "Slots that stayed empty, and were offered to a running stage of this service.", "service"),
 		wait: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Name: prefix + "wait_seconds", Help: "Time in the queue, of requests that were let in.", Buckets: []float64{0, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5},
+			Name: prefix + "wait_seconds", Help: "Time in the queue, of requests that were admitted.", Buckets: []float64{0, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5},
 		}, []string{"service", "class"}),
 		waiting:  gauge("waiting", "Requests in the queue.", "service", "class"),
-		inHand:   gauge("in_hand", "Requests that were let in and have had no answer.", "service"),
-		limit:    gauge("limit", "Requests that may be in hand. Absent while the service has room to spare.", "service"),
+		inFlight: gauge("in_hand", "Requests that were admitted and have had no answer.", "service"),
+		limit:    gauge("limit", "Requests that may be in flight. Absent while the service has room to spare.", "service"),
 		replicas: gauge("replicas", "Ready replicas on a network of the gateway's.", "service"),
 	}
 }
@@ -51,7 +51,7 @@ func (m *metrics) Describe(out chan<- *prometheus.Desc) {
 	for _, v := range m.vectors() {
 		v.Describe(out)
 	}
-	for _, desc := range []*prometheus.Desc{m.waiting, m.inHand, m.limit, m.replicas} {
+	for _, desc := range []*prometheus.Desc{m.waiting, m.inFlight, m.limit, m.replicas} {
 		out <- desc
 	}
 }
@@ -67,7 +67,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
 	for _, q := range queues {
-		gauge(m.inHand, float64(q.InHand), q.Service)
+		gauge(m.inFlight, float64(q.InFlight), q.Service)
 		gauge(m.replicas, float64(q.Replicas), q.Service)
 		if limit, limited := q.Limit.Get(); limited {
 			gauge(m.limit, limit, q.Service)

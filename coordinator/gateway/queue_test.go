@@ -14,7 +14,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/route"
-	"trimtab/model/schedule"
+	"trimtab/model/vmlp"
 	"trimtab/test/testenv"
 )
 
@@ -187,9 +187,9 @@ func TestInnerCallsPassTheQueueAndForgeriesDoNot(t *testing.T) {
 }
 
 func TestARequestIsPlannedOnlyIfTimelinesAreAskedFor(t *testing.T) {
-	for planned, with := range map[bool][]schedule.Mechanism{false: nil, true: {schedule.Timelines}} {
+	for planned, with := range map[bool][]vmlp.Mechanism{false: nil, true: {vmlp.Timelines}} {
 		web := service(t, "web", true, newGate(t).serve)
-		web.Kinds = []schedule.Kind{{Route: "GET /hold", Stages: []schedule.Stage{
+		web.Kinds = []vmlp.Kind{{Route: "GET /hold", Stages: []vmlp.Stage{
 			{Service: "shop_web", Time: time.Millisecond}, {Service: "shop_db", Time: time.Millisecond, After: []int{0}},
 		}}}
 		r := newRig(t, func(c *Config) { c.With = with }, web)
@@ -198,8 +198,12 @@ func TestARequestIsPlannedOnlyIfTimelinesAreAskedFor(t *testing.T) {
 		r.g.mu.Lock()
 		request := &r.g.live[r.g.lastID].request
 		// Its type counts either way, for when to shed it and what its turn costs.
-		if _, expected := request.Expects(0, "shop_db", func(string) bool { return true }); expected != planned || request.Kind == nil {
-			t.Errorf("with %v, it is planned: %t, and of the type %v", with, expected, request.Kind)
+		p, expected := r.g.planner.(*vmlpPlanner)
+		if expected {
+			_, expected = p.Expects(request, 0, "shop_db", func(string) bool { return true })
+		}
+		if expected != planned || request.Route == "" {
+			t.Errorf("with %v, it is planned: %t, and of the type %v", with, expected, request.Route)
 		}
 		r.g.mu.Unlock()
 	}
@@ -214,7 +218,7 @@ func TestRoutesOutlastTheirSource(t *testing.T) {
 	}
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	go r.g.follow(ctx, FirstOf(dead, dead))
+	go r.g.reportLoop(ctx, FirstOf(dead, dead))
 	testenv.Eventually(t, "both were asked twice", func() error {
 		if asked.Load() < 4 {
 			return errors.New("not yet")

@@ -6,10 +6,10 @@ import (
 	"strconv"
 )
 
-// refusal is an answer of the gateway's own. Strangers read it, so it names no service or address.
+// refusal is an error that the gateway itself answers with. Any client may read it, so it names no service or address.
 type refusal struct {
 	status int
-	// code is the metrics' word for it, and goes out as X-Trimtab-Refusal.
+	// code is its label in the metrics, and goes out as X-Trimtab-Refusal.
 	code, text string
 }
 
@@ -28,7 +28,7 @@ var (
 
 func (why *refusal) answer(w http.ResponseWriter) {
 	if why.status == http.StatusServiceUnavailable {
-		w.Header().Set("Retry-After", strconv.Itoa(1+rand.IntN(3))) // spread, so that they do not come back together
+		w.Header().Set("Retry-After", strconv.Itoa(1+rand.IntN(3))) // jitter, so that clients do not all retry at once
 	}
 	w.Header().Set("X-Trimtab-Refusal", why.code)
 	http.Error(w, why.text, why.status)

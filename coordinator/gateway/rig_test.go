@@ -18,8 +18,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"trimtab/model"
+	"trimtab/model/admission"
 	"trimtab/model/route"
-	"trimtab/model/schedule"
 	"trimtab/test/testenv"
 )
 
@@ -44,7 +44,7 @@ func newRigWith(t *testing.T, change func(*Config), source Source) *rig {
 	classes, _ := route.ParseClasses("gold=5,silver=3,bronze=2")
 	rules, _ := route.ParseRules("gold=/gold, bronze=/bronze, unqueued=/poll")
 	config := Config{
-		Classes: classes, Rules: rules, Discipline: schedule.CarryOn, MaxWaiting: 100, MaxRequests: 1000, Drain: time.Minute,
+		Classes: classes, Rules: rules, Discipline: admission.CarryOn, MaxWaiting: 100, MaxRequests: 1000, Drain: time.Minute,
 		Log: slog.New(slog.DiscardHandler), Metrics: prometheus.NewPedanticRegistry(),
 	}
 	if change != nil {
@@ -68,8 +68,8 @@ func newRigWith(t *testing.T, change func(*Config), source Source) *rig {
 		<-r.stopped
 		r.g.mu.Lock()
 		defer r.g.mu.Unlock()
-		if len(r.g.live)+len(r.g.openBy) > 0 || r.g.unanswered() > 0 {
-			t.Errorf("%d requests are still open, and %d hold a place", len(r.g.live), r.g.unanswered())
+		if len(r.g.live)+len(r.g.openBy) > 0 || r.g.queuedOrInFlight() > 0 {
+			t.Errorf("%d requests are still open, and %d hold a place", len(r.g.live), r.g.queuedOrInFlight())
 		}
 	})
 	testenv.Eventually(t, "the gateway has its routes", r.g.Healthy)
@@ -161,44 +161,44 @@ func (r *rig) want(a answer, status int, body string) {
 	}
 }
 
-// holds waits until shop_web has some requests in hand, and some of gold, silver and bronze waiting.
-func (r *rig) holds(inHand int, waiting ...int) {
+// holds waits until shop_web has some requests in flight, and some of gold, silver and bronze waiting.
+func (r *rig) holds(inFlight int, waiting ...int) {
 	r.Helper()
-	testenv.Eventually(r.T, fmt.Sprint(inHand, " are in hand and ", waiting, " wait"), func() error {
+	testenv.Eventually(r.T, fmt.Sprint(inFlight, " are in flight and ", waiting, " wait"), func() error {
 		r.g.mu.Lock()
 		defer r.g.mu.Unlock()
-		if load := r.g.directory.backends["shop_web"].entry.Load(); load.InHand != inHand || !slices.Equal(load.Waiting, waiting) {
+		if load := r.g.directory.backends["shop_web"].entry.Load(); load.InFlight != inFlight || !slices.Equal(load.Waiting, waiting) {
 			return fmt.Errorf("%+v", load)
 		}
 		return nil
 	})
 }
 
-// fill teaches the scheduler that shop_web takes one request at a time.
+// fill teaches admission that shop_web takes one request at a time.
 func (r *rig) fill() {
 	g := r.g
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	web, e, now := g.directory.backends["shop_web"], g.scheduler.NewEntry(), g.now()-10*time.Second
+	web, e, now := g.directory.backends["shop_web"], g.admission.NewEntry(), g.now()-10*time.Second
 	e.SLO = model.Some(model.SLO{Quantile: 0.99, Target: time.Microsecond})
-	arrive := func() []*schedule.Request {
-		pair := []*schedule.Request{{Entry: e}, {Entry: e}}
-		g.scheduler.Arrive(now, pair[0])
-		g.scheduler.Arrive(now, pair[1])
+	arrive := func() []*admission.Request {
+		pair := []*admission.Request{{Entry: e}, {Entry: e}}
+		g.admission.Arrive(now, pair[0])
+		g.admission.Arrive(now, pair[1])
 		return pair
 	}
 	for range 3 {
 		pair := arrive()
 		now += 100 * time.Microsecond
-		g.scheduler.Finish(now, pair[0])
-		g.scheduler.Finish(now, pair[1])
+		g.admission.Finish(now, pair[0])
+		g.admission.Finish(now, pair[1])
 	}
 	// The second of this pair waits until the probe of the limit has ended.
 	pair := arrive()
-	g.scheduler.Advance(now + time.Second)
-	g.scheduler.Advance(g.now())
-	g.scheduler.Leave(g.now(), pair[0])
-	if e.SLO, web.entry = web.entry.SLO, e; e.Load().Limit != model.Some(1.0) || g.unanswered() > 0 {
+	g.planner.Advance(now + time.Second)
+	g.planner.Advance(g.now())
+	g.admission.Leave(g.now(), pair[0])
+	if e.SLO, web.entry = web.entry.SLO, e; e.Load().Limit != model.Some(1.0) || g.queuedOrInFlight() > 0 {
 		r.Fatalf("the entry is not full: %+v", e.Load())
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"trimtab/model/route"
 )
 
-// FirstOf asks the source that last answered, and after a failure the next.
+// FirstOf returns a Source that fails over: it asks the source that last answered, and after a failure the next.
 func FirstOf(sources ...Source) Source {
 	at := 0
 	return func(ctx context.Context, r route.Report) (t route.Table, err error) {
@@ -20,7 +20,8 @@ func FirstOf(sources ...Source) Source {
 			if t, err = sources[at](ctx, r); err == nil {
 				break
 			}
-			if at = (at + 1) % len(sources); ctx.Err() != nil {
+			at = (at + 1) % len(sources)
+			if ctx.Err() != nil {
 				break
 			}
 		}
@@ -28,8 +29,8 @@ func FirstOf(sources ...Source) Source {
 	}
 }
 
-// OrDocker reads the labels of this host's containers while a coordinator does not answer,
-// until ctx ends. A cluster's last table knows more than one host does, so that is kept instead.
+// OrDocker returns a Source that falls back on the labels of this host's containers while the coordinator does not answer.
+// It follows Docker until ctx ends. In a cluster the last table knows more than one host does, so there it only returns the error.
 func OrDocker(ctx context.Context, coordinator Source, log *slog.Logger) Source {
 	var (
 		snapshot atomic.Pointer[docker.Snapshot]

@@ -16,7 +16,7 @@ import (
 const (
 	baggage       = "Baggage"
 	baggageMember = "trimtab="
-	// ticketLasts bounds the use of one whose request this gateway does not have open.
+	// ticketLasts is how long a ticket is valid if this gateway does not have its request open.
 	ticketLasts = time.Minute
 	// callsRemembered is how long a service gets tickets after its last call through the gateway.
 	callsRemembered = time.Hour
@@ -38,7 +38,7 @@ const (
 type ticket struct {
 	gateway, request uint64
 	issued           time.Time
-	// stage is the caller's.
+	// stage is the calling stage's index in the request's plan.
 	stage int
 }
 
@@ -74,7 +74,7 @@ func (ts *tickets) read(h http.Header) (t ticket, genuine bool) {
 		if !ours {
 			continue
 		}
-		sealed, _ := base64.RawURLEncoding.DecodeString(value) // what is left of a bad one does not open
+		sealed, _ := base64.RawURLEncoding.DecodeString(value) // a value that does not decode fails to open below
 		plain, err := ts.cipher.Open(nil, nil, sealed, nil)
 		if err != nil || len(plain) != 4*8 {
 			break
@@ -85,14 +85,14 @@ func (ts *tickets) read(h http.Header) (t ticket, genuine bool) {
 	return ticket{}, false
 }
 
-// ticketIn allows for the spaces and properties that a member may have.
+// ticketIn returns the value of a baggage member, and whether it is a ticket. A member may have spaces and properties.
 func ticketIn(member string) (value string, ours bool) {
 	key, value, _ := strings.Cut(member, "=")
 	value, _, _ = strings.Cut(value, ";")
 	return strings.TrimSpace(value), strings.TrimSpace(key)+"=" == baggageMember
 }
 
-// dropTickets leaves the rest of the baggage as it is.
+// dropTickets removes every ticket from a header, and leaves the rest of the baggage as it is.
 func dropTickets(h http.Header) {
 	if len(h[baggage]) == 0 {
 		return

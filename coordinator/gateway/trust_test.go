@@ -111,7 +111,7 @@ func TestARenamedReplicaIsVerifiedByItsNewName(t *testing.T) {
 		return b.bestTarget(b.Replicas[0], true).found() == route.Owned
 	})
 	name.Store("after")
-	time.Sleep(findingLasts)
+	time.Sleep(ownershipLasts)
 	r.until("it serves", func() bool { return r.get("web.example/").status == 200 })
 }
 
@@ -148,8 +148,8 @@ func TestNoRequestGoesToAnAddressThatWasGivenAway(t *testing.T) {
 			})
 			web.Replicas = append(web.Replicas, onBridge(t, "web", "127.0.0.3", echo).Replicas...)
 			web.Replicas[0].Unconfirmed, web.Replicas[1].Unconfirmed = state == "silent", state == "silent"
-			verifier := func(r route.Replica, _ netip.Addr) func(context.Context) route.Finding {
-				return func(context.Context) route.Finding {
+			verifier := func(r route.Replica, _ netip.Addr) func(context.Context) route.Ownership {
+				return func(context.Context) route.Ownership {
 					if checks.Add(1); givenAway.Load() && r.ID == "127.0.0.2" {
 						return route.Lost
 					}
@@ -164,7 +164,7 @@ func TestNoRequestGoesToAnAddressThatWasGivenAway(t *testing.T) {
 			}
 			r.want(r.get("web.example/"), 200, "")
 			givenAway.Store(true)
-			time.Sleep(findingLasts)
+			time.Sleep(ownershipLasts)
 			for range 10 {
 				r.want(r.get("web.example/"), 200, "GET")
 			}
@@ -179,14 +179,14 @@ func TestAnAddressThatCannotBeVerifiedKeepsOnlyItsOpenConnections(t *testing.T) 
 	t.Parallel()
 	var sourceGone atomic.Bool
 	r := newRigWith(t, nil, untilGone(&sourceGone, onBridge(t, "web", "127.0.0.2", echo)))
-	r.g.wire.http1.IdleConnTimeout = 0
+	r.g.transports.http1.IdleConnTimeout = 0
 	r.until("the table is stale", func() bool {
 		r.want(r.get("web.example/"), 200, "")
 		sourceGone.Store(true)
 		return r.stale()
 	})
 	r.want(r.get("web.example/"), 200, "")
-	r.g.wire.close()
+	r.g.transports.close()
 	r.want(r.get("web.example/"), 503, "no replica")
 	if problems := fmt.Sprint(r.g.report().Problems); !strings.Contains(problems, "shop_web get no new connections") {
 		t.Errorf("the problems are %s", problems)
@@ -234,7 +234,7 @@ func TestAnAddressIsVerifiedByProcessOrByName(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		verifier Verifier
-		want     route.Finding
+		want     route.Ownership
 	}{
 		"its process":                  {byProcess(process(id, "10.0.1.5")), route.Owned},
 		"restarted at another address": {byProcess(process(id, "10.0.1.50")), route.Lost},

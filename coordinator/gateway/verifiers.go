@@ -37,12 +37,12 @@ func HostVerifiers() []Verifier {
 // byName is for a gateway in a container. Docker's DNS names the owner of an address as
 // CONTAINER.NETWORK, on every node of an overlay, and with no need of a manager.
 func byName(lookup func(context.Context, string) ([]string, error)) Verifier {
-	return func(r route.Replica, addr netip.Addr) func(context.Context) route.Finding {
+	return func(r route.Replica, addr netip.Addr) func(context.Context) route.Ownership {
 		// Older engines know a container by its short id unless it was given a name.
 		owns := func(name string) bool {
 			return strings.HasPrefix(name, r.Name+".") || len(r.ID) >= 12 && strings.HasPrefix(name, r.ID[:12]+".")
 		}
-		return func(ctx context.Context) route.Finding {
+		return func(ctx context.Context) route.Ownership {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookupWithin)
 			defer cancel()
 			switch names, _ := lookup(ctx, addr.String()); {
@@ -59,7 +59,7 @@ func byName(lookup func(context.Context, string) ([]string, error)) Verifier {
 
 // byProcess is for a gateway on the host. It finds a process in the container's cgroup whose network namespace has the address.
 func byProcess(proc fs.FS) Verifier {
-	return func(r route.Replica, addr netip.Addr) func(context.Context) route.Finding {
+	return func(r route.Replica, addr netip.Addr) func(context.Context) route.Ownership {
 		table, entry := "/net/fib_trie", "|-- "+addr.String()+" /32 host LOCAL"
 		if addr.Is6() {
 			table, entry = "/net/if_inet6", hex.EncodeToString(addr.AsSlice())
@@ -70,7 +70,7 @@ func byProcess(proc fs.FS) Verifier {
 		}
 		owns := func(pid string) bool { return r.ID != "" && has(pid, "/cgroup", r.ID) && has(pid, table, entry) }
 		var known string
-		return func(context.Context) route.Finding {
+		return func(context.Context) route.Ownership {
 			if known != "" && owns(known) {
 				return route.Owned
 			}

@@ -19,17 +19,17 @@ import (
 )
 
 const (
-	// A finding lasts for less than Docker takes to give an address away and start its new owner.
-	findingLasts = 50 * time.Millisecond
-	// The search for a way to verify a replica backs off to seekAtMostEvery.
-	seekAtMostEvery = 30 * time.Second
-	verifyAtOnce    = 8
+	// ownershipLasts is how long a check's result is reused. Docker takes longer to give an address away and start its new owner.
+	ownershipLasts = 50 * time.Millisecond
+	// maxBackoff is the longest wait between searches for a way to verify a replica.
+	maxBackoff   = 30 * time.Second
+	verifyAtOnce = 8
 )
 
 var errUnverified = errors.New("the address may now belong to another container")
 
 // Verifier returns a way to check that one replica has one address. The check is never called concurrently.
-type Verifier func(route.Replica, netip.Addr) func(context.Context) route.Finding
+type Verifier func(route.Replica, netip.Addr) func(context.Context) route.Ownership
 
 type targetKey struct {
 	id   string
@@ -37,7 +37,7 @@ type targetKey struct {
 }
 
 // target is one address of one replica. Docker gives the address of a container that has gone to
-// another, and any table is older than that. So each new connection is verified before it is used.
+// another, and the table may be older than that. So each new connection is verified before it is used.
 type target struct {
 	targetKey
 	// name is the container's as the checks know it. A rename needs new checks.
@@ -46,13 +46,13 @@ type target struct {
 	poolKey string
 	// listed is unset while the table has the replica only from a node that is silent.
 	listed atomic.Bool
-	// finding holds the latest route.Finding.
-	finding atomic.Int32
+	// ownership holds the latest route.Ownership.
+	ownership atomic.Int32
 
 	mu     sync.Mutex
-	checks []func(context.Context) route.Finding
+	checks []func(context.Context) route.Ownership
 	// check is the first of checks that has found the replica. Until one has, none is believed.
-	check   func(context.Context) route.Finding
+	check   func(context.Context) route.Ownership
 	checked time.Time
 	backoff time.Duration
 }
@@ -60,7 +60,7 @@ type target struct {
 func (g *Gateway) newTarget(r route.Replica, addr netip.AddrPort) *target {
 	t := &target{targetKey: targetKey{r.ID, addr}, name: r.Name, poolKey: fmt.Sprintf("%x.%x:%d", sha256.Sum224([]byte(r.ID)), addr.Addr().AsSlice(), addr.Port())}
 	if addr.Addr() == route.HostAddress {
-		t.finding.Store(int32(route.Owned))
+		t.ownership.Store(int32(route.Owned))
 		return t
 	}
 	for _, verifier := range g.config.Verifiers {
@@ -69,31 +69,32 @@ func (g *Gateway) newTarget(r route.Replica, addr netip.AddrPort) *target {
 	return t
 }
 
-func (t *target) found() route.Finding { return route.Finding(t.finding.Load()) }
+func (t *target) found() route.Ownership { return route.Ownership(t.ownership.Load()) }
 
-// seek looks for a check that can see the replica.
-func (t *target) seek(ctx context.Context) {
+// findCheck looks for a check that can see the replica.
+func (t *target) findCheck(ctx context.Context) {
 	t.mu.Lock()
 	due := t.check == nil && time.Since(t.checked) >= t.backoff
 	t.mu.Unlock()
 	if !due {
 		return
 	}
-	at := slices.IndexFunc(t.checks, func(check func(context.Context) route.Finding) bool { return check(ctx) == route.Owned })
+	at := slices.IndexFunc(t.checks, func(check func(context.Context) route.Ownership) bool { return check(ctx) == route.Owned })
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.checked, t.backoff = time.Now(), min(max(2*t.backoff, reportEvery/2), seekAtMostEvery); at >= 0 {
+	t.checked, t.backoff = time.Now(), min(max(2*t.backoff, reportEvery/2), maxBackoff)
+	if at >= 0 {
 		t.check = t.checks[at]
-		t.finding.Store(int32(route.Owned))
+		t.ownership.Store(int32(route.Owned))
 	}
 }
 
-// verify returns a finding that is up to date.
-func (t *target) verify(ctx context.Context) route.Finding {
+// verify checks the address, unless it was checked within ownershipLasts.
+func (t *target) verify(ctx context.Context) route.Ownership {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.check != nil && time.Since(t.checked) >= findingLasts {
-		t.finding.Store(int32(t.check(ctx)))
+	if t.check != nil && time.Since(t.checked) >= ownershipLasts {
+		t.ownership.Store(int32(t.check(ctx)))
 		t.checked = time.Now()
 	}
 	return t.found()
@@ -105,9 +106,9 @@ func (g *Gateway) dial(ctx context.Context, t *target) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	finding := t.verify(ctx)
+	ownership := t.verify(ctx)
 	g.mu.Lock()
-	allowed := finding.MayConnect(t.listed.Load() && g.tableIsFresh())
+	allowed := ownership.MayConnect(t.listed.Load() && g.tableIsFresh())
 	if !allowed {
 		g.fillPools()
 	}
@@ -119,9 +120,9 @@ func (g *Gateway) dial(ctx context.Context, t *target) (net.Conn, error) {
 	return newDuplexConn(conn), nil
 }
 
-// verifyTargets runs until ctx ends. It keeps the pools to the replicas that are still there while the table cannot.
+// verifyTargets checks addresses until ctx ends, so that replicas which have gone leave the pools even while the table is stale.
 func (g *Gateway) verifyTargets(ctx context.Context) {
-	for ; ctx.Err() == nil; rest(ctx, reportEvery, g.newTargets) {
+	for ; ctx.Err() == nil; sleep(ctx, reportEvery, g.newTargets) {
 		var targets []*target
 		g.mu.Lock()
 		fresh := g.tableIsFresh()
@@ -135,7 +136,7 @@ func (g *Gateway) verifyTargets(ctx context.Context) {
 		for _, t := range targets {
 			if !fresh || !t.listed.Load() || t.found() != route.Owned {
 				group.Go(func() error {
-					t.seek(ctx)
+					t.findCheck(ctx)
 					t.verify(ctx)
 					return nil
 				})

@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// Unqueued is the class of requests that pass the scheduler by, such as long polls.
+	// Unqueued is the class of requests that skip the queue and do not count towards the concurrency limit, such as long polls.
 	Unqueued   = "unqueued"
 	maxClasses = 64
 	maxRules   = 1000
 )
 
-// Classes are in the order in which a round visits them.
+// Classes are the request classes and their weights, in the order in which the round robin visits them.
 type Classes struct {
 	Names   []string
 	Weights []float64
@@ -27,7 +27,7 @@ type Classes struct {
 var (
 	className   = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,31}$`)
 	spacedEqual = regexp.MustCompile(`[ \t]*=[ \t]*`)
-	// itemStart finds each "CLASS=" of a list. A rule has spaces in it, so they alone cannot part the items.
+	// itemStart finds each "CLASS=" of a list. A rule may contain spaces, so a space alone does not end an item.
 	itemStart = regexp.MustCompile(`(?:^|[,;\s]+)([^\s,;=/]+)=`)
 )
 
@@ -66,7 +66,7 @@ func ParseClasses(text string) (c Classes, err error) {
 	return c, nil
 }
 
-// Of returns the class of a service's requests where nothing else decides: that of its label, or else the last.
+// Of returns the default class of a service's requests: that of its label if that is listed, or else the last.
 func (c Classes) Of(label model.Class) string {
 	if slices.Contains(c.Names, string(label)) {
 		return string(label)
@@ -108,7 +108,7 @@ func ParseRules(text string) (rules Rules, err error) {
 	return rules, nil
 }
 
-// Check finds a rule that names no class.
+// Check returns an error if a rule names an unknown class.
 func (rs Rules) Check(c Classes) error {
 	for _, r := range rs {
 		if r.Class != Unqueued && !slices.Contains(c.Names, r.Class) {
@@ -118,8 +118,8 @@ func (rs Rules) Check(c Classes) error {
 	return nil
 }
 
-// Class returns that of the first rule that fits, or "". A service may resolve a path
-// to one that it does not seem to be, so such a path gets the last class.
+// Class returns the class of the first rule that matches, or "". A path such as /checkout/../search,
+// which a service may resolve to another, gets the last class.
 func (rs Rules) Class(c Classes, method, host, path string) string {
 	if len(rs) > 0 && slices.ContainsFunc([]string{"/..", "/./", "//", `\`, ";"}, func(trick string) bool { return strings.Contains(path, trick) }) {
 		return c.Names[len(c.Names)-1]

@@ -4,13 +4,13 @@ import (
 	"slices"
 	"strings"
 
-	"trimtab/model/schedule"
+	"trimtab/model/vmlp"
 )
 
-// anyHost is the host label of a service that takes what no other claims.
+// anyHost is the host label of a service that takes the requests for hosts that no other service has.
 const anyHost = "*"
 
-// maxClashes keeps a report small.
+// maxClashes bounds Directory.Clashes, to keep a report small.
 const maxClashes = 32
 
 // HostOf returns the name in a Host header.
@@ -26,11 +26,11 @@ type Directory struct {
 	hosts map[string]*Backend
 	names map[string][]*Backend
 	only  *Backend
-	// Clashes word the hosts that two services claim. The first keeps each.
+	// Clashes has a message for each host that two services claim. The first service keeps the host.
 	Clashes []string
 }
 
-// NewDirectory keeps the pointers that it is given. A service that only silent nodes have takes nothing from another.
+// NewDirectory keeps the pointers that it is given. An Unconfirmed backend never takes a host from another.
 func NewDirectory(backends []*Backend) *Directory {
 	d := &Directory{hosts: map[string]*Backend{}, names: map[string][]*Backend{}}
 	confirmed := slices.DeleteFunc(slices.Clone(backends), func(b *Backend) bool { return b.Unconfirmed })
@@ -56,8 +56,8 @@ func NewDirectory(backends []*Backend) *Directory {
 	return d
 }
 
-// Find returns nil if there is no such backend. An insider may also ask for a service by
-// its name, and where stacks share one gets that in the stack of the service that it is from.
+// Find returns the backend for a host, or nil. An insider, such as a trusted client or a replica, may also ask for a
+// service by name. If several stacks have that name, it gets the one in the stack of from, the calling service.
 func (d *Directory) Find(host string, insider bool, from *Backend) *Backend {
 	if b := d.hosts[host]; b != nil {
 		return b
@@ -87,25 +87,26 @@ func (d *Directory) IsServiceName(host string) bool {
 
 func (b *Backend) stack() string { return strings.TrimSuffix(b.Service, b.ShortName) }
 
-// KindFor returns the type of a request, or nil. A route with fewer wildcards wins.
-func (b *Backend) KindFor(method, path string) (kind *schedule.Kind) {
+// KindFor returns the type of a request, or nil. The route with the fewest wildcards wins.
+func (b *Backend) KindFor(method, path string) (kind *vmlp.Kind) {
 	least := 0
 	for i := range b.Kinds {
-		if wild, ok := Fits(b.Kinds[i].Route, method, path); ok && (kind == nil || wild < least) {
+		if wild, ok := Match(b.Kinds[i].Route, method, path); ok && (kind == nil || wild < least) {
 			kind, least = &b.Kinds[i], wild
 		}
 	}
-	// Spans that name no path cannot tell types apart, so if there is one it is all requests.
+	// Spans that name no path cannot tell types apart, so a service's only such type matches every request.
 	if len(b.Kinds) == 1 && !strings.Contains(b.Kinds[0].Route, "/") {
 		return &b.Kinds[0]
 	}
 	return kind
 }
 
-// Fits reports whether a name in spans, such as "GET /users/{id}", stands for a request, and with how many wildcards.
-func Fits(route, method, path string) (wild int, ok bool) {
+// Match reports whether a route in spans, such as "GET /users/{id}", matches a request, and with how many wildcards.
+func Match(route, method, path string) (wild int, ok bool) {
 	if verb, rest, two := strings.Cut(route, " "); two {
-		if route = rest; !strings.EqualFold(verb, method) {
+		route = rest
+		if !strings.EqualFold(verb, method) {
 			return 0, false
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// The headers by which proxies vouch for a client, in lower case. One that ends in a hyphen is a prefix.
+// The headers in which proxies describe a client, in lower case. A name that ends in a hyphen is a prefix.
 var (
 	// addressHeaders give the client's address.
 	addressHeaders = []string{
@@ -55,8 +55,8 @@ func fold(name string) string {
 	}, name)
 }
 
-// Vouches reports whether a service may take a header, however it is spelled, as a proxy's word about the client.
-func Vouches(header string) bool {
+// IsProxyHeader reports whether a service may believe that a proxy set a header, however it is spelled.
+func IsProxyHeader(header string) bool {
 	name := fold(header)
 	for i := range len(name) {
 		if name[i] == '-' && proxyHeaders[name[:i+1]] {
@@ -66,12 +66,12 @@ func Vouches(header string) bool {
 	return proxyHeaders[name]
 }
 
-// NamesClient reports whether a header gives the address of a client behind a proxy.
-func NamesClient(header string) bool { return slices.Contains(addressHeaders, fold(header)) }
+// IsClientAddressHeader reports whether a header gives the address of a client behind a proxy.
+func IsClientAddressHeader(header string) bool { return slices.Contains(addressHeaders, fold(header)) }
 
-// Mimics reports whether a header is another spelling of one that the gateway sets. A trusted
+// IsGatewayHeaderAlias reports whether a header is another spelling of one that the gateway sets. A trusted
 // proxy may have passed it on from its own client.
-func Mimics(header string) bool {
+func IsGatewayHeaderAlias(header string) bool {
 	name := fold(header)
 	return slices.Contains(gatewayHeaders, name) && !strings.EqualFold(name, header)
 }

@@ -5,21 +5,21 @@ import (
 	"slices"
 
 	"trimtab/model"
-	"trimtab/model/schedule"
+	"trimtab/model/admission"
 )
 
 // Report is all that a gateway tells its coordinator, about once a second.
 type Report struct {
 	Version int `json:"version"`
-	// ID tells one run of a gateway from all others.
+	// ID is unique to one run of a gateway.
 	ID   string `json:"id"`
 	Node string `json:"node"`
-	// Demand is the requests a second that it has lately been offered.
+	// Demand is a moving average of the new requests that the gateway gets each second.
 	Demand   float64         `json:"demand"`
 	Classes  []string        `json:"classes"`
 	Queues   []Queue         `json:"queues"`
 	Problems []model.Problem `json:"problems"`
-	// Healings are those since the last report.
+	// Healings are the delay slots and resource stretches since the last report. There are none without --gateway-with.
 	Healings []Healing `json:"healings,omitempty"`
 }
 
@@ -29,17 +29,17 @@ type Queue struct {
 	Replicas int    `json:"replicas"`
 	// Kinds counts the request types that have a profile.
 	Kinds int `json:"kinds"`
-	schedule.Load
+	admission.Load
 	// Shed counts the requests that were refused for lack of room in the last ShedWindow.
 	Shed int `json:"shed"`
 	// MakesCalls is set if the service has lately called another through this gateway.
 	MakesCalls bool `json:"makes_calls,omitzero"`
 }
 
-// Healing is a delay slot that was filled, or CPU that a running stage is to be lent.
+// Healing is a delay slot that was filled, or a resource stretch that an agent is asked for.
 type Healing struct {
 	model.Healing
-	// Service is the late one for a delay slot, and the borrower for a stretch.
+	// Service is the late service for a delay slot, and the one that gets the CPU for a resource stretch.
 	Service string `json:"service"`
 	Node    string `json:"node"`
 }

@@ -11,8 +11,9 @@ import (
 	"pgregory.net/rapid"
 
 	"trimtab/model"
+	"trimtab/model/admission"
 	"trimtab/model/profile"
-	"trimtab/model/schedule"
+	"trimtab/model/vmlp"
 )
 
 func TestListsAsPeopleTypeThem(t *testing.T) {
@@ -55,7 +56,7 @@ func TestListsAsPeopleTypeThem(t *testing.T) {
 func TestARequestFindsItsType(t *testing.T) {
 	var b Backend
 	for _, route := range []string{"/*", "get /users/{id}", "GET /users/me", "/orders/:id/items", "pkg.Shop/Buy", "post /"} {
-		b.Kinds = append(b.Kinds, schedule.Kind{Route: route})
+		b.Kinds = append(b.Kinds, vmlp.Kind{Route: route})
 	}
 	for request, want := range map[string]string{
 		"GET /users/7": "get /users/{id}", "GET /users/me/": "GET /users/me", "PUT /users/7": "/*", "GET /orders/1/items": "/orders/:id/items",
@@ -128,7 +129,7 @@ func TestGatewaysTogetherGetTheWholeCluster(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var all []Report
 		for _, demand := range rapid.SliceOfN(rapid.Float64Range(0, 1e4), 2, 8).Draw(t, "demands") {
-			all = append(all, Report{Demand: demand, Queues: []Queue{{Service: "a_web", Load: schedule.Load{Limit: model.Some(3.0)}}}})
+			all = append(all, Report{Demand: demand, Queues: []Queue{{Service: "a_web", Load: admission.Load{Limit: model.Some(3.0)}}}})
 		}
 		var cores, limits float64
 		for _, own := range all {
@@ -137,7 +138,7 @@ func TestGatewaysTogetherGetTheWholeCluster(t *testing.T) {
 			if len(web.Kinds) != 1 || web.Kinds[0].Route != "get /" || len(web.Kinds[0].Stages) != 2 || len(table.Cluster.Services) != 2 || table.Share < 0.01 {
 				t.Fatalf("got %+v", table)
 			}
-			cores, limits = cores+float64(table.Cluster.Machines[0].Size.CPU), limits+web.Accord.Limit.Or(0)
+			cores, limits = cores+float64(table.Cluster.Machines[0].Size.CPU), limits+web.SharedLimit.Limit.Or(0)
 		}
 		if math.Abs(cores-8) > 1e-6 || math.Abs(limits-3*float64(len(all))) > 1e-6 {
 			t.Fatalf("they got %v cores and limits of %v", cores, limits)

@@ -32,7 +32,7 @@ func (c *RecentCount) Add(now time.Duration) {
 	b.count++
 }
 
-// Total returns the count.
+// Total returns the number of events in the last ShedWindow.
 func (c *RecentCount) Total(now time.Duration) (total int) {
 	for _, b := range c.buckets {
 		if now-b.second < ShedWindow {

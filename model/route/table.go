@@ -1,4 +1,5 @@
-// Package route says where a gateway may send a request, and in which class.
+// Package route is the gateway's routing table: which service, class and replicas a request has.
+// It also defines the Report that a gateway sends its coordinator, and builds the Table that answers it.
 package route
 
 import (
@@ -9,14 +10,15 @@ import (
 	"strings"
 
 	"trimtab/model"
+	"trimtab/model/admission"
 	"trimtab/model/profile"
-	"trimtab/model/schedule"
+	"trimtab/model/vmlp"
 )
 
 // Version is that of a Report and a Table. Adding a field leaves it alone.
 const Version = 1
 
-// A request type past these is let in by latency alone.
+// A service has at most maxKinds request types, of maxStages stages each. Other requests are of no known type.
 const (
 	maxKinds  = 32
 	maxStages = 256
@@ -32,9 +34,9 @@ var HostAddress = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 type Table struct {
 	Version  int       `json:"version"`
 	Backends []Backend `json:"backends"`
-	// Cluster is already cut to the gateway's Share of the capacity.
-	Cluster schedule.Cluster `json:"cluster"`
-	Share   float64          `json:"share"`
+	// Cluster is for the v-MLP planner alone. It is already cut to the gateway's Share of the capacity.
+	Cluster vmlp.Cluster `json:"cluster"`
+	Share   float64      `json:"share"`
 	// OneHost is set if the host's own Docker knows as much of the replicas.
 	OneHost bool `json:"one_host"`
 }
@@ -47,12 +49,13 @@ type Backend struct {
 	Class     model.Class               `json:"class"`
 	SLO       model.Optional[model.SLO] `json:"slo"`
 	Replicas  []Replica                 `json:"replicas"`
-	Kinds     []schedule.Kind           `json:"kinds"`
-	// Accord is set while several gateways serve it.
-	Accord schedule.Accord `json:"accord,omitzero"`
+	// Kinds are the request types that have a profile. Admission uses only their routes and costs.
+	Kinds []vmlp.Kind `json:"kinds"`
+	// SharedLimit is set while several gateways serve the service.
+	SharedLimit admission.SharedLimit `json:"accord,omitzero"`
 	// MakesCalls is set if some gateway has seen it call another service.
 	MakesCalls bool `json:"makes_calls,omitzero"`
-	// Unconfirmed is set if only silent nodes have it.
+	// Unconfirmed is set if only silent nodes have the service. See Node.Silent.
 	Unconfirmed bool `json:"unconfirmed,omitzero"`
 }
 
@@ -99,7 +102,8 @@ func Backends(nodes []Node) []Backend {
 				}
 				service := model.BoundName(c.Service)
 				b := cmp.Or(found[service], &Backend{Service: service, ShortName: model.BoundName(c.ShortName), Class: c.Labels.Class, Unconfirmed: silent})
-				if found[service] = b; b.Unconfirmed == silent {
+				found[service] = b
+				if b.Unconfirmed == silent {
 					b.takeLabels(c.Labels)
 				}
 				replica := Replica{ID: c.ID, Name: model.BoundName(c.Name), Node: n.Name, Unconfirmed: silent}
@@ -134,7 +138,7 @@ func (b *Backend) takeLabels(labels model.Labels) {
 	}
 }
 
-// labelledHost also takes a URL.
+// labelledHost returns the host in a label's value, which may also be a URL.
 func labelledHost(text string) string {
 	if _, rest, isURL := strings.Cut(text, "://"); isURL {
 		text = rest
@@ -142,13 +146,13 @@ func labelledHost(text string) string {
 	return HostOf(strings.TrimSuffix(text, "/"))
 }
 
-// Build makes the table of one of all the gateways. Resolve turns a name in spans into a service's.
+// Build makes the table for the gateway that sent own, which is among all. Resolve turns a name in spans into a service's.
 func Build(nodes []Node, p profile.Profile, resolve func(string) (string, bool), own Report, all []Report) Table {
-	share, peers, callers := own.Share(all), map[string][]schedule.Peer{}, map[string]bool{}
+	share, peers, callers := own.Share(all), map[string][]admission.Peer{}, map[string]bool{}
 	for _, r := range all {
 		its := r.Share(all)
 		for _, q := range r.Queues {
-			peers[q.Service] = append(peers[q.Service], schedule.Peer{Load: q.Load, Share: its})
+			peers[q.Service] = append(peers[q.Service], admission.Peer{Load: q.Load, Share: its})
 			callers[q.Service] = callers[q.Service] || q.MakesCalls
 		}
 	}
@@ -156,13 +160,21 @@ func Build(nodes []Node, p profile.Profile, resolve func(string) (string, bool),
 	entries := map[string]*Backend{}
 	for i := range t.Backends {
 		b := &t.Backends[i]
-		if b.MakesCalls = callers[b.Service]; b.SLO.Known() {
-			if entries[b.Service] = b; len(peers[b.Service]) > 1 {
-				b.Accord = schedule.AccordFor(share, peers[b.Service])
+		b.MakesCalls = callers[b.Service]
+		if b.SLO.Known() {
+			entries[b.Service] = b
+			if len(peers[b.Service]) > 1 {
+				b.SharedLimit = admission.SharedLimitFor(share, peers[b.Service])
 			}
 		}
 	}
-	services := map[string]*schedule.Service{}
+	t.Cluster = clusterOf(nodes, addKinds(entries, p, resolve), share)
+	return t
+}
+
+// addKinds gives each entry service its request types, and returns the services that have a stage in any.
+func addKinds(entries map[string]*Backend, p profile.Profile, resolve func(string) (string, bool)) map[string]*vmlp.Service {
+	services := map[string]*vmlp.Service{}
 	for i := range p.Requests {
 		// A traced proxy may stand in front, so the entry need not be the first stage.
 		r := &p.Requests[i]
@@ -173,24 +185,30 @@ func Build(nodes []Node, p profile.Profile, resolve func(string) (string, bool),
 				continue
 			}
 			if len(b.Kinds) < maxKinds && len(r.Stages) <= maxStages && r.Route != profile.Pooled && 2*r.Partial <= r.Count {
-				kind := schedule.KindOf(r, at, resolve)
+				kind, _ := vmlp.KindOf(r, at, resolve)
 				b.Kinds = append(b.Kinds, kind)
 				for _, s := range kind.Stages {
-					services[s.Service] = &schedule.Service{Name: s.Service}
+					services[s.Service] = &vmlp.Service{Name: s.Service}
 				}
 			}
 			break
 		}
 	}
+	return services
+}
+
+// clusterOf returns a share of the nodes that report, and fills in where the services run.
+func clusterOf(nodes []Node, services map[string]*vmlp.Service, share float64) (c vmlp.Cluster) {
 	for _, n := range nodes {
 		if n.Silent {
 			continue
 		}
-		t.Cluster.Machines = append(t.Cluster.Machines, schedule.Machine{Name: n.Name, Size: schedule.Resources{CPU: n.CPU * model.Cores(share)}})
+		c.Machines = append(c.Machines, vmlp.Machine{Name: n.Name, Size: vmlp.Resources{CPU: n.CPU * model.Cores(share)}})
 		for i := range n.Containers {
 			if s := services[n.Containers[i].Service]; s != nil && !n.Containers[i].Unready {
 				usage, _ := n.Containers[i].Usage.Get()
-				if s.Used = model.Some(s.Used.Or(0) + usage.CPU*model.Cores(share)); !slices.Contains(s.Machines, n.Name) {
+				s.Used = model.Some(s.Used.Or(0) + usage.CPU*model.Cores(share))
+				if !slices.Contains(s.Machines, n.Name) {
 					s.Machines = append(s.Machines, n.Name)
 				}
 			}
@@ -198,10 +216,10 @@ func Build(nodes []Node, p profile.Profile, resolve func(string) (string, bool),
 	}
 	for _, name := range slices.Sorted(maps.Keys(services)) {
 		if len(services[name].Machines) > 0 {
-			t.Cluster.Services = append(t.Cluster.Services, *services[name])
+			c.Services = append(c.Services, *services[name])
 		}
 	}
-	return t
+	return c
 }
 
 // Reachable returns those of a replica's addresses that are on one of the gateway's own networks.

@@ -14,13 +14,13 @@ import (
 func TestEverySpellingOfAProxysHeaderIsKnown(t *testing.T) {
 	for name := range strings.FieldsSeq("Forwarded X-Forwarded X-Forwarded-Port X-Forwarded-Anything X-Real-IP True-Client-IP X-Original-URL Remote-User X-SSL-Client-DN X-Auth-Request-Email Proxy") {
 		for _, spelled := range []string{name, strings.ToUpper(name), strings.ReplaceAll(name, "-", "_"), strings.Replace(name, "-", ".", 1)} {
-			if !Vouches(spelled) {
+			if !IsProxyHeader(spelled) {
 				t.Errorf("%s would pass", spelled)
 			}
 		}
 	}
 	for name := range strings.FieldsSeq("Authorization Cookie X-Request-Id X-Api-Key Traceparent X-Client-Version X-Hostname X-Realm Cf-Access-Client-Id X-Requested-With X-Original-Filename X-Consumer-Key") {
-		if Vouches(name) {
+		if IsProxyHeader(name) {
 			t.Errorf("%s would be dropped", name)
 		}
 	}
@@ -47,7 +47,7 @@ func TestASilentNodeHasNoSayInRoutes(t *testing.T) {
 
 func TestWhenAnAddressMayBeUsed(t *testing.T) {
 	// The states are a fresh table, a stale one, and a silent node.
-	for finding, want := range map[Finding]string{
+	for finding, want := range map[Ownership]string{
 		Owned: "connect connect connect", Lost: "no no no", Unanswered: "connect no no", Unverifiable: "connect reuse no",
 	} {
 		var got []string

@@ -6,14 +6,14 @@ import (
 	"sort"
 	"time"
 
-	"trimtab/model/schedule"
+	"trimtab/model/admission"
 )
 
-// baseline takes each stage as it becomes ready. Unlike v-MLP, it weighs every replica.
+// baseline is one of the paper's four other schedulers. It places each stage as it becomes ready and, unlike v-MLP, compares every replica.
 type baseline struct {
 	*run
-	// burden scores a machine for a task. The lowest wins, and among equals the next in turn.
-	burden func(*machine, *task) float64
+	// score rates a machine for a task. The lowest wins, and among equals the next in turn.
+	score func(*machine, *task) float64
 	// priority is nil for first come, first served: stages start at once, and share the machine equally.
 	priority func(*task) time.Duration
 	// room tells whether a queued task may join those that have been sent to a machine.
@@ -27,12 +27,12 @@ func newBaseline(r *run, s Scheduler) *baseline {
 	const full = 1 + 1e-6
 	switch s {
 	case FairSched:
-		b.burden = func(*machine, *task) float64 { return 0 }
+		b.score = func(*machine, *task) float64 { return 0 }
 	case CurSched:
-		b.burden = func(m *machine, _ *task) float64 { return m.assigned[0] }
+		b.score = func(m *machine, _ *task) float64 { return m.assigned[0] }
 	case PartProfile:
-		// It knows latencies: least slack first, on a free core or else where least work is expected.
-		b.burden = func(m *machine, t *task) float64 {
+		// PartProfile knows latencies. The stage with least slack goes first, to a free core or else where least work is expected.
+		b.score = func(m *machine, t *task) float64 {
 			if m.assigned[0]+t.service.need[0] <= full {
 				return m.assigned[0]
 			}
@@ -41,11 +41,11 @@ func newBaseline(r *run, s Scheduler) *baseline {
 		b.priority = func(t *task) time.Duration { return t.request.arrived + t.request.of.slo - t.request.of.ahead[t.stage] }
 		b.room = func(sent [3]float64, t *task) bool { return sent[0]+t.service.need[0] <= full }
 	case FullProfile:
-		// It knows each application whole: the one expected to end first goes first, where all resources fit best.
+		// FullProfile knows whole requests. The one expected to end first goes first, to where all resources fit best.
 		with := func(have [3]float64, t *task) float64 {
 			return max(have[0]+t.service.need[0], have[1]+t.service.need[1], have[2]+t.service.need[2])
 		}
-		b.burden = func(m *machine, t *task) float64 { return with(m.assigned, t) }
+		b.score = func(m *machine, t *task) float64 { return with(m.assigned, t) }
 		b.priority = func(t *task) time.Duration { return t.request.arrived + t.request.of.ahead[0] }
 		b.room = func(sent [3]float64, t *task) bool { return with(sent, t) <= full }
 	}
@@ -65,13 +65,14 @@ func (b *baseline) ready(t *task) {
 		if at == len(hosts) {
 			at = 0
 		}
-		if burden := b.burden(&b.machines[hosts[at]], t); burden < least-1e-9 {
-			t.machine, least = &b.machines[hosts[at]], burden
+		if score := b.score(&b.machines[hosts[at]], t); score < least-1e-9 {
+			t.machine, least = &b.machines[hosts[at]], score
 		}
 	}
 	m := t.machine
 	count(&m.assigned, t, 1)
-	if m.backlog += t.request.of.Stages[t.stage].Mean; b.priority != nil {
+	m.backlog += t.request.of.Stages[t.stage].Mean
+	if b.priority != nil {
 		t.priority = b.priority(t)
 	}
 	m.queue = slices.Insert(m.queue, sort.Search(len(m.queue), func(i int) bool { return m.queue[i].priority > t.priority }), t)
@@ -103,5 +104,5 @@ func count(sum *[3]float64, t *task, sign float64) {
 }
 
 func (*baseline) finished(*request)   {}
-func (*baseline) wake() time.Duration { return schedule.Never }
+func (*baseline) wake() time.Duration { return admission.Never }
 func (*baseline) advance()            {}

@@ -6,10 +6,10 @@ type eventKind uint8
 
 const (
 	arrival eventKind = iota
-	// called is a stage whose call has reached it, and waited one that held nothing and is over.
+	// called is a call reaching its stage's machine, and waited is the end of a stage that holds no resource.
 	called
 	waited
-	// progress is a machine on which a stage is due to end.
+	// progress is the time at which a stage on a machine is due to end. It is void if the machine's version has changed.
 	progress
 )
 

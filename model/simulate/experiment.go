@@ -1,6 +1,6 @@
-// Package simulate runs the experiments of two papers on package schedule: v-MLP's
-// cluster in experiment.go, and carry-on WRR's queues in rounds.go. All is seeded,
-// and every scheduler gets the same requests with the same work.
+// Package simulate is a discrete-event simulator for the experiments of two papers: v-MLP's
+// cluster (experiment.go), which runs package vmlp, and carry-on WRR's queues (rounds.go), which
+// run admission.RoundRobin. All is seeded, and every scheduler gets the same requests with the same work.
 package simulate
 
 import (
@@ -17,7 +17,7 @@ import (
 	"trimtab/model"
 	"trimtab/model/profile"
 	"trimtab/model/profile/shipped"
-	"trimtab/model/schedule"
+	"trimtab/model/vmlp"
 )
 
 const (
@@ -75,7 +75,7 @@ func Paper() (Config, error) {
 	return c, nil
 }
 
-// Experiment is a Config made ready. Its runs may be concurrent.
+// Experiment is a Config that has been checked and scaled. Its runs may be concurrent.
 type Experiment struct {
 	Config
 	// Scale is the factor on the profile's times.
@@ -86,8 +86,12 @@ type Experiment struct {
 }
 
 type requestType struct {
-	schedule.Kind
-	profile *profile.Request
+	vmlp.Kind
+	// count is its relative frequency, and from holds the profile's figures for each stage.
+	count float64
+	from  []*profile.Stage
+	// detached is set for each stage that the request's answer does not wait for.
+	detached []bool
 	// next lists, for each stage, those that wait for it.
 	next    [][]int
 	service []*service
@@ -115,12 +119,14 @@ func Prepare(c Config) (*Experiment, error) {
 		if r.Count <= 0 {
 			continue
 		}
-		t := &requestType{Kind: schedule.KindOf(r, 0, func(name string) (string, bool) { return name, true }), profile: r}
+		kind, inProfile := vmlp.KindOf(r, 0, func(name string) (string, bool) { return name, true })
+		t := &requestType{Kind: kind, count: float64(r.Count)}
 		t.Route = r.Name()
 		for j := range t.Stages {
-			s := &t.Stages[j]
-			if own := r.Stages[s.Visit].Own; own.Min < 0 || own.Mean < own.Min || !slices.IsSorted([]profile.Millis{own.Min, own.P10, own.P50, own.P90, own.P99, own.Max}) {
-				return nil, fmt.Errorf("request %q: the own times of stage %d are missing or out of order", r.Name(), s.Visit)
+			s, from := &t.Stages[j], &r.Stages[inProfile[j]]
+			t.from, t.detached = append(t.from, from), append(t.detached, j > 0 && (from.Async || t.detached[s.Caller]))
+			if own := from.Own; own.Min < 0 || own.Mean < own.Min || !slices.IsSorted([]profile.Millis{own.Min, own.P10, own.P50, own.P90, own.P99, own.Max}) {
+				return nil, fmt.Errorf("request %q: the own times of stage %d are missing or out of order", r.Name(), inProfile[j])
 			}
 			if s.Service == "" {
 				t.service = append(t.service, nil)
@@ -129,11 +135,11 @@ func Prepare(c Config) (*Experiment, error) {
 			extra := time.Duration(float64(c.CallCost) * t.reach(j))
 			s.Time, s.Mean = s.Time+extra, s.Mean+extra
 			services[s.Service] = cmp.Or(services[s.Service], &service{name: s.Service})
-			services[s.Service].load += float64(r.Count) * s.Mean.Seconds()
+			services[s.Service].load += t.count * s.Mean.Seconds()
 			t.service = append(t.service, services[s.Service])
 		}
-		e.types, e.weight = append(e.types, t), e.weight+float64(r.Count)
-		cost, visits = cost+float64(r.Count)*t.Cost().Seconds(), visits+float64(r.Count)*float64(len(t.Stages))
+		e.types, e.weight = append(e.types, t), e.weight+t.count
+		cost, visits = cost+t.count*t.Cost().Seconds(), visits+t.count*float64(len(t.Stages))
 	}
 	switch {
 	case cost <= 0:
@@ -152,14 +158,15 @@ func Prepare(c Config) (*Experiment, error) {
 	random := rand.New(rand.NewPCG(c.Seed, 0))
 	for _, name := range slices.Sorted(maps.Keys(services)) {
 		s, core := services[name], 1/float64(c.Cores)
-		if s.index, s.load, s.need[0] = len(e.services), s.load/cost, core; !c.CPUOnly {
+		s.index, s.load, s.need[0] = len(e.services), s.load/cost, core
+		if !c.CPUOnly {
 			s.need[1], s.need[2] = min(core*(0.25+random.Float64()), 1), min(core*(0.25+random.Float64()), 1)
 		}
 		e.services = append(e.services, s)
 	}
 	e.spread()
 	for _, t := range e.types {
-		e.finish(t, random)
+		e.finishType(t, random)
 	}
 	return e, nil
 }
@@ -169,7 +176,7 @@ func (t *requestType) reach(stage int) float64 {
 	if stage == 0 {
 		return 1
 	}
-	return t.profile.Stages[t.Stages[stage].Visit].Share * t.reach(t.Stages[stage].Caller)
+	return t.from[stage].Share * t.reach(t.Stages[stage].Caller)
 }
 
 // spread gives services replicas in proportion to their load, each on the least loaded machine.
@@ -188,8 +195,8 @@ func (e *Experiment) spread() {
 	}
 }
 
-// finish scales a type, and sets its SLO to twice its p99 in an empty cluster.
-func (e *Experiment) finish(t *requestType, random *rand.Rand) {
+// finishType scales a request type's times, and sets its SLO to twice its p99 in an empty cluster.
+func (e *Experiment) finishType(t *requestType, random *rand.Rand) {
 	t.next, t.ahead = make([][]int, len(t.Stages)), make([]time.Duration, len(t.Stages))
 	for i := len(t.Stages) - 1; i >= 0; i-- {
 		s := &t.Stages[i]
@@ -209,10 +216,11 @@ func (e *Experiment) finish(t *requestType, random *rand.Rand) {
 			for _, before := range t.Stages[i].After {
 				ends[i] = max(ends[i], ends[before])
 			}
-			if ends[i] += time.Duration(tasks[i].left); i > 0 && !tasks[i].skipped && e.Machines > 1 {
+			ends[i] += time.Duration(tasks[i].left)
+			if i > 0 && !tasks[i].skipped && e.Machines > 1 {
 				ends[i] += e.scaled(hop)
 			}
-			if !t.Stages[i].Detached {
+			if !t.detached[i] {
 				latencies[n] = max(latencies[n], ends[i])
 			}
 		}
@@ -225,16 +233,16 @@ func (e *Experiment) scaled(d time.Duration) time.Duration {
 	return time.Duration(float64(d) * e.Scale)
 }
 
-// draw gives each stage its work. As in the twin, one draw for a visit decides all its calls.
+// draw returns the tasks of one request, each with random work. As in deploy/twin, one random number decides all the calls of a stage.
 func (e *Experiment) draw(t *requestType, random *rand.Rand) []task {
 	tasks := make([]task, len(t.Stages))
 	for i := range tasks {
-		s, from := &t.Stages[i], &t.profile.Stages[t.Stages[i].Visit]
+		s, from := &t.Stages[i], t.from[i]
 		own, caller := from.Own.At(random.Float64()).Duration(), &tasks[s.Caller]
 		if s.Service != "" {
 			own += e.CallCost
 		}
-		tasks[i] = task{stage: i, service: t.service[i], blockers: len(s.After), calls: random.Float64()}
+		tasks[i] = task{stage: i, service: t.service[i], waitsFor: len(s.After), calls: random.Float64()}
 		if tasks[i].skipped = i > 0 && (caller.skipped || from.Share <= caller.calls); !tasks[i].skipped {
 			tasks[i].left = float64(e.scaled(own))
 		}
@@ -242,14 +250,14 @@ func (e *Experiment) draw(t *requestType, random *rand.Rand) []task {
 	return tasks
 }
 
-func (e *Experiment) cluster() schedule.Cluster {
-	var c schedule.Cluster
+func (e *Experiment) cluster() vmlp.Cluster {
+	var c vmlp.Cluster
 	for m := range e.Machines {
-		size := schedule.Resources{CPU: model.Cores(e.Cores), Memory: machineMemory, Bandwidth: machineBandwidth}
-		c.Machines = append(c.Machines, schedule.Machine{Name: strconv.Itoa(m), Size: size})
+		size := vmlp.Resources{CPU: model.Cores(e.Cores), Memory: machineMemory, Bandwidth: machineBandwidth}
+		c.Machines = append(c.Machines, vmlp.Machine{Name: strconv.Itoa(m), Size: size})
 	}
 	for _, s := range e.services {
-		listed := schedule.Service{Name: s.name}
+		listed := vmlp.Service{Name: s.name}
 		for _, m := range s.machines {
 			listed.Machines = append(listed.Machines, c.Machines[m].Name)
 		}

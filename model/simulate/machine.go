@@ -17,8 +17,8 @@ type machine struct {
 	settled time.Duration
 	version uint32
 
-	// The baselines' books. Sent is the need of the stages that have left the queue
-	// and not ended. Assigned includes the queue, as does backlog, the time expected of them.
+	// Only the baseline schedulers use the rest. sent sums the needs of the stages that have left the queue
+	// and not ended. assigned adds those in the queue, and backlog is the time expected of both.
 	queue          []*task
 	sent, assigned [3]float64
 	backlog        time.Duration
@@ -52,7 +52,8 @@ func (m *machine) share(cores float64) time.Duration {
 	slow := min(1, (cores-stretched*fast)/max(plain, 1))
 	ceiling, next := 1/max(1, demand[1], demand[2]), math.Inf(1)
 	for _, t := range m.running {
-		if t.speed = min(slow, ceiling); t.stretched {
+		t.speed = min(slow, ceiling)
+		if t.stretched {
 			t.speed = min(fast, ceiling)
 		}
 		next = min(next, t.left/t.speed)

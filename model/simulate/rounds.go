@@ -4,7 +4,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"trimtab/model/schedule"
+	"trimtab/model/admission"
 )
 
 const (
@@ -29,12 +29,12 @@ const (
 )
 
 // Slotted is a WRR that lets an empty queue's turns go idle.
-const Slotted schedule.Discipline = "wrr-slotted"
+const Slotted admission.Discipline = "wrr-slotted"
 
 // Queues is one discipline under one scheme. Times are in turns, and arrays are for gold, silver and bronze.
 type Queues struct {
-	Discipline schedule.Discipline `json:"discipline"`
-	Enqueueing Enqueueing          `json:"enqueueing"`
+	Discipline admission.Discipline `json:"discipline"`
+	Enqueueing Enqueueing           `json:"enqueueing"`
 	// Delay runs from a workload's arrival to the end of its turn.
 	Delay     [3]float64 `json:"delay"`
 	MeanDelay float64    `json:"mean_delay"`
@@ -48,7 +48,7 @@ type Queues struct {
 // Rounds runs the experiment of the carry-on WRR paper.
 func Rounds(seed uint64) (all []Queues) {
 	for _, scheme := range []Enqueueing{Random, Equal, Double} {
-		for _, d := range []schedule.Discipline{Slotted, schedule.Weighted, schedule.PaperCarryOn, schedule.CarryOn} {
+		for _, d := range []admission.Discipline{Slotted, admission.Weighted, admission.PaperCarryOn, admission.CarryOn} {
 			q := Queues{Discipline: d, Enqueueing: scheme}
 			for n := range uint64(repeats) {
 				q.add(rand.New(rand.NewPCG(seed, n)))
@@ -62,7 +62,7 @@ func Rounds(seed uint64) (all []Queues) {
 // add makes one run, and adds its part of the means.
 func (q *Queues) add(random *rand.Rand) {
 	slots := [roundTurns]int{0, 0, 0, 0, 0, 1, 1, 1, 2, 2}
-	turns := schedule.NewTurns(q.Discipline, []float64{5, 3, 2})
+	turns := admission.NewRoundRobin(q.Discipline, []float64{5, 3, 2})
 	var (
 		waiting                  [3][]int
 		sent, delay, first, last [3]float64
@@ -84,7 +84,8 @@ func (q *Queues) add(random *rand.Rand) {
 			continue
 		}
 		turns.Charge(class, 1)
-		if last[class] = float64(turn); sent[class] == 0 {
+		last[class] = float64(turn)
+		if sent[class] == 0 {
 			first[class] = float64(turn)
 		}
 		sent[class], delay[class], waiting[class] = sent[class]+1, delay[class]+float64(turn+1-waiting[class][0]), waiting[class][1:]

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"trimtab/model/schedule"
+	"trimtab/model/admission"
 )
 
 // samples is the number of points in a Result's curve.
@@ -25,7 +25,7 @@ type Result struct {
 	// Throughput is the requests a second that ended in that time. The rest run on, and count for latency.
 	Throughput float64 `json:"throughput"`
 	Requests   int     `json:"requests"`
-	// What became of the slots of late stages.
+	// These count what became of the delay slots of late stages.
 	FilledByRequest int `json:"slots_filled_by_request"`
 	FilledByStage   int `json:"slots_filled_by_stage"`
 	Stretches       int `json:"stretches"`
@@ -34,7 +34,7 @@ type Result struct {
 }
 
 type request struct {
-	schedule.Request
+	admission.Request
 	of      *requestType
 	arrived time.Duration
 	tasks   []task
@@ -42,17 +42,18 @@ type request struct {
 	left, awaited int
 }
 
+// task is one stage of one request.
 type task struct {
 	request *request
 	stage   int
 	// service is nil for a wait that holds nothing.
 	service  *service
 	machine  *machine
-	blockers int
-	// calls is the least share of the calls that this visit makes.
+	waitsFor int
+	// calls is a random number from 0 to 1. The stage makes the calls whose Share in the profile is above it.
 	calls              float64
 	skipped, stretched bool
-	// left is in nanoseconds at full speed.
+	// left is the work still to do, in nanoseconds at full speed.
 	left, speed float64
 	// priority orders a machine's queue, the lowest first.
 	priority time.Duration
@@ -64,7 +65,7 @@ type policy interface {
 	ready(*task)
 	ended(*task)
 	finished(*request)
-	// wake is when it next wants advance to be called.
+	// wake returns when advance is next due.
 	wake() time.Duration
 	advance()
 }
@@ -86,9 +87,9 @@ func (r *run) play(s Scheduler, p Pattern) Result {
 	r.machines, r.result = make([]machine, r.Machines), Result{Scheduler: s, Pattern: p, Curve: make([]float64, samples)}
 	r.policy = s.policy(r)
 	random := rand.New(rand.NewPCG(r.Seed, 1))
-	r.expect(p, random)
+	r.scheduleArrival(p, random)
 	for {
-		if wake := r.policy.wake(); wake != schedule.Never && (len(r.events) == 0 || wake < r.events[0].at) {
+		if wake := r.policy.wake(); wake != admission.Never && (len(r.events) == 0 || wake < r.events[0].at) {
 			r.now = max(r.now, wake)
 			r.policy.advance()
 			continue
@@ -97,10 +98,11 @@ func (r *run) play(s Scheduler, p Pattern) Result {
 			return r.summary()
 		}
 		next := r.events.pop()
-		switch r.now = next.at; next.kind {
+		r.now = next.at
+		switch next.kind {
 		case arrival:
 			r.arrive(random)
-			r.expect(p, random)
+			r.scheduleArrival(p, random)
 		case called:
 			r.begin(next.task)
 		case waited:
@@ -109,7 +111,8 @@ func (r *run) play(s Scheduler, p Pattern) Result {
 			if m := next.machine; next.version == m.version {
 				r.settle(m)
 				t := m.takeEnded()
-				if r.reshare(m); t != nil {
+				r.reshare(m)
+				if t != nil {
 					r.end(t)
 				}
 			}
@@ -117,8 +120,8 @@ func (r *run) play(s Scheduler, p Pattern) Result {
 	}
 }
 
-// expect draws the next arrival, by thinning a Poisson process at the peak rate.
-func (r *run) expect(p Pattern, random *rand.Rand) {
+// scheduleArrival draws the next arrival, by thinning a Poisson process at the peak rate.
+func (r *run) scheduleArrival(p Pattern, random *rand.Rand) {
 	for at := r.now.Seconds(); ; {
 		if at += random.ExpFloat64() / r.Rate; at >= r.Duration.Seconds() {
 			return
@@ -134,12 +137,13 @@ func (r *run) arrive(random *rand.Rand) {
 	of, left := r.types[0], random.Float64()*r.weight
 	for _, t := range r.types {
 		if left >= 0 {
-			of, left = t, left-float64(t.profile.Count)
+			of, left = t, left-t.count
 		}
 	}
 	q := &request{of: of, arrived: r.now, tasks: r.draw(of, random), left: len(of.Stages)}
 	for i := range q.tasks {
-		if q.tasks[i].request = q; !of.Stages[i].Detached {
+		q.tasks[i].request = q
+		if !of.detached[i] {
 			q.awaited++
 		}
 	}
@@ -149,7 +153,8 @@ func (r *run) arrive(random *rand.Rand) {
 
 // start sends a task to a machine, which is nil for a wait.
 func (r *run) start(t *task, m *machine) {
-	switch t.machine = m; {
+	t.machine = m
+	switch {
 	case m == nil:
 		r.events.push(event{at: r.now + time.Duration(t.left), kind: waited, task: t})
 	case m != t.request.tasks[t.request.of.Stages[t.stage].Caller].machine:
@@ -168,10 +173,11 @@ func (r *run) begin(t *task) {
 func (r *run) end(t *task) {
 	q := t.request
 	r.policy.ended(t)
-	if !q.of.Stages[t.stage].Detached {
+	awaited := !q.of.detached[t.stage]
+	if awaited {
 		q.awaited--
 	}
-	if q.awaited == 0 && !q.of.Stages[t.stage].Detached {
+	if awaited && q.awaited == 0 {
 		r.latencies = append(r.latencies, r.now-q.arrived)
 		if r.now-q.arrived > q.of.slo {
 			r.result.Violations++
@@ -185,9 +191,9 @@ func (r *run) end(t *task) {
 	}
 	for _, i := range q.of.next[t.stage] {
 		next := &q.tasks[i]
-		if next.blockers--; next.blockers == 0 && next.skipped {
+		if next.waitsFor--; next.waitsFor == 0 && next.skipped {
 			r.end(next)
-		} else if next.blockers == 0 {
+		} else if next.waitsFor == 0 {
 			r.policy.ready(next)
 		}
 	}
@@ -214,7 +220,7 @@ func (r *run) summary() Result {
 	slices.Sort(r.latencies)
 	s := r.result
 	s.P50, s.P99 = round(1000*quantile(r.latencies, 0.5).Seconds()), round(1000*quantile(r.latencies, 0.99).Seconds())
-	// One that never ended would be a miss.
+	// A request that never ended counts as a miss.
 	s.Violations = round((s.Violations + float64(s.Requests-len(r.latencies))) / float64(max(s.Requests, 1)))
 	for i, use := range s.Curve {
 		s.Utilization, s.Curve[i] = s.Utilization+use/samples, round(use)

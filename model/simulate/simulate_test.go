@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"trimtab/model/admission"
 	"trimtab/model/profile"
-	"trimtab/model/schedule"
 )
 
 func prepare(t *testing.T, change func(*Config)) *Experiment {
@@ -127,7 +127,7 @@ func TestOnlyIdleTurnsChangeTheMeanDelay(t *testing.T) {
 		if idles := q.Discipline == Slotted && q.Enqueueing != Equal; idles != (math.Abs(q.MeanDelay-least) > 0.02) {
 			t.Errorf("%+v", q)
 		}
-		if q.Discipline == schedule.CarryOn && !slices.IsSorted(q.Delay[:]) {
+		if q.Discipline == admission.CarryOn && !slices.IsSorted(q.Delay[:]) {
 			t.Errorf("a lower class waits less: %+v", q)
 		}
 	}

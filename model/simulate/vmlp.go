@@ -6,7 +6,8 @@ import (
 	"time"
 
 	"trimtab/model"
-	"trimtab/model/schedule"
+	"trimtab/model/admission"
+	"trimtab/model/vmlp"
 )
 
 // Scheduler names one way to run the requests.
@@ -41,16 +42,17 @@ func (s Scheduler) policy(r *run) policy {
 		return newBaseline(r, s)
 	}
 	// The paper sheds nothing and has no classes, and a simulated profile is exact.
-	config := schedule.Config{
-		Weights: []float64{1}, Discipline: schedule.CarryOn, MaxWaiting: math.MaxInt, Hold: s != NoHold, Grace: 0.02,
-		Off: []schedule.Mechanism{schedule.Window, schedule.Shedding},
+	config := vmlp.Config{
+		Admission: admission.Config{Weights: []float64{1}, Discipline: admission.CarryOn, MaxWaiting: math.MaxInt, QueueOnly: true},
+		Hold:      s != NoHold, Grace: 0.02,
+		Off: map[Scheduler][]vmlp.Mechanism{NoReorder: {vmlp.Reorder}, NoDelaySlot: {vmlp.DelaySlot}, NoStretch: {vmlp.Stretch}}[s],
 	}
-	off := map[Scheduler]schedule.Mechanism{NoReorder: schedule.Reorder, NoDelaySlot: schedule.DelaySlot, NoStretch: schedule.Stretch}
-	config.Off = append(config.Off, off[s])
-
-	v := &vmlp{run: r, scheduler: schedule.New(config), kinds: map[*requestType]*schedule.Kind{}, named: map[string]*machine{}, live: map[uint64]*request{}}
+	v := &vmlpPolicy{
+		run: r, planner: vmlp.New(config), steered: vmlp.Steered{},
+		kinds: map[*requestType]*vmlp.Kind{}, named: map[string]*machine{}, live: map[uint64]*request{},
+	}
 	cluster := r.cluster()
-	v.scheduler.SetCluster(0, cluster)
+	v.planner.SetCluster(0, cluster)
 	for i, m := range cluster.Machines {
 		v.named[m.Name] = &r.machines[i]
 	}
@@ -64,49 +66,64 @@ func (s Scheduler) policy(r *run) policy {
 		}
 		v.kinds[t] = &kind
 	}
-	v.entry = v.scheduler.NewEntry()
+	v.entry = v.planner.Admission.NewEntry()
 	v.entry.SLO = model.Some(model.SLO{Quantile: 0.99})
 	return v
 }
 
-// vmlp drives the scheduler that the gateway has.
-type vmlp struct {
+// vmlpPolicy runs the planner that the gateway has with --gateway-with.
+type vmlpPolicy struct {
 	*run
-	scheduler *schedule.Scheduler
-	entry     *schedule.Entry
-	kinds     map[*requestType]*schedule.Kind
-	named     map[string]*machine
-	live      map[uint64]*request
+	planner *vmlp.Planner
+	entry   *admission.Entry
+	steered vmlp.Steered
+	kinds   map[*requestType]*vmlp.Kind
+	named   map[string]*machine
+	live    map[uint64]*request
 }
 
-func (v *vmlp) arrive(q *request) {
-	q.Request = schedule.Request{ID: uint64(v.result.Requests), Entry: v.entry, Kind: v.kinds[q.of], SLO: q.of.slo}
+func (v *vmlpPolicy) arrive(q *request) {
+	q.Request = admission.Request{ID: uint64(v.result.Requests), Entry: v.entry, Route: q.of.Route, SLO: q.of.slo}
 	v.live[q.ID] = q
-	v.obey(v.scheduler.Arrive(v.now, &q.Request))
+	v.planner.Track(&q.Request, v.kinds[q.of], v.steered)
+	v.planner.Admission.Arrive(v.now, &q.Request)
+	v.applyOrders()
 }
 
-func (v *vmlp) ready(t *task) { v.obey(v.scheduler.Ready(v.now, &t.request.Request, t.stage)) }
-func (v *vmlp) ended(t *task) { v.obey(v.scheduler.End(v.now, &t.request.Request, t.stage)) }
+func (v *vmlpPolicy) ready(t *task) {
+	v.planner.Ready(v.now, &t.request.Request, t.stage)
+	v.applyOrders()
+}
 
-func (v *vmlp) finished(q *request) {
+func (v *vmlpPolicy) ended(t *task) {
+	v.planner.End(v.now, &t.request.Request, t.stage)
+	v.applyOrders()
+}
+
+func (v *vmlpPolicy) finished(q *request) {
 	delete(v.live, q.ID)
-	v.obey(v.scheduler.Finish(v.now, &q.Request))
+	v.planner.Admission.Finish(v.now, &q.Request)
+	v.applyOrders()
 }
 
-func (v *vmlp) wake() time.Duration { return v.scheduler.Wake() }
-func (v *vmlp) advance()            { v.obey(v.scheduler.Advance(v.now)) }
+func (v *vmlpPolicy) wake() time.Duration { return v.planner.Wake() }
 
-func (v *vmlp) obey(orders []schedule.Order) {
-	for i := range orders {
-		o := &orders[i]
+func (v *vmlpPolicy) advance() {
+	v.planner.Advance(v.now)
+	v.applyOrders()
+}
+
+// applyOrders needs none of admission's decisions: no request is refused, and an admitted one gets an order to start.
+func (v *vmlpPolicy) applyOrders() {
+	for _, o := range v.planner.Orders() {
 		switch t := &v.live[o.Request.ID].tasks[o.Stage]; o.Verb {
-		case schedule.Start:
+		case vmlp.Start:
 			v.start(t, v.named[o.Machine])
-		case schedule.FilledByRequest:
+		case vmlp.FilledByRequest:
 			v.result.FilledByRequest++
-		case schedule.FilledByStage:
+		case vmlp.FilledByStage:
 			v.result.FilledByStage++
-		case schedule.Lend:
+		case vmlp.Stretched:
 			v.result.Stretches++
 			v.settle(t.machine)
 			t.stretched = true

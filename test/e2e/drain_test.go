@@ -26,7 +26,7 @@ func TestLimitsAreManagedWhileAReloadDrainsTheGateway(t *testing.T) {
 			response.Body.Close()
 		}
 	}()
-	d.queue("slow", "has the request", func(q route.Queue) bool { return q.InHand > 0 })
+	d.queue("slow", "has the request", func(q route.Queue) bool { return q.InFlight > 0 })
 
 	h.must(d.cmd.Process.Signal(syscall.SIGUSR2))
 	h.eventually("the drain begins", func() error { return mentions(d.log(), "reloading") })

@@ -1,4 +1,4 @@
-package schedule
+package admission
 
 import (
 	"container/heap"
@@ -20,7 +20,7 @@ type offer struct {
 	class           int
 }
 
-// traffic builds a run of offers, one stretch of time after another.
+// traffic builds a run of offers, one period after another.
 type traffic struct {
 	*rand.Rand
 	now    time.Duration
@@ -90,9 +90,9 @@ func serve(offers []offer, objective model.Optional[model.SLO]) []time.Duration 
 	// attained is the work that a job would have had, had it been on the core from the start.
 	var now, attained time.Duration
 	var working, sleeping jobs
-	obey := func(orders []Order) {
-		for _, o := range orders {
-			if its := offers[o.Request.ID]; o.Verb == Start {
+	apply := func(decisions []Decision) {
+		for _, o := range decisions {
+			if its := offers[o.Request.ID]; o.Verdict == Admit {
 				heap.Push(&working, job{o.Request, its, attained + its.work})
 			}
 		}
@@ -115,7 +115,7 @@ func serve(offers []offer, objective model.Optional[model.SLO]) []time.Duration 
 		attained += (then - now) / time.Duration(max(len(working), 1))
 		switch now = then; now {
 		case arrives:
-			obey(s.Arrive(now, &Request{ID: uint64(next), Entry: e, Class: offers[next].class}))
+			apply(s.Arrive(now, &Request{ID: uint64(next), Entry: e, Class: offers[next].class}))
 			next++
 		case worked:
 			j := heap.Pop(&working).(job)
@@ -124,9 +124,9 @@ func serve(offers []offer, objective model.Optional[model.SLO]) []time.Duration 
 		case wakes:
 			j := heap.Pop(&sleeping).(job)
 			took[j.ID] = now - j.at
-			obey(s.Finish(now, j.Request))
+			apply(s.Finish(now, j.Request))
 		default:
-			obey(s.Advance(now))
+			apply(s.Advance(now))
 		}
 	}
 }
@@ -251,7 +251,7 @@ func TestALimitDoesNotOutlastItsFlood(t *testing.T) {
 }
 
 func TestOnlyAServersErrorCountsAgainstAReplica(t *testing.T) {
-	for status, want := range map[int]Health{101: Sound, 200: Sound, 304: Sound, 400: Sound, 404: Sound, 429: Failing, 500: Failing, 503: Failing} {
+	for status, want := range map[int]Health{101: Healthy, 200: Healthy, 304: Healthy, 400: Healthy, 404: Healthy, 429: Failing, 500: Failing, 503: Failing} {
 		if got := HealthOf(status, ""); got != want {
 			t.Errorf("HTTP %d gives %d", status, got)
 		}
@@ -266,11 +266,11 @@ func TestOnlyAServersErrorCountsAgainstAReplica(t *testing.T) {
 		t.Errorf("the gRPC codes that fail are %v", failing)
 	}
 
-	r := Replica{inHand: 5}
+	r := Replica{inFlight: 5}
 	for _, h := range []Health{Failing, Untested, Failing, Untested, Failing} {
 		r.Done(0, h)
 	}
-	if r.shunnedUntil == 0 {
+	if r.ejectedUntil == 0 {
 		t.Error("clients that left cleared a replica's failures")
 	}
 }

@@ -1,4 +1,4 @@
-package schedule
+package vmlp
 
 import (
 	"cmp"
@@ -19,27 +19,23 @@ type Resources struct {
 	Bandwidth model.Bitrate `json:"bandwidth,omitzero"`
 }
 
-// Kind is a type of request, as the scheduler plans it.
+// Kind is a type of request, as a graph of stages.
 type Kind struct {
 	Route      string  `json:"route"`
 	Volatility float64 `json:"volatility"`
-	// Stages begin with the entry. Each comes after all that it refers to.
+	// Stages begins with the entry service's stage. Each stage comes after those that it refers to.
 	Stages []Stage `json:"stages"`
 }
 
-// Stage is the own work of one visit, which is taken to come before the visit's calls.
+// Stage is one service's own work for a request. The planner assumes that it comes before the calls that the service makes.
 type Stage struct {
 	// Service is empty for a wait that holds nothing, such as an untraced database.
 	Service   string `json:"service"`
 	Operation string `json:"operation"`
-	// Visit is its index in the profile.
-	Visit int `json:"-"`
-	// Caller is zero for the entry too.
+	// Caller is the index of the stage that calls this one. The first stage has 0.
 	Caller int `json:"caller"`
 	// After lists the stages that must end before it starts.
 	After []int `json:"after"`
-	// Detached is set if the request's answer does not wait for it.
-	Detached bool `json:"-"`
 	// Time is what is reserved and Mean what is expected. Both are less for a call that is not always made.
 	Time        time.Duration `json:"time_ns"`
 	Mean        time.Duration `json:"mean_ns"`
@@ -47,14 +43,14 @@ type Stage struct {
 	Sensitivity int           `json:"sensitivity"`
 }
 
-// KindOf turns the calls beneath one stage of a request into a graph of own work.
-// Resolve names a stage's service. Each stage needs one core.
-func KindOf(r *profile.Request, entry int, resolve func(string) (string, bool)) Kind {
-	k := Kind{Route: r.Route, Volatility: r.Volatility}
+// KindOf builds the Kind of the part of a profile that begins at the stage entry. Resolve turns a name in spans
+// into a service's. Each stage needs one core, and visits gives its index in the profile.
+func KindOf(r *profile.Request, entry int, resolve func(string) (string, bool)) (k Kind, visits []int) {
+	k = Kind{Route: r.Route, Volatility: r.Volatility}
 	if entry > 0 {
 		k.Route = r.Stages[entry].Operation
 	}
-	// add returns the stages whose end is the end of the visit.
+	// add appends a visit and its calls, and returns the stages with which the visit ends. Reach is the share of requests that make it.
 	var add func(visit, caller int, after []int, reach float64) []int
 	add = func(visit, caller int, after []int, reach float64) []int {
 		from, self := &r.Stages[visit], len(k.Stages)
@@ -63,15 +59,14 @@ func KindOf(r *profile.Request, entry int, resolve func(string) (string, bool)) 
 			own = from.Duration
 		}
 		s := Stage{
-			Operation: from.Operation, Visit: visit, Caller: caller, After: after, Sensitivity: cmp.Or(from.Terms.S, 3),
+			Operation: from.Operation, Caller: caller, After: after, Sensitivity: cmp.Or(from.Terms.S, 3),
 			Time: max((cmp.Or(from.Reserve, r.Band.Reserve(own)) * profile.Millis(reach)).Duration(), shortestStage),
 			Mean: (own.Mean * profile.Millis(reach)).Duration(),
 		}
 		if service, known := resolve(from.Service); known && !from.Untraced {
 			s.Service, s.Need.CPU = service, 1
 		}
-		s.Detached = self > 0 && (from.Async || k.Stages[caller].Detached)
-		k.Stages = append(k.Stages, s)
+		k.Stages, visits = append(k.Stages, s), append(visits, visit)
 
 		ends, awaited := map[int][]int{}, map[int]bool{}
 		for _, call := range from.Calls {
@@ -96,11 +91,11 @@ func KindOf(r *profile.Request, entry int, resolve func(string) (string, bool)) 
 		return last
 	}
 	add(entry, 0, nil, 1)
-	return k
+	return k, visits
 }
 
-// Sound reports whether a Kind that came from elsewhere can be planned.
-func (k *Kind) Sound() bool {
+// Valid reports whether a Kind that came over the network can be planned.
+func (k *Kind) Valid() bool {
 	for i, s := range k.Stages {
 		if s.Time <= 0 || s.Caller < 0 || s.Caller >= max(i, 1) || slices.ContainsFunc(s.After, func(j int) bool { return j < 0 || j >= i }) {
 			return false
@@ -112,21 +107,9 @@ func (k *Kind) Sound() bool {
 // Cost is the CPU time that one request is expected to take.
 func (k *Kind) Cost() (cost time.Duration) {
 	for i := range k.Stages {
-		cost += time.Duration(float64(k.Stages[i].Mean) * float64(k.Stages[i].Need.CPU))
+		cost += k.Stages[i].cost()
 	}
 	return cost
 }
 
-// urgency is the reorder ratio R, for each SLO's worth of waiting.
-func (k *Kind) urgency() float64 {
-	if k == nil {
-		return 0.5 / time.Millisecond.Seconds() // a middling request
-	}
-	shortest := k.Stages[0].Time
-	for i := range k.Stages {
-		if k.Stages[i].Service != "" {
-			shortest = min(shortest, k.Stages[i].Time)
-		}
-	}
-	return max(k.Volatility, 1.0/27) / shortest.Seconds()
-}
+func (s *Stage) cost() time.Duration { return time.Duration(float64(s.Mean) * float64(s.Need.CPU)) }

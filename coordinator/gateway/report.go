@@ -11,8 +11,9 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/admission"
 	"trimtab/model/route"
-	"trimtab/model/schedule"
+	"trimtab/model/vmlp"
 )
 
 const (
@@ -20,15 +21,17 @@ const (
 	exchangeWithin                 = 3 * time.Second
 	// tableLasts is how long a table is up to date, unless an exchange fails first.
 	tableLasts = exchangeWithin + 2*reportEvery
-	// plansLast is how long request types and timelines are kept without word of the cluster.
-	plansLast = 10 * time.Second
+	// plansLast is how long request types, the cluster and shared limits are kept without a new table.
+	plansLast   = 10 * time.Second
+	maxHealings = 256
 )
 
 // Source answers a report with the routes.
 type Source func(context.Context, route.Report) (route.Table, error)
 
-// news is what the next report will say.
-type news struct {
+// reporting is the state of the exchange with the coordinator, and what the next report will say.
+type reporting struct {
+	// offered counts the new requests since the last report, which was made at since. demand is their smoothed rate.
 	offered  int
 	demand   float64
 	since    time.Duration
@@ -38,13 +41,23 @@ type news struct {
 	heard time.Time
 }
 
-// tableIsFresh is called under the lock.
-func (g *Gateway) tableIsFresh() bool {
-	return g.news.lost == nil && time.Since(g.news.heard) < tableLasts
+// addHealing keeps the first healing of each rule, service and node.
+func (r *reporting) addHealing(h route.Healing) {
+	same := func(other route.Healing) bool {
+		return other.Rule == h.Rule && other.Service == h.Service && other.Node == h.Node
+	}
+	if len(r.healings) < maxHealings && !slices.ContainsFunc(r.healings, same) {
+		r.healings = append(r.healings, h)
+	}
 }
 
-// follow exchanges reports for tables until ctx ends.
-func (g *Gateway) follow(ctx context.Context, source Source) {
+// tableIsFresh reports whether the routing table is up to date. It is called under the lock.
+func (g *Gateway) tableIsFresh() bool {
+	return g.reporting.lost == nil && time.Since(g.reporting.heard) < tableLasts
+}
+
+// reportLoop exchanges reports for tables until ctx ends.
+func (g *Gateway) reportLoop(ctx context.Context, source Source) {
 	var (
 		last   route.Table
 		heard  time.Time
@@ -67,7 +80,8 @@ func (g *Gateway) follow(ctx context.Context, source Source) {
 
 		attempt, cancel := context.WithTimeout(ctx, exchangeWithin)
 		table, err := source(attempt, report)
-		switch cancel(); {
+		cancel()
+		switch {
 		case err == nil && table.Version > route.Version:
 			err = fmt.Errorf("they are of version %d, and this gateway reads up to %d; upgrade it", table.Version, route.Version)
 		case err == nil:
@@ -79,8 +93,9 @@ func (g *Gateway) follow(ctx context.Context, source Source) {
 		}
 		g.exchanged(heard, err)
 
-		if rest(ctx, reportAtMostEvery, nil); !heard.IsZero() || g.now() > plansLast {
-			rest(ctx, reportEvery-reportAtMostEvery, g.hurry)
+		sleep(ctx, reportAtMostEvery, nil)
+		if !heard.IsZero() || g.now() > plansLast { // a gateway that is starting asks ten times a second
+			sleep(ctx, reportEvery-reportAtMostEvery, g.reportNow)
 		}
 	}
 }
@@ -88,28 +103,28 @@ func (g *Gateway) follow(ctx context.Context, source Source) {
 func (g *Gateway) exchanged(heard time.Time, lost error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.news.heard, g.news.lost = heard, lost
+	g.reporting.heard, g.reporting.lost = heard, lost
 }
 
-func nudge(c chan<- struct{}) {
+func signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:
 	}
 }
 
-func rest(ctx context.Context, d time.Duration, hurry <-chan struct{}) {
+func sleep(ctx context.Context, d time.Duration, interrupt <-chan struct{}) {
 	select {
 	case <-ctx.Done():
-	case <-hurry:
+	case <-interrupt:
 	case <-time.After(d):
 	}
 }
 
 func withoutPlans(t route.Table) route.Table {
-	t.Backends, t.Cluster = slices.Clone(t.Backends), schedule.Cluster{}
+	t.Backends, t.Cluster = slices.Clone(t.Backends), vmlp.Cluster{}
 	for i := range t.Backends {
-		t.Backends[i].Kinds, t.Backends[i].Accord = nil, schedule.Accord{}
+		t.Backends[i].Kinds, t.Backends[i].SharedLimit = nil, admission.SharedLimit{}
 	}
 	return t
 }
@@ -117,7 +132,7 @@ func withoutPlans(t route.Table) route.Table {
 func (g *Gateway) report() route.Report {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	now, n := g.now(), &g.news
+	now, n := g.now(), &g.reporting
 	if elapsed := (now - n.since).Seconds(); elapsed > 0 {
 		n.demand += (float64(n.offered)/elapsed - n.demand) * (1 - math.Exp(-elapsed/2))
 	}

@@ -1,4 +1,4 @@
-package schedule
+package admission
 
 import (
 	"math/rand/v2"
@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// phase is a spell of load on a service that shares its cores among requests of 5 ms,
+// phase is a period of load on a service that shares its cores among requests of 5 ms,
 // each of which also waits for a time that load does not change.
 type phase struct {
 	lasts, waits time.Duration
@@ -27,26 +27,26 @@ func play(seed uint64, gateways int, phases ...phase) (last tally, byGateway []f
 	const step, objective = ms / 4, 100 * ms
 	type job struct {
 		*Request
-		s           *Scheduler
+		s           *Controller
 		work, waits time.Duration
 	}
 	var (
-		random     = rand.New(rand.NewPCG(seed, 0))
-		now        time.Duration
-		jobs       []*job
-		schedulers []*Scheduler
-		entries    []*Entry
+		random      = rand.New(rand.NewPCG(seed, 0))
+		now         time.Duration
+		jobs        []*job
+		controllers []*Controller
+		entries     []*Entry
 	)
 	for i := range gateways {
-		schedulers = append(schedulers, New(Config{Weights: []float64{5, 3, 2}, Discipline: CarryOn, MaxWaiting: 1000}))
-		entries = append(entries, schedulers[i].NewEntry())
+		controllers = append(controllers, New(Config{Weights: []float64{5, 3, 2}, Discipline: CarryOn, MaxWaiting: 1000}))
+		entries = append(entries, controllers[i].NewEntry())
 		entries[i].SLO = slo(objective)
 	}
 	for _, p := range phases {
 		last, byGateway = tally{}, make([]float64, gateways)
-		obey := func(s *Scheduler, orders []Order) {
-			for _, o := range orders {
-				if o.Verb == Start {
+		apply := func(s *Controller, decisions []Decision) {
+			for _, o := range decisions {
+				if o.Verdict == Admit {
 					jobs = append(jobs, &job{o.Request, s, time.Duration((2 + 6*random.Float64()) * float64(ms)), p.waits})
 					if random.Float64() < p.stalls {
 						jobs[len(jobs)-1].waits += 200 * ms
@@ -61,7 +61,7 @@ func play(seed uint64, gateways int, phases ...phase) (last tally, byGateway []f
 			for class, rate := range p.rates {
 				if g := random.IntN(gateways); random.Float64() < rate*step.Seconds() {
 					last.offered[class]++
-					obey(schedulers[g], schedulers[g].Arrive(now, &Request{Entry: entries[g], Class: class}))
+					apply(controllers[g], controllers[g].Arrive(now, &Request{Entry: entries[g], Class: class}))
 				}
 			}
 			if gateways > 1 && now%time.Second == 0 {
@@ -70,7 +70,7 @@ func play(seed uint64, gateways int, phases ...phase) (last tally, byGateway []f
 					peers = append(peers, Peer{e.Load(), 1 / float64(gateways)})
 				}
 				for _, e := range entries {
-					e.Agree(AccordFor(1/float64(gateways), peers))
+					e.Converge(SharedLimitFor(1/float64(gateways), peers))
 				}
 			}
 			working := 0.0
@@ -84,16 +84,16 @@ func play(seed uint64, gateways int, phases ...phase) (last tally, byGateway []f
 					j.work -= time.Duration(float64(step) * min(1, p.cores/working))
 				} else if j.waits -= step; j.waits <= 0 {
 					jobs = slices.DeleteFunc(jobs, func(other *job) bool { return other == j })
-					byGateway[slices.Index(schedulers, j.s)]++
+					byGateway[slices.Index(controllers, j.s)]++
 					if last.served[j.Class]++; now-j.arrived <= objective {
 						last.inTime[j.Class]++
 					}
-					obey(j.s, j.s.Finish(now, j.Request))
+					apply(j.s, j.s.Finish(now, j.Request))
 				}
 			}
-			for _, s := range schedulers {
+			for _, s := range controllers {
 				if s.Wake() <= now {
-					obey(s, s.Advance(now))
+					apply(s, s.Advance(now))
 				}
 			}
 		}

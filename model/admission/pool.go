@@ -1,4 +1,4 @@
-package schedule
+package admission
 
 import (
 	"net/netip"
@@ -7,10 +7,10 @@ import (
 )
 
 const (
-	// A replica that fails shunAt times in a row is passed over for shunFor.
-	shunAt, shunFor = 3, 3 * time.Second
-	// plannedLead is how many more requests a replica on the planned machine may have in hand, and still be chosen.
-	plannedLead = 2
+	// A replica that fails ejectAt times in a row is ejected for ejectFor.
+	ejectAt, ejectFor = 3, 3 * time.Second
+	// preferredLead is how many more requests a replica on the preferred machine may have in flight, and still be chosen.
+	preferredLead = 2
 )
 
 // Replica is one container of a service.
@@ -20,12 +20,12 @@ type Replica struct {
 	Addr    netip.AddrPort
 	Machine string
 
-	inHand       int
+	inFlight     int
 	failures     int
-	shunnedUntil time.Duration
+	ejectedUntil time.Duration
 }
 
-// Pool chooses among a service's replicas.
+// Pool is a least-requests load balancer for one service's replicas, with outlier ejection.
 type Pool struct {
 	replicas []*Replica
 	next     int
@@ -48,26 +48,27 @@ func (p *Pool) Set(replicas []Replica) {
 // Len counts the replicas.
 func (p *Pool) Len() int { return len(p.replicas) }
 
-// Take returns the replica with least in hand, or nil if all have been tried. A shunned one is the last resort.
+// Take returns the replica with the fewest requests in flight, or nil if all have been tried. It prefers
+// those on machine, which may be empty. An ejected replica is the last resort.
 func (p *Pool) Take(now time.Duration, machine string, tried []*Replica) (best *Replica) {
 	const lastResort = 1 << 30
 	least := 0
 	p.next++
 	for i := range p.replicas {
 		r := p.replicas[(p.next+i)%len(p.replicas)]
-		burden := r.inHand
+		load := r.inFlight
 		if r.Machine == machine {
-			burden -= plannedLead
+			load -= preferredLead
 		}
-		if now < r.shunnedUntil {
-			burden += lastResort
+		if now < r.ejectedUntil {
+			load += lastResort
 		}
-		if !slices.Contains(tried, r) && (best == nil || burden < least) {
-			best, least = r, burden
+		if !slices.Contains(tried, r) && (best == nil || load < least) {
+			best, least = r, load
 		}
 	}
 	if best != nil {
-		best.inHand++
+		best.inFlight++
 	}
 	return best
 }
@@ -79,28 +80,28 @@ type Health uint8
 const (
 	// Untested is the result of a request whose client left before the answer.
 	Untested Health = iota
-	Sound
+	Healthy
 	Failing
 	Unreachable
 )
 
-// Done follows each Take. One bad request must not shun a replica. One that fails fast
-// must be shunned, since it always has least in hand.
+// Done must follow each Take. One bad request does not eject a replica, but several in a row must:
+// a replica that fails fast has the fewest in flight, and would attract every request.
 func (r *Replica) Done(now time.Duration, h Health) {
-	r.inHand--
+	r.inFlight--
 	switch h {
 	case Untested:
-	case Sound:
+	case Healthy:
 		r.failures = 0
 	case Failing, Unreachable:
-		if r.failures++; h == Unreachable || r.failures >= shunAt {
-			r.failures, r.shunnedUntil = shunAt, now+shunFor
+		if r.failures++; h == Unreachable || r.failures >= ejectAt {
+			r.failures, r.ejectedUntil = ejectAt, now+ejectFor
 		}
 	}
 }
 
 // HealthOf judges an answer by its HTTP status and its grpc-status, which may be empty.
-// An error that the client caused, such as 404 or INVALID_ARGUMENT, shows a sound replica.
+// An error that the client caused, such as 404 or INVALID_ARGUMENT, shows a healthy replica.
 func HealthOf(status int, grpcStatus string) Health {
 	const tooManyRequests, serverError = 429, 500
 	// UNKNOWN, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, UNIMPLEMENTED, INTERNAL, UNAVAILABLE and DATA_LOSS
@@ -108,5 +109,5 @@ func HealthOf(status int, grpcStatus string) Health {
 	if status >= serverError || status == tooManyRequests || slices.Contains([]string{"2", "4", "8", "12", "13", "14", "15"}, grpcStatus) {
 		return Failing
 	}
-	return Sound
+	return Healthy
 }

@@ -1,4 +1,4 @@
-package schedule
+package admission
 
 import (
 	"slices"
@@ -11,7 +11,7 @@ import (
 // send plays a script, in which g, s and b arrive and a dot sends one. It returns those sent.
 func send(d Discipline, script string) string {
 	const names = "gsb"
-	turns, waiting, sent := NewTurns(d, []float64{5, 3, 2}), [3]int{}, ""
+	turns, waiting, sent := NewRoundRobin(d, []float64{5, 3, 2}), [3]int{}, ""
 	for _, step := range script {
 		if step != '.' {
 			waiting[strings.IndexRune(names, step)]++
@@ -53,7 +53,7 @@ func TestEveryClassThatWaitsGetsItsShareOfTheCost(t *testing.T) {
 		costs := rapid.SliceOfN(rapid.Float64Range(0.1, 5), len(weights), len(weights)).Draw(t, "costs")
 		watched := rapid.IntRange(0, len(weights)-1).Draw(t, "watched")
 		masks := rapid.SliceOfN(rapid.IntRange(0, 63), 1, 40).Draw(t, "others that wait")
-		turns := NewTurns(rapid.SampledFrom([]Discipline{CarryOn, PaperCarryOn, Weighted}).Draw(t, "discipline"), weights)
+		turns := NewRoundRobin(rapid.SampledFrom([]Discipline{CarryOn, PaperCarryOn, Weighted}).Draw(t, "discipline"), weights)
 		var own, all, sum float64
 		for i := range 5000 {
 			class, _ := turns.Next(func(c int) bool { return c == watched || masks[i%len(masks)]>>c&1 == 1 })

@@ -1,4 +1,4 @@
-package schedule
+package vmlp
 
 import (
 	"maps"
@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"trimtab/model"
+	"trimtab/model/admission"
 )
 
 func anyKind(t *rapid.T, route string) *Kind {
@@ -42,49 +43,59 @@ func anyCluster(t *rapid.T) (c Cluster) {
 // world is an application that does as it is told, at any pace.
 type world struct {
 	*rapid.T
-	*Scheduler
+	*Planner
 	now      time.Duration
-	open     map[*Request]*progress
+	open     map[*admission.Request]*progress
 	machines []*machine
 }
 
-type progress struct{ called, started, ended [6]bool }
+type progress struct {
+	kind                   *Kind
+	called, started, ended [6]bool
+}
 
-func (w *world) obey(orders []Order) {
-	for _, o := range orders {
+// apply takes admission's decisions, and then the planner's orders.
+func (w *world) apply(decisions []admission.Decision) {
+	for _, d := range decisions {
+		if p := w.open[d.Request]; p == nil || p.started[0] {
+			w.Fatalf("request %d was decided twice", d.Request.ID)
+		}
+		if d.Verdict != admission.Admit {
+			delete(w.open, d.Request)
+		}
+	}
+	for _, o := range w.Orders() {
 		p := w.open[o.Request]
 		switch {
 		case p == nil:
 			w.Fatalf("order %d is for request %d, which is over", o.Verb, o.Request.ID)
-		case o.Verb == Shed || o.Verb == Overflow:
-			if delete(w.open, o.Request); p.started[0] || o.Request.state != over {
-				w.Fatalf("request %d was both let in and refused", o.Request.ID)
-			}
 		case o.Verb == Start && (p.started[o.Stage] || !p.called[o.Stage]):
 			w.Fatalf("stage %d of request %d started twice, or before its parents had ended", o.Stage, o.Request.ID)
 		case o.Verb == Start:
 			p.started[o.Stage] = true
-		case o.Verb == Lend && (!p.started[o.Stage] || p.ended[o.Stage]):
-			w.Fatalf("a loan to a stage that does not run")
+		case o.Verb == Stretched && (!p.started[o.Stage] || p.ended[o.Stage]):
+			w.Fatalf("a stretch of a stage that does not run")
 		}
 	}
 }
 
 // step takes a request one stage further, if it can go on.
-func (w *world) step(r *Request) {
+func (w *world) step(r *admission.Request) {
 	p, stages := w.open[r], []Stage{{}}
-	if r.Kind != nil {
-		stages = r.Kind.Stages
+	if p.kind != nil {
+		stages = p.kind.Stages
 	}
 	for i, s := range stages {
 		switch {
 		case p.started[i] && !p.ended[i]:
 			p.ended[i] = true
-			w.obey(w.End(w.now, r, i))
+			w.End(w.now, r, i)
+			w.apply(nil)
 			return
 		case !p.called[i] && !slices.ContainsFunc(s.After, func(j int) bool { return !p.ended[j] }):
 			p.called[i] = true
-			if w.obey(w.Ready(w.now, r, i)); !w.config.Hold && !p.started[i] {
+			w.Ready(w.now, r, i)
+			if w.apply(nil); !w.config.Hold && !p.started[i] {
 				w.Fatalf("an inner call was made to wait")
 			}
 			return
@@ -92,7 +103,7 @@ func (w *world) step(r *Request) {
 	}
 	if !slices.Contains(p.ended[:len(stages)], false) {
 		delete(w.open, r)
-		w.obey(w.Finish(w.now, r))
+		w.apply(w.Admission.Finish(w.now, r))
 	}
 }
 
@@ -100,25 +111,25 @@ func (w *world) pass(d time.Duration) {
 	until := w.now + d
 	for wakes := 0; w.Wake() <= until; wakes++ {
 		w.now = max(w.now, w.Wake())
-		if w.obey(w.Advance(w.now)); wakes > 10_000 {
+		if w.apply(w.Advance(w.now)); wakes > 10_000 {
 			w.Fatalf("it would wake for ever at %v", w.now)
 		}
 	}
 	w.now = until
 }
 
-func (w *world) requests() []*Request {
-	return slices.SortedFunc(maps.Keys(w.open), func(a, b *Request) int { return int(a.ID) - int(b.ID) })
+func (w *world) requests() []*admission.Request {
+	return slices.SortedFunc(maps.Keys(w.open), func(a, b *admission.Request) int { return int(a.ID) - int(b.ID) })
 }
 
-// check holds each timeline to the sum of its bookings, and that to the machine's size.
+// check holds each timeline to the sum of its reservations, and that to the machine's size.
 func (w *world) check() {
-	var booked []*visit
-	for r := range w.open {
+	var reserved []*visit
+	for _, r := range w.plans {
 		for i := range r.visits {
-			if v := &r.visits[i]; v.booked {
-				if booked = append(booked, v); r.state != admitted {
-					w.Fatalf("request %d waits, and yet holds a booking", r.ID)
+			if v := &r.visits[i]; v.reserved {
+				if reserved = append(reserved, v); !r.active {
+					w.Fatalf("request %d waits, and yet holds a reservation", r.ID)
 				}
 			}
 		}
@@ -128,18 +139,18 @@ func (w *world) check() {
 		for _, s := range m.timeline {
 			instants = append(instants, s.at)
 		}
-		for _, v := range booked {
-			instants = append(instants, v.booking.from)
+		for _, v := range reserved {
+			instants = append(instants, v.reservation.from)
 		}
 		for _, at := range instants {
 			var sum shares
-			for _, v := range booked {
-				if v.machine == m && v.booking.from <= at && at < v.booking.to {
-					sum = sum.plus(v.booking.shares, 1)
+			for _, v := range reserved {
+				if v.machine == m && v.reservation.from <= at && at < v.reservation.to {
+					sum = sum.plus(v.reservation.shares, 1)
 				}
 			}
 			if has := m.timeline.before(m.timeline.after(at)); has != sum || sum.fullest() > whole {
-				w.Fatalf("machine %s at %v: its timeline has %v and its bookings %v, of %d", m.Name, at, has, sum, whole)
+				w.Fatalf("machine %s at %v: its timeline has %v and its reservations %v, of %d", m.Name, at, has, sum, whole)
 			}
 		}
 	}
@@ -147,45 +158,52 @@ func (w *world) check() {
 
 func (w *world) recluster() {
 	w.SetCluster(w.now, anyCluster(w.T))
-	for _, m := range w.Scheduler.machines {
+	for _, m := range w.Planner.machines {
 		if !slices.Contains(w.machines, m) {
 			w.machines = append(w.machines, m)
 		}
 	}
 }
 
-func TestNothingIsOverbookedLostOrLeftBehind(t *testing.T) {
+func TestNothingIsOverReservedLostOrLeftBehind(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := &world{T: t, open: map[*Request]*progress{}, Scheduler: New(Config{
-			Weights: []float64{5, 3, 2}, MaxWaiting: 6, Grace: 0.05, Hold: rapid.Bool().Draw(t, "hold"), ByCost: rapid.Bool().Draw(t, "by cost"),
-			Discipline: rapid.SampledFrom([]Discipline{CarryOn, PaperCarryOn, Weighted, Priority, FIFO}).Draw(t, "discipline"),
-			Off:        rapid.SliceOfN(rapid.SampledFrom([]Mechanism{Window, Window, Shedding, Reorder, Timelines, DelaySlot, Stretch}), 0, 3).Draw(t, "off"),
+		w := &world{T: t, open: map[*admission.Request]*progress{}, Planner: New(Config{
+			Admission: admission.Config{
+				Weights: []float64{5, 3, 2}, MaxWaiting: 6, QueueOnly: rapid.Bool().Draw(t, "queue only"),
+				Discipline: rapid.SampledFrom([]admission.Discipline{admission.CarryOn, admission.PaperCarryOn, admission.Weighted, admission.Priority, admission.FIFO}).Draw(t, "discipline"),
+			},
+			Grace: 0.05, Hold: rapid.Bool().Draw(t, "hold"), Off: rapid.SliceOfN(rapid.SampledFrom(Mechanisms()), 0, 2).Draw(t, "off"),
 		})}
 		w.recluster()
-		kinds, entries := []*Kind{anyKind(t, "/x"), anyKind(t, "/y"), nil}, []*Entry{w.NewEntry(), w.NewEntry()}
+		kinds, entries := []*Kind{anyKind(t, "/x"), anyKind(t, "/y"), nil}, []*admission.Entry{w.Admission.NewEntry(), w.Admission.NewEntry()}
 		for _, e := range entries {
-			if e.SLO = slo(100 * ms); rapid.Bool().Draw(t, "full") {
-				if e.window.limit = model.Some(2.0); w.on(Window) && rapid.Bool().Draw(t, "probing") {
-					e.window.probe = new(probe)
-				}
+			if e.SLO = slo(100 * ms); !w.config.Admission.QueueOnly && rapid.Bool().Draw(t, "full") {
+				limitToOne(w.Planner, e, rapid.Bool().Draw(t, "probing"))
 			}
 		}
+		steered, byCost := Steered{}, rapid.Bool().Draw(t, "by cost")
 		for id := range uint64(rapid.IntRange(50, 300).Draw(t, "steps")) {
 			switch op, open := rapid.IntRange(0, 39).Draw(t, "op"), w.requests(); {
 			case op == 39:
 				w.recluster()
 			case op < 12 || len(open) == 0:
-				r := &Request{ID: id, Entry: rapid.SampledFrom(entries).Draw(t, "entry"), Class: op % 3, Kind: rapid.SampledFrom(kinds).Draw(t, "kind")}
-				w.open[r] = &progress{called: [6]bool{true}}
-				w.obey(w.Arrive(w.now, r))
+				r := &admission.Request{ID: id, Entry: rapid.SampledFrom(entries).Draw(t, "entry"), Class: op % 3}
+				kind := rapid.SampledFrom(kinds).Draw(t, "kind")
+				if w.open[r] = (&progress{kind: kind, called: [6]bool{true}}); kind != nil {
+					if r.Route = kind.Route; byCost {
+						r.Cost = kind.Cost()
+					}
+					w.Track(r, kind, steered)
+				}
+				w.apply(w.Admission.Arrive(w.now, r))
 			case op < 18:
 				w.pass(time.Duration(rapid.IntRange(0, 60).Draw(t, "ms")) * ms)
 			case op < 20:
 				r := open[rapid.IntRange(0, len(open)-1).Draw(t, "leaves")]
 				delete(w.open, r)
-				w.obey(w.Leave(w.now, r))
+				w.apply(w.Admission.Leave(w.now, r))
 			case op == 20:
-				w.obey(w.Overstay(w.now, open[0]))
+				w.apply(w.Admission.Exempt(w.now, open[0]))
 			default:
 				w.step(open[rapid.IntRange(0, len(open)-1).Draw(t, "goes on")])
 			}
@@ -208,7 +226,7 @@ func TestNothingIsOverbookedLostOrLeftBehind(t *testing.T) {
 			}
 		}
 		for _, e := range entries {
-			if e.inHand != 0 || e.lent != 0 || e.admissions != 0 || e.waiting != 0 || w.Wake() != Never {
+			if e.Open() != 0 || len(w.plans) != 0 || w.Wake() != admission.Never {
 				t.Fatalf("an entry still has %+v", e)
 			}
 		}

@@ -1,4 +1,4 @@
-package schedule
+package admission
 
 import (
 	"math"
@@ -15,15 +15,15 @@ const (
 	surgeFactor, surgeLeast = 2.5, 8
 	// usualOver is the number of SLOs over which the usual rate is averaged.
 	usualOver = 50
-	// budgetOver is the time over which a service may save up misses. It always has leastBudget.
+	// budgetOver is the time over which a service may save up allowed misses. It starts with leastBudget of them.
 	budgetOver, leastBudget = 10 * time.Second, 5
-	// fullSlope is the slope that a probe expects of a full service. It is under 1 because the crowd thins as the limit falls.
+	// fullSlope is the slope that a probe expects of a full service. It is under 1 because the number in flight falls during a request as the limit is cut.
 	fullSlope = 0.8
-	// A probe decides from probeSamples, once the log odds either way reach decisive.
+	// A probe decides once it has probeSamples, and the log odds either way reach decisive.
 	probeSamples, decisive = 16, 12
-	// leastSpread is the standard deviation of the log of the number in hand, under which a fit shows nothing.
+	// leastSpread is the standard deviation of the log of the number in flight, under which a fit shows nothing.
 	leastSpread = 0.25
-	// A probe ends once it has kept a request for probeSLOs times its SLO, and for probeAtLeast.
+	// A probe ends once a request has been parked for probeSLOs times its SLO, and for probeAtLeast.
 	probeSLOs, probeAtLeast = 8, 1500 * time.Millisecond
 )
 
@@ -54,7 +54,7 @@ func (a *arrivalRate) add(now time.Duration, slo model.SLO) {
 
 func (a *arrivalRate) usual() float64 { return a.long.perSecond() }
 
-// surging also holds for the first requests of all, which have no usual rate to compare with.
+// surging reports whether requests surge. The very first requests count as a surge, since there is no usual rate to compare with.
 func (a *arrivalRate) surging() bool {
 	first := a.long.seconds < 4*a.short.seconds
 	return a.short.count >= surgeLeast && (first || a.short.perSecond() > surgeFactor*a.usual())
@@ -62,7 +62,7 @@ func (a *arrivalRate) surging() bool {
 
 // errorBudget is a token bucket of the misses that an SLO allows: a p99 earns one for every 100 answers.
 type errorBudget struct {
-	// saved is counted from leastBudget.
+	// saved is the number of tokens less leastBudget, so that the zero value starts with leastBudget.
 	saved    float64
 	lastMiss time.Duration
 }
@@ -82,34 +82,35 @@ func (b *errorBudget) spend(now time.Duration, missed bool, perSecond float64, s
 	return b.left() < 0 && now-b.lastMiss <= slo.Target
 }
 
-// probe tests whether a new limit helps. It fits log latency to the log of the number that a
-// request found in hand, by least squares. The slope is 1 for a full service, and 0 for one
+// probe tests whether a new limit helps. It fits log latency to the log of the number in flight
+// at a request's admission, by least squares. The slope is 1 for a full service, and 0 for one
 // that only waits for something else.
 type probe struct {
 	// n and the sums are those of the fit.
 	n, x, y, xx, xy, yy float64
-	// most is the highest number in hand that a sample has found.
+	// most is the highest number in flight at the admission of any sample.
 	most float64
-	// young are the samples that were let in less than an SLO ago. Only the quick ones of that
+	// pending holds the samples that were admitted less than an SLO ago. Only the quick requests of that
 	// time have ended, so counting them yet would make each cut of the limit seem to help.
-	young  []sample
-	sifted time.Duration
-	// limited counts the samples in the fit that were let in after the probe began.
+	pending []sample
+	lastFit time.Duration
+	// limited counts the samples in the fit that were admitted after the probe began.
 	limited int
 	began   time.Duration
 }
 
-// add passes over a request around which the crowd grew, since what it found says little of what it met.
+// add takes a sample. It skips a request during which the number in flight grew by over a quarter,
+// since the number at its admission then says little about its latency.
 func (p *probe) add(now time.Duration, latest sample, slo model.SLO) {
 	p.most = max(p.most, latest.ahead)
-	if latest.inHand <= 1.25*latest.ahead+1 && len(p.young) < maxSpellSamples {
-		p.young = append(p.young, latest)
+	if latest.inFlight <= 1.25*latest.ahead+1 && len(p.pending) < maxWindowSamples {
+		p.pending = append(p.pending, latest)
 	}
-	if now-p.sifted < slo.Target/8 {
+	if now-p.lastFit < slo.Target/8 {
 		return
 	}
-	p.sifted = now
-	p.young = slices.DeleteFunc(p.young, func(s sample) bool {
+	p.lastFit = now
+	p.pending = slices.DeleteFunc(p.pending, func(s sample) bool {
 		if now-s.admitted < slo.Target {
 			return false
 		}
@@ -126,8 +127,8 @@ func (p *probe) add(now time.Duration, latest sample, slo model.SLO) {
 // typical is the geometric mean of the latencies.
 func (p *probe) typical() float64 { return math.Exp(p.y / p.n) }
 
-// crowded returns the log odds that the slope is fullSlope and not 0, as in a sequential probability ratio test.
-func (p *probe) crowded() float64 {
+// evidence returns the log odds that the slope is fullSlope and not 0, as in a sequential probability ratio test.
+func (p *probe) evidence() float64 {
 	xx, xy, yy := p.xx-p.x*p.x/p.n, p.xy-p.x*p.y/p.n, p.yy-p.y*p.y/p.n
 	if p.n < probeSamples || xx/p.n < leastSpread*leastSpread {
 		return 0

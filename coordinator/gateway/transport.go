@@ -30,7 +30,8 @@ type attemptKey struct{}
 
 func attemptOf(ctx context.Context) *attempt { return ctx.Value(attemptKey{}).(*attempt) }
 
-// sendOnce is asked before each write of a request. Left alone, the transport repeats a GET on every idle connection that breaks under it.
+// sendOnce is the transport's Proxy hook, which runs before each write of a request. It stops the transport
+// from repeating a GET on every idle connection that breaks under it.
 func sendOnce(r *http.Request) (*url.URL, error) {
 	if attemptOf(r.Context()).sent.Load() {
 		return nil, errSent
@@ -38,14 +39,14 @@ func sendOnce(r *http.Request) (*url.URL, error) {
 	return nil, nil
 }
 
-// wire holds the connections to replicas, and is the proxy's pool of buffers.
-type wire struct {
+// transports holds the connections to replicas, and is the proxy's pool of buffers.
+type transports struct {
 	http1, http2 *http.Transport
 	buffers      sync.Pool
 }
 
-func newWire(dial func(context.Context, *target) (net.Conn, error)) *wire {
-	w := &wire{buffers: sync.Pool{New: func() any { return new([copyBytes]byte) }}}
+func newTransports(dial func(context.Context, *target) (net.Conn, error)) *transports {
+	w := &transports{buffers: sync.Pool{New: func() any { return new([copyBytes]byte) }}}
 	w.http1 = &http.Transport{
 		Proxy:               sendOnce,
 		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, attemptOf(ctx).to) },
@@ -59,16 +60,16 @@ func newWire(dial func(context.Context, *target) (net.Conn, error)) *wire {
 	return w
 }
 
-func (w *wire) Get() []byte  { return w.buffers.Get().(*[copyBytes]byte)[:] }
-func (w *wire) Put(b []byte) { w.buffers.Put((*[copyBytes]byte)(b)) }
+func (w *transports) Get() []byte  { return w.buffers.Get().(*[copyBytes]byte)[:] }
+func (w *transports) Put(b []byte) { w.buffers.Put((*[copyBytes]byte)(b)) }
 
-func (w *wire) close() {
+func (w *transports) close() {
 	w.http1.CloseIdleConnections()
 	w.http2.CloseIdleConnections()
 }
 
 // transport speaks HTTP/2 only for gRPC, whose servers speak nothing else. Few others take it without TLS.
-func (w *wire) transport(r *http.Request) *http.Transport {
+func (w *transports) transport(r *http.Request) *http.Transport {
 	if isGRPC(r.Header) {
 		return w.http2
 	}

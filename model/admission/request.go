@@ -1,0 +1,148 @@
+package admission
+
+import "time"
+
+// Request is one request, from Arrive until it is refused or ends.
+type Request struct {
+	// ID is for the caller's own use.
+	ID    uint64
+	Entry *Entry
+	// Class is an index into Config.Weights.
+	Class int
+	// Route names the request's type, if that is known. Latency is estimated for each route.
+	Route string
+	// Cost is the CPU time that the request is expected to take. If it is set, a request
+	// of twice the usual cost uses two of its class's turns. Otherwise each uses one.
+	Cost time.Duration
+	// SLO defaults to the entry's target.
+	SLO time.Duration
+
+	state             requestState
+	arrived, admitted time.Duration
+	// queue is the class in which it waits: Class, or 0 under FIFO.
+	queue int
+	// parked is set while it is in Entry.parked, and exempt once it no longer counts against the limit.
+	parked, exempt bool
+	// ahead and busy are the entry's inFlight and busy just after it was admitted.
+	ahead, busy float64
+	// sample holds its latency from its answer until that has been learned.
+	sample sample
+}
+
+type requestState uint8
+
+const (
+	waiting requestState = iota + 1
+	admitted
+	over
+)
+
+// Arrived returns the time that was given to Arrive.
+func (r *Request) Arrived() time.Duration { return r.arrived }
+
+// Arrive takes a new request. It gets exactly one Decision, now or later, unless it leaves first.
+func (c *Controller) Arrive(now time.Duration, r *Request) []Decision {
+	e := r.Entry
+	slo, hasSLO := e.SLO.Get()
+	r.arrived, r.state = now, waiting
+	if r.SLO == 0 {
+		r.SLO = slo.Target
+	}
+	if c.config.Discipline != FIFO {
+		r.queue = r.Class
+	}
+	if !hasSLO {
+		e.limiter.lift()
+		r.Route = "" // should an SLO be set before it ends, it must not start its route's estimate
+		c.admit(now, r)
+		return c.flush()
+	}
+	e.limiter.arrive(now, e.meanAge(now), slo)
+	e.limiter.detectPileUp(now, e.counted(), e.meanAge(now), slo)
+	switch queueFull := e.classes[r.queue].waiting >= c.config.MaxWaiting; {
+	case queueFull && e.limiter.probe != nil:
+		e.park(r)
+	case queueFull:
+		c.refuse(now, r, Overflow)
+	default:
+		e.push(r)
+		if e.waiting == 1 {
+			c.backlogged, e.retry = append(c.backlogged, e), Never
+		}
+		if e.retry == Never {
+			c.serve(now, e)
+		}
+	}
+	return c.flush()
+}
+
+// Finish ends a request that was admitted, and learns from its latency.
+func (c *Controller) Finish(now time.Duration, r *Request) []Decision {
+	r.measure(now)
+	c.learn(now, r)
+	return c.Leave(now, r)
+}
+
+// Release is Finish for an answer that may yet prove to be a failure. Its latency counts only if Learn follows.
+func (c *Controller) Release(now time.Duration, r *Request) []Decision {
+	r.measure(now)
+	return c.Leave(now, r)
+}
+
+// Learn counts the latency of a request that was released. It may be repeated.
+func (c *Controller) Learn(now time.Duration, r *Request) []Decision {
+	c.learn(now, r)
+	return c.retryNow(now, r.Entry)
+}
+
+// Exempt stops counting a request in flight against the concurrency limit, so that a few slow ones cannot keep all others out.
+func (c *Controller) Exempt(now time.Duration, r *Request) []Decision {
+	if r.state != admitted || r.exempt {
+		return nil
+	}
+	r.Entry.exemptRequest(r)
+	return c.retryNow(now, r.Entry)
+}
+
+// Leave ends a request, waiting or admitted, and learns nothing from it. It may be repeated.
+func (c *Controller) Leave(now time.Duration, r *Request) []Decision {
+	e := r.Entry
+	switch r.state {
+	case waiting:
+		c.dequeue(r)
+	case admitted:
+		e.addInFlight(now, -1)
+		if r.exempt {
+			e.exempt--
+		} else {
+			e.admissions -= r.admitted
+		}
+	default:
+		return nil
+	}
+	r.state = over
+	c.planner.Ended(now, r)
+	return c.retryNow(now, e)
+}
+
+// retryNow follows a change that may have made room at an entry.
+func (c *Controller) retryNow(now time.Duration, e *Entry) []Decision {
+	e.retry = min(e.retry, now)
+	return c.Advance(now)
+}
+
+func (r *Request) measure(now time.Duration) {
+	if r.state == admitted {
+		r.sample = sample{float64(max(now-r.admitted, 1)), r.Entry.concurrency(now, r), r.ahead, r.admitted}
+	}
+}
+
+// learn gives a request's sample to the limiter and to its route's estimate, at most once.
+func (c *Controller) learn(now time.Duration, r *Request) {
+	e, latest := r.Entry, r.sample
+	r.sample = sample{}
+	if slo, hasSLO := e.SLO.Get(); hasSLO && latest.took > 0 && !c.config.QueueOnly {
+		e.limiter.observe(now, latest, e.inFlight, e.waiting, slo)
+		e.addLatency(r, time.Duration(latest.took))
+	}
+}
