@@ -1,9 +1,9 @@
-// Package agent runs one host's loops: it discovers containers, samples them,
-// has packages cpu and sizing decide, applies the decisions and reports.
+// Package agent is the control loop of one host. It discovers containers (discover.go), samples them (sample.go), has
+// the packages under model decide, applies the decisions (apply.go) and reports (report.go). To follow one CPU decision,
+// read tick in loop.go, Decide in model/cpu/controller.go, and apply in apply.go.
 //
-// One goroutine, the loop in loop.go, owns all state and makes every write to a
-// cgroup. It never waits for Docker, the disk, the packet filters or the coordinator:
-// each of those has a goroutine of its own, and meets the loop at a mailbox.
+// One goroutine, the loop in loop.go, owns all state and makes every write to a cgroup. It never waits for Docker, the
+// disk, the packet filters or the coordinator. Each of those has a goroutine of its own, which reaches the loop through a channel.
 package agent
 
 import (
@@ -18,6 +18,10 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"trimtab/agent/journal"
+	"trimtab/agent/outbox"
+	"trimtab/agent/spans"
+	"trimtab/agent/statefile"
 	"trimtab/agent/taps"
 	"trimtab/cgroupctl"
 	"trimtab/internal/docker"
@@ -44,11 +48,11 @@ type Config struct {
 	// DryRun decides and reports, but writes to no container.
 	DryRun      bool
 	StatsSource StatsSource
-	// LatencySource is auto if empty. MaxConnections bounds those whose packets are timed in one network namespace.
-	LatencySource  LatencySource
+	// LatencySource is auto if empty.
+	LatencySource LatencySource
+	// MaxConnections bounds the connections whose packets are timed in one network namespace.
 	MaxConnections int
-	// Each span listener is "off", "HOST:PORT", or a port to open on loopback and on Docker's
-	// bridges. Empty is off, unless Spans is set: it is then the usual port there, if that is free.
+	// Spans and the four listeners' settings are described at spans.Config.
 	Spans                                                  bool
 	ZipkinListen, OTLPListen, OTLPGRPCListen, JaegerListen string
 	// Forward names the backends that span batches are passed on to.
@@ -59,20 +63,21 @@ type Config struct {
 	// MemoryShrinkAfter is how long a service is watched before its memory limit
 	// may go below where it started.
 	MemoryShrinkAfter time.Duration
-	// CPUWithout is for benchmarks.
+	// CPUWithout switches mechanisms of the CPU controller off, for benchmarks.
 	CPUWithout cpu.Ablation
 
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 }
 
-// Uplink is the way to a coordinator.
-type Uplink interface {
-	Exchange(context.Context, model.Report) (model.Policy, error)
+func (c Config) listeners() spans.Config {
+	return spans.Config{
+		Zipkin: c.ZipkinListen, OTLP: c.OTLPListen, OTLPGRPC: c.OTLPGRPCListen, Jaeger: c.JaegerListen,
+		UsualPorts: c.Spans, Forward: c.Forward, Limits: c.SpanLimits,
+	}
 }
 
-// ErrHandover is the cause to end Run's context with, to leave every limit and
-// the journal in place for the next agent.
+// ErrHandover is the cause to end Run's context with, to leave every limit and the journal for the next agent.
 var ErrHandover = errors.New("handing over to the next agent")
 
 // Agent manages the containers of one Docker engine.
@@ -89,39 +94,39 @@ type Agent struct {
 	// swarmNode is empty outside a Swarm.
 	swarmNode string
 
-	disk    *diskWriter
-	journal *journal
-	learned *learned
-	spans   *spanIntake
+	disk    *statefile.Writer
+	journal *journal.Journal
+	syncer  *journal.Syncer
+	state   *savedState
+	spans   *spans.Listeners
 	packets packetTiming
-	outbox  *outbox
+	outbox  *outbox.Outbox
 	metrics *metrics
 
-	// The loop's own state.
+	// Only the loop uses the fields from here to background.
 	host    *sizing.Host
 	cpu     *cpu.Controller
-	tracked []*tracked // by name
-	// stopped holds the containers that do not run and may start, and sized both lists as sizing takes them.
-	stopped  []*tracked
-	sized    []*sizing.Container
-	cpuInput []cpu.Container
-	// histories are the snapshot's, with the declared limits. Ended holds the last run of those that no longer run.
+	running []*tracked // sorted by name
+	// stopped holds the containers that do not run now, but may start.
+	stopped []*tracked
+	// memoryInput and cpuInput list the containers in the forms that the two controllers take.
+	memoryInput []*sizing.Container
+	cpuInput    []cpu.Container
+	// histories holds each container's exits and OOM events, sorted by id, with grown memory limits replaced by the declared ones.
 	histories []failure.History
+	// ended holds the last run of each container that has exited, by id.
 	ended     map[string]*tracked
 	hostKills hostKills
 	// ancestors holds the memory cgroups above the containers, by Docker's CgroupParent.
-	ancestors map[string][]string
-	// recording counts the calls to Docker whose outcome has yet to arrive on recorded.
-	recording int
-	recorded  chan recorded
-	snapshot  docker.Snapshot
-	ceiling   model.Limit[model.Cores]
-	policy    model.Policy
-	policyAt  time.Time
-	brake     model.Pauses
-	standing  hostProblems
-	announcer announcer
-	caps      diskCaps
+	ancestors   map[string][]string
+	snapshot    docker.Snapshot
+	ceiling     model.Limit[model.Cores]
+	policy      model.Policy
+	policyAt    time.Time
+	localPauses model.Pauses
+	hostErrs    hostErrors
+	problemLog  problemLog
+	caps        diskCaps
 	// background is the work that the loop starts and does not wait for.
 	background sync.WaitGroup
 
@@ -138,9 +143,10 @@ func New(ctx context.Context, cfg Config) (_ *Agent, err error) {
 	if cfg.MemoryShrinkAfter <= 0 {
 		cfg.MemoryShrinkAfter = 24 * time.Hour
 	}
-	a := &Agent{cfg: cfg, log: cfg.Log, outbox: newOutbox(), disk: newDiskWriter()}
-	a.ended, a.ancestors, a.recorded = map[string]*tracked{}, map[string][]string{}, make(chan recorded, recordAtOnce)
-	a.announcer = announcer{cfg.Log, map[problemKey]time.Time{}}
+	a := &Agent{
+		cfg: cfg, log: cfg.Log, outbox: outbox.New(), disk: statefile.NewWriter(), problemLog: problemLog{cfg.Log, map[problemKey]time.Time{}},
+		ended: map[string]*tracked{}, ancestors: map[string][]string{},
+	}
 	defer func() {
 		if err != nil {
 			a.Close()
@@ -159,21 +165,25 @@ func New(ctx context.Context, cfg Config) (_ *Agent, err error) {
 	if err := a.lock(info); err != nil {
 		return nil, err
 	}
-	if a.journal, err = openJournal(cfg.StateDir, a.disk); err != nil {
+	if a.journal, err = journal.Open(cfg.StateDir, runDir, a.disk); err != nil {
 		return nil, err
 	}
-	if a.learned, err = openLearned(cfg.StateDir, cfg.MaxServices, a.disk); err != nil {
+	a.syncer = journal.NewSyncer(journal.SyncConfig{
+		Journal: a.journal, Engine: a.engine, Log: a.log, ReadOnly: a.mode != model.ModeEnforce, Background: &a.background,
+		Inspected: a.isInspected, Pin: a.pinByUpdate, Publish: a.publish,
+	})
+	if a.state, err = openState(cfg.StateDir, cfg.MaxServices, a.disk); err != nil {
 		return nil, err
 	}
-	a.policy = a.learned.Policy
-	a.standing.lasting = append(a.standing.lasting, a.learned.lost...)
-	if a.spans, err = openSpanIntake(cfg, a.outbox); err != nil {
+	a.policy = a.state.Policy
+	a.hostErrs.permanent = append(a.hostErrs.permanent, a.state.loadProblems...)
+	if a.spans, err = spans.Open(cfg.listeners(), a.outbox, cfg.Log); err != nil {
 		return nil, err
 	}
-	a.host.Facts.SpansOff = !a.spans.listens("")
+	a.host.Facts.SpansOff = !a.spans.Listens("")
 	a.packets.Follower = taps.NewFollower(cfg.MaxConnections, cfg.Log)
 	a.metrics = newMetrics(a.outbox, a.packets.Collectors())
-	if err := errors.Join(cfg.Metrics.Register(a.metrics), cfg.Metrics.Register(a.spans.receiver)); err != nil {
+	if err := errors.Join(cfg.Metrics.Register(a.metrics), cfg.Metrics.Register(a.spans.Receiver)); err != nil {
 		return nil, fmt.Errorf("register the agent's metrics: %w", err)
 	}
 	return a, nil
@@ -195,7 +205,7 @@ func (a *Agent) chooseMode(info docker.Info) {
 	switch {
 	case cannot != nil:
 		a.mode, a.cfg.StatsSource = model.ModeWatch, SourceDocker
-		a.standing.lasting = append(a.standing.lasting, model.Problem{Code: model.ProblemCannotEnforce,
+		a.hostErrs.permanent = append(a.hostErrs.permanent, model.Problem{Code: model.ProblemCannotEnforce,
 			Message: fmt.Sprintf("cannot enforce limits, so only watching, through Docker's stats API: %v", cannot)})
 	case a.cfg.DryRun:
 		a.mode = model.ModeDryRun
@@ -222,7 +232,7 @@ func reachCgroups(info docker.Info) (*cgroupctl.Host, error) {
 
 // Run manages containers until ctx ends. It then puts every limit back, unless
 // the cause is ErrHandover, and sends a last report. An Agent runs only once.
-func (a *Agent) Run(ctx context.Context, uplink Uplink) error {
+func (a *Agent) Run(ctx context.Context, uplink outbox.Uplink) error {
 	defer a.Close()
 	a.log.Info("agent started", "mode", a.mode, "cgroups", a.host.Facts.Cgroups, "state_dir", a.cfg.StateDir)
 	for _, gap := range a.host.Facts.Gaps {
@@ -232,38 +242,38 @@ func (a *Agent) Run(ctx context.Context, uplink Uplink) error {
 	var helpers sync.WaitGroup
 	snapshots, policies := newMailbox[docker.Snapshot](), newMailbox[model.Policy]()
 	helpers.Go(func() { a.engine.Follow(ctx, snapshots.put) })
-	helpers.Go(func() { a.outbox.deliver(ctx, uplink, policies.put) })
+	helpers.Go(func() { a.outbox.Run(ctx, uplink, policies.put) })
 	helpers.Go(func() { a.timePackets(ctx) })
 	a.loop(ctx, snapshots, policies)
 
-	// Restoring comes first: nothing that may be stuck stands in its way.
+	// Restoring comes first, so that no goroutine that may be stuck can delay it.
 	var err error
 	if errors.Is(context.Cause(ctx), ErrHandover) {
 		a.log.Info("handing over: limits and journal stay for the next agent")
 	} else {
 		err = a.restoreAll(ctx, time.Now())
 	}
-	a.learned.save(time.Now(), a.policy)
+	a.state.save(time.Now(), a.policy)
 	helpers.Wait()
 
-	a.spans.stopListening()
-	farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), exchangeTimeout)
+	a.spans.StopListening()
+	lastReport, cancel := context.WithTimeout(context.WithoutCancel(ctx), outbox.ExchangeTimeout)
 	defer cancel()
 	a.report(time.Now())
-	if _, lost := a.outbox.exchange(farewell, uplink); lost != nil {
+	if _, lost := a.outbox.Exchange(lastReport, uplink); lost != nil {
 		a.log.Warn("the last report did not reach the coordinator", "error", lost)
 	}
 	return err
 }
 
-// Hurry asks the coordinator for the policy now, and not at the next second.
-func (a *Agent) Hurry() { a.outbox.hurry() }
+// Hurry sends a report now, and not at the next second, in order to fetch a new policy.
+func (a *Agent) Hurry() { a.outbox.Flush() }
 
 // Healthy returns nil once the agent has reported, for as long as its loop runs.
 func (a *Agent) Healthy() error {
 	last := a.lastTick.Load()
 	switch {
-	case last == nil || !a.outbox.tried.Load():
+	case last == nil || !a.outbox.Tried():
 		return errors.New("the agent is starting")
 	case time.Since(*last) > 5*time.Second:
 		return fmt.Errorf("the agent's loop last ran %v ago", time.Since(*last).Round(time.Second))
@@ -271,20 +281,19 @@ func (a *Agent) Healthy() error {
 	return nil
 }
 
-// Close is for an agent that will not run. After Run it does nothing.
+// Close releases an agent that will not run. After Run it does nothing.
 func (a *Agent) Close() { a.closing.Do(a.close) }
 
-// close releases whatever New got as far as opening. The locks go last, so that
-// the next agent finds the files whole and the ports free.
+// close releases whatever New had opened. The locks go last, so that the next agent finds the files complete and the ports free.
 func (a *Agent) close() {
-	for _, t := range a.tracked {
-		a.letGo(t)
+	for _, t := range a.running {
+		a.closeGroup(t)
 	}
 	a.background.Wait()
 	if a.spans != nil {
-		a.spans.close()
+		a.spans.Close()
 	}
-	a.disk.close()
+	a.disk.Wait()
 	if a.cgroups != nil {
 		_ = a.cgroups.Close()
 	}
@@ -296,8 +305,7 @@ func (a *Agent) close() {
 	}
 }
 
-// mailbox holds the latest of a series of values, each of which outdates those
-// before it. It has one sender, who never waits.
+// mailbox is a channel that keeps only the latest value. It has one sender, which never blocks.
 type mailbox[T any] chan T
 
 func newMailbox[T any]() mailbox[T] { return make(mailbox[T], 1) }

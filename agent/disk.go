@@ -1,83 +1,116 @@
 package agent
 
 import (
-	"os"
-	"sync"
-	"sync/atomic"
+	"errors"
+	"time"
+
+	"trimtab/cgroupctl"
+	"trimtab/model"
+	"trimtab/model/disk"
+	"trimtab/model/latency"
 )
 
-// diskWriter writes state files behind the loop's back, so that a slow disk
-// cannot delay a tick. A newer request for a path replaces one still waiting,
-// which bounds the queue by the number of files.
-type diskWriter struct {
-	mu      sync.Mutex
-	order   []string
-	waiting map[string]diskRequest
-	working bool
-	worker  sync.WaitGroup
-	// written is signalled after each write.
-	written mailbox[struct{}]
+// diskCaps holds the host's disk readings and its disk controller.
+type diskCaps struct {
+	host       disk.Host
+	controller disk.Controller
+	// round is the time of the latest packet timings that were passed to the controller.
+	round time.Time
 }
 
-// diskRequest with no content removes the file.
-type diskRequest struct {
-	content []byte
-	receipt *receipt
+// diskState holds one container's disk readings.
+type diskState struct {
+	meter disk.Meter
+	// cpuTime is the container's CPU time at its latest disk sample. A container that has not run since can be skipped.
+	cpuTime time.Duration
+	// pairedAt is when its packets last showed a request.
+	pairedAt time.Time
 }
 
-// receipt tells how a write went. err may be read once done is set, which it
-// never is for a write that was replaced.
-type receipt struct {
-	done atomic.Bool
-	err  error
-}
-
-func newDiskWriter() *diskWriter {
-	return &diskWriter{waiting: map[string]diskRequest{}, written: newMailbox[struct{}]()}
-}
-
-func (w *diskWriter) put(path string, content []byte) *receipt {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if _, queued := w.waiting[path]; !queued {
-		w.order = append(w.order, path)
+// capDisks is one turn of the disk loop, which runs once a second: observe, decide, apply.
+func (a *Agent) capDisks(now time.Time) {
+	if a.cgroups == nil {
+		return
 	}
-	r := &receipt{}
-	w.waiting[path] = diskRequest{content, r}
-	if !w.working {
-		w.working = true
-		w.worker.Go(w.work)
+	devices, err := a.cgroups.Disks()
+	if err != nil {
+		a.metrics.sampleErrors.Inc()
 	}
-	return r
-}
+	a.caps.host.Observe(now, devices)
 
-// remove needs no receipt: a file that stays is found and settled next time.
-func (w *diskWriter) remove(path string) { w.put(path, nil) }
-
-func (w *diskWriter) work() {
-	for path, req, ok := w.next(); ok; path, req, ok = w.next() {
-		if req.content == nil {
-			_ = os.Remove(path + ".tmp") // left by a kill in mid-write
-			req.receipt.err = os.Remove(path)
-		} else {
-			req.receipt.err = writeDurably(path, req.content)
+	requests := map[*tracked][]model.Timings{}
+	if round := a.packets.latest.Time; !round.Equal(a.caps.round) {
+		a.caps.round = round
+		for t, packets := range a.timed {
+			for _, port := range packets.Ports {
+				if len(port.Succeeded)+len(port.Failed) > 0 {
+					t.disk.pairedAt = now
+				}
+				requests[t] = append(requests[t], port.Timings)
+			}
 		}
-		req.receipt.done.Store(true)
-		w.written.put(struct{}{})
+	}
+
+	containers := make([]disk.Container, 0, len(a.running))
+	for _, t := range a.running {
+		if t.group != nil {
+			usage := t.Usage(now)
+			a.sampleDisk(now, t, usage)
+			containers = append(containers, a.diskContainer(now, t, usage.Or(model.Usage{}), requests[t]))
+		}
+	}
+	for _, d := range a.caps.controller.Decide(now, containers) {
+		a.apply(a.find(d.Container), d)
 	}
 }
 
-func (w *diskWriter) next() (path string, req diskRequest, ok bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.working = len(w.order) > 0; !w.working {
-		return "", req, false
+// sampleDisk reads a container's disk counters, and its limits if they may matter. A failed reading is simply missing.
+func (a *Agent) sampleDisk(now time.Time, t *tracked, usage model.Optional[model.Usage]) {
+	u, known := usage.Get()
+	if known && u.CPUTime == t.disk.cpuTime && t.disk.meter.Quiet() && !t.diskCapped() {
+		t.disk.meter.Skip(now)
+		return
 	}
-	path, w.order = w.order[0], w.order[1:]
-	req = w.waiting[path]
-	delete(w.waiting, path)
-	return path, req, true
+	s, err := t.group.Disk(a.caps.host.Busy() || t.Labels.Class == model.Batch)
+	if err != nil {
+		if !errors.Is(err, cgroupctl.ErrGone) {
+			a.metrics.sampleErrors.Inc()
+		}
+		return
+	}
+	t.disk.cpuTime = u.CPUTime
+	t.disk.meter.Observe(&a.caps.host, s)
+
+	// Other programs set I/O limits too, so the limits are read again. If Trimtab's cap has gone, the controller sets it again.
+	if use := t.disk.meter.Use(now); t.diskCapped() || use.Wait.Or(0) > 0.1 || t.Labels.Class == model.Batch {
+		if found, err := t.group.Read(model.KnobDisk); err == nil && found.Disk != t.Current.Disk {
+			t.Original.Disk, t.Current.Disk = disk.Rebase(t.Original.Disk, t.Current.Disk, found.Disk), found.Disk
+		}
+	}
 }
 
-// close waits for what has been asked so far.
-func (w *diskWriter) close() { w.worker.Wait() }
+func (t *tracked) diskCapped() bool { return t.Current.Disk != t.Original.Disk }
+
+// diskContainer returns a container as the disk controller takes it, with the best measure of its latency that there is.
+func (a *Agent) diskContainer(now time.Time, t *tracked, usage model.Usage, requests []model.Timings) disk.Container {
+	c := disk.Container{
+		ID: t.Info.ID, Service: t.Info.Service, Original: t.Original, Current: t.Current,
+		Use: t.disk.meter.Use(now), CPUWait: usage.CPUPressure.Or(0),
+		Batch: t.Active && t.Labels.Class == model.Batch && a.host.Facts.Has(model.ControlDisk),
+	}
+	switch {
+	case t.Labels.Class == model.Batch, t.pause.Known():
+	case t.Active && t.Labels.SLO.Known() && t.usesPackets() && now.Sub(t.disk.pairedAt) < latency.Window:
+		c.SLO, c.Requests = t.Labels.SLO, requests
+	case t.Active && t.Policy.Latency.Known():
+		c.Reported = t.Policy.Latency
+	default:
+		// A database seldom has an SLO of its own. It takes that of a caller which spends 30% or more of its time waiting on it.
+		for _, w := range t.Policy.Waiters {
+			if w.Share >= 0.3 && w.Class != model.Batch && !c.Reported.Known() {
+				c.Reported, c.Service = model.Some(w.Latency), w.Service+", through "+t.Info.Service+","
+			}
+		}
+	}
+	return c
+}

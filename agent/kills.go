@@ -9,41 +9,41 @@ import (
 	"trimtab/model/failure"
 )
 
-// hostKills follows the kernel's count of all OOM kills.
+// hostKills holds the kernel's count of all OOM kills on the host, and when that last rose.
 type hostKills struct {
 	count model.Optional[int64]
 	rose  time.Time
 }
 
-// countKills takes OOM kills from the cgroups and from Docker's events.
+// countKills finds new OOM kills, in the cgroups' counters and in Docker's events.
 func (a *Agent) countKills(now time.Time) {
-	ledger := &a.learned.Kills
-	for _, t := range a.tracked {
-		ledger.NoteLimit(now, t.Info.ID, t.Current.Memory)
+	kills := &a.state.Kills
+	for _, t := range a.running {
+		kills.NoteLimit(now, t.Info.ID, t.Current.Memory)
 		if r, known := t.killCounter().Get(); known && r.At.After(t.killsRead) {
 			var ooms []failure.OOM
 			if h := a.history(t.Info.ID); h != nil {
 				ooms = h.OOMs
 			}
-			a.noteKills(ledger.FromCounter(t.Info, r, t.killsRead, ooms))
+			a.recordKills(kills.FromCounter(t.Info, r, t.killsRead, ooms))
 			t.killsRead = r.At
 		}
 	}
 	for i := range a.histories {
 		h := &a.histories[i]
 		var reading model.Optional[failure.Reading]
-		t := find(a.tracked, h.Container.ID)
+		t := find(a.running, h.Container.ID)
 		if t != nil && t.stream == nil {
-			// A run that has yet to be read is about to be.
+			// A run with no reading yet gets an empty one, since its counter is about to be read.
 			reading = model.Some(t.killCounter().Or(failure.Reading{Run: t.Info.Started}))
 		}
-		a.noteKills(ledger.FromHistory(now, h, reading, a.hostKills.rose))
+		a.recordKills(kills.FromHistory(now, h, reading, a.hostKills.rose))
 		if t != nil {
-			t.needsDetail = ledger.AwaitsReading(h)
+			t.needsDetail = kills.AwaitsReading(h)
 		}
 	}
-	for _, c := range a.sized {
-		c.Killed = ledger.Highest(now, c.Info)
+	for _, c := range a.memoryInput {
+		c.Killed = kills.Highest(now, c.Info)
 	}
 }
 
@@ -55,23 +55,24 @@ func (t *tracked) killCounter() model.Optional[failure.Reading] {
 	return model.Some(failure.Reading{Run: t.Info.Started, At: at, Kills: kills.Or(0)})
 }
 
-func (a *Agent) noteKills(kills []failure.Kill) {
+// recordKills saves and logs each kill, with whether the container's own limit caused it.
+func (a *Agent) recordKills(kills []failure.Kill) {
 	for _, k := range kills {
 		stopped := a.newTracked(k.Container)
 		stopped.Ancestors = a.ancestors[k.Container.CgroupParent]
-		run := cmp.Or(find(a.tracked, k.Container.ID), a.ended[k.Container.ID], stopped)
+		run := cmp.Or(find(a.running, k.Container.ID), a.ended[k.Container.ID], stopped)
 		limit, limited := k.Limit.Get()
 		own := limited && a.host.KilledByOwnLimit(k.At, &run.Container, limit)
 
-		a.learned.Kills.Add(k, own)
-		a.learned.changed = true
+		a.state.Kills.Add(k, own)
+		a.state.changed = true
 		a.log.Warn("a process was killed for lack of memory", "container", k.Container.Name, "problem", model.ProblemOOMKill,
 			"at", k.At.Format(time.RFC3339), "kills", k.Count, "limit", k.Limit, "by_own_limit", own)
 	}
 }
 
-// tidyKills reads the kernel's count, and forgets containers that are gone.
-func (a *Agent) tidyKills(now time.Time) {
+// housekeepKills reads the kernel's count, and forgets containers that are gone.
+func (a *Agent) housekeepKills(now time.Time) {
 	if a.cgroups != nil {
 		if count, err := a.cgroups.OOMKills(); err == nil {
 			if count > a.hostKills.count.Or(count) {
@@ -80,15 +81,15 @@ func (a *Agent) tidyKills(now time.Time) {
 			a.hostKills.count = model.Some(count)
 		}
 	}
-	present := make(map[string]bool, len(a.tracked)+len(a.histories))
-	for _, t := range a.tracked {
+	present := make(map[string]bool, len(a.running)+len(a.histories))
+	for _, t := range a.running {
 		present[t.Info.ID] = true
 	}
 	for i := range a.histories {
 		present[a.histories[i].Container.ID] = true
 	}
-	a.learned.Kills.Forget(now, func(id string) bool { return present[id] }, a.cfg.MaxServices)
+	a.state.Kills.Forget(now, func(id string) bool { return present[id] }, a.cfg.MaxServices)
 	maps.DeleteFunc(a.ended, func(id string, t *tracked) bool {
-		return !present[id] && (!t.Info.Restarts || now.Sub(t.endedAt) >= awaitedFor)
+		return !present[id] && (!t.Info.Restarts || now.Sub(t.endedAt) >= reserveAfterExit)
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -13,15 +14,15 @@ import (
 	"trimtab/model"
 )
 
-// engineLockDir is the same for every agent on a host, whatever its state
+// runDir holds the engine locks and the journal's copies. It is the same for every agent on a host, whatever its state
 // directory. An agent in a container needs it mounted.
-const engineLockDir = "/run/trimtab"
+const runDir = "/run/trimtab"
 
 // ErrRunning means that an agent holds the state directory or the engine.
 var ErrRunning = errors.New("another trimtab agent is running")
 
-// lock claims the state directory and, for an agent that will write, the journal
-// and the engine. The kernel lets go when the process ends, however it ends.
+// lock claims the state directory and, for an agent that will write, the journal and the engine. The kernel releases the
+// locks when the process ends, however it ends.
 func (a *Agent) lock(info docker.Info) error {
 	if err := os.MkdirAll(a.cfg.StateDir, 0o700); err != nil {
 		return fmt.Errorf("create the state directory: %w; choose another with --state-dir", err)
@@ -35,17 +36,17 @@ func (a *Agent) lock(info docker.Info) error {
 		return nil
 	}
 
-	journal, err := lockJournal(a.cfg.StateDir)
+	journalLock, err := lockJournal(a.cfg.StateDir)
 	if err != nil {
 		return err
 	}
-	a.locks = append(a.locks, journal)
-	if err := os.MkdirAll(engineLockDir, 0o700); err != nil {
+	a.locks = append(a.locks, journalLock)
+	if err := os.MkdirAll(runDir, 0o700); err != nil {
 		return fmt.Errorf("create the directory of engine locks: %w", err)
 	}
-	// Older engines on one machine share their id, but never their data.
+	// Older engines on one machine can have the same id, but never the same data directory.
 	name := fmt.Sprintf("engine-%.8x.lock", sha256.Sum256([]byte(info.ID+"\x00"+info.DataRoot)))
-	engine, err := lockFile(filepath.Join(engineLockDir, name), "this Docker engine")
+	engine, err := lockFile(filepath.Join(runDir, name), "this Docker engine")
 	if err != nil {
 		return err
 	}
@@ -53,12 +54,12 @@ func (a *Agent) lock(info docker.Info) error {
 	return nil
 }
 
-// stateLockPath outlasts its agent, and so shows that one has reached Docker from here.
+// stateLockPath names a file that stays after the agent ends. That it exists shows that an agent has reached Docker from here before.
 func stateLockPath(dir string) string { return filepath.Join(dir, "agent.lock") }
 
 func lockState(dir string) (*os.File, error) { return lockFile(stateLockPath(dir), dir) }
 
-// lockJournal is for whoever acts on the journal, which a dry run does not.
+// lockJournal is taken by whatever may change the journal: an enforcing agent, or a restore.
 func lockJournal(dir string) (*os.File, error) {
 	return lockFile(filepath.Join(dir, "journal.lock"), dir)
 }
@@ -82,4 +83,14 @@ func lockFile(path, guards string) (*os.File, error) {
 		_, _ = fmt.Fprint(f, os.Getpid())
 	}
 	return f, nil
+}
+
+// MayBeRunning reports whether an agent holds the state directory. It is also true if that cannot be found out.
+func MayBeRunning(stateDir string) bool {
+	lock, err := os.Open(stateLockPath(stateDir))
+	if err != nil {
+		return !errors.Is(err, fs.ErrNotExist)
+	}
+	defer lock.Close()
+	return unix.Flock(int(lock.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil
 }

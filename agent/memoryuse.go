@@ -2,8 +2,9 @@ package agent
 
 import (
 	"context"
-	"path/filepath"
 
+	"trimtab/agent/journal"
+	"trimtab/agent/statefile"
 	"trimtab/cgroupctl"
 	"trimtab/model"
 )
@@ -19,7 +20,7 @@ type MemoryUse struct {
 // ReadMemoryUse asks Docker, the kernel and the state directory about the containers that
 // an agent would manage. It changes nothing, and leaves out those whose cgroup it cannot read.
 func ReadMemoryUse(ctx context.Context, stateDir string) ([]MemoryUse, error) {
-	running, err := runningContainers(ctx)
+	running, err := journal.RunningContainers(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -28,9 +29,9 @@ func ReadMemoryUse(ctx context.Context, stateDir string) ([]MemoryUse, error) {
 		return nil, err
 	}
 	defer host.Close()
-	// Without these files there are no peaks, and Docker's word on the declared limits stands.
-	known, _ := readStateFile[knowledge](filepath.Join(stateDir, "agent.json"), learnedVersion)
-	j, _ := openJournal(stateDir, nil)
+	// If these files cannot be read, there are no peaks, and Docker's limits count as the declared ones.
+	known, _ := statefile.Read[stateData](statePath(stateDir), stateVersion)
+	j, _ := journal.Open(stateDir, runDir, nil)
 
 	var all []MemoryUse
 	for _, c := range running {
@@ -39,8 +40,8 @@ func ReadMemoryUse(ctx context.Context, stateDir string) ([]MemoryUse, error) {
 		if use.Managed = labels.Enable; !use.Managed || use.read(host, c) != nil {
 			continue
 		}
-		if j != nil && j.records[c.ID] != nil {
-			use.Declared = j.records[c.ID].Declared
+		if j != nil && j.Record(c.ID) != nil {
+			use.Declared = j.Record(c.ID).Declared
 		}
 		if s := known.Services[c.Service]; s != nil && s.Peaks != nil {
 			for _, day := range s.Peaks.Days {

@@ -3,18 +3,19 @@ package agent
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"trimtab/agent/outbox"
 	"trimtab/model"
 )
 
 // metrics exports the agent's counters, and the latest report as gauges, so that
 // a scrape never touches the loop and a container's series end with it.
 type metrics struct {
-	outbox *outbox
+	outbox *outbox.Outbox
 
 	decisions, drift *prometheus.CounterVec
 	sampleErrors     prometheus.Counter
 	tick             prometheus.Histogram
-	// own is all of the above, and whatever else needs no report.
+	// own lists the collectors that do not depend on a report.
 	own []prometheus.Collector
 
 	containers                          []containerMetric
@@ -29,7 +30,7 @@ type containerMetric struct {
 	value func(*model.ContainerReport) (float64, bool)
 }
 
-func newMetrics(o *outbox, others []prometheus.Collector) *metrics {
+func newMetrics(o *outbox.Outbox, others []prometheus.Collector) *metrics {
 	counter := func(name, help string) prometheus.CounterOpts {
 		return prometheus.CounterOpts{Name: "trimtab_" + name, Help: help}
 	}
@@ -56,11 +57,11 @@ func newMetrics(o *outbox, others []prometheus.Collector) *metrics {
 	m.own = []prometheus.Collector{
 		m.decisions, m.drift, m.sampleErrors, m.tick,
 		prometheus.NewCounterFunc(counter("agent_dropped_spans_total", "Accepted spans that did not reach the coordinator."),
-			func() float64 { return float64(o.droppedSpans.Load()) }),
+			func() float64 { return float64(o.DroppedSpans.Load()) }),
 		prometheus.NewCounterFunc(counter("agent_dropped_actions_total", "Actions that did not reach the coordinator's history."),
-			func() float64 { return float64(o.droppedActions.Load()) }),
+			func() float64 { return float64(o.DroppedActions.Load()) }),
 		prometheus.NewCounterFunc(counter("agent_dropped_readings_total", "Readings of a container's packets that did not reach the coordinator."),
-			func() float64 { return float64(o.droppedReadings.Load()) }),
+			func() float64 { return float64(o.DroppedReadings.Load()) }),
 	}
 	m.own = append(m.own, others...)
 	return m
@@ -127,7 +128,7 @@ func truth(b bool) (float64, bool) {
 	return 0, true
 }
 
-// forget ends the series of a service that is long gone.
+// forget deletes the series of a service that the agent no longer remembers.
 func (m *metrics) forget(service string) {
 	m.decisions.DeletePartialMatch(prometheus.Labels{"service": service})
 }
@@ -151,7 +152,7 @@ func (m *metrics) Collect(ch chan<- prometheus.Metric) {
 	for _, c := range m.own {
 		c.Collect(ch)
 	}
-	r := m.outbox.latest.Load()
+	r := m.outbox.Latest()
 	if r == nil {
 		return
 	}

@@ -29,7 +29,7 @@ var (
 	errNotAttached  = errors.New("the agent is about to attach its packet filter")
 )
 
-// packetTiming is the loop's side of package taps.
+// packetTiming connects the loop to package taps, and holds the latest round of timings.
 type packetTiming struct {
 	*taps.Follower
 	// off says why no packet is timed on this host, once that is known.
@@ -37,7 +37,7 @@ type packetTiming struct {
 	latest taps.Round
 }
 
-// timePackets runs beside the loop until ctx ends, or finds out that it cannot.
+// timePackets runs the packet filters, on its own goroutine, until ctx ends. If they cannot run, it records why and returns.
 func (a *Agent) timePackets(ctx context.Context) {
 	err := errRemoteEngine
 	if a.cfg.LatencySource == LatencySpans {
@@ -50,8 +50,8 @@ func (a *Agent) timePackets(ctx context.Context) {
 	}
 }
 
-// leftOut says why a container needs no tap, if it does not.
-func leftOut(c *model.Container) error {
+// whyNoTap returns the reason that a container's packets are not worth timing, or nil.
+func whyNoTap(c *model.Container) error {
 	switch {
 	case c.NoNetwork:
 		return errors.New("it has no network")
@@ -63,39 +63,42 @@ func leftOut(c *model.Container) error {
 
 // followPackets says which containers to time. It is called whenever they or their labels may have changed.
 func (a *Agent) followPackets() {
-	targets := make([]taps.Target, 0, len(a.tracked))
-	for _, t := range a.tracked {
-		if c := &t.Info; leftOut(c) == nil {
+	targets := make([]taps.Target, 0, len(a.running))
+	for _, t := range a.running {
+		if c := &t.Info; whyNoTap(c) == nil {
 			targets = append(targets, taps.Target{ID: c.ID, Service: c.Service, PID: c.PID, Started: c.Started, Shared: c.SharedNetwork, Exclude: t.Labels.SLOExclude})
 		}
 	}
 	a.packets.Follow(targets)
 }
 
-// takePackets is where each container's timings reach the loop, once a second and just before a report.
-func (a *Agent) takePackets(round taps.Round) {
+// receivePackets passes a round of timings to the outbox and the CPU controller. One arrives each second, just before the report.
+func (a *Agent) receivePackets(round taps.Round) {
 	a.packets.latest = round
-	a.outbox.addReadings(round.Readings)
+	a.outbox.AddReadings(round.Readings)
 	for t, packets := range a.timed {
 		t.observePackets(round.Time, packets)
 	}
 }
 
-// observePackets gives the CPU controller a reading, or has it forget those that it has if they do not stand for the service.
+// observePackets gives the CPU controller a reading. If the packets do not represent the service's requests, it passes
+// no SLO, which makes the controller forget its readings.
 func (t *tracked) observePackets(now time.Time, packets model.Packets) {
 	var slo model.Optional[model.SLO]
-	if t.pairing.Observe(now, packets.Ports); t.packetsDecide() {
+	t.pairing.Observe(now, packets.Ports)
+	if t.usesPackets() {
 		slo = t.Labels.SLO
 	}
 	t.CPU.ObservePackets(now, packets, slo)
 }
 
-// packetsDecide reports whether the controllers may go by the container's packets. If not,
-// those may be mere scrapes, and the controllers go by the policy's latency.
-func (t *tracked) packetsDecide() bool { return !t.Policy.BySpans && !t.pairing.MostlyUnpaired() }
+// usesPackets reports whether the controllers take the container's latency from its packets. If not, the paired requests
+// may be mere metric scrapes, and the controllers use the latency in the policy.
+func (t *tracked) usesPackets() bool { return !t.Policy.BySpans && !t.pairing.MostlyUnpaired() }
 
-// counted leaves out the ports that trimtab.slo.ports does not name, directly or through Swarm's routing mesh.
-func (t *tracked) counted(p model.Packets) model.Packets {
+// onSLOPorts keeps only the ports that trimtab.slo.ports names, directly or through Swarm's routing mesh. With no such
+// label it keeps all.
+func (t *tracked) onSLOPorts(p model.Packets) model.Packets {
 	if ports, mesh := t.Labels.SLOPorts, (model.Endpoint{Ingress: t.Policy.Ingress}); len(ports) > 0 {
 		p.Ports = slices.DeleteFunc(slices.Clone(p.Ports), func(on model.PortTimings) bool {
 			return !slices.Contains(ports, on.Port) && !slices.Contains(ports, mesh.Target(on.Port))
@@ -109,25 +112,25 @@ func (t *tracked) counted(p model.Packets) model.Packets {
 func (a *Agent) timed(yield func(*tracked, model.Packets) bool) {
 	round, seen := a.packets.latest, map[string]model.Packets{}
 	for _, r := range round.Readings {
-		if r.Time.Equal(round.Time) { // or it is the last of an earlier run
+		if r.Time.Equal(round.Time) { // an older reading is the last of an earlier run
 			seen[r.Container] = r.Packets
 		}
 	}
-	for _, t := range a.tracked {
-		if a.packets.state(t).Untimed == nil && !yield(t, t.counted(seen[t.Info.ID])) {
+	for _, t := range a.running {
+		if a.packets.state(t).Untimed == nil && !yield(t, t.onSLOPorts(seen[t.Info.ID])) {
 			return
 		}
 	}
 }
 
-// state returns what the last round said of this run of a container.
+// state returns whether this run of a container was timed in the last round, and if not, why.
 func (p *packetTiming) state(t *tracked) taps.State {
 	state, known := p.latest.Containers[t.Info.ID]
 	switch off := p.off.Load(); {
 	case off != nil:
 		return taps.State{Untimed: *off}
 	case !known || state.PID != t.Info.PID:
-		return taps.State{Untimed: cmp.Or(leftOut(&t.Info), errNotAttached)}
+		return taps.State{Untimed: cmp.Or(whyNoTap(&t.Info), errNotAttached)}
 	}
 	return state
 }
@@ -135,7 +138,8 @@ func (p *packetTiming) state(t *tracked) taps.State {
 // describe fills in what a report says of a running container's packets.
 func (p *packetTiming) describe(t *tracked, r *model.ContainerReport) {
 	state := p.state(t)
-	if r.Timed, r.Listening = state.Untimed == nil, state.Listening; !r.Timed {
+	r.Timed, r.Listening = state.Untimed == nil, state.Listening
+	if !r.Timed {
 		r.Untimed = state.Untimed.Error()
 	}
 }

@@ -42,7 +42,7 @@ func TestARemoteEnginesPacketsAreNotTimed(t *testing.T) {
 	}
 }
 
-func TestControllersGetOnlyPacketsThatStandForTheService(t *testing.T) {
+func TestControllersGetOnlyPacketsThatRepresentTheService(t *testing.T) {
 	answered := func(port uint16) model.PortTimings {
 		return model.PortTimings{Port: port, Timings: model.Timings{Succeeded: model.Histogram{{Duration: time.Millisecond, Count: 1}}}}
 	}
@@ -64,14 +64,14 @@ func TestControllersGetOnlyPacketsThatStandForTheService(t *testing.T) {
 		c.observePackets(now.Add(-5*time.Second), model.Packets{Ports: []model.PortTimings{test.before}})
 		c.observePackets(now, model.Packets{Ports: []model.PortTimings{answered(9090)}})
 		c.disk.pairedAt = now
-		if d := (&Agent{}).diskContainer(now, c, model.Usage{}, nil); c.packetsDecide() != test.want || d.Reported.Known() == test.want {
+		if d := (&Agent{}).diskContainer(now, c, model.Usage{}, nil); c.usesPackets() != test.want || d.Reported.Known() == test.want {
 			t.Errorf("%s: the disk controller gets %+v", name, d)
 		}
 	}
 
 	c := &tracked{}
 	c.Labels.SLOPorts, c.Policy.Ingress = []uint16{8080}, []model.PublishedPort{{Published: 80, Target: 8080}, {Published: 90, Target: 9090}}
-	got := c.counted(model.Packets{Ports: []model.PortTimings{answered(80), answered(90), answered(8080), answered(9090)}}).Ports
+	got := c.onSLOPorts(model.Packets{Ports: []model.PortTimings{answered(80), answered(90), answered(8080), answered(9090)}}).Ports
 	if len(got) != 2 || got[0].Port != 80 || got[1].Port != 8080 {
 		t.Errorf("behind the routing mesh, these count: %+v", got)
 	}

@@ -13,6 +13,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"trimtab/agent/journal"
+	"trimtab/agent/outbox"
 	"trimtab/model"
 	"trimtab/test/testbed"
 	"trimtab/test/testenv"
@@ -58,7 +60,7 @@ func (s *scripted) awaitProblem(t *testing.T, text string) {
 }
 
 // start runs an agent until the returned function is called with a cause.
-func start(t *testing.T, stateDir string, uplink Uplink) func(error) {
+func start(t *testing.T, stateDir string, uplink outbox.Uplink) func(error) {
 	t.Helper()
 	ctx, cancel := context.WithCancelCause(context.Background())
 	a, err := New(ctx, Config{
@@ -123,9 +125,9 @@ func TestTheAgentFollowsItsPolicy(t *testing.T) {
 	coordinator.order(7, nil)
 	awaitLimits("removing the label restores", func(l model.Limits) bool { return l == original.Limits })
 	testenv.Eventually(t, "the journal is empty", func() error {
-		j, err := openJournal(stateDir, nil)
-		if err == nil && len(j.ids()) > 0 {
-			err = fmt.Errorf("it holds %v", j.ids())
+		j, err := journal.Open(stateDir, runDir, nil)
+		if err == nil && len(j.IDs()) > 0 {
+			err = fmt.Errorf("it holds %v", j.IDs())
 		}
 		return err
 	})

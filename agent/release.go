@@ -7,11 +7,12 @@ import (
 	"sync"
 	"time"
 
+	"trimtab/agent/journal"
 	"trimtab/model"
 )
 
-// release gives back the knobs of a running container that Trimtab has written
-// to and no longer governs.
+// release restores the knobs of a running container that Trimtab no longer controls, because they are pinned, the label
+// has gone, or a pause asks for it.
 func (a *Agent) release(now time.Time, t *tracked) {
 	if t.record == nil || a.mode != model.ModeEnforce {
 		return
@@ -23,26 +24,26 @@ func (a *Agent) release(now time.Time, t *tracked) {
 	case pause.Restore:
 		knobs, reason = model.Knobs(), "paused with --restore"
 	}
-	// Once is enough, unless something remained or there is more to give back.
+	// The knobs are restored once. That is repeated if their number changes, and every 5 s while any could not be restored.
 	if len(knobs) != t.released {
-		t.released, t.releaseAt, t.remains = len(knobs), time.Time{}, nil
+		t.released, t.releaseAt, t.unrestored = len(knobs), time.Time{}, nil
 	}
-	if len(knobs) > 0 && (t.releaseAt.IsZero() || len(t.remains) > 0 && !now.Before(t.releaseAt)) {
-		r := restoring{entry: t.entry(), reason: reason, needs: t.needs(now)}.putBack(t.group, knobs)
+	if len(knobs) > 0 && (t.releaseAt.IsZero() || len(t.unrestored) > 0 && !now.Before(t.releaseAt)) {
+		r := journal.Job{Entry: t.entry(), Knobs: knobs, Reason: reason, Needs: t.needs(now)}.RestoreKnobs(t.group)
 		for _, action := range r.Actions {
 			t.Applied(now, action.Decision, action.To)
 			delete(t.attempts, action.Knob)
-			a.announce(action)
+			a.publish(action)
 		}
-		t.remains, t.releaseAt = r.Problems, now.Add(retryAfter)
+		t.unrestored, t.releaseAt = r.Problems, now.Add(retryAfter)
 	}
-	if !t.Labels.Enable && len(t.remains) == 0 && !t.firstChoice && a.journal.growths[t.Info.ID] == nil {
-		a.journal.drop(t.Info.ID)
+	if !t.Labels.Enable && len(t.unrestored) == 0 && !t.firstChoice && a.journal.Growth(t.Info.ID) == nil {
+		a.journal.Drop(t.Info.ID)
 		t.record = nil
 	}
 }
 
-// needs is the memory that a restore must leave, unless the operator has set it.
+// needs returns the memory that a restore must leave the container. It is unknown if the operator has pinned the limit.
 func (t *tracked) needs(now time.Time) model.Optional[model.Bytes] {
 	if slices.Contains(t.Pinned, model.KnobMemory) {
 		return model.Optional[model.Bytes]{}
@@ -50,29 +51,18 @@ func (t *tracked) needs(now time.Time) model.Optional[model.Bytes] {
 	return t.KeepsOutgrowing(now)
 }
 
-// sweepJournal settles the entries of containers that Docker no longer lists.
-func (a *Agent) sweepJournal(now time.Time) {
+// restoreOrphans restores and drops the journal entries of containers that Docker no longer lists.
+func (a *Agent) restoreOrphans(now time.Time) {
 	if a.mode != model.ModeEnforce || a.snapshot.Err != nil {
 		return
 	}
-	held := make(map[string]bool, len(a.tracked))
-	for _, t := range a.tracked {
+	held := make(map[string]bool, len(a.running))
+	for _, t := range a.running {
 		held[t.Info.ID] = t.record != nil || t.group == nil
 	}
-	for _, id := range a.journal.ids() {
-		if held[id] || slices.Contains(a.snapshot.Undescribed, id) {
-			continue
-		}
-		// The first pass lets a container that is stopping finish.
-		if r := a.journal.records[id]; r == nil {
-			a.journal.drop(id) // corrupt, and its container is gone
-		} else if r.orphaned.IsZero() {
-			r.orphaned = now
-		} else if now.After(r.orphaned) {
-			r.orphaned = now.Add(retryAfter)
-			job := restoring{entry: r.entry, knobs: model.Knobs(), reason: "Docker no longer lists it"}
-			a.settle(job, job.run(a.cgroups))
-		}
+	inUse := func(id string) bool { return held[id] || slices.Contains(a.snapshot.Undescribed, id) }
+	for _, job := range a.journal.Orphans(now, inUse) {
+		a.finishRestore(job, job.Run(a.cgroups))
 	}
 }
 
@@ -81,45 +71,43 @@ func (a *Agent) restoreAll(ctx context.Context, now time.Time) error {
 	if a.mode != model.ModeEnforce {
 		return nil
 	}
-	// A grown limit still on its way to systemd must not land after the original.
-	for _, t := range a.tracked {
-		a.letGo(t)
+	// Closing waits for systemd, so that a grown limit cannot reach it after the original one.
+	for _, t := range a.running {
+		a.closeGroup(t)
 	}
 	a.background.Wait()
-
-	for a.recording > 0 {
-		a.takeRecorded(now, <-a.recorded)
-	}
+	a.syncer.Drain(now)
 
 	ctx = context.WithoutCancel(ctx)
-	running := sync.OnceValues(func() ([]model.Container, error) { return runningContainers(ctx) })
-	var jobs []restoring
-	for _, id := range a.journal.allIDs() {
-		job, found := restoring{}, true
-		if t := find(a.tracked, id); t != nil && t.record != nil {
-			job = restoring{entry: t.entry(), knobs: model.Knobs(), needs: t.needs(now), losesDevices: t.LosesDevices}
+	running := sync.OnceValues(func() ([]model.Container, error) { return journal.RunningContainers(ctx) })
+	var jobs []journal.Job
+	for _, id := range a.journal.AllIDs() {
+		job, found := journal.Job{}, true
+		if t := find(a.running, id); t != nil && t.record != nil {
+			job = journal.Job{Entry: t.entry(), Knobs: model.Knobs(), Needs: t.needs(now), LosesDevices: t.LosesDevices}
 		} else {
-			job, found = a.journal.wayBack(a.host.Facts, id, running)
+			job, found = a.journal.Plan(a.host.Facts, id, running)
 		}
-		if job.reason = "Trimtab is stopping" + job.reason; found {
+		if found {
+			job.Reason = "Trimtab is stopping" + job.Reason
 			jobs = append(jobs, job)
 		}
 	}
 
 	var failures []error
-	for i, r := range a.journal.restore(ctx, a.cgroups, jobs) {
-		a.settle(jobs[i], r)
-		failures = append(failures, r.logProblems(a.log))
+	for i, r := range a.journal.RunAll(ctx, a.cgroups, jobs) {
+		a.finishRestore(jobs[i], r)
+		failures = append(failures, r.LogProblems(a.log))
 	}
 	return errors.Join(failures...)
 }
 
-// settle records a restoration, and drops its entry if nothing remains.
-func (a *Agent) settle(job restoring, r Restoration) {
+// finishRestore publishes a restore's actions, and drops its journal entry if nothing is left to restore.
+func (a *Agent) finishRestore(job journal.Job, r journal.Restoration) {
 	for _, action := range r.Actions {
-		a.announce(action)
+		a.publish(action)
 	}
-	if job.finished(r) {
-		a.journal.drop(job.ID)
+	if job.Finished(r) {
+		a.journal.Drop(job.ID)
 	}
 }

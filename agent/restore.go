@@ -2,18 +2,15 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
-	"slices"
-	"time"
 
+	"trimtab/agent/journal"
+	"trimtab/agent/statefile"
 	"trimtab/cgroupctl"
 	"trimtab/internal/docker"
-	"trimtab/model"
 )
-
-// engineWait keeps a hung engine from holding up a restore.
-const engineWait = 5 * time.Second
 
 // RestoreOptions say what Restore puts back.
 type RestoreOptions struct {
@@ -27,7 +24,7 @@ type RestoreOptions struct {
 // Restore puts limits back from the journal, with no agent running. It works
 // without Docker, but asks it when it can: an operator may have updated a
 // container since, and a corrupt entry can be rebuilt from what was declared.
-func Restore(ctx context.Context, opts RestoreOptions) ([]Restoration, error) {
+func Restore(ctx context.Context, opts RestoreOptions) ([]journal.Restoration, error) {
 	if _, err := os.Stat(opts.StateDir); err != nil {
 		return nil, fmt.Errorf("open the state directory: %w; pass the --state-dir that trimtab ran with", err)
 	}
@@ -46,76 +43,64 @@ func Restore(ctx context.Context, opts RestoreOptions) ([]Restoration, error) {
 		}
 		defer lock.Close()
 	}
-	disk := newDiskWriter()
-	defer disk.close()
-	j, err := openJournal(opts.StateDir, disk)
+	disk := statefile.NewWriter()
+	defer disk.Wait()
+	j, err := journal.Open(opts.StateDir, runDir, disk)
 	if err != nil {
 		return nil, err
 	}
-	containers, engineErr := runningContainers(ctx)
-	for _, id := range j.ids() {
-		j.growthOf(id) // the copy of any other container's may belong to an agent with another state directory
-	}
-
-	var all []Restoration
-	var jobs []restoring
-	for _, id := range j.allIDs() {
-		job, found := j.wayBack(host.Facts(), id, func() ([]model.Container, error) { return containers, engineErr })
-		if found && opts.Service != "" && !slices.Contains([]string{job.Service, job.ShortName, job.Name}, opts.Service) {
-			continue
-		}
-		job.reason, job.dryRun = "the original value, from the journal"+job.reason, opts.DryRun
-		if problems := j.unreadable(id, engineErr); len(problems) > 0 {
-			all = append(all, Restoration{Name: id, Problems: problems})
-		} else if !found && !opts.DryRun {
-			j.drop(id) // corrupt, and its container is gone
-		}
-		if found {
-			jobs = append(jobs, job)
-		}
-		if j.lost[id] != nil && !opts.DryRun {
-			j.dropGrowth(id, true)
-		}
-	}
-	for i, r := range j.restore(ctx, host, jobs) {
-		record := j.records[jobs[i].ID]
-		if jobs[i].finished(r) && !opts.DryRun {
-			j.drop(jobs[i].ID)
-		}
-		if record != nil && record.rebuilt != nil {
-			r.Problems = append(r.Problems, *record.rebuilt)
-		}
-		if len(r.Actions)+len(r.Problems) > 0 {
-			all = append(all, r)
-		}
-	}
-	return all, nil
+	return j.Restore(ctx, host, opts.Service, opts.DryRun), nil
 }
-
-// unreadable tells of a container's entries that can be neither read nor rebuilt.
-func (j *journal) unreadable(id string, engineErr error) (problems problemList) {
-	if engineErr != nil && j.corrupt[id] != nil {
-		problems.add(model.ProblemState, "%v", fmt.Errorf("%w, and it cannot be rebuilt without Docker: %w", j.corrupt[id], engineErr))
-	}
-	problems.add(model.ProblemState, lostGrowth, j.lost[id])
-	return problems
-}
-
-const lostGrowth = "%v, so the memory limit that Docker has on record counts as declared"
 
 // HasJournal reports whether a state directory may hold limits to put back.
 func HasJournal(stateDir string) bool {
-	j, err := openJournal(stateDir, nil)
-	return err == nil && len(j.allIDs()) > 0
+	j, err := journal.Open(stateDir, runDir, nil)
+	return err == nil && len(j.AllIDs()) > 0
 }
 
-func runningContainers(ctx context.Context) ([]model.Container, error) {
-	ctx, cancel := context.WithTimeout(ctx, engineWait)
-	defer cancel()
-	engine, err := docker.Connect(ctx)
-	if err != nil {
-		return nil, err
+// AwaitEngine waits for Docker, before New is called, and holds the lock on the state directory meanwhile. A first start
+// does not wait for a socket that nobody listens on, since its DOCKER_HOST may simply be wrong.
+//
+// It does not lock the journal. Nobody manages the limits during the wait, so systemd's timer and `trimtab restore` must
+// be able to put them back. If ctx ends, AwaitEngine restores them or hands them over, as Run does.
+func AwaitEngine(ctx context.Context, cfg Config, need docker.Need, waiting func(reason error)) error {
+	_, err := os.Stat(stateLockPath(cfg.StateDir))
+	firstStart, waited := err != nil, false
+	var lock *os.File
+	defer func() { _ = lock.Close() }() // a nil file only returns an error
+	claim := func() (err error) {
+		if lock == nil && !firstStart {
+			lock, err = lockState(cfg.StateDir)
+		}
+		return err
 	}
-	defer engine.Close()
-	return engine.Containers(ctx)
+
+	err = docker.Await(ctx, need, func(reason error) error {
+		if firstStart && !waited && !errors.Is(reason, docker.ErrStopped) && !errors.Is(reason, docker.ErrSwarmStarting) {
+			return reason
+		}
+		if err := claim(); err != nil {
+			return err
+		}
+		waited = true
+		waiting(reason)
+		return nil
+	})
+	if err != nil || ctx.Err() == nil {
+		return err
+	}
+	if err := claim(); err != nil {
+		return err
+	}
+	if cfg.DryRun || errors.Is(context.Cause(ctx), ErrHandover) || !HasJournal(cfg.StateDir) {
+		return nil
+	}
+	restored, err := Restore(context.WithoutCancel(ctx), RestoreOptions{StateDir: cfg.StateDir})
+	for _, r := range restored {
+		for _, action := range r.Actions {
+			logAction(cfg.Log, action)
+		}
+		err = errors.Join(err, r.LogProblems(cfg.Log))
+	}
+	return err
 }

@@ -10,8 +10,7 @@ import (
 	"trimtab/model"
 )
 
-// sample takes one reading of a container. A failed one is simply missing:
-// sizing acts on nothing stale.
+// sample takes one reading of a container. A failed reading is left out, and the controllers do not act on stale ones.
 func (a *Agent) sample(t *tracked) {
 	if t.stream != nil {
 		select {
@@ -33,10 +32,11 @@ func (a *Agent) sample(t *tracked) {
 	}
 }
 
+// readSample reads the cheap counters, and the costly ones when they are due.
 func readSample(t *tracked) (model.Sample, error) {
-	pulse, err := t.group.Pulse()
-	s := model.Sample{Time: time.Now(), Pulse: pulse}
-	if err != nil || !t.needsDetail && !t.WantsDetail(s.Time, pulse) {
+	fast, err := t.group.FastSample()
+	s := model.Sample{Time: time.Now(), Pulse: fast}
+	if err != nil || !t.needsDetail && !t.WantsDetail(s.Time, fast) {
 		return s, err
 	}
 	detail, err := t.group.Detail()
@@ -49,12 +49,12 @@ func (a *Agent) sampleHost() {
 		return
 	}
 	s, err := a.cgroups.Sample()
-	if a.standing.sample = err; err != nil {
+	if a.hostErrs.sample = err; err != nil {
 		a.metrics.sampleErrors.Inc()
 		return
 	}
 	var ancestors []string
-	for _, c := range a.sized {
+	for _, c := range a.memoryInput {
 		for _, path := range c.Ancestors {
 			if !slices.Contains(ancestors, path) {
 				ancestors = append(ancestors, path)

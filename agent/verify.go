@@ -11,21 +11,18 @@ import (
 
 const (
 	verifyEvery = 5 * time.Second
-	// secondLook gives Docker time to own up to a change as an operator's update
-	// before it is undone as drift.
-	secondLook = 500 * time.Millisecond
-	// suspectEvery bounds the cost of false alarms. It is longer than secondLook,
-	// so that it never cuts that short.
+	// A changed limit is undone only if it still differs after recheckAfter. That gives Docker time to report the change
+	// as an operator's update.
+	recheckAfter = 500 * time.Millisecond
+	// suspectEvery bounds how often a suspected cut triggers an early check. It is longer than recheckAfter, so that it
+	// never shortens that wait.
 	suspectEvery = time.Second
 )
 
-// cgroupKnobs are those that can be read without entering a network namespace.
-var cgroupKnobs = []model.Knob{model.KnobMemory, model.KnobCPU, model.KnobWeight, model.KnobCPUSet, model.KnobClassID}
-
-// verify compares the kernel's limits with those that should be in force, and
-// repairs the ones that Trimtab governs. Of the others it only takes note.
+// verify detects drift: every 5 s it compares the kernel's limits with those that should be in force. It repairs the
+// knobs that Trimtab controls, and accepts the kernel's value for the others.
 func (a *Agent) verify(ctx context.Context, now time.Time, t *tracked) {
-	// A quota that was cut behind our back, as by `systemctl daemon-reload`, hurts at once.
+	// A quota that something else has cut, such as `systemctl daemon-reload`, slows the service at once, so it is checked early.
 	suspect := t.Active && now.Sub(t.verified) >= suspectEvery && t.CPU.Undercut(t.Current.CPU)
 	if now.Before(t.verifyAt) && !suspect {
 		return
@@ -35,11 +32,11 @@ func (a *Agent) verify(ctx context.Context, now time.Time, t *tracked) {
 		a.open(ctx, t)
 		return
 	}
-	knobs := cgroupKnobs
+	knobs := cgroupctl.FileKnobs
 	if t.Current.Egress.Limited() || t.Current.Ingress.Limited() {
 		knobs = model.Knobs()
 	}
-	found, err := readKnobs(t.group, knobs)
+	found, err := t.group.ReadAll(knobs)
 	if err != nil {
 		return // sampling fails too, and says why
 	}
@@ -64,19 +61,8 @@ func (a *Agent) verify(ctx context.Context, now time.Time, t *tracked) {
 			delete(t.attempts, k)
 			a.apply(t, d)
 		default:
-			t.drifted, t.verifyAt = append(t.drifted, k), now.Add(secondLook)
+			t.drifted, t.verifyAt = append(t.drifted, k), now.Add(recheckAfter)
 			a.engine.Refresh(t.Info.ID)
 		}
 	}
-}
-
-func readKnobs(g *cgroupctl.Group, knobs []model.Knob) (all model.Limits, err error) {
-	for _, k := range knobs {
-		found, err := g.Read(k)
-		if err != nil {
-			return all, err
-		}
-		all = all.With(k, found)
-	}
-	return all, nil
 }

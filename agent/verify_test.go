@@ -43,7 +43,7 @@ func TestAQuotaCutUnderLoadIsRepairedAheadOfTheUsualCheck(t *testing.T) {
 	tickUntilRaised := func(what string) {
 		t.Helper()
 		testenv.Eventually(t, what, func() error {
-			if c := a.tracked[0]; len(c.drifted) == 0 {
+			if c := a.running[0]; len(c.drifted) == 0 {
 				c.verifyAt = time.Now().Add(time.Hour)
 			}
 			time.Sleep(50 * time.Millisecond) // with Eventually's own pause, a tick
@@ -56,9 +56,12 @@ func TestAQuotaCutUnderLoadIsRepairedAheadOfTheUsualCheck(t *testing.T) {
 		})
 	}
 	tickUntilRaised("it follows its labels")
-	must(a.tracked[0].group.Write(model.KnobCPU, model.Limits{CPU: model.LimitOf[model.Cores](0.1)}))
+	must(a.running[0].group.Write(model.KnobCPU, model.Limits{CPU: model.LimitOf[model.Cores](0.1)}))
 	tickUntilRaised("the cut is undone")
-	if !slices.ContainsFunc(a.outbox.actions, func(done model.Action) bool { return done.Rule == model.RuleRepair }) {
-		t.Errorf("no repair among %v", a.outbox.actions)
+	coordinator := &scripted{}
+	a.outbox.Post(&model.Report{})
+	_, _ = a.outbox.Exchange(ctx, coordinator) // it has no policy to give, but keeps the report
+	if !slices.ContainsFunc(coordinator.last.Actions, func(done model.Action) bool { return done.Rule == model.RuleRepair }) {
+		t.Errorf("no repair among %v", coordinator.last.Actions)
 	}
 }

@@ -51,7 +51,7 @@ func (h *Host) readPool(path string) (model.MemoryPool, bool) {
 	return model.MemoryPool{Limit: limit, Unreclaimable: model.Bytes(field([]byte(stat), keys...))}, true
 }
 
-// readAncestors passes over those that lack the cpu controller's files.
+// readAncestors finds the tightest quota above the group. It skips ancestors that lack the cpu controller's files.
 func (g *Group) readAncestors() error {
 	for _, path := range g.ancestors(cpu) {
 		d, err := openDir(path)
@@ -70,7 +70,7 @@ func (g *Group) readAncestors() error {
 	return nil
 }
 
-// ancestors includes the top of the mount, which in a cgroup namespace can have limits.
+// ancestors lists the directories above the group, up to and including the mount point, which in a cgroup namespace can have limits.
 func (g *Group) ancestors(c controller) (paths []string) {
 	if g.dir(c) == nil {
 		return nil

@@ -234,9 +234,9 @@ func (c *container) set(k model.Knob, to model.Limits) {
 	}
 }
 
-func (c *container) pulse() model.Pulse {
+func (c *container) fastSample() model.Pulse {
 	c.t.Helper()
-	p, err := c.Pulse()
+	p, err := c.FastSample()
 	check(c.t, err)
 	return p
 }

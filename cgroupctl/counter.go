@@ -69,8 +69,8 @@ func (r *reader) read(c counter) ([]byte, error) {
 	return r.buffer[:size], nil
 }
 
-// readStart is pread at offset 0, unannounced to Go's scheduler. These files
-// never wait for I/O, and an announced call wakes the runtime's monitor thread.
+// readStart is pread at offset 0, as a raw system call. These files never wait for I/O, and an ordinary call would wake
+// the Go runtime's monitor thread.
 func readStart(fd int, buffer []byte) (int, error) {
 	n, _, errno := unix.RawSyscall6(unix.SYS_PREAD64, uintptr(fd), uintptr(unsafe.Pointer(&buffer[0])), uintptr(len(buffer)), 0, 0, 0)
 	if errno != 0 {

@@ -69,7 +69,7 @@ func (h *Host) readBandwidth(d *dir) (b bandwidth, err error) {
 		return b, err
 	}
 	_, err = fmt.Sscan(strings.Replace(text, "max", strconv.Itoa(noLimit), 1), &b.quota, &b.period)
-	return b, d.explain("parse", "cpu.max", err)
+	return b, d.classify("parse", "cpu.max", err)
 }
 
 func (g *Group) readCPU() (model.Limit[model.Cores], model.Cores, error) {

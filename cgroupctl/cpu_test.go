@@ -31,7 +31,7 @@ func TestQuotaSetsCPUTime(t *testing.T) {
 	c.do("spin 1")
 	received := func() float64 { return cores(nil, c.tenant)[0] }
 	settles(t, "cores under 0.1", 0.07, 0.15, received)
-	if p := c.pulse(); p.ThrottledPeriods == 0 || p.Periods < p.ThrottledPeriods || p.ThrottledTime < 100*time.Millisecond {
+	if p := c.fastSample(); p.ThrottledPeriods == 0 || p.Periods < p.ThrottledPeriods || p.ThrottledTime < 100*time.Millisecond {
 		t.Errorf("throttling is not counted: %+v", p)
 	}
 
@@ -50,12 +50,12 @@ func TestQuotaSetsCPUTime(t *testing.T) {
 func TestBurstAbsorbsASpike(t *testing.T) {
 	c := favoured(t).run("burst")
 	throttledSpikes := func() float64 {
-		before := c.pulse().ThrottledPeriods
+		before := c.fastSample().ThrottledPeriods
 		for range 4 {
 			time.Sleep(330 * time.Millisecond) // banks the burst
 			c.do("work 42")
 		}
-		return float64(c.pulse().ThrottledPeriods - before)
+		return float64(c.fastSample().ThrottledPeriods - before)
 	}
 	c.set(model.KnobCPU, quota(0.3, 0))
 	settles(t, "throttled spikes without burst", 2, 8, throttledSpikes)

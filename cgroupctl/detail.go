@@ -10,8 +10,8 @@ import (
 	"trimtab/model"
 )
 
-// Detail reads the counters that are too costly for every tick. Traffic is
-// that of the group's network namespace, and unknown if that is our own.
+// Detail reads the counters that are too costly for every tick. Traffic is that of the group's network namespace, and is
+// unknown if this process is in the same one.
 func (g *Group) Detail() (model.Detail, error) {
 	d, err := g.readDetail()
 	if err != nil {
@@ -51,7 +51,7 @@ func (g *Group) readDetail() (d model.Detail, err error) {
 	return d, errors.Join(cpuErr, memoryErr, ioErr, err)
 }
 
-// stall reads a pressure file, whose first total is that of "some".
+// stall reads a pressure (PSI) file. Its first total is the time in which some task waited.
 func (s *sampler) stall(c counter) (model.Optional[time.Duration], error) {
 	text, err := s.readIfPresent(c)
 	if _, total, ok := bytes.Cut(text, []byte("total=")); ok {
@@ -66,7 +66,8 @@ type memoryUse struct {
 	refaults                                model.Optional[model.Bytes]
 }
 
-// refaults is unknown on a kernel too old to count them by kind of page.
+// refaults returns the bytes that were evicted and then needed again. It is unknown on a kernel too old to count them by
+// kind of page.
 func refaults(stat []byte, file, anonymous string) model.Optional[model.Bytes] {
 	pages, counted := lookup(stat, file)
 	if !counted {
@@ -88,7 +89,7 @@ func (g *Group) memoryUse(r *reader) (memoryUse, error) {
 	return parseMemoryV1(stat, held, kernel-held), err
 }
 
-// The reclaim lists count each page once, and shared memory as anonymous.
+// parseMemoryV1 goes by the kernel's reclaim lists, which count each page once, and shared memory as anonymous.
 func parseMemoryV1(stat []byte, kernelHeld, kernelCache model.Bytes) memoryUse {
 	return memoryUse{
 		unreclaimable: kernelHeld + model.Bytes(field(stat, "total_active_anon", "total_inactive_anon", "total_unevictable")),
@@ -112,12 +113,11 @@ func parseMemoryV2(stat []byte) memoryUse {
 	}
 }
 
-// parseTraffic sums /proc/PID/net/dev. Our own devices would count what is
-// received a second time.
+// parseTraffic sums /proc/PID/net/dev. It skips loopback, and Trimtab's ifb devices, which would count received bytes a second time.
 func parseTraffic(table []byte) (t model.Traffic) {
 	for line := range bytes.Lines(table) {
 		name, counts, ok := bytes.Cut(bytes.TrimLeft(line, " "), []byte(":"))
-		if ok && string(name) != "lo" && !bytes.HasPrefix(name, []byte(detourPrefix)) {
+		if ok && string(name) != "lo" && !bytes.HasPrefix(name, []byte(ifbPrefix)) {
 			t.Received += model.Bytes(column(counts, 0))
 			t.Sent += model.Bytes(column(counts, 8))
 		}

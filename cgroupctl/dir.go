@@ -46,7 +46,7 @@ func (d *dir) has(name string) bool {
 	return d != nil && unix.Fstatat(d.fd, name, &st, 0) == nil
 }
 
-// gone looks for the one file that every cgroup, or every process, has.
+// gone reports whether the cgroup or the process has been removed. Every live one has one of these two files.
 func (d *dir) gone() bool { return !d.has("cgroup.procs") && !d.has("cgroup") }
 
 // absent is the error for a file that a live cgroup does not have.
@@ -56,8 +56,9 @@ func absent(name string) error {
 
 func isAbsent(err error) bool { return errors.Is(err, errors.ErrUnsupported) }
 
-// explain tells a vanished directory from a missing file and from a refusal.
-func (d *dir) explain(op, name string, err error) error {
+// classify turns a failed access into ErrGone if the directory has vanished, into absent's error if only the file is
+// missing, and otherwise into a PathError.
+func (d *dir) classify(op, name string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -84,7 +85,7 @@ func (d *dir) dying() bool {
 	if unix.Fstat(d.fd, &st) != nil || st.Nlink > 2 {
 		return false
 	}
-	procs, err := os.ReadFile(d.pinned() + "/cgroup.procs")
+	procs, err := os.ReadFile(d.fdPath() + "/cgroup.procs")
 	return err == nil && len(procs) == 0 || d.gone()
 }
 
@@ -93,7 +94,7 @@ func (d *dir) open(name string, flags int) (int, error) {
 		return -1, absent(name)
 	}
 	fd, err := unix.Openat(d.fd, name, flags|unix.O_CLOEXEC, 0)
-	return fd, d.explain("open", name, err)
+	return fd, d.classify("open", name, err)
 }
 
 func (d *dir) read(name string) (string, error) {
@@ -104,7 +105,7 @@ func (d *dir) read(name string) (string, error) {
 	file := os.NewFile(uintptr(fd), name)
 	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(file, maxFile))
-	return strings.TrimSpace(string(text)), d.explain("read", name, err)
+	return strings.TrimSpace(string(text)), d.classify("read", name, err)
 }
 
 // noLimit is how v1 spells what v2 calls "max".
@@ -119,7 +120,7 @@ func (d *dir) readInt(name string) (int64, error) {
 		return noLimit, nil
 	}
 	n, err := strconv.ParseInt(text, 10, 64)
-	return n, d.explain("parse", name, err)
+	return n, d.classify("parse", name, err)
 }
 
 // readIntOr reads a file that some kernels lack.
@@ -142,14 +143,14 @@ func (d *dir) write(name, value string) error {
 	for errors.Is(err, unix.EINTR) { // any signal interrupts reclaim
 		_, err = unix.Write(fd, []byte(value+"\n"))
 	}
-	return d.explain(fmt.Sprintf("write %q to", value), name, err)
+	return d.classify(fmt.Sprintf("write %q to", value), name, err)
 }
 
 func (d *dir) writeInt(name string, n int64) error { return d.write(name, strconv.FormatInt(n, 10)) }
 
-// pinned is a path to the open directory itself. Given the real path, the
-// library would recreate a deleted cgroup, or write to its successor.
-func (d *dir) pinned() string { return "/proc/self/fd/" + strconv.Itoa(d.fd) }
+// fdPath returns a path that leads to the open directory through its descriptor. Given the real path, containerd/cgroups
+// would recreate a deleted cgroup, or write to its successor.
+func (d *dir) fdPath() string { return "/proc/self/fd/" + strconv.Itoa(d.fd) }
 
 // updateV1 sets one file of the v1 cpu controller.
 func (d *dir) updateV1(name string, to specs.LinuxCPU) error {
@@ -157,15 +158,15 @@ func (d *dir) updateV1(name string, to specs.LinuxCPU) error {
 		return absent(name)
 	}
 	// The library appends the controller's name to its root; ".." undoes that.
-	err := cgroup1.NewCpu(d.pinned()).Update("..", &specs.LinuxResources{CPU: &to})
-	return d.explain("write", name, err)
+	err := cgroup1.NewCpu(d.fdPath()).Update("..", &specs.LinuxResources{CPU: &to})
+	return d.classify("write", name, err)
 }
 
 // updateV2 sets one file of a v2 cgroup.
 func (d *dir) updateV2(name string, to cgroup2.Resources) error {
-	group, err := cgroup2.Load("/", cgroup2.WithMountpoint(d.pinned()))
+	group, err := cgroup2.Load("/", cgroup2.WithMountpoint(d.fdPath()))
 	if err == nil {
 		err = group.Update(&to)
 	}
-	return d.explain("write", name, err)
+	return d.classify("write", name, err)
 }

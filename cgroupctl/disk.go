@@ -71,9 +71,12 @@ func (g *Group) readDisk(processes bool) (model.DiskSample, error) {
 	}
 	if s.v2 {
 		sample.Devices = parseKeyedIO(string(text), "rbytes", "wbytes", "rios", "wios")
-	} else if eachBlkioCount(text, sample.Devices, func(io *model.IO, read, written int64) {
-		io.ReadBytes, io.WriteBytes = io.ReadBytes+model.Bytes(read), io.WriteBytes+model.Bytes(written)
-	}); len(sample.Devices) > 0 {
+	} else {
+		eachBlkioCount(text, sample.Devices, func(io *model.IO, read, written int64) {
+			io.ReadBytes, io.WriteBytes = io.ReadBytes+model.Bytes(read), io.WriteBytes+model.Bytes(written)
+		})
+	}
+	if !s.v2 && len(sample.Devices) > 0 {
 		if text, err = s.readIfPresent(s.ioOperations); err != nil {
 			return sample, err
 		}
@@ -141,7 +144,7 @@ func (g *Group) processIO() (total model.Optional[model.IO]) {
 	return total
 }
 
-// throttleFiles are v1's, in the order of throttleValues.
+// throttleFiles names cgroup v1's files of I/O limits, in the order of throttleValues.
 func throttleFiles() [4]string {
 	const prefix = "blkio.throttle."
 	return [4]string{prefix + "read_bps_device", prefix + "write_bps_device", prefix + "read_iops_device", prefix + "write_iops_device"}
@@ -172,7 +175,8 @@ func (g *Group) readDiskLimits() (model.DiskLimits, error) {
 	return model.NewDiskLimits(limits), nil
 }
 
-// writeDiskLimits also lifts the limits of the devices that to leaves out. It skips a device that has been removed.
+// writeDiskLimits sets the I/O limits, and lifts those of any device that the new limits leave out. It skips a device
+// that has been removed.
 func (g *Group) writeDiskLimits(to model.DiskLimits) error {
 	found, err := g.readDiskLimits()
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"trimtab/model"
 )
 
-// mark is "tt". It tells our qdiscs and filters from those of the container's owner.
+// mark is "tt" in ASCII. It tells Trimtab's qdiscs and filters from any that the container has set up itself.
 const (
 	mark        = 0x7474
 	rootHandle  = mark << 16
@@ -53,13 +53,13 @@ func (egress) rate(link netlink.Link) (rateLimit, error) {
 			return model.LimitOf(model.Bitrate(htb.Rate * 8)), nil
 		}
 	}
-	return rateLimit{}, step("list classes", err)
+	return rateLimit{}, wrap("list classes", err)
 }
 
-func (egress) vacant(link netlink.Link) error {
+func (egress) checkFree(link netlink.Link) error {
 	root, err := qdiscAt(link, netlink.HANDLE_ROOT)
 	if root != nil && root.Attrs().Handle != rootHandle {
-		return occupied(root)
+		return foreignQdiscError(root)
 	}
 	return err
 }
@@ -74,7 +74,7 @@ func (egress) shape(link netlink.Link, rate model.Bitrate) error {
 		htb := netlink.NewHtb(netlink.QdiscAttrs{LinkIndex: index, Parent: netlink.HANDLE_ROOT, Handle: rootHandle})
 		htb.Defcls = classHandle - rootHandle
 		if err := netlink.QdiscAdd(htb); err != nil {
-			return step("add an htb qdisc", err)
+			return wrap("add an htb qdisc", err)
 		}
 	}
 	burst := bytesIn(burstTime, rate, minBurst)
@@ -83,9 +83,9 @@ func (egress) shape(link netlink.Link, rate model.Bitrate) error {
 		// A lone class has no use for a quantum, but the kernel logs one that it derives.
 		netlink.HtbClassAttrs{Rate: uint64(rate), Buffer: burst, Cbuffer: burst, Quantum: minBurst})
 	if err := netlink.ClassReplace(class); err != nil {
-		return step("set the htb class", err)
+		return wrap("set the htb class", err)
 	}
-	return step("set the bfifo queue", setQueue(index, bytesIn(queueTime, rate, minQueue)))
+	return wrap("set the bfifo queue", setQueue(index, bytesIn(queueTime, rate, minQueue)))
 }
 
 // setQueue bounds the class's queue in bytes. The default of 1,000 packets can
@@ -104,5 +104,5 @@ func (egress) unshape(link netlink.Link) error {
 	if root == nil || root.Attrs().Handle != rootHandle {
 		return err
 	}
-	return step("remove the htb qdisc", netlink.QdiscDel(root))
+	return wrap("remove the htb qdisc", netlink.QdiscDel(root))
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"strconv"
 	"sync"
 
 	"trimtab/model"
@@ -29,7 +28,7 @@ type Group struct {
 	mu    sync.Mutex
 	keep  inForce
 	scope *scope // nil unless systemd made the cgroup
-	// everyCPU is what was last written to stand for the empty set on v2.
+	// everyCPU is the list of all CPUs, if that was last written in place of the empty set on v2.
 	everyCPU model.CPUSet
 }
 
@@ -49,10 +48,7 @@ func (h *Host) Open(pid int, name string) (*Group, error) {
 }
 
 func (g *Group) open(pid int) (err error) {
-	g.proc, err = openDir("/proc/" + strconv.Itoa(pid))
-	if errors.Is(err, fs.ErrNotExist) {
-		return ErrGone
-	} else if err != nil {
+	if g.proc, err = openProcess(pid); err != nil {
 		return err
 	}
 	paths, err := membership(g.proc, g.name)
@@ -95,8 +91,8 @@ func (g *Group) openCgroups(paths map[controller]string) (err error) {
 	return g.sampler.open(g)
 }
 
-// Shadowed fails if limits below the group would make raising its own pointless. Under systemd,
-// crun sets them on the scope and again on a child called container.
+// Shadowed returns an error if a child cgroup has limits of its own, which would make raising the group's pointless.
+// Under systemd, crun sets them on the scope and again on a child called container.
 func (g *Group) Shadowed() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -106,7 +102,7 @@ func (g *Group) Shadowed() error {
 		if g.dir(c) == nil || !g.dir(c).has("container") {
 			continue
 		}
-		child, err := openDir(g.dir(c).pinned() + "/container")
+		child, err := openDir(g.dir(c).fdPath() + "/container")
 		if err != nil {
 			return err
 		}
@@ -135,6 +131,21 @@ func (g *Group) Read(k model.Knob) (model.Limits, error) {
 		return model.Limits{}, fmt.Errorf("read %s of %.12s: %w", k, g.name, err)
 	}
 	return limits, nil
+}
+
+// FileKnobs lists the knobs that can be read cheaply, without entering a network namespace. Disk limits are left out.
+var FileKnobs = []model.Knob{model.KnobMemory, model.KnobCPU, model.KnobWeight, model.KnobCPUSet, model.KnobClassID}
+
+// ReadAll is Read for several knobs.
+func (g *Group) ReadAll(knobs []model.Knob) (all model.Limits, err error) {
+	for _, k := range knobs {
+		found, err := g.Read(k)
+		if err != nil {
+			return all, err
+		}
+		all = all.With(k, found)
+	}
+	return all, nil
 }
 
 func (g *Group) read(k model.Knob) (l model.Limits, err error) {
@@ -189,6 +200,14 @@ func (g *Group) Write(k model.Knob, to model.Limits) error {
 		return fmt.Errorf("set %s of %.12s to %s: %w", k, g.name, to.Describe(k), err)
 	}
 	return nil
+}
+
+// WriteAndRead sets one knob, and returns the value that the kernel then holds.
+func (g *Group) WriteAndRead(k model.Knob, to model.Limits) (model.Limits, error) {
+	if err := g.Write(k, to); err != nil {
+		return model.Limits{}, err
+	}
+	return g.Read(k)
 }
 
 func (g *Group) write(k model.Knob, to model.Limits) (err error) {

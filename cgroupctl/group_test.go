@@ -77,8 +77,8 @@ func TestAGroupNeverReachesItsSuccessor(t *testing.T) {
 			wantGone(t, "read "+string(k), err)
 			wantGone(t, "write "+string(k), old.Write(k, everything(old.host)))
 		}
-		_, err := old.Pulse()
-		wantGone(t, "Pulse", err)
+		_, err := old.FastSample()
+		wantGone(t, "FastSample", err)
 		_, err = old.Detail()
 		wantGone(t, "Detail", err)
 		// As if the cgroup had vanished between Write's read and its write.
@@ -140,7 +140,7 @@ func TestNothingLeaks(t *testing.T) {
 		_, err = host.Open(c.pid, "another")
 		wantGone(t, "a wrong name", err)
 		check(t, errors.Join(g.Close(), g.Close(), host.Close()))
-		if _, err := g.Pulse(); err == nil {
+		if _, err := g.FastSample(); err == nil {
 			t.Error("a closed group still reads")
 		}
 	}
@@ -150,7 +150,7 @@ func TestNothingLeaks(t *testing.T) {
 	threads, err := filepath.Glob("/proc/self/task/*/ns/net")
 	check(t, err)
 	for _, thread := range threads {
-		if ns, err := identify(unix.AT_FDCWD, thread); err == nil && ns != c.host.network {
+		if ns, err := IdentifyNamespace(unix.AT_FDCWD, thread); err == nil && ns != c.host.network {
 			t.Errorf("%s was left in another namespace", thread)
 		}
 	}
@@ -180,30 +180,30 @@ func TestClassIDIsSetOrReportedMissing(t *testing.T) {
 
 func TestPulseFollowsTheContainer(t *testing.T) {
 	c := newContainer(t)
-	before, clock := c.pulse(), c.cpuTime()
+	before, clock := c.fastSample(), c.cpuTime()
 	c.do("work 200")
 	c.do("hold 20")
 	settles(t, "CPU time against the process's clock", 0.9, 1.1, func() float64 {
-		return float64(c.pulse().CPUTime-before.CPUTime) / float64(c.cpuTime()-clock)
+		return float64(c.fastSample().CPUTime-before.CPUTime) / float64(c.cpuTime()-clock)
 	})
-	if got := c.pulse().Memory; got < 20*model.MiB || got > 40*model.MiB {
+	if got := c.fastSample().Memory; got < 20*model.MiB || got > 40*model.MiB {
 		t.Errorf("Memory = %s with 20 MiB held", got)
 	}
-	if n := testing.AllocsPerRun(2*fullPulseEvery, func() { _, _ = c.Pulse() }); n != 0 {
-		t.Errorf("Pulse allocates %v times", n)
+	if n := testing.AllocsPerRun(2*fullSampleEvery, func() { _, _ = c.FastSample() }); n != 0 {
+		t.Errorf("FastSample allocates %v times", n)
 	}
 
 	// Memory can change while no CPU time passes.
 	c.kill()
-	for range fullPulseEvery {
-		c.pulse()
+	for range fullSampleEvery {
+		c.fastSample()
 	}
 	c.sampler.last.Memory = model.GiB
-	for range fullPulseEvery - 1 {
-		c.pulse()
+	for range fullSampleEvery - 1 {
+		c.fastSample()
 	}
-	if got := c.pulse().Memory; got == model.GiB {
-		t.Errorf("memory was not read in %d pulses", fullPulseEvery)
+	if got := c.fastSample().Memory; got == model.GiB {
+		t.Errorf("memory was not read in %d samples", fullSampleEvery)
 	}
 }
 
@@ -255,8 +255,8 @@ func BenchmarkGroup(b *testing.B) {
 		name string
 		run  func()
 	}{
-		{"PulseAsleep", func() { _, _ = c.Pulse() }},
-		{"PulseActive", func() { c.sampler.reuse = 0; _, _ = c.Pulse() }},
+		{"FastSampleAsleep", func() { _, _ = c.FastSample() }},
+		{"FastSampleActive", func() { c.sampler.reuse = 0; _, _ = c.FastSample() }},
 		{"Detail", func() { _, _ = c.Detail() }},
 		{"ReadCPU", func() { _, _ = c.Read(model.KnobCPU) }},
 		{"ReadMemory", func() { _, _ = c.Read(model.KnobMemory) }},

@@ -1,6 +1,6 @@
-// Package cgroupctl reads and writes one container's cgroup and bandwidth, on
-// cgroup v1, hybrid and v2, with or without systemd. It knows nothing of
-// Docker and decides nothing, except to refuse a write that would kill.
+// Package cgroupctl reads and writes one container's Linux control group (cgroup) and bandwidth limits, on cgroup v1,
+// hybrid and v2, with or without systemd. It knows nothing of Docker and decides nothing, except to refuse a memory
+// limit that would kill the container.
 package cgroupctl
 
 import (
@@ -27,9 +27,9 @@ type Host struct {
 	facts   model.Host
 	v2      bool
 	mounts  map[controller]mount
-	network namespaceID // this process's own, which is never shaped
+	network NamespaceID // this process's own, which is never shaped
 	systemd systemd
-	// systemdSlow is when a write last gave up waiting for it.
+	// systemdSlow is when a write last gave up waiting for systemd.
 	systemdSlow atomic.Pointer[time.Time]
 
 	mu                       sync.Mutex
@@ -53,7 +53,7 @@ func NewHost() (*Host, error) {
 	case cgroups.Unavailable:
 		return nil, fmt.Errorf("find cgroups: %s does not exist; mount it", cgroupRoot)
 	}
-	if err := h.survey(); err != nil {
+	if err := h.readFacts(); err != nil {
 		h.Close()
 		return nil, fmt.Errorf("survey this host: %w", err)
 	}
@@ -61,7 +61,7 @@ func NewHost() (*Host, error) {
 	return h, nil
 }
 
-func (h *Host) survey() error {
+func (h *Host) readFacts() error {
 	mountinfo, err := os.ReadFile("/proc/self/mountinfo")
 	if err != nil {
 		return err
@@ -69,7 +69,7 @@ func (h *Host) survey() error {
 	if h.mounts = parseMounts(string(mountinfo)); len(h.mounts) == 0 {
 		return fmt.Errorf("no cgroup is mounted under %s; in a container, bind-mount the host's", cgroupRoot)
 	}
-	if h.network, err = identify(unix.AT_FDCWD, "/proc/thread-self/ns/net"); err != nil {
+	if h.network, err = IdentifyNamespace(unix.AT_FDCWD, "/proc/thread-self/ns/net"); err != nil {
 		return fmt.Errorf("identify the network namespace: %w", err)
 	}
 	if h.facts.CPUs, err = systemCPUs("online"); err != nil {

@@ -14,42 +14,42 @@ import (
 )
 
 const (
-	detourPrefix  = "trimtab"
+	ifbPrefix     = "trimtab"
 	ingressHandle = 0xffff << 16 // the kernel allows no other
 )
 
-// ingress redirects what an interface receives through a detour, an ifb device
-// whose egress is shaped: only packets that are being sent can be queued.
+// ingress limits what an interface receives. Only packets that are being sent can be queued, so it redirects them
+// through an ifb device, and shapes that device's egress.
 //
-// The detour is made first and removed last. It is the evidence that an
-// ingress qdisc is ours, should the process be killed half way.
+// The ifb device is made first and removed last. If the process is killed half way, the device shows that the ingress
+// qdisc is Trimtab's.
 type ingress struct{}
 
 func (ingress) control() model.Control { return model.ControlIngress }
 
-func detourName(link netlink.Link) string {
-	return detourPrefix + strconv.FormatInt(int64(link.Attrs().Index), 16)
+func ifbName(link netlink.Link) string {
+	return ifbPrefix + strconv.FormatInt(int64(link.Attrs().Index), 16)
 }
 
-func isDetour(link netlink.Link) bool {
-	return link.Type() == "ifb" && strings.HasPrefix(link.Attrs().Name, detourPrefix)
+func isOurIFB(link netlink.Link) bool {
+	return link.Type() == "ifb" && strings.HasPrefix(link.Attrs().Name, ifbPrefix)
 }
 
-// redirection is what stands between an interface and its detour.
+// redirection holds the parts, as far as they exist, that send an interface's packets to its ifb device.
 type redirection struct {
-	detour netlink.Link
-	qdisc  netlink.Qdisc
+	ifb   netlink.Link
+	qdisc netlink.Qdisc
 	// target is the device that our filter sends to, if we have a filter.
 	target  model.Optional[int]
-	foreign bool // the qdisc, or a filter on it, is the owner's
+	foreign bool // the qdisc, or a filter on it, is not Trimtab's
 }
 
-func inspect(link netlink.Link) (r redirection, err error) {
-	detour, err := netlink.LinkByName(detourName(link))
-	if err == nil && isDetour(detour) {
-		r.detour = detour
+func readRedirection(link netlink.Link) (r redirection, err error) {
+	ifb, err := netlink.LinkByName(ifbName(link))
+	if err == nil && isOurIFB(ifb) {
+		r.ifb = ifb
 	} else if _, missing := errors.AsType[netlink.LinkNotFoundError](err); err != nil && !missing {
-		return r, step("find the ifb device", err)
+		return r, wrap("find the ifb device", err)
 	}
 	if r.qdisc, err = qdiscAt(link, netlink.HANDLE_INGRESS); r.qdisc == nil {
 		return r, err
@@ -62,14 +62,14 @@ func inspect(link netlink.Link) (r redirection, err error) {
 			r.foreign = true
 		}
 	}
-	if r.qdisc.Type() != "ingress" || r.detour == nil && !r.target.Known() {
+	if r.qdisc.Type() != "ingress" || r.ifb == nil && !r.target.Known() {
 		r.foreign = true
 	}
-	return r, step("list filters", err)
+	return r, wrap("list filters", err)
 }
 
 func (r redirection) connected() bool {
-	return r.detour != nil && r.target == model.Some(r.detour.Attrs().Index)
+	return r.ifb != nil && r.target == model.Some(r.ifb.Attrs().Index)
 }
 
 func redirectFilter(link netlink.Link) *netlink.U32 {
@@ -79,78 +79,78 @@ func redirectFilter(link netlink.Link) *netlink.U32 {
 }
 
 func (ingress) rate(link netlink.Link) (rateLimit, error) {
-	r, err := inspect(link)
-	if err != nil || !r.connected() || r.detour.Attrs().Flags&net.FlagUp == 0 {
+	r, err := readRedirection(link)
+	if err != nil || !r.connected() || r.ifb.Attrs().Flags&net.FlagUp == 0 {
 		return rateLimit{}, err
 	}
-	return egress{}.rate(r.detour)
+	return egress{}.rate(r.ifb)
 }
 
-func (ingress) vacant(link netlink.Link) error {
-	r, err := inspect(link)
+func (ingress) checkFree(link netlink.Link) error {
+	r, err := readRedirection(link)
 	if err == nil && r.foreign && !r.target.Known() {
-		return occupied(r.qdisc)
+		return foreignQdiscError(r.qdisc)
 	}
 	return err
 }
 
 func (ingress) shape(link netlink.Link, rate model.Bitrate) error {
-	r, err := inspect(link)
+	r, err := readRedirection(link)
 	if err != nil {
 		return err
 	}
-	if r.detour == nil {
+	if r.ifb == nil {
 		attrs := netlink.NewLinkAttrs()
-		attrs.Name, attrs.MTU = detourName(link), link.Attrs().MTU
-		r.detour = &netlink.Ifb{LinkAttrs: attrs}
-		if err := netlink.LinkAdd(r.detour); err != nil {
-			return step("add an ifb device", err)
+		attrs.Name, attrs.MTU = ifbName(link), link.Attrs().MTU
+		r.ifb = &netlink.Ifb{LinkAttrs: attrs}
+		if err := netlink.LinkAdd(r.ifb); err != nil {
+			return wrap("add an ifb device", err)
 		}
 	}
-	if err := (egress{}).shape(r.detour, rate); err != nil {
+	if err := (egress{}).shape(r.ifb, rate); err != nil {
 		return err
 	}
-	if err := netlink.LinkSetUp(r.detour); err != nil || r.connected() {
-		return step("bring the ifb device up", err)
+	if err := netlink.LinkSetUp(r.ifb); err != nil || r.connected() {
+		return wrap("bring the ifb device up", err)
 	}
 	if r.qdisc == nil {
 		attrs := netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_INGRESS, Handle: ingressHandle}
 		if err := netlink.QdiscAdd(&netlink.Ingress{QdiscAttrs: attrs}); err != nil {
-			return step("add an ingress qdisc", err)
+			return wrap("add an ingress qdisc", err)
 		}
 	}
-	if r.target.Known() { // its detour was deleted, so it drops everything
+	if r.target.Known() { // its ifb device was deleted, so it drops everything
 		if err := netlink.FilterDel(redirectFilter(link)); err != nil {
-			return step("remove a stale filter", err)
+			return wrap("remove a stale filter", err)
 		}
 	}
 	filter := redirectFilter(link)
-	filter.Actions = []netlink.Action{netlink.NewMirredAction(r.detour.Attrs().Index)}
-	return step("add a u32 filter with a mirred action", netlink.FilterAdd(filter))
+	filter.Actions = []netlink.Action{netlink.NewMirredAction(r.ifb.Attrs().Index)}
+	return wrap("add a u32 filter with a mirred action", netlink.FilterAdd(filter))
 }
 
 func (ingress) unshape(link netlink.Link) error {
-	r, err := inspect(link)
+	r, err := readRedirection(link)
 	switch {
 	case err != nil:
 	case r.qdisc != nil && !r.foreign:
-		err = step("remove the ingress qdisc", netlink.QdiscDel(r.qdisc))
+		err = wrap("remove the ingress qdisc", netlink.QdiscDel(r.qdisc))
 	case r.target.Known():
-		err = step("remove the filter", netlink.FilterDel(redirectFilter(link)))
+		err = wrap("remove the filter", netlink.FilterDel(redirectFilter(link)))
 	}
-	if err != nil || r.detour == nil {
+	if err != nil || r.ifb == nil {
 		return err
 	}
-	return step("remove the ifb device", netlink.LinkDel(r.detour))
+	return wrap("remove the ifb device", netlink.LinkDel(r.ifb))
 }
 
-// removeOrphans deletes the detours of interfaces that have been disconnected.
+// removeOrphans deletes the ifb devices of interfaces that have been disconnected.
 func removeOrphans(links []netlink.Link) error {
 	for _, link := range links {
-		served := func(other netlink.Link) bool { return detourName(other) == link.Attrs().Name }
-		if isDetour(link) && !slices.ContainsFunc(links, served) {
+		served := func(other netlink.Link) bool { return ifbName(other) == link.Attrs().Name }
+		if isOurIFB(link) && !slices.ContainsFunc(links, served) {
 			if err := netlink.LinkDel(link); err != nil {
-				return step("remove an unused ifb device", err)
+				return wrap("remove an unused ifb device", err)
 			}
 		}
 	}

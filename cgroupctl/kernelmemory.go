@@ -47,7 +47,7 @@ type kernelMemory struct {
 	reads       int
 }
 
-// unreclaimable returns that part of total. count is called only when one is due.
+// unreclaimable returns the part of total that cannot be reclaimed. It calls count only when a new count is due.
 func (k *kernelMemory) unreclaimable(now time.Time, total model.Bytes, count func(total model.Bytes) (held model.Bytes, reads int)) model.Bytes {
 	if total <= perContainer {
 		return total
@@ -69,8 +69,8 @@ func (k *kernelMemory) unreclaimable(now time.Time, total model.Bytes, count fun
 // countKernelMemory returns the most that the group's processes are likely to
 // hold of a total, and how many files it read to find out.
 func (g *Group) countKernelMemory(total model.Bytes) (held model.Bytes, reads int) {
-	pids := processesIn(g.dir(memory).pinned())
-	var sum holdings
+	pids := processesIn(g.dir(memory).fdPath())
+	var sum processScan
 	held = perContainer
 	for i, weight := range sample(len(pids), sampledProcesses) {
 		held += weight * sum.process(pids[i])
@@ -99,8 +99,8 @@ func processesIn(cgroup string) []string {
 	return pids
 }
 
-// sample yields at most so many of the numbers below n, each with how many it stands
-// for. Its steps are uneven, so that it does not see only the even descriptors.
+// sample yields up to most of the numbers below n, each with the count of numbers that it represents. Its steps are
+// uneven, so that it does not see only the even descriptors.
 func sample(n, most int) iter.Seq2[int, model.Bytes] {
 	return func(yield func(int, model.Bytes) bool) {
 		samples := min(most, n)
@@ -113,14 +113,14 @@ func sample(n, most int) iter.Seq2[int, model.Bytes] {
 	}
 }
 
-// holdings reads what processes hold from /proc, and never opens their files.
-type holdings struct {
+// processScan estimates the kernel memory that processes hold. It reads /proc, and never opens their files.
+type processScan struct {
 	sockets bool
 	reads   int
 }
 
-// process returns zero for one that has ended.
-func (h *holdings) process(pid string) model.Bytes {
+// process returns the estimate for one process, or zero if it has ended.
+func (h *processScan) process(pid string) model.Bytes {
 	h.reads += 8
 	status, err := os.ReadFile("/proc/" + pid + "/status")
 	if err != nil {
@@ -167,8 +167,8 @@ func (g *Group) unixQueues() (queued model.Bytes, sockets int) {
 		return 0, 0
 	}
 	defer unix.Close(ns)
-	// Without root or the module unix_diag, only the bound from the host's cache is left.
-	_ = visit("net", func() error { return unix.Setns(ns, unix.CLONE_NEWNET) }, func() error {
+	// Without root or the module unix_diag this finds nothing, and countKernelMemory relies on its bound from the host's cache.
+	_ = inNamespace("net", func() error { return unix.Setns(ns, unix.CLONE_NEWNET) }, func() error {
 		all, err := netlink.UnixSocketDiagInfo()
 		for _, s := range all {
 			if s.Queue != nil && s.DiagMsg.State != netlink.TCP_LISTEN {

@@ -30,7 +30,7 @@ func cachesMisses(t *testing.T) string {
 func TestKernelCachesAreReclaimable(t *testing.T) {
 	c := newContainer(t)
 	c.do("miss 60 %s", cachesMisses(t))
-	settles(t, "charged MiB", 20, 1000, func() float64 { return float64(c.pulse().Memory / model.MiB) })
+	settles(t, "charged MiB", 20, 1000, func() float64 { return float64(c.fastSample().Memory / model.MiB) })
 	settles(t, "working set in MiB", 0, 10, func() float64 { return float64(c.detail().WorkingSet / model.MiB) })
 	testenv.Eventually(t, "the limit is lowered", func() error { return c.Write(model.KnobMemory, mebibytes(16, 0)) })
 	c.do("work 1")

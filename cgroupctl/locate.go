@@ -1,9 +1,14 @@
 package cgroupctl
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/containerd/cgroups/v3"
@@ -23,7 +28,7 @@ const (
 	netCls  controller = "net_cls"
 	blkio   controller = "blkio"
 	unified controller = "unified"
-	// These hold no knob, only settings that systemd resets.
+	// These two hold no knob, only settings that systemd resets.
 	devices controller = "devices"
 	pids    controller = "pids"
 )
@@ -45,7 +50,7 @@ func parseMounts(mountinfo string) map[controller]mount {
 			continue
 		}
 		m := mount{point: place[4], root: place[3]}
-		if distorted(m.root) {
+		if outsideNamespace(m.root) {
 			m.root = "/" // the host's mount, seen from a private cgroup namespace
 		}
 		switch filesystem[0] {
@@ -68,8 +73,8 @@ func (m mount) directory(cgroup string) (string, bool) {
 	return path.Join(m.point, below), ok
 }
 
-// distorted reports whether a cgroup lies outside the reader's cgroup namespace.
-func distorted(cgroup string) bool { return strings.HasPrefix(cgroup+"/", "/../") }
+// outsideNamespace reports whether a cgroup lies outside the reader's cgroup namespace.
+func outsideNamespace(cgroup string) bool { return strings.HasPrefix(cgroup+"/", "/../") }
 
 // parseMembership reads /proc/PID/cgroup. It cuts each path after the first
 // component that contains name, and drops those that have none: a container's
@@ -106,10 +111,10 @@ func membership(proc *dir, name string) (paths map[controller]string, err error)
 	if err := read(); err != nil {
 		return nil, err
 	}
-	anyDistorted := func() bool {
-		return slices.ContainsFunc(controllers(), func(c controller) bool { return distorted(paths[c]) })
+	anyOutside := func() bool {
+		return slices.ContainsFunc(controllers(), func(c controller) bool { return outsideNamespace(paths[c]) })
 	}
-	if !anyDistorted() {
+	if !anyOutside() {
 		return paths, nil
 	}
 
@@ -119,11 +124,58 @@ func membership(proc *dir, name string) (paths map[controller]string, err error)
 		return nil, fmt.Errorf("open the host's cgroup namespace: %w; %s", err, remedy)
 	}
 	defer unix.Close(ns)
-	if err := visit("cgroup", func() error { return unix.Setns(ns, unix.CLONE_NEWCGROUP) }, read); err != nil {
+	if err := inNamespace("cgroup", func() error { return unix.Setns(ns, unix.CLONE_NEWCGROUP) }, read); err != nil {
 		return nil, err
 	}
-	if anyDistorted() {
+	if anyOutside() {
 		return nil, fmt.Errorf("the cgroup lies outside PID 1's cgroup namespace; %s", remedy)
 	}
 	return paths, nil
+}
+
+// CheckProcess returns nil if a process is in a cgroup whose name contains name. If it has
+// ended, or its PID has been reused or is another machine's, the error wraps ErrGone.
+func CheckProcess(pid int, name string) error {
+	_, err := cgroupsOf(pid, name)
+	return err
+}
+
+// Processes returns the PIDs of all the processes in the container that a process belongs to.
+// Unlike a Group, it holds nothing open and needs only to read cgroups.
+func Processes(pid int, name string) ([]string, error) {
+	paths, err := cgroupsOf(pid, name)
+	if err != nil {
+		return nil, err
+	}
+	mountinfo, err := os.ReadFile("/proc/self/mountinfo")
+	if err != nil {
+		return nil, err
+	}
+	mounts := parseMounts(string(mountinfo))
+	for _, c := range controllers() {
+		m, mounted := mounts[c]
+		if dir, visible := m.directory(paths[c]); mounted && visible && paths[c] != "" {
+			if pids := processesIn(dir); len(pids) > 0 {
+				return pids, nil
+			}
+		}
+	}
+	return nil, cmp.Or(CheckProcess(pid, name), fmt.Errorf("its cgroup is not under %[1]s; in a container, bind-mount the host's %[1]s", cgroupRoot))
+}
+
+func openProcess(pid int) (*dir, error) {
+	proc, err := openDir("/proc/" + strconv.Itoa(pid))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, ErrGone
+	}
+	return proc, err
+}
+
+func cgroupsOf(pid int, name string) (map[controller]string, error) {
+	proc, err := openProcess(pid)
+	if err != nil {
+		return nil, err
+	}
+	defer proc.close()
+	return membership(proc, name)
 }

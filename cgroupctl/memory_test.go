@@ -86,12 +86,12 @@ func TestPageCacheDoesNotHoldALimitUp(t *testing.T) {
 
 	c := newContainer(t)
 	c.do("cache 48 %s", path)
-	if charged, d := c.pulse().Memory, c.detail(); charged < 48*model.MiB || d.Unreclaimable > 16*model.MiB {
+	if charged, d := c.fastSample().Memory, c.detail(); charged < 48*model.MiB || d.Unreclaimable > 16*model.MiB {
 		t.Fatalf("with 48 MiB of cache: charged %s, %+v", charged, d)
 	}
 	testenv.Eventually(t, "the limit is lowered", func() error { return c.Write(model.KnobMemory, mebibytes(24, 0)) })
 	c.do("work 1")
-	if charged := c.pulse().Memory; charged > 28*model.MiB { // the kernel may force a few charges through
+	if charged := c.fastSample().Memory; charged > 28*model.MiB { // the kernel may force a few charges through
 		t.Errorf("still charged %s", charged)
 	}
 }

@@ -18,13 +18,13 @@ type rateLimit = model.Limit[model.Bitrate]
 // run on a thread inside the container's network namespace.
 type direction interface {
 	control() model.Control
-	// rate is unlimited unless the shaping is complete.
+	// rate returns the limit in force. Incomplete shaping reads as unlimited.
 	rate(netlink.Link) (rateLimit, error)
-	// vacant fails if shaping would replace something of the owner's.
-	vacant(netlink.Link) error
+	// checkFree fails if shaping would replace a qdisc or filter that is not Trimtab's.
+	checkFree(netlink.Link) error
 	// shape completes or changes whatever is in place.
 	shape(netlink.Link, model.Bitrate) error
-	// unshape removes whatever is ours, complete or not.
+	// unshape removes Trimtab's shaping, complete or not.
 	unshape(netlink.Link) error
 }
 
@@ -43,14 +43,12 @@ func (g *Group) inNetwork(work func(links []netlink.Link) error) error {
 		return err
 	}
 	defer unix.Close(ns)
-	var st unix.Stat_t
-	if err := unix.Fstat(ns, &st); err != nil {
+	if id, err := IdentifyNamespace(ns, ""); err != nil {
 		return err
-	}
-	if (namespaceID{st.Dev, st.Ino}) == g.host.network {
+	} else if id == g.host.network {
 		return errHostNetwork
 	}
-	err = visit("net", func() error { return unix.Setns(ns, unix.CLONE_NEWNET) }, func() error {
+	err = inNamespace("net", func() error { return unix.Setns(ns, unix.CLONE_NEWNET) }, func() error {
 		links, err := netlink.LinkList()
 		if err != nil {
 			return fmt.Errorf("list interfaces: %w", err)
@@ -114,7 +112,7 @@ func (g *Group) writeRate(d direction, to rateLimit) error {
 		if links = external(links); len(links) == 0 {
 			return errors.New("the container has no interface but loopback; connect it to a network")
 		}
-		if err := each(links, d.vacant); err != nil {
+		if err := each(links, d.checkFree); err != nil {
 			return err
 		}
 		return each(links, func(link netlink.Link) error { return d.shape(link, rate) })
@@ -125,10 +123,10 @@ func (g *Group) writeRate(d direction, to rateLimit) error {
 	return err
 }
 
-// each carries on past a failure, so that one interface cannot hold up the rest.
+// each calls do for every interface but Trimtab's ifb devices. It carries on past a failure, and returns the first.
 func each(links []netlink.Link, do func(netlink.Link) error) (first error) {
 	for _, link := range links {
-		if isDetour(link) {
+		if isOurIFB(link) {
 			continue
 		}
 		if err := do(link); err != nil && first == nil {
@@ -153,13 +151,13 @@ func qdiscAt(link netlink.Link, parent uint32) (netlink.Qdisc, error) {
 	return nil, nil
 }
 
-func occupied(q netlink.Qdisc) error {
+func foreignQdiscError(q netlink.Qdisc) error {
 	return fmt.Errorf("it has a qdisc of its own (%s %s), which is never replaced; remove that, or the bandwidth limit",
 		q.Type(), netlink.HandleStr(q.Attrs().Handle))
 }
 
-// step names the operation in a netlink error, which is a bare errno.
-func step(what string, err error) error {
+// wrap names the operation in a netlink error, which is a bare errno.
+func wrap(what string, err error) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", what, err)
 	}

@@ -22,7 +22,7 @@ func inside(t testing.TB, p *tenant, work func() error) {
 	ns, err := netns.GetFromPid(p.pid)
 	check(t, err)
 	defer ns.Close()
-	check(t, visit("net", func() error { return netns.Set(ns) }, work))
+	check(t, inNamespace("net", func() error { return netns.Set(ns) }, work))
 }
 
 // onLink runs work on one of the container's interfaces.
@@ -194,13 +194,13 @@ func TestHalfDoneShapingIsFinishedOrRemoved(t *testing.T) {
 			return netlink.QdiscDel(q)
 		}
 	}
-	onDetour := func(work func(netlink.Link) error) func(netlink.Link) error {
+	onIFB := func(work func(netlink.Link) error) func(netlink.Link) error {
 		return func(link netlink.Link) error {
-			r, err := inspect(link)
+			r, err := readRedirection(link)
 			if err != nil {
 				return err
 			}
-			return work(r.detour)
+			return work(r.ifb)
 		}
 	}
 	bare := c.plumbing()
@@ -216,9 +216,9 @@ func TestHalfDoneShapingIsFinishedOrRemoved(t *testing.T) {
 		}},
 		{"no filter", model.KnobIngress, func(link netlink.Link) error { return netlink.FilterDel(redirectFilter(link)) }},
 		{"no ingress qdisc", model.KnobIngress, removeQdisc(netlink.HANDLE_INGRESS)},
-		{"a bare detour", model.KnobIngress, onDetour(removeQdisc(netlink.HANDLE_ROOT))},
-		{"a detour that is down", model.KnobIngress, onDetour(netlink.LinkSetDown)},
-		{"no detour", model.KnobIngress, onDetour(netlink.LinkDel)},
+		{"a bare ifb device", model.KnobIngress, onIFB(removeQdisc(netlink.HANDLE_ROOT))},
+		{"an ifb device that is down", model.KnobIngress, onIFB(netlink.LinkSetDown)},
+		{"no ifb device", model.KnobIngress, onIFB(netlink.LinkDel)},
 	} {
 		t.Log(damage.name)
 		for _, to := range []model.Limits{rates(8), {}} {

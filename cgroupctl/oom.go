@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
-	"strings"
 )
 
 // firstChoice is the oom_score_adj at which the OOM killer takes a process before any with the default.
@@ -39,20 +37,14 @@ func (g *Group) setScores(to int64, due func(score int64) bool) error {
 	if g.dir(memory) == nil {
 		return absent("memory controller")
 	}
-	return filepath.WalkDir(g.dir(memory).pinned()+"/", func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.IsDir() {
-			return nil // a cgroup that has gone has no processes
-		}
-		procs, _ := os.ReadFile(path + "/cgroup.procs")
-		for pid := range strings.FieldsSeq(string(procs)) {
-			if path := "/proc/" + pid; path != g.proc.path {
-				if err := g.setScore(path, to, due); err != nil && !errors.Is(err, ErrGone) && !errors.Is(err, fs.ErrNotExist) {
-					return fmt.Errorf("set the OOM score of %.12s: %w", g.name, err)
-				}
+	for _, pid := range processesIn(g.dir(memory).fdPath()) {
+		if path := "/proc/" + pid; path != g.proc.path {
+			if err := g.setScore(path, to, due); err != nil && !errors.Is(err, ErrGone) && !errors.Is(err, fs.ErrNotExist) {
+				return fmt.Errorf("set the OOM score of %.12s: %w", g.name, err)
 			}
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 func (g *Group) setScore(path string, to int64, due func(score int64) bool) error {

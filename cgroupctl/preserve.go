@@ -1,6 +1,11 @@
 package cgroupctl
 
-import "trimtab/model"
+import (
+	"slices"
+	"strings"
+
+	"trimtab/model"
+)
 
 // inForce is what a cgroup must hold again once systemd or the container's
 // runtime has rewritten it from its own records. The group's mutex guards it.
@@ -28,7 +33,7 @@ func (g *Group) Preserve(update func() error) error {
 	}
 	defer g.mu.Unlock()
 	if g.keep.rewrites == 0 && !g.scope.recording() {
-		if err := g.note(model.KnobMemory); err != nil {
+		if err := g.remember(model.KnobMemory); err != nil {
 			return err
 		}
 	}
@@ -39,12 +44,12 @@ func (g *Group) Preserve(update func() error) error {
 	return err
 }
 
-// preserve releases the mutex to run a request that rewrites the cgroup. The
-// caller notes the memory limit, which a reload of systemd may just have reverted.
+// preserve runs a request that rewrites the cgroup, with the mutex released, and then puts back what was in force. It
+// does not read the memory limit itself, since a reload of systemd may just have reverted that: the caller sets it in g.keep.
 func (g *Group) preserve(request func() error) error {
 	// During another such request, the files may not hold what is in force.
 	if g.keep.rewrites == 0 {
-		if err := g.note(model.KnobCPU, model.KnobWeight, model.KnobCPUSet, model.KnobDisk); err != nil {
+		if err := g.remember(model.KnobCPU, model.KnobWeight, model.KnobCPUSet, model.KnobDisk); err != nil {
 			return err
 		}
 		if g.scope != nil {
@@ -60,12 +65,13 @@ func (g *Group) preserve(request func() error) error {
 		_ = g.write(k, g.keep.limits) // what cannot be put back is drift, which the next Read shows
 	}
 	for _, s := range g.keep.settings {
-		s.putBack()
+		s.restore()
 	}
 	return err
 }
 
-func (g *Group) note(knobs ...model.Knob) error {
+// remember reads knobs into g.keep, to be put back after a rewrite.
+func (g *Group) remember(knobs ...model.Knob) error {
 	for _, k := range knobs {
 		now, err := g.read(k)
 		if err != nil {
@@ -84,4 +90,57 @@ func (g *Group) writeAndKeep(k model.Knob, to model.Limits) error {
 		g.keep.limits = g.keep.limits.With(k, to)
 	}
 	return err
+}
+
+// setting is the content of a cgroup file that Trimtab never changes, but that
+// systemd resets to its own idea whenever it applies a scope's properties.
+// `docker run --blkio-weight`, for example, does not reach systemd.
+type setting struct {
+	dir        *dir
+	name, text string
+}
+
+// settingFiles lists such files by controller. A default comes before the file
+// of weights by device, since writing the default clears those. systemd leaves
+// throttles by device alone, unless it set them itself.
+func (h *Host) settingFiles() map[controller][]string {
+	if h.v2 {
+		return map[controller][]string{unified: {
+			"io.weight", "io.bfq.weight", "pids.max", "cpuset.mems",
+			"memory.min", "memory.low", "memory.high", "memory.oom.group", "memory.zswap.max", "memory.zswap.writeback",
+		}}
+	}
+	return map[controller][]string{
+		blkio:   {"blkio.weight", "blkio.weight_device", "blkio.bfq.weight", "blkio.bfq.weight_device"},
+		devices: {deviceList},
+		pids:    {"pids.max"},
+	}
+}
+
+const deviceList = "devices.list"
+
+// readSettings leaves out the files that this kernel lacks.
+func (g *Group) readSettings() (settings []setting) {
+	for c, names := range g.host.settingFiles() {
+		for _, name := range names {
+			if text, err := g.dirs[c].read(name); err == nil {
+				settings = append(settings, setting{g.dirs[c], name, text})
+			}
+		}
+	}
+	return settings
+}
+
+// restore writes the lines that the file has lost. The kernel takes one line a write.
+func (s setting) restore() {
+	target := s.name
+	if target == deviceList {
+		target = "devices.allow"
+	}
+	for line := range strings.SplitSeq(s.text, "\n") {
+		// The file is read each time, since writing one line can clear the next.
+		if now, err := s.dir.read(s.name); err == nil && now != s.text && !slices.Contains(strings.Split(now, "\n"), line) {
+			_ = s.dir.write(target, line) // the kernel held it a moment ago, so only a device or a cgroup that is gone refuses
+		}
+	}
 }

@@ -110,8 +110,8 @@ func (h *Host) hasPressure() bool {
 	return mounted && err == nil
 }
 
-// probeSystemd fails if systemd runs the host and cannot be reached. Its own
-// cgroup gives it away, even from inside a container.
+// probeSystemd fails if systemd runs the host and cannot be reached. The cgroup init.scope shows that it runs, even from
+// inside a container.
 func (h *Host) probeSystemd() error {
 	if !exists(cgroupRoot, "init.scope") && !exists(cgroupRoot, "systemd/init.scope") {
 		return nil
@@ -121,10 +121,10 @@ func (h *Host) probeSystemd() error {
 
 // probeShaping shapes the loopback device of a namespace that ends with the call.
 func probeShaping(d direction) error {
-	return visit("net", func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() error {
+	return inNamespace("net", func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() error {
 		loopback, err := netlink.LinkByName("lo")
 		if err != nil {
-			return step("find the loopback device", err)
+			return wrap("find the loopback device", err)
 		}
 		return d.shape(loopback, minRate)
 	})

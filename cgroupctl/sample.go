@@ -11,9 +11,8 @@ const (
 	// In less CPU time than this, a container cannot use up the least quota or
 	// touch more than a few MiB, so its other counters are not worth reading.
 	negligibleCPU = minQuota * time.Microsecond
-	// fullPulseEvery bounds how stale they can get: others can change its memory,
-	// by reclaim for one, without its running.
-	fullPulseEvery = 50
+	// The other counters are still read on every 50th sample, since reclaim can change a container's memory while it does not run.
+	fullSampleEvery = 50
 )
 
 // sampler holds a group's counters.
@@ -26,11 +25,11 @@ type sampler struct {
 	cpuStall, memoryStall, ioStall          counter
 	ioBytes, ioOperations                   counter
 	traffic                                 counter
-	runQueue                                *runQueue // stands in for cpuStall
+	runQueue                                *runQueue // used where cpuStall is absent
 
 	last model.Pulse
-	// fullAt is the CPU time at the last full reading, and reuse how many more
-	// times that may stand for a container that has hardly run.
+	// fullAt is the CPU time at the last full reading. reuse is how many more times that reading may be reused for a
+	// container that has hardly run.
 	fullAt time.Duration
 	reuse  int
 }
@@ -82,7 +81,7 @@ func (s *sampler) open(g *Group) (err error) {
 		s.runQueue = newRunQueue(g.dir(cpuacct), s.v2)
 	}
 	// Without root the namespace cannot be identified, but its counters can be read.
-	if ns, err := identify(g.proc.fd, "ns/net"); err == nil && ns == g.host.network {
+	if ns, err := IdentifyNamespace(g.proc.fd, "ns/net"); err == nil && ns == g.host.network {
 		return nil
 	}
 	if s.traffic, err = g.proc.counter("net/dev"); isAbsent(err) {
@@ -98,16 +97,16 @@ func (s *sampler) close() {
 	s.traffic.close()
 }
 
-// Pulse reads the counters that are cheap enough for every tick. It does not
+// FastSample reads the counters that are cheap enough for every tick. It does not
 // allocate, and costs one system call for a container that has hardly run.
-func (g *Group) Pulse() (model.Pulse, error) {
-	if err := g.sampler.pulse(); err != nil {
+func (g *Group) FastSample() (model.Pulse, error) {
+	if err := g.sampler.fastSample(); err != nil {
 		return model.Pulse{}, fmt.Errorf("sample %.12s: %w", g.name, err)
 	}
 	return g.sampler.last, nil
 }
 
-func (s *sampler) pulse() error {
+func (s *sampler) fastSample() error {
 	text, err := s.read(s.cpuUsage)
 	if err != nil {
 		return err
@@ -135,7 +134,7 @@ func (s *sampler) pulse() error {
 	if p.Memory, err = s.bytes(s.memoryUsage); err != nil {
 		return err
 	}
-	s.last, s.fullAt, s.reuse = p, p.CPUTime, fullPulseEvery-1
+	s.last, s.fullAt, s.reuse = p, p.CPUTime, fullSampleEvery-1
 	return nil
 }
 

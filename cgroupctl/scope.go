@@ -15,19 +15,17 @@ import (
 )
 
 const (
-	recordPatience = 100 * time.Millisecond // of Write
-	closePatience  = 10 * time.Second       // of Close
-	firstRetry     = 100 * time.Millisecond
-	slowestRetry   = 5 * time.Second
+	writeWait    = 100 * time.Millisecond // how long Write waits for systemd
+	closeWait    = 10 * time.Second       // how long Close does
+	firstRetry   = 100 * time.Millisecond
+	slowestRetry = 5 * time.Second
 )
 
-// scope is a cgroup that systemd made. At every reload systemd writes the
-// limits that it knows of, which kills a container that has outgrown them, so
-// it is told of each memory change.
+// scope is a cgroup that systemd made. At every reload systemd writes the limits that it knows of, which would kill a
+// container that has outgrown them. So each change of memory is also recorded with systemd.
 //
-// Being told makes it apply every controller again. The other knobs and settings
-// are noted before and put back after. One request is in flight at a time, and is
-// never abandoned for a newer one, so that systemd cannot apply them out of order.
+// Recording makes systemd apply every controller again, so the other knobs and settings are read before and put back
+// after. One request is in flight at a time, and is never abandoned for a newer one, so that systemd cannot apply them out of order.
 //
 // The group's mutex guards the fields.
 type scope struct {
@@ -65,9 +63,6 @@ func (s *scope) reachable() error {
 	return s.group.host.systemd.reachable()
 }
 
-// Scoped reports whether the group is a systemd scope.
-func (g *Group) Scoped() bool { return g.scope != nil }
-
 // writeMemory writes the limit and tells systemd. It returns a channel to wait
 // on if it has started a recording.
 func (s *scope) writeMemory(to model.Limits) (<-chan struct{}, error) {
@@ -76,7 +71,7 @@ func (s *scope) writeMemory(to model.Limits) (<-chan struct{}, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Growth would be fatal at the next reload, and so a cut could never be undone.
+	// Without systemd, the next reload would undo growth and kill the container. A cut is refused too, since it could never be undone.
 	if err := s.reachable(); err != nil {
 		if before.Memory == wholePages(to.Memory) {
 			return nil, nil
@@ -165,7 +160,7 @@ func (s *scope) close() error {
 		return nil
 	}
 	if g.alive() == nil {
-		await(done, closePatience)
+		await(done, closeWait)
 	}
 	cancel()
 	<-done
@@ -175,24 +170,23 @@ func (s *scope) close() error {
 	return fmt.Errorf("record the memory limit of %s with systemd, whose next reload will undo it: %w", s.unit, s.failure)
 }
 
-// awaitRecord gives systemd a moment, so that a write is usually whole when it
-// returns. One that has just proved slow is not waited for: many containers may
-// be growing at once.
+// awaitRecord waits up to 100 ms for systemd, so that a write is usually complete when it returns. After a timeout it
+// does not wait for the next 5 s, since many containers may be growing at once.
 func (h *Host) awaitRecord(done <-chan struct{}) {
 	if slow := h.systemdSlow.Load(); done == nil || slow != nil && time.Since(*slow) < slowestRetry {
 		return
 	}
-	if !await(done, recordPatience) {
+	if !await(done, writeWait) {
 		h.systemdSlow.Store(new(time.Now()))
 	}
 }
 
 // await reports whether done came in time.
-func await(done <-chan struct{}, patience time.Duration) bool {
+func await(done <-chan struct{}, timeout time.Duration) bool {
 	select {
 	case <-done:
 		return true
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		return false
 	}
 }

@@ -15,7 +15,7 @@ import (
 
 // systemd is the service manager, as far as a scope needs it.
 type systemd interface {
-	// reachable answers at once, even while systemd is too busy to.
+	// reachable returns at once, even while systemd is too busy to answer requests.
 	reachable() error
 	// record returns once systemd has stored and applied the properties. It
 	// asks for them only when systemd is listening, so that they are fresh.
@@ -46,12 +46,13 @@ func (privateSocket) record(ctx context.Context, unit string, properties func() 
 		return err
 	}
 	defer conn.Close()
-	// Being told makes systemd write the declared CPU limit for a moment, which a handover must not cause.
-	news := func(p sd.Property) bool {
+	// Setting a property makes systemd write the declared CPU limit for a moment. So nothing is sent if systemd has the
+	// values already, as after a handover.
+	differs := func(p sd.Property) bool {
 		known, err := conn.GetUnitTypePropertyContext(ctx, unit, "Scope", p.Name)
 		return err != nil || known.Value.Value() != p.Value.Value()
 	}
-	if !slices.ContainsFunc(properties(), news) {
+	if !slices.ContainsFunc(properties(), differs) {
 		return nil
 	}
 	const untilReboot = true

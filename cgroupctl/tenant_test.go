@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
-		if err := obey(strings.Fields(lines.Text())); err != nil {
+		if err := runCommand(strings.Fields(lines.Text())); err != nil {
 			fmt.Printf("%q\n", err)
 		} else {
 			fmt.Println("ok")
@@ -43,8 +43,8 @@ func tenantCommand(namespaces uintptr) *exec.Cmd {
 	return cmd
 }
 
-// obey runs "VERB NUMBER [WORD]".
-func obey(words []string) error {
+// runCommand runs "VERB NUMBER [WORD]".
+func runCommand(words []string) error {
 	n, err := strconv.Atoi(words[1])
 	if err != nil {
 		return err
@@ -193,7 +193,7 @@ func watch(pid int, name string) error {
 	if limits.CPU.Or(0) != 0.5 {
 		return fmt.Errorf("read a limit of %s", limits.CPU)
 	}
-	_, pulseErr := g.Pulse()
+	_, sampleErr := g.FastSample()
 	_, detailErr := g.Detail()
-	return errors.Join(pulseErr, detailErr)
+	return errors.Join(sampleErr, detailErr)
 }

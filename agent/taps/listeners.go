@@ -22,8 +22,8 @@ const (
 	// searches is how often a socket is looked for among the containers' descriptors before it
 	// counts as the host's. One search can miss the socket of a server that is forking.
 	searches = 3
-	// A search reads so many of a process's lowest descriptors, and of a container's in all.
-	// A server opens its listeners before its connections.
+	// A search reads at most the lowest 4,096 descriptors of a process, and 65,536 in a container. That is enough, since
+	// a server opens its listeners before its connections.
 	filesPerProcess, filesPerContainer = 4096, 65536
 )
 
@@ -40,7 +40,7 @@ type socket struct {
 	searched int
 }
 
-// read leaves out the sockets on loopback, whose traffic is never timed.
+// read returns the listening sockets. It leaves out those on loopback, whose traffic is never timed.
 func (l *listeners) read(namespace *os.File, members []*member) (found []listener, err error) {
 	ports, err := l.list(namespace)
 	if err != nil {
@@ -50,7 +50,7 @@ func (l *listeners) read(namespace *os.File, members []*member) (found []listene
 	known, unowned := make(map[uint32]*socket, len(ports)), map[uint32]*socket{}
 	for inode, port := range ports {
 		s := l.known[inode]
-		if s == nil || s.owner != nil && s.owner.over() {
+		if s == nil || s.owner != nil && s.owner.ended() {
 			s = &socket{listener: listener{port: port}}
 		}
 		if known[inode] = s; s.owner == nil && s.searched < searches {
@@ -58,7 +58,7 @@ func (l *listeners) read(namespace *os.File, members []*member) (found []listene
 		}
 	}
 	for _, m := range members {
-		if len(unowned) > 0 && !m.over() {
+		if len(unowned) > 0 && !m.ended() {
 			if err := search(m, unowned); err != nil && !errors.Is(err, cgroupctl.ErrGone) {
 				return nil, err
 			}
@@ -78,7 +78,7 @@ func (l *listeners) forgetUnowned() {
 	maps.DeleteFunc(l.known, func(_ uint32, s *socket) bool { return s.owner == nil })
 }
 
-// search gives a container the sockets that its processes hold, and takes those out of unowned.
+// search makes a container the owner of the sockets that its processes hold, and removes those from unowned.
 func search(m *member, unowned map[uint32]*socket) error {
 	pids, err := cgroupctl.Processes(m.PID, m.ID)
 	budget := filesPerContainer
@@ -105,7 +105,8 @@ func search(m *member, unowned map[uint32]*socket) error {
 	return err
 }
 
-// diagRequest is the kernel's inet_diag_req_v2. The netlink library's own asks for every connection too.
+// diagRequest is the kernel's inet_diag_req_v2, for listening sockets only. The netlink library's request asks for every
+// connection too.
 type diagRequest struct{ family uint8 }
 
 func (diagRequest) Len() int { return 56 }

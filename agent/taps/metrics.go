@@ -2,7 +2,7 @@ package taps
 
 import "github.com/prometheus/client_golang/prometheus"
 
-// step is something that can fail.
+// step is the label of trimtab_agent_tap_errors_total: the operation that failed.
 type step string
 
 const (

@@ -18,27 +18,24 @@ import (
 	"trimtab/tracing/wire"
 )
 
-// namespaceID is the device and inode of a network namespace. The kernel reuses it once the namespace has gone.
-type namespaceID struct{ dev, ino uint64 }
-
-func identify(path string) (namespaceID, error) {
-	var st unix.Stat_t
-	if err := unix.Stat(path, &st); err != nil {
-		return namespaceID{}, &fs.PathError{Op: "stat", Path: path, Err: err}
+func identify(path string) (cgroupctl.NamespaceID, error) {
+	id, err := cgroupctl.IdentifyNamespace(unix.AT_FDCWD, path)
+	if err != nil {
+		return id, &fs.PathError{Op: "stat", Path: path, Err: err}
 	}
-	return namespaceID{st.Dev, st.Ino}, nil
+	return id, nil
 }
 
 // namespace is one network namespace, with the containers that use it and its tap.
 type namespace struct {
-	id namespaceID
+	id cgroupctl.NamespaceID
 	// file keeps the namespace alive, and so keeps id from becoming another's.
 	file    *os.File
 	home    bool
 	members []*member
 
 	tap *wire.Tap
-	// settings are those that the tap has.
+	// settings holds what the tap was last configured with.
 	settings wire.Settings
 	// err is why the tap is missing or out of date.
 	err     error
@@ -59,12 +56,10 @@ func openNamespace(t Target) (*namespace, error) {
 	}
 	file, err := os.Open(namespacePath(t.PID))
 	if err != nil {
-		return nil, explain(t, err)
+		return nil, classify(t, err)
 	}
 	n := &namespace{file: file}
-	var st unix.Stat_t
-	if err = unix.Fstat(int(file.Fd()), &st); err == nil {
-		n.id = namespaceID{st.Dev, st.Ino}
+	if n.id, err = cgroupctl.IdentifyNamespace(int(file.Fd()), ""); err == nil {
 		err = n.check(t)
 	}
 	if err != nil {
@@ -81,15 +76,15 @@ func checkProcess(t Target) error { return cgroupctl.CheckProcess(t.PID, t.ID) }
 func (n *namespace) check(t Target) error {
 	id, err := identify(namespacePath(t.PID))
 	if err != nil {
-		return explain(t, err)
+		return classify(t, err)
 	} else if id != n.id {
 		return cgroupctl.ErrGone
 	}
 	return checkProcess(t)
 }
 
-// explain tells a process that has exited from one that may not be looked at.
-func explain(t Target, err error) error {
+// classify returns ErrGone if the process has exited, and adds a remedy if it may not be inspected.
+func classify(t Target, err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ESRCH), checkProcess(t) != nil:
 		return cgroupctl.ErrGone
@@ -101,16 +96,16 @@ func explain(t Target, err error) error {
 
 func (n *namespace) add(m *member) {
 	m.in, n.members = n, append(n.members, m)
-	// A socket that seemed to be the host's may be the newcomer's.
+	// A socket that had no owner may belong to the new container, so it is searched for again.
 	n.sockets.forgetUnowned()
 	n.portsDue, n.retryAt = true, time.Time{}
 }
 
-func (m *member) over() bool { return !m.left.IsZero() }
+func (m *member) ended() bool { return !m.endedAt.IsZero() }
 
-func (n *namespace) dropLeavers() {
-	n.members = slices.DeleteFunc(n.members, (*member).over)
-	n.ports.dropLeavers()
+func (n *namespace) dropEnded() {
+	n.members = slices.DeleteFunc(n.members, (*member).ended)
+	n.ports.dropEnded()
 	n.portsDue = true
 }
 
@@ -160,7 +155,7 @@ func (n *namespace) wanted() (s wire.Settings) {
 	return s
 }
 
-// attach goes through the first container that still runs.
+// attach attaches the tap through the process of the first container that still runs.
 func (n *namespace) attach(monitor *wire.Monitor, s wire.Settings) error {
 	for _, m := range n.members {
 		if n.check(m.Target) != nil {
@@ -182,11 +177,11 @@ func (n *namespace) attach(monitor *wire.Monitor, s wire.Settings) error {
 }
 
 var (
-	errNoPort    = errors.New("it shares its network with the host or another container, and listens on no TCP port except on loopback")
-	errContested = errors.New("it shares its network, and the host or another container listens on the same ports, so their requests cannot be told apart")
+	errNoPort     = errors.New("it shares its network with the host or another container, and listens on no TCP port except on loopback")
+	errSharedPort = errors.New("it shares its network, and the host or another container listens on the same ports, so their requests cannot be told apart")
 )
 
-// untimed says why one of the namespace's containers is not timed, if it is not.
+// untimed returns why one of the namespace's containers is not timed, or nil.
 func (n *namespace) untimed(m *member) error {
 	switch {
 	case n.err != nil:
@@ -194,14 +189,14 @@ func (n *namespace) untimed(m *member) error {
 	case n.ports == nil || len(n.ports.of(m)) > 0:
 		return nil
 	case len(n.ports.listening(m)) > 0:
-		return errContested
+		return errSharedPort
 	}
 	return errNoPort
 }
 
-// credit shares out what the tap has seen. In a shared namespace a request is that of
-// the container whose port it came to, and a call is nobody's.
-func (n *namespace) credit(now time.Time, seen model.Packets) (readings []model.PacketReading) {
+// attribute divides the tap's timings among the containers. In a shared namespace, a request belongs to the container
+// that listens on its port, and outgoing calls are dropped, since their sender is unknown.
+func (n *namespace) attribute(now time.Time, seen model.Packets) (readings []model.PacketReading) {
 	if n.err != nil {
 		return nil // the tap's settings may be those for other containers
 	}
@@ -216,14 +211,15 @@ func (n *namespace) credit(now time.Time, seen model.Packets) (readings []model.
 		}
 		if len(own.Ports)+len(own.Calls) > 0 {
 			// A run's last reading is dated when it ended, so that it differs from the next run's first.
-			readings = append(readings, model.PacketReading{Container: m.ID, Service: m.Service, Time: cmp.Or(m.left, now), Packets: own, Listening: n.openBesideRefusals(own)})
+			readings = append(readings, model.PacketReading{Container: m.ID, Service: m.Service, Time: cmp.Or(m.endedAt, now), Packets: own, Listening: n.listeningIfRefused(own)})
 		}
 	}
 	return readings
 }
 
-// openBesideRefusals returns the open ports if closed ones were tried. They tell a probe from a client that was turned away.
-func (n *namespace) openBesideRefusals(seen model.Packets) (ports []uint16) {
+// listeningIfRefused returns the listening ports if any connection to a closed port was refused. They tell a probe of
+// another port from a client of the service that was turned away.
+func (n *namespace) listeningIfRefused(seen model.Packets) (ports []uint16) {
 	if slices.ContainsFunc(seen.Ports, func(t model.PortTimings) bool { return t.Port == 0 && t.Refused > 0 }) {
 		ports, _ = n.tap.ListeningPorts() // if they cannot be read, the refusals count
 	}

@@ -14,7 +14,7 @@ type listener struct {
 	owner *member
 }
 
-// portOwners says whose requests arrive on each port of a shared namespace.
+// portOwners maps each port of a shared namespace to those who listen on it.
 type portOwners map[uint16]claim
 
 type claim struct {
@@ -45,7 +45,8 @@ func (p portOwners) update(found []listener) portOwners {
 		return open || !c.only(c.containers[0])
 	})
 
-	// Past the bound a container keeps its open ports, and of those the lowest, since the others tend to be short-lived.
+	// Past maxPorts, a container keeps its open ports before its closed ones, and low ports before high ones, which are
+	// often short-lived.
 	owners, held := portOwners{}, map[*member]int{}
 	for _, claims := range []portOwners{live, closed} {
 		for _, port := range slices.Sorted(maps.Keys(claims)) {
@@ -58,11 +59,11 @@ func (p portOwners) update(found []listener) portOwners {
 	return owners
 }
 
-func (p portOwners) dropLeavers() {
-	maps.DeleteFunc(p, func(_ uint16, c claim) bool { return slices.ContainsFunc(c.containers, (*member).over) })
+func (p portOwners) dropEnded() {
+	maps.DeleteFunc(p, func(_ uint16, c claim) bool { return slices.ContainsFunc(c.containers, (*member).ended) })
 }
 
-// of returns the ports that are one container's alone, in order.
+// of returns, in order, the ports on which only this container listens.
 func (p portOwners) of(m *member) []uint16 {
 	return slices.DeleteFunc(p.listening(m), func(port uint16) bool { return !p[port].only(m) })
 }

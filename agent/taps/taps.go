@@ -1,8 +1,8 @@
-// Package taps keeps a packet filter of package wire in the network namespace of every
-// container, and credits what each filter times to a container.
+// Package taps attaches an eBPF packet filter of package wire, a tap, to the network namespace of every container, and
+// attributes the requests that each tap times to a container.
 //
-// Loading, attaching, reading and closing a filter all wait for the kernel. A Follower does
-// them on a goroutine of its own, so none of its methods but Run ever blocks.
+// Loading, attaching, reading and closing a filter all wait for the kernel. A Follower does them on a goroutine of its
+// own, so none of its methods but Run ever blocks.
 package taps
 
 import (
@@ -46,11 +46,11 @@ func (t Target) sameRun(other Target) bool {
 // Round is what a Follower has seen since the round before.
 type Round struct {
 	Time time.Time
-	// Readings has an entry for each container that had traffic, and that may have gone since.
+	// Readings has an entry for each container that had traffic, even one that has exited since.
 	Readings []model.PacketReading
-	// Containers holds the state of each target that the Follower has got to, by id.
+	// Containers holds the state of each target, by id. A target that the Follower has not reached yet is missing.
 	Containers map[string]State
-	// Err says what keeps this host's containers, or some of them, from being timed.
+	// Err says why some or all of this host's containers are not timed.
 	Err error
 }
 
@@ -59,7 +59,7 @@ type State struct {
 	PID int
 	// Untimed is nil while it is timed.
 	Untimed error
-	// Listening holds its TCP ports if its namespace is shared.
+	// Listening holds the container's TCP ports, if its namespace is shared.
 	Listening []uint16
 }
 
@@ -70,38 +70,38 @@ type Follower struct {
 	metrics        *metrics
 
 	targets atomic.Pointer[[]Target]
-	// changed and due each hold at most one signal: that targets is new, and that a round is wanted.
+	// changed signals that targets is new, and due that a round is wanted. Each holds at most one signal.
 	changed, due chan struct{}
 	rounds       chan Round
 
-	// The rest belongs to Run.
+	// Only Run uses the fields from here on.
 	monitor *wire.Monitor
-	// home is this process's own namespace, which no container has to itself.
-	home       namespaceID
+	// home is the agent's own network namespace, which always counts as shared.
+	home       cgroupctl.NamespaceID
 	members    map[string]*member
-	namespaces map[namespaceID]*namespace
+	namespaces map[cgroupctl.NamespaceID]*namespace
 	closing    sync.WaitGroup
 }
 
-// member is one run of a container.
+// member is one run of a container in a namespace.
 type member struct {
 	Target
-	// in is nil, and err says why, until its namespace has been found.
+	// in is nil, and err says why, until the container's namespace has been found.
 	in      *namespace
 	err     error
 	retryAt time.Time
-	// failures counts the attempts to find it.
+	// failures counts the failed attempts to find the namespace.
 	failures int
-	// left is when the run was seen to be over.
-	left time.Time
+	// endedAt is when the run was seen to have ended. It is zero while the container runs.
+	endedAt time.Time
 }
 
-// NewFollower touches nothing until Run. The filter follows at most maxConnections in each namespace.
+// NewFollower returns a Follower that does nothing until Run. The filter tracks at most maxConnections in each namespace.
 func NewFollower(maxConnections int, log *slog.Logger) *Follower {
 	return &Follower{
 		maxConnections: maxConnections, log: log, metrics: newMetrics(),
 		changed: make(chan struct{}, 1), due: make(chan struct{}, 1), rounds: make(chan Round),
-		members: map[string]*member{}, namespaces: map[namespaceID]*namespace{},
+		members: map[string]*member{}, namespaces: map[cgroupctl.NamespaceID]*namespace{},
 	}
 }
 
@@ -111,10 +111,10 @@ func (f *Follower) Follow(targets []Target) {
 	signal(f.changed)
 }
 
-// Ask has the next Round sent on Rounds. It is meant to be called once a second.
-func (f *Follower) Ask() { signal(f.due) }
+// RequestRound asks for the next Round to be sent on Rounds. The agent calls it once a second.
+func (f *Follower) RequestRound() { signal(f.due) }
 
-// Rounds carries the answers to Ask.
+// Rounds carries the answers to RequestRound.
 func (f *Follower) Rounds() <-chan Round { return f.rounds }
 
 func signal(c chan<- struct{}) {
@@ -140,7 +140,7 @@ func (f *Follower) Run(ctx context.Context) (err error) {
 		case <-ctx.Done():
 			return nil
 		case <-f.changed:
-			f.retarget(time.Now(), *f.targets.Load())
+			f.setTargets(time.Now(), *f.targets.Load())
 		case <-f.due:
 			select {
 			case f.rounds <- f.round(time.Now()):
@@ -152,8 +152,8 @@ func (f *Follower) Run(ctx context.Context) (err error) {
 	}
 }
 
-// retarget takes in the containers that now run.
-func (f *Follower) retarget(now time.Time, targets []Target) {
+// setTargets replaces the members with the containers that now run.
+func (f *Follower) setTargets(now time.Time, targets []Target) {
 	before := f.members
 	f.members = make(map[string]*member, len(targets))
 	for _, t := range targets {
@@ -164,9 +164,9 @@ func (f *Follower) retarget(now time.Time, targets []Target) {
 			f.members[t.ID] = &member{Target: t}
 		}
 	}
-	// A run that is over stays in its namespace until the next round, which credits it with its last requests.
+	// A run that has ended stays in its namespace until the next round, so that its last requests are counted.
 	for _, m := range before {
-		m.left = now
+		m.endedAt = now
 	}
 }
 
@@ -176,7 +176,7 @@ func (f *Follower) attach(ctx context.Context, now time.Time) {
 		if m.in == nil && !now.Before(m.retryAt) {
 			if m.err = f.join(m); m.err != nil {
 				m.retryAt, m.failures = now.Add(retryAfter), m.failures+1
-				f.count(stepAttach, m.err)
+				f.countFailure(stepAttach, m.err)
 			}
 		}
 	}
@@ -187,7 +187,7 @@ func (f *Follower) attach(ctx context.Context, now time.Time) {
 		fresh := n.tap == nil
 		if n.err = n.update(f.monitor); n.err != nil {
 			n.retryAt = now.Add(retryAfter)
-			f.count(stepAttach, n.err)
+			f.countFailure(stepAttach, n.err)
 		}
 		// Attaching to a hundred namespaces can take seconds. The rest follow after the round.
 		if ctx.Err() != nil || fresh && n.tap != nil && len(f.due) > 0 {
@@ -196,8 +196,8 @@ func (f *Follower) attach(ctx context.Context, now time.Time) {
 	}
 }
 
-// count leaves out a container that has merely exited.
-func (f *Follower) count(s step, err error) {
+// countFailure counts an error in the metrics, unless it only means that the container has exited.
+func (f *Follower) countFailure(s step, err error) {
 	if !errors.Is(err, cgroupctl.ErrGone) {
 		f.metrics.failed(s)
 	}
@@ -217,7 +217,7 @@ func (f *Follower) join(m *member) error {
 	return nil
 }
 
-// round reads every tap, and then lets go of the runs that are over and of the namespaces that have emptied.
+// round reads every tap. It then drops the runs that have ended, and closes the namespaces that have none left.
 func (f *Follower) round(now time.Time) Round {
 	r := Round{Time: now, Containers: make(map[string]State, len(f.members))}
 	seen, errRead := f.monitor.Read()
@@ -226,8 +226,9 @@ func (f *Follower) round(now time.Time) Round {
 	}
 	taps := 0
 	for id, n := range f.namespaces {
-		r.Readings = append(r.Readings, n.credit(now, seen[n.tap])...)
-		if n.dropLeavers(); len(n.members) == 0 {
+		r.Readings = append(r.Readings, n.attribute(now, seen[n.tap])...)
+		n.dropEnded()
+		if len(n.members) == 0 {
 			delete(f.namespaces, id)
 			f.release(n)
 		} else if n.tap != nil {
@@ -239,7 +240,7 @@ func (f *Follower) round(now time.Time) Round {
 
 	for id, m := range f.members {
 		state, known := m.state()
-		// After a failed read, no reading may not mean no traffic.
+		// After a failed read, a container with no reading may still have had traffic, so it counts as not timed.
 		if known && state.Untimed == nil && errRead != nil && !slices.ContainsFunc(r.Readings, func(p model.PacketReading) bool { return p.Container == id }) {
 			state.Untimed = errRead
 		}
@@ -255,7 +256,7 @@ func (f *Follower) round(now time.Time) Round {
 
 var errNotFound = errors.New("its process cannot be found; an agent in a container needs the host's PID namespace")
 
-// state is unknown for a container whose turn to be attached has yet to come.
+// state returns whether the container is timed. It reports false while the container waits for its tap.
 func (m *member) state() (s State, known bool) {
 	s = State{PID: m.PID, Untimed: m.err}
 	if n := m.in; n != nil {
@@ -270,8 +271,8 @@ func (m *member) state() (s State, known bool) {
 	return s, true
 }
 
-// failure returns one of the errors that an operator must see to. A container
-// that has exited just now is none, so a missing process counts only if it stays missing.
+// failure returns one error that needs the operator's attention, or nil. A container may simply have exited, so a
+// missing process counts only if it stays missing and no other is found.
 func (f *Follower) failure() error {
 	for _, id := range slices.Sorted(maps.Keys(f.members)) {
 		m := f.members[id]

@@ -58,7 +58,7 @@ func TestShortLivedPortsPushOutNoOpenOne(t *testing.T) {
 func TestWhatATapTimesAndWhoIsCredited(t *testing.T) {
 	now := time.Now()
 	web := &member{Target: Target{ID: "web", Exclude: []string{"/poll"}}}
-	cache, quiet := &member{Target: Target{ID: "cache"}, left: now.Add(-time.Millisecond)}, &member{}
+	cache, quiet := &member{Target: Target{ID: "cache"}, endedAt: now.Add(-time.Millisecond)}, &member{}
 	seen := model.Packets{
 		Ports: []model.PortTimings{{Port: 0}, {Port: 80}, {Port: 6379}},
 		Calls: []model.CallTimings{{Peer: netip.MustParseAddrPort("192.0.2.1:80")}},
@@ -68,7 +68,7 @@ func TestWhatATapTimesAndWhoIsCredited(t *testing.T) {
 		if n.settings = n.wanted(); !reflect.DeepEqual(n.settings, settings) {
 			t.Errorf("the settings are %+v", n.settings)
 		}
-		if got := n.credit(now, seen); !reflect.DeepEqual(got, readings) {
+		if got := n.attribute(now, seen); !reflect.DeepEqual(got, readings) {
 			t.Errorf("the readings are %+v", got)
 		}
 	}
@@ -78,7 +78,7 @@ func TestWhatATapTimesAndWhoIsCredited(t *testing.T) {
 	shared := &namespace{members: []*member{web, cache, quiet}, ports: portOwners{}.update([]listener{{80, web}, {6379, cache}})}
 	check(shared, wire.Settings{OnlyPorts: true, Ports: []uint16{80, 6379}, Exclude: []wire.Exclusion{{Port: 80, Prefix: "/poll"}}},
 		model.PacketReading{Container: "web", Time: now, Packets: model.Packets{Ports: seen.Ports[1:2]}},
-		model.PacketReading{Container: "cache", Time: cache.left, Packets: model.Packets{Ports: seen.Ports[2:]}})
+		model.PacketReading{Container: "cache", Time: cache.endedAt, Packets: model.Packets{Ports: seen.Ports[2:]}})
 	if shared.untimed(web) != nil || !errors.Is(shared.untimed(quiet), errNoPort) {
 		t.Errorf("web is untimed for %v, and one with no port for %v", shared.untimed(web), shared.untimed(quiet))
 	}
@@ -86,7 +86,7 @@ func TestWhatATapTimesAndWhoIsCredited(t *testing.T) {
 
 func TestAReusedPIDIsNotFollowed(t *testing.T) {
 	f := NewFollower(0, slog.New(slog.DiscardHandler))
-	f.retarget(time.Now(), []Target{{ID: "no-such-container", PID: 1}})
+	f.setTargets(time.Now(), []Target{{ID: "no-such-container", PID: 1}})
 	f.attach(t.Context(), time.Now())
 	if err := f.members["no-such-container"].err; !errors.Is(err, cgroupctl.ErrGone) || len(f.namespaces) > 0 || f.failure() != nil {
 		t.Errorf("got %v and %v, with %d namespaces", err, f.failure(), len(f.namespaces))

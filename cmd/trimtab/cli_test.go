@@ -15,7 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"pgregory.net/rapid"
 
-	"trimtab/agent"
+	"trimtab/agent/journal"
 	"trimtab/coordinator"
 	"trimtab/internal/api"
 	"trimtab/model"
@@ -240,7 +240,7 @@ func TestExitStatus(t *testing.T) {
 
 func TestRestoreFailsOnlyForWhatCouldHaveGoneBack(t *testing.T) {
 	for code, fails := range map[model.ProblemCode]bool{model.ProblemOutgrown: false, model.ProblemWriteFailed: true, model.ProblemState: true} {
-		containers := describeRestorations([]agent.Restoration{{Name: "web", Problems: []model.Problem{{Code: code, Message: "why"}}}})
+		containers := describeRestorations([]journal.Restoration{{Name: "web", Problems: []model.Problem{{Code: code, Message: "why"}}}})
 		var p page
 		writeRestored(&p, restored{Containers: containers})
 		if err := incomplete(containers); (err != nil) != fails || p.text.String() != "Remains\n  web: why\n" {

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"trimtab/agent"
+	"trimtab/agent/journal"
 	"trimtab/internal/api"
 	"trimtab/model"
 )
@@ -63,7 +64,7 @@ write failed, or if a journal entry could be neither read nor rebuilt.`,
 	return command
 }
 
-func describeRestorations(results []agent.Restoration) []restoration {
+func describeRestorations(results []journal.Restoration) []restoration {
 	described := []restoration{}
 	for _, r := range results {
 		d := restoration{r.Name, r.Service, []api.Action{}, api.List(r.Problems)}

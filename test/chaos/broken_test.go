@@ -17,12 +17,12 @@ import (
 
 func TestFullCheckerCatchesABrokenBuild(t *testing.T) {
 	bugs := []struct{ file, sound, broken, rule string }{
-		{"agent/track.go", "return t.Labels.Enable && (t.group != nil", "return (t.group != nil", "write to an unmanaged container"},
+		{"agent/container.go", "return t.Labels.Enable && (t.group != nil", "return (t.group != nil", "write to an unmanaged container"},
 		{"model/sizing/cpu.go", "r.Min = min(r.Min, r.Max)", "r.Min, r.Max = 0.45, 0.9", "out of range"},
-		{"agent/loop.go", "t.Policy = p.For(t.Info.Service)", "t.Policy = p.For(t.Info.Service); t.Policy.Pin = model.Pin{}", "pin lost"},
+		{"agent/policy.go", "t.Policy = p.For(t.Info.Service)", "t.Policy = p.For(t.Info.Service); t.Policy.Pin = model.Pin{}", "pin lost"},
 		{"agent/agent.go", "err = a.restoreAll(ctx, time.Now())", "_ = a.restoreAll", "not restored"},
 		{"model/sizing/room.go", "if p.declared <= p.size {", "if false {", "out of range: leaker"},
-		{"agent/kills.go", "a.learned.Kills.Add(k, own)", "", "OOM kill not reported"},
+		{"agent/kills.go", "a.state.Kills.Add(k, own)", "", "OOM kill not reported"},
 		{"coordinator/gateway/body.go", "n, err = b.readClient(p)", "n, _ = b.readClient(p); err = io.EOF", "body changed"},
 	}
 	dir, root := t.TempDir(), testenv.Root(t)
@@ -49,7 +49,7 @@ func TestFullCheckerCatchesABrokenBuild(t *testing.T) {
 		t.Fatalf("%v: %s", err, out)
 	}
 
-	found := short(t, filepath.Join(dir, "trimtab"), time.Minute).violations
+	found := shortCampaign(t, filepath.Join(dir, "trimtab"), time.Minute).violations
 	rules := []string{"leftover qdisc"}
 	for _, bug := range bugs {
 		rules = append(rules, bug.rule)

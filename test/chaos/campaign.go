@@ -122,14 +122,14 @@ func (c *campaign) run(ctx context.Context) error {
 			reviewed = done
 			c.removeStarved(ctx)
 			c.shuffler.active.Store(done > 0) // no service may move in its first minute
-			// So that each spell of faults has an acknowledged pin to lose.
+			// The pin gives each series of faults an acknowledged order that it could lose.
 			if err := c.converge(ctx, "no recovery", func(ctx context.Context) error { return c.setPin(ctx, c.Nodes[0], 0.3) }); err != nil {
 				return err
 			}
 		}
 		if done >= reviewEvery && (done-reviewed)%lullEvery == 0 && lulled != done {
 			lulled = done
-			for until := time.Now().Add(lull); !c.checker.steering() && time.Now().Before(until); {
+			for until := time.Now().Add(lull); !c.checker.moveUnderWay() && time.Now().Before(until); {
 				if err := c.pass(ctx, 100*time.Millisecond); err != nil {
 					return err
 				}
@@ -139,9 +139,9 @@ func (c *campaign) run(ctx context.Context) error {
 			deck = shuffled(order)
 		}
 		f, n := deck[0], c.Nodes[order.IntN(len(c.Nodes))]
-		// Each fault has dice of its own, so that one which cannot land changes no later one.
+		// Each fault has a random source of its own, so that one which cannot land changes no later one.
 		timed, cancel := context.WithTimeout(ctx, commandTimeout)
-		began, moving := time.Now(), c.checker.steering()
+		began, moving := time.Now(), c.checker.moveUnderWay()
 		err := f.inject(c, timed, n, rand.New(rand.NewPCG(order.Uint64(), 0)))
 		cancel()
 		if deck = deck[1:]; err == nil {
@@ -169,7 +169,7 @@ func (c *campaign) deploy(ctx context.Context) error {
 	for _, n := range c.Nodes {
 		c.soloMemory[n] = []model.Bytes{usualMemory}
 		nodes.Go(func() error {
-			// A disk of its own can be filled.
+			// The state directory gets a file system of its own, so that a fault can fill it.
 			if _, err := n.Shell(ctx, `mkdir -p "$TRIMTAB_STATE_DIR"; mount -t tmpfs -o size=32m tmpfs "$TRIMTAB_STATE_DIR"`); err != nil {
 				return err
 			}

@@ -8,7 +8,7 @@ import (
 	"trimtab/test/testenv"
 )
 
-func short(t *testing.T, binary string, patience time.Duration) outcome {
+func shortCampaign(t *testing.T, binary string, patience time.Duration) outcome {
 	testenv.NeedRoot(t)
 	testenv.NeedProgram(t, "dockerd", "docker", "nsenter", "ip", "tc", "iptables")
 	// The first faults are one of each kind.
@@ -20,7 +20,7 @@ func short(t *testing.T, binary string, patience time.Duration) outcome {
 }
 
 func TestAShortCampaignBreaksNoRule(t *testing.T) {
-	for _, violation := range short(t, "", 3*time.Minute).violations {
+	for _, violation := range shortCampaign(t, "", 3*time.Minute).violations {
 		t.Error(violation)
 	}
 }

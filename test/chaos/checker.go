@@ -41,8 +41,8 @@ type checker struct {
 	subjects map[*testbed.Node]map[string]*subject
 	events   map[*testbed.Node][]event
 	readings int
-	// steered is when a manager last showed a spec that a move had marked.
-	steered time.Time
+	// movingAt is when a manager last showed a spec that a move had marked.
+	movingAt time.Time
 	// found holds the first violation of each rule by each offender.
 	found map[string]string
 }
@@ -87,11 +87,11 @@ func (c *checker) seen(n *testbed.Node, service string) (found []subject) {
 	return found
 }
 
-// steering reports whether a move is known to be under way. Without a quorum, none is.
-func (c *checker) steering() bool {
+// moveUnderWay reports whether a move is known to be under way. Without a quorum, none is.
+func (c *checker) moveUnderWay() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return time.Since(c.steered) < listEvery
+	return time.Since(c.movingAt) < listEvery
 }
 
 // watch goes on reading the kernel while Docker is away.
@@ -109,7 +109,7 @@ func (c *checker) watch(ctx context.Context) {
 			for load.Sleep(ctx, listEvery) == nil {
 				if marked, _ := getJSON[[]struct{}](engine, "/services?filters="+url.QueryEscape(`{"label":["`+moveLabel+`"]}`)); len(marked) > 0 {
 					c.mu.Lock()
-					c.steered = time.Now()
+					c.movingAt = time.Now()
 					c.mu.Unlock()
 				}
 			}

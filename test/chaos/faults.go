@@ -26,7 +26,7 @@ type fault struct {
 
 var errBusy = errors.New("an earlier fault is in the way")
 
-// shuffled returns a deck in which every kind comes up once before any does twice.
+// shuffled returns the faults in a random order, in which every kind comes up once before any does twice.
 func shuffled(dice *rand.Rand) []fault {
 	kinds := []fault{
 		{"SIGKILL of an agent", 5, (*campaign).killAgent},
@@ -210,7 +210,7 @@ func (c *campaign) wave(ctx context.Context, n *testbed.Node, dice *rand.Rand) e
 	}
 	const ownUse = 10 // MiB, with the probe
 	mib := pick(dice, 0, 1, 1, 1) * (int(k.Limits.Memory.Or(0)>>20)*95/100 - ownUse)
-	// From inside, since a successor at its address may have a lower limit.
+	// The request is made from inside the container, since a successor at its address may have a lower limit.
 	_, err = n.Docker(ctx, "exec", found[0].ID, "/workload", "probe", "--url", fmt.Sprint("http://127.0.0.1:8080/hold?mib=", mib))
 	return err
 }

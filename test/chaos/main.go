@@ -25,9 +25,9 @@ import (
 type plan struct {
 	faults int
 	seed   uint64
-	// binary stands in for this tree's, unless it is empty. logs gets the daemons', likewise.
+	// binary is the Trimtab to test, or empty to build this tree's. logs, if set, is the directory that gets the daemons' logs.
 	binary, logs string
-	// race builds this tree's with the race detector.
+	// race builds this tree's binary with the race detector.
 	race bool
 	// meanGap is the time between faults. It is shorter than most of them last, so that they overlap.
 	meanGap time.Duration
@@ -39,7 +39,7 @@ type plan struct {
 // outcome counts the faults that landed, by kind, and what the checker found.
 type outcome struct {
 	faults map[string]int
-	// midMove counts those of the faults that landed while a spec was steering a task.
+	// midMove counts the faults that landed while a move was under way.
 	midMove map[string]int
 	// moves are by number.
 	moves    map[uint64]placement.Outcome

@@ -31,7 +31,7 @@ func (c *campaign) converge(ctx context.Context, rule string, check func(context
 	}
 }
 
-// review heals every fault. The cluster must then be whole, and the operator's word in force.
+// review heals every fault. The cluster must then recover, with the operator's pins and updates in force.
 func (c *campaign) review(ctx context.Context) error {
 	began := time.Now()
 	for i := range c.healings {

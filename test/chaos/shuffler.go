@@ -17,9 +17,9 @@ import (
 
 const (
 	shuffleEvery = time.Second
-	// crowding begins the shuffler's own constraints. Trimtab's go by a node's id.
+	// crowding is the start of each of the shuffler's own constraints. Trimtab's constraints use a node's id instead.
 	crowding = "node.hostname=="
-	// moveLabel is on a service while a move steers it.
+	// moveLabel is on a service while one of its tasks is being moved.
 	moveLabel = "trimtab-move"
 )
 
@@ -54,8 +54,8 @@ func (s *shuffler) step(ctx context.Context, n *testbed.Node, engine *http.Clien
 	}
 	moving := false
 	for _, spec := range all {
-		constraints, steered := spec.TaskTemplate.Placement.Constraints, spec.Labels[moveLabel] != ""
-		moving = moving || steered
+		constraints, marked := spec.TaskTemplate.Placement.Constraints, spec.Labels[moveLabel] != ""
+		moving = moving || marked
 		if at := slices.IndexFunc(constraints, func(c string) bool { return strings.HasPrefix(c, crowding) }); at >= 0 && s.claim() {
 			return update(spec.Name, "--constraint-rm="+constraints[at])
 		}

@@ -31,10 +31,10 @@ func TestChurnLeaksNothing(t *testing.T) {
 	d.ticks()
 	files, sockets := d.descriptors()
 
-	// The brake holds the agent off until each container is watched, so that each
+	// A pause holds the agent off until each container is watched, so that each
 	// can be killed between its first write and its last.
 	h.trimtab("pause", "--state-dir", h.stateDir)
-	h.eventually("the brake is on", func() error { p := d.status().Pauses; return unless(len(p) > 0, p) })
+	h.eventually("the pause is in force", func() error { p := d.status().Pauses; return unless(len(p) > 0, p) })
 	doomed, remove := map[*container]func() int{}, []string{"rm", "--force"}
 	for i := range 10 {
 		c := h.run(fmt.Sprint("brief", i), everyKnob+[]string{" --restart=always", " --rm", ""}[i%3], "idle")

@@ -23,7 +23,7 @@ func TestThrottledContainerBorrowsIdleCPUAndGivesItBack(t *testing.T) {
 	h := newHost(t)
 	web := h.serve("web", "--cpus=0.1 enable=true cpu.max=0.5")
 	twin := h.serve("twin", "--cpus=0.1")
-	lender := h.serve("lender", "")
+	neighbour := h.serve("neighbour", "")
 	d := h.up()
 	web.get("/spin?threads=1")
 	twin.get("/spin?threads=1")
@@ -35,15 +35,15 @@ func TestThrottledContainerBorrowsIdleCPUAndGivesItBack(t *testing.T) {
 		}
 		return unless(got[0] > 0.35 && got[0] > 3*got[1], got)
 	})
-	loan := d.decided(web, model.KnobCPU, model.RuleLend)
-	h.must(mentions(loan.Summary, "cpu 0.10 → "))
+	raise := d.decided(web, model.KnobCPU, model.RuleLend)
+	h.must(mentions(raise.Summary, "cpu 0.10 → "))
 	if why := report[api.Explanation](d, "explain", "web"); why.Service != "web" || why.Cause != model.CauseCPU || why.Reason == "" {
 		t.Errorf("explain says %+v", why)
 	}
 	h.must(mentions(h.docker("inspect", "--format={{.State.Pid}} {{.HostConfig.NanoCpus}}", "web"), fmt.Sprint(web.PID, " 100000000")))
 
 	twin.get("/spin?threads=0")
-	lender.get("/spin?threads=" + allCPUs)
+	neighbour.get("/spin?threads=" + allCPUs)
 	web.reaches("is back at its declared limit", func(l model.Limits) bool { return l.CPU.Or(0) == 0.1 })
 	d.decided(web, model.KnobCPU, model.RuleRecall)
 	d.reports(web, "is short on a full host", has(model.ProblemHostCPU))
@@ -65,7 +65,7 @@ func TestStatsAPIDrivesSizing(t *testing.T) {
 	d.reports(web, "has no samples", func(s api.Container) bool { return !s.CPU.Used.Known() })
 	before := web.limits()
 	d.ticks()
-	// A loan may still be recalled, on the host's own counters.
+	// A raised quota may still be lowered again, on the host's own counters.
 	if l := web.limits(); l.Memory != before.Memory || before.CPU.Below(l.CPU) || l.CPU.Or(0) < 0.1 {
 		t.Errorf("without samples the limits went from %+v to %+v", before, l)
 	}

@@ -172,7 +172,7 @@ func TestALateStageOfTheTwinIsHealed(t *testing.T) {
 	late := h.keepAsking(1, read+"&late=1:1s", func(int) {})
 	defer late()
 	healed(model.RuleStretch, timeline, "gateway_stretches")
-	h.givenIdleCPU("the agent has lent the slot's CPU", func() error {
+	h.givenIdleCPU("the agent has raised the quota by the slot's CPU", func() error {
 		actions := ask[api.History](d, api.PathHistory+"?limit=1000&service="+slow.Name).Actions
 		return unless(slices.ContainsFunc(actions, func(a api.Action) bool {
 			// A spike may already have raised the quota past what the slot offers, and then nothing is written.

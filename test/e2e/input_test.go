@@ -110,7 +110,7 @@ func TestForgedSpansMoveNothingOutOfRange(t *testing.T) {
 func TestClosedByDefault(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	// This stands for the host's public address. It exists only in the engine's network.
+	// This address plays the host's public address. It exists only in the engine's network.
 	const public = "192.0.2.1"
 	h.must(h.Command(t.Context(), "ip", "address", "add", public+"/32", "dev", "lo").Run())
 	d := h.up("--spans")

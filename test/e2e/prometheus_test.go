@@ -36,7 +36,7 @@ func TestPrometheusHasDataForEveryQuery(t *testing.T) {
 	prometheus := h.StartPrometheus(t, "../../deploy/prometheus/prometheus.yml", "../../deploy/prometheus/alerts.yml")
 	prometheus.Finds(`ALERTS{alertname="TrimtabBadLabel",service="typo"}`)
 	for _, query := range testbed.ShippedQueries(t) {
-		// The alerts are quiet here, so their series stand for them. Under `up` no coordinator stands by.
+		// The alerts are quiet here, so the series that they read are checked instead. Under `up` no coordinator stands by.
 		if !strings.Contains(read("../../deploy/prometheus/alerts.yml"), query) {
 			prometheus.Finds(query)
 		}

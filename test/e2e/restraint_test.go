@@ -143,7 +143,7 @@ func TestPauseWithRestore(t *testing.T) {
 	h := newHost(t)
 	f := h.fleet(1)
 	web := f.containers[0]
-	// Set with no daemon, the brake holds from the first tick.
+	// A pause that was set with no daemon holds from the first tick.
 	h.must(os.Mkdir(h.stateDir, 0o700))
 	h.trimtab("pause", "--state-dir", h.stateDir)
 	writes := watchWrites(web)

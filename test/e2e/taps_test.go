@@ -116,7 +116,7 @@ func TestTapsFollowContainersAndDieWithTheAgent(t *testing.T) {
 func TestContainersThatShareANetworkAreToldApart(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	// This stands for the host's public address. A request to it from a container leaves loopback out.
+	// This address plays the host's public address. A request to it from a container leaves loopback out.
 	const public = "192.0.2.1"
 	h.must(h.Command(t.Context(), "ip", "address", "add", public+"/32", "dev", "lo").Run())
 	owner := h.serve("owner", "", "--work=0")

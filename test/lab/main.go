@@ -19,7 +19,7 @@ import (
 
 const (
 	stackFile = "test/lab/socialnetwork.yml"
-	doors     = "build/lab"
+	scriptDir = "build/lab"
 )
 
 func main() {
@@ -46,8 +46,8 @@ func run(ctx context.Context, nodes, managers int, empty bool) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, lab.Close(), os.RemoveAll(doors)) }()
-	if err := errors.Join(lab.StartTrimtab(), writeDoors(ctx, lab)); err != nil {
+	defer func() { err = errors.Join(err, lab.Close(), os.RemoveAll(scriptDir)) }()
+	if err := errors.Join(lab.StartTrimtab(), writeNodeScripts(ctx, lab)); err != nil {
 		return err
 	}
 	if !empty {
@@ -60,20 +60,20 @@ func run(ctx context.Context, nodes, managers int, empty bool) (err error) {
   sudo %[1]s/n1 trimtab explain nginx-web-server
   sudo %[1]s/n1 trimtab plan
   sudo %[1]s/n1 docker service ls
-`, doors)
+`, scriptDir)
 	<-ctx.Done()
 	return nil
 }
 
-// writeDoors writes a script for each node that runs its arguments there.
-func writeDoors(ctx context.Context, lab *testbed.Lab) error {
-	err := os.MkdirAll(doors, 0o755)
+// writeNodeScripts writes a script for each node that runs its arguments there.
+func writeNodeScripts(ctx context.Context, lab *testbed.Lab) error {
+	err := os.MkdirAll(scriptDir, 0o755)
 	for _, n := range lab.Nodes {
 		words := n.Command(ctx, "env", append(n.Env(), "DOCKER_HOST="+n.Host(), "PATH="+filepath.Dir(lab.Binary)+":"+os.Getenv("PATH"))...).Args
 		for i, word := range words {
 			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
-		err = errors.Join(err, os.WriteFile(filepath.Join(doors, n.Hostname), []byte("#!/bin/sh\nexec "+strings.Join(words, " ")+` "$@"`+"\n"), 0o755))
+		err = errors.Join(err, os.WriteFile(filepath.Join(scriptDir, n.Hostname), []byte("#!/bin/sh\nexec "+strings.Join(words, " ")+` "$@"`+"\n"), 0o755))
 	}
 	return err
 }

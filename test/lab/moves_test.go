@@ -152,7 +152,7 @@ func orphanedMove(s swarm) {
 		_, err := s.others(leader)[0].Trimtab(s.t.Context(), "plan", "--apply", "--max-moves=1")
 		applied <- err
 	}()
-	s.eventually("the spec steers", func() error { return mentions(s.spec("sturdy"), "trimtab-move", "node.id", `"Replicas":3`) })
+	s.eventually("the spec is marked for a move", func() error { return mentions(s.spec("sturdy"), "trimtab-move", "node.id", `"Replicas":3`) })
 	leader.Coordinator.Stop(syscall.SIGKILL)
 
 	s.must(<-applied)

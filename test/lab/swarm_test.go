@@ -76,7 +76,7 @@ func (s swarm) update(name string, flags ...string) {
 	})
 }
 
-// settled waits until the agents of some nodes obey the coordinator that one node knows of.
+// settled waits until the agents of some nodes follow the coordinator that one node knows of.
 func (s swarm) settled(asked *testbed.Node, nodes ...*testbed.Node) (status api.Status) {
 	s.t.Helper()
 	s.eventually("the cluster settles", func() (err error) {
@@ -86,7 +86,7 @@ func (s swarm) settled(asked *testbed.Node, nodes ...*testbed.Node) (status api.
 	return status
 }
 
-// led waits until all agents obey the coordinator on Swarm's leader, and returns that node.
+// led waits until all agents follow the coordinator on Swarm's leader, and returns that node.
 func (s swarm) led() (leader *testbed.Node, status api.Status) {
 	s.t.Helper()
 	s.eventually("the coordinator on the leader acts", func() (err error) {

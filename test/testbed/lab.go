@@ -157,7 +157,7 @@ type Task struct {
 	Node *Node
 }
 
-// Tasks returns a service's, node by node.
+// Tasks returns a service's running containers, node by node.
 func (l *Lab) Tasks(ctx context.Context, service string) (tasks []Task, err error) {
 	for _, n := range l.Nodes {
 		names, err := n.Docker(ctx, "ps", "--filter", "label=com.docker.swarm.service.name="+service, "--format", "{{.Names}}")

@@ -58,7 +58,7 @@ func (n *Node) StartUp() (err error) {
 	return err
 }
 
-// StateDir is that of all of the node's processes.
+// StateDir returns the state directory that all of the node's processes share.
 func (n *Node) StateDir() string { return filepath.Join(n.dir, "state") }
 
 func (n *Node) launch(role string, flags []string) (*Process, error) {
@@ -92,7 +92,7 @@ func (p *Process) Stop(signal syscall.Signal) {
 // Signal does nothing to a process that has ended.
 func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
 
-// Ended reports whether the process has.
+// Ended reports whether the process has exited.
 func (p *Process) Ended() bool {
 	select {
 	case <-p.exited:

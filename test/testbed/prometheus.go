@@ -16,7 +16,7 @@ import (
 	"trimtab/test/testenv"
 )
 
-// Prometheus is a real one, in an engine's network.
+// Prometheus is a real Prometheus server, in an engine's network.
 type Prometheus struct {
 	t      testing.TB
 	client *http.Client
@@ -75,7 +75,7 @@ func (p Prometheus) Finds(query string) {
 	})
 }
 
-// ShippedQueries returns those of the alert rules and of the Grafana dashboard, with its variables filled in.
+// ShippedQueries returns the queries of the alert rules and of the Grafana dashboard, with its variables filled in.
 func ShippedQueries(t testing.TB) (queries []string) {
 	t.Helper()
 	alerts, errAlerts := os.ReadFile(filepath.Join(testenv.Root(t), "deploy/prometheus/alerts.yml"))

@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// Certificate returns a file with a self-signed one for 127.0.0.1, followed by its key.
+// Certificate returns a file with a self-signed certificate for 127.0.0.1, followed by its key.
 func Certificate(t testing.TB) string {
 	t.Helper()
 	server := httptest.NewTLSServer(nil)

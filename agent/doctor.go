@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"trimtab/agent/journal"
 	"trimtab/agent/taps"
 	"trimtab/cgroupctl"
 	"trimtab/internal/docker"
@@ -151,17 +152,19 @@ func diagnoseState(dir string) []Finding {
 	if err := unix.Access(dir, unix.W_OK); err != nil {
 		return []Finding{{"state", LevelFail, fmt.Sprintf("cannot write to %s: %v", dir, err), "run as root, or choose another with --state-dir"}}
 	}
-	j, err := openJournal(dir, nil)
+	j, err := journal.Open(dir, runDir, nil)
 	if err != nil {
 		return []Finding{{Check: "state", Level: LevelFail, Detail: err.Error()}}
 	}
-	findings := []Finding{{Check: "state", Level: LevelOK, Detail: fmt.Sprintf("%s; %d containers in the journal", dir, len(j.records))}}
-	for _, id := range j.ids() {
-		if err := j.corrupt[id]; err != nil {
+	var findings []Finding
+	for _, id := range j.IDs() {
+		if err := j.Corrupt(id); err != nil {
 			findings = append(findings, Finding{"state", LevelWarn, err.Error(), "`trimtab up` and `trimtab restore` rebuild it from what Docker declares"})
 		}
 	}
-	if _, err := loadBrake(dir); err != nil {
+	whole := len(j.IDs()) - len(findings)
+	findings = slices.Insert(findings, 0, Finding{Check: "state", Level: LevelOK, Detail: fmt.Sprintf("%s; %d containers in the journal", dir, whole)})
+	if _, err := loadPauses(dir); err != nil {
 		findings = append(findings, Finding{Check: "state", Level: LevelWarn, Detail: err.Error()})
 	}
 	return findings

@@ -1,4 +1,4 @@
-package agent
+package spans
 
 import (
 	"errors"
@@ -73,5 +73,12 @@ func TestABridgeWithNoAddressIsNoProblem(t *testing.T) {
 	must(t, e.err())
 	if (&endpoint{setting: nowhere.String() + ":0", serve: serve}).open() == nil {
 		t.Error("an address that was asked for by name must be an error")
+	}
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
 }

@@ -1,4 +1,4 @@
-package agent
+package spans
 
 import (
 	"container/list"
@@ -19,8 +19,8 @@ import (
 // that sampling needs.
 const maxConnections = 1024
 
-// connectionLimit bounds a listener's connections. It makes room for a new one by
-// closing the longest quiet of the sender that has most, so that nobody is kept out.
+// connectionLimit bounds a listener's connections. At the limit, it finds the sender with the most connections and
+// closes the one that has been idle longest, so that a flood keeps no other sender out.
 type connectionLimit struct {
 	most   int
 	log    *slog.Logger
@@ -28,7 +28,7 @@ type connectionLimit struct {
 
 	mu    sync.Mutex
 	count fair.Usage[int]
-	// byAge holds each sender's connections, the longest quiet first.
+	// byAge holds each sender's connections, the longest idle first.
 	byAge map[model.Sender]*list.List
 	open  map[net.Conn]*list.Element
 }

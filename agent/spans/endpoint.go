@@ -1,4 +1,4 @@
-package agent
+package spans
 
 import (
 	"errors"
@@ -18,8 +18,8 @@ import (
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
-// endpoint is where one span protocol is heard. Unless told an address, that is
-// loopback and Docker's bridges: within containers' reach, and off the network.
+// endpoint is the set of sockets for one span protocol. Unless it is given an address, it listens on loopback and on
+// Docker's bridges, which containers can reach and the rest of the network cannot.
 type endpoint struct {
 	flag, setting string
 	port          uint16
@@ -27,8 +27,8 @@ type endpoint struct {
 
 	followsBridges bool
 	listeners      map[string]io.Closer
-	// An address that was taken is not tried again. Its owner may be restarting,
-	// and would come back to find its port gone.
+	// refused holds the addresses that were taken. They are not tried again, because the program that has one may be
+	// restarting, and would come back to find its port gone.
 	refused map[string]error
 }
 
@@ -47,7 +47,8 @@ func (e *endpoint) open() error {
 	case e.setting == "":
 		e.followsBridges, address = true, netip.AddrPortFrom(loopback, e.port).String()
 	}
-	if e.listen(address); e.setting != "" {
+	e.listen(address)
+	if e.setting != "" {
 		return e.err()
 	}
 	return nil
