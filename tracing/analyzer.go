@@ -14,17 +14,19 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/profile"
+	"trimtab/tracing/internal/decode"
+	"trimtab/tracing/internal/recorded"
 )
 
 const (
 	maxWarnings = 10
-	// maxSilence is how long a query may send nothing. Large ones are slow to begin.
+	// maxSilence is how long a query may send nothing. A backend can take minutes to begin a large answer.
 	maxSilence = 5 * time.Minute
 )
 
 // Analysis is what was found in recorded traces.
 type Analysis struct {
-	// Its Rejected includes bad spans, and those of traces that were not learned.
+	// Rejected also includes bad spans, and the spans of traces that the learner had no room for.
 	AssemblyCounts
 	Profile profile.Profile
 	// Warnings give the causes of the first rejections.
@@ -40,7 +42,7 @@ type Analyzer struct {
 	read      atomic.Int64
 	bad       int64
 	warnings  []string
-	// warned counts repeated warnings too.
+	// warned counts all warnings, including repeated ones, which are listed once.
 	warned  int
 	silence time.Duration
 }
@@ -69,17 +71,16 @@ func (a *Analyzer) warn(warning string) {
 	}
 }
 
-// SpansRead tells how far reading has come. Unlike the other methods, it may
-// be called from any goroutine.
+// SpansRead counts the good spans read so far. Unlike the other methods, it may be called from any goroutine.
 func (a *Analyzer) SpansRead() int64 { return a.read.Load() }
 
-// Read takes Zipkin v2, Jaeger or OTLP traces as JSON or JSON Lines, gzipped or
-// not. Name is for messages. The spans before an error are kept.
+// Read takes Zipkin v2, Jaeger or OTLP traces as JSON or JSON Lines, gzipped or not. Messages call the input name. The
+// spans before an error are kept.
 func (a *Analyzer) Read(name string, from io.Reader) error {
 	var firstFault string
 	before := a.read.Load()
-	f := &file{limits: a.limits}
-	f.emit = func(s model.Span, err error) {
+	f := &recorded.File{Limits: a.limits.forJSON()}
+	f.Emit = func(s model.Span, err error) {
 		if err == nil {
 			a.read.Add(1)
 			a.assembler.Add(time.Time{}, s)
@@ -88,13 +89,13 @@ func (a *Analyzer) Read(name string, from io.Reader) error {
 		if a.bad++; firstFault != "" && a.warned >= maxWarnings {
 			return
 		}
-		fault := plainUpTo(fmt.Sprintf("line %d: %v", f.line(), err), maxMessageBytes)
+		fault := decode.PlainUpTo(fmt.Sprintf("line %d: %v", f.Line(), err), maxMessageBytes)
 		if firstFault == "" {
 			firstFault = fault
 		}
 		a.warn(name + ": " + fault)
 	}
-	if err := f.read(from); err != nil {
+	if err := f.Read(from); err != nil {
 		return fmt.Errorf("read traces from %s: %w", name, err)
 	}
 	if a.read.Load() > before {
@@ -129,22 +130,22 @@ func (a *Analyzer) Fetch(ctx context.Context, address string) error {
 	defer reply.Body.Close()
 	name := req.URL.Redacted()
 	if reply.StatusCode != http.StatusOK {
-		why, _ := io.ReadAll(io.LimitReader(reply.Body, maxNameBytes))
-		return fmt.Errorf("fetch traces from %s: %s: %s", name, plain(reply.Status), plain(strings.TrimSpace(string(why))))
+		why, _ := io.ReadAll(io.LimitReader(reply.Body, decode.MaxNameBytes))
+		return fmt.Errorf("fetch traces from %s: %s: %s", name, decode.Plain(reply.Status), decode.Plain(strings.TrimSpace(string(why))))
 	}
 	if strings.HasPrefix(reply.Header.Get("Content-Type"), "text/html") {
 		return fmt.Errorf("fetch traces from %s: this is a web page: use Zipkin's /api/v2/traces or Jaeger's /api/traces?service=NAME", name)
 	}
-	return a.Read(name, watched{reply.Body, func() { watchdog.Reset(a.silence) }})
+	return a.Read(name, watchdogReader{reply.Body, func() { watchdog.Reset(a.silence) }})
 }
 
-// watched calls alive before each read.
-type watched struct {
+// watchdogReader calls alive before each read, which resets the timer that gives up on a silent backend.
+type watchdogReader struct {
 	from  io.Reader
 	alive func()
 }
 
-func (w watched) Read(p []byte) (int, error) {
+func (w watchdogReader) Read(p []byte) (int, error) {
 	w.alive()
 	return w.from.Read(p)
 }

@@ -21,29 +21,8 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/profile"
+	"trimtab/test/spantest"
 	"trimtab/test/testenv"
-)
-
-// One trace, in each format.
-const (
-	zipkinRoot = `{"traceId":"a","id":"1","name":"/cart","kind":"SERVER","timestamp":1000000,"duration":9000,"localEndpoint":{"serviceName":"web"}}`
-	zipkinCall = `{"traceId":"a","id":"2","parentId":"1","name":"get","kind":"CLIENT","timestamp":1001000,"duration":4000,` +
-		`"localEndpoint":{"serviceName":"web"},"tags":{"db.system":"redis"}}`
-	zipkinTrace     = "[" + zipkinRoot + "," + zipkinCall + "]"
-	jaegerTraceJSON = `{"traceID":"a","spans":[
-		{"traceID":"a","spanID":"1","operationName":"/cart","references":null,"startTime":1000000,"duration":9000,"processID":"p1",
-		 "tags":[{"key":"span.kind","value":"server"}]},
-		{"traceID":"a","spanID":"2","operationName":"get","startTime":1001000,"duration":4000,"processID":"p1",
-		 "references":[{"refType":"CHILD_OF","traceID":"f","spanID":"9"},{"refType":"CHILD_OF","traceID":"a","spanID":"1"}],
-		 "tags":[{"key":"span.kind","value":"client"},{"key":"db.system","value":"redis"}]}],
-		"processes":{"p1":{"serviceName":"web"}}}`
-	otlpResource = `"resource":{"attributes":[{"key":"service.name","value":{"stringValue":"web"}}]}`
-	otlpScopes   = `"scopeSpans":[{"scope":{},"spans":[
-		{"traceId":"0000000000000000000000000000000A","spanId":"0000000000000001","name":"/cart","kind":2,
-		 "startTimeUnixNano":"1000000000","endTimeUnixNano":1009000000},
-		{"traceId":"0000000000000000000000000000000A","spanId":"0000000000000002","parentSpanId":"0000000000000001","name":"get","kind":"SPAN_KIND_CLIENT",
-		 "startTimeUnixNano":"1001000000","endTimeUnixNano":"1005000000","attributes":[{"key":"db.system","value":{"stringValue":"redis"}}]}]}]`
-	otlpExport = `{"resourceSpans":[{` + otlpResource + "," + otlpScopes + `}]}`
 )
 
 func wholeHistory() profile.Limits {
@@ -59,31 +38,31 @@ func analyze(limits Limits, from io.Reader) (Analysis, error) {
 }
 
 func TestEveryFormOfFileGivesTheSameProfile(t *testing.T) {
-	want := must(analyze(Limits{}, strings.NewReader(zipkinTrace)))
+	want := must(analyze(Limits{}, strings.NewReader(spantest.ZipkinTrace)))
 	if r := want.Profile.Requests[0]; r.Name() != "web /cart" || r.Stages[0].Own.P50 != 5 || r.Stages[1].Service != "redis" {
 		t.Fatalf("got %+v", want)
 	}
 	// One id stays in hex, so the others must decode to the same numbers.
 	inBase64 := strings.NewReplacer(`"0000000000000000000000000000000A"`, `"AAAAAAAAAAAAAAAAAAAACg=="`,
-		`"spanId":"0000000000000001"`, `"spanId":"AAAAAAAAAAE="`).Replace(otlpExport)
+		`"spanId":"0000000000000001"`, `"spanId":"AAAAAAAAAAE="`).Replace(spantest.OTLPExport)
 	for name, text := range map[string]string{
-		"Zipkin query":       "[" + zipkinTrace + "]",
-		"times respelled":    strings.NewReplacer("9000", "9000.0", "4000", `"4000"`, "1000000", "1e6").Replace(zipkinTrace),
-		"Zipkin lines":       zipkinRoot + "\r\n\r\n" + zipkinCall,
-		"lines of batches":   "[" + zipkinRoot + "]\n[" + zipkinCall + "]\n",
-		"a very long line":   zipkinRoot + "\n[" + zipkinCall + strings.Repeat(" ", 2*sniffBytes) + "]",
-		"files joined":       zipkinRoot + "\n[\n" + zipkinCall + "\n]",
-		"gzip":               zipped("["+zipkinRoot+",") + zipped(zipkinCall+"]"),
-		"UTF-16":             must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(zipkinTrace)),
-		"Jaeger query":       `{"data":[` + jaegerTraceJSON + `],"total":0,"errors":null}`,
-		"Jaeger trace":       jaegerTraceJSON,
-		"Jaeger query v3":    `{"result":` + otlpExport + `}`,
-		"OTLP":               otlpExport,
-		"odd endpoints":      strings.ReplaceAll(zipkinTrace, `"localEndpoint":{`, `"errors":7,"remoteEndpoint":{"port":80.0},"localEndpoint":{"ipv4":"localhost","ipv6":0,"port":"80",`),
-		"Grafana download":   strings.NewReplacer("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans").Replace(otlpExport),
+		"Zipkin query":       "[" + spantest.ZipkinTrace + "]",
+		"times respelled":    strings.NewReplacer("9000", "9000.0", "4000", `"4000"`, "1000000", "1e6").Replace(spantest.ZipkinTrace),
+		"Zipkin lines":       spantest.ZipkinRoot + "\r\n\r\n" + spantest.ZipkinCall,
+		"lines of batches":   "[" + spantest.ZipkinRoot + "]\n[" + spantest.ZipkinCall + "]\n",
+		"a very long line":   spantest.ZipkinRoot + "\n[" + spantest.ZipkinCall + strings.Repeat(" ", 2<<20) + "]",
+		"files joined":       spantest.ZipkinRoot + "\n[\n" + spantest.ZipkinCall + "\n]",
+		"gzip":               zipped("["+spantest.ZipkinRoot+",") + zipped(spantest.ZipkinCall+"]"),
+		"UTF-16":             must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(spantest.ZipkinTrace)),
+		"Jaeger query":       `{"data":[` + spantest.JaegerTrace + `],"total":0,"errors":null}`,
+		"Jaeger trace":       spantest.JaegerTrace,
+		"Jaeger query v3":    `{"result":` + spantest.OTLPExport + `}`,
+		"OTLP":               spantest.OTLPExport,
+		"odd endpoints":      strings.ReplaceAll(spantest.ZipkinTrace, `"localEndpoint":{`, `"errors":7,"remoteEndpoint":{"port":80.0},"localEndpoint":{"ipv4":"localhost","ipv6":0,"port":"80",`),
+		"Grafana download":   strings.NewReplacer("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans").Replace(spantest.OTLPExport),
 		"Tempo query":        strings.Replace(inBase64, "resourceSpans", "batches", 1),
 		"Tempo query v2":     `{"trace":` + inBase64 + `,"metrics":{}}`,
-		"OTLP resource last": `{"resourceSpans":[{` + otlpScopes + "," + otlpResource + `}]}`,
+		"OTLP resource last": `{"resourceSpans":[{` + spantest.OTLPScopes + "," + spantest.OTLPResource + `}]}`,
 	} {
 		if got, err := analyze(Limits{}, iotest.HalfReader(strings.NewReader(text))); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v", name, got, err)
@@ -92,7 +71,7 @@ func TestEveryFormOfFileGivesTheSameProfile(t *testing.T) {
 }
 
 func TestBadFilesNameTheCauseAndKeepTheRest(t *testing.T) {
-	lines := zipped(zipkinRoot + "\n" + zipkinCall + "\n")
+	lines := zipped(spantest.ZipkinRoot + "\n" + spantest.ZipkinCall + "\n")
 	for _, c := range []struct {
 		text            string
 		spans, rejected int64
@@ -103,25 +82,25 @@ func TestBadFilesNameTheCauseAndKeepTheRest(t *testing.T) {
 		{"service,name\n", 0, 0, true, "from line 1: not valid JSON"},
 		{`{"services":{}}`, 0, 1, true, "no usable span: line 1: this is not a Zipkin v2 span"},
 		{`[{"traceId":"1","id":"1","binaryAnnotations":[]}]`, 0, 1, true, "Zipkin v1"},
-		{"[\n" + zipkinRoot + ",\n" + zipkinCall[:50], 1, 0, true, "from line 2: the JSON is cut short"},
-		{zipped(zipkinTrace)[:20], 0, 0, true, "cut short"},
+		{"[\n" + spantest.ZipkinRoot + ",\n" + spantest.ZipkinCall[:50], 1, 0, true, "from line 2: the JSON is cut short"},
+		{zipped(spantest.ZipkinTrace)[:20], 0, 0, true, "cut short"},
 		{lines[:len(lines)-8] + "checksum", 2, 0, true, "checksum"},
-		{"[" + zipkinRoot + `,{"name":"` + strings.Repeat("x", 1<<18) + `"}]`, 1, 0, true, "64 KiB: raise --max-span-bytes"},
-		{"[" + zipkinRoot + strings.Repeat(" ", 100<<10) + "," + zipkinCall + "]", 1, 0, true, "64 KiB: raise --max-span-bytes"},
-		{`{"data":[` + strings.Repeat("\t", 100<<10) + jaegerTraceJSON + "]}", 0, 0, true, "64 KiB: raise --max-span-bytes"},
+		{"[" + spantest.ZipkinRoot + `,{"name":"` + strings.Repeat("x", 1<<18) + `"}]`, 1, 0, true, "64 KiB: raise --max-span-bytes"},
+		{"[" + spantest.ZipkinRoot + strings.Repeat(" ", 100<<10) + "," + spantest.ZipkinCall + "]", 1, 0, true, "64 KiB: raise --max-span-bytes"},
+		{`{"data":[` + strings.Repeat("\t", 100<<10) + spantest.JaegerTrace + "]}", 0, 0, true, "64 KiB: raise --max-span-bytes"},
 		{"[]", 0, 0, false, "input holds no spans"},
 		{`{"data":[],"errors":null}`, 0, 0, false, "input holds no spans"},
 		{`{"data":null,"errors":[{"code":404,"msg":"trace not found"}]}`, 0, 1, true, "the query failed: trace not found"},
-		{`{"errors":[{"msg":"timeout"}],"data":[` + jaegerTraceJSON + "]}", 2, 1, false, "the query failed: timeout"},
-		{"[7,7,7," + zipkinRoot + "]", 1, 3, false, "[input: line 1: " + errNoSpan.Error() + "]"},
+		{`{"errors":[{"msg":"timeout"}],"data":[` + spantest.JaegerTrace + "]}", 2, 1, false, "the query failed: timeout"},
+		{"[7,7,7," + spantest.ZipkinRoot + "]", 1, 3, false, "[input: line 1: this is not a Zipkin v2 span, a Jaeger trace or an OTLP export]"},
 		{strings.Repeat("[", 20_000), 0, 1, true, "nests deeper"},
-		{"[\n" + zipkinRoot + ",\n7,\n" + zipkinCall + "]", 2, 1, false, "input: line 3: found a JSON number"},
-		{zipkinRoot + "\n" + zipkinCall[:50] + "\n" + zipkinCall, 2, 1, false, "line 2: the JSON is cut short"},
-		{"# export\n" + zipkinRoot + "\n" + zipkinCall, 2, 1, false, "line 1: not valid JSON"},
-		{strings.Replace(jaegerTraceJSON, `"p1"`, `"p2"`, 1), 1, 1, false, `process "p2"`},
-		{strings.Replace(jaegerTraceJSON, `4000`, `-4`, 1), 1, 1, false, "-4"},
-		{strings.Replace(otlpExport, `"1005000000"`, `"5"`, 1), 1, 1, false, "duration"},
-		{strings.Replace(otlpExport, `[{"scope"`, `[7,{"scope"`, 1), 2, 1, false, "must begin with {"},
+		{"[\n" + spantest.ZipkinRoot + ",\n7,\n" + spantest.ZipkinCall + "]", 2, 1, false, "input: line 3: found a JSON number"},
+		{spantest.ZipkinRoot + "\n" + spantest.ZipkinCall[:50] + "\n" + spantest.ZipkinCall, 2, 1, false, "line 2: the JSON is cut short"},
+		{"# export\n" + spantest.ZipkinRoot + "\n" + spantest.ZipkinCall, 2, 1, false, "line 1: not valid JSON"},
+		{strings.Replace(spantest.JaegerTrace, `"p1"`, `"p2"`, 1), 1, 1, false, `process "p2"`},
+		{strings.Replace(spantest.JaegerTrace, `4000`, `-4`, 1), 1, 1, false, "-4"},
+		{strings.Replace(spantest.OTLPExport, `"1005000000"`, `"5"`, 1), 1, 1, false, "duration"},
+		{strings.Replace(spantest.OTLPExport, `[{"scope"`, `[7,{"scope"`, 1), 2, 1, false, "must begin with {"},
 	} {
 		got, err := analyze(Limits{RequestBytes: 64 * model.KiB}, strings.NewReader(c.text))
 		if said := fmt.Sprint(err, got.Warnings); got.Spans != c.spans || got.Rejected != c.rejected || (err != nil) != c.fails || !strings.Contains(said, c.says) {
@@ -138,7 +117,7 @@ func TestFetch(t *testing.T) {
 		case password != "secret" || req.FormValue("service") == "":
 			http.Error(w, "parameter 'service' is required", http.StatusBadRequest)
 		default:
-			fmt.Fprint(w, `{"data":[`+jaegerTraceJSON+`]}`)
+			fmt.Fprint(w, `{"data":[`+spantest.JaegerTrace+`]}`)
 		}
 	}))
 	defer backend.Close()
@@ -157,7 +136,7 @@ func TestFetch(t *testing.T) {
 }
 
 func TestFetchGivesUpOnSilence(t *testing.T) {
-	for _, sent := range []string{"", "[" + zipkinRoot, zipkinRoot + "\n" + zipkinCall + "\n"} {
+	for _, sent := range []string{"", "[" + spantest.ZipkinRoot, spantest.ZipkinRoot + "\n" + spantest.ZipkinCall + "\n"} {
 		backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			if sent != "" {
 				fmt.Fprint(w, sent)
@@ -171,19 +150,6 @@ func TestFetchGivesUpOnSilence(t *testing.T) {
 			t.Errorf("after %q: got %v", sent, err)
 		}
 		backend.Close()
-	}
-}
-
-// Each read makes the decoder scan a run of space again, so there must be few.
-func TestALongValueTakesFewReads(t *testing.T) {
-	const limit = 4 * model.MiB
-	m := meter{from: iotest.HalfReader(strings.NewReader(strings.Repeat(" ", int(2*limit)))), limit: limit}
-	buffer, reads := make([]byte, 2*limit), 0
-	for ; m.err == nil && reads < 20; reads++ {
-		_, _ = m.Read(buffer) // the meter keeps its error
-	}
-	if m.err == nil || m.used > limit+32*model.KiB {
-		t.Errorf("%d reads took %v: %v", reads, m.used, m.err)
 	}
 }
 
@@ -251,7 +217,7 @@ func TestPublicTraces(t *testing.T) {
 
 func FuzzFile(f *testing.F) {
 	for _, seed := range []string{
-		zipkinTrace, zipkinRoot + "\n" + zipkinCall, `{"data":[` + jaegerTraceJSON + `]}`, otlpExport, zipped(zipkinTrace), strings.Repeat(`{"data":[`, 50),
+		spantest.ZipkinTrace, spantest.ZipkinRoot + "\n" + spantest.ZipkinCall, `{"data":[` + spantest.JaegerTrace + `]}`, spantest.OTLPExport, zipped(spantest.ZipkinTrace), strings.Repeat(`{"data":[`, 50),
 		`[{"traceId":"1","id":"1","parentId":"2"},{"traceId":"1","id":"2","parentId":"1"}]`,
 	} {
 		f.Add([]byte(seed))

@@ -12,13 +12,13 @@ import (
 	"trimtab/model"
 	"trimtab/model/fair"
 	"trimtab/model/profile"
+	"trimtab/tracing/internal/calltree"
 )
 
 const (
-	// quiet is how long a trace waits for another span. Jaeger's clients
-	// often report only every 10 s.
-	quiet = 25 * time.Second
-	// What a pending trace and each of its spans take in memory, names aside.
+	// traceTimeout is how long a trace waits for another span. Jaeger's clients often report only every 10 s.
+	traceTimeout = 25 * time.Second
+	// These are the bytes of memory that a pending trace and each of its spans take, apart from their names.
 	traceOverhead, spanOverhead model.Bytes = 400, 280
 )
 
@@ -42,12 +42,12 @@ type Assembler struct {
 	counts AssemblyCounts
 
 	pending map[model.TraceID]*list.Element
-	// byAge holds each sender's *pendingTrace, the longest quiet first. A trace
-	// belongs to the sender of its first span.
+	// byAge holds each sender's *pendingTrace values, starting with the one that has gone longest without a span. A
+	// trace belongs to the sender of its first span.
 	byAge map[model.Sender]*list.List
 	bytes fair.Usage[model.Bytes]
-	// closed tells of recent traces whether they were rejected. Without it, a
-	// late span would pass for a request of its own.
+	// closed remembers recently closed traces, with true for those that were rejected. Without it, a late span would be
+	// taken for a request of its own.
 	closed fair.Recent[model.TraceID, bool]
 	seed   maphash.Seed
 }
@@ -73,20 +73,23 @@ func NewAssembler(limits Limits, emit func(profile.Trace, error)) *Assembler {
 	return a
 }
 
+// Operation returns the name that a stage has if it begins with this span.
+func Operation(s model.Span) string { return calltree.Operation(&s) }
+
 // Counts returns the totals so far.
 func (a *Assembler) Counts() AssemblyCounts { return a.counts }
 
-// CountRejected counts as rejected a trace that was emitted, but found no room afterwards.
+// CountRejected recounts an emitted trace as rejected, for a caller that had no room to learn it.
 func (a *Assembler) CountRejected(t profile.Trace) {
-	if t.Spans > 0 { // the first request of a trace stands for it
+	if t.Spans > 0 { // only a trace's first request carries its count of spans
 		a.counts.Traces--
 		a.counts.Spans -= int64(t.Spans)
 		a.counts.Rejected += int64(t.Spans)
 	}
 }
 
-// Add takes spans that arrived at now, and closes the traces that have gone quiet by
-// then. When memory runs out, it closes those of the sender that holds most.
+// Add takes spans that arrived at now, and closes the traces that have had no span for 25 s. When memory runs out, it
+// closes the oldest traces of the sender that holds most.
 func (a *Assembler) Add(now time.Time, spans ...model.Span) {
 	for _, s := range spans {
 		a.add(now, s)
@@ -96,14 +99,14 @@ func (a *Assembler) Add(now time.Time, spans ...model.Span) {
 		}
 	}
 	for _, traces := range a.byAge {
-		for traces.Len() > 0 && now.Sub(oldest(traces).last) >= quiet {
+		for traces.Len() > 0 && now.Sub(oldest(traces).last) >= traceTimeout {
 			a.close(oldest(traces))
 		}
 	}
 }
 
-// Preview yields the open traces as they stand, up to a number of spans in all.
-// Senders take turns, each with its longest quiet trace first.
+// Preview yields the open traces without closing them, up to the given number of spans in all. Senders take turns, each
+// starting with its oldest trace.
 func (a *Assembler) Preview(spans int) iter.Seq[profile.Trace] {
 	return func(yield func(profile.Trace) bool) {
 		var turns []*list.Element
@@ -116,7 +119,7 @@ func (a *Assembler) Preview(spans int) iter.Seq[profile.Trace] {
 				continue
 			}
 			left -= len(pending)
-			requests, _, _ := assemble(slices.Clone(pending), a.limits.Depth) // an error is reported when the trace closes
+			requests, _, _ := calltree.Build(slices.Clone(pending), a.limits.Depth) // an error is reported when the trace closes
 			for _, request := range requests {
 				if !yield(request) {
 					return
@@ -143,7 +146,7 @@ func oldest(traces *list.List) *pendingTrace { return traces.Front().Value.(*pen
 func (a *Assembler) add(now time.Time, s model.Span) {
 	element := a.pending[s.Trace]
 	if element == nil {
-		if a.turnAway(s.Trace) {
+		if a.countIfClosed(s.Trace) {
 			return
 		}
 		if a.byAge[s.Sender] == nil {
@@ -169,8 +172,8 @@ func (a *Assembler) add(now time.Time, s model.Span) {
 	}
 }
 
-// turnAway counts a span if its trace is closed.
-func (a *Assembler) turnAway(id model.TraceID) bool {
+// countIfClosed reports whether a span's trace is closed already, and then counts the span as late or rejected.
+func (a *Assembler) countIfClosed(id model.TraceID) bool {
 	rejected, closed := a.closed.Get(id)
 	if rejected {
 		a.counts.Rejected++
@@ -181,7 +184,7 @@ func (a *Assembler) turnAway(id model.TraceID) bool {
 }
 
 func (a *Assembler) close(t *pendingTrace) {
-	requests, spans, err := assemble(t.spans, a.limits.Depth)
+	requests, spans, err := calltree.Build(t.spans, a.limits.Depth)
 	if err != nil {
 		a.reject(t, err)
 		return
@@ -195,7 +198,7 @@ func (a *Assembler) close(t *pendingTrace) {
 	}
 }
 
-// reject drops a whole trace, since part of one would teach a wrong graph.
+// reject drops a whole trace, since a part of one would give a wrong call graph.
 func (a *Assembler) reject(t *pendingTrace, why error) {
 	a.remove(t, true)
 	a.counts.Rejected += int64(len(t.spans))

@@ -13,23 +13,9 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/profile"
+	"trimtab/test/spantest"
+	"trimtab/tracing/internal/decode"
 )
-
-var epoch = time.Unix(1_700_000_000, 0).UTC()
-
-// span takes milliseconds. A negative duration leaves out both times.
-func span(id, parent model.SpanID, service string, kind model.SpanKind, start, duration int, edits ...func(*model.Span)) model.Span {
-	s := model.Span{Trace: model.TraceID{Low: 1}, ID: id, Parent: parent, Service: service, Name: "op", Kind: kind}
-	if duration >= 0 {
-		s.Start, s.Duration = epoch.Add(time.Duration(start)*time.Millisecond), model.Some(time.Duration(duration)*time.Millisecond)
-	}
-	for _, edit := range edits {
-		edit(&s)
-	}
-	return s
-}
-
-func named(name string) func(*model.Span) { return func(s *model.Span) { s.Name = name } }
 
 const (
 	none   = model.KindUnspecified
@@ -79,40 +65,40 @@ func newAssembly(limits Limits) *assembly {
 
 func assembled(spans ...model.Span) *assembly {
 	a := newAssembly(Limits{})
-	a.Add(epoch, spans...)
+	a.Add(spantest.Epoch, spans...)
 	a.Flush()
 	return a
 }
 
 func TestAssemblyInAnyOrderWithDuplicates(t *testing.T) {
 	shared := func(s *model.Span) { s.Shared = true }
-	root, out := span(1, 0, "a", server, 0, 100), span(2, 1, "a", client, 10, 50)
+	root, out := spantest.Span(1, 0, "a", server, 0, 100), spantest.Span(2, 1, "a", client, 10, 50)
 	for _, c := range []struct {
 		name    string
 		spans   []model.Span
 		want    string
 		partial bool
 	}{
-		{"a call", []model.Span{root, out, span(3, 2, "b", server, 15, 40)}, "a 50 (10+50 gap 10 b 40)", false},
-		{"skew", []model.Span{root, out, span(3, 2, "b", server, -5000, 40)}, "a 50 (10+50 gap 10 b 40)", false},
-		{"skew with no client span", []model.Span{root, span(3, 1, "b", server, -5000, 40)}, "a 60 (30+40 b 40)", false},
-		{"no kinds", []model.Span{span(1, 0, "a", none, 0, 100), span(2, 1, "a", none, 10, 50), span(3, 2, "b", none, 15, 40)}, "a 50 (10+50 gap 10 b 40)", false},
-		{"a shared id", []model.Span{root, out, span(2, 1, "b", server, 15, 40, shared), span(3, 2, "c", server, 20, 5)}, "a 50 (10+50 gap 10 b 35 (5+5 c 5))", false},
-		{"a call to itself", []model.Span{root, out, span(2, 1, "a", server, 15, 40, shared)}, "a 50 (10+50 gap 10 a 40)", false},
-		{"a retry", []model.Span{root, out, span(3, 2, "b", server, 12, 10), span(4, 2, "b", server, 30, 10)}, "a 80 (12+10 b 10) (30+10 b 10)", false},
-		{"inner spans", []model.Span{root, span(2, 1, "a", none, 10, 50), span(3, 2, "", none, 15, 40)}, "a 100", false},
-		{"an untraced callee", []model.Span{root, span(2, 1, "a", client, 10, 50, func(s *model.Span) { s.Peer = "db" })}, "a 50 (10+50 db? 50)", false},
-		{"one with no kind", []model.Span{root, span(2, 1, "a", none, 10, 50, named("redis_client"))}, "a 50 (10+50 redis? 50)", false},
-		{"a message", []model.Span{root, span(2, 1, "a", model.KindProducer, 10, 1), span(3, 2, "b", model.KindConsumer, 20, 5)}, "a 100 (20+5 async b 5)", false},
-		{"follows from", []model.Span{root, span(3, 1, "b", none, 20, 5, func(s *model.Span) { s.Detached = true })}, "a 100 (20+5 async b 5)", false},
-		{"fire and forget", []model.Span{root, span(2, 1, "a", client, 90, 500), span(3, 2, "b", server, 95, 490)}, "a 100 (90+500 gap 10 async b 490)", false},
-		{"no times", []model.Span{root, out, span(3, 2, "b", server, 0, -1)}, "a 50 (10+50 b)", false},
+		{"a call", []model.Span{root, out, spantest.Span(3, 2, "b", server, 15, 40)}, "a 50 (10+50 gap 10 b 40)", false},
+		{"skew", []model.Span{root, out, spantest.Span(3, 2, "b", server, -5000, 40)}, "a 50 (10+50 gap 10 b 40)", false},
+		{"skew with no client span", []model.Span{root, spantest.Span(3, 1, "b", server, -5000, 40)}, "a 60 (30+40 b 40)", false},
+		{"no kinds", []model.Span{spantest.Span(1, 0, "a", none, 0, 100), spantest.Span(2, 1, "a", none, 10, 50), spantest.Span(3, 2, "b", none, 15, 40)}, "a 50 (10+50 gap 10 b 40)", false},
+		{"a shared id", []model.Span{root, out, spantest.Span(2, 1, "b", server, 15, 40, shared), spantest.Span(3, 2, "c", server, 20, 5)}, "a 50 (10+50 gap 10 b 35 (5+5 c 5))", false},
+		{"a call to itself", []model.Span{root, out, spantest.Span(2, 1, "a", server, 15, 40, shared)}, "a 50 (10+50 gap 10 a 40)", false},
+		{"a retry", []model.Span{root, out, spantest.Span(3, 2, "b", server, 12, 10), spantest.Span(4, 2, "b", server, 30, 10)}, "a 80 (12+10 b 10) (30+10 b 10)", false},
+		{"inner spans", []model.Span{root, spantest.Span(2, 1, "a", none, 10, 50), spantest.Span(3, 2, "", none, 15, 40)}, "a 100", false},
+		{"an untraced callee", []model.Span{root, spantest.Span(2, 1, "a", client, 10, 50, func(s *model.Span) { s.Peer = "db" })}, "a 50 (10+50 db? 50)", false},
+		{"one with no kind", []model.Span{root, spantest.Span(2, 1, "a", none, 10, 50, spantest.Named("redis_client"))}, "a 50 (10+50 redis? 50)", false},
+		{"a message", []model.Span{root, spantest.Span(2, 1, "a", model.KindProducer, 10, 1), spantest.Span(3, 2, "b", model.KindConsumer, 20, 5)}, "a 100 (20+5 async b 5)", false},
+		{"follows from", []model.Span{root, spantest.Span(3, 1, "b", none, 20, 5, func(s *model.Span) { s.Detached = true })}, "a 100 (20+5 async b 5)", false},
+		{"fire and forget", []model.Span{root, spantest.Span(2, 1, "a", client, 90, 500), spantest.Span(3, 2, "b", server, 95, 490)}, "a 100 (90+500 gap 10 async b 490)", false},
+		{"no times", []model.Span{root, out, spantest.Span(3, 2, "b", server, 0, -1)}, "a 50 (10+50 b)", false},
 		{"an entry with no start", []model.Span{
-			span(1, 0, "a", server, 0, 100, func(s *model.Span) { s.Start = time.Time{} }), span(2, 1, "b", server, 10, 20), span(3, 1, "c", server, 40, 20),
+			spantest.Span(1, 0, "a", server, 0, 100, func(s *model.Span) { s.Start = time.Time{} }), spantest.Span(2, 1, "b", server, 10, 20), spantest.Span(3, 1, "c", server, 40, 20),
 		}, "a 60 (0+20 b 20) (30+20 c 20)", false},
-		{"a missing parent", []model.Span{root, span(3, 2, "b", server, 15, 40)}, "a 60 (15+40 b 40)", true},
-		{"a missing root", []model.Span{out, span(3, 2, "b", server, 15, 40)}, "a 0 (0+50 gap 10 b 40)", true},
-		{"a cycle", []model.Span{span(1, 2, "a", server, 0, 100), span(2, 1, "b", server, 10, 50)}, "a 50 (10+50 b 50)", true},
+		{"a missing parent", []model.Span{root, spantest.Span(3, 2, "b", server, 15, 40)}, "a 60 (15+40 b 40)", true},
+		{"a missing root", []model.Span{out, spantest.Span(3, 2, "b", server, 15, 40)}, "a 0 (0+50 gap 10 b 40)", true},
+		{"a cycle", []model.Span{spantest.Span(1, 2, "a", server, 0, 100), spantest.Span(2, 1, "b", server, 10, 50)}, "a 50 (10+50 b 50)", true},
 	} {
 		t.Run(c.name, rapid.MakeCheck(func(t *rapid.T) {
 			a := assembled(rapid.Permutation(slices.Repeat(c.spans, 2)).Draw(t, "spans")...)
@@ -127,7 +113,7 @@ func TestAssemblyInAnyOrderWithDuplicates(t *testing.T) {
 }
 
 func TestASpanReportedInParts(t *testing.T) {
-	a := assembled(span(1, 0, "a", none, 0, -1, named("/cart")), span(1, 0, "a", server, 0, 7, named("")))
+	a := assembled(spantest.Span(1, 0, "a", none, 0, -1, spantest.Named("/cart")), spantest.Span(1, 0, "a", server, 0, 7, spantest.Named("")))
 	if got := a.traces[0]; got.Spans != 1 || got.Route != "/cart" || sketch(got.Entry) != "a 7" {
 		t.Errorf("got %+v", got)
 	}
@@ -138,7 +124,7 @@ func TestReplicasKnownByAddressAreOneCallee(t *testing.T) {
 		"10.0.1.7": "{ip}", "172.18.0.3:8080": "{ip}", "fd00::7": "{ip}", "[fd00::7]": "{ip}", "[fd00::7]:80": "{ip}",
 		"pay:8443": "pay:8443", "db1": "db1", "10.0.1.7.example": "10.0.1.7.example",
 	} {
-		a := assembled(span(1, 0, "traefik", server, 0, 9), span(2, 1, "traefik", client, 1, 7, func(s *model.Span) { s.Peer = peer }))
+		a := assembled(spantest.Span(1, 0, "traefik", server, 0, 9), spantest.Span(2, 1, "traefik", client, 1, 7, func(s *model.Span) { s.Peer = peer }))
 		if got := a.traces[0].Entry.Calls[0].Callee.Service; got != want {
 			t.Errorf("%q: got %q, want %q", peer, got, want)
 		}
@@ -157,9 +143,9 @@ func TestRouteNames(t *testing.T) {
 		{"/*", "", "/below/{id}"},
 		{"HTTP POST", "", "/below/{id}"},
 	} {
-		a := assembled(span(1, 0, "a", server, 0, 9, func(s *model.Span) { s.Name, s.Method, s.Path = c.name, "GET", c.path }),
-			span(2, 1, "a", none, 1, 7, named("Filter.handle")), span(3, 1, "a", none, 2, 5, named("HTTP GET")),
-			span(4, 3, "b", none, 3, 3, named("/below/1")))
+		a := assembled(spantest.Span(1, 0, "a", server, 0, 9, func(s *model.Span) { s.Name, s.Method, s.Path = c.name, "GET", c.path }),
+			spantest.Span(2, 1, "a", none, 1, 7, spantest.Named("Filter.handle")), spantest.Span(3, 1, "a", none, 2, 5, spantest.Named("HTTP GET")),
+			spantest.Span(4, 3, "b", none, 3, 3, spantest.Named("/below/1")))
 		if got := a.traces[0].Route; got != c.want {
 			t.Errorf("%q: got %q, want %q", c.name, got, c.want)
 		}
@@ -168,13 +154,13 @@ func TestRouteNames(t *testing.T) {
 
 func TestATraceClosesWhenQuiet(t *testing.T) {
 	a := newAssembly(Limits{})
-	a.Add(epoch, span(2, 1, "b", server, 1, 1))
-	a.Add(epoch.Add(quiet-1), span(1, 0, "a", server, 0, 5))
-	if a.Add(epoch.Add(quiet)); len(a.traces) > 0 {
+	a.Add(spantest.Epoch, spantest.Span(2, 1, "b", server, 1, 1))
+	a.Add(spantest.Epoch.Add(traceTimeout-1), spantest.Span(1, 0, "a", server, 0, 5))
+	if a.Add(spantest.Epoch.Add(traceTimeout)); len(a.traces) > 0 {
 		t.Fatal("closed a trace that had just grown")
 	}
-	a.Add(epoch.Add(2 * quiet))
-	a.Add(epoch.Add(2*quiet), span(3, 1, "c", server, 2, 1))
+	a.Add(spantest.Epoch.Add(2 * traceTimeout))
+	a.Add(spantest.Epoch.Add(2*traceTimeout), spantest.Span(3, 1, "c", server, 2, 1))
 	if a.Flush(); a.Counts() != (AssemblyCounts{Traces: 1, Spans: 2, Late: 1}) {
 		t.Errorf("got %+v", a.Counts())
 	}
@@ -183,7 +169,7 @@ func TestATraceClosesWhenQuiet(t *testing.T) {
 func chain(length int) []model.Span {
 	var spans []model.Span
 	for i := range model.SpanID(length) {
-		spans = append(spans, span(i+1, i, fmt.Sprint("s", i%2), none, int(i), 2*(length-int(i))))
+		spans = append(spans, spantest.Span(i+1, i, fmt.Sprint("s", i%2), none, int(i), 2*(length-int(i))))
 	}
 	return spans
 }
@@ -191,10 +177,10 @@ func chain(length int) []model.Span {
 func TestTraceLimits(t *testing.T) {
 	for says, limits := range map[string]Limits{"50 spans: raise --max-trace-spans": {TraceSpans: 50}, "50: raise --max-trace-depth": {Depth: 50}} {
 		a := newAssembly(limits)
-		a.Add(epoch, chain(60)...)
+		a.Add(spantest.Epoch, chain(60)...)
 		for _, s := range chain(50) {
 			s.Trace.Low++
-			a.Add(epoch, s)
+			a.Add(spantest.Epoch, s)
 		}
 		a.Flush()
 		if len(a.errors) != 1 || !strings.Contains(a.errors[0].Error(), says) || a.Counts() != (AssemblyCounts{Traces: 1, Spans: 50, Rejected: 60}) {
@@ -216,9 +202,9 @@ func TestAFloodStaysWithinItsMemory(t *testing.T) {
 		before := liveHeap()
 		a := NewAssembler(Limits{PendingBytes: limit}, func(profile.Trace, error) {})
 		for i := range spans {
-			s := span(model.SpanID(i+1), 0, "a", server, 0, 1, named(fmt.Sprintf("%0100d", i)))
+			s := spantest.Span(model.SpanID(i+1), 0, "a", server, 0, 1, spantest.Named(fmt.Sprintf("%0100d", i)))
 			s.Trace.Low = uint64(i/perTrace + 1)
-			a.Add(epoch, s)
+			a.Add(spantest.Epoch, s)
 		}
 		if held := liveHeap() - before; held > limit*3/2 {
 			t.Errorf("with %d spans a trace it holds %v", perTrace, held)
@@ -250,9 +236,9 @@ func FuzzAssembler(f *testing.F) {
 		})
 		data = data[:min(len(data)/6, 1000)*6]
 		for b := range slices.Chunk(data, 6) {
-			s := span(model.SpanID(b[0]), model.SpanID(b[1]), strings.Repeat("s", int(b[2]&3)), model.SpanKind(b[3]%6), int(b[4]), int(b[5])-1)
+			s := spantest.Span(model.SpanID(b[0]), model.SpanID(b[1]), strings.Repeat("s", int(b[2]&3)), model.SpanKind(b[3]%6), int(b[4]), int(b[5])-1)
 			s.Shared, s.Detached, s.Trace.High = b[2]&0x10 != 0 && b[3] != 0, b[2]&0x20 != 0, uint64(b[3]>>6)
-			a.Add(epoch, s)
+			a.Add(spantest.Epoch, s)
 		}
 		a.Flush()
 		if c := a.Counts(); c.Spans+c.Duplicates+c.Rejected != int64(len(data)/6) {
@@ -267,4 +253,11 @@ func FuzzAssembler(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAnOperationsNameIsBounded(t *testing.T) {
+	long := strings.Repeat("/1", decode.MaxNameBytes/2)
+	if got := Operation(model.Span{Method: long, Path: long}); len(got) > decode.MaxNameBytes {
+		t.Errorf("it has %d bytes", len(got))
+	}
 }

@@ -11,7 +11,9 @@ import (
 	"testing"
 
 	"trimtab/model"
+	"trimtab/test/spantest"
 	"trimtab/test/testenv"
+	"trimtab/tracing/internal/queue"
 )
 
 // clientAt sends from one of loopback's addresses.
@@ -49,9 +51,9 @@ func TestUnfinishedUploadsKeepNobodyOut(t *testing.T) {
 					}
 				})
 			}
-			full := r.lanes.requests
+			full := r.slots.requests
 			if c.bytes > int(smallBytes) {
-				full = r.lanes.large
+				full = r.slots.large
 			}
 			testenv.Eventually(t, "the flood holds every slot", func() error {
 				full.mu.Lock()
@@ -61,7 +63,7 @@ func TestUnfinishedUploadsKeepNobodyOut(t *testing.T) {
 				}
 				return nil
 			})
-			reply, err := clientAt(t, 1, c.http2).Post(url, jsonType, strings.NewReader(zipkinTrace+padding))
+			reply, err := clientAt(t, 1, c.http2).Post(url, jsonType, strings.NewReader(spantest.ZipkinTrace+padding))
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -76,7 +78,7 @@ func TestUnfinishedUploadsKeepNobodyOut(t *testing.T) {
 // scriptedConn delivers each datagram from its sender, and is then closed.
 type scriptedConn struct {
 	net.PacketConn
-	datagrams []parcel
+	datagrams []queue.Batch
 	ended     func()
 }
 
@@ -87,19 +89,19 @@ func (c *scriptedConn) ReadFrom(buffer []byte) (int, net.Addr, error) {
 	}
 	next := c.datagrams[0]
 	c.datagrams = c.datagrams[1:]
-	return copy(buffer, next.body), must(net.ResolveUDPAddr("udp", next.from)), nil
+	return copy(buffer, next.Body), must(net.ResolveUDPAddr("udp", next.From)), nil
 }
 
 func TestAFloodOfDatagramsCostsOnlyItsOwn(t *testing.T) {
 	const sent = 300
-	flood := parcel{from: "192.0.2.1:1", body: jaegerThriftOf(span(1, 0, "flood", server, 0, 9), "padding", strings.Repeat("x", 60_000))}
-	service := parcel{from: "192.0.2.2:1", body: flood.body}
+	flood := queue.Batch{From: "192.0.2.1:1", Body: spantest.JaegerThrift(spantest.Span(1, 0, "flood", server, 0, 9), "padding", strings.Repeat("x", 60_000))}
+	service := queue.Batch{From: "192.0.2.2:1", Body: flood.Body}
 	r := newRig(Limits{})
 	r.mu.Lock() // the sink stalls until all have come, as under more than it can take
-	if err := r.ServeJaeger(&scriptedConn{datagrams: append(slices.Repeat([]parcel{flood}, sent), service), ended: r.mu.Unlock}); err != nil {
+	if err := r.ServeJaeger(&scriptedConn{datagrams: append(slices.Repeat([]queue.Batch{flood}, sent), service), ended: r.mu.Unlock}); err != nil {
 		t.Fatal(err)
 	}
-	if counts := r.Counts(); r.senders[SenderAt(service.from)] != 1 || counts.Rejected == 0 || counts.Accepted+counts.Rejected != sent+1 {
+	if counts := r.Counts(); r.senders[SenderAt(service.From)] != 1 || counts.Rejected == 0 || counts.Accepted+counts.Rejected != sent+1 {
 		t.Errorf("heard %v, and counted %+v", r.senders, counts)
 	}
 }
@@ -110,11 +112,11 @@ func TestAFloodOfTracesClosesOnlyItsOwnEarly(t *testing.T) {
 		return func(s *model.Span) { s.Sender, s.Trace.Low = sender, trace }
 	}
 	a := newAssembly(Limits{PendingBytes: 64 * model.KiB})
-	a.Add(epoch, span(2, 1, "db", server, 1, 1, from(service, 1)))
+	a.Add(spantest.Epoch, spantest.Span(2, 1, "db", server, 1, 1, from(service, 1)))
 	for i := range uint64(5000) {
-		a.Add(epoch, span(1, 0, "made-up", server, 0, 1, from(flood, i+2)))
+		a.Add(spantest.Epoch, spantest.Span(1, 0, "made-up", server, 0, 1, from(flood, i+2)))
 	}
-	a.Add(epoch, span(1, 0, "web", server, 0, 5, from(service, 1)))
+	a.Add(spantest.Epoch, spantest.Span(1, 0, "web", server, 0, 5, from(service, 1)))
 	previewed := false
 	for trace := range a.Preview(5) {
 		previewed = previewed || trace.Sender == service && sketch(trace.Entry) == "web 4 (1+1 db 1)"

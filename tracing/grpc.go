@@ -7,6 +7,8 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+
+	"trimtab/tracing/otlp"
 )
 
 const (
@@ -26,8 +28,8 @@ const (
 
 // OTLPGRPC serves OTLP over gRPC. Its server must allow unencrypted HTTP/2.
 //
-// One unary method needs little of gRPC, and as a plain handler it shares the
-// other protocols' bounds on memory, which a gRPC server would get ahead of.
+// It is a plain handler, since one unary method needs little of gRPC. A gRPC server would read each message into memory
+// before the receiver's bounds on memory could apply.
 func (r *Receiver) OTLPGRPC() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if req.ProtoMajor != 2 || req.Method != http.MethodPost || !strings.HasPrefix(req.Header.Get("Content-Type"), grpcType) {
@@ -44,12 +46,12 @@ func (r *Receiver) OTLPGRPC() http.Handler {
 			fail(grpcUnimplemented, "Trimtab takes traces only")
 			return
 		}
-		lost, refused := r.receive(w, req, format{mediaType: protobufType, decode: decodeOTLPProto, backend: r.backends.Load().otlp, grpc: true})
+		lost, refused := r.receive(w, req, format{mediaType: protobufType, decode: otlp.DecodeProto, backend: r.forwarder.Load().OTLP, grpc: true})
 		if refused != nil {
-			fail(refused.grpcStatus(), refused.message)
+			fail(reasons[refused.reason].grpc, refused.message)
 			return
 		}
-		reply := otlpProtoReply(lost, nil)
+		reply := lost.otlpResponse().Proto()
 		w.Header().Set(http.TrailerPrefix+"Grpc-Status", strconv.Itoa(grpcOK))
 		_, _ = w.Write(append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(reply))), reply...)) // the sender may have gone
 	})
@@ -66,19 +68,4 @@ func grpcPayload(req *http.Request) (payload, *refusal) {
 		p.encoding = req.Header.Get("Grpc-Encoding")
 	}
 	return p, nil
-}
-
-func (f *refusal) grpcStatus() int {
-	switch f.reason {
-	case tooLarge:
-		return grpcResourceExhausted
-	case unsupported:
-		return grpcUnimplemented
-	case browser:
-		return grpcPermissionDenied
-	case busy:
-		return grpcUnavailable
-	default:
-		return grpcInvalidArgument
-	}
 }

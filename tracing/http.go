@@ -2,40 +2,97 @@ package tracing
 
 import (
 	"context"
+	"encoding/json"
 	"net/http"
 	"strings"
 	"time"
+
+	"trimtab/tracing/internal/decode"
+	"trimtab/tracing/internal/forward"
+	"trimtab/tracing/internal/queue"
+	"trimtab/tracing/otlp"
+	"trimtab/tracing/zipkin"
 )
 
-const jsonType, protobufType = "application/json", "application/x-protobuf"
+const (
+	jsonType, protobufType = "application/json", "application/x-protobuf"
+	zipkinPath, otlpPath   = "/api/v2/spans", "/v1/traces"
+)
+
+// Zipkin serves POST /api/v2/spans: Zipkin v2 in JSON or proto3, gzipped or not.
+func (r *Receiver) Zipkin() http.Handler {
+	return onlyPost(zipkinPath, func(w http.ResponseWriter, req *http.Request) {
+		f := format{mediaType: jsonType, decode: zipkin.DecodeJSON, backend: r.forwarder.Load().Zipkin}
+		if isProtobuf(req) {
+			f.mediaType, f.decode = protobufType, zipkin.DecodeProto
+		}
+		// Reporters drop or resend a whole batch on any reply but 2xx, so a
+		// batch with any good span in it is a success.
+		if _, refused := r.receive(w, req, f); refused != nil {
+			refused.reply(w)
+			return
+		}
+		w.WriteHeader(http.StatusAccepted)
+	})
+}
+
+// OTLP serves POST /v1/traces: OTLP in protobuf or JSON, gzipped or not.
+func (r *Receiver) OTLP() http.Handler {
+	return onlyPost(otlpPath, func(w http.ResponseWriter, req *http.Request) {
+		f := format{mediaType: jsonType, decode: otlp.JSONDecoder(r.limits.forJSON()), backend: r.forwarder.Load().OTLP}
+		if isProtobuf(req) {
+			f.mediaType, f.decode = protobufType, otlp.DecodeProto
+		}
+		lost, refused := r.receive(w, req, f)
+		w.Header().Set("Content-Type", f.mediaType)
+		response := lost.otlpResponse()
+		if refused != nil {
+			w.WriteHeader(reasons[refused.reason].http)
+			response = otlp.Response{Refusal: refused.message}
+		}
+		// A write fails only if the sender has gone, and then it needs no answer.
+		if isProtobuf(req) {
+			_, _ = w.Write(response.Proto())
+		} else {
+			_ = json.NewEncoder(w).Encode(response)
+		}
+	})
+}
+
+func (l losses) otlpResponse() (response otlp.Response) {
+	if l.count > 0 {
+		response.Partial = otlp.PartialSuccess{RejectedSpans: l.count, ErrorMessage: l.first.message}
+	}
+	return response
+}
 
 // format is how a request is read, and where it is forwarded to.
 type format struct {
 	mediaType string
 	grpc      bool
-	decode    decoder
-	backend   *backend
+	decode    decode.Func
+	backend   forward.Destination
 }
 
 // receive reads a request's spans into the sink.
 func (r *Receiver) receive(w http.ResponseWriter, req *http.Request, f format) (losses, *refusal) {
-	// A stalled sender must give its turn back. Only test recorders lack deadlines.
+	// A stalled sender must give its slot back. Only test recorders lack deadlines.
 	connection := http.NewResponseController(w)
-	_ = connection.SetReadDeadline(time.Now().Add(patience + patience/3))
-	ctx, cancel := context.WithTimeout(req.Context(), patience)
+	_ = connection.SetReadDeadline(time.Now().Add(uploadTimeout + uploadTimeout/3))
+	ctx, cancel := context.WithTimeout(req.Context(), uploadTimeout)
 	defer cancel()
-	u := &upload{lanes: r.lanes, limit: r.limits.RequestBytes, sender: SenderAt(req.RemoteAddr), interrupt: func() {
+	u := &upload{slots: r.slots, limit: r.limits.RequestBytes, sender: SenderAt(req.RemoteAddr), interrupt: func() {
 		cancel()
 		_ = connection.SetReadDeadline(time.Now().Add(-time.Second))
 	}}
 	defer u.release()
 
 	var lost losses
-	batch, p, refused := r.read(ctx, u, req, f)
+	batch, sent, refused := r.read(ctx, u, req, f)
 	if refused != nil {
 		r.reject(refused, 1, req.RemoteAddr)
 	} else {
-		lost, refused = r.accept(batch, p, f, req.RemoteAddr)
+		lost, refused = r.accept(batch, sent, f)
 	}
 	if refused != nil && refused.reason == busy {
 		w.Header().Set("Retry-After", "1")
@@ -43,30 +100,30 @@ func (r *Receiver) receive(w http.ResponseWriter, req *http.Request, f format) (
 	return lost, refused
 }
 
-// read returns a request's batch, decompressed, and as it is to be forwarded.
-func (r *Receiver) read(ctx context.Context, u *upload, req *http.Request, f format) ([]byte, parcel, *refusal) {
+// read returns a request's batch twice: decompressed for decoding, and as it was sent for forwarding.
+func (r *Receiver) read(ctx context.Context, u *upload, req *http.Request, f format) ([]byte, queue.Batch, *refusal) {
 	if refused := refuseBrowser(req); refused != nil {
-		return nil, parcel{}, refused
+		return nil, queue.Batch{}, refused
 	}
 	via := strings.Join(req.Header.Values("Via"), ", ")
-	if own := r.backends.Load().via; own != "" && strings.Contains(via, own) {
-		return nil, parcel{}, refuseLoop()
+	if r.forwarder.Load().SentVia(via) {
+		return nil, queue.Batch{}, refuseLoop()
 	}
 	p := payload{req.Body, req.ContentLength, req.Header.Get("Content-Encoding")}
-	refused := u.enter(ctx, r.lanes.requests)
+	refused := u.enter(ctx, r.slots.requests)
 	if refused == nil && f.grpc {
 		p, refused = grpcPayload(req)
 	}
 	if refused != nil {
-		return nil, parcel{}, refused
+		return nil, queue.Batch{}, refused
 	}
 	body, refused := u.read(ctx, p)
 	if refused != nil {
-		return nil, parcel{}, refused
+		return nil, queue.Batch{}, refused
 	}
 	u.received.Store(true)
 	batch, refused := u.inflate(ctx, body, p.encoding)
-	return batch, parcel{body: body, mediaType: f.mediaType, encoding: p.encoding, via: via, sender: u.sender}, refused
+	return batch, queue.Batch{Body: body, MediaType: f.mediaType, Encoding: p.encoding, Via: via, From: req.RemoteAddr, Sender: u.sender}, refused
 }
 
 // refuseBrowser keeps a web page from posting spans through its visitor's browser. A span
@@ -82,25 +139,6 @@ func refuseBrowser(req *http.Request) *refusal {
 	}
 	return nil
 }
-
-func (f *refusal) status() int {
-	switch f.reason {
-	case tooLarge:
-		return http.StatusRequestEntityTooLarge
-	case unsupported:
-		return http.StatusUnsupportedMediaType
-	case busy:
-		return http.StatusServiceUnavailable
-	case browser:
-		return http.StatusForbidden
-	case loop:
-		return http.StatusLoopDetected
-	default:
-		return http.StatusBadRequest
-	}
-}
-
-func (f *refusal) reply(w http.ResponseWriter) { http.Error(w, f.message, f.status()) }
 
 func onlyPost(path string, serve http.HandlerFunc) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {

@@ -11,6 +11,7 @@ import (
 	jaegerclient "github.com/uber/jaeger-client-go"
 
 	"trimtab/model"
+	"trimtab/test/spantest"
 	"trimtab/test/testenv"
 )
 
@@ -55,12 +56,12 @@ func TestJaegerClient(t *testing.T) {
 	transport := must(jaegerclient.NewUDPTransport(conn.LocalAddr().String(), 0))
 	tracer, closer := jaegerclient.NewTracer("shop", must(jaegerclient.NewProbabilisticSampler(1)),
 		jaegerclient.NewRemoteReporter(transport), jaegerclient.TracerOptions.Gen128Bit(true))
-	root := tracer.StartSpan("/cart", opentracing.StartTime(epoch), opentracing.Tags{"span.kind": "server", "error": true})
-	later := tracer.StartSpan("mail", opentracing.StartTime(epoch), opentracing.FollowsFrom(root.Context()))
-	backwards := tracer.StartSpan("bad", opentracing.StartTime(epoch), opentracing.ChildOf(root.Context()))
-	root.FinishWithOptions(opentracing.FinishOptions{FinishTime: epoch.Add(time.Second)})
-	backwards.FinishWithOptions(opentracing.FinishOptions{FinishTime: epoch.Add(-time.Second)})
-	later.FinishWithOptions(opentracing.FinishOptions{FinishTime: epoch})
+	root := tracer.StartSpan("/cart", opentracing.StartTime(spantest.Epoch), opentracing.Tags{"span.kind": "server", "error": true})
+	later := tracer.StartSpan("mail", opentracing.StartTime(spantest.Epoch), opentracing.FollowsFrom(root.Context()))
+	backwards := tracer.StartSpan("bad", opentracing.StartTime(spantest.Epoch), opentracing.ChildOf(root.Context()))
+	root.FinishWithOptions(opentracing.FinishOptions{FinishTime: spantest.Epoch.Add(time.Second)})
+	backwards.FinishWithOptions(opentracing.FinishOptions{FinishTime: spantest.Epoch.Add(-time.Second)})
+	later.FinishWithOptions(opentracing.FinishOptions{FinishTime: spantest.Epoch})
 	closer.Close()
 	r.await(t, model.SpanCounts{Accepted: 2, Rejected: 2})
 
@@ -69,21 +70,14 @@ func TestJaegerClient(t *testing.T) {
 	want := []model.Span{
 		{
 			Trace: id, ID: model.SpanID(first.SpanID()), Service: "shop", Name: "/cart", Kind: server,
-			Start: epoch, Duration: model.Some(time.Second), Failed: true, Sampling: model.Some(1.0),
+			Start: spantest.Epoch, Duration: model.Some(time.Second), Failed: true, Sampling: model.Some(1.0),
 		},
 		{
 			Trace: id, ID: model.SpanID(second.SpanID()), Parent: model.SpanID(first.SpanID()), Service: "shop", Name: "mail",
-			Start: epoch, Duration: model.Some[time.Duration](0), Detached: true,
+			Start: spantest.Epoch, Duration: model.Some[time.Duration](0), Detached: true,
 		},
 	}
 	if got := r.got(); !slices.Equal(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
-}
-
-func FuzzJaegerThrift(f *testing.F) {
-	f.Add(jaegerThriftOf(span(1, 2, "a", server, 0, 9)))
-	f.Add([]byte("\x82\x81\x01\x09emitBatch\x1c\x29\xfc\xff\xff\xff\x7f")) // a list of 268 million spans
-	f.Add(append([]byte("\x82\x81\x01\x09emitBatch"), slices.Repeat([]byte{0x2c}, 60_000)...))
-	fuzzDecoder(f, decodeJaegerThrift)
 }

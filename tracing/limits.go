@@ -1,12 +1,16 @@
-// Package tracing turns spans in their wire formats into model values. Anyone
-// who can reach a listener can send anything, so all input is bounded, and one
-// bad span costs that span alone.
+// Package tracing receives distributed traces and assembles them into requests. Anyone who can reach a listener can
+// send anything, so all input is bounded, and one bad span costs that span alone.
+//
+// A Receiver runs in the agent. It takes batches from the network, has package zipkin, otlp or jaeger decode them, and
+// may forward them to a backend. An Assembler runs in the coordinator, and groups spans into traces. An Analyzer does
+// both for recorded traces. Package wire times requests from packets, with no spans.
 package tracing
 
 import (
 	"cmp"
 
 	"trimtab/model"
+	"trimtab/tracing/internal/decode"
 )
 
 // Limits bound what senders can make Trimtab hold. A field that is not
@@ -34,4 +38,8 @@ func (l Limits) orDefaults() Limits {
 		Depth:        cmp.Or(max(l.Depth, 0), d.Depth),
 		PendingBytes: cmp.Or(max(l.PendingBytes, 0), d.PendingBytes),
 	}
+}
+
+func (l Limits) forJSON() decode.Limits {
+	return decode.Limits{ValueBytes: l.RequestBytes, HeldSpans: l.TraceSpans}
 }

@@ -7,6 +7,8 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/latency"
+	"trimtab/test/spantest"
+	"trimtab/tracing/internal/consumer"
 )
 
 // Each case is what a worker reports, in order, of messages that take it 400 ms each.
@@ -18,7 +20,7 @@ func TestAConsumersLatencyIsTheHandling(t *testing.T) {
 		tags string
 	}
 	of := func(id, parent model.SpanID, name string, kind model.SpanKind, start, duration int, tags string) tagged {
-		return tagged{span(id, parent, "worker", kind, start, duration, named(name)), tags}
+		return tagged{spantest.Span(id, parent, "worker", kind, start, duration, spantest.Named(name)), tags}
 	}
 	for name, c := range map[string]struct {
 		spans    []tagged
@@ -68,10 +70,10 @@ func TestAConsumersLatencyIsTheHandling(t *testing.T) {
 		}, 1, false},
 		"a consumer around its poll": {[]tagged{of(2, 1, "poll", consumer, 0, longPoll, ""), of(1, 0, "consume", consumer, 0, longPoll+400, "")}, 1, false},
 	} {
-		for format := range wireFormats {
+		for format := range spantest.Formats {
 			var spans []model.Span
 			for _, s := range c.spans {
-				spans = append(spans, decodeAll(t, s.Span, s.tags)[format])
+				spans = append(spans, spantest.DecodeAll(t, s.Span, s.tags)[format])
 			}
 			want := slices.Repeat([]time.Duration{400 * time.Millisecond}, c.messages)
 
@@ -94,11 +96,11 @@ func TestAConsumersLatencyIsTheHandling(t *testing.T) {
 
 // measuredLive returns the durations that count towards the worker's latency.
 func measuredLive(spans []model.Span, batchSpans int) (measured []time.Duration) {
-	c, tracker := newConsumers(), latency.NewTracker(1)
+	c, tracker := consumer.NewClassifier(), latency.NewTracker(1)
 	tracker.SetServices([]latency.Service{{Name: "worker"}})
 	for batch := range slices.Chunk(slices.Clone(spans), batchSpans) {
-		c.mark(batch)
-		for _, credited := range tracker.Credit(epoch, batch) {
+		c.Classify(batch)
+		for _, credited := range tracker.Credit(spantest.Epoch, batch) {
 			if credited.Enters {
 				measured = append(measured, credited.Span.Duration.Or(0))
 			}
@@ -110,7 +112,7 @@ func measuredLive(spans []model.Span, batchSpans int) (measured []time.Duration)
 func TestAnUnnamedArrivalIsRecognizedFromThenOn(t *testing.T) {
 	var spans []model.Span
 	for i := range model.SpanID(3) {
-		spans = append(spans, span(2*i+1, 0, "worker", model.KindConsumer, 0, 1, named("orders")), span(2*i+2, 2*i+1, "worker", model.KindInternal, 1, 400))
+		spans = append(spans, spantest.Span(2*i+1, 0, "worker", model.KindConsumer, 0, 1, spantest.Named("orders")), spantest.Span(2*i+2, 2*i+1, "worker", model.KindInternal, 1, 400))
 	}
 	const handling = 400 * time.Millisecond
 	if got := measuredLive(spans, 1); !slices.Equal(got[1:], []time.Duration{handling, handling, handling}) {
@@ -119,12 +121,12 @@ func TestAnUnnamedArrivalIsRecognizedFromThenOn(t *testing.T) {
 }
 
 func TestAPollInsideARequest(t *testing.T) {
-	root, sent := span(1, 0, "a", server, 0, 100), span(2, 1, "a", model.KindProducer, 10, 1)
-	poll := span(3, 2, "b", model.KindReceive, 20, 1)
+	root, sent := spantest.Span(1, 0, "a", server, 0, 100), spantest.Span(2, 1, "a", model.KindProducer, 10, 1)
+	poll := spantest.Span(3, 2, "b", model.KindReceive, 20, 1)
 	for want, spans := range map[string][]model.Span{
-		"a 100 (21+400 async b 400)": {root, sent, poll, span(4, 3, "b", none, 21, 400)},
+		"a 100 (21+400 async b 400)": {root, sent, poll, spantest.Span(4, 3, "b", none, 21, 400)},
 		"a 100 (20+0 async b)":       {root, sent, poll},
-		"a 40 (10+60 replies? 60)":   {root, span(2, 1, "a", model.KindReceive, 10, 60, func(s *model.Span) { s.Peer = "replies" })},
+		"a 40 (10+60 replies? 60)":   {root, spantest.Span(2, 1, "a", model.KindReceive, 10, 60, func(s *model.Span) { s.Peer = "replies" })},
 	} {
 		if got := sketch(assembled(spans...).traces[0].Entry); got != want {
 			t.Errorf("got %s, want %s", got, want)

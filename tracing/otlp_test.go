@@ -18,7 +18,6 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 	collectorpb "go.opentelemetry.io/proto/otlp/collector/trace/v1"
-	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/grpc"
 	grpccodes "google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
@@ -27,6 +26,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"trimtab/model"
+	"trimtab/test/spantest"
 )
 
 // listen serves HTTP/1 and unencrypted HTTP/2, and returns the URL.
@@ -61,14 +61,14 @@ func TestOpenTelemetrySDK(t *testing.T) {
 		provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter(r), sdktrace.WithBatchTimeout(time.Hour)),
 			sdktrace.WithResource(resource.NewSchemaless(attribute.String("service.name", "shop"))))
 		tracer := provider.Tracer("test")
-		ctx, root := tracer.Start(t.Context(), "GET", trace.WithSpanKind(trace.SpanKindServer), trace.WithTimestamp(epoch), trace.WithAttributes(
+		ctx, root := tracer.Start(t.Context(), "GET", trace.WithSpanKind(trace.SpanKindServer), trace.WithTimestamp(spantest.Epoch), trace.WithAttributes(
 			attribute.String("http.request.method", "GET"), attribute.String("url.path", "/cart/7"), attribute.String("http.route", "/cart/{n}"),
 			attribute.StringSlice("peer.service", []string{"no scalar"}), attribute.Int("http.response.status_code", 200)))
-		_, call := tracer.Start(ctx, "query", trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(epoch), trace.WithAttributes(attribute.String("db.system", "redis")))
+		_, call := tracer.Start(ctx, "query", trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(spantest.Epoch), trace.WithAttributes(attribute.String("db.system", "redis")))
 		call.AddEvent("sent")
 		call.SetStatus(codes.Error, "refused")
-		call.End(trace.WithTimestamp(epoch.Add(1500)))
-		root.End(trace.WithTimestamp(epoch.Add(time.Second)))
+		call.End(trace.WithTimestamp(spantest.Epoch.Add(1500)))
+		root.End(trace.WithTimestamp(spantest.Epoch.Add(time.Second)))
 		if err := provider.ForceFlush(t.Context()); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
@@ -80,11 +80,11 @@ func TestOpenTelemetrySDK(t *testing.T) {
 		want := []model.Span{
 			{
 				Trace: id, ID: model.SpanID(number(callID[:])), Parent: model.SpanID(number(rootID[:])), Service: "shop", Name: "query",
-				Kind: client, Start: epoch, Duration: model.Some[time.Duration](1500), Peer: "redis", Failed: true,
+				Kind: client, Start: spantest.Epoch, Duration: model.Some[time.Duration](1500), Peer: "redis", Failed: true,
 			},
 			{
 				Trace: id, ID: model.SpanID(number(rootID[:])), Service: "shop", Name: "GET",
-				Kind: server, Start: epoch, Duration: model.Some(time.Second), Method: "GET", Path: "/cart/{n}", RawPath: "/cart/7",
+				Kind: server, Start: spantest.Epoch, Duration: model.Some(time.Second), Method: "GET", Path: "/cart/{n}", RawPath: "/cart/7",
 			},
 		}
 		if got := r.got(); !slices.Equal(got, want) {
@@ -93,12 +93,8 @@ func TestOpenTelemetrySDK(t *testing.T) {
 	}
 }
 
-// otlpBatch has a good span of that name, and a bad one.
 func otlpBatch(name string) *collectorpb.ExportTraceServiceRequest {
-	id := []byte("0123456789abcdef")
-	return &collectorpb.ExportTraceServiceRequest{ResourceSpans: []*tracepb.ResourceSpans{{ScopeSpans: []*tracepb.ScopeSpans{{
-		Spans: []*tracepb.Span{{TraceId: id, SpanId: id[:8], Name: name}, {TraceId: id, SpanId: id[:3]}},
-	}}}}}
+	return &collectorpb.ExportTraceServiceRequest{ResourceSpans: spantest.OTLPBatch(name)}
 }
 
 func TestOTLPReplies(t *testing.T) {
@@ -111,7 +107,7 @@ func TestOTLPReplies(t *testing.T) {
 	reply := new(collectorpb.ExportTraceServiceResponse)
 	batch := must(proto.Marshal(otlpBatch("a")))
 	partial("protobuf", reply, proto.Unmarshal(post(r.OTLP(), otlpPath, bytes.NewReader(batch), "Content-Type", protobufType).Body.Bytes(), reply))
-	text := strings.Replace(otlpExport, "0000000000000002", "x", 1)
+	text := strings.Replace(spantest.OTLPExport, "0000000000000002", "x", 1)
 	partial("JSON", reply, protojson.Unmarshal(post(r.OTLP(), otlpPath, strings.NewReader(text)).Body.Bytes(), reply))
 
 	url := listen(t, r.OTLPGRPC())
@@ -144,14 +140,25 @@ func TestOTLPReplies(t *testing.T) {
 	}
 }
 
-func FuzzOTLPProto(f *testing.F) {
-	f.Add(must(proto.Marshal(otlpBatch("a"))))
-	f.Add(otlpProtoOf(span(1, 0, "a", server, 0, 9, func(s *model.Span) { s.Peer = "b" })))
-	fuzzDecoder(f, decodeOTLPProto)
-}
-
-func FuzzOTLPJSON(f *testing.F) {
-	f.Add([]byte(otlpExport))
-	f.Add([]byte(`{"resourceSpans":[{"scopeSpans":[{"spans":[7,null,{}]},[]],"resource":[]},null]}`))
-	fuzzDecoder(f, newRig(Limits{}).decodeOTLPJSON)
+func TestStreamsFromTheOpenTelemetrySDK(t *testing.T) {
+	for name, options := range map[string][]otlptracehttp.Option{"protobuf": nil, "JSON": {otlptracehttp.WithEncoding(otlptracehttp.EncodingJSON)}} {
+		r := newRig(Limits{})
+		options = append(options, otlptracehttp.WithEndpointURL(listen(t, r.OTLP())+otlpPath), otlptracehttp.WithTimeout(time.Minute))
+		provider := sdktrace.NewTracerProvider(sdktrace.WithSyncer(must(otlptracehttp.New(t.Context(), options...))))
+		send := func(messages int, tag attribute.KeyValue) {
+			_, s := provider.Tracer("test").Start(t.Context(), "feed", trace.WithSpanKind(trace.SpanKindServer), trace.WithAttributes(tag))
+			for range messages {
+				s.AddEvent("message")
+				s.AddEvent("messages were logged")
+			}
+			s.End()
+		}
+		send(0, attribute.StringSlice("http.response.header.content-type", []string{"text/event-stream", "other"}))
+		send(3, attribute.String("rpc.system", "grpc"))
+		send(2, attribute.String("rpc.system", "grpc"))
+		_ = provider.Shutdown(t.Context())
+		if got := r.got(); len(got) != 3 || !got[0].Stream || !got[1].Stream || got[2].Stream {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"trimtab/model"
+	"trimtab/test/spantest"
 )
 
 const goodSpan = `{"traceId":"a","id":"b"}`
@@ -108,9 +109,9 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 				}
 			}
 			if r.Counts() != (model.SpanCounts{Rejected: 2}) || r.rejected[c.reason].count.Load() != 2 || len(r.got()) > 0 {
-				t.Errorf("counted %+v, want 2 as %s", r.Counts(), reasonNames[c.reason])
+				t.Errorf("counted %+v, want 2 as %s", r.Counts(), reasons[c.reason].name)
 			}
-			if !strings.Contains(r.log.String(), reasonNames[c.reason]) {
+			if !strings.Contains(r.log.String(), reasons[c.reason].name) {
 				t.Errorf("the log says %q", &r.log)
 			}
 		})
@@ -119,7 +120,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 
 func TestCurlAndNodeAreNoBrowsers(t *testing.T) {
 	for _, headers := range [][]string{nil, {"Content-Type", "application/x-www-form-urlencoded"}, {"Content-Type", jsonType, "Sec-Fetch-Mode", "cors"}} {
-		if reply := post(newRig(Limits{}).Zipkin(), zipkinPath, strings.NewReader(zipkinTrace), headers...); reply.Code != http.StatusAccepted {
+		if reply := post(newRig(Limits{}).Zipkin(), zipkinPath, strings.NewReader(spantest.ZipkinTrace), headers...); reply.Code != http.StatusAccepted {
 			t.Errorf("with %q: got %d %q", headers, reply.Code, reply.Body)
 		}
 	}
@@ -128,7 +129,7 @@ func TestCurlAndNodeAreNoBrowsers(t *testing.T) {
 func TestASenderIsToldToRetryWhileTheSinkIsFull(t *testing.T) {
 	r := newRig(Limits{})
 	r.AskBefore(func(model.Sender) bool { return false })
-	reply := post(r.OTLP(), otlpPath, strings.NewReader(otlpExport))
+	reply := post(r.OTLP(), otlpPath, strings.NewReader(spantest.OTLPExport))
 	if reply.Code != http.StatusServiceUnavailable || reply.Header().Get("Retry-After") == "" || len(r.got()) > 0 {
 		t.Errorf("got %d %v, and %d spans", reply.Code, reply.Header(), len(r.got()))
 	}
@@ -213,8 +214,13 @@ func TestManyLargeRequestsHoldLittleAndLetSmallOnesBy(t *testing.T) {
 		if want := (model.SpanCounts{Accepted: admitted + 1, Rejected: sent - admitted}); r.Counts() != want {
 			t.Errorf("got %+v, want %+v", r.Counts(), want)
 		}
-		if held := r.lanes.requests.held.Total() + int(r.lanes.largeQueue.held.Total()) + r.lanes.large.held.Total(); held != 0 {
-			t.Errorf("%d turns were never given back", held)
+		if held := r.slots.requests.held.Total() + r.slots.large.held.Total(); held != 0 {
+			t.Errorf("%d slots were never given back", held)
+		}
+		// With a capacity of one, the limiter admits a sender only if nothing at all is held.
+		r.slots.largeQueue.Capacity = 1
+		if !r.slots.largeQueue.Acquire(0, 1) {
+			t.Error("places in the queue for large requests were never given back")
 		}
 	})
 }

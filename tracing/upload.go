@@ -4,51 +4,51 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
-	"errors"
 	"io"
-	"os"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"trimtab/model"
+	"trimtab/tracing/internal/queue"
 )
 
-// Requests hold at most maxRequests small bodies and maxLarge large ones between
-// them. At most maxLargeQueued are large or wait to be, so they cannot keep small ones out.
+// These bound the memory of request bodies. At most maxRequests requests are read at once, and maxLarge of them may
+// exceed smallBytes. At most maxLargeQueued are large or wait to be, which leaves slots for small requests.
 const (
 	smallBytes     = 128 * model.KiB
 	maxRequests    = 64
 	maxLarge       = 2
 	maxLargeQueued = 48
-	// patience is how long a request may take to get its turn and its body in.
-	patience = 15 * time.Second
+	// uploadTimeout is how long a request may take to get a slot and send its body.
+	uploadTimeout = 15 * time.Second
 )
 
-type lanes struct {
-	requests, large *lane
-	largeQueue      *quota
+// uploadSlots enforces maxRequests, maxLarge and maxLargeQueued for one Receiver.
+type uploadSlots struct {
+	requests, large *semaphore
+	largeQueue      *queue.Limiter
 }
 
-func newLanes() lanes {
-	return lanes{&lane{slots: maxRequests}, &lane{slots: maxLarge}, &quota{capacity: maxLargeQueued}}
+func newUploadSlots() uploadSlots {
+	return uploadSlots{&semaphore{slots: maxRequests}, &semaphore{slots: maxLarge}, &queue.Limiter{Capacity: maxLargeQueued}}
 }
 
-// upload is one request's claim on memory.
+// upload is one request whose body is being read, with the slots that it holds.
 type upload struct {
-	lanes  lanes
+	slots  uploadSlots
 	limit  model.Bytes
 	sender model.Sender
 	// interrupt makes the request give up. It is not called once the body is received.
 	interrupt func()
 	received  atomic.Bool
 	large     bool
-	// held gives back what the request has taken.
+	// held has a function for each slot that the request holds, which releases that slot.
 	held []func()
 }
 
-func (u *upload) enter(ctx context.Context, l *lane) *refusal {
-	leave, entered := l.enter(ctx, u)
+func (u *upload) enter(ctx context.Context, s *semaphore) *refusal {
+	leave, entered := s.enter(ctx, u)
 	if !entered {
 		return refuseBusy()
 	}
@@ -70,11 +70,11 @@ func (u *upload) makeRoom(ctx context.Context, size int64) *refusal {
 	if u.large || size <= int64(smallBytes) {
 		return nil
 	}
-	if !u.lanes.largeQueue.take(u.sender, 1) {
+	if !u.slots.largeQueue.Acquire(u.sender, 1) {
 		return refuseBusy()
 	}
-	u.large, u.held = true, append(u.held, func() { u.lanes.largeQueue.giveBack(u.sender, 1) })
-	return u.enter(ctx, u.lanes.large)
+	u.large, u.held = true, append(u.held, func() { u.slots.largeQueue.Release(u.sender, 1) })
+	return u.enter(ctx, u.slots.large)
 }
 
 func checkSize(size int64, limit model.Bytes) *refusal {
@@ -85,24 +85,13 @@ func checkSize(size int64, limit model.Bytes) *refusal {
 		"send smaller batches, or raise --max-span-bytes", limit, int64(limit))
 }
 
-func refuseBusy() *refusal {
-	return refuse(busy, "too many span batches are being read at once: send this one again, or send smaller ones")
-}
-
-// refuseUnread keeps a slow batch from being called malformed, which tells its sender never to try it again.
-func refuseUnread(err error) *refusal {
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return refuse(busy, "the span batch came too slowly: send it again, or send smaller ones")
-	}
-	return refuse(malformed, "read span batch: %v", err)
-}
-
 // read returns a request's body as it was sent.
 func (u *upload) read(ctx context.Context, p payload) ([]byte, *refusal) {
 	if refused := checkSize(p.length, u.limit); refused != nil {
 		return nil, refused
 	}
-	// Room is claimed for bytes that have come, not for those promised.
+	// The body is read in three growing steps, so that room is claimed for bytes that have arrived, and not for a
+	// Content-Length that may be false.
 	var body bytes.Buffer
 	small := min(smallBytes, u.limit)
 	for _, most := range []model.Bytes{small, max(small, u.limit/16), u.limit} {

@@ -1,7 +1,6 @@
 package tracing
 
 import (
-	"bytes"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -9,15 +8,12 @@ import (
 	"strings"
 	"testing"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	zipkingo "github.com/openzipkin/zipkin-go"
 	zipkin "github.com/openzipkin/zipkin-go/model"
 	"github.com/openzipkin/zipkin-go/proto/zipkin_proto3"
 	"github.com/openzipkin/zipkin-go/reporter"
 	httpreporter "github.com/openzipkin/zipkin-go/reporter/http"
-	"google.golang.org/protobuf/proto"
 
 	"trimtab/model"
 	"trimtab/test/testenv"
@@ -89,34 +85,6 @@ func TestOneBadZipkinSpanCostsOneSpan(t *testing.T) {
 	}
 }
 
-func TestZipkinJSONOddities(t *testing.T) {
-	r := newRig(Limits{})
-	post(r.Zipkin(), zipkinPath, strings.NewReader(`[{"traceId":"A","id":"b","parentId":"","annotations":[{}],
-		"tags":{"http.status_code":200,"error":false},"name":"a\u001b[2J\n`+"\xff"+`",
-		"localEndpoint":{"serviceName":"`+strings.Repeat("é", 999)+`"}}]`))
-	want := []model.Span{{Trace: model.TraceID{Low: 10}, ID: 11, Name: "a\ufffd[2J \ufffd", Service: strings.Repeat("é", maxNameBytes/2)}}
-	if got := r.got(); !slices.Equal(got, want) {
-		t.Errorf("got %+v", got)
-	}
-}
-
-func zipkinProtoBatch() []byte {
-	id := []byte{0, 0, 0, 0, 0, 0, 0, 7}
-	return must(proto.Marshal(&zipkin_proto3.ListOfSpans{Spans: []*zipkin_proto3.Span{
-		{TraceId: id[:3], Id: id},
-		{TraceId: id, Id: id, Shared: true, Tags: map[string]string{"http.route": "/a"}},
-	}}))
-}
-
-func TestZipkinProtoTakesShortTraceIDsAndSkipsBadSpans(t *testing.T) {
-	r := newRig(Limits{})
-	post(r.Zipkin(), zipkinPath, bytes.NewReader(zipkinProtoBatch()), "Content-Type", "application/x-protobuf")
-	want := []model.Span{{Trace: model.TraceID{Low: 7}, ID: 7, Shared: true, Path: "/a"}}
-	if got := r.got(); !slices.Equal(got, want) || r.Counts().Rejected != 1 {
-		t.Errorf("got %+v, %+v", got, r.Counts())
-	}
-}
-
 func TestZipkinsOwnTraces(t *testing.T) {
 	for name, spans := range map[string]int{
 		"ascend": 8, "envoy": 1, "messaging-kafka": 28, "messaging2": 11, "skew": 4, "smartthings-mobile-web-install": 1041,
@@ -127,48 +95,5 @@ func TestZipkinsOwnTraces(t *testing.T) {
 		if r.Counts() != (model.SpanCounts{Accepted: int64(spans)}) || len(r.got()) != spans {
 			t.Errorf("%s: got %+v, want %d; log %q", name, r.Counts(), spans, &r.log)
 		}
-	}
-}
-
-// fuzzDecoder holds a decoder to its contract, and its spans to finish's.
-func fuzzDecoder(f *testing.F, decode decoder) {
-	f.Fuzz(func(t *testing.T, batch []byte) {
-		emitted := 0
-		err := decode(batch, func(s model.Span, err error) {
-			if emitted++; err != nil {
-				return
-			}
-			if s.Trace == (model.TraceID{}) || s.ID == 0 || s.ID == s.Parent || s.Duration.Or(0) < 0 {
-				t.Errorf("accepted %+v", s)
-			}
-			for _, name := range []string{s.Service, s.Name, s.Method, s.Path, s.Peer} {
-				if len(name) > maxNameBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
-					t.Errorf("accepted the name %q", name)
-				}
-			}
-		})
-		if err != nil && emitted > 0 {
-			t.Errorf("emitted %d spans, then: %v", emitted, err)
-		}
-	})
-}
-
-func FuzzZipkinJSON(f *testing.F) {
-	f.Add([]byte(`[{"traceId":"1","id":"2","parentId":"2","name":"\u0000","kind":"SERVER","timestamp":1,"duration":2,"tags":{"http.url":"a://b/c?d"}},7]`))
-	f.Add([]byte(strings.Repeat("[", 20000)))
-	fuzzDecoder(f, decodeZipkinJSON)
-}
-
-func FuzzZipkinProto(f *testing.F) {
-	f.Add(zipkinProtoBatch())
-	f.Add(bytes.Repeat([]byte{0x0b}, 20000))
-	fuzzDecoder(f, decodeZipkinProto)
-}
-
-func TestAURLNamesThePeerAndKeepsItsSecrets(t *testing.T) {
-	r := newRig(Limits{})
-	post(r.Zipkin(), zipkinPath, strings.NewReader(`[{"traceId":"1","id":"1","kind":"CLIENT","tags":{"http.url":"https://ann:pw@pay:8443/charge?key=k"}}]`))
-	if got := r.got()[0]; got.Peer != "pay:8443" || got.Path != "/charge" {
-		t.Errorf("got %+v", got)
 	}
 }

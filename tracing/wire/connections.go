@@ -15,7 +15,7 @@ const (
 	forgetUnopenedAfter   = 10 * time.Second
 	forgetHalfClosedAfter = 30 * time.Second
 	forgetOpenAfter       = 24 * time.Hour
-	// The filter's times wrap after 71 minutes, so a request that has waited longer has no known age.
+	// The filter's clock wraps after 71 minutes, so a request that has waited longer than this has no known age.
 	longestWait = time.Hour
 )
 
@@ -37,11 +37,12 @@ type followed struct {
 type waiter struct {
 	flow bpfFlow
 	bpfConnection
-	// longest bounds their ages.
+	// longest caps the age that is reported for each of its requests.
 	longest time.Duration
 }
 
-// sweepConnections finds the requests that are still unanswered, and forgets the connections that are dead or in the way.
+// sweepConnections finds the requests that are still unanswered. It deletes the connections that are dead, and the
+// longest idle ones of a namespace that is near its bound.
 func (m *Monitor) sweepConnections(now monotonic, r reading) error {
 	var dead []followed
 	live, waiters := map[*Tap][]followed{}, map[*Tap][]waiter{}
@@ -84,6 +85,7 @@ func (t *Tap) evict(live []followed) (evicted []followed) {
 	return live[:n]
 }
 
+// addUnanswered adds the ages of a namespace's unanswered requests to a reading.
 func (t *Tap) addUnanswered(now monotonic, waiters []waiter, r reading) error {
 	waiters, err := t.dropThoseRead(now, waiters)
 	ages := map[bpfSeries]*bins{}
@@ -110,6 +112,7 @@ func (t *Tap) addUnanswered(now monotonic, waiters []waiter, r reading) error {
 	return err
 }
 
+// cost is how much a connection counts against its namespace's bound. HTTP/2 also needs a table of streams.
 func (c *bpfConnection) cost() int {
 	if bpfProtocol(c.Protocol) == bpfProtocolHTTP2 {
 		return int(bpfSizeHTTP2COST)
@@ -117,7 +120,7 @@ func (c *bpfConnection) cost() int {
 	return 1
 }
 
-// idle is zero for a connection that the filter has made but not yet stamped.
+// idle is the time since the last packet. It is zero for a connection that the filter has made but not yet stamped.
 func (c *bpfConnection) idle(now monotonic) time.Duration {
 	if c.Active == 0 || c.Active > now.seconds() {
 		return 0
@@ -144,7 +147,7 @@ func (c *bpfConnection) waitsLong(now monotonic) bool {
 	return int32(c.Tail-c.Head) > 0 && oldest&untimed == 0 && c.age(now, oldest) >= uint32(model.UnansweredAfter.Microseconds())
 }
 
-// age is in microseconds. It is zero for a request that came after the clock was read.
+// age is how long a request has waited, in microseconds. It is zero for one that came after the clock was read.
 func (c *bpfConnection) age(now monotonic, asked uint32) uint32 {
 	if age := now.microseconds() - asked; age <= uint32(longestWait.Microseconds()) {
 		return uint32(min(uint64(age)+uint64(c.Carried), math.MaxUint32))
@@ -152,8 +155,8 @@ func (c *bpfConnection) age(now monotonic, asked uint32) uint32 {
 	return 0
 }
 
-// addAges counts the requests that have waited long. Where the queue has too few places
-// for their times, they are taken to have come evenly, as in finish_all of bpf/record.h.
+// addAges counts the requests that have waited long. If more are waiting than the filter's queue has times for, they
+// are taken to have arrived evenly, as in finish_all of bpf/record.h.
 func (c *waiter) addAges(now monotonic, ages *bins) {
 	const places = uint32(bpfSizeQUEUE)
 	n, oldest := c.Tail-c.Head, c.Queue[c.Head%places]

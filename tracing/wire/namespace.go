@@ -21,11 +21,11 @@ import (
 // A single socket for all interfaces would be simpler. But before Linux 6.15 the kernel offers such a
 // socket every packet of every namespace, so 100 containers would cost each packet 100 calls.
 type namespace struct {
-	// mu guards all of it, and keeps the handle open while it is in use.
+	// mu guards every field, and keeps the handle open while it is in use.
 	mu     sync.Mutex
 	handle netns.NsHandle
 	entry  *ebpf.Program
-	// changes tells of interfaces that come and go.
+	// changes is a netlink socket that gets a message whenever an interface comes or goes.
 	changes *socket.Conn
 	// sockets is by interface index.
 	sockets map[int]*socket.Conn
@@ -41,7 +41,7 @@ func openNamespace(pid int) (*namespace, error) {
 	return &namespace{handle: handle, sockets: map[int]*socket.Conn{}}, nil
 }
 
-// socket opens one inside the namespace.
+// socket opens a socket inside the namespace.
 func (n *namespace) socket(family, kind, protocol int) (*socket.Conn, error) {
 	s, err := socket.Socket(family, kind, protocol, "socket", &socket.Config{NetNS: int(n.handle)})
 	if s == nil && err == nil { // In another namespace, the library loses the kernel's error.

@@ -15,7 +15,8 @@ import (
 	"trimtab/model"
 )
 
-// A series is dropped once it has been idle this long: a peer's at any time, and any where the namespace is at its bound.
+// A series is one of the kernel's histograms. A peer's series is dropped after forgetPeerAfter with no traffic. In a
+// namespace that is at its bound, any series is dropped after forgetCrowdedAfter.
 const (
 	forgetPeerAfter    = 5 * time.Minute
 	forgetCrowdedAfter = 5 * time.Second
@@ -29,7 +30,7 @@ var reasons = [bpfPairingPAIRINGS]model.UnpairedReason{
 	bpfPairingOVER_LIMIT:  model.UnpairedOverLimit,
 }
 
-// series is the last that was read of one of the kernel's series.
+// series is the latest reading of one of the kernel's histograms.
 type series struct {
 	counters  bpfCounters
 	changedAt monotonic
@@ -41,7 +42,7 @@ type monotonic time.Duration
 func (m monotonic) microseconds() uint32 { return uint32(time.Duration(m).Microseconds()) }
 func (m monotonic) seconds() uint32      { return uint32(time.Duration(m) / time.Second) }
 
-// reading collects the timings of one Read. The Failed of its keys is never set.
+// reading collects the timings of one Read. Its keys never have Failed set, since a Timings holds both outcomes.
 type reading map[bpfSeries]*model.Timings
 
 func (r reading) of(key bpfSeries) *model.Timings {
@@ -72,7 +73,7 @@ func (m *Monitor) readAt(now monotonic) (map[*Tap]model.Packets, error) {
 		if t.closed {
 			delete(m.taps, id)
 		} else {
-			err = errors.Join(err, t.allow(), t.namespace.takeError())
+			err = errors.Join(err, t.publishAllowance(), t.namespace.takeError())
 		}
 	}
 	if err != nil {
@@ -99,7 +100,7 @@ func (m *Monitor) readHistograms(now monotonic, r reading) error {
 			s.counters, s.changedAt = *counters, now
 		}
 		switch u := used[t]; {
-		case t.isDoneWith(key, time.Duration(now-s.changedAt)):
+		case t.shouldForget(key, time.Duration(now-s.changedAt)):
 			unwanted = append(unwanted, key)
 		case key.Call:
 			used[t] = usage{ports: u.ports, peers: u.peers + 1}
@@ -117,7 +118,7 @@ func (m *Monitor) readHistograms(now monotonic, r reading) error {
 	return err
 }
 
-func (t *Tap) isDoneWith(key bpfSeries, idle time.Duration) bool {
+func (t *Tap) shouldForget(key bpfSeries, idle time.Duration) bool {
 	if key.Call {
 		return idle >= forgetPeerAfter || idle >= forgetCrowdedAfter && t.used.peers >= maxPeers
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/cilium/ebpf/asm"
 )
 
-// MaxPrefix is the longest prefix, in bytes.
+// MaxPrefix is the length, in bytes, of the longest path prefix that an Exclusion can hold.
 const MaxPrefix = 120
 
 // Tap is the filter in one network namespace. It keeps the namespace alive until it is closed.
@@ -113,7 +113,7 @@ func (t *Tap) Configure(s Settings) error {
 		return errors.New("the tap is closed")
 	}
 	t.settings = Settings{OnlyPorts: s.OnlyPorts, Ports: slices.Clone(s.Ports)}
-	if err := errors.Join(t.exclude(s.Exclude), t.serve(ports), t.allow()); err != nil {
+	if err := errors.Join(t.exclude(s.Exclude), t.serve(ports), t.publishAllowance()); err != nil {
 		return fmt.Errorf("configure the packet filter: %w", err)
 	}
 	return nil
@@ -156,8 +156,8 @@ func (t *Tap) exclude(wanted []Exclusion) error {
 	return errors.Join(errs...)
 }
 
-// allow tells the filter how many more entries the namespace may make.
-func (t *Tap) allow() error {
+// publishAllowance tells the filter how many more entries the namespace may make.
+func (t *Tap) publishAllowance() error {
 	return t.monitor.kernel.Taps.Put(t.id, bpfTap{
 		ConnectionsLeft: int32(t.monitor.maxConnections - t.used.connections),
 		PortsLeft:       int32(maxPorts - t.used.ports),

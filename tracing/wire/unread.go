@@ -5,12 +5,12 @@ import "time"
 // readPosition is how far a server's kernel has received a connection and its program has read it, as sequence numbers.
 type readPosition struct {
 	received, read uint32
-	// since is when the program was first seen there with more to read.
+	// since is when the program was first seen at this position with more to read.
 	since monotonic
 }
 
-// dropThoseRead keeps the requests that are sure to be owed an answer, and those that lie unread in their socket.
-// Any other may be a message that gets no answer, or a read that blocks on purpose.
+// dropThoseRead keeps the waiters whose protocol is known to owe an answer, and those whose request lies unread in the
+// server's socket. Any other request may be a message that gets no answer, or a read that blocks on purpose.
 func (t *Tap) dropThoseRead(now monotonic, waiters []waiter) (unanswered []waiter, err error) {
 	var doubtful []waiter
 	before := t.reads
@@ -36,7 +36,8 @@ func (t *Tap) dropThoseRead(now monotonic, waiters []waiter) (unanswered []waite
 		if stuck {
 			at.since = last.since
 		}
-		// A busy reader is often a little behind. It has stopped if the whole turn is unread, or if it is where it was.
+		// A busy reader is often a little behind. It has stopped only if the whole request is unread, or if it has read
+		// nothing since the last check.
 		switch t.reads[w.flow] = at; {
 		case n > 0 && int32(at.read-w.TurnSeq) <= 0:
 			unanswered = append(unanswered, w)
@@ -48,7 +49,8 @@ func (t *Tap) dropThoseRead(now monotonic, waiters []waiter) (unanswered []waite
 	return unanswered, err
 }
 
-// received leaves out the FIN, which counts as a byte.
+// received returns the sequence number up to which the server has the client's data, without the FIN, which counts as a
+// byte.
 func (c *bpfConnection) received() uint32 {
 	if c.Halves[client].Closed {
 		return c.AckedSeq - 1
