@@ -12,14 +12,14 @@ const awaitEvery = 500 * time.Millisecond
 // it has started, been unlocked or found its managers.
 var ErrSwarmStarting = errors.New("the Swarm is not ready")
 
-// A Need returns what an engine that answers still lacks for a daemon to start, or nil.
+// A Need is a daemon's precondition on the Swarm. It returns what is still lacking, or nil if the daemon can start.
 type Need func(Membership) error
 
 // NeedEngine is the need of a daemon that can start without the Swarm.
 func NeedEngine(Membership) error { return nil }
 
-// NeedIdentity is an agent's need: the node's id and address, if it is in a
-// Swarm. A worker has both while its managers are away.
+// NeedIdentity is an agent's need: the node's id and address, if it is in a Swarm. A worker knows both even while its
+// managers are unreachable.
 func NeedIdentity(m Membership) error {
 	if m.Member && (m.NodeID == "" || m.Addr == "") {
 		return m.starting
@@ -37,9 +37,8 @@ func NeedRole(m Membership) error {
 
 // Await returns nil once the engine answers and meets need, or once ctx ends.
 //
-// It calls waiting with the first reason to wait and with each different one
-// after, and gives up if that returns an error. A first failure that waiting
-// cannot mend, such as a denied permission, is returned at once.
+// It calls waiting with the first reason to wait, and again whenever the reason changes. It gives up if that returns an
+// error. If the first failure is one that no wait can fix, such as a denied permission, Await returns it at once.
 func Await(ctx context.Context, need Need, waiting func(reason error) error) error {
 	e, err := Open()
 	if err != nil {
@@ -47,7 +46,7 @@ func Await(ctx context.Context, need Need, waiting func(reason error) error) err
 	}
 	defer e.Close()
 	for told := ""; ; {
-		reason := e.meets(ctx, need)
+		reason := e.unmet(ctx, need)
 		switch {
 		case reason == nil || ctx.Err() != nil:
 			return nil
@@ -66,7 +65,8 @@ func Await(ctx context.Context, need Need, waiting func(reason error) error) err
 	}
 }
 
-func (e *Engine) meets(ctx context.Context, need Need) error {
+// unmet returns why the engine does not answer or does not meet a need, or else nil.
+func (e *Engine) unmet(ctx context.Context, need Need) error {
 	if err := e.negotiate(ctx); err != nil {
 		return err
 	}

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sync/singleflight"
 )
 
-// systemdPatience bounds one question to systemd, which answers none while it reloads.
-const systemdPatience = 15 * time.Second
+// systemdTimeout bounds one question to systemd, which answers none while it reloads.
+const systemdTimeout = 15 * time.Second
 
 // ErrStopped matches the refusal to dial an engine that systemd has stopped.
 // An error that matches it also matches ErrDown.
@@ -22,11 +22,11 @@ var ErrStopped = errors.New("systemd has stopped it")
 // docker.socket goes on listening and any connection starts Docker again, so
 // the dialer asks systemd first. It is safe for concurrent use.
 type dialer struct {
-	// activation may return the zero value if a connection would start nothing.
+	// activation asks systemd about an address. It may return the zero value if a connection would start nothing.
 	activation func(ctx context.Context, network, address string) (activation, error)
 
 	questions singleflight.Group
-	last      atomic.Pointer[activation] // stands while systemd cannot be reached, as when it re-executes itself
+	last      atomic.Pointer[activation] // is used while systemd cannot be reached, as when it re-executes itself
 }
 
 // activation describes a socket unit and the service that a connection to it starts.
@@ -36,8 +36,8 @@ type activation struct {
 	listening, ended uint64
 }
 
-// stopped is false for a service that has not run since its socket began to
-// listen. That one is meant to be started by its first client.
+// stopped reports whether the service has been stopped. It is false for a service that has not run since its socket
+// began to listen, since that one is meant to be started by its first client.
 func (a activation) stopped() bool {
 	return a.state == "deactivating" || (a.state == "inactive" || a.state == "failed") && a.ended > a.listening
 }
@@ -62,7 +62,7 @@ func (d *dialer) check(ctx context.Context, network, address string) error {
 }
 
 func (d *dialer) ask(ctx context.Context, network, address string) error {
-	ctx, cancel := context.WithTimeout(ctx, systemdPatience)
+	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
 	defer cancel()
 	switch found, err := d.activation(ctx, network, address); {
 	case err == nil:

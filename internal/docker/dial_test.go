@@ -78,7 +78,7 @@ func TestAStoppedEngineIsNotDialed(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { e.Close() })
-	e.pace.firstRetry, e.pace.lastRetry = time.Millisecond, 10*time.Millisecond
+	e.intervals.firstRetry, e.intervals.lastRetry = time.Millisecond, 10*time.Millisecond
 	var started atomic.Bool
 	var asked atomic.Int64
 	e.dialer.activation = func(context.Context, string, string) (activation, error) {

@@ -1,7 +1,6 @@
-// Package docker is Trimtab's one view of a Docker engine: which containers
-// run, what was declared for them and, as a fallback, what they use; and on a
-// manager, the Swarm. It yields model values, and writes only to record grown
-// memory, to move a task and to keep Trimtab's own configs.
+// Package docker is the adapter for the Docker Engine API. It tells which containers run, what was declared for them
+// and, where cgroups cannot be read, what they use. On a manager it also describes the Swarm. It returns model values,
+// and writes only to record a raised memory limit, to move a task, and to keep Trimtab's own configs.
 package docker
 
 import (
@@ -12,21 +11,17 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/docker/docker/api/types/swarm"
 	"github.com/docker/docker/client"
 	"golang.org/x/sys/unix"
-
-	"trimtab/model"
 )
 
-// pace holds every interval, so that tests can shorten them.
-type pace struct {
+// intervals holds every timeout and period, so that tests can shorten them.
+type intervals struct {
 	// call bounds one request, and the silence of a stats stream.
 	call time.Duration
 	// slow is how long one inspection may hold up others.
@@ -39,11 +34,11 @@ type pace struct {
 
 // Engine is a connection to one Docker engine. It is safe for concurrent use.
 type Engine struct {
-	pace pace
-	// api is replaced on reconnecting, since a client's version can only fall.
+	intervals intervals
+	// api is replaced on reconnecting, since a client can lower its API version but never raise it.
 	api    atomic.Pointer[client.Client]
 	dialer dialer
-	// rawTransport carries the calls that go round the client.
+	// rawTransport carries the calls that bypass the client library: see raw.
 	rawTransport http.Transport
 
 	mu        sync.Mutex
@@ -55,11 +50,12 @@ type Engine struct {
 // would, and does not dial it. Follow connects whenever the engine is up.
 func Open() (*Engine, error) {
 	e := &Engine{
-		pace: pace{
+		intervals: intervals{
 			call: 20 * time.Second, slow: time.Second, relist: 30 * time.Second,
 			firstRetry: 100 * time.Millisecond, lastRetry: 3 * time.Second,
 		},
 		dialer:    dialer{activation: askSystemd},
+		refreshes: map[string]struct{}{},
 		refreshed: make(chan struct{}, 1),
 	}
 	e.rawTransport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return e.api.Load().Dialer()(ctx) }
@@ -102,7 +98,7 @@ func (e *Engine) newClient() (*client.Client, error) {
 	return api, nil
 }
 
-// Ping returns what Connect would fail with.
+// Ping reports whether the engine answers, with the error that Connect would give.
 func Ping(ctx context.Context) error {
 	e, err := Connect(ctx)
 	if err != nil {
@@ -117,14 +113,14 @@ func (e *Engine) Close() error {
 	return e.api.Load().Close()
 }
 
-// negotiate agrees on an API version. None suits every engine, and one that
-// restarts may have been upgraded.
+// negotiate agrees on an API version. No one version suits every engine, and an engine that restarts may have been
+// upgraded.
 func (e *Engine) negotiate(ctx context.Context) error {
 	api, err := e.newClient()
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, e.pace.call)
+	ctx, cancel := context.WithTimeout(ctx, e.intervals.call)
 	defer cancel()
 	ping, err := api.Ping(ctx)
 	if err != nil {
@@ -136,15 +132,15 @@ func (e *Engine) negotiate(ctx context.Context) error {
 	return nil
 }
 
-// ErrDown matches a failure to connect that starting the engine would mend.
+// ErrDown matches a failure to connect that starting the engine would fix.
 var ErrDown = errors.New("the engine is down")
 
 type downError struct{ error }
 
 func (e downError) Unwrap() []error { return []error{e.error, ErrDown} }
 
-// diagnose dials again to learn the cause, which the client words alike for a
-// missing socket and a dead one.
+// diagnose dials again to learn why a connection failed, since the client gives the same error for a missing socket and
+// a dead one.
 func (e *Engine) diagnose(ctx context.Context, failure error) error {
 	if down, refused := errors.AsType[downError](failure); refused {
 		return down
@@ -172,90 +168,17 @@ func (e *Engine) diagnose(ctx context.Context, failure error) error {
 	return failure
 }
 
-// Info describes an engine.
-type Info struct {
-	ID, Name, Version string
-	// APIVersion is the one in use, which may be below the engine's own.
-	APIVersion   string
-	DataRoot     string
-	CgroupDriver string
-	CPUs         int
-	Memory       model.Bytes
-	// Local is set if its containers run on this kernel, so that their process
-	// ids mean something here.
-	Local    bool
-	Rootless bool
-	Swarm    Membership
-}
-
-// Membership is an engine's place in a Swarm. It is zero outside one.
-type Membership struct {
-	// Member is set from the moment of joining, before the rest is known.
-	Member  bool
-	Manager bool
-	NodeID  string
-	// Addr and Managers are IP addresses, with no port.
-	Addr     string
-	Managers []string
-
-	// starting says why the rest may yet change by itself, and is nil once it will not.
-	starting error
-}
-
-func membership(s swarm.Info) Membership {
-	m := Membership{
-		Member:  s.LocalNodeState != swarm.LocalNodeStateInactive && s.LocalNodeState != "",
-		Manager: s.ControlAvailable, NodeID: s.NodeID, Addr: s.NodeAddr,
-	}
-	for _, peer := range s.RemoteManagers {
-		if host, _, err := net.SplitHostPort(peer.Addr); err == nil {
-			m.Managers = append(m.Managers, host)
-		}
-	}
-	listedAsManager := slices.ContainsFunc(s.RemoteManagers, func(p swarm.Peer) bool { return p.NodeID == s.NodeID })
-	switch {
-	case s.LocalNodeState == swarm.LocalNodeStateLocked:
-		m.starting = fmt.Errorf("%w: it is locked; run `docker swarm unlock`", ErrSwarmStarting)
-	case m.Member && s.LocalNodeState != swarm.LocalNodeStateActive, listedAsManager && !m.Manager:
-		m.starting = fmt.Errorf("%w: this node has yet to rejoin it; see `docker info`", ErrSwarmStarting)
-	}
-	return m
-}
-
-// Info asks the engine about itself.
-func (e *Engine) Info(ctx context.Context) (Info, error) {
-	ctx, cancel := context.WithTimeout(ctx, e.pace.call)
-	defer cancel()
-	api := e.api.Load()
-	info, err := api.Info(ctx)
-	if err != nil {
-		return Info{}, fmt.Errorf("describe Docker at %s: %w", api.DaemonHost(), err)
-	}
-	var kernel unix.Utsname
-	if err := unix.Uname(&kernel); err != nil {
-		return Info{}, fmt.Errorf("read the kernel's release: %w", err)
-	}
-	return Info{
-		ID: info.ID, Name: info.Name, Version: info.ServerVersion, APIVersion: api.ClientVersion(),
-		DataRoot: info.DockerRootDir, CgroupDriver: info.CgroupDriver, CPUs: info.NCPU, Memory: model.Bytes(info.MemTotal),
-		// Docker Desktop has a local socket too, but a kernel of its own.
-		Local:    strings.HasPrefix(api.DaemonHost(), "unix://") && info.KernelVersion == unix.ByteSliceToString(kernel.Release[:]),
-		Rootless: slices.Contains(info.SecurityOptions, "name=rootless"),
-		Swarm:    membership(info.Swarm),
-	}, nil
-}
-
-// backoff spaces out retries.
+// backoff is exponential backoff between retries.
 type backoff struct {
-	pace pace
-	last time.Duration
+	intervals intervals
+	last      time.Duration
 }
 
 func (b *backoff) reset() { b.last = 0 }
 
 // wait returns when a retry is due or early receives, and false if ctx ended.
 func (b *backoff) wait(ctx context.Context, early <-chan struct{}) bool {
-	b.last = min(max(2*b.last, b.pace.firstRetry), b.pace.lastRetry)
+	b.last = min(max(2*b.last, b.intervals.firstRetry), b.intervals.lastRetry)
 	select {
 	case <-time.After(b.last):
 	case <-early:
@@ -264,8 +187,8 @@ func (b *backoff) wait(ctx context.Context, early <-chan struct{}) bool {
 	return ctx.Err() == nil
 }
 
-// nudge signals on a channel with room for one, unless a signal is waiting.
-func nudge(c chan<- struct{}) {
+// notify signals on a channel with room for one, unless a signal is waiting.
+func notify(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:

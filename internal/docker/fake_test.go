@@ -77,7 +77,7 @@ func listenAsDocker(t *testing.T) *net.UnixListener {
 // connect returns an Engine that retries quickly and relists as given.
 func (f *fakeEngine) connect(t *testing.T, relist time.Duration) *Engine {
 	e := connect(t)
-	e.pace = pace{call: time.Hour, slow: 20 * time.Millisecond, relist: relist, firstRetry: time.Millisecond, lastRetry: 20 * time.Millisecond}
+	e.intervals = intervals{call: time.Hour, slow: 20 * time.Millisecond, relist: relist, firstRetry: time.Millisecond, lastRetry: 20 * time.Millisecond}
 	return e
 }
 

@@ -19,12 +19,12 @@ import (
 )
 
 const (
-	// Each relist inspects one container in rotation again, and at least
-	// minRotation, since a list shows neither an update nor a restart.
+	// A list shows neither an update nor a restart. So each relist also inspects a tenth of the containers again, and
+	// at least minRotation of them, in case an event was lost.
 	rotation    = 10
 	minRotation = 4
-	// maxRefreshes bounds the requests that wait while the engine is away.
-	// Reconnecting inspects everything, so none is missed.
+	// maxRefreshes bounds the Refresh requests that wait while the engine is down. Reconnecting inspects every
+	// container, so none is missed.
 	maxRefreshes = 4096
 )
 
@@ -52,7 +52,7 @@ type Snapshot struct {
 // may run on an Engine at a time.
 func (e *Engine) Follow(ctx context.Context, announce func(Snapshot)) {
 	f := follower{engine: e, announce: announce, running: map[string]*tracked{}, histories: histories{byID: map[string]*history{}}}
-	retry := backoff{pace: e.pace}
+	retry := backoff{intervals: e.intervals}
 	for {
 		began := time.Now()
 		err := f.session(ctx)
@@ -60,7 +60,7 @@ func (e *Engine) Follow(ctx context.Context, announce func(Snapshot)) {
 			return
 		}
 		f.publish(err)
-		if time.Since(began) > e.pace.lastRetry {
+		if time.Since(began) > e.intervals.lastRetry {
 			retry.reset()
 		}
 		if !retry.wait(ctx, nil) {
@@ -73,20 +73,17 @@ func (e *Engine) Follow(ctx context.Context, announce func(Snapshot)) {
 func (e *Engine) Refresh(id string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.refreshes == nil {
-		e.refreshes = map[string]struct{}{}
-	}
 	if len(e.refreshes) < maxRefreshes {
 		e.refreshes[id] = struct{}{}
 	}
-	nudge(e.refreshed)
+	notify(e.refreshed)
 }
 
 func (e *Engine) takeRefreshes() []string {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	ids := slices.Sorted(maps.Keys(e.refreshes))
-	e.refreshes = nil
+	clear(e.refreshes)
 	return ids
 }
 
@@ -108,33 +105,34 @@ type tracked struct {
 	asked time.Time
 }
 
-// session follows the engine until the connection fails. An event says what
-// has happened, and never what is: for that, it prompts an inspection.
+// session follows the engine until the connection fails. An event never changes a container's description directly: it
+// only prompts an inspection.
 func (f *follower) session(ctx context.Context) error {
 	e := f.engine
 	if err := e.negotiate(ctx); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	containers := newAsker(ctx, e.pace, e.inspect)
-	networks := newAsker(ctx, e.pace, func(ctx context.Context, _ string) ([]netip.Addr, error) { return e.bridges(ctx) })
+	containers := newFetcher(ctx, e.intervals, e.inspect)
+	networks := newFetcher(ctx, e.intervals, func(ctx context.Context, _ string) ([]netip.Addr, error) { return e.bridges(ctx) })
 	defer func() { cancel(); containers.wait(); networks.wait() }()
 
-	// Subscribing comes first, so that what the list misses is an event.
-	unanswered := time.AfterFunc(e.pace.call, cancel)
+	// Subscribing comes before listing, so that any change that the list misses arrives as an event.
+	unanswered := time.AfterFunc(e.intervals.call, cancel)
 	messages, broken := e.api.Load().Events(ctx, eventsOfInterest(f.histories.resume(time.Now())))
 	unanswered.Stop()
 	if err := f.relist(ctx, containers, 1); err != nil {
 		return err
 	}
-	networks.ask("")
+	networks.request("")
 
-	relist := time.NewTicker(e.pace.relist)
+	relist := time.NewTicker(e.intervals.relist)
 	defer relist.Stop()
-	// The first snapshot waits for every answer, though not for one that hangs.
-	settling := time.After(e.pace.slow)
-	// Exits whose events are lost are looked for once the replay has told of the rest.
-	replayed := time.After(e.pace.slow)
+	// The first snapshot waits for every inspection, but for no more than a second if one hangs.
+	settling := time.After(e.intervals.slow)
+	// The engine first replays its recent events. After that, a list finds the failed containers whose events it has
+	// lost.
+	replayed := time.After(e.intervals.slow)
 	for {
 		select {
 		case err := <-broken:
@@ -142,12 +140,12 @@ func (f *follower) session(ctx context.Context) error {
 		case m := <-messages:
 			switch {
 			case m.Action == events.ActionConnect || m.Action == events.ActionDisconnect:
-				containers.ask(m.Actor.Attributes["container"])
+				containers.request(m.Actor.Attributes["container"])
 			case m.Type == events.NetworkEventType:
-				networks.ask("")
+				networks.request("")
 			default:
 				f.histories.noteEvent(m)
-				containers.ask(m.Actor.ID)
+				containers.request(m.Actor.ID)
 			}
 			continue
 		case <-replayed:
@@ -156,23 +154,23 @@ func (f *follower) session(ctx context.Context) error {
 				return err
 			}
 			for _, id := range failed[:min(len(failed), maxHistories)] {
-				containers.ask(id)
+				containers.request(id)
 			}
 		case <-e.refreshed:
 			for _, id := range e.takeRefreshes() {
-				containers.ask(id)
+				containers.request(id)
 			}
 			continue
 		case <-relist.C:
 			if err := f.relist(ctx, containers, rotation); err != nil {
 				return err
 			}
-			networks.ask("")
-		case a := <-containers.answers:
+			networks.request("")
+		case a := <-containers.results:
 			if containers.accept(a) {
 				f.record(a.key, a.value)
 			}
-		case a := <-networks.answers:
+		case a := <-networks.results:
 			if networks.accept(a) {
 				f.bridges, f.addresses = a.value, hostAddresses()
 			}
@@ -188,8 +186,8 @@ func (f *follower) session(ctx context.Context) error {
 	}
 }
 
-// eventsOfInterest has the engine drop the rest, such as the three exec events
-// of every health check.
+// eventsOfInterest has the engine filter out the events that Trimtab ignores, such as the three exec events of every
+// health check.
 func eventsOfInterest(since time.Time) events.ListOptions {
 	only := filters.NewArgs(
 		filters.Arg("type", string(events.ContainerEventType)),
@@ -206,9 +204,9 @@ func eventsOfInterest(since time.Time) events.ListOptions {
 	return events.ListOptions{Filters: only, Since: strconv.FormatInt(since.Unix(), 10)}
 }
 
-// relist forgets what no longer runs, and asks about what is new and about one
-// in every so many of the rest, taking those that were asked about longest ago.
-func (f *follower) relist(ctx context.Context, containers *asker[description], every int) error {
+// relist drops the containers that no longer run, and inspects the new ones. It also inspects again those that were
+// inspected longest ago: all of them if every is 1, and a tenth if it is 10.
+func (f *follower) relist(ctx context.Context, containers *fetcher[description], every int) error {
 	ids, err := f.engine.list(ctx)
 	if err != nil {
 		return err
@@ -224,9 +222,9 @@ func (f *follower) relist(ctx context.Context, containers *asker[description], e
 	}
 	for _, id := range slices.AppendSeq(f.histories.unsettled(), maps.Keys(before)) {
 		if f.running[id] == nil {
-			// An answer on its way may be older than the list, or be prompted by
-			// a newer start. Asking afresh is right in both cases.
-			containers.reask(id)
+			// A result that is on its way may be older than the list, or be prompted by a newer start. Fetching afresh
+			// is right in both cases.
+			containers.refetch(id)
 		}
 	}
 	slices.SortFunc(ids, func(a, b string) int {
@@ -234,7 +232,7 @@ func (f *follower) relist(ctx context.Context, containers *asker[description], e
 	})
 	for _, id := range ids[:min(due, len(ids))] {
 		f.running[id].asked = time.Now()
-		containers.ask(id)
+		containers.request(id)
 	}
 	return nil
 }
@@ -259,7 +257,7 @@ func (f *follower) publish(err error) {
 			next.Undescribed = append(next.Undescribed, id)
 		}
 	}
-	next.Containers = assemble(described)
+	next.Containers = runningContainers(described)
 	slices.Sort(next.Undescribed)
 	if f.last == nil || !f.last.equal(next) {
 		f.last = &next

@@ -160,7 +160,7 @@ func TestHangingInspectionIsRetried(t *testing.T) {
 	f := newFakeEngine(t, 1)
 	f.containers["c00"].hangs = true
 	e := f.connect(t, never)
-	e.pace.call = 300 * time.Millisecond
+	e.intervals.call = 300 * time.Millisecond
 	snapshots := record(t, e.Follow)
 	snapshots.until("it is undescribed", func(s Snapshot) bool { return len(s.Undescribed) == 1 })
 	f.locked(func() { f.containers["c00"].hangs = false })
@@ -173,16 +173,16 @@ func TestVersionIsRenegotiated(t *testing.T) {
 	samples := recordStats(t, f.connect(t, never), "c00")
 	for pid, version := range []string{"1.41", "1.51", "1.44"} {
 		f.locked(func() { f.version, f.containers["c00"].pid = version, pid+1 })
-		changed := time.Now()
+		wrapConflict := time.Now()
 		f.server.CloseClientConnections()
 		snapshots.until("Follow speaks "+version, func(s Snapshot) bool { return s.Err == nil && named(s, "c00").PID == pid+1 })
-		samples.until("Stats speaks "+version, func(s model.Sample) bool { return s.Time.After(changed) })
+		samples.until("Stats speaks "+version, func(s model.Sample) bool { return s.Time.After(wrapConflict) })
 	}
 }
 
 func TestSilentStatsStreamIsReopened(t *testing.T) {
 	e := newFakeEngine(t, 1).connect(t, never)
-	e.pace.call = 300 * time.Millisecond
+	e.intervals.call = 300 * time.Millisecond
 	samples := recordStats(t, e, "c00")
 	first := samples.until("a sample arrives", func(model.Sample) bool { return true })
 	samples.until("another arrives", func(s model.Sample) bool { return s.Time.After(first.Time) })

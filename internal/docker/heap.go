@@ -16,8 +16,8 @@ import (
 const (
 	// maxHeap is past any real machine, and far from overflow.
 	maxHeap = 1 << 50
-	// maxExpansion bounds a substituted value. A longer one is no mere size,
-	// and is searched where it is set.
+	// maxExpansion bounds the length of a substituted variable. A longer value is more than a size, and any option in
+	// it is found where the variable is set.
 	maxExpansion = 32
 )
 
@@ -30,12 +30,13 @@ var (
 	unquote        = strings.NewReplacer(`"`, "", `'`, "")
 )
 
-// settings returns the text in which a runtime's options may stand.
+// settings joins a container's command and environment into the text that is searched for a runtime's options.
 func settings(command, env []string) string {
 	return unquote.Replace(expand(strings.Join(slices.Concat(command, env), " "), env))
 }
 
-// heapFollowsLimit reports whether a JVM or Node is visible that has no fixed heap size.
+// heapFollowsLimit reports whether the settings show a JVM or Node with no fixed heap size, which then sizes its heap
+// by the memory limit.
 func heapFollowsLimit(text string) bool {
 	return jvm.MatchString(text) && !sizeSetting.MatchString(text) || node.MatchString(text) && !nodeSetting.MatchString(text)
 }

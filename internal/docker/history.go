@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// maxHistories bounds the containers that do not run and are remembered. The longest quiet go first.
+	// maxHistories bounds how many stopped containers are remembered. Those with the oldest last event are dropped
+	// first.
 	maxHistories = 1000
 	// lateEvent is how long after a container's last event another may still come.
 	lateEvent = 10 * time.Second
@@ -23,11 +24,12 @@ const (
 // histories holds the exits and OOM events of an engine's containers, which no inspection can show afterwards.
 type histories struct {
 	byID map[string]*history
-	// through is the time of the latest event, and resumed is what that was when the stream was last opened.
+	// through is the time of the latest event. resumed is its value when the stream was last opened, so a replayed
+	// event that is no later than resumed has been seen already.
 	through, resumed time.Time
 }
 
-// resume returns the time from which the engine is to replay its events. It keeps the last 256.
+// resume returns the time from which the engine is to replay its events. The engine keeps only the last 256.
 func (hs *histories) resume(now time.Time) time.Time {
 	hs.resumed = hs.through
 	return now.Add(-failure.ShownFor)
@@ -35,7 +37,7 @@ func (hs *histories) resume(now time.Time) time.Time {
 
 type history struct {
 	failure.History
-	// inspected is nil until an inspection has answered. Events alone do not say what its limit was.
+	// inspected is nil until an inspection has answered. Events alone do not say what the container's memory limit was.
 	inspected *description
 	touched   time.Time
 }

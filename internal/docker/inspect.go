@@ -4,12 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"net"
-	"net/netip"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -33,6 +29,7 @@ const defaultPeriod = 100_000
 // description is what one inspection says of a container.
 type description struct {
 	model.Container
+	// running is false in the zero description, although the zero phase is failure.Running.
 	running bool
 	phase   failure.Phase
 	// exit is the end of its latest run, if that is over, and oomKilled is Docker's view of that run.
@@ -59,7 +56,7 @@ func (e *Engine) Containers(ctx context.Context) ([]model.Container, error) {
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	return assemble(all), nil
+	return runningContainers(all), nil
 }
 
 // list returns the ids of the containers that are running or restarting. Unlike
@@ -78,7 +75,7 @@ func (e *Engine) listFailed(ctx context.Context) ([]string, error) {
 var failedLately = regexp.MustCompile(`^Exited \(-?[1-9].*(second|minute|an hour)`)
 
 func (e *Engine) listIDs(ctx context.Context, options container.ListOptions, wanted func(*container.Summary) bool) (ids []string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, e.pace.call)
+	ctx, cancel := context.WithTimeout(ctx, e.intervals.call)
 	defer cancel()
 	api := e.api.Load()
 	listed, err := api.ContainerList(ctx, options)
@@ -94,7 +91,7 @@ func (e *Engine) listIDs(ctx context.Context, options container.ListOptions, wan
 }
 
 func (e *Engine) inspect(ctx context.Context, id string) (description, error) {
-	ctx, cancel := context.WithTimeout(ctx, e.pace.call)
+	ctx, cancel := context.WithTimeout(ctx, e.intervals.call)
 	defer cancel()
 	reply, err := e.api.Load().ContainerInspect(ctx, id)
 	switch {
@@ -108,7 +105,7 @@ func (e *Engine) inspect(ctx context.Context, id string) (description, error) {
 	return describe(reply), nil
 }
 
-// describe keeps nothing of the environment, which holds secrets.
+// describe converts an inspection. It keeps nothing of the environment, which holds secrets.
 func describe(c container.InspectResponse) description {
 	mode := c.HostConfig.NetworkMode
 	d := description{
@@ -162,58 +159,6 @@ func hookDevices(c *container.HostConfig) bool {
 	return c.Runtime == "nvidia" || slices.ContainsFunc(c.DeviceRequests, func(r container.DeviceRequest) bool { return r.Driver != "cdi" })
 }
 
-// addresses leaves out Swarm's ingress network, which carries only published ports.
-func addresses(settings *container.NetworkSettings) (all []model.Address) {
-	if settings == nil {
-		return nil
-	}
-	// Swarm's ids are this long, and an engine's own 64.
-	const swarmID = 25
-	for _, name := range slices.Sorted(maps.Keys(settings.Networks)) {
-		endpoint := settings.Networks[name]
-		if name == network.NetworkHost {
-			all = append(all, model.Address{IP: netip.AddrFrom4([4]byte{127, 0, 0, 1})})
-		} else if endpoint != nil && name != "ingress" {
-			if ip, err := netip.ParseAddr(cmp.Or(endpoint.IPAddress, endpoint.GlobalIPv6Address)); err == nil {
-				a := model.Address{IP: ip, Overlay: len(endpoint.NetworkID) == swarmID}
-				if ip.Is4() {
-					a.IPv6, _ = netip.ParseAddr(endpoint.GlobalIPv6Address) // most networks have none
-				}
-				all = append(all, a)
-			}
-		}
-	}
-	return all
-}
-
-// maxPublished bounds the ports that are reported of a container, which may publish a range of thousands.
-const maxPublished = 64
-
-// published returns the lowest of the TCP ports that the host forwards to a container.
-func published(settings *container.NetworkSettings) (all []model.PublishedPort) {
-	if settings == nil {
-		return nil
-	}
-	for target, bindings := range settings.Ports {
-		for _, b := range bindings {
-			port, err := strconv.ParseUint(b.HostPort, 10, 16)
-			if err != nil || target.Proto() != "tcp" {
-				continue
-			}
-			p := model.PublishedPort{Published: uint16(port), Target: uint16(target.Int())}
-			if ip, err := netip.ParseAddr(b.HostIP); err == nil && !ip.IsUnspecified() {
-				p.IP = ip
-			}
-			all = append(all, p)
-		}
-	}
-	slices.SortFunc(all, func(a, b model.PublishedPort) int {
-		return cmp.Or(cmp.Compare(a.Published, b.Published), a.IP.Compare(b.IP), cmp.Compare(a.Target, b.Target))
-	})
-	all = slices.Compact(all) // Docker binds 0.0.0.0 and :: separately
-	return all[:min(len(all), maxPublished)]
-}
-
 func declared(r container.Resources) model.Declared {
 	var d model.Declared
 	switch {
@@ -236,9 +181,9 @@ func declared(r container.Resources) model.Declared {
 	return d
 }
 
-// assemble returns the running containers by name, marking those whose network
+// runningContainers returns the running containers by name, marking those whose network
 // another has joined.
-func assemble(all []description) []model.Container {
+func runningContainers(all []description) []model.Container {
 	joined := map[string]bool{}
 	for _, d := range all {
 		if d.running && d.Joins != "" {
@@ -256,55 +201,4 @@ func assemble(all []description) []model.Container {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
 	})
 	return containers
-}
-
-// hostAddresses returns those of this process's network namespace that a container can call, in order.
-// If they cannot be read, calls to them are shown by address, so that is no error.
-func hostAddresses() (all []netip.Addr) {
-	held, _ := net.InterfaceAddrs()
-	for _, a := range held {
-		if prefix, err := netip.ParsePrefix(a.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
-			all = append(all, prefix.Addr())
-		}
-	}
-	slices.SortFunc(all, netip.Addr.Compare)
-	return slices.Compact(all)
-}
-
-// bridges returns the host's address on each bridge network, in order.
-func (e *Engine) bridges(ctx context.Context) ([]netip.Addr, error) {
-	ctx, cancel := context.WithTimeout(ctx, e.pace.call)
-	defer cancel()
-	networks, err := e.api.Load().NetworkList(ctx, network.ListOptions{Filters: filters.NewArgs(filters.Arg("driver", "bridge"))})
-	if err != nil {
-		return nil, fmt.Errorf("list Docker's networks: %w", err)
-	}
-	var addrs []netip.Addr
-	for _, n := range networks {
-		for _, pool := range n.IPAM.Config {
-			if addr, ok := gateway(pool); ok {
-				addrs = append(addrs, addr)
-			}
-		}
-	}
-	slices.SortFunc(addrs, netip.Addr.Compare)
-	return slices.Compact(addrs), nil
-}
-
-func gateway(pool network.IPAMConfig) (netip.Addr, bool) {
-	if pool.Gateway != "" {
-		text, _, _ := strings.Cut(pool.Gateway, "/") // some engines add the prefix length
-		addr, err := netip.ParseAddr(text)
-		return addr, err == nil
-	}
-	// Older engines omit a gateway that they chose themselves: the first address
-	// of the range, other than that of the network.
-	subnet, err := netip.ParsePrefix(pool.Subnet)
-	if err != nil {
-		return netip.Addr{}, false
-	}
-	if part, err := netip.ParsePrefix(pool.IPRange); err == nil && part.Masked().Addr() != subnet.Masked().Addr() {
-		return part.Masked().Addr(), true
-	}
-	return subnet.Masked().Addr().Next(), true
 }

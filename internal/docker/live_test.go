@@ -112,7 +112,7 @@ func TestLiveEndpoints(t *testing.T) {
 func TestLiveFollow(t *testing.T) {
 	l := newLive(t)
 	e := connect(t)
-	e.pace.relist = never // so that each step depends on its event
+	e.intervals.relist = never // so that each step depends on its event
 	snapshots := record(t, e.Follow)
 	snapshots.until("the default bridge is known", func(s Snapshot) bool { return len(s.Bridges) == 1 })
 

@@ -16,7 +16,7 @@ var errNotFound = errors.New("not found")
 // raw calls the engine in its own latest API version. The client's version and
 // its structs would each drop what a newer engine has added to a service.
 func (e *Engine) raw(ctx context.Context, method, path string, body json.RawMessage, answer any) error {
-	ctx, cancel := context.WithTimeout(ctx, e.pace.call)
+	ctx, cancel := context.WithTimeout(ctx, e.intervals.call)
 	defer cancel()
 	ping, err := e.api.Load().Ping(ctx)
 	if err != nil {
@@ -46,10 +46,11 @@ func (e *Engine) raw(ctx context.Context, method, path string, body json.RawMess
 	return fmt.Errorf("%s: %s", response.Status, refusal.Message)
 }
 
-// object is JSON of which only some fields are understood, and the rest must survive.
+// object is a JSON object of which Trimtab understands only some fields, and must write the rest back unchanged.
 type object map[string]json.RawMessage
 
-// field leaves the zero value for a field that is absent or null.
+// field decodes one field of an object, and joins any error to errs. It returns the zero value for a field that is
+// absent or null.
 func field[T any](o object, name string, errs *error) (value T) {
 	if raw, present := o[name]; present {
 		*errs = errors.Join(*errs, json.Unmarshal(raw, &value))
@@ -57,6 +58,7 @@ func field[T any](o object, name string, errs *error) (value T) {
 	return value
 }
 
+// setField encodes one field of an object, and joins any error to errs. Null or an empty list removes the field.
 func setField[T any](o object, name string, value T, errs *error) {
 	raw, err := json.Marshal(value)
 	*errs = errors.Join(*errs, err)

@@ -15,16 +15,16 @@ import (
 	"trimtab/model/placement"
 )
 
-// A saved rollback target is the data of a config. Its labels have the format's
-// version, and the fingerprint of the spec that it is the way back from. The
-// third says whether an operator deployed that spec during a move.
+// A move updates a service, which overwrites the previous spec that `docker service rollback` returns to. So that
+// rollback target is first saved as the data of a config. The config's labels hold the format's version, the
+// fingerprint of the spec that it rolls back from, and whether an operator deployed that spec during a move.
 const (
 	rollbackPrefix       = "trimtab-rollback-"
 	rollbackFormatLabel  = "trimtab-rollback-format"
 	rollbackFromLabel    = "trimtab-rollback-from"
 	rollbackResumedLabel = "trimtab-rollback-resumed"
 	rollbackFormat       = "1"
-	// resumedWithin is how soon after saving the target a move lets such a deploy go on.
+	// resumedWithin is how soon after saving the target a move lets a deploy that it held up continue.
 	resumedWithin = 90 * time.Second
 )
 
@@ -74,14 +74,15 @@ func (e *Engine) FinishRollback(ctx context.Context, s *placement.Service) error
 	return e.updateService(ctx, s, saved.Spec.Data, "none")
 }
 
-// rollsBackTo tells the two kinds of rollback apart. An operator's swaps the spec and the
-// target. That of a failed update leaves no target, and has returned to the right spec
-// unless the update was one that a move held up. Swarm then returns to the move's steered spec.
+// rollsBackTo reports whether the rollback that Swarm has begun should end at the saved target. An operator's rollback
+// always should, and is recognized because it swaps the spec and the previous spec. The rollback of a failed update
+// leaves no previous spec. It has returned to the right spec, unless a move held that update up: Swarm has then
+// returned to the move's overridden spec.
 func (r *rawService) rollsBackTo(saved *swarm.Config) bool {
 	if previous, _, _ := r.previous(); previous != nil {
 		return true
 	}
-	return r.edit().unsteer().leg != "" && saved.Spec.Labels[rollbackResumedLabel] == "true" &&
+	return r.edit().removeOverride().kind != "" && saved.Spec.Labels[rollbackResumedLabel] == "true" &&
 		r.UpdateStatus.StartedAt.Sub(saved.CreatedAt).Abs() < resumedWithin
 }
 

@@ -14,7 +14,7 @@ import (
 // Stats calls yield with a container's use, about once a second, until ctx
 // ends. While the container or the engine is down there are no samples.
 func (e *Engine) Stats(ctx context.Context, id string, yield func(model.Sample)) {
-	retry := backoff{pace: e.pace}
+	retry := backoff{intervals: e.intervals}
 	for {
 		err := e.streamStats(ctx, id, func(s model.Sample) {
 			retry.reset()
@@ -33,14 +33,14 @@ func (e *Engine) Stats(ctx context.Context, id string, yield func(model.Sample))
 func (e *Engine) streamStats(ctx context.Context, id string, yield func(model.Sample)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	silence := time.AfterFunc(e.pace.call, cancel)
+	silence := time.AfterFunc(e.intervals.call, cancel)
 	defer silence.Stop()
 	stream, err := e.api.Load().ContainerStats(ctx, id, true)
 	if err != nil {
 		return err
 	}
 	defer stream.Body.Close()
-	for decoder := json.NewDecoder(stream.Body); ; silence.Reset(e.pace.call) {
+	for decoder := json.NewDecoder(stream.Body); ; silence.Reset(e.intervals.call) {
 		var stats container.StatsResponse
 		if err := decoder.Decode(&stats); err != nil {
 			return err
@@ -52,7 +52,7 @@ func (e *Engine) streamStats(ctx context.Context, id string, yield func(model.Sa
 	}
 }
 
-// toSample returns false for the zeros that stand for an exited container.
+// toSample converts the engine's stats. It returns false for the zeros that the engine sends for an exited container.
 func toSample(s container.StatsResponse, now time.Time) (model.Sample, bool) {
 	throttling := s.CPUStats.ThrottlingData
 	sample := model.Sample{Time: now, Detail: toDetail(s), Pulse: model.Pulse{
@@ -65,7 +65,7 @@ func toSample(s container.StatsResponse, now time.Time) (model.Sample, bool) {
 	return sample, !s.Read.IsZero() && sample.CPUTime > 0
 }
 
-// toDetail leaves OOM kills and stalls unknown: the API has neither.
+// toDetail converts the memory and network figures. It leaves OOM kills and stalls unknown, since the API has neither.
 func toDetail(s container.StatsResponse) model.Optional[model.Detail] {
 	if len(s.MemoryStats.Stats) == 0 {
 		return model.Optional[model.Detail]{} // the host has no memory controller

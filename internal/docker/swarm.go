@@ -21,7 +21,7 @@ import (
 	"trimtab/model/placement"
 )
 
-// ErrNotManager is wrapped by a question about the Swarm to an engine that is none of its managers.
+// ErrNotManager is wrapped by a call about the Swarm to an engine that is not one of its managers.
 var ErrNotManager = errors.New("this engine is not a Swarm manager")
 
 // Leads reports whether a node is the Swarm's Raft leader.
@@ -106,7 +106,7 @@ func (e *Engine) Service(ctx context.Context, id string) (*placement.Service, er
 	return &s, err
 }
 
-// tasks is by the services' ids.
+// tasks returns the matching tasks, by their service's id.
 func (e *Engine) tasks(ctx context.Context, only filters.Args) (map[string][]placement.Task, error) {
 	listed, err := e.api.Load().TaskList(ctx, swarm.TaskListOptions{Filters: only})
 	if err != nil {
@@ -142,7 +142,7 @@ func ended(state swarm.TaskState) bool {
 	}, state)
 }
 
-// rawService keeps its specs as the engine wrote them.
+// rawService is a service whose specs are still the JSON that the engine sent.
 type rawService struct {
 	swarm.Meta
 	ID                 string
@@ -164,8 +164,8 @@ func (e *Engine) rawService(ctx context.Context, id string) (raw rawService, err
 func (r *rawService) describe() (placement.Service, error) {
 	present := r.edit()
 	placed := field[object](present.task, "Placement", &present.err) != nil
-	own, steered, errOwn := present.operators()
-	previous, steeredBefore, errPrevious := r.previous()
+	own, overridden, errOwn := present.original()
+	previous, overrideBefore, errPrevious := r.previous()
 	var spec swarm.ServiceSpec
 	if err := errors.Join(errOwn, errPrevious, json.Unmarshal(own, &spec)); err != nil {
 		return placement.Service{}, fmt.Errorf("read the spec of service %s: %w", r.ID, err)
@@ -175,16 +175,18 @@ func (r *rawService) describe() (placement.Service, error) {
 		Spec: describeSpec(&spec), ID: r.ID, Version: r.Version.Index, Fingerprint: fingerprint(own), Deployed: r.UpdatedAt,
 		Labels: model.OwnLabels(spec.Labels), Endpoint: describeEndpoint(&r.Endpoint),
 		RollingOut: state != "" && state != swarm.UpdateStateCompleted && state != swarm.UpdateStateRollbackCompleted,
-		Rollback:   previous != nil && !same, Leg: steered.leg, Surged: steered.surged,
-		Revertible: same && steeredBefore.leg == "",
+		Rollback:   previous != nil && !same, Leg: overridden.kind, Surged: overridden.surged,
+		Revertible: same && overrideBefore.kind == "",
 	}
 	rolledBack := slices.Contains([]swarm.UpdateState{swarm.UpdateStateRollbackStarted, swarm.UpdateStateRollbackPaused, swarm.UpdateStateRollbackCompleted}, state)
-	// The check that was reverted stays the rollback target, and so records its finding in Swarm.
-	s.Outdated = rolledBack && same && s.Leg == "" && steeredBefore.leg == placement.Check
-	// The update that replaces a steered rollback target would resume a paused rollout, and keep a failing one from rolling back.
-	s.Traced = same && steeredBefore.leg != "" && !s.Outdated && !s.RollingOut
+	// If a move's check found outdated tasks, it was reverted. Its spec stays the rollback target, which records that
+	// finding.
+	s.Outdated = rolledBack && same && s.Leg == "" && overrideBefore.kind == placement.Check
+	// An overridden spec that is left as the rollback target must be replaced by one more update. That waits while a
+	// rollout runs, since it would resume a paused rollout, and keep a failing one from rolling back.
+	s.Traced = same && overrideBefore.kind != "" && !s.Outdated && !s.RollingOut
 	switch {
-	case rolledBack && previous == nil: // a failed update's, whose status keeps the time at which the update began
+	case rolledBack && previous == nil: // the rollback of a failed update, whose status keeps the time at which the update began
 		s.RolledBack = r.UpdatedAt
 	case rolledBack && same && !s.Outdated:
 		s.RolledBack = r.UpdateStatus.StartedAt

@@ -39,7 +39,7 @@ func (e *Engine) UpdateMemory(ctx context.Context, id string, limit model.Bytes,
 	if !expected(c.Declared) {
 		return fmt.Errorf("update the memory limit of %s: %w", c.Name, ErrChanged)
 	}
-	ctx, cancel := context.WithTimeout(ctx, e.pace.call)
+	ctx, cancel := context.WithTimeout(ctx, e.intervals.call)
 	defer cancel()
 	_, err = e.api.Load().ContainerUpdate(ctx, id, container.UpdateConfig{Resources: container.Resources{Memory: int64(limit), MemorySwap: int64(both)}})
 	if errdefs.IsNotFound(err) {

@@ -11,8 +11,11 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/memberlist"
+
+	"trimtab/model/fair"
 )
 
 const (
@@ -29,7 +32,7 @@ type Route[Question, Answer any] string
 // header starts each message. On the wire, a byte with the protocol's version is
 // followed by the header and the body, as two JSON values, deflated.
 type header struct {
-	// Route is empty in an answer, and ID is zero where none is wanted.
+	// Route is empty in an answer. ID pairs an answer with its call, and is zero if no answer is wanted.
 	Route string         `json:"route,omitempty"`
 	ID    uint64         `json:"id,omitzero"`
 	From  netip.AddrPort `json:"from,omitzero"`
@@ -37,19 +40,21 @@ type header struct {
 	stamp
 }
 
-// switchboard matches answers to calls, since a memberlist stream goes one way
-// and its success does not mean delivery.
-type switchboard struct {
+// callTable holds the handlers of routes, and the calls that wait for an answer. A memberlist stream goes only one way,
+// so an answer arrives on a stream of its own and must be matched to its call.
+type callTable struct {
 	serving chan struct{}
-	stamps  stamper
+	// sender and sequence make the stamps of this member's messages.
+	sender   uint64
+	sequence atomic.Uint64
 
 	mu       sync.Mutex
 	handlers map[string]func(header, *json.Decoder)
 	waiting  map[uint64]func(header, *json.Decoder)
 }
 
-func (s *switchboard) open() {
-	s.serving, s.stamps.sender = make(chan struct{}, maxServing), rand.Uint64()|1
+func (s *callTable) open() {
+	s.serving, s.sender = make(chan struct{}, maxServing), rand.Uint64()|1
 	s.handlers, s.waiting = map[string]func(header, *json.Decoder){}, map[uint64]func(header, *json.Decoder){}
 }
 
@@ -57,7 +62,7 @@ func (s *switchboard) open() {
 func (r Route[Question, Answer]) Serve(m *Mesh, serve func(Question) (Answer, error)) {
 	// An agent sends one report at a time. Other calls overlap, and may arrive in any order.
 	ordered := string(r) == string(Exchange) || string(r) == string(Copy)
-	filter := replayFilter{latest: map[uint64]lastHeard{}}
+	filter := replayFilter{latest: fair.Recent[uint64, uint64]{Size: maxSenders}}
 	m.calls.mu.Lock()
 	defer m.calls.mu.Unlock()
 	m.calls.handlers[string(r)] = func(h header, body *json.Decoder) {
@@ -94,7 +99,7 @@ func (r Route[Question, Answer]) Call(ctx context.Context, m *Mesh, to Member, q
 		err    error
 	}
 	id, results := rand.Uint64()|1, make(chan result, 2)
-	frame, err := encode(header{Route: string(r), ID: id, From: m.Self().Addr, stamp: m.calls.stamps.next()}, question)
+	frame, err := encode(header{Route: string(r), ID: id, From: m.Self().Addr, stamp: m.calls.nextStamp()}, question)
 	if err != nil {
 		return none, err
 	}
@@ -126,7 +131,7 @@ func (r Route[Question, Answer]) Call(ctx context.Context, m *Mesh, to Member, q
 	return got.answer, nil
 }
 
-func (s *switchboard) take(id uint64) func(header, *json.Decoder) {
+func (s *callTable) take(id uint64) func(header, *json.Decoder) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	waiter := s.waiting[id]
@@ -147,7 +152,7 @@ func (m *Mesh) receive(frame []byte) {
 		return
 	}
 	if len(frame) == 0 || frame[0] != Protocol {
-		return // its sender's digest tells why
+		return // the sender can see from this member's digest that the protocols differ
 	}
 	inflated := inflaters.Get().(io.Reader)
 	defer inflaters.Put(inflated)
@@ -170,7 +175,7 @@ func (m *Mesh) receive(frame []byte) {
 	}
 }
 
-// A deflater holds over a megabyte.
+// Compressors are pooled, since a deflater holds over a megabyte.
 var (
 	deflaters = sync.Pool{New: func() any { w, _ := flate.NewWriter(nil, flate.BestSpeed); return w }}
 	inflaters = sync.Pool{New: func() any { return flate.NewReader(bytes.NewReader(nil)) }}

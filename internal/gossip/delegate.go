@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/memberlist"
 )
 
-// delegate is how memberlist calls back.
+// delegate implements memberlist's Delegate, EventDelegate and ConflictDelegate, and takes its log.
 type delegate struct{ *Mesh }
 
 func (d delegate) NodeMeta(int) []byte {
@@ -31,7 +31,7 @@ func (d delegate) NotifyUpdate(n *memberlist.Node) {
 	role, node, _ := strings.Cut(n.Name, "/")
 	addr, _ := netip.AddrFromSlice(n.Addr)
 	member := Member{Role: Role(role), Node: node, Addr: netip.AddrPortFrom(addr.Unmap(), n.Port)}
-	_ = json.Unmarshal(n.Meta, &member.Digest) // one that cannot be read claims nothing
+	_ = json.Unmarshal(n.Meta, &member.Digest) // an unreadable digest stays zero, and so claims no epoch
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.members[n.Name] = member
@@ -44,14 +44,14 @@ func (d delegate) NotifyLeave(n *memberlist.Node) {
 }
 
 func (d delegate) NotifyConflict(_, other *memberlist.Node) {
-	if other.Name == string(d.config.Role)+"/"+d.config.Node {
+	if other.Name == d.config.memberName() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.twin, d.twinSeen = other.Address(), time.Now()
+		d.duplicateAddr, d.duplicateSeen = other.Address(), time.Now()
 	}
 }
 
-// Write takes memberlist's log, of which only a wrong key is news to an operator.
+// Write passes memberlist's log on at debug level. Only a wrong key is worth a warning, at most once a minute.
 func (d delegate) Write(line []byte) (int, error) {
 	text := strings.TrimSpace(string(line))
 	d.config.Log.Debug(text)

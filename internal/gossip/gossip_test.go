@@ -57,7 +57,7 @@ func act(m *Mesh, epoch uint64) *atomic.Int64 {
 	return &copies
 }
 
-func obeys(t *testing.T, u *Uplink, epoch uint64) func() error {
+func getsPolicyOf(t *testing.T, u *Uplink, epoch uint64) func() error {
 	return func() error {
 		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 		defer cancel()
@@ -74,10 +74,10 @@ func TestTheHighestEpochGetsReportsAndTheRestCopies(t *testing.T) {
 	old := open(t, Coordinator, "one", key)
 	oldCopies := act(old, 5)
 	uplink := NewUplink(open(t, Agent, "one", key, old))
-	testenv.Eventually(t, "the agent reaches the first", obeys(t, uplink, 5))
+	testenv.Eventually(t, "the agent reaches the first", getsPolicyOf(t, uplink, 5))
 	act(open(t, Coordinator, "two", key, old), 6)
 	testenv.Eventually(t, "the first gets only copies", func() error {
-		if err := obeys(t, uplink, 6)(); err != nil || oldCopies.Load() > 0 {
+		if err := getsPolicyOf(t, uplink, 6)(); err != nil || oldCopies.Load() > 0 {
 			return err
 		}
 		return errors.New("it has none")
@@ -90,7 +90,7 @@ func TestNoReportIsLostWhileKeysRotate(t *testing.T) {
 	coordinator := open(t, Coordinator, "one", files[0])
 	act(coordinator, 1)
 	agent := open(t, Agent, "two", files[1], coordinator)
-	exchange := obeys(t, NewUplink(agent), 1)
+	exchange := getsPolicyOf(t, NewUplink(agent), 1)
 	testenv.Eventually(t, "the agent has joined", exchange)
 	for _, text := range []string{old + fresh, fresh + old, "half a ke", fresh} {
 		for i, m := range []*Mesh{coordinator, agent} {

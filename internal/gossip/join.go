@@ -11,23 +11,24 @@ import (
 )
 
 const (
-	// Missing coordinators are sought often while none acts, and else now and then.
-	seekEvery, seekAtLeisure = time.Second, 10 * time.Second
-	// undecryptable is memberlist's word for a wrong key, which has no error value.
+	// Missing coordinators are tried every joinEvery while none acts, and otherwise every rejoinEvery.
+	joinEvery, rejoinEvery = time.Second, 10 * time.Second
+	// undecryptable is part of memberlist's message for a wrong key, for which it has no error value.
 	undecryptable = "no installed keys could decrypt"
 )
 
 // errWrongKey is wrapped by the failure to join a cluster that has another key.
 var errWrongKey = errors.New("wrong key")
 
-// keepJoined is what heals a partition: memberlist never again tries a member that it holds dead.
+// keepJoined keeps joining the missing coordinators. That heals a partition, since memberlist never again tries a
+// member that it has declared dead.
 func (m *Mesh) keepJoined(ctx context.Context) {
 	var last time.Time
-	for tick := time.Tick(seekEvery); ; {
-		if _, err := m.Acting(); err != nil || time.Since(last) >= seekAtLeisure {
+	for tick := time.Tick(joinEvery); ; {
+		if _, err := m.Acting(); err != nil || time.Since(last) >= rejoinEvery {
 			last = time.Now()
 			done := make(chan struct{})
-			go func() { defer close(done); m.seek(m.config.Seeds(ctx)) }() // a join cannot be cancelled
+			go func() { defer close(done); m.joinSeeds(m.config.Seeds(ctx)) }() // a join cannot be cancelled
 			select {
 			case <-ctx.Done():
 				return
@@ -42,7 +43,8 @@ func (m *Mesh) keepJoined(ctx context.Context) {
 	}
 }
 
-func (m *Mesh) seek(seeds []string) {
+// joinSeeds joins each seed that is not a member yet, and records why if it reaches none.
+func (m *Mesh) joinSeeds(seeds []string) {
 	present := m.Members(Coordinator)
 	errs := make([]error, len(seeds))
 	var joins sync.WaitGroup

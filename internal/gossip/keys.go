@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/base32"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -15,6 +16,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"trimtab/internal/api"
 )
 
 const (
@@ -33,14 +36,14 @@ func NewKey() string {
 	return base64.StdEncoding.EncodeToString(k[:])
 }
 
-// derive returns a token for one purpose, from which neither the key nor another token follows.
+// derive returns a token for one purpose. Neither the key nor any other token can be computed from it.
 func (k Key) derive(purpose string) string {
 	mac := hmac.New(sha256.New, k[:])
 	mac.Write([]byte("trimtab " + purpose))
 	return base32.StdEncoding.EncodeToString(mac.Sum(nil)[:20])
 }
 
-// ID tells keys apart in public.
+// ID is a short name for the key, which is safe to log and to gossip.
 func (k Key) ID() string { return strings.ToLower(k.derive("key id")[:8]) }
 
 // ReadKeys returns the keys in a file, which has one on each line. The first
@@ -76,4 +79,47 @@ func ReadKeys(path string) ([]Key, error) {
 		return nil, fmt.Errorf("%s holds %d keys, and must hold 1 to %d; `trimtab keygen` prints one", path, len(keys), maxKeys)
 	}
 	return keys, nil
+}
+
+// Tokens returns the API tokens that are derived from the key.
+func (k Key) Tokens() api.Tokens {
+	return api.Tokens{Admin: k.derive("admin token"), Read: k.derive("read token"), Gateway: k.derive("gateway token")}
+}
+
+// Tokens returns the API's tokens, a set for each key.
+func (m *Mesh) Tokens() (tokens []api.Tokens) {
+	for _, key := range m.Keys() {
+		tokens = append(tokens, key.Tokens())
+	}
+	return tokens
+}
+
+// Keys returns the keys in force, starting with the one that encrypts.
+func (m *Mesh) Keys() []Key { return *m.keys.Load() }
+
+func (m *Mesh) reloadKeys() (changed bool) {
+	keys, err := ReadKeys(m.config.KeyFile)
+	if changed = err == nil && !slices.Equal(keys, m.Keys()); changed {
+		err = m.install(keys)
+		m.config.Log.Info("the key file has changed", "key", keys[0].ID(), "accepted", len(keys))
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.keyErr = err
+	return changed
+}
+
+// install replaces memberlist's keys. It never leaves the keyring empty, which would turn encryption off.
+func (m *Mesh) install(keys []Key) (err error) {
+	for _, key := range keys {
+		err = errors.Join(err, m.ring.AddKey(key[:]))
+	}
+	err = errors.Join(err, m.ring.UseKey(keys[0][:]))
+	for _, key := range slices.Clone(m.ring.GetKeys()) {
+		if !slices.Contains(keys, Key(key)) {
+			err = errors.Join(err, m.ring.RemoveKey(key))
+		}
+	}
+	m.keys.Store(&keys)
+	return err
 }

@@ -14,11 +14,11 @@ import (
 	"trimtab/internal/docker"
 )
 
-// managersFor is how long Swarm's list of managers is believed. Asking for it is slow.
-const managersFor = 20 * time.Second
+// managersTTL is how long Swarm's list of managers is cached, since asking for it is slow.
+const managersTTL = 20 * time.Second
 
-// Locate fills in a config's addresses. Listen is HOST:PORT, perhaps with no host.
-// With nothing to join, the seeds are the Swarm's managers.
+// Locate fills in a config's Listen, Advertise and Seeds from the flags --gossip-listen and --join. The first is
+// HOST:PORT, perhaps with no host. If join is empty, the seeds are the Swarm's managers.
 func (c *Config) Locate(ctx context.Context, engine *docker.Engine, listen string, join []string) error {
 	info, err := engine.Info(ctx)
 	if err != nil {
@@ -53,7 +53,7 @@ func (c *Config) Locate(ctx context.Context, engine *docker.Engine, listen strin
 	return nil
 }
 
-// managersOf keeps the last list while the engine is away.
+// managersOf returns a Config.Seeds that lists the Swarm's managers. It keeps the last list while the engine is down.
 func managersOf(engine *docker.Engine) func(context.Context) []string {
 	var mu sync.Mutex
 	var seeds []string
@@ -61,7 +61,7 @@ func managersOf(engine *docker.Engine) func(context.Context) []string {
 	return func(ctx context.Context) []string {
 		mu.Lock()
 		defer mu.Unlock()
-		if time.Since(asked) < managersFor {
+		if time.Since(asked) < managersTTL {
 			return seeds
 		}
 		asked = time.Now()

@@ -1,6 +1,6 @@
-// Package gossip connects agents and coordinators over memberlist, always encrypted.
-// Each member gossips a small digest of itself. All else is a call to one member,
-// by stream.
+// Package gossip is the cluster's membership and RPC layer. It connects agents and coordinators over memberlist, always
+// encrypted. Each member gossips only a small Digest of itself. Reports, policies and API requests are calls to one
+// member, each on a Route, over a TCP stream.
 package gossip
 
 import (
@@ -21,10 +21,10 @@ import (
 	"trimtab/model"
 )
 
-// Protocol is the version of digests and calls. Adding a field or a route leaves it alone.
+// Protocol is the version of digests and calls. Adding a field or a route does not change it.
 const Protocol = 1
 
-// The usual ports. memberlist's own is the one that Swarm uses.
+// The default ports. memberlist's own default, 7946, is taken by Swarm.
 const (
 	AgentPort       = 7382
 	CoordinatorPort = 7383
@@ -48,9 +48,9 @@ const (
 // Digest is what every member knows of every other.
 type Digest struct {
 	Protocol int `json:"protocol"`
-	// Epoch is zero unless it is a coordinator that acts.
+	// Epoch is zero unless the member is the acting coordinator.
 	Epoch uint64 `json:"epoch,omitzero"`
-	// Keys are the ids of those that it accepts. It encrypts with the first.
+	// Keys are the ids of the keys that the member accepts. It encrypts with the first.
 	Keys []string `json:"keys"`
 }
 
@@ -75,12 +75,15 @@ type Config struct {
 	Log   *slog.Logger
 }
 
+// memberName is unique in the cluster, since a host may run both an agent and a coordinator.
+func (c *Config) memberName() string { return string(c.Role) + "/" + c.Node }
+
 // Mesh is one member's view of the cluster. It is safe for concurrent use.
 type Mesh struct {
 	config Config
 	list   *memberlist.Memberlist
 	ring   *memberlist.Keyring
-	calls  switchboard
+	calls  callTable
 	keys   atomic.Pointer[[]Key]
 	epoch  atomic.Uint64
 	// changed asks for the digest to be gossiped again.
@@ -94,10 +97,10 @@ type Mesh struct {
 	members map[string]Member
 	joinErr error
 	keyErr  error
-	// twin is where another member of this name was last seen, and when.
-	twin     string
-	twinSeen time.Time
-	// refused is when a stranger's key was last logged.
+	// duplicateAddr is where another member with this member's name was last seen, and duplicateSeen is when.
+	duplicateAddr string
+	duplicateSeen time.Time
+	// refused is when a host with a wrong key was last logged.
 	refused time.Time
 }
 
@@ -117,7 +120,7 @@ func Open(config Config) (*Mesh, error) {
 	}
 
 	c := memberlist.DefaultLANConfig()
-	c.Name, c.Keyring = string(config.Role)+"/"+config.Node, m.ring
+	c.Name, c.Keyring = config.memberName(), m.ring
 	c.BindAddr, c.BindPort = config.Listen.Addr().String(), int(config.Listen.Port())
 	c.AdvertiseAddr, c.AdvertisePort = config.Advertise.String(), c.BindPort
 	c.TCPTimeout, c.EnableCompression = streamTimeout, false // calls are compressed already
@@ -130,7 +133,7 @@ func Open(config Config) (*Mesh, error) {
 
 	ctx, stop := context.WithCancel(context.Background())
 	m.stop = stop
-	m.loops.Go(func() { m.keepDigest(ctx) })
+	m.loops.Go(func() { m.publishDigest(ctx) })
 	m.loops.Go(func() { m.keepJoined(ctx) })
 	config.Log.Info("gossiping", "addr", m.Self().Addr.String(), "key", keys[0].ID())
 	return m, nil
@@ -148,7 +151,7 @@ func (m *Mesh) Close() error {
 func (m *Mesh) Self() Member {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.members[string(m.config.Role)+"/"+m.config.Node]
+	return m.members[m.config.memberName()]
 }
 
 // Members returns the live members of one role, this one included, by name.
@@ -193,10 +196,7 @@ func (m *Mesh) Announce(epoch uint64) {
 	}
 }
 
-// Keys returns those in force, the one that encrypts first.
-func (m *Mesh) Keys() []Key { return *m.keys.Load() }
-
-// Problems lists what an operator should mend.
+// Problems lists the faults that an operator should fix: a bad key file, and a duplicate node name.
 func (m *Mesh) Problems() (problems []model.Problem) {
 	add := func(message string) { problems = append(problems, model.Problem{Code: "gossip", Message: message}) }
 	m.mu.Lock()
@@ -204,14 +204,15 @@ func (m *Mesh) Problems() (problems []model.Problem) {
 	if m.keyErr != nil {
 		add(m.keyErr.Error() + "; the keys from before stay in force")
 	}
-	if time.Since(m.twinSeen) < time.Minute {
-		add(fmt.Sprintf("the %s at %s is called %q too; give each host its own --node-name", m.config.Role, m.twin, m.config.Node))
+	if time.Since(m.duplicateSeen) < time.Minute {
+		add(fmt.Sprintf("the %s at %s is called %q too; give each host its own --node-name", m.config.Role, m.duplicateAddr, m.config.Node))
 	}
 	return problems
 }
 
-// keepDigest also follows the key file, which is how keys rotate with no restart.
-func (m *Mesh) keepDigest(ctx context.Context) {
+// publishDigest gossips the digest whenever the epoch or the keys change. It reads the key file once a second, which is
+// how keys rotate with no restart.
+func (m *Mesh) publishDigest(ctx context.Context) {
 	for tick := time.Tick(time.Second); ; {
 		select {
 		case <-ctx.Done():
@@ -224,31 +225,4 @@ func (m *Mesh) keepDigest(ctx context.Context) {
 		}
 		_ = m.list.UpdateNode(time.Millisecond) // it times out waiting for a broadcast that is queued all the same
 	}
-}
-
-func (m *Mesh) reloadKeys() (changed bool) {
-	keys, err := ReadKeys(m.config.KeyFile)
-	if changed = err == nil && !slices.Equal(keys, m.Keys()); changed {
-		err = m.install(keys)
-		m.config.Log.Info("the key file has changed", "key", keys[0].ID(), "accepted", len(keys))
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.keyErr = err
-	return changed
-}
-
-// install never leaves the ring empty, which would turn encryption off.
-func (m *Mesh) install(keys []Key) (err error) {
-	for _, key := range keys {
-		err = errors.Join(err, m.ring.AddKey(key[:]))
-	}
-	err = errors.Join(err, m.ring.UseKey(keys[0][:]))
-	for _, key := range slices.Clone(m.ring.GetKeys()) {
-		if !slices.Contains(keys, Key(key)) {
-			err = errors.Join(err, m.ring.RemoveKey(key))
-		}
-	}
-	m.keys.Store(&keys)
-	return err
 }

@@ -12,27 +12,28 @@ import (
 	"time"
 
 	"trimtab/internal/api"
+	"trimtab/model/fair"
 )
 
 const (
-	// relayTimeout leaves a client, which waits 15 s, time for the fallback.
+	// relayTimeout is under the 15 s that a client waits, which leaves time for the fallback to answer.
 	relayTimeout = 10 * time.Second
 	maxNonces    = 100_000
 )
 
 const relay Route[relayed, recorded] = "api"
 
-// relayed is an API request that another member has let in.
+// relayed is an API request that another member has authorized and passed on.
 type relayed struct {
 	Method string `json:"method"`
 	URI    string `json:"uri"`
 	Body   []byte `json:"body"`
-	// Encryption does not keep a recorded change from being sent again. These do.
+	// Epoch and Nonce keep a captured request from being replayed, which encryption alone does not.
 	Epoch uint64 `json:"epoch"`
 	Nonce uint64 `json:"nonce"`
 }
 
-// recorded is the answer to one, and the http.ResponseWriter that makes it.
+// recorded is the answer to a relayed request, and the http.ResponseWriter that records it.
 type recorded struct {
 	Status int    `json:"status"`
 	Body   []byte `json:"body"`
@@ -44,19 +45,6 @@ func (r *recorded) WriteHeader(status int) { r.Status = status }
 func (r *recorded) Write(p []byte) (int, error) {
 	r.Body = append(r.Body, p...)
 	return len(p), nil
-}
-
-// Tokens returns the API's tokens, a set for each key.
-func (m *Mesh) Tokens() (tokens []api.Tokens) {
-	for _, key := range m.Keys() {
-		tokens = append(tokens, key.Tokens())
-	}
-	return tokens
-}
-
-// Tokens returns the set that follows from a key.
-func (k Key) Tokens() api.Tokens {
-	return api.Tokens{Admin: k.derive("admin token"), Read: k.derive("read token"), Gateway: k.derive("gateway token")}
 }
 
 // Relay passes API requests on to the acting coordinator. If it cannot, a read goes
@@ -91,15 +79,12 @@ func (m *Mesh) Relay(fallback http.Handler) http.HandlerFunc {
 // ServeRelayed answers what Relay passes on, for as long as this member announces an epoch.
 func (m *Mesh) ServeRelayed(handler http.Handler) {
 	var mu sync.Mutex
-	seen := map[uint64]bool{}
+	seen := fair.Recent[uint64, bool]{Size: maxNonces}
 	fresh := func(nonce uint64) bool {
 		mu.Lock()
 		defer mu.Unlock()
-		if len(seen) >= maxNonces {
-			clear(seen)
-		}
-		repeated := seen[nonce]
-		seen[nonce] = true
+		_, repeated := seen.Get(nonce)
+		seen.Put(nonce, true)
 		return !repeated
 	}
 	relay.Serve(m, func(q relayed) (answer recorded, _ error) {

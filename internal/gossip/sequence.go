@@ -2,37 +2,29 @@ package gossip
 
 import (
 	"sync"
-	"sync/atomic"
-	"time"
+
+	"trimtab/model/fair"
 )
 
-// maxSenders is several times the number of nodes that a coordinator takes.
+// maxSenders is how many senders a replayFilter is sure to remember. It is several times the nodes that a coordinator
+// accepts.
 const maxSenders = 16_384
 
-// stamp numbers the messages of one run of a process. It is zero in those of earlier releases.
+// stamp is a message's sequence number, with a random id for the process that sent it. Earlier releases send none, and
+// their messages are not filtered.
 type stamp struct {
 	Sender   uint64 `json:"sender,omitzero"`
 	Sequence uint64 `json:"sequence,omitzero"`
 }
 
-// stamper hands out the stamps of one member.
-type stamper struct {
-	sender   uint64
-	sequence atomic.Uint64
-}
+func (s *callTable) nextStamp() stamp { return stamp{s.sender, s.sequence.Add(1)} }
 
-func (s *stamper) next() stamp { return stamp{s.sender, s.sequence.Add(1)} }
-
-// replayFilter passes each sender's messages on one route only in rising order. A report
-// that was delayed or recorded can therefore not take the place of a newer one, or bring a gone node back.
+// replayFilter passes each sender's messages on one route only in rising order. A report that was delayed or replayed
+// therefore cannot replace a newer one, or bring back a node that has gone.
 type replayFilter struct {
-	mu     sync.Mutex
-	latest map[uint64]lastHeard
-}
-
-type lastHeard struct {
-	sequence uint64
-	at       time.Time
+	mu sync.Mutex
+	// latest holds each sender's highest sequence number.
+	latest fair.Recent[uint64, uint64]
 }
 
 func (f *replayFilter) passes(s stamp) bool {
@@ -41,23 +33,9 @@ func (f *replayFilter) passes(s stamp) bool {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	last, known := f.latest[s.Sender]
-	if s.Sequence <= last.sequence {
+	if last, _ := f.latest.Get(s.Sender); s.Sequence <= last {
 		return false
 	}
-	if !known && len(f.latest) >= maxSenders {
-		f.forgetOldest()
-	}
-	f.latest[s.Sender] = lastHeard{s.Sequence, time.Now()}
+	f.latest.Put(s.Sender, s.Sequence)
 	return true
-}
-
-func (f *replayFilter) forgetOldest() {
-	var oldest uint64
-	for sender, last := range f.latest {
-		if oldest == 0 || last.at.Before(f.latest[oldest].at) {
-			oldest = sender
-		}
-	}
-	delete(f.latest, oldest)
 }

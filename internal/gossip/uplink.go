@@ -14,21 +14,21 @@ import (
 const (
 	// Exchange goes to the acting coordinator.
 	Exchange Route[model.Report, model.Policy] = "exchange"
-	// Copy keeps the other coordinators warm.
+	// Copy goes to the standby coordinators, so that they have recent reports when one takes over.
 	Copy Route[model.Report, struct{}] = "copy"
 )
 
 const (
 	// firstWait lets an agent join before its first report counts as lost.
-	firstWait    = 3 * time.Second
-	catchUpEvery = 5 * time.Second
+	firstWait = 3 * time.Second
+	syncEvery = 5 * time.Second
 )
 
-// Uplink is an agent's way to the coordinators. It makes one exchange at a time.
+// Uplink sends an agent's reports to the coordinators, and brings back its policy. It makes one exchange at a time.
 type Uplink struct {
 	*Mesh
-	began, caughtUp time.Time
-	// copying holds the nodes that have yet to take the last copy, and so get no other.
+	began, synced time.Time
+	// copying holds the nodes to which a copy is still being sent. They get no newer copy until that ends.
 	copying sync.Map
 }
 
@@ -52,25 +52,25 @@ func (u *Uplink) Exchange(ctx context.Context, report model.Report) (model.Polic
 		policy, err = Exchange.Call(ctx, u.Mesh, acting, report)
 	}
 	if err != nil || policy.Epoch != acting.Epoch {
-		u.catchUp()
+		u.syncDigests()
 	}
 	return policy, err
 }
 
-// catchUp asks the coordinators for their digests outright. Gossip may miss a member,
-// and a coordinator that restarts before it is missed knows nobody to gossip to.
-func (u *Uplink) catchUp() {
-	if time.Since(u.caughtUp) < catchUpEvery {
+// syncDigests asks the coordinators directly for their digests, at most once in 5 s. Gossip may miss a member, and a
+// coordinator that restarts before it is declared dead knows nobody to gossip to.
+func (u *Uplink) syncDigests() {
+	if time.Since(u.synced) < syncEvery {
 		return
 	}
-	u.caughtUp = time.Now()
+	u.synced = time.Now()
 	for _, c := range u.Members(Coordinator) {
 		go func() { _, _ = u.list.Join([]string{c.Addr.String()}) }() // the next failure tries again
 	}
 }
 
 func (u *Uplink) copy(report model.Report, except Member) {
-	h := header{Route: string(Copy), stamp: u.calls.stamps.next()}
+	h := header{Route: string(Copy), stamp: u.calls.nextStamp()}
 	frame := sync.OnceValues(func() ([]byte, error) { return encode(h, report) })
 	for _, c := range u.Members(Coordinator) {
 		if c.Node == except.Node {
@@ -80,7 +80,7 @@ func (u *Uplink) copy(report model.Report, except Member) {
 			go func() {
 				defer u.copying.Delete(c.Node)
 				if data, err := frame(); err == nil {
-					_ = u.send(c.Addr, data) // a standby that misses one is only a second colder
+					_ = u.send(c.Addr, data) // a standby that misses one gets the next a second later
 				}
 			}()
 		}

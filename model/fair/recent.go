@@ -1,7 +1,7 @@
 package fair
 
-// Recent is a map that forgets the keys that were written longest ago. It
-// holds at least the latest Size keys, and at most twice as many.
+// Recent is a two-generation cache: a map that forgets the keys that were written longest ago. It holds at least the
+// latest Size keys, and at most twice as many. Unlike in an LRU cache, a read does not refresh a key.
 type Recent[K comparable, V any] struct {
 	Size         int
 	newer, older map[K]V

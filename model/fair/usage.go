@@ -1,5 +1,6 @@
-// Package fair shares bounded resources among the senders of spans, and keeps the
-// busiest entries of bounded tables. Nothing in it is safe for concurrent use.
+// Package fair implements fair sharing among the senders of spans, so that one sender's flood cannot crowd out the
+// rest. Usage shares out a bounded resource, Victim is the eviction policy of a bounded table, and Recent is a bounded
+// map. Nothing in it is safe for concurrent use.
 package fair
 
 import (

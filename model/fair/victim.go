@@ -2,8 +2,8 @@ package fair
 
 import "trimtab/model"
 
-// established is the weight from which a newcomer may claim its sender's share of a
-// table from a busier entry. Paths that are asked for once or twice never do.
+// established is the weight that a newcomer needs in order to evict a busier entry of a sender that holds far more of
+// the table. A path that was asked for only once or twice never does.
 const established = 3
 
 // Entry is an entry of a bounded table, or a newcomer to one.
@@ -12,7 +12,7 @@ type Entry struct {
 	// Size is how much of the table the entry takes, and Weight how often it was seen.
 	Size   int
 	Weight float64
-	// Arrival breaks ties, so that the order of the entries does not matter: the lowest gives way.
+	// Arrival breaks ties, so that the order of the entries does not matter: the lowest is evicted.
 	Arrival int64
 }
 
@@ -24,12 +24,11 @@ func (e Entry) before(other Entry) bool {
 // each other. Seen twice beats once, 4 times beats twice, and 126 times beats 100.
 func (e Entry) clearlyBusier(other Entry) bool { return e.Weight > 1.25*other.Weight+0.5 }
 
-// Victim returns the index of the entry that gives way to a newcomer in a full table.
+// Victim returns the index of the entry to evict from a full table for a newcomer, if there is one.
 //
-// The least busy entry gives way if the newcomer is clearly busier. Entries of a sender that
-// holds less than the newcomer's are spared, since a flood can make its names as busy
-// as it likes. For the same reason, a sender that holds under half of what the
-// heaviest does may take from that one without being busier.
+// The least busy entry is evicted if the newcomer is clearly busier. Entries of a sender that holds less than the
+// newcomer's sender are spared, since a flood can make its names as busy as it likes. For the same reason, a sender
+// that holds under half as much as the heaviest may evict one of that sender's entries without being busier.
 func Victim(entries []Entry, newcomer Entry) (index int, found bool) {
 	held := map[model.Sender]int{}
 	for _, e := range entries {

@@ -1,5 +1,6 @@
-// Package heal divides an entry service's SLO among the stages behind it, and finds
-// the stages that are persistently late. Both are inputs to the CPU controller.
+// Package heal does latency budgeting for v-MLP's self-healing. It divides an entry service's SLO among the stages
+// behind it, and finds the stages that keep exceeding their budgets. Both are inputs to the CPU controller, which gives
+// a late stage more CPU (resource stretch).
 package heal
 
 import (
@@ -11,7 +12,7 @@ import (
 	"trimtab/model/profile"
 )
 
-// comfortable is the slack from which a service is well inside its SLO.
+// comfortable is the slack from which a service is well inside its SLO: its latency is at most 80% of the target.
 const comfortable = 0.2
 
 // Cluster is what is known of the services that spans name.
@@ -22,10 +23,10 @@ type Cluster interface {
 	Latency(service string) model.Optional[model.Latency]
 }
 
-// shareOf sets a stage's latency against its budget. Percentiles do not add up,
-// so a stage can be over its share of an SLO that is in no danger: while the
-// entry is comfortable, the stage is given at least the slack that the entry has.
-// An untraced stage misses its share only if more visits were slow than chance explains.
+// shareOf compares a stage's latency with its budget, which is its share of the entry's SLO. Percentiles do not add up,
+// so a stage can be over its share of an SLO that is in no danger. While the entry is comfortable, the stage's target
+// is therefore raised to give it the entry's slack. An untraced stage misses its share only if more visits were slow
+// than chance explains.
 func shareOf(e entry, s *profile.Stage, target time.Duration) model.Latency {
 	quantile := e.latency.SLO.Quantile
 	share := model.Latency{SLO: model.SLO{Quantile: quantile, Target: target}, Observed: s.Duration.At(quantile).Duration(), ShareOf: e.service}
@@ -39,7 +40,7 @@ func shareOf(e entry, s *profile.Stage, target time.Duration) model.Latency {
 	return share
 }
 
-// stageName is a stage less its position: calls that repeat share one.
+// stageName identifies a stage without its position in the graph, so repeated calls have the same one.
 type stageName struct{ service, operation string }
 
 func nameOf(s *profile.Stage) stageName { return stageName{s.Service, s.Operation} }
@@ -47,7 +48,7 @@ func nameOf(s *profile.Stage) stageName { return stageName{s.Service, s.Operatio
 // budget is a stage's part of an SLO: for its whole visit, and for its own time.
 type budget struct{ whole, own time.Duration }
 
-// budgets divides an SLO by how a request's stages are timed.
+// budgets divides an SLO among a request's stages, in proportion to their times.
 func budgets(r *profile.Request, slo model.SLO) map[stageName]budget {
 	all := map[stageName]budget{}
 	for i, part := range r.Budgets(slo) {
@@ -63,23 +64,23 @@ func budgets(r *profile.Request, slo model.SLO) map[stageName]budget {
 	return all
 }
 
-// end returns the index that follows the last stage beneath a stage.
-func end(r *profile.Request, stage int) int {
+// subtreeEnd returns the index that follows the last stage beneath a stage.
+func subtreeEnd(r *profile.Request, stage int) int {
 	for len(r.Stages[stage].Calls) > 0 {
 		stage = slices.Max(r.Stages[stage].Calls)
 	}
 	return stage + 1
 }
 
-// beneath returns the part of a request that begins at a stage.
-func beneath(r *profile.Request, stage int) *profile.Request {
+// subtree returns the part of a request that begins at a stage.
+func subtree(r *profile.Request, stage int) *profile.Request {
 	shift := func(indexes []int) (shifted []int) {
 		for _, i := range indexes {
 			shifted = append(shifted, i-stage)
 		}
 		return shifted
 	}
-	stages := slices.Clone(r.Stages[stage:end(r, stage)])
+	stages := slices.Clone(r.Stages[stage:subtreeEnd(r, stage)])
 	stages[0].After = nil
 	for i := range stages {
 		stages[i].Calls, stages[i].After = shift(stages[i].Calls), shift(stages[i].After)
@@ -90,7 +91,7 @@ func beneath(r *profile.Request, stage int) *profile.Request {
 // waitingOn returns the stages that cannot end, or cannot start, until one of
 // the given name has ended: its callers, and what comes after it or after them.
 func waitingOn(r *profile.Request, late stageName) []*profile.Stage {
-	// holds marks the stages that end no sooner than the late one.
+	// holds marks the late stage and the callers that wait for it. follows marks the stages that start after those.
 	holds := make([]bool, len(r.Stages))
 	for i := len(r.Stages) - 1; i >= 0; i-- {
 		holds[i] = nameOf(&r.Stages[i]) == late ||

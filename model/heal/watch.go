@@ -12,37 +12,35 @@ import (
 )
 
 const (
-	// minVisits make one look at a stage. Fewer wait for the next.
+	// minVisits is the fewest visits by which a stage is evaluated. Fewer are carried over to the next evaluation.
 	minVisits = 10
-	// persistence is how many looks in a row make a stage late, or on time again.
+	// persistence is how many evaluations in a row it takes to make a stage late, or on time again.
 	persistence = 3
-	// A look is late if this share of its visits were over budget, and twice
-	// what the SLO allows. Half as many keep a stage late.
+	// An evaluation finds a stage late if at least this share of its visits were over budget, and at least twice the
+	// share that the SLO allows. Half as many keep a stage late.
 	overShare = 0.1
-	// A stage that overruns by less than this share of what the worst one does
-	// is not what makes its request late.
+	// A stage whose mean overrun is less than this share of the worst stage's is not what makes its request late.
 	materialShare = 1.0 / 3
-	// recovered is the entry's slack at which healing winds down.
+	// recovered is the entry's slack from which its late stages count as on time again.
 	recovered = 0.3
-	// stale is the silence after which a request type's figures are dropped.
+	// stale is how long a request type may have no traces before its figures are dropped.
 	stale = 30 * time.Second
 )
 
-// Findings are what a look at the traces shows, by service.
+// Findings are the result of one evaluation, by service.
 type Findings struct {
-	// Shares holds a callee's latency against its share of an entry's SLO, both
-	// for the one of its stages that has least slack.
+	// Shares holds each callee's latency, with its share of an entry's SLO as the target. If a callee has several
+	// stages, this is the one with the least slack.
 	Shares map[string]model.Latency
-	// Sensitivity is the highest S that was seen of a traced service's stages,
-	// or else the one that is assumed.
+	// Sensitivity is the highest measured profile.Terms.S among a traced service's stages, or else the assumed one.
 	Sensitivity map[string]int
-	// Late says how a service is late, and Waiting which late one it waits on.
+	// Late says in words how a service is late. Waiting has the same words for each service that waits on a late one.
 	// No service is in both.
 	Late, Waiting map[string]string
 }
 
-// Watcher follows each stage's own time against its budget. It holds a few
-// words for each stage of the profile, and is not safe for concurrent use.
+// Watcher follows each stage's own time against its budget. It holds about 100 bytes for each stage of the profile, and
+// is not safe for concurrent use.
 type Watcher struct {
 	requests map[requestName]*watchedRequest
 }
@@ -50,24 +48,23 @@ type Watcher struct {
 type requestName struct{ service, route string }
 
 type watchedRequest struct {
-	// lastVisited is when its count of traces was last seen to rise.
+	// traces is the request type's count of traces, and lastVisited is when that was last seen to rise.
 	traces      int64
 	lastVisited time.Time
-	// healthy holds how each entry's stages were timed when it last was
-	// comfortable. Budgets in proportion to the present would grow with the very
-	// stage that is late, and blame all others as much.
+	// healthy holds the timings of each entry's stages from when the entry was last comfortable. Budgets that followed
+	// the present timings would grow with the very stage that is late, and blame all the others as much.
 	healthy map[stageName]*profile.Request
 	stages  map[stageName]*watchedStage
 }
 
 type watchedStage struct {
 	budget time.Duration
-	// open gathers visits for the next look, and last is the latest look's.
+	// open gathers visits for the next evaluation, and last holds those of the latest one.
 	open, last tally
 	late       bool
-	// against counts the looks in a row that disagreed with late.
-	against int
-	// overdue is the latest look that was late.
+	// streak counts the evaluations in a row that disagreed with late.
+	streak int
+	// overdue holds the visits of the latest evaluation that found the stage late.
 	overdue tally
 }
 
@@ -79,10 +76,10 @@ type tally struct {
 
 func (t tally) meanExcess() float64 { return t.excess / float64(max(t.visits, 1)) }
 
-// Observe counts a trace against the budgets of the last look.
+// Observe counts a trace against the budgets that the last evaluation set.
 func (w *Watcher) Observe(t profile.Trace) {
 	r := cmp.Or(w.requests[requestName{t.Entry.Service, t.Route}], w.requests[requestName{t.Entry.Service, profile.Pooled}])
-	// Where spans are missing, waiting passes for own time.
+	// A partial trace is skipped, since the wait for a call whose span is missing would count as own time.
 	if r != nil && len(r.stages) > 0 && !t.Partial {
 		r.count(t.Entry)
 	}
@@ -102,10 +99,10 @@ func (r *watchedRequest) count(v *profile.Visit) {
 	}
 }
 
-// Look judges the traces since the last look, and sets the budgets for the
-// next. The profile must be a Learner's, and must not change afterwards.
+// Look evaluates the traces that were observed since its last call, and sets the budgets for the next. The profile must
+// be a Learner's, and must not change afterwards.
 func (w *Watcher) Look(now time.Time, p profile.Profile, cluster Cluster) Findings {
-	l := look{cluster, Findings{map[string]model.Latency{}, sensitivities(p, cluster), map[string]string{}, map[string]string{}}}
+	ev := evaluation{cluster, Findings{map[string]model.Latency{}, sensitivities(p, cluster), map[string]string{}, map[string]string{}}}
 	requests := make(map[requestName]*watchedRequest, len(p.Requests))
 	for i := range p.Requests {
 		r := &p.Requests[i]
@@ -115,23 +112,24 @@ func (w *Watcher) Look(now time.Time, p profile.Profile, cluster Cluster) Findin
 			watched.traces, watched.lastVisited = r.Count, now
 		}
 		if now.Sub(watched.lastVisited) < stale {
-			l.request(r, watched)
+			ev.addRequest(r, watched)
 		} else {
 			watched.stages = nil
 		}
 		requests[name] = watched
 	}
 	w.requests = requests
-	maps.DeleteFunc(l.Waiting, func(service, _ string) bool { return l.Late[service] != "" })
-	return l.Findings
+	maps.DeleteFunc(ev.Waiting, func(service, _ string) bool { return ev.Late[service] != "" })
+	return ev.Findings
 }
 
-type look struct {
+// evaluation builds up the findings of one pass over the profile.
+type evaluation struct {
 	cluster Cluster
 	Findings
 }
 
-// sensitivities lets what was seen of one stage beat what is assumed of another.
+// sensitivities returns each service's sensitivity. One stage's measured value wins over another's assumed one.
 func sensitivities(p profile.Profile, cluster Cluster) map[string]int {
 	assumed, seen := map[string]int{}, map[string]int{}
 	for _, r := range p.Requests {
@@ -150,27 +148,28 @@ func sensitivities(p profile.Profile, cluster Cluster) map[string]int {
 	return assumed
 }
 
-// request takes for entries the outermost stages that have an SLO, since a
-// trace often begins at a proxy or a load generator that has none.
-func (l look) request(r *profile.Request, w *watchedRequest) {
+// addRequest evaluates one request type. Its entries are the outermost stages that have an SLO, since a trace often
+// begins at a proxy or a load generator that has none.
+func (ev evaluation) addRequest(r *profile.Request, w *watchedRequest) {
 	stages, healthy := map[stageName]*watchedStage{}, map[stageName]*profile.Request{}
 	for i := 0; i < len(r.Stages); {
 		name := nameOf(&r.Stages[i])
-		service, known := l.cluster.Service(name.service)
+		service, known := ev.cluster.Service(name.service)
 		if reference := w.healthy[name]; reference != nil && healthy[name] == nil {
 			healthy[name] = reference
 		}
-		latency, measured := l.cluster.Latency(service).Get()
+		latency, measured := ev.cluster.Latency(service).Get()
 		if !known || !measured || r.Stages[i].Untraced {
 			i++
 			continue
 		}
-		e := entry{service, latency, beneath(r, i)}
+		e := entry{service, latency, subtree(r, i)}
 		if r.Stages[i].Duration.Samples == 0 { // a stream, or a request that the SLO excludes
 			i += len(e.Stages)
 			continue
 		}
-		// Traces lag behind the entry's latency, so they must speak for themselves.
+		// Traces arrive later than the entry's measured latency, so only their own durations can show that they were
+		// healthy.
 		if took := r.Stages[i].Duration; took.Samples >= minVisits &&
 			(model.Latency{SLO: latency.SLO, Observed: took.At(latency.SLO.Quantile).Duration()}).Slack() >= comfortable {
 			healthy[name] = e.Request
@@ -179,8 +178,8 @@ func (l look) request(r *profile.Request, w *watchedRequest) {
 		if healthy[name] != nil {
 			maps.Copy(allowed, budgets(healthy[name], latency.SLO))
 		}
-		l.share(e, allowed)
-		l.judge(e, allowed, w.stages, stages)
+		ev.addShares(e, allowed)
+		ev.updateStages(e, allowed, w.stages, stages)
 		i += len(e.Stages)
 	}
 	w.stages, w.healthy = stages, healthy
@@ -193,30 +192,31 @@ type entry struct {
 	*profile.Request
 }
 
-// namesake reports whether a peer's name fits a service only by its short name in another
-// stack. Peers go by names such as "redis", which may as well mean one outside the cluster.
-func (e entry) namesake(peer, service string) bool {
+// matchesOtherStack reports whether a peer's name matches only the short name of a service in another stack. Peers have
+// names such as "redis", which may just as well mean a server outside the cluster.
+func (e entry) matchesOtherStack(peer, service string) bool {
 	stack, short := strings.CutSuffix(strings.ToLower(service), "_"+strings.ToLower(peer))
 	return short && !strings.HasPrefix(strings.ToLower(e.service), stack+"_")
 }
 
-func (l look) share(e entry, allowed map[stageName]budget) {
+// addShares records each callee's latency against its share of the entry's SLO.
+func (ev evaluation) addShares(e entry, allowed map[stageName]budget) {
 	for i := range e.Stages {
 		s := &e.Stages[i]
-		service, known := l.cluster.Service(s.Host())
+		service, known := ev.cluster.Service(s.Host())
 		target := allowed[nameOf(s)].whole
-		if !known || service == e.service || s.Untraced && e.namesake(s.Host(), service) || s.Async || target <= 0 || s.Duration.Samples < minVisits {
+		if !known || service == e.service || s.Untraced && e.matchesOtherStack(s.Host(), service) || s.Async || target <= 0 || s.Duration.Samples < minVisits {
 			continue
 		}
 		share := shareOf(e, s, target)
-		if held, has := l.Shares[service]; !has || share.Slack() < held.Slack() {
-			l.Shares[service] = share
+		if held, has := ev.Shares[service]; !has || share.Slack() < held.Slack() {
+			ev.Shares[service] = share
 		}
 	}
 }
 
-// judge carries the entry's stages over from before to after.
-func (l look) judge(e entry, allowed map[stageName]budget, before, after map[stageName]*watchedStage) {
+// updateStages evaluates the entry's stages, gives them their new budgets, and moves them from before to after.
+func (ev evaluation) updateStages(e entry, allowed map[stageName]budget, before, after map[stageName]*watchedStage) {
 	var names []stageName
 	var worst float64
 	for i := range e.Stages {
@@ -232,44 +232,47 @@ func (l look) judge(e entry, allowed map[stageName]budget, before, after map[sta
 	}
 	for _, name := range names {
 		s := after[name]
-		s.look(e.latency, worst)
+		s.update(e.latency, worst)
 		if s.budget = allowed[name].own; s.late {
-			l.blame(e, name, s)
+			ev.reportLate(e, name, s)
 		}
 	}
 }
 
-func (s *watchedStage) look(entry model.Latency, worst float64) {
+// update decides whether the stage is late. The thresholds are easier to meet for a stage that is late already, so that
+// it does not flap. Worst is the largest mean overrun among the entry's stages.
+func (s *watchedStage) update(entry model.Latency, worst float64) {
 	slack, share, material := comfortable, min(max(overShare, 2*(1-entry.SLO.Quantile)), 0.5), materialShare
 	if s.late {
 		slack, share, material = recovered, share/2, material/2
 	}
-	pressed := entry.Slack() < slack
-	if pressed && s.open.visits < minVisits {
+	atRisk := entry.Slack() < slack
+	if atRisk && s.open.visits < minVisits {
 		return
 	}
-	late := pressed && float64(s.open.over) >= share*float64(s.open.visits) && s.open.meanExcess() >= material*worst
+	late := atRisk && float64(s.open.over) >= share*float64(s.open.visits) && s.open.meanExcess() >= material*worst
 	if late {
 		s.overdue = s.open
 	}
 	s.open = tally{}
-	if s.against++; late == s.late || s.against >= persistence {
-		s.late, s.against = late, 0
+	if s.streak++; late == s.late || s.streak >= persistence {
+		s.late, s.streak = late, 0
 	}
 }
 
-// blame keeps the first reason for each service: that of the most frequent request.
-func (l look) blame(e entry, name stageName, s *watchedStage) {
-	service, known := l.cluster.Service(name.service)
+// reportLate adds a late stage to the findings. Each service keeps its first reason, which is from its most frequent
+// request type.
+func (ev evaluation) reportLate(e entry, name stageName, s *watchedStage) {
+	service, known := ev.cluster.Service(name.service)
 	reason := fmt.Sprintf("%s (%s) is late: its own time was over its budget of %s in %d of %d visits, by %s on average, with %s at %v",
 		cmp.Or(service, name.service), name.operation, model.Milliseconds(s.budget), s.overdue.over, s.overdue.visits,
 		model.Milliseconds(time.Duration(s.overdue.excess/float64(s.overdue.over))), e.service, e.latency)
 	if known {
-		l.Late[service] = cmp.Or(l.Late[service], reason)
+		ev.Late[service] = cmp.Or(ev.Late[service], reason)
 	}
 	for _, waiting := range waitingOn(e.Request, name) {
-		if service, known := l.cluster.Service(waiting.Service); known {
-			l.Waiting[service] = cmp.Or(l.Waiting[service], reason)
+		if service, known := ev.cluster.Service(waiting.Service); known {
+			ev.Waiting[service] = cmp.Or(ev.Waiting[service], reason)
 		}
 	}
 }

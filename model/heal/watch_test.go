@@ -133,7 +133,7 @@ func TestACalleeWithNoSpansMissesItsShareOnlyBeyondChance(t *testing.T) {
 
 func TestAPeerIsNotTakenForItsNamesakeInAnotherStack(t *testing.T) {
 	for service, want := range map[string]bool{"redis": false, "shop_redis": false, "Shop_Redis": false, "blog_redis": true, "sho_redis": true, "blog_cache": false} {
-		if got := (entry{service: "shop_api"}).namesake("redis", service); got != want {
+		if got := (entry{service: "shop_api"}).matchesOtherStack("redis", service); got != want {
 			t.Errorf("%s is a mere namesake: %v", service, got)
 		}
 	}

@@ -11,7 +11,7 @@ type Millis float64
 
 func millis(d time.Duration) Millis { return Millis(d) / Millis(time.Millisecond) }
 
-// Duration converts m.
+// Duration converts m to a time.Duration.
 func (m Millis) Duration() time.Duration {
 	return time.Duration(math.Round(float64(m) * float64(time.Millisecond)))
 }
@@ -28,7 +28,7 @@ type Distribution struct {
 	Max     Millis `json:"max_ms"`
 }
 
-// summarize sorts its argument.
+// summarize returns the distribution of times, which it sorts in place.
 func summarize(times []Millis) Distribution {
 	if len(times) == 0 {
 		return Distribution{}
@@ -46,16 +46,17 @@ func summarize(times []Millis) Distribution {
 	return Distribution{len(times), toMicros(sum / Millis(len(times))), at(0), at(0.1), at(0.5), at(0.9), at(0.99), at(1)}
 }
 
-// toMicros rounds to what every wire format can carry.
+// toMicros rounds to whole microseconds, the precision that every span format has.
 func toMicros(m Millis) Millis { return Millis(math.Round(float64(m)*1000) / 1000) }
 
-// moments are a running mean and variance. They are stored as they are.
+// moments are a running mean and variance. The fields' names are part of the stored history.
 type moments struct {
 	Count          int
 	Mean, Variance float64
 }
 
-// add skips NaN. The moments are exact up to memory values; then old ones fade.
+// add takes in a value, unless it is NaN. The moments are exact for the first memory values. After that they are
+// exponentially weighted, so old values fade.
 func (m *moments) add(x float64, memory int) {
 	if math.IsNaN(x) {
 		return

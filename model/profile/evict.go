@@ -11,15 +11,15 @@ import (
 	"trimtab/model/fair"
 )
 
-// A full table keeps its busiest entries. What finds no room is counted each time it is
-// seen, and takes the place of an entry once fair.Victim says so. Names that are seen
-// once, as a crawler or a flood leaves them, therefore displace nothing that is in use.
+// This file is the Learner's eviction policy, which admits by frequency. Each time a request type or stage
+// finds its table full, that counts as a miss. It replaces an entry once fair.Victim finds one that is
+// less busy. Names that are seen once, as from a crawler or a flood, therefore displace nothing in use.
 
 const (
-	// rememberedSightings is how many names without room are counted at once.
-	rememberedSightings = 1 << 15
-	// After a search for a victim fails, the sender's next search of that table waits
-	// for a newcomer that is busier by retryMargin, or for retryEvery traces.
+	// rememberedMisses is how many names that found no room are counted at once.
+	rememberedMisses = 1 << 15
+	// After a search for a victim fails, the same sender searches that table again only for a newcomer that is
+	// retryMargin times as busy, or after retryEvery traces.
 	retryMargin, retryEvery = 1.125, 1000
 )
 
@@ -33,46 +33,46 @@ const (
 	stagesOfGraph
 )
 
-// contest is one sender's attempt to enter one table.
-type contest struct {
+// evictionSearch identifies one sender's search of one table for an entry to evict.
+type evictionSearch struct {
 	table          table
 	service, route string
 	sender         model.Sender
 }
 
-// Evicted counts the request types that were dropped to make room for others. Those
-// that were pooled are not counted.
+// Evicted counts the request types that were dropped to make room for others. It leaves out those that were merged into
+// their service's Pooled route.
 func (l *Learner) Evicted() int64 { return l.evicted }
 
-// Age halves how busy everything counts as, so that what was busy long ago gives
-// way to what is busy now. It drops nothing by itself.
+// Age halves the weight of every request type, so that those that are busy now can evict those that were busy long ago.
+// It drops nothing by itself.
 func (l *Learner) Age() {
 	for rt := range l.all() {
 		rt.weight /= 2
 	}
-	l.sightings = fair.Recent[uint64, float32]{Size: rememberedSightings}
-	clear(l.tried)
+	l.misses = fair.Recent[uint64, float32]{Size: rememberedMisses}
+	clear(l.failedSearches)
 }
 
 func (l *Learner) typeHash(rt *requestType) uint64 {
 	return maphash.Comparable(l.seed, [2]string{rt.service, rt.route})
 }
 
-// sight counts one more sighting, and returns how many there have been.
-func (l *Learner) sight(hash uint64) float64 {
-	count, _ := l.sightings.Get(hash)
-	l.sightings.Put(hash, count+1)
+// countMiss counts that a name, given by its hash, was seen while not in its table. It returns the count so far.
+func (l *Learner) countMiss(hash uint64) float64 {
+	count, _ := l.misses.Get(hash)
+	l.misses.Put(hash, count+1)
 	return float64(count + 1)
 }
 
-// contend runs evict, which searches a whole table, unless that has just failed for a like weight.
-func (l *Learner) contend(c contest, weight float64, evict func() bool) bool {
-	if weight <= l.tried[c]*retryMargin {
+// tryEviction runs evict, which searches a whole table, unless the same search has just failed for a similar weight.
+func (l *Learner) tryEviction(c evictionSearch, weight float64, evict func() bool) bool {
+	if weight <= l.failedSearches[c]*retryMargin {
 		return false
 	}
 	evicted := evict()
 	if !evicted {
-		l.tried[c] = weight
+		l.failedSearches[c] = weight
 	}
 	return evicted
 }
@@ -91,7 +91,7 @@ func (rt *requestType) asStages() fair.Entry {
 	return e
 }
 
-// victimAmong picks the request type that gives way to a newcomer, or nil.
+// victimAmong picks the request type to evict for a newcomer, or returns nil.
 func victimAmong(types []*requestType, entryOf func(*requestType) fair.Entry, newcomer fair.Entry) *requestType {
 	entries := make([]fair.Entry, len(types))
 	for i, rt := range types {
@@ -103,13 +103,14 @@ func victimAmong(types []*requestType, entryOf func(*requestType) fair.Entry, ne
 	return nil
 }
 
-// evict removes a request type and remembers its weight, so that it can win its place back.
+// evict removes a request type. It keeps the weight as a count of misses, so that a busy one can soon return.
 func (l *Learner) evict(rt *requestType) {
 	l.remove(rt)
-	l.sightings.Put(l.typeHash(rt), float32(rt.weight))
+	l.misses.Put(l.typeHash(rt), float32(rt.weight))
 }
 
-// makeRoomForRoute reports whether a service may have one more route. It pools a less busy one if it must.
+// makeRoomForRoute reports whether a service may have one more route. If it must, it moves a less busy route into the
+// service's pool, which is the request type with the route Pooled.
 func (l *Learner) makeRoomForRoute(rt *requestType) bool {
 	routes := l.types[rt.service]
 	pool, named := routes[Pooled], len(routes)
@@ -119,7 +120,7 @@ func (l *Learner) makeRoomForRoute(rt *requestType) bool {
 	if named < l.limits.RequestTypes || rt.route == Pooled {
 		return true
 	}
-	return l.contend(contest{table: routesOfService, service: rt.service, sender: rt.sender}, rt.weight, func() bool {
+	return l.tryEviction(evictionSearch{table: routesOfService, service: rt.service, sender: rt.sender}, rt.weight, func() bool {
 		types := slices.DeleteFunc(slices.Collect(maps.Values(routes)), func(other *requestType) bool { return other == pool })
 		victim := victimAmong(types, (*requestType).asRow, rt.asRow())
 		if victim == nil {
@@ -150,12 +151,13 @@ func (l *Learner) pool(rt *requestType) {
 	pool.latencies.keepLast(l.limits.Latencies)
 }
 
-// makeRoomForService reports whether a request type's entry service has a place.
+// makeRoomForService reports whether there is room for a request type's entry service. If it must, it evicts a less
+// busy service.
 func (l *Learner) makeRoomForService(rt *requestType) bool {
 	if l.types[rt.service] != nil || len(l.types) < l.limits.Services {
 		return true
 	}
-	return l.contend(contest{table: allServices, sender: rt.sender}, rt.weight, func() bool {
+	return l.tryEviction(evictionSearch{table: allServices, sender: rt.sender}, rt.weight, func() bool {
 		// A service is as busy as its busiest request type.
 		busiest := make([]*requestType, 0, len(l.types))
 		for _, routes := range l.types {
@@ -175,8 +177,8 @@ func (l *Learner) makeRoomForService(rt *requestType) bool {
 	})
 }
 
-// makeRoomForStages reports whether a request type may have more stages. If it must,
-// it evicts another's rarest stages, or the whole of one that has no rare stages.
+// makeRoomForStages reports whether a request type may have more stages. If it must, it evicts the rarest stages of
+// another request type, or that whole request type if all its stages are in every trace.
 func (l *Learner) makeRoomForStages(rt *requestType, stages int, weight float64) bool {
 	evictOne := func() bool {
 		victim := victimAmong(slices.Collect(l.all()), (*requestType).asStages, fair.Entry{Sender: rt.sender, Size: stages, Weight: weight})
@@ -192,15 +194,15 @@ func (l *Learner) makeRoomForStages(rt *requestType, stages int, weight float64)
 		return true
 	}
 	for l.stages+stages > l.limits.Stages {
-		if !l.contend(contest{table: allStages, sender: rt.sender}, weight, evictOne) {
+		if !l.tryEviction(evictionSearch{table: allStages, sender: rt.sender}, weight, evictOne) {
 			return false
 		}
 	}
 	return true
 }
 
-// makeRoomForCallee reports whether a graph may have a new stage. Failing room
-// elsewhere, the stage takes the place of a rarer one in the same graph.
+// makeRoomForCallee reports whether a graph may have a new stage. If no other graph gives up room, the stage replaces a
+// rarer one in the same graph.
 func (l *Learner) makeRoomForCallee(rt *requestType, caller *node, key stageKey) bool {
 	if l.stages < l.limits.Stages && rt.stages < MaxTypeStages {
 		return true
@@ -210,9 +212,9 @@ func (l *Learner) makeRoomForCallee(rt *requestType, caller *node, key stageKey)
 		key    stageKey
 	}
 	hash := maphash.Comparable(l.seed, call{caller, key})
-	weight := l.sight(hash)
+	weight := l.countMiss(hash)
 	room := rt.stages < MaxTypeStages && l.makeRoomForStages(rt, 1, weight) ||
-		l.contend(contest{stagesOfGraph, rt.service, rt.route, rt.sender}, weight, func() bool {
+		l.tryEviction(evictionSearch{stagesOfGraph, rt.service, rt.route, rt.sender}, weight, func() bool {
 			// A stage has at most History samples, and has yet to get this trace's.
 			visits := rt.entry.fewestVisits(rt.count)
 			if float64(visits)+1 >= min(weight, float64(l.limits.History)) {
@@ -222,7 +224,7 @@ func (l *Learner) makeRoomForCallee(rt *requestType, caller *node, key stageKey)
 			return true
 		})
 	if room {
-		l.sightings.Delete(hash)
+		l.misses.Delete(hash)
 	}
 	return room
 }
@@ -230,7 +232,7 @@ func (l *Learner) makeRoomForCallee(rt *requestType, caller *node, key stageKey)
 // noTrace spares no stage, since traces are numbered from 1.
 const noTrace = 0
 
-func (n *node) lastTrace() int64 { return n.samples.kept[len(n.samples.kept)-1].trace }
+func (n *node) lastTrace() int64 { return n.samples.kept[len(n.samples.kept)-1].Trace }
 
 // fewestVisits returns how many samples the rarest stage beneath n has, leaving out
 // those in the spared trace. With no such stage it is the largest int.
@@ -245,12 +247,12 @@ func (n *node) fewestVisits(spared int64) int {
 	return fewest
 }
 
-// prune drops a graph's stages that have at most so many samples, but for those in the spared trace.
+// prune drops the stages of a graph that have at most visits samples, except those that are in the spared trace.
 func (l *Learner) prune(rt *requestType, visits int, spared int64) {
 	var beneath func(n *node)
 	beneath = func(n *node) {
 		for key, callee := range n.callees {
-			beneath(callee) // none has more samples than its caller, so they go first
+			beneath(callee) // no stage has more samples than its caller, so callees are pruned first
 			if len(callee.samples.kept) <= visits && callee.lastTrace() != spared {
 				delete(n.callees, key)
 				l.stages--

@@ -9,9 +9,8 @@ import (
 )
 
 const (
-	// One call is after another if it began once the other had ended, in this
-	// share of the latest orderSamples traces with both. Parallel calls often
-	// miss each other by chance, but calls in sequence never overlap.
+	// One call is after another if it began once the other had ended, in orderShare of the latest orderSamples traces
+	// that have both. Parallel calls often fail to overlap by chance, but calls in sequence never overlap.
 	orderShare   = 0.9
 	orderSamples = 200
 )
@@ -45,7 +44,7 @@ func appendKnown(times []Millis, t float32) []Millis {
 func (n *node) stage(callerVisits int) Stage {
 	var duration, own, gap []Millis
 	for _, s := range n.samples.kept {
-		duration, own, gap = appendKnown(duration, s.duration), appendKnown(own, s.own), appendKnown(gap, s.gap)
+		duration, own, gap = appendKnown(duration, s.Duration), appendKnown(own, s.Own), appendKnown(gap, s.Gap)
 	}
 	history := slices.Clone(own)
 	s := Stage{
@@ -65,7 +64,7 @@ func (n *node) stage(callerVisits int) Stage {
 func (n *node) async() bool {
 	count := 0
 	for _, s := range n.samples.kept {
-		if s.async {
+		if s.Async {
 			count++
 		}
 	}
@@ -93,10 +92,10 @@ func order(n *node) (ordered []*node, after [][]int) {
 
 	const placed = math.MaxInt
 	position := slices.Repeat([]int{-1}, len(callees))
-	behind := make([]big.Int, len(callees)) // by position: all that it waits for, however indirectly
+	behind := make([]big.Int, len(callees)) // for each position, the set of positions that it waits for, however indirectly
 	for at := range callees {
-		// The least blocked goes next. That is an unblocked one, unless
-		// different traces disagree and make a cycle, which this breaks.
+		// The callee that waits for the fewest others goes next. That number is zero unless traces disagree about the
+		// order and form a cycle, which this choice breaks.
 		next := slices.Index(blockers, slices.Min(blockers))
 		blockers[next], position[next] = placed, at
 		for _, j := range unblocks[next] {
@@ -123,13 +122,13 @@ func order(n *node) (ordered []*node, after [][]int) {
 	return ordered, after
 }
 
-// byStart returns n's callees by their median start.
+// byStart returns n's callees, sorted by their median start.
 func byStart(n *node) []*node {
 	start := make(map[*node]Millis, len(n.callees))
 	for _, callee := range n.callees {
 		var starts []Millis
 		for _, s := range callee.samples.kept {
-			starts = append(starts, Millis(s.from))
+			starts = append(starts, Millis(s.From))
 		}
 		start[callee] = summarize(starts).P50
 	}
@@ -146,12 +145,12 @@ func precedes(a, b *node) bool {
 	both, inOrder := 0, 0
 	for i, j := len(a.samples.kept)-1, len(b.samples.kept)-1; i >= 0 && j >= 0 && both < orderSamples; {
 		switch x, y := &a.samples.kept[i], &b.samples.kept[j]; {
-		case x.trace > y.trace:
+		case x.Trace > y.Trace:
 			i--
-		case x.trace < y.trace:
+		case x.Trace < y.Trace:
 			j--
 		default:
-			if both++; x.to <= y.from && x.from < y.from {
+			if both++; x.To <= y.From && x.From < y.From {
 				inOrder++
 			}
 			i, j = i-1, j-1

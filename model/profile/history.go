@@ -30,16 +30,10 @@ type storedNode struct {
 	Service, Operation string
 	Untraced           bool
 	Repeat             int
-	Samples            []storedSample
+	Samples            []sample
 	Callees            []storedNode
 	Shortage           shortage
 	Readings           []reading
-}
-
-type storedSample struct {
-	Trace                        int64
-	Duration, Own, Gap, From, To float32
-	Async                        bool
 }
 
 // Export returns all that is known of one request type, for Import.
@@ -59,13 +53,7 @@ func (l *Learner) Export(service, route string) ([]byte, error) {
 }
 
 func (n *node) stored() storedNode {
-	stored := storedNode{
-		n.key.service, n.key.operation, n.key.untraced, n.key.repeat,
-		make([]storedSample, len(n.samples.kept)), nil, n.shortage, n.readings.kept,
-	}
-	for i, s := range n.samples.kept {
-		stored.Samples[i] = storedSample{s.trace, s.duration, s.own, s.gap, s.from, s.to, s.async}
-	}
+	stored := storedNode{n.key.service, n.key.operation, n.key.untraced, n.key.repeat, n.samples.kept, nil, n.shortage, n.readings.kept}
 	for _, callee := range byStart(n) {
 		stored.Callees = append(stored.Callees, callee.stored())
 	}
@@ -88,7 +76,7 @@ func (l *Learner) Import(data []byte) error {
 	rt := &requestType{
 		service: s.Service, route: s.Route, weight: float64(s.Count), merged: s.Merged,
 		count: s.Count, failed: s.Failed, partial: s.Partial, truncated: s.Truncated, estimated: s.Estimated,
-		latencies: recent[float32]{kept: s.Latencies},
+		latencies: queue[float32]{kept: s.Latencies},
 	}
 	rt.latencies.keepLast(l.limits.Latencies)
 	rt.entry = s.Entry.restore(rt)
@@ -105,10 +93,7 @@ func (l *Learner) Import(data []byte) error {
 func (s storedNode) restore(rt *requestType) *node {
 	rt.stages++
 	n := &node{key: stageKey{s.Service, s.Operation, s.Untraced, s.Repeat}, shortage: s.Shortage}
-	n.samples.kept, n.readings.kept = make([]sample, len(s.Samples)), s.Readings
-	for i, v := range s.Samples {
-		n.samples.kept[i] = sample{trace: v.Trace, duration: v.Duration, own: v.Own, gap: v.Gap, from: v.From, to: v.To, async: v.Async}
-	}
+	n.samples.kept, n.readings.kept = s.Samples, s.Readings
 	if len(s.Callees) > 0 {
 		n.callees = make(map[stageKey]*node, len(s.Callees))
 	}

@@ -115,9 +115,9 @@ func TestReadsHistoryFormat1AndNoDamagedOne(t *testing.T) {
 	}
 }
 
-func TestRecentKeepsOrderInLittleRoom(t *testing.T) {
+func TestQueueKeepsOrderInLittleRoom(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var r recent[int]
+		var r queue[int]
 		var all []int
 		keep := rapid.IntRange(1, 300).Draw(t, "keep")
 		for i := range rapid.IntRange(1, 2000).Draw(t, "added") {

@@ -54,11 +54,11 @@ type Learner struct {
 	types  map[string]map[string]*requestType
 	stages int
 
-	// sightings counts how often each request type or stage without room was seen, by its hash.
-	sightings fair.Recent[uint64, float32]
-	seed      maphash.Seed
-	// tried holds the weight that last found no victim, which spares the next search.
-	tried                     map[contest]float64
+	// misses counts, by its hash, how often each request type or stage was seen while it had no room.
+	misses fair.Recent[uint64, float32]
+	seed   maphash.Seed
+	// failedSearches holds the weight for which each search last found no victim, so that it is not repeated at once.
+	failedSearches            map[evictionSearch]float64
 	traces, arrivals, evicted int64
 }
 
@@ -69,46 +69,47 @@ type requestType struct {
 	arrival int64
 	// weight is how busy it is: its traces, halved at each Age.
 	weight float64
-	// merged counts the traces of evicted request types, in a pool. Unlike those in count, they have no samples.
+	// merged counts the traces of the request types that were evicted into this one, which is then a pool. Unlike the
+	// traces in count, they have no samples.
 	merged                            int64
 	count, failed, partial, truncated int64
 	estimated                         float64
-	latencies                         recent[float32]
+	latencies                         queue[float32]
 	entry                             *node
 	stages                            int
 	idle                              bool
 }
 
-// stageKey tells a caller's calls apart. Repeat counts earlier ones like it.
+// stageKey identifies one of a caller's calls. Its repeat counts the earlier calls to the same operation.
 type stageKey struct {
 	service, operation string
 	untraced           bool
 	repeat             int
 }
 
-// node is a stage's history. Every sample has one of the same trace in the
-// caller's node.
+// node is a stage's history. For each of its samples, the caller's node has a sample from the same trace.
 type node struct {
 	key     stageKey
-	samples recent[sample]
+	samples queue[sample]
 	callees map[stageKey]*node
 
 	shortage shortage
-	// readings has one for each second with a visit, of which readAt is the last.
-	readings recent[reading]
+	// readings has one entry for each second with a visit, and readAt is the latest such second, in Unix time.
+	readings queue[reading]
 	readAt   int64
 }
 
-// sample is one visit. Its times are milliseconds, or NaN if unknown: there
-// are many samples, so they are kept small.
+// sample is one visit. Its times are milliseconds, or NaN if unknown: there are many samples, so they
+// are kept small. The fields' names are part of the stored history.
 type sample struct {
-	trace              int64
-	duration, own, gap float32
-	// from and to are the call's ends within the caller's visit.
-	from, to float32
-	async    bool
+	Trace              int64
+	Duration, Own, Gap float32
+	// From and To are the call's start and end, counted from the start of the caller's visit.
+	From, To float32
+	Async    bool
 }
 
+// compact converts a duration to a sample's form.
 func compact(d model.Optional[time.Duration]) float32 {
 	if d, known := d.Get(); known {
 		return float32(millis(d))
@@ -119,8 +120,8 @@ func compact(d model.Optional[time.Duration]) float32 {
 // NewLearner returns a Learner that knows nothing yet.
 func NewLearner(limits Limits) *Learner {
 	return &Learner{
-		limits: limits, types: map[string]map[string]*requestType{}, tried: map[contest]float64{},
-		sightings: fair.Recent[uint64, float32]{Size: rememberedSightings}, seed: maphash.MakeSeed(),
+		limits: limits, types: map[string]map[string]*requestType{}, failedSearches: map[evictionSearch]float64{},
+		misses: fair.Recent[uint64, float32]{Size: rememberedMisses}, seed: maphash.MakeSeed(),
 	}
 }
 
@@ -128,7 +129,7 @@ func NewLearner(limits Limits) *Learner {
 // *LimitError, if there was no room for a new request type.
 func (l *Learner) Observe(t Trace, sampler Sampler) error {
 	if l.traces++; l.traces%retryEvery == 0 {
-		clear(l.tried)
+		clear(l.failedSearches)
 	}
 	rt, err := l.typeOf(t)
 	if err != nil {
@@ -136,7 +137,7 @@ func (l *Learner) Observe(t Trace, sampler Sampler) error {
 	}
 	rt.count++
 	rt.weight++
-	rt.idle, rt.sender = false, cmp.Or(rt.sender, t.Sender) // a stored one has no sender
+	rt.idle, rt.sender = false, cmp.Or(rt.sender, t.Sender) // an imported request type has no sender yet
 	rt.estimated += 1 / t.Sampling.Or(1)
 	if t.Entry.Failed {
 		rt.failed++
@@ -161,13 +162,13 @@ func (l *Learner) typeOf(t Trace) (*requestType, error) {
 		return rt, nil
 	}
 	rt := newType(service, t.Route, t.Entry.Operation, t.Sender)
-	rt.weight = l.sight(l.typeHash(rt))
+	rt.weight = l.countMiss(l.typeHash(rt))
 	if !l.makeRoomForRoute(rt) {
 		if pool := l.types[service][Pooled]; pool != nil {
 			return pool, nil
 		}
 		rt = newType(service, Pooled, Pooled, t.Sender)
-		rt.weight = l.sight(l.typeHash(rt))
+		rt.weight = l.countMiss(l.typeHash(rt))
 	}
 	if err := l.insert(rt); err != nil {
 		return nil, err
@@ -189,7 +190,7 @@ func (l *Learner) insert(rt *requestType) error {
 		return &LimitError{"max-stages", fmt.Sprintf("learn requests to %q: past the limit of %d stages in all graphs", rt.service, l.limits.Stages)}
 	}
 	l.add(rt)
-	l.sightings.Delete(l.typeHash(rt))
+	l.misses.Delete(l.typeHash(rt))
 	return nil
 }
 
@@ -214,12 +215,12 @@ func (l *Learner) remove(rt *requestType) {
 func (l *Learner) record(rt *requestType, n *node, c Call, sampler Sampler) bool {
 	v := c.Callee
 	s := sample{
-		trace: rt.count, duration: compact(v.Duration), own: compact(v.Own()), gap: compact(c.Gap),
-		from: float32(millis(c.Offset)), to: float32(millis(c.Offset + c.Duration)), async: c.Async,
+		Trace: rt.count, Duration: compact(v.Duration), Own: compact(v.Own()), Gap: compact(c.Gap),
+		From: float32(millis(c.Offset)), To: float32(millis(c.Offset + c.Duration)), Async: c.Async,
 	}
 	n.samples.add(s)
 	if sampler != nil && !v.Start.IsZero() {
-		n.join(v, sampler(v.Service, v.Start), l.limits.History)
+		n.addConditions(v, sampler(v.Service, v.Start), l.limits.History)
 	}
 
 	whole := true
@@ -249,7 +250,7 @@ func (l *Learner) record(rt *requestType, n *node, c Call, sampler Sampler) bool
 // expire drops the samples that have left the history, and the stages that
 // then have none, so that a graph follows its application.
 func (l *Learner) expire(rt *requestType, n *node) {
-	for len(n.samples.kept) > 0 && n.samples.kept[0].trace <= rt.count-int64(l.limits.History) {
+	for len(n.samples.kept) > 0 && n.samples.kept[0].Trace <= rt.count-int64(l.limits.History) {
 		n.samples.kept = n.samples.kept[1:]
 	}
 	for key, callee := range n.callees {
@@ -300,7 +301,7 @@ func (l *Learner) Profile() Profile {
 			}
 			r.Latency = summarize(latencies)
 			r.Volatility, r.Band = volatility(r.Stages)
-			r.reserve()
+			r.setReserves()
 			p.Requests = append(p.Requests, r)
 		}
 	}

@@ -7,10 +7,10 @@ import (
 	"trimtab/model"
 )
 
-// usualShare is how often a call must be made to be on the critical path.
+// usualShare is the share of its caller's visits in which a call must be made to be on the critical path.
 const usualShare = 0.5
 
-// cost is what a call costs its caller at the quantile q.
+// cost is how long a call keeps its caller waiting, at the quantile q.
 func (s *Stage) cost(q float64) Millis {
 	if s.Async {
 		return 0

@@ -12,7 +12,7 @@ import (
 	"trimtab/model"
 )
 
-// Version is that of a Profile's JSON form. Adding a field leaves it alone.
+// Version is the version of a Profile's JSON form. Adding a field does not change it.
 const Version = 1
 
 // Profile is what has been learned of an application.
@@ -26,7 +26,7 @@ type Profile struct {
 type Request struct {
 	Service string `json:"service"`
 	Route   string `json:"route"`
-	// Count is of traces, and Estimated of the requests they were sampled from.
+	// Count is the number of traces, and Estimated the number of requests that they were sampled from.
 	Count     int64 `json:"count"`
 	Estimated int64 `json:"estimated_count"`
 	Failed    int64 `json:"failed"`
@@ -61,7 +61,7 @@ type Stage struct {
 	Own      Distribution `json:"own"`
 	Gap      Distribution `json:"gap,omitzero"`
 	Terms    Terms        `json:"terms,omitzero"`
-	// Reserve is the own time that the scheduler books for it.
+	// Reserve is the own time that the v-MLP planner sets aside for the stage.
 	Reserve Millis `json:"reserve_ms,omitzero"`
 	// Resources are the mean over the latest seconds in which it was visited.
 	// Spans alone do not give them.
@@ -69,7 +69,7 @@ type Stage struct {
 
 	// history holds own times, the oldest first, until Reserve has been worked out.
 	history []Millis
-	// durations holds those of an untraced stage, which no span of its own can confirm. Only a Learner sets it.
+	// durations holds the visit times of an untraced stage, for Over to count. It is not in the JSON form.
 	durations []Millis
 }
 
@@ -83,7 +83,7 @@ func (s *Stage) Over(target time.Duration) (visits int) {
 	return visits
 }
 
-// Host is the name by which a stage's service is looked up: an untraced one's has no port.
+// Host is the name by which a stage's service is looked up. For an untraced stage it drops the port.
 func (s *Stage) Host() string {
 	if !s.Untraced {
 		return s.Service
@@ -95,8 +95,8 @@ func (s *Stage) Host() string {
 // Name is the request type's name, which is unique in a profile.
 func (r *Request) Name() string { return r.Service + " " + r.Route }
 
-// Callees returns, for each service, the sorted names of those that it waits for.
-// Resolve turns a name in spans into a service's; a callee that it does not know keeps its own.
+// Callees returns, for each service, the sorted names of the services that it waits for. The function resolve turns a
+// name in spans into a service's name. A callee that it does not know keeps its name from the spans.
 func (p Profile) Callees(resolve func(name string) (string, bool)) map[string][]string {
 	all := map[string][]string{}
 	for _, r := range p.Requests {
@@ -114,7 +114,7 @@ func (p Profile) Callees(resolve func(name string) (string, bool)) map[string][]
 	return all
 }
 
-// Services returns the sorted names of the traced services that it visits.
+// Services returns the sorted names of the traced services that the request visits.
 func (r *Request) Services() []string {
 	var names []string
 	for _, s := range r.Stages {

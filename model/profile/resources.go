@@ -26,7 +26,7 @@ type Conditions struct {
 // Sampler returns a service's conditions at a time by its spans' clock.
 type Sampler func(service string, at time.Time) Conditions
 
-// reading is Resources kept small, with NaN for unknown. It is stored as it is.
+// reading is a compact Resources, with NaN for unknown. The fields' names are part of the stored history.
 type reading struct{ CPU, Memory, Network, HostLoad float32 }
 
 func readingOf(r Resources) reading {
@@ -37,13 +37,13 @@ func readingOf(r Resources) reading {
 	return reading{float32(r.CPU), float32(r.Memory), float32(network), float32(r.HostLoad.Or(math.NaN()))}
 }
 
-// join adds what agents saw during a visit to its stage's history.
-func (n *node) join(v *Visit, c Conditions, history int) {
+// addConditions adds what agents saw during a visit to its stage's history.
+func (n *node) addConditions(v *Visit, c Conditions, history int) {
 	own, timed := v.Own().Get()
 	if throttled, known := c.Throttled.Get(); known && timed {
 		n.shortage.add(millis(own), throttled, history)
 	}
-	// Agents report by the second, so its other visits would only repeat this.
+	// Agents report once a second, so more visits in the same second would only repeat this reading.
 	if r, known := c.Resources.Get(); known && v.Start.Unix() != n.readAt {
 		n.readAt = v.Start.Unix()
 		n.readings.add(readingOf(r))

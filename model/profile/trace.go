@@ -1,5 +1,5 @@
-// Package profile learns from traces what each type of request does: the
-// services it visits, in what order, for how long, and how predictably.
+// Package profile learns call graphs from traces. For each type of request it finds the stages that the request visits,
+// in what order, for how long, and with what volatility. A Learner takes in each Trace, and gives a Profile.
 package profile
 
 import (
@@ -22,7 +22,7 @@ type Trace struct {
 	Partial bool
 	// Sampling is the share of such requests that are traced, if known.
 	Sampling model.Optional[float64]
-	// Sender sent the entry's span.
+	// Sender is where the entry's span came from.
 	Sender model.Sender
 }
 
@@ -39,18 +39,18 @@ type Visit struct {
 	Calls []Call
 }
 
-// Call is a visit as its caller saw it, so no skew between clocks is in it.
+// Call is a visit as its caller timed it, so skew between the two clocks does not affect it.
 type Call struct {
 	Callee *Visit
 	// Offset is from the start of the caller's visit.
 	Offset, Duration time.Duration
-	// Gap is the client's duration less the server's: network and queueing.
+	// Gap is the client's duration minus the server's, which is the time in the network and in queues.
 	Gap model.Optional[time.Duration]
 	// Async is set if the caller does not wait for the answer.
 	Async bool
 }
 
-// Own returns the part of the visit that was not spent waiting for any call.
+// Own returns the visit's own time, or self time: the part that was not spent waiting for any call.
 func (v *Visit) Own() model.Optional[time.Duration] {
 	whole, known := v.Duration.Get()
 	if !known {

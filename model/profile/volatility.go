@@ -15,7 +15,7 @@ const (
 	BandHigh Band = "high"
 )
 
-// Terms are a traced stage's part in volatility, each from 1 to 3.
+// Terms are the three factors of v-MLP's volatility for one traced stage. Each is 1, 2 or 3.
 type Terms struct {
 	// I is inner variability: how far own time spreads.
 	I int `json:"i"`
@@ -35,7 +35,7 @@ const (
 	meanRise, deviationRise = 1.15, 1.5
 )
 
-// level grades a spread against a typical time.
+// level grades a spread from 1 to 3: under 15% of the typical time, up to 45%, or more.
 func level(spread, typical Millis) int {
 	switch {
 	case spread <= 0 || spread < 0.15*typical:
@@ -54,9 +54,8 @@ func grade(s *Stage, seen shortage) Terms {
 	}
 }
 
-// shortage is a stage's own time without throttling and with it. It outlasts
-// the samples, since throttling is rare and a busy stage's samples span seconds.
-// It is stored as it is.
+// shortage compares a stage's own time without throttling and with it. It outlasts the samples, since throttling is
+// rare and a busy stage's samples cover only seconds. The fields' names are part of the stored history.
 type shortage struct {
 	Calm, Throttled moments
 	// S is zero until both have been seen.
@@ -69,14 +68,14 @@ func (s *shortage) add(own Millis, throttled bool, history int) {
 		side = &s.Throttled
 	}
 	side.add(float64(own), max(history, minSensitivitySamples))
-	// Calm alone revises nothing: the throttled times may be an older release's.
+	// An unthrottled visit does not revise S, since the throttled times may be from an older release of the service.
 	if (throttled || s.S == 0) && min(s.Calm.Count, s.Throttled.Count) >= minSensitivitySamples {
 		s.S = sensitivity(s.Calm, s.Throttled)
 	}
 }
 
 func sensitivity(calm, throttled moments) int {
-	// Two standard errors keep noise from passing for a rise.
+	// A rise of under two standard errors is taken for noise.
 	noise := 2 * math.Sqrt(calm.Variance/float64(calm.Count)+throttled.Variance/float64(throttled.Count))
 	switch {
 	case throttled.Mean <= calm.Mean*meanRise || throttled.Mean-calm.Mean <= noise:

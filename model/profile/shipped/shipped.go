@@ -1,5 +1,5 @@
-// Package shipped holds the profiles of SocialNetwork and TrainTicket that the twins
-// and the simulator play. A test in deploy/twin/play derives them from public traces.
+// Package shipped embeds the profiles of the SocialNetwork and TrainTicket benchmarks, which the synthetic
+// services and the simulator replay. A test in deploy/twin/play derives them from public traces.
 package shipped
 
 import "embed"

@@ -21,12 +21,12 @@ var specs = map[string]string{
 		"UpdateConfig":{"Parallelism":2,"Future":1}}`,
 }
 
-func steered(t *testing.T, spec string, legs ...placement.Leg) json.RawMessage {
+func overridden(t *testing.T, spec string, legs ...placement.Leg) json.RawMessage {
 	raw := json.RawMessage(spec)
 	for _, leg := range legs {
 		e := edit(raw)
-		e.unsteer()
-		e.steer(leg, []string{"node.id!=x", "node.id!=" + string(leg)})
+		e.removeOverride()
+		e.addOverride(leg, []string{"node.id!=x", "node.id!=" + string(leg)})
 		var err error
 		if raw, err = e.encode(); err != nil {
 			t.Fatal(err)
@@ -36,19 +36,19 @@ func steered(t *testing.T, spec string, legs ...placement.Leg) json.RawMessage {
 }
 
 func own(t *testing.T, spec json.RawMessage) string {
-	raw, _, err := edit(spec).operators()
+	raw, _, err := edit(spec).original()
 	if err != nil {
 		t.Fatal(err)
 	}
 	return string(raw)
 }
 
-func TestSteeringLeavesNothingBehind(t *testing.T) {
+func TestAnOverrideLeavesNothingBehind(t *testing.T) {
 	for name, spec := range specs {
 		for _, leg := range []placement.Leg{placement.Check, placement.Out, placement.Release, placement.Back} {
-			moving := steered(t, spec, placement.Out, leg)
-			got, how, err := edit(moving).operators()
-			if want := own(t, json.RawMessage(spec)); err != nil || how != (steering{leg, leg.Surges()}) || string(got) != want {
+			moving := overridden(t, spec, placement.Out, leg)
+			got, how, err := edit(moving).original()
+			if want := own(t, json.RawMessage(spec)); err != nil || how != (override{leg, leg.Surges()}) || string(got) != want {
 				t.Errorf("%s: %s came back as %s, want %s (%v)", name, moving, got, want, err)
 			}
 			for text, want := range map[string]bool{`"Replicas":3`: leg.Surges(), `"MaxReplicas":1`: leg.Blocks(), "!=out": leg == placement.Out} {
@@ -64,7 +64,7 @@ func TestSteeringLeavesNothingBehind(t *testing.T) {
 	}
 }
 
-func TestAMarkOfVersionOneIsTakenOut(t *testing.T) {
+func TestAnUndoRecordOfVersionOneIsTakenOut(t *testing.T) {
 	const moving = `{"Name":"web","Labels":{"trimtab-move":"{\"version\":1,\"leg\":\"out\",\"added_constraints\":[\"node.id==x\"]}"},
 		"TaskTemplate":{"ContainerSpec":{"Image":"web:1"},"Placement":{"Constraints":["node.id==x"]}},"Mode":{"Replicated":{"Replicas":2}},
 		"UpdateConfig":{"Parallelism":1,"Delay":360000000000000000,"FailureAction":"pause","Order":"start-first"}}`
@@ -75,7 +75,7 @@ func TestAMarkOfVersionOneIsTakenOut(t *testing.T) {
 
 func TestAnUpdateDuringAMoveSurvivesIt(t *testing.T) {
 	update := strings.NewReplacer("web:1", "web:2", `"node.role == worker"`, `"node.role == worker","node.labels.a==b"`).Replace
-	got := own(t, json.RawMessage(update(string(steered(t, specs["full"], placement.Out)))))
+	got := own(t, json.RawMessage(update(string(overridden(t, specs["full"], placement.Out)))))
 	if want := own(t, json.RawMessage(update(specs["full"]))); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
@@ -112,7 +112,7 @@ func TestAFlagGivenDuringAMoveChangesOnlyItsOwnField(t *testing.T) {
 		"rollback-delay":           func(s *swarm.ServiceSpec) { s.RollbackConfig.Delay = time.Second },
 		"placement-pref-add":       prefer("node.labels.rack"),
 	} {
-		got, want := own(t, update(steered(t, string(before), placement.Out), change)), own(t, update(before, change))
+		got, want := own(t, update(overridden(t, string(before), placement.Out), change)), own(t, update(before, change))
 		if got != want {
 			t.Errorf("--%s: got %s, want %s", flag, got, want)
 		}
@@ -120,7 +120,7 @@ func TestAFlagGivenDuringAMoveChangesOnlyItsOwnField(t *testing.T) {
 }
 
 func TestScalingDuringAMoveSurvivesIt(t *testing.T) {
-	moving := steered(t, specs["bare"], placement.Out)
+	moving := overridden(t, specs["bare"], placement.Out)
 	for _, count := range []int{1, 2, 3, 4} {
 		scaled := strings.Replace(string(moving), `"Replicas":3`, fmt.Sprint(`"Replicas":`, count), 1)
 		if s, err := (&rawService{Spec: json.RawMessage(scaled), PreviousSpec: moving}).describe(); err != nil || s.Replicas != count || s.Surged {
@@ -131,7 +131,7 @@ func TestScalingDuringAMoveSurvivesIt(t *testing.T) {
 
 func TestWhatTheRollbackTargetIs(t *testing.T) {
 	present, earlier := json.RawMessage(specs["bare"]), json.RawMessage(strings.Replace(specs["bare"], "web:1", "web:0", 1))
-	checked := steered(t, string(present), placement.Check)
+	checked := overridden(t, string(present), placement.Check)
 	type facts struct{ rollback, traced, outdated, rolledBack bool }
 	for name, test := range map[string]struct {
 		previous json.RawMessage
@@ -141,11 +141,11 @@ func TestWhatTheRollbackTargetIs(t *testing.T) {
 		"none":                          {nil, "", facts{}},
 		"an earlier release":            {earlier, "", facts{rollback: true}},
 		"the same":                      {present, "", facts{}},
-		"a move's":                      {steered(t, string(present), placement.Out), "", facts{traced: true}},
-		"a move's, in a paused rollout": {steered(t, string(present), placement.Out), swarm.UpdateStatePaused, facts{}},
-		"a move's, in a rollout":        {steered(t, string(present), placement.Out), swarm.UpdateStateUpdating, facts{}},
+		"a move's":                      {overridden(t, string(present), placement.Out), "", facts{traced: true}},
+		"a move's, in a paused rollout": {overridden(t, string(present), placement.Out), swarm.UpdateStatePaused, facts{}},
+		"a move's, in a rollout":        {overridden(t, string(present), placement.Out), swarm.UpdateStateUpdating, facts{}},
 		"none, after a failed update":   {nil, swarm.UpdateStateRollbackStarted, facts{rolledBack: true}},
-		"a move's, cut off by a deploy": {steered(t, string(earlier), placement.Out), "", facts{rollback: true}},
+		"a move's, cut off by a deploy": {overridden(t, string(earlier), placement.Out), "", facts{rollback: true}},
 		"a check that passed":           {checked, "", facts{traced: true}},
 		"a check that was reverted":     {checked, swarm.UpdateStateRollbackCompleted, facts{outdated: true}},
 		"a rollback to the same spec":   {present, swarm.UpdateStateRollbackCompleted, facts{rolledBack: true}},
@@ -160,7 +160,7 @@ func TestWhatTheRollbackTargetIs(t *testing.T) {
 }
 
 func TestAFailedUpdateGoesBackToTheSavedTargetOnlyIfAMoveHeldItUp(t *testing.T) {
-	moving, atRest := steered(t, specs["bare"], placement.Back), json.RawMessage(specs["bare"])
+	moving, atRest := overridden(t, specs["bare"], placement.Back), json.RawMessage(specs["bare"])
 	for name, test := range map[string]struct {
 		returnedTo json.RawMessage
 		resumed    string
