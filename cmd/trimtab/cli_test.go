@@ -10,14 +10,10 @@ import (
 	"strings"
 	"testing"
 	"time"
-	"unicode"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"pgregory.net/rapid"
 
-	"trimtab/agent/journal"
 	"trimtab/coordinator"
-	"trimtab/internal/api"
 	"trimtab/model"
 )
 
@@ -236,34 +232,4 @@ func TestExitStatus(t *testing.T) {
 	if takes("[SERVICE]")(nil, []string{""}) == nil {
 		t.Error("an empty name was accepted, and would mean every service")
 	}
-}
-
-func TestRestoreFailsOnlyForWhatCouldHaveGoneBack(t *testing.T) {
-	for code, fails := range map[model.ProblemCode]bool{model.ProblemOutgrown: false, model.ProblemWriteFailed: true, model.ProblemState: true} {
-		containers := describeRestorations([]journal.Restoration{{Name: "web", Problems: []model.Problem{{Code: code, Message: "why"}}}})
-		var p page
-		writeRestored(&p, restored{Containers: containers})
-		if err := incomplete(containers); (err != nil) != fails || p.text.String() != "Remains\n  web: why\n" {
-			t.Errorf("%s gives %v and %q", code, err, p.text.String())
-		}
-	}
-}
-
-func TestNamesStayPlainText(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		text := func(name string) string {
-			var p page
-			writeStatus(&p, api.Status{
-				Nodes:      []api.Node{{Name: name}},
-				Pauses:     []api.Pause{{Pause: model.Pause{Service: name}}},
-				Containers: []api.Container{{Name: name, Problems: []model.Problem{{Message: name}}}},
-			})
-			return p.text.String()
-		}
-		got := text(strings.Join(rapid.SliceOf(rapid.SampledFrom([]string{"a", "%s", "\n", "\r", "\t", "\x1b[2J", "\u009b", "\x9b", "\xff", "\u202e"})).Draw(t, "name"), ""))
-		if strings.Count(got, "\n") != strings.Count(text("web"), "\n") ||
-			strings.ContainsFunc(got, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
-			t.Fatalf("%q", got)
-		}
-	})
 }

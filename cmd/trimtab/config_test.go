@@ -1,14 +1,11 @@
 package main
 
 import (
-	"log/slog"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
-
-	"github.com/prometheus/client_golang/prometheus"
 
 	"trimtab/test/testenv"
 )
@@ -43,22 +40,6 @@ func TestConfigIsCheckedForEveryDaemon(t *testing.T) {
 	s.expect("config", 0, "sound", "gateway, up")
 }
 
-// A reload that fails goes back to the old options, whatever has become of their files.
-func TestCertificatesAreReadOnceForEachConfig(t *testing.T) {
-	cert := testenv.Certificate(t)
-	c := &cli{process: process{lookupEnv: func(string) (string, bool) { return "", false }}}
-	l, err := c.prepare(t.Context(), []string{"gateway", "--config=", "--tls-listen=0", "--tls-cert", cert, "--gateway-listen=0", "--gateway-cert", cert})
-	must(t, err)
-	must(t, os.Remove(cert))
-	d := &daemon{launch: l, log: slog.New(slog.DiscardHandler), metrics: prometheus.NewRegistry()}
-	secure, err := d.tlsListener()
-	must(t, err)
-	must(t, secure.Close())
-	_, front, err := d.openGateway("")
-	must(t, err)
-	must(t, front.Close())
-}
-
 // Each example is tried as a user would: by taking away the # before it.
 func TestTheShippedConfigAndTheManualsAreSound(t *testing.T) {
 	s := newShell(t)
@@ -89,7 +70,7 @@ func TestTheShippedConfigAndTheManualsAreSound(t *testing.T) {
 func TestTheManualNamesOnlyRealFlags(t *testing.T) {
 	text, err := os.ReadFile("../../docs/configuration.md")
 	must(t, err)
-	options := " " + strings.Join(keysOf((&cli{}).command()).Options, " ") + " "
+	options := " " + strings.Join(keysOf((&app{}).command()).Options, " ") + " "
 	for _, flag := range regexp.MustCompile("`--([a-z-]+)").FindAllStringSubmatch(string(text), -1) {
 		if !strings.Contains(options, " "+flag[1]+" ") {
 			t.Errorf("there is no --%s", flag[1])

@@ -2,140 +2,78 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"iter"
-	"reflect"
 	"slices"
-	"strconv"
-	"strings"
-	"time"
 
-	"github.com/docker/go-units"
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"trimtab/internal/address"
+	"trimtab/internal/api"
+	"trimtab/internal/compose"
+	"trimtab/internal/config"
 	"trimtab/model"
 )
 
-// option is a flag that checks its value as it is set, so that a bad one gets
-// the same words from the command line, a variable and the config file.
-type option[T any] struct {
-	target *T
-	kind   string
-	text   string
-	parse  func(string) (T, error)
+// What --state-dir is for, in the commands that ask the daemon.
+const (
+	forToken      = "`directory` to take a token from, for a daemon on loopback"
+	forLocalPause = "`directory` with the local pauses and the admin token"
+)
+
+func (c *app) formatFlag(command *cobra.Command) {
+	command.Flags().Var(choice(&c.out.Format, "text", "text", "json"), "format", "form of the report")
 }
 
-func (o *option[T]) Type() string   { return o.kind }
-func (o *option[T]) String() string { return o.text }
-
-// TakesList lets the config file give the value as a YAML list.
-func (o *option[T]) TakesList() bool {
-	return o.kind == "list" || reflect.TypeFor[T]().Kind() == reflect.Slice
+// clientFlags adds the flags of a command that asks the daemon.
+func (c *app) clientFlags(command *cobra.Command, stateDirUse string) {
+	c.formatFlag(command)
+	c.connectionFlags(command, stateDirUse)
 }
 
-func (o *option[T]) Set(text string) error {
-	value, err := o.parse(text)
-	if err == nil {
-		*o.target, o.text = value, text
+// connectionFlags say where the daemon is, and which token to show it.
+func (c *app) connectionFlags(command *cobra.Command, stateDirUse string) {
+	flags := command.Flags()
+	flags.Var(newOption(&c.conn.Addr, "address", api.DefaultAddr, address.Daemon), "addr", "the daemon's HOST:PORT, or https://HOST:PORT")
+	c.tokenFlags(flags)
+	c.stateDirFlag(command, stateDirUse)
+}
+
+func (c *app) tokenFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&c.conn.Token, "token", "", "API `token`; other users can see a flag, so prefer TRIMTAB_TOKEN or --token-file")
+	flags.StringVar(&c.conn.TokenFile, "token-file", "", "`file` that holds the API token")
+	flags.StringVar(&c.conn.KeyFile, "key-file", defaultKeyFile, "cluster key `file`, from which tokens follow")
+	flags.StringVar(&c.conn.Authority, "tls-ca", "", "PEM `file` with the certificates to trust for an https address (default the system's)")
+}
+
+func (c *app) stateDirFlag(command *cobra.Command, use string) {
+	command.Flags().StringVar(&c.conn.Dir, "state-dir", "", use+" (default "+systemStateDir+"; without root, ~/.local/state/trimtab)")
+}
+
+// composeFiles are the options of a command that reads a Compose project or a stack.
+type composeFiles struct {
+	files, envFiles []string
+	limit           model.Bytes
+}
+
+func (o *composeFiles) addFlags(command *cobra.Command) {
+	flags := command.Flags()
+	flags.StringArrayVarP(&o.files, "file", "f", nil, "Compose or stack `file`; may be repeated, and - is standard input")
+	flags.StringArrayVar(&o.envFiles, "env-file", nil, "`file` of variables to read in place of .env; may be repeated")
+	flags.Var(size(&o.limit, config.MaxBytes), "max-file-bytes", "largest file to read")
+}
+
+// takesFiles refuses an empty name, which a script's unset variable would give.
+func takesFiles(_ *cobra.Command, args []string) error {
+	if slices.Contains(args, "") {
+		return errors.New("the FILE is empty")
 	}
-	return err
+	return nil
 }
 
-// newOption starts the target at initial, unless that is empty.
-func newOption[T any](target *T, kind, initial string, parse func(string) (T, error)) pflag.Value {
-	o := &option[T]{target: target, kind: kind, parse: parse}
-	if initial != "" {
-		if err := o.Set(initial); err != nil {
-			panic(fmt.Sprintf("the default %q is no %s: %v", initial, kind, err))
-		}
+// composeInput puts the arguments after the files of --file. They replace a file from the environment or the config file.
+func (c *app) composeInput(o composeFiles, args []string) compose.Input {
+	if len(args) > 0 && c.conn.Sources["file"] != config.FromFlag {
+		o.files = nil
 	}
-	return o
-}
-
-func choice[T ~string](target *T, initial string, choices ...string) pflag.Value {
-	return newOption(target, strings.Join(choices, "|"), initial, func(text string) (T, error) {
-		if text = strings.ToLower(text); !slices.Contains(choices, text) {
-			return "", fmt.Errorf("want %s or %s", strings.Join(choices[:len(choices)-1], ", "), choices[len(choices)-1])
-		}
-		return T(text), nil
-	})
-}
-
-func count(target *int, initial int) pflag.Value {
-	return newOption(target, "number", strconv.Itoa(initial), func(text string) (int, error) {
-		n, err := strconv.Atoi(text)
-		if err != nil || n < 1 {
-			return 0, errors.New("want a whole number from 1, in digits only")
-		}
-		return n, nil
-	})
-}
-
-func countUpTo(target *int, initial, most int) pflag.Value {
-	return newOption(target, "number", strconv.Itoa(initial), func(text string) (int, error) {
-		n, err := strconv.Atoi(text)
-		if err != nil || n < 1 || n > most {
-			return 0, fmt.Errorf("want a whole number from 1 to %d, in digits only", most)
-		}
-		return n, nil
-	})
-}
-
-func size(target *model.Bytes, initial model.Bytes) pflag.Value {
-	return newOption(target, "size", strings.ReplaceAll(initial.String(), " ", ""), func(text string) (model.Bytes, error) {
-		n, err := units.RAMInBytes(text)
-		if err != nil || model.Bytes(n) < model.KiB || model.Bytes(n) > model.GiB {
-			return 0, errors.New("want a size from 1k to 1g, such as 16m")
-		}
-		return model.Bytes(n), nil
-	})
-}
-
-func duration(target *time.Duration, initial string) pflag.Value {
-	return newOption(target, "time", initial, parseDuration)
-}
-
-func durationIn(target *time.Duration, initial string, least, most time.Duration) pflag.Value {
-	return newOption(target, "time", initial, func(text string) (time.Duration, error) {
-		d, err := parseDuration(text)
-		if err != nil || d < least || d > most {
-			return 0, fmt.Errorf("want a time from %gs to %gs, with its unit", least.Seconds(), most.Seconds())
-		}
-		return d, nil
-	})
-}
-
-// parseDuration also takes days, which Go's own syntax lacks.
-func parseDuration(text string) (time.Duration, error) {
-	const day, longest = 24 * time.Hour, 3650
-	text = strings.ToLower(strings.ReplaceAll(text, " ", ""))
-	d, err := time.ParseDuration(text)
-	if number, inDays := strings.CutSuffix(text, "d"); inDays {
-		if days, bad := strconv.ParseFloat(number, 64); bad == nil && days > 0 && days <= longest {
-			d, err = time.Duration(days*float64(day)), nil
-		}
-	}
-	if err != nil || d <= 0 || d > longest*day {
-		return 0, errors.New("want a time above zero with its unit, such as 90s, 2h or 7d")
-	}
-	return d, nil
-}
-
-// list is a flag that may be repeated, or hold several values.
-func list[T any](target *[]T, kind string, parse func(string) (T, error)) pflag.Value {
-	return newOption(target, kind, "", func(text string) ([]T, error) {
-		values := *target
-		for item := range items(text) {
-			value, err := parse(item)
-			if err != nil {
-				return nil, err
-			}
-			values = append(values, value)
-		}
-		return values, nil
-	})
-}
-
-func items(list string) iter.Seq[string] {
-	return strings.FieldsSeq(strings.NewReplacer(",", " ", ";", " ").Replace(list))
+	return compose.Input{Files: slices.Concat(o.files, args), EnvFiles: o.envFiles, Stdin: c.stdin, Lookup: c.lookupEnv, Limit: o.limit}
 }

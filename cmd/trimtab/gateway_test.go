@@ -23,7 +23,7 @@ func TestGatewayOptionsThatDisagreeAreRefused(t *testing.T) {
 }
 
 func TestTheGatewayHasOnlyTheMechanismsThatAreAskedFor(t *testing.T) {
-	c := &cli{process: process{lookupEnv: func(string) (string, bool) { return "", false }}}
+	p := process{lookupEnv: func(string) (string, bool) { return "", false }}
 	for line, off := range map[string]string{
 		"":                          "[reorder timelines delay-slot stretch]",
 		"--gateway-without reorder": "[reorder timelines delay-slot stretch]",
@@ -35,9 +35,9 @@ func TestTheGatewayHasOnlyTheMechanismsThatAreAskedFor(t *testing.T) {
 		"--gateway-with all --gateway-without timelines":         "[timelines delay-slot stretch]",
 		"--gateway-with delay-slot --gateway-without delay-slot": "[reorder timelines delay-slot stretch]",
 	} {
-		l, err := c.prepare(t.Context(), strings.Fields("gateway --config= "+line))
+		o, _, err := p.loadDaemon(t.Context(), strings.Fields("gateway --config= "+line))
 		must(t, err)
-		if got := fmt.Sprint(vmlp.Off(l.gateway.With, l.gateway.Without)); got != off {
+		if got := fmt.Sprint(vmlp.Off(o.Gateway.With, o.Gateway.Without)); got != off {
 			t.Errorf("%q leaves off %s, want %s", line, got, off)
 		}
 	}

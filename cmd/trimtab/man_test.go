@@ -16,7 +16,7 @@ import (
 var manDir = flag.String("man", "", "`directory` to leave the man pages in, for a package")
 
 func TestManPages(t *testing.T) {
-	dir, root := cmp.Or(*manDir, t.TempDir()), (&cli{}).command()
+	dir, root := cmp.Or(*manDir, t.TempDir()), (&app{}).command()
 	root.DisableAutoGenTag = true
 	commands := append([]*cobra.Command{root}, root.Commands()...)
 	must(t, doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "Trimtab", Manual: "Trimtab Manual"}, dir))

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"trimtab/internal/cli"
 )
 
 const (
@@ -26,7 +28,7 @@ func shellWithModel(t *testing.T) *shell {
 	return s
 }
 
-func (s *shell) predictions() (rows []prediction) {
+func (s *shell) predictions() (rows []cli.Prediction) {
 	must(s.t, json.Unmarshal([]byte(s.expect(explainLine+" --format json", 0)), &rows))
 	return rows
 }
@@ -104,23 +106,5 @@ func TestFailedTrainingKeepsTheOldModel(t *testing.T) {
 		if after, err := os.ReadFile(path); err != nil || string(after) != string(before) {
 			t.Fatalf("%s changed the model (%v)", c.line, err)
 		}
-	}
-}
-
-func TestReplaceFileKeepsLinksAndPermissions(t *testing.T) {
-	dir := t.TempDir()
-	target, link, folder := filepath.Join(dir, "target"), filepath.Join(dir, "link"), filepath.Join(dir, "folder")
-	must(t, os.WriteFile(target, []byte("old"), 0o600))
-	must(t, os.Symlink(target, link))
-	must(t, os.Mkdir(folder, 0o700))
-	must(t, replaceFile(link, []byte("new")))
-	if replaceFile(folder, nil) == nil {
-		t.Error("a directory was replaced")
-	}
-	data, _ := os.ReadFile(target)
-	info, err := os.Stat(target)
-	must(t, err)
-	if left, _ := os.ReadDir(dir); string(data) != "new" || info.Mode().Perm() != 0o600 || len(left) != 3 {
-		t.Errorf("got %q with mode %v, among %v", data, info.Mode(), left)
 	}
 }

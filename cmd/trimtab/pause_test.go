@@ -14,8 +14,8 @@ import (
 
 const admin = " --token-file DIR/admin.token"
 
-// obey reports as an agent that carries out the pauses and pins of its policy, until the function that it returns is called.
-func (s *shell) obey(report model.Report) (stop func()) {
+// fakeAgent reports as an agent that carries out the pauses and pins of its policy, until the function that it returns is called.
+func (s *shell) fakeAgent(report model.Report) (stop func()) {
 	policy := s.report(report)
 	report.Actions, report.Spans = nil, nil
 	stopping := make(chan struct{})
@@ -46,7 +46,7 @@ func (s *shell) obey(report model.Report) (stop func()) {
 func TestPauseThroughTheAPI(t *testing.T) {
 	s, report := newShell(t), shop()
 	report.Containers[1].Usage = model.Some(model.Usage{Unreclaimable: 200 * model.MiB})
-	stop := s.obey(report)
+	stop := s.fakeAgent(report)
 	s.expect("pause web", 1, "admin token", "--token-file")
 	s.expect("pause web --token-file DIR/read.token", 1, "read-only")
 	s.expect("pause nope"+admin, 1, "nope")
@@ -71,7 +71,7 @@ func TestPauseThroughTheAPI(t *testing.T) {
 
 func TestAPauseThatAnAgentIgnoresIsNotCalledApplied(t *testing.T) {
 	s, silent := newShell(t), shop()
-	s.obey(shop())
+	s.fakeAgent(shop())
 	silent.Node = "two"
 	s.report(silent)
 	s.expect("pause --restore"+admin, 0, "Ordered a pause of every service", "Not confirmed by the agent on two.")
@@ -83,7 +83,7 @@ func TestPinAndUnpin(t *testing.T) {
 	for i := range report.Containers {
 		report.Containers[i].Declared.CPU = model.LimitOf[model.Cores](1)
 	}
-	s.obey(report)
+	s.fakeAgent(report)
 	s.expect("pin web --cpus 2"+admin, 0, "Pinned shop_web at cpu 2.00")
 	s.expect("pin cart --cpus 2"+admin, 0, "Ordered a pin of shop_cart at cpu 2.00", "since it is paused")
 	s.expect("unpin cart --only Memory"+admin, 0, "had no such pin")
@@ -97,9 +97,9 @@ func TestLocalPauseNeedsNoDaemon(t *testing.T) {
 	s.server.Close()
 	s.expect("pause web --state-dir DIR", 0, "Paused web", `"web" was not checked`, "unknown which containers are near")
 	s.expect("pause cart --for 1h --state-dir DIR", 0)
-	s.expect("resume web --state-dir DIR", 0, "Lifted the pause on web", "only the local brake")
+	s.expect("resume web --state-dir DIR", 0, "Lifted the pause on web", "only local pauses")
 	if left, err := agent.Resume(s.dir, ""); err != nil || len(left) != 1 || left[0].Service != "cart" || !left[0].Until.Known() {
-		t.Errorf("the brake holds %+v, %v; want only cart", left, err)
+		t.Errorf("the local pauses are %+v, %v; want only cart", left, err)
 	}
 
 	// An agent that holds the directory and does not answer may be hung.
@@ -113,9 +113,9 @@ func TestLocalPauseNeedsNoDaemon(t *testing.T) {
 
 func TestTheDaemonKeepsAPauseThatCannotBeWrittenLocally(t *testing.T) {
 	s := newShell(t)
-	s.obey(shop())
+	s.fakeAgent(shop())
 	must(t, os.Mkdir(filepath.Join(s.dir, "pauses.json"), 0o700))
-	s.expect("pause web --state-dir DIR", 0, "Paused shop_web", "the local brake failed")
+	s.expect("pause web --state-dir DIR", 0, "Paused shop_web", "the local pause failed")
 	s.expect("resume web --state-dir DIR", 0, "Lifted the pause on shop_web")
 	s.server.Close()
 	s.expect("pause --state-dir DIR", 1, "pauses.json")

@@ -11,7 +11,12 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"trimtab/internal/api"
+	"trimtab/internal/cli"
 	"trimtab/internal/config"
+	"trimtab/internal/connect"
+	"trimtab/internal/daemon"
+	"trimtab/internal/term"
 )
 
 // The exit statuses besides 0.
@@ -44,28 +49,22 @@ func (p process) getenv(name string) string {
 	return value
 }
 
-// cli holds the options that several commands share.
-type cli struct {
+// app is one run of the command line, with the options that several commands share.
+type app struct {
 	process
-	args    []string
-	sources config.Sources
-	// prepared, if set, gets a daemon that would otherwise be run.
-	prepared func(launch)
-	// started is set once the arguments and options are known to be sound.
+	args []string
+	conn connect.Options
+	out  cli.Output
+	// started is set once the arguments and options are known to be sound. An error before that is one of usage.
 	started bool
-
-	format    string
-	dir       string
-	addr      string
-	token     string
-	tokenFile string
-	keyFile   string
-	authority string
+	// checkOnly makes a daemon's command stop once its options are loaded, and leave them in loaded.
+	checkOnly bool
+	loaded    *daemon.Options
 }
 
 // run returns the exit status.
 func run(ctx context.Context, args []string, p process) int {
-	c := &cli{process: p, args: args}
+	c := &app{process: p, args: args}
 	command, err := c.execute(ctx)
 	switch {
 	case err == nil:
@@ -75,7 +74,7 @@ func run(ctx context.Context, args []string, p process) int {
 	}
 	fmt.Fprint(p.stderr, "trimtab: ")
 	for line := range strings.Lines(err.Error()) {
-		fmt.Fprintln(p.stderr, plain(strings.TrimSuffix(line, "\n")))
+		fmt.Fprintln(p.stderr, term.Plain(strings.TrimSuffix(line, "\n")))
 	}
 	if c.started {
 		return exitFailure
@@ -86,19 +85,20 @@ func run(ctx context.Context, args []string, p process) int {
 	return exitUsage
 }
 
-func (c *cli) execute(ctx context.Context) (*cobra.Command, error) {
+func (c *app) execute(ctx context.Context) (*cobra.Command, error) {
+	c.conn.Root, c.conn.DefaultDir, c.out.Writer = c.root, c.defaultStateDir(), c.stdout
 	root := c.command()
 	root.SetArgs(append([]string{}, c.args...)) // cobra would take nil for os.Args
 	return root.ExecuteContextC(ctx)
 }
 
-func (c *cli) command() *cobra.Command {
+func (c *app) command() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "trimtab",
 		Short: "Keep containers inside their latency objectives, live",
-		Long: `Trimtab changes the CPU, memory and bandwidth limits of running Docker containers
-to follow their needs, with no restart, and says why it made each change. Only
-containers with the label trimtab.enable=true are ever changed.
+		Long: `Trimtab fits the CPU, memory and bandwidth limits of running Docker containers to
+their needs, with no restart, and gives a reason for each change. It changes only
+containers labelled trimtab.enable=true.
 
 Every flag can also be set by a variable (--state-dir is TRIMTAB_STATE_DIR) or by
 a key in the config file. Docker is found through DOCKER_HOST.
@@ -127,25 +127,57 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 	group(daemons, c.upCommand(), c.agentCommand(), c.coordinatorCommand(), c.gatewayCommand())
 	group("Ask the daemon", c.statusCommand(), c.topCommand(), c.explainCommand(), c.historyCommand(), c.recommendCommand(), c.graphCommand(), c.profileCommand())
 	group("Place Swarm tasks", c.planCommand(), c.rollbackCommand())
-	group("Brake and undo", c.pauseCommand(), c.resumeCommand(), c.pinCommand(), c.unpinCommand(), c.restoreCommand())
+	group("Pause and undo", c.pauseCommand(), c.resumeCommand(), c.pinCommand(), c.unpinCommand(), c.restoreCommand())
 	group("Set up and check", c.doctorCommand(), c.configCommand(), c.checkCommand(), c.keygenCommand(), c.versionCommand())
 	group("Work offline", c.analyzeCommand(), c.simulateCommand(), c.modelCommand())
 	return root
 }
 
+// misuse marks an error as wrong usage, which has its own exit status.
+func (c *app) misuse(err error) error {
+	c.started = false
+	return err
+}
+
+// verdict turns a report that shows a failure into the exit status 1.
+func verdict(ok bool, err error) error {
+	if err == nil && !ok {
+		return errReported
+	}
+	return err
+}
+
+// ask makes one call to the daemon, and prints the answer.
+func ask[Answer any](c *app, call func(api.Client) (Answer, error), write func(*term.Page, Answer)) error {
+	answer, err := connect.Call(&c.conn, call)
+	if err != nil {
+		return err
+	}
+	return cli.Print(c.out, answer, write)
+}
+
+// show prints the result of a call, unless it is nil, and passes the call's error on. A call that partly failed has both.
+func show[Result any](c *app, result *Result, err error, write func(*term.Page, Result)) error {
+	if result == nil {
+		return err
+	}
+	return errors.Join(err, cli.Print(c.out, *result, write))
+}
+
 // configure fills in the options that the command line left alone.
-func (c *cli) configure(command *cobra.Command, _ []string) (err error) {
+func (c *app) configure(command *cobra.Command, _ []string) (err error) {
 	if command.GroupID == "" {
 		return nil // help and completion work whatever the config file holds
 	}
-	if c.sources, err = config.Apply(command.Flags(), keysOf(command.Root()), c.getenv); err != nil {
+	if c.conn.Sources, err = config.Apply(command.Flags(), keysOf(command.Root()), c.getenv); err != nil {
 		return err
 	}
 	c.started = true
 	return nil
 }
 
-// keysOf allows state-dir in no section, since `restore` and the brake must find the same one.
+// keysOf lists the keys that the config file may hold. No section may set state-dir, since
+// `restore` and a local pause must find the same directory as the daemon.
 func keysOf(root *cobra.Command) config.Keys {
 	keys := config.Keys{Options: []string{config.FileFlag}, Sections: map[string][]string{}}
 	for _, command := range root.Commands() {
@@ -187,17 +219,11 @@ func optional(args []string) string {
 	return args[0]
 }
 
-func (c *cli) stateDirFlag(command *cobra.Command, use string) {
-	command.Flags().StringVar(&c.dir, "state-dir", "", use+" (default "+systemStateDir+"; without root, ~/.local/state/trimtab)")
-}
-
-func (c *cli) stateDir() string {
-	switch xdg, home := c.getenv("XDG_STATE_HOME"), c.getenv("HOME"); {
-	case c.dir != "":
-		return c.dir
-	case !c.root && filepath.IsAbs(xdg):
+func (p process) defaultStateDir() string {
+	switch xdg, home := p.getenv("XDG_STATE_HOME"), p.getenv("HOME"); {
+	case !p.root && filepath.IsAbs(xdg):
 		return filepath.Join(xdg, "trimtab")
-	case !c.root && home != "":
+	case !p.root && home != "":
 		return filepath.Join(home, ".local", "state", "trimtab")
 	}
 	return systemStateDir

@@ -26,6 +26,8 @@ func TestTopPrintsOnceIntoAPipe(t *testing.T) {
 
 func TestTopFitsATerminalAndLeavesItAsItWas(t *testing.T) {
 	const rows, columns = 13, 60
+	const enterScreen, leaveScreen = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
+	const home, endLine, endScreen = "\x1b[H", "\x1b[K", "\x1b[J"
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR, 0)
 	must(t, err)
 	defer master.Close()

@@ -69,7 +69,7 @@ func TestUp(t *testing.T) {
 	var err error
 	h.binary, err = testbed.Build(t.Context(), "trimtab/cmd/trimtab")
 	must(t, err)
-	// The floor makes the limit grow even on a machine with no idle CPU to lend.
+	// The floor makes the limit grow even on a machine with no idle CPU.
 	h.busy, err = h.engine.Run(t.Context(), "busy", []string{"--cpus=0.05", "-l=trimtab.enable=true", "-l=trimtab.cpu.min=0.06"}, "spin", "--threads", "1")
 	must(t, err)
 
@@ -97,13 +97,13 @@ func TestUp(t *testing.T) {
 	})
 	other.stop(beside, syscall.SIGINT)
 
-	t.Log("the local brake")
+	t.Log("a local pause")
 	must(t, h.says("Paused busy at the original limits", "pause", "BUSY", "--restore")())
 	testenv.Eventually(t, "the limit is back", h.grown(false))
 	must(t, h.says("Lifted the pause on busy", "resume", "busy")())
 	testenv.Eventually(t, "the limit grows again", h.grown(true))
 
-	t.Log("a handover, then the brake with no daemon")
+	t.Log("a handover, then a pause with no daemon")
 	h.stop(daemon, syscall.SIGUSR1)
 	must(t, h.says("Would put back", "restore", "--dry-run")())
 	must(t, h.grown(true)())

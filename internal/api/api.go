@@ -48,7 +48,7 @@ type Status struct {
 	Cluster *Cluster `json:"cluster,omitempty"`
 }
 
-// Cluster is who gossips, and who is in charge.
+// Cluster lists the gossip members, and says which coordinator acts.
 type Cluster struct {
 	// Acting is the node of the coordinator that acts, or empty if a standby has answered.
 	Acting string `json:"acting"`
@@ -65,7 +65,7 @@ type Member struct {
 	Node    string `json:"node"`
 	Role    string `json:"role"`
 	Address string `json:"address"`
-	// Keys are the ids of those that it accepts. It encrypts with the first.
+	// Keys are the ids of the cluster keys that the member accepts. It encrypts with the first.
 	Keys []string `json:"keys"`
 }
 
@@ -86,7 +86,7 @@ type Node struct {
 	LastReport time.Time       `json:"last_report"`
 	Host       model.Host      `json:"host"`
 	Problems   []model.Problem `json:"problems"`
-	// Epoch and Revision are those that its agent has acknowledged.
+	// Epoch and Revision identify the last policy that its agent has acknowledged.
 	Epoch    uint64 `json:"epoch"`
 	Revision uint64 `json:"revision"`
 
@@ -113,7 +113,7 @@ type Unmatched struct {
 	Spans int64  `json:"spans"`
 }
 
-// StateUnknown is that of a container whose node is gone.
+// StateUnknown is the state of a container whose node is gone.
 const StateUnknown model.RunState = "unknown"
 
 // Container is one that runs, is restarting, or in the last hour failed or had an OOM kill.
@@ -185,7 +185,7 @@ type Latency struct {
 	Slack model.Optional[float64] `json:"slack"`
 	// Source is unknown while nothing shows any requests.
 	Source model.Optional[latency.Source] `json:"source"`
-	// Requests counts those behind the latency, and Spans the service's entry spans, whether or not they decide.
+	// Requests counts the requests that were measured. Spans counts the service's entry spans, even if packets are the source.
 	Requests int `json:"requests"`
 	Spans    int `json:"spans"`
 	// ErrorRate is the share of the requests that failed, were refused or are overdue.
@@ -194,7 +194,7 @@ type Latency struct {
 	ShareOf string `json:"share_of,omitempty"`
 }
 
-// Pause is a brake in force.
+// Pause is a pause that is in force.
 type Pause struct {
 	model.Pause
 	// Node is the host that keeps a local pause, or empty if the coordinator keeps it.
@@ -221,7 +221,7 @@ type HistoryQuery struct {
 	Limit   int
 }
 
-// DefaultHistoryLimit stands in for a HistoryQuery's zero Limit.
+// DefaultHistoryLimit is used when a HistoryQuery's Limit is zero.
 const DefaultHistoryLimit = 50
 
 // History holds the latest actions that fit a query, the oldest first.
@@ -247,44 +247,6 @@ type Explanation struct {
 	Containers []Container     `json:"containers"`
 	// Actions are the latest few, the oldest first.
 	Actions []Action `json:"actions"`
-}
-
-// PauseRequest asks for the brake on one service, or on all if Service is empty.
-type PauseRequest struct {
-	Service string `json:"service"`
-	Restore bool   `json:"restore"`
-	// Seconds is how long the pause lasts; zero is until it is resumed.
-	Seconds float64 `json:"seconds"`
-}
-
-// Pause returns the pause that the request asks for at now.
-func (r PauseRequest) Pause(now time.Time) model.Pause {
-	p := model.Pause{Service: r.Service, Restore: r.Restore, Since: now.UTC()}
-	if r.Seconds > 0 {
-		p.Until = model.Some(p.Since.Add(time.Duration(r.Seconds * float64(time.Second))))
-	}
-	return p
-}
-
-// Paused answers a PauseRequest.
-type Paused struct {
-	Receipt
-	Pause    Pause    `json:"pause"`
-	Warnings []string `json:"warnings"`
-}
-
-// ResumeRequest lifts one service's pause, or all pauses if Service is empty.
-type ResumeRequest struct {
-	Service string `json:"service"`
-}
-
-// Resumed answers a ResumeRequest.
-type Resumed struct {
-	Receipt
-	Lifted []Pause `json:"lifted"`
-	// Remaining are the pauses that still hold what was to be resumed.
-	Remaining []Pause  `json:"remaining"`
-	Warnings  []string `json:"warnings"`
 }
 
 // Error is the body of every refusal.

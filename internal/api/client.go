@@ -39,35 +39,32 @@ type Client struct {
 	Token string
 	// Derived are the tokens of a cluster's key, for use if Token is empty.
 	Derived Tokens
-	// StateDir supplies a token failing both. That token is this host's
+	// StateDir supplies a token if the two above do not. That token is this host's
 	// secret, so it goes only to a loopback address.
 	StateDir string
 }
 
 // Status asks for the present state.
 func (c Client) Status(ctx context.Context) (Status, error) {
-	return call[Status](ctx, c, http.MethodGet, PathStatus, nil)
+	return get[Status](ctx, c, PathStatus, nil)
 }
 
 // Explain asks for the verdict on a service.
 func (c Client) Explain(ctx context.Context, service string) (Explanation, error) {
-	return call[Explanation](ctx, c, http.MethodGet, PathExplain+"?"+url.Values{"service": {service}}.Encode(), nil)
+	return get[Explanation](ctx, c, PathExplain, url.Values{"service": {service}})
 }
 
 // History asks for past actions.
 func (c Client) History(ctx context.Context, q HistoryQuery) (History, error) {
 	query := url.Values{"service": {q.Service}, "since": {q.Since.String()}, "limit": {strconv.Itoa(q.Limit)}}
-	return call[History](ctx, c, http.MethodGet, PathHistory+"?"+query.Encode(), nil)
+	return get[History](ctx, c, PathHistory, query)
 }
 
-// Pause sets a pause that the coordinator keeps.
-func (c Client) Pause(ctx context.Context, r PauseRequest) (Paused, error) {
-	return post[Paused](ctx, c, PathPause+confirmed, r)
-}
-
-// Resume lifts pauses that the coordinator keeps.
-func (c Client) Resume(ctx context.Context, r ResumeRequest) (Resumed, error) {
-	return post[Resumed](ctx, c, PathResume+confirmed, r)
+func get[Answer any](ctx context.Context, c Client, path string, query url.Values) (Answer, error) {
+	if len(query) > 0 {
+		path += "?" + query.Encode()
+	}
+	return call[Answer](ctx, c, http.MethodGet, path, nil)
 }
 
 func post[Answer, Request any](ctx context.Context, c Client, path string, request Request) (answer Answer, err error) {

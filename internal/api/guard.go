@@ -29,8 +29,9 @@ type Guard struct {
 // Accept sets where the good tokens come from. There are several while keys rotate.
 func (g *Guard) Accept(tokens func() []Tokens) { g.accepted.Store(&tokens) }
 
-// shown compares digests, so that it takes the same time whatever the length of the guess.
-func (g *Guard) shown(r *http.Request) (shown access) {
+// granted returns the access that the request's token gives. It compares digests,
+// so that it takes the same time whatever the length of the guess.
+func (g *Guard) granted(r *http.Request) (level access) {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	accepted := g.accepted.Load()
 	if accepted == nil || !strings.EqualFold(scheme, "Bearer") {
@@ -43,21 +44,21 @@ func (g *Guard) shown(r *http.Request) (shown access) {
 	}
 	for _, t := range (*accepted)() {
 		if is(t.Read) {
-			shown = max(shown, accessRead)
+			level = max(level, accessRead)
 		}
 		if is(t.Gateway) {
-			shown = max(shown, accessGateway)
+			level = max(level, accessGateway)
 		}
 		if is(t.Admin) {
-			shown = accessAdmin
+			level = accessAdmin
 		}
 	}
-	return shown
+	return level
 }
 
 // local reports whether a request began on this host. A web page can point a
-// name of its own at loopback, and a proxy can relay a stranger; the Host and
-// forwarding headers give them away.
+// name of its own at loopback, and a proxy can relay a remote client; the Host and
+// forwarding headers reveal both.
 func local(r *http.Request) bool {
 	return Loopback(r.RemoteAddr) && Loopback(r.Host) &&
 		r.Header.Get("Forwarded") == "" && r.Header.Get("X-Forwarded-For") == ""
@@ -65,8 +66,8 @@ func local(r *http.Request) bool {
 
 // check returns nil if the request has the access that it needs.
 func (g *Guard) check(r *http.Request, need access) error {
-	shown := g.shown(r)
-	if shown >= need || need == accessRead && local(r) {
+	level := g.granted(r)
+	if level >= need || need == accessRead && local(r) {
 		return nil
 	}
 	refusal := &Error{Status: http.StatusUnauthorized}
@@ -79,7 +80,7 @@ func (g *Guard) check(r *http.Request, need access) error {
 		refusal.Message = "reading other than over loopback needs a token, from " + ReadTokenFile + " in the daemon's state directory"
 	}
 	switch {
-	case shown != accessNone:
+	case level != accessNone:
 		refusal.Status, refusal.Message = http.StatusForbidden, "that token is read-only: "+refusal.Message
 	case r.Header.Get("Authorization") != "":
 		refusal.Message = "wrong token: " + refusal.Message

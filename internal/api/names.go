@@ -9,7 +9,7 @@ import (
 
 const maxNamesShown = 10
 
-// Target is what a name typed by a user stands for.
+// Target is the service or container that a name typed by a user refers to.
 type Target struct {
 	// Name is the service's full name, or the container's if one was named.
 	Name       string
@@ -45,10 +45,10 @@ func (s Status) Find(name string) (Target, error) {
 			}
 		}
 	}
-	return Target{}, &Error{http.StatusNotFound, fmt.Sprintf("no running service or container is named %.100q; %s", name, s.offer(name))}
+	return Target{}, &Error{http.StatusNotFound, fmt.Sprintf("no running service or container is named %.100q; %s", name, s.suggest(name))}
 }
 
-func (s Status) offer(name string) string {
+func (s Status) suggest(name string) string {
 	all := servicesOf(s.Containers)
 	near := slices.DeleteFunc(slices.Clone(all), func(service string) bool {
 		return !strings.Contains(strings.ToLower(service), strings.ToLower(name))

@@ -2,7 +2,7 @@ package api
 
 import (
 	"context"
-	"net/http"
+	"net/url"
 	"strconv"
 
 	"trimtab/model/placement"
@@ -29,10 +29,10 @@ type Plan struct {
 	Log Moves `json:"log"`
 }
 
-// Moves are those that have been ordered, the oldest first.
+// Moves is the log of the moves that have been ordered, the oldest first.
 type Moves struct {
 	Waiting []placement.Record `json:"waiting"`
-	// Flight is nil unless one is under way.
+	// Flight is the move that is under way, or nil.
 	Flight *placement.Flight  `json:"flight"`
 	Done   []placement.Record `json:"done"`
 }
@@ -54,7 +54,7 @@ type Rollback struct {
 
 // Plan asks for at most limit moves.
 func (c Client) Plan(ctx context.Context, limit int) (Plan, error) {
-	return call[Plan](ctx, c, http.MethodGet, PathPlan+"?limit="+strconv.Itoa(limit), nil)
+	return get[Plan](ctx, c, PathPlan, url.Values{"limit": {strconv.Itoa(limit)}})
 }
 
 // Apply returns once the moves are ordered. They are then the log's waiting ones.
@@ -64,10 +64,10 @@ func (c Client) Apply(ctx context.Context, r ApplyRequest) (Plan, error) {
 
 // Moves asks how the ordered moves are doing.
 func (c Client) Moves(ctx context.Context) (Moves, error) {
-	return call[Moves](ctx, c, http.MethodGet, PathMoves, nil)
+	return get[Moves](ctx, c, PathMoves, nil)
 }
 
-// First asks for a first placement.
+// First asks where a stack's services should start.
 func (c Client) First(ctx context.Context, r FirstRequest) (placement.First, error) {
 	return post[placement.First](ctx, c, PathFirst, r)
 }

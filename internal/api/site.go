@@ -102,7 +102,7 @@ func (s Site) guarded(e endpoint, handler http.Handler) http.HandlerFunc {
 		limit = maxStackBytes
 	}
 	return func(w http.ResponseWriter, r *http.Request) {
-		// Names in answers are other people's text: no browser may take them for a page.
+		// Answers hold untrusted names, so no browser may treat them as HTML.
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
 		if r.Method != e.method && (r.Method != http.MethodHead || e.method != http.MethodGet) {
@@ -149,7 +149,7 @@ func Refuse(w http.ResponseWriter, err error) {
 	Reply(w, refusal.Status, refusal)
 }
 
-// Unavailable is a refusal that may not hold a moment later.
+// Unavailable wraps an error as a 503, for a call that may succeed a moment later.
 func Unavailable(err error) error {
 	return &Error{Status: http.StatusServiceUnavailable, Message: err.Error()}
 }

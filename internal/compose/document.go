@@ -14,7 +14,7 @@ import (
 	"trimtab/internal/config"
 )
 
-// Aliases, extends and include let a small file stand for a huge or endless one, so reading is bounded.
+// Aliases, extends and include let a small file expand into a huge or endless one, so reading is bounded.
 const (
 	maxVisits     = 1_000_000
 	maxValues     = 100_000
@@ -31,7 +31,7 @@ var otherSections = []string{"version", "name", "volumes", "networks", "secrets"
 // reader makes the copies that the loader is given.
 type reader struct {
 	*project
-	// shape is the struct whose keys are copied.
+	// shape is the struct type whose yaml tags name the keys to copy.
 	shape reflect.Type
 	// err is the first fault. Nothing more is read after it.
 	err error

@@ -36,7 +36,7 @@ func (s *scope) path(e entry) scalar {
 }
 
 // reduceExtends points a service's "extends" at the copy of the file that it names. A file that is
-// missing is held against the service alone, since an extended file's other services are never used.
+// missing is a fault of that service alone, since an extended file's other services are never used.
 func (r *reader) reduceExtends(s *scope, e entry, service *yaml.Node) {
 	if !e.present() {
 		return
@@ -132,7 +132,7 @@ func (r *reader) copyPath(original string) string {
 	if r.copyDir == "" && r.err == nil {
 		r.copyDir, r.err = os.MkdirTemp("", "trimtab-compose-")
 	}
-	path, _ := filepath.Abs(filepath.Join(r.copyDir, strconv.Itoa(len(r.originals))+".yml")) // failing that, the write fails
+	path, _ := filepath.Abs(filepath.Join(r.copyDir, strconv.Itoa(len(r.originals))+".yml")) // if this fails, so does the write
 	r.originals = append(r.originals, path, original)
 	return path
 }

@@ -35,7 +35,7 @@ type Input struct {
 	// Files are merged in order, and "-" is Stdin. With none, they are those of
 	// COMPOSE_FILE, or else Compose's default file and its override file.
 	Files []string
-	// EnvFiles stand in for the .env beside the first file.
+	// EnvFiles are read in place of the .env beside the first file.
 	EnvFiles []string
 	Stdin    io.Reader
 	// Lookup reads the process's environment.
@@ -43,9 +43,6 @@ type Input struct {
 	// Limit bounds the size of each file.
 	Limit model.Bytes
 }
-
-// ErrNoFile means that no file was named, and none was found.
-var ErrNoFile = errors.New("there is no compose.yaml or docker-compose.yml here or in a directory above")
 
 // project is what a load finds besides the services.
 type project struct {
@@ -56,11 +53,11 @@ type project struct {
 	version1 bool
 	lookup   Lookup
 	limit    model.Bytes
-	// scalars holds the values that references stand for.
+	// scalars holds the values that references point to.
 	scalars []scalar
 	// order holds each service's place among those read.
 	order map[string]int
-	// warnings are about no one service.
+	// warnings are the findings that concern no single service.
 	warnings []Finding
 	// unread describes each included file that could not be followed.
 	unread []string
@@ -73,7 +70,9 @@ func load[T any](in Input) (p *project, merged T, err error) {
 	r := &reader{project: p, shape: reflect.TypeFor[T](), work: work{labelNames: map[string]bool{}}}
 	defer r.removeCopies()
 	details, err := r.readInput(in)
-	if err != nil {
+	if errors.Is(err, config.ErrTooLarge) {
+		return p, merged, fmt.Errorf("%w; raise --max-file-bytes", err)
+	} else if err != nil {
 		return p, merged, err
 	}
 	tree, err := loader.LoadModelWithContext(context.Background(), details, func(o *loader.Options) {
@@ -114,7 +113,7 @@ func (r *reader) readInput(in Input) (details types.ConfigDetails, err error) {
 		top := r.top(d)
 		r.name, r.version = cmp.Or(s.text(top.get("name")), r.name), cmp.Or(r.version, s.text(top.get("version")))
 	}
-	dir, _ := filepath.Abs(s.dir) // failing that, an override asks for --project
+	dir, _ := filepath.Abs(s.dir) // if this fails, an override asks for --project
 	r.name = loader.NormalizeProjectName(cmp.Or(lookup.get(consts.ComposeProjectName), r.name, filepath.Base(dir)))
 	r.lookup = lookup.or(map[string]string{consts.ComposeProjectName: r.name})
 	s.lookup = r.lookup
@@ -151,7 +150,7 @@ func (in Input) find() (paths []string, lookup Lookup, err error) {
 		paths = append(paths, relative(path))
 	}
 	if len(paths) == 0 {
-		return nil, nil, ErrNoFile
+		return nil, nil, errors.New("there is no compose.yaml or docker-compose.yml here or in a directory above; name the file with --file")
 	}
 	lookup, err = lookup.withFiles(projectDir(paths), envFiles, in.Limit)
 	return paths, lookup, err

@@ -57,21 +57,27 @@ func (b Base) Override(project string, advised []advice.Service) ([]byte, error)
 			continue
 		}
 		a, s := advised[at], b.service(name, b.services[name].Base)
-		var key, value yaml.Node
-		if err := cmp.Or(key.Encode(name), value.Encode(s.resize(b.services[name], a)), s.firstFault("an override has to know that limit")); err != nil {
+		key, err := putService(services, name, s.resize(b.services[name], a))
+		if err := cmp.Or(err, s.firstFault("an override has to know that limit")); err != nil {
 			return nil, err
 		}
 		key.HeadComment = fmt.Sprintf("Confidence: %s\nCPU: %s\nMemory: %s", a.Confidence, a.CPU.Reason, a.Memory.Reason)
-		// An objective is the operator's to choose, and a label here would hide one that a base file gains later.
+		// The SLO is only a comment. It is the operator's to choose, and a label here would hide one that a base file gains later.
 		if label, suggested := a.SLO.Label.Get(); suggested {
 			key.HeadComment += fmt.Sprintf("\nSLO: %s; consider the label trimtab.slo=%s", a.SLO.Reason, label)
 		}
-		services.Content = append(services.Content, &key, &value)
 	}
 	if len(services.Content) == 0 {
 		return nil, fmt.Errorf("no service of %q has been watched for a minute yet; ask again then", project)
 	}
 	return b.encode(b.heading(fmt.Sprintf("Limits that Trimtab recommends for %+q", project)), services)
+}
+
+// putService adds a service to an override, and returns its key, which can take a comment.
+func putService[Service resized | confined](services *yaml.Node, name string, service Service) (*yaml.Node, error) {
+	var key, value yaml.Node
+	services.Content = append(services.Content, &key, &value)
+	return &key, cmp.Or(key.Encode(name), value.Encode(service))
 }
 
 // heading is the comment that starts an override file. It names every file that must come before it.
@@ -111,7 +117,8 @@ func projectOf(a advice.Service) string {
 	return strings.TrimSuffix(strings.TrimSuffix(a.Service, a.ShortName), "_")
 }
 
-// checkRunning guesses no other project: many have a service called web, so a lone match proves nothing.
+// checkRunning fails unless the project runs one of the files' services. It never guesses
+// another project: many have a service called web, so a lone match proves nothing.
 func (b Base) checkRunning(project string, advised []advice.Service) error {
 	var fitting []string
 	for _, a := range advised {
@@ -164,7 +171,7 @@ func (s *service) resize(l limited, a advice.Service) (r resized) {
 	if s.version1 || cmp.Or(l.CPUQuota, l.CPUPeriod) != "" {
 		r.CPUQuota, cpu = int64(math.Round(float64(cpu)*s.period(l.shortLimits))), 0
 	}
-	// It includes the memory, so it has to move with it.
+	// memswap_limit includes the memory limit, so it has to change with it.
 	if both := model.Bytes(s.amount(l.MemswapLimit, size, wantSize)); both > 0 && memory > 0 {
 		r.MemswapLimit = spellSize(memory + max(both-base.Memory.Or(both), 0))
 	}

@@ -24,7 +24,7 @@ type scope struct {
 
 // The types that a shape is made of, besides structs, slices, maps and plain strings.
 type (
-	// ref stands for a scalar, and is empty for an absent key.
+	// ref is a reference to a scalar, and is empty for an absent key.
 	ref string
 	// pathRef is a ref to a file's name. A list of them may be written as its only item.
 	pathRef ref
@@ -57,7 +57,7 @@ func (s *scope) scalar(e entry) scalar {
 	return v
 }
 
-// text is for a value whose faults are Compose's to refuse.
+// text returns a value and ignores its faults, which Compose itself will report.
 func (s *scope) text(e entry) string { return s.scalar(e).text }
 
 // refer returns a reference to v. It looks like an absolute path, so that the loader leaves a pathRef alone.

@@ -40,8 +40,8 @@ type service struct {
 	*project
 	name     string
 	findings []Finding
-	// partial is set once part of the service is out of sight, so that nothing
-	// is said to be missing from it.
+	// partial is set once part of the service could not be read. The check then
+	// gives no warning that a label or a limit is missing.
 	partial bool
 }
 
@@ -101,7 +101,7 @@ func (s *service) period(short shortLimits) float64 {
 	return cmp.Or(s.amount(short.CPUPeriod, number, wantMicros), defaultPeriod)
 }
 
-// What amount wants of a value.
+// The forms that amount's error messages ask for.
 const (
 	wantCores  = "a number of cores, such as 0.5"
 	wantSize   = "a size such as 256m"

@@ -8,7 +8,6 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/consts"
 	"github.com/compose-spec/compose-go/v2/types"
-	"go.yaml.in/yaml/v4"
 
 	"trimtab/model"
 	"trimtab/model/placement"
@@ -162,11 +161,9 @@ func (st Stack) Placed(stack string, first placement.First) ([]byte, error) {
 		if head += fmt.Sprintf("#   %+q: %+q\n", name, start.Reason); len(start.Constraints) > 0 {
 			var c confined
 			c.Deploy.Placement.Constraints = start.Constraints
-			var key, value yaml.Node
-			if err := cmp.Or(key.Encode(name), value.Encode(c)); err != nil {
+			if _, err := putService(services, name, c); err != nil {
 				return nil, err
 			}
-			services.Content = append(services.Content, &key, &value)
 		}
 	}
 	return st.encode(head, services)

@@ -37,7 +37,7 @@ func (s Source) String() string { return [...]string{"default", "file", "variabl
 // Sources holds the source of each option, by flag name.
 type Sources map[string]Source
 
-// variable returns the environment variable that stands for a flag.
+// variable returns the environment variable that sets a flag.
 func variable(flag string) string {
 	return "TRIMTAB_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }

@@ -23,8 +23,8 @@ type setting struct {
 	list bool
 }
 
-// reading is one pass over a file.
-type reading struct {
+// parser collects the settings and the faults of one file.
+type parser struct {
 	Keys
 	path string
 	// settings are by section. Those outside any have the empty name.
@@ -32,16 +32,23 @@ type reading struct {
 	faults   []error
 }
 
-// readFile returns every fault in the file, and beside them the sound settings for a command, its own first.
+// readFile returns the valid settings for a command, with those of its own section first, and every fault in the file.
 func readFile(path, command string, keys Keys) ([]setting, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("read the config file: %w", err)
 	}
 	defer file.Close()
-	root, err := ReadYAML(file, path, MaxBytes)
+	documents, err := ReadDocuments(file, path, MaxBytes)
 	if err != nil {
 		return nil, err
+	}
+	root := new(yaml.Node)
+	for _, top := range documents {
+		if len(root.Content) > 0 {
+			return nil, &Error{path, top.Line, "a second YAML document starts here; want only one"}
+		}
+		root = top
 	}
 	for pair := range slices.Chunk(root.Content, 2) {
 		// The other keys may mean anything in another version.
@@ -49,12 +56,12 @@ func readFile(path, command string, keys Keys) ([]setting, error) {
 			return nil, &Error{path, pair[0].Line, fmt.Sprintf("version %.20q is not one that this Trimtab reads; want %s", version, fileVersion)}
 		}
 	}
-	r := reading{Keys: keys, path: path, settings: map[string][]setting{}}
+	r := parser{Keys: keys, path: path, settings: map[string][]setting{}}
 	r.read("", root)
 	return slices.Concat(r.settings[command], r.settings[""]), errors.Join(r.faults...)
 }
 
-func (r *reading) read(section string, mapping *yaml.Node) {
+func (r *parser) read(section string, mapping *yaml.Node) {
 	known, lines := r.Options, map[string]int{}
 	if section == "" {
 		known = slices.Concat(known, slices.Collect(maps.Keys(r.Sections)), []string{"version"})

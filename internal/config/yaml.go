@@ -29,28 +29,10 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("%s:%d: %s", e.File, e.Line, e.Cause)
 }
 
-// ErrTooLarge is wrapped by ReadYAML for a file past its limit.
+// ErrTooLarge is wrapped by the error for a file past its limit.
 var ErrTooLarge = errors.New("the file is too large")
 
-// ReadYAML reads a file that holds one YAML mapping. Aliases are left as they
-// are, so a small file cannot expand into a huge one. An empty file gives an
-// empty mapping.
-func ReadYAML(r io.Reader, name string, limit model.Bytes) (*yaml.Node, error) {
-	documents, err := ReadDocuments(r, name, limit)
-	if err != nil {
-		return nil, err
-	}
-	root := &yaml.Node{Kind: yaml.MappingNode}
-	for _, top := range documents {
-		if len(root.Content) > 0 {
-			return nil, &Error{name, top.Line, "a second YAML document starts here; want only one"}
-		}
-		root = top
-	}
-	return root, nil
-}
-
-// Null reports whether a node stands for no value.
+// Null reports whether a node is YAML's null.
 func Null(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
 
 func syntaxError(name string, data []byte, err error) error {
@@ -80,4 +62,38 @@ func invisibleCause(data []byte, upTo int) string {
 		}
 	}
 	return ""
+}
+
+// ReadLimited reads a file of at most limit bytes. The error for a larger one wraps ErrTooLarge.
+func ReadLimited(r io.Reader, name string, limit model.Bytes) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
+	if err == nil && model.Bytes(len(data)) > limit {
+		return nil, fmt.Errorf("%s: %w: the limit is %v", name, ErrTooLarge, limit)
+	}
+	return data, err
+}
+
+// ReadDocuments reads a file of YAML mappings, and leaves out its empty documents.
+// Aliases are left as they are, so a small file cannot expand into a huge one.
+func ReadDocuments(r io.Reader, name string, limit model.Bytes) ([]*yaml.Node, error) {
+	data, err := ReadLimited(r, name, limit)
+	if err != nil {
+		return nil, err
+	}
+	var mappings []*yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return mappings, nil
+		} else if err != nil {
+			return nil, syntaxError(name, data, err)
+		}
+		for _, top := range document.Content {
+			if top.Kind == yaml.MappingNode {
+				mappings = append(mappings, top)
+			} else if !Null(top) {
+				return nil, &Error{name, top.Line, `want lines of "key: value", with a space after the colon`}
+			}
+		}
+	}
 }

@@ -21,8 +21,8 @@ type header struct {
 	line, end int
 }
 
-// findHeader takes the row and the separator that give the most of the wanted
-// names, and then the most names of any kind, which a title has fewer of.
+// findHeader picks the row and the separator that give the most of the wanted names.
+// A tie goes to the row with more names of any kind, since a title line has fewer.
 func findHeader(text string, wanted []string) (header, error) {
 	keys := map[string]bool{}
 	for _, name := range wanted {

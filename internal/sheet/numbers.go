@@ -19,7 +19,7 @@ const (
 )
 
 var (
-	// ErrAmbiguous is mended by giving Request.Decimal.
+	// ErrAmbiguous is a number such as 1,234, when no cell shows the mark. Request.Decimal settles it.
 	ErrAmbiguous = errors.New("could have a decimal mark or a thousands separator")
 	// ErrNotNumber is a cell that holds text.
 	ErrNotNumber = errors.New("is not a plain number")
@@ -59,7 +59,7 @@ type openCell struct {
 	withComma float32
 }
 
-// read may change the value later, in settle.
+// read parses one cell into value. If the cell is ambiguous, settle may change the value later.
 func (n *numbers) read(value *float32, c cell) error {
 	if v, ok := word(c.text); ok {
 		*value = v
@@ -87,7 +87,7 @@ func (n *numbers) read(value *float32, c cell) error {
 		n.comma.keepFirst(c)
 	case withPoint != withComma:
 		n.open = append(n.open, openCell{value, withComma})
-		// Between commas, 1.234 is how every program writes a fraction.
+		// In a comma-separated file, 1.234 is always a fraction.
 		if !n.commaSeparated || strings.Contains(text, ",") {
 			n.doubt.keepFirst(c)
 		}
@@ -141,7 +141,7 @@ func parse(text string) (float32, bool) {
 	if strings.Trim(text, "0123456789+-.eE") != "" {
 		return 0, false // Go would also take Inf and 0x1p4
 	}
-	// Rounding twice is what happens to a number on its way into XGBoost.
+	// XGBoost also rounds to float64 and then to float32, so this gives the same value.
 	v, err := strconv.ParseFloat(text, 64)
 	return float32(v), err == nil || errors.Is(err, strconv.ErrRange)
 }

@@ -28,7 +28,7 @@ type Request struct {
 	// Others also reads every other column, after those, but for the ones in Ignore.
 	Others bool
 	Ignore []string
-	// Decimal may be left empty, for the numbers to show.
+	// Decimal may be left empty. The mark is then inferred from the numbers.
 	Decimal Decimal
 }
 
