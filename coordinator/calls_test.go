@@ -9,12 +9,13 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/placement"
+	"trimtab/model/profile"
 )
 
 func TestPacketsAloneShowWhoWaitsOnWhom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f, vip := open(t, t.TempDir()), netip.MustParseAddr("10.0.1.2")
-		f.publish([]placement.Service{{Spec: placement.Spec{Name: "shop_db"}, Endpoint: model.Endpoint{VirtualIPs: []netip.Addr{vip}}}}, &shared{})
+		f.state.SetSwarmServices([]placement.Service{{Spec: placement.Spec{Name: "shop_db"}, Endpoint: model.Endpoint{VirtualIPs: []netip.Addr{vip}}}})
 		took := func(d time.Duration) model.Timings {
 			return model.Timings{Succeeded: model.Histogram{{Duration: d, Count: 20}}}
 		}
@@ -35,7 +36,7 @@ func TestPacketsAloneShowWhoWaitsOnWhom(t *testing.T) {
 		}
 		explained := func(cause model.Cause, callee, reason string) {
 			t.Helper()
-			if e, err := f.explain("web"); err != nil || e.Cause != cause || e.Callee != callee || !strings.Contains(e.Reason, reason) {
+			if e, err := f.views.Explain("web"); err != nil || e.Cause != cause || e.Callee != callee || !strings.Contains(e.Reason, reason) {
 				t.Errorf("got %s on %q: %s, %v; want %s on %q: %s", e.Cause, e.Callee, e.Reason, err, cause, callee, reason)
 			}
 		}
@@ -45,10 +46,10 @@ func TestPacketsAloneShowWhoWaitsOnWhom(t *testing.T) {
 			t.Errorf("while web meets its SLO, db has the waiters %+v", w)
 		}
 		explained(model.CauseNone, "", "inside its SLO")
-		if g, err := f.graphOf("db"); err != nil || len(g.Edges) != 1 || g.Edges[0].Caller != "shop_web" || g.Edges[0].External {
+		if g, err := f.views.Graph("db"); err != nil || len(g.Edges) != 1 || g.Edges[0].Caller != "shop_web" || g.Edges[0].External {
 			t.Errorf("got the graph %+v, %v", g, err)
 		}
-		if peers := f.graph().Peers("shop_db"); len(peers) != 1 || peers[0] != (placement.Peer{Service: "shop_web", Share: 1}) {
+		if peers := placement.NewGraph(profile.Profile{}, f.state.Names().Service, f.state.CallPairs()).Peers("shop_db"); len(peers) != 1 || peers[0] != (placement.Peer{Service: "shop_web", Share: 1}) {
 			t.Errorf("placement has the peers %+v", peers)
 		}
 

@@ -5,6 +5,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"trimtab/coordinator/state"
 	"trimtab/internal/api"
 	"trimtab/model"
 )
@@ -19,8 +20,8 @@ func on(node string) model.Report {
 	return r
 }
 
-// obey reports each second as an agent that carries its policy out, until the function that it returns is called.
-func (f fixture) obey(report model.Report) (stop func()) {
+// runAgent reports each second as an agent that carries its policy out, until the function that it returns is called.
+func (f fixture) runAgent(report model.Report) (stop func()) {
 	stopping, stopped := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(stopped)
@@ -49,11 +50,11 @@ func TestAnOrderIsAppliedOnlyOnceAgentsConfirmIt(t *testing.T) {
 		{api.PathPin, `{"service": "web", "cpu": 1}`}, {api.PathUnpin, `{"service": "web"}`},
 	}
 	for last := range orders {
-		for silence, waits := range map[time.Duration]bool{0: true, goneAfter: false} {
+		for silence, waits := range map[time.Duration]bool{0: true, state.GoneAfter: false} {
 			synctest.Test(t, func(t *testing.T) {
 				f := open(t, t.TempDir())
-				defer f.obey(on("one"))()
-				stop := f.obey(on("two"))
+				defer f.runAgent(on("one"))()
+				stop := f.runAgent(on("two"))
 				for _, o := range orders[:last] {
 					f.order(o[0]+"?wait=5s", o[1], 200, `"applied":true,"unconfirmed":[]`)
 				}
@@ -73,7 +74,7 @@ func TestOnlyTheAgentsThatAnOrderConcernsMustConfirmIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := open(t, t.TempDir())
 		f.order(api.PathPause+"?wait=5s", `{}`, 200, `"applied":false,"unconfirmed":[]`)
-		defer f.obey(on("one"))()
+		defer f.runAgent(on("one"))()
 		f.exchange(model.Report{Node: "empty"})
 		f.order(api.PathPause, `{"service": "web"}`, 200, `"applied":false,"unconfirmed":["one"]`)
 		f.order(api.PathPause+"?wait=5s", `{"service": "web"}`, 200, `"applied":true`)

@@ -1,44 +1,60 @@
-// Package coordinator holds the view across hosts. It takes in agents' reports,
-// answers each with a policy, keeps what must outlive a restart, and serves the API.
+// Package coordinator is the control plane. It takes in agents' reports, answers each with
+// a policy, and serves the API.
 //
-// A report comes in at exchange.go, teaches learning.go, scaling.go and ledger.go, and
-// is answered in policy.go. In a cluster it arrives through member.go.
+// This package does only two things: it wires the packages below it, and it turns a report
+// (exchange.go) into a policy (policy.go). None of those packages imports this one.
+//
+//	state       what is known of the cluster now; one owner, which hands out snapshots
+//	store       coordinator.db, written in the background
+//	learn       profiles from spans, the scaler, and each service's use
+//	election    which coordinator acts, and where it commits a change
+//	membership  the other members of the cluster
+//	swarm       the Swarm's services, and moves of their tasks
+//	view        the API's read-only answers
+//	control     pause, resume, pin and unpin
+//	httpapi     the API's routes and tokens
+//	metrics     Prometheus collectors
+//
+// [Open] makes the coordinator of `trimtab up`, and [Join] that of `trimtab coordinator`.
+// In both, a report is answered from memory: no lock that it needs is ever held across a
+// call to the disk or to Docker.
 package coordinator
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"iter"
 	"log/slog"
-	"maps"
-	"math"
-	"slices"
-	"sync"
+	"net/http"
+	"os"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"go.etcd.io/bbolt"
 
+	"trimtab/coordinator/control"
+	"trimtab/coordinator/dashboard"
+	"trimtab/coordinator/election"
+	"trimtab/coordinator/httpapi"
+	"trimtab/coordinator/learn"
+	"trimtab/coordinator/membership"
+	"trimtab/coordinator/metrics"
+	"trimtab/coordinator/state"
+	"trimtab/coordinator/store"
+	"trimtab/coordinator/swarm"
+	"trimtab/coordinator/view"
 	"trimtab/internal/api"
+	"trimtab/internal/docker"
 	"trimtab/model"
-	"trimtab/model/calls"
-	"trimtab/model/explain"
-	"trimtab/model/headroom"
 	"trimtab/model/latency"
 	"trimtab/model/profile"
 	"trimtab/model/scaler"
-	"trimtab/model/trend"
 	"trimtab/tracing"
 )
 
-const (
-	// goneAfter is the silence after which a node's figures are no longer believed.
-	goneAfter = 10 * time.Second
-	// forgetAfter is the silence after which a node leaves the view.
-	forgetAfter = time.Hour
-	maxNodes    = 4096
-)
+// DefaultPendingBytes is the usual memory for traces that may yet get more spans.
+// It holds some 25,000 spans, and keeps a busy daemon near 60 MiB.
+const DefaultPendingBytes = 8 * model.MiB
 
 // Config is what a coordinator needs.
 type Config struct {
@@ -49,182 +65,167 @@ type Config struct {
 	// Traces and Learning bound what is learned from spans; zero is the default.
 	Traces   tracing.Limits
 	Learning profile.Limits
-	// Scaler's MaxServices is that of the Config.
+	// Scaler takes its MaxServices from the field above.
 	Scaler  scaler.Config
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
+
+	// openDB is as in store.Config.
+	openDB func(string, os.FileMode, *bbolt.Options) (*bbolt.DB, error)
 }
 
-// Coordinator is safe for concurrent use.
+// leadership is what differs between a coordinator that has no peers (election.Standalone)
+// and one of several on Swarm managers (election.Lease).
+type leadership interface {
+	control.Committer
+	ActingEpoch() uint64
+	ObserveEpoch(seen uint64, firstReport bool)
+	Fence(epoch uint64) error
+	Baselines([]model.ContainerReport) map[string]scaler.Levels
+}
+
+// members is what differs between a coordinator in its agent's process (membership.Local)
+// and one that agents reach over the network (membership.Gossip).
+type members interface {
+	view.Membership
+	control.Membership
+	OneHost() bool
+}
+
+// Coordinator is safe for concurrent use. It has no lock, since its fields do not change once it is wired.
 type Coordinator struct {
-	log          *slog.Logger
-	maxServices  int
-	opened       time.Time
-	guard        api.Guard
-	gatewayToken string
-	// untokened tells of tokens that could not be saved.
-	untokened []model.Problem
-	store     *store
-	learning  *learning
-	scaling   *scaling
-	calls     *callStore
-	ledger    *ledger
-	trends    trends
-	// member is nil under `trimtab up`, and seat is nil outside a Swarm too.
-	member *Member
-	seat   *seat
+	config Config
+	opened time.Time
 
-	// mu is never held across disk or network I/O.
-	mu       sync.Mutex
-	state    state
-	nodes    map[string]node
-	tracker  *latency.Tracker
-	catalog  catalog
-	gateways gateways
-	// sampling is as in a policy.
-	sampling model.Optional[float64]
-	// sweptAt is when silent nodes were last looked for.
-	sweptAt time.Time
-	// shortages holds each service's latest, for as long as it can show in latency.
-	shortages map[string]explain.Shortage
-	// liftedAt holds the latest orders to lift the pins of `docker update`, for reportLag.
-	liftedAt map[serviceKnob]time.Time
-	// lastOverLimit is when a span was last dropped for maxServices.
-	lastOverLimit time.Time
+	state    *state.State
+	store    *store.Store
+	profiler *learn.Profiler
+	scaler   *learn.Scaler
+	usage    *learn.Usage
+	trends   *view.Trends
+
+	guard  api.Guard
+	tokens api.Tokens
+	// tokenErrors lists the token files that could not be written.
+	tokenErrors []model.Problem
+	// hurry makes the agent in this process, if there is one, ask for its policy now.
+	hurry func()
+
+	// These depend on the mode, and are set by wire.
+	leader   leadership
+	members  members
+	views    *view.Views
+	commands *control.Commands
+	handler  http.Handler
 }
 
-// node is an agent's latest report, less its spans and actions.
-type node struct {
-	model.Report
-	// heard is by the coordinator's clock, since the agent's may be anywhere.
-	heard time.Time
-	// lastAction is the latest of its actions that the history has.
-	lastAction model.Action
-	recentUse  headroom.Recent
-	// lifts is replaced and never changed, so a copy of a node is a snapshot.
-	lifts []lift
-}
-
-func (n node) gone(now time.Time) bool { return now.Sub(n.heard) >= goneAfter }
-
-// everyContainer yields the running containers, and then the stopped ones.
-func (n *node) everyContainer() iter.Seq[*model.ContainerReport] {
-	return func(yield func(*model.ContainerReport) bool) {
-		for i := range n.Containers {
-			if !yield(&n.Containers[i]) {
-				return
-			}
-		}
-		for i := range n.Stopped {
-			if !yield(&n.Stopped[i].ContainerReport) {
-				return
-			}
-		}
-	}
-}
-
-// containersOn yields every container of the nodes, each with its node.
-func containersOn(nodes []node) iter.Seq2[*model.ContainerReport, *node] {
-	return func(yield func(*model.ContainerReport, *node) bool) {
-		for i := range nodes {
-			for c := range nodes[i].everyContainer() {
-				if !yield(c, &nodes[i]) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// Open takes charge under a new epoch. A damaged or unwritable state directory
-// is reported in the status and does not stop it; a store that is in use, or
-// that a newer Trimtab wrote, does.
+// Open starts a coordinator for one host, under a new epoch. A damaged or unwritable state
+// directory is reported in the status and does not stop it; a store that is in use, or that
+// a newer Trimtab wrote, does.
 func Open(config Config) (*Coordinator, error) {
-	if config.MaxServices == 0 {
-		config.MaxServices = latency.DefaultMaxServices
+	c, err := load(config)
+	if err != nil {
+		return nil, err
 	}
+	c.wire(c.standalone(), membership.Local{}, httpapi.NoPlacement())
+	return c, nil
+}
+
+// load opens the state directory, and builds the parts that every mode has.
+func load(config Config) (*Coordinator, error) {
+	config.MaxServices = cmp.Or(config.MaxServices, latency.DefaultMaxServices)
 	config.Traces.PendingBytes = cmp.Or(config.Traces.PendingBytes, DefaultPendingBytes)
 	config.Learning = cmp.Or(config.Learning, profile.DefaultLimits())
-	config.Learning.Services = config.MaxServices
-	store, stored, err := openStore(config.StateDir, config.Log)
+	config.Learning.Services, config.Scaler.MaxServices = config.MaxServices, config.MaxServices
+
+	db, durable, err := store.Open(store.Config{Dir: config.StateDir, Log: config.Log, OpenDB: config.openDB})
 	if err != nil {
 		return nil, err
 	}
 	c := &Coordinator{
-		log:         config.Log,
-		maxServices: config.MaxServices,
-		opened:      time.Now(),
-		gateways:    gateways{heard: map[string]gateway{}, healings: map[healingKey]healing{}},
-		store:       store,
-		calls:       &callStore{tracker: calls.NewTracker(config.MaxServices)},
-		trends:      trends{book: trend.NewBook(config.MaxServices + 1)},
-		state:       stored,
-		nodes:       map[string]node{},
-		tracker:     latency.NewTracker(config.MaxServices),
-		shortages:   map[string]explain.Shortage{},
-		liftedAt:    map[serviceKnob]time.Time{},
+		config:   config,
+		opened:   time.Now(),
+		store:    db,
+		profiler: learn.NewProfiler(learn.ProfilerConfig{Traces: config.Traces, Profiles: config.Learning, Log: config.Log}, db),
+		scaler:   learn.NewScaler(config.Scaler, db, config.Log),
+		usage:    learn.NewUsage(db, config.MaxServices),
+		trends:   view.NewTrends(config.MaxServices),
+		hurry:    func() {},
 	}
-	var tokens api.Tokens
-	tokens, c.untokened = loadTokens(config.StateDir, config.Log)
-	c.gatewayToken = tokens.Gateway
-	c.guard.Accept(func() []api.Tokens { return []api.Tokens{tokens} })
-	c.state.Epoch = nextEpoch(stored.Epoch)
-	c.state.revision++
-	c.learning = newLearning(config, store)
-	c.scaling = openScaling(config, store)
-	c.ledger = openLedger(store, config.MaxServices)
-	c.store.save(c.state, nil)
-	c.store.awaitState(c.state.revision) // the status tells of a disk that is slow or fails
+	c.state = state.New(durable, config.MaxServices, c.profiler)
+	c.tokens, c.tokenErrors = httpapi.LoadTokens(config.StateDir, config.Log)
+	c.guard.Accept(func() []api.Tokens { return []api.Tokens{c.tokens} })
 
-	register := config.Metrics.Register
-	if err := errors.Join(register(newCollector(c)), register(store.losses), register(newTraceCollector(c)), register(newScalerCollector(c.scaling))); err != nil {
-		_ = store.close()
-		return nil, fmt.Errorf("register the coordinator's metrics: %w", err)
+	durable = c.state.Update(func(d *state.Durable) { d.Epoch = state.NextEpoch(d.Epoch) })
+	db.Save(durable, nil)
+	db.Await(durable.Revision) // the status tells of a disk that is slow or fails
+
+	if err := c.register(db, metrics.State(c.state), metrics.Traces(c.profiler, c.state), metrics.Scaler(c.scaler)); err != nil {
+		_ = db.Close()
+		return nil, err
 	}
 	return c, nil
 }
 
-// nextEpoch keeps rising, by the clock, even if the last one was lost.
-func nextEpoch(last uint64) uint64 { return max(after(last), uint64(max(time.Now().Unix(), 0))) }
+// wire builds the parts that depend on the mode. It comes before the first report or request.
+func (c *Coordinator) wire(leader leadership, members members, placement http.Handler) {
+	c.leader, c.members = leader, members
+	c.views = &view.Views{
+		State: c.state, Profiler: c.profiler, Scaler: c.scaler, Usage: c.usage, Trends: c.trends, Store: c.store, Membership: members,
+		Problems: func() []model.Problem { return append(c.store.Problems(), c.tokenErrors...) },
+	}
+	c.commands = &control.Commands{
+		State: c.state, Committer: leader, Views: c.views, Usage: c.usage, Membership: members, MaxPins: c.config.MaxServices, Log: c.config.Log,
+	}
+	c.handler = httpapi.Handler(c.views, c.commands, c, placement)
+}
 
-func after(epoch uint64) uint64 { return min(epoch, math.MaxUint64-1) + 1 }
+func (c *Coordinator) standalone() election.Standalone {
+	return election.Standalone{State: c.state, Disk: c.store, Scaler: c.scaler}
+}
+
+func (c *Coordinator) register(collectors ...prometheus.Collector) error {
+	for _, collector := range collectors {
+		if err := c.config.Metrics.Register(collector); err != nil {
+			return fmt.Errorf("register the coordinator's metrics: %w", err)
+		}
+	}
+	return nil
+}
+
+// Server returns an HTTP server for the dashboard, the API, /metrics from the gatherer,
+// and /healthz, which fails while healthy does.
+func (c *Coordinator) Server(gatherer prometheus.Gatherer, healthy func() error) *http.Server {
+	return c.server(c.handler, gatherer, healthy)
+}
+
+func (c *Coordinator) server(handler http.Handler, gatherer prometheus.Gatherer, healthy func() error) *http.Server {
+	return api.Site{Guard: &c.guard, API: handler, Pages: dashboard.Handler(), Metrics: gatherer, Healthy: healthy, Log: c.config.Log}.Server()
+}
+
+// FollowLabels is for a coordinator that serves one host. While that host is a Swarm manager,
+// its services' labels count, until ctx ends. It returns after the first survey, so that no
+// policy goes out without them.
+func (c *Coordinator) FollowLabels(ctx context.Context) error {
+	engine, err := docker.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	surveyor := &swarm.Surveyor{Engine: engine, State: c.state}
+	wait := surveyor.Poll(ctx)
+	go func() {
+		defer engine.Close()
+		for sleep(ctx, wait) {
+			wait = surveyor.Poll(ctx)
+		}
+	}()
+	return nil
+}
 
 // Close writes what is still unsaved and releases the store.
 func (c *Coordinator) Close() error {
-	c.learning.close()
-	c.scaling.close()
-	c.ledger.save(time.Now())
-	return c.store.close()
-}
-
-// changeState makes a change. In a Swarm, one that Swarm has not stored is not made.
-// Elsewhere an operator's orders must hold on a slow or full disk too, so the change
-// takes effect at once, and a failure to save it soon comes back as a warning.
-func (c *Coordinator) changeState(change func(*state)) (warnings []string, err error) {
-	if c.seat != nil {
-		if err := c.seat.update(context.Background(), func(s *shared) { change(&s.state) }); err != nil {
-			return nil, api.Unavailable(err)
-		}
-		return []string{}, nil
-	}
-	c.mu.Lock()
-	change(&c.state)
-	c.state.revision++
-	state := c.state
-	c.mu.Unlock()
-
-	c.store.save(state, nil)
-	return c.store.awaitState(state.revision), nil
-}
-
-// allNodes includes the gone ones, which may be named but have no say.
-func (c *Coordinator) allNodes() []node {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Collect(maps.Values(c.nodes))
-}
-
-func (c *Coordinator) liveNodes() []node {
-	now := time.Now()
-	return slices.DeleteFunc(c.allNodes(), func(n node) bool { return n.gone(now) })
+	c.profiler.Close()
+	c.scaler.Close()
+	c.usage.Save(time.Now())
+	return c.store.Close()
 }

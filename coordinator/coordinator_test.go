@@ -4,14 +4,18 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"go.etcd.io/bbolt"
 
+	"trimtab/coordinator/state"
 	"trimtab/internal/api"
 	"trimtab/model"
 )
@@ -22,12 +26,19 @@ type fixture struct {
 	t       testing.TB
 	dir     string
 	metrics *prometheus.Registry
+	// bolt is the file that the store opened last.
+	bolt *atomic.Pointer[bbolt.DB]
 }
 
 func tryOpen(t testing.TB, dir string, maxServices int) (fixture, error) {
-	f := fixture{t: t, dir: dir, metrics: prometheus.NewPedanticRegistry()}
+	f := fixture{t: t, dir: dir, metrics: prometheus.NewPedanticRegistry(), bolt: new(atomic.Pointer[bbolt.DB])}
+	openDB := func(path string, mode os.FileMode, options *bbolt.Options) (*bbolt.DB, error) {
+		db, err := bbolt.Open(path, mode, options)
+		f.bolt.Store(db)
+		return db, err
+	}
 	var err error
-	if f.Coordinator, err = Open(Config{StateDir: dir, MaxServices: maxServices, Log: slog.New(slog.DiscardHandler), Metrics: f.metrics}); err == nil {
+	if f.Coordinator, err = Open(Config{StateDir: dir, MaxServices: maxServices, Log: slog.New(slog.DiscardHandler), Metrics: f.metrics, openDB: openDB}); err == nil {
 		t.Cleanup(func() { f.Close() })
 	}
 	return f, err
@@ -39,6 +50,8 @@ func open(t testing.TB, dir string) fixture {
 	must(t, err)
 	return f
 }
+
+func (f fixture) db() *bbolt.DB { return f.bolt.Load() }
 
 func (f fixture) restart() fixture {
 	f.t.Helper()
@@ -55,7 +68,7 @@ func (f fixture) exchange(report model.Report) model.Policy {
 
 func (f fixture) actions(q api.HistoryQuery) []api.Action {
 	f.t.Helper()
-	history, err := f.history(q)
+	history, err := f.views.History(q)
 	must(f.t, err)
 	return history.Actions
 }
@@ -128,7 +141,7 @@ func TestSpansFollowContainersAcrossNodes(t *testing.T) {
 	}
 	other.Containers = []model.ContainerReport{container("blog", "web")}
 	f.exchange(other)
-	if problems := f.view().status().Problems; len(problems) != 1 || !strings.Contains(problems[0].Message, "blog_web and shop_web") {
+	if problems := f.views.Status().Problems; len(problems) != 1 || !strings.Contains(problems[0].Message, "blog_web and shop_web") {
 		t.Errorf("problems are %v, want the ambiguity", problems)
 	}
 }
@@ -142,13 +155,13 @@ func TestSilentNodeIsGoneThenForgotten(t *testing.T) {
 			state api.NodeState
 		}{{9 * time.Second, api.NodeAlive}, {time.Second, api.NodeGone}} {
 			time.Sleep(step.wait)
-			if s := f.view().status(); s.Nodes[0].State != step.state || s.Containers[0].CPU.Used.Known() != (step.state == api.NodeAlive) {
+			if s := f.views.Status(); s.Nodes[0].State != step.state || s.Containers[0].CPU.Used.Known() != (step.state == api.NodeAlive) {
 				t.Errorf("the status is %+v, want the node %s", s, step.state)
 			}
 		}
-		time.Sleep(forgetAfter)
+		time.Sleep(state.ForgetAfter)
 		f.exchange(model.Report{Node: "two"})
-		if s := f.view().status(); len(s.Nodes) != 1 || len(s.Containers) != 0 {
+		if s := f.views.Status(); len(s.Nodes) != 1 || len(s.Containers) != 0 {
 			t.Errorf("the status is %+v, want only the new node", s)
 		}
 	})
@@ -157,7 +170,7 @@ func TestSilentNodeIsGoneThenForgotten(t *testing.T) {
 func TestNewerReportIsRefused(t *testing.T) {
 	f, report := open(t, t.TempDir()), shop()
 	report.Version++
-	if _, err := f.Exchange(t.Context(), report); err == nil || len(f.view().nodes) > 0 {
+	if _, err := f.Exchange(t.Context(), report); err == nil || len(f.state.Nodes()) > 0 {
 		t.Errorf("the report was taken in; error: %v", err)
 	}
 }
@@ -189,14 +202,14 @@ func TestPausesSurviveRestartsAndRunOut(t *testing.T) {
 		f := open(t, t.TempDir())
 		f.exchange(shop())
 		for _, request := range []api.PauseRequest{{Service: "web", Restore: true}, {Seconds: 60}} {
-			_, err := f.pause(request)
+			_, err := f.commands.Pause(request)
 			must(t, err)
 		}
 		f = f.restart()
 		if got := f.exchange(shop()).Pauses; len(got) != 2 {
 			t.Fatalf("after a restart the pauses are %+v", got)
 		}
-		resumed, err := f.resume(api.ResumeRequest{Service: "shop_web_1"})
+		resumed, err := f.commands.Resume(api.ResumeRequest{Service: "shop_web_1"})
 		if err != nil || len(resumed.Lifted) != 0 || len(resumed.Remaining) != 2 {
 			t.Errorf("resuming one container gave %+v, %v; both wider pauses should remain", resumed, err)
 		}
@@ -205,7 +218,7 @@ func TestPausesSurviveRestartsAndRunOut(t *testing.T) {
 			t.Fatalf("a minute later the pauses are %+v", got)
 		}
 		f.exchange(model.Report{Node: "one"})
-		_, err = f.resume(api.ResumeRequest{Service: "shop_web"})
+		_, err = f.commands.Resume(api.ResumeRequest{Service: "shop_web"})
 		must(t, err)
 		if got := f.restart().exchange(shop()).Pauses; len(got) != 0 {
 			t.Errorf("after resuming a service that had stopped, the pauses are %+v", got)
@@ -247,7 +260,7 @@ func TestMissIsBlamedOnAShortageThatHasCleared(t *testing.T) {
 		f.exchange(report)
 		time.Sleep(5 * time.Second)
 		f.exchange(shop())
-		if e, err := f.explain("web"); err != nil || e.Cause != model.CauseCPU || !strings.HasSuffix(e.Reason, "until 5 s ago: the host is full") {
+		if e, err := f.views.Explain("web"); err != nil || e.Cause != model.CauseCPU || !strings.HasSuffix(e.Reason, "until 5 s ago: the host is full") {
 			t.Errorf("got %+v, %v", e, err)
 		}
 	})
@@ -259,7 +272,7 @@ func TestServiceLimitIsReported(t *testing.T) {
 	report := shop()
 	report.Spans = slices.Concat(served("web", 1, time.Second), served("db", 1, time.Second))
 	f.exchange(report)
-	if problems := f.view().status().Problems; len(problems) != 1 || !strings.Contains(problems[0].Message, "--max-services") {
+	if problems := f.views.Status().Problems; len(problems) != 1 || !strings.Contains(problems[0].Message, "--max-services") {
 		t.Errorf("problems are %v, want the limit and its flag", problems)
 	}
 }

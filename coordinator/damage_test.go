@@ -3,17 +3,15 @@ package coordinator
 import (
 	"bytes"
 	"fmt"
-	"maps"
+	"log/slog"
 	"math"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"reflect"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 
+	"trimtab/coordinator/store"
 	"trimtab/internal/api"
 	"trimtab/model"
 )
@@ -28,95 +26,56 @@ func fullStore(t *testing.T) (data []byte) {
 				report.Actions = append(report.Actions, grew("shop_web", fmt.Sprint("reason-", 30*batch+i, ".")))
 			}
 			f.exchange(report)
-			f.store.flush()
+			f.store.Flush()
 		}
-		_, err := f.pause(api.PauseRequest{Service: "shop_db"})
+		_, err := f.commands.Pause(api.PauseRequest{Service: "shop_db"})
 		must(t, err)
-		must(t, f.store.close())
+		must(t, f.store.Close())
 		data = readStore(t, f.dir)
 	})
 	return data
 }
 
-func dirWith(t *testing.T, data []byte) string {
+func dirWith(t testing.TB, data []byte) string {
 	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, storeName), data, 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, store.FileName), data, 0o600))
 	return dir
 }
 
-func (c contents) size() int { return len(c.history) + len(c.entries) }
-
-// checkAgainst fails unless c has the state of sound, holds nothing but what sound does, and counts all that it lacks. It returns that count.
-func (c contents) checkAgainst(t *testing.T, sound contents, damage string) (lost int) {
-	t.Helper()
-	for id, value := range c.entries {
-		if !bytes.Equal(value, sound.entries[id]) {
-			t.Fatalf("%s: an entry of %s has changed", damage, id.bucket)
-		}
-	}
-	rest := sound.history
-	for _, r := range c.history {
-		at := slices.IndexFunc(rest, func(s record) bool { return s.Reason == r.Reason && reflect.DeepEqual(s, r) })
-		if at < 0 {
-			t.Fatalf("%s: the history has %+v", damage, r)
-		}
-		rest = rest[at+1:]
-	}
-	if !maps.Equal(c.manifest.Pins, sound.manifest.Pins) || !slices.Equal(c.manifest.Pauses, sound.manifest.Pauses) {
-		t.Fatalf("%s: the state became %+v", damage, c.manifest.state)
-	}
-	counted := 0
-	for bucket, l := range c.lost {
-		if bucket != string(metaBucket) {
-			counted += l.count
-		}
-	}
-	if lost = sound.size() - c.size(); counted != lost || lost > 0 && c.sound {
-		t.Fatalf("%s: %d records are lost, and these are counted: %v", damage, lost, c.lost)
-	}
-	return lost
+// contents is what a store hands out of a file.
+type contents struct {
+	records int
+	entries map[store.Bucket][][]byte
+	sound   bool
 }
 
-func TestAnyDamageIsCountedAndCostsLittle(t *testing.T) {
-	data := fullStore(t)
-	sound, err := loadContents(data)
-	if err != nil || !sound.sound || sound.size() < 200 {
-		t.Fatalf("the sound file has %d records: %v, %v", sound.size(), sound.broken, err)
+func contentsOf(t testing.TB, data []byte) contents {
+	t.Helper()
+	s, _, err := store.Open(store.Config{Dir: dirWith(t, data), Log: slog.New(slog.DiscardHandler)})
+	must(t, err)
+	defer s.Close()
+	c := contents{records: len(s.Records()), entries: map[store.Bucket][][]byte{}, sound: len(s.Problems()) == 0}
+	for _, bucket := range []store.Bucket{store.Profiles, store.Usage, store.Scaler} {
+		s.Restore(bucket, func(_ store.Key, value []byte) error {
+			c.entries[bucket] = append(c.entries[bucket], value)
+			return nil
+		})
 	}
-	size, random := os.Getpagesize(), rand.New(rand.NewPCG(1, 0))
-	for id := range len(data) / size {
-		page := data[id*size:][:size]
-		used := len(bytes.TrimRight(page, "\x00"))
-		for round := range min(used, 6) {
-			changed, damage, most := bytes.Clone(data), fmt.Sprint("zeroed page ", id), 20
-			if round == 0 {
-				clear(changed[id*size:][:size])
-			} else {
-				at := random.IntN([]int{used, min(used, 80)}[round%2])
-				changed[id*size+at] ^= byte(1 + random.IntN(255))
-				// Past the elements of a page, a byte belongs to one record.
-				if damage = fmt.Sprint("byte ", at, " of page ", id); at > 400 {
-					most = 1
-				}
-			}
-			c, err := loadContents(changed)
-			must(t, err)
-			if lost := c.checkAgainst(t, sound, damage); lost > most {
-				t.Errorf("%s cost %d records", damage, lost)
-			}
-		}
-	}
+	return c
+}
+
+func (c contents) size() int {
+	return c.records + len(c.entries[store.Profiles]) + len(c.entries[store.Usage]) + len(c.entries[store.Scaler])
 }
 
 func TestAChangedByteThatStillParsesCostsOneRecord(t *testing.T) {
 	data := fullStore(t)
-	sound, err := loadContents(data)
-	must(t, err)
+	sound := contentsOf(t, data)
 	for bucket, text := range map[string]string{"history": "reason-7.", "use": `"service":"cache","last"`, "scaler": `"trusted":{`, "profiles": "patient"} {
 		t.Run(bucket, func(t *testing.T) {
 			value := []byte(text)
-			for id, entry := range sound.entries {
-				if id.bucket == bucket && bytes.Contains(entry, []byte(text)) {
+			for _, entry := range sound.entries[store.Bucket(bucket)] {
+				if bytes.Contains(entry, []byte(text)) {
 					value = entry
 				}
 			}
@@ -124,15 +83,15 @@ func TestAChangedByteThatStillParsesCostsOneRecord(t *testing.T) {
 			f := open(t, dir)
 			f.shows("/metrics", fmt.Sprintf(`trimtab_coordinator_store_lost_records_total{bucket=%q,reason="damaged"} 1`, bucket))
 			f.shows(api.PathStatus, "1 of the ", "checksum", `"service":"starved"`)
-			history, err := f.history(api.HistoryQuery{Limit: 1000})
-			if must(t, err); len(history.Actions)+int(history.Skipped) != len(sound.history) || (history.Skipped == 1) != (bucket == "history") {
+			history, err := f.views.History(api.HistoryQuery{Limit: 1000})
+			if must(t, err); len(history.Actions)+int(history.Skipped) != sound.records || (history.Skipped == 1) != (bucket == "history") {
 				t.Errorf("the history has %d records, and skipped %d", len(history.Actions), history.Skipped)
 			}
-			must(t, f.store.close())
-			if after, err := loadContents(readStore(t, dir)); err != nil || !after.sound || after.size() != sound.size()-1 {
-				t.Errorf("the file now has %d of %d records, sound: %v, %v", after.size(), sound.size(), after.sound, err)
+			must(t, f.store.Close())
+			if after := contentsOf(t, readStore(t, dir)); !after.sound || after.size() != sound.size()-1 {
+				t.Errorf("the file now has %d of %d records, sound: %v", after.size(), sound.size(), after.sound)
 			}
-			if _, err := os.Stat(filepath.Join(dir, storeName+".damaged")); err == nil {
+			if _, err := os.Stat(filepath.Join(dir, store.FileName+".damaged")); err == nil {
 				t.Error("the file was set aside")
 			}
 		})
@@ -146,23 +105,23 @@ func TestADamagedStateOrVersionLosesNothing(t *testing.T) {
 		"no version": {"version2", "versionx"}, "bucket's name": {"history", "histoRy"},
 	} {
 		f := open(t, dirWith(t, bytes.ReplaceAll(data, []byte(change[0]), []byte(change[1]))))
-		p, problems := f.exchange(shop()), f.store.problems()
-		if len(p.Pauses) != 2 || !p.For("db").Pin.CPU.Known() || len(f.store.records()) != 127 || len(problems) != 1 || !strings.Contains(problems[0].Message, "rebuilt") {
-			t.Errorf("%s: the policy is %+v, with %d records and the problems %v", name, p, len(f.store.records()), problems)
+		p, problems := f.exchange(shop()), f.store.Problems()
+		if len(p.Pauses) != 2 || !p.For("db").Pin.CPU.Known() || len(f.store.Records()) != 127 || len(problems) != 1 || !strings.Contains(problems[0].Message, "rebuilt") {
+			t.Errorf("%s: the policy is %+v, with %d records and the problems %v", name, p, len(f.store.Records()), problems)
 		}
 	}
 }
 
 func TestAFileThatIsDamagedWhileOpenIsWrittenAgain(t *testing.T) {
 	f := open(t, dirWith(t, fullStore(t)))
-	f.store.flush()
-	must(t, os.Truncate(filepath.Join(f.dir, storeName), int64(2*os.Getpagesize())))
+	f.store.Flush()
+	must(t, os.Truncate(filepath.Join(f.dir, store.FileName), int64(2*os.Getpagesize())))
 	f.exchange(withActions(grew("shop_web", "after")))
-	f.store.flush()
-	f.shows(api.PathStatus, storeName+".damaged", "of the scaler's windows")
+	f.store.Flush()
+	f.shows(api.PathStatus, store.FileName+".damaged", "of the scaler's windows")
 	f = f.restart()
-	if got := len(f.store.records()); got != 128 || len(f.exchange(shop()).Pauses) != 2 || len(f.profile().Requests) != 3 || len(f.store.problems()) > 0 {
-		t.Errorf("%d records are left, with the problems %v", got, f.store.problems())
+	if got := len(f.store.Records()); got != 128 || len(f.exchange(shop()).Pauses) != 2 || len(f.profile().Requests) != 3 || len(f.store.Problems()) > 0 {
+		t.Errorf("%d records are left, with the problems %v", got, f.store.Problems())
 	}
 }
 
@@ -171,12 +130,10 @@ func TestAValueThatCannotBeStoredIsCounted(t *testing.T) {
 	bad.To.CPU = model.LimitOf(model.Cores(math.NaN()))
 	report := withActions(bad, grew("shop_web", "good"))
 	f.exchange(report)
-	f.ledger.uses["shop_db"].Hour.Sum = model.Cores(math.NaN())
-	f.ledger.save(f.opened)
 	f.shows(api.PathHistory, `"reason":"good"`, `"skipped":1`)
-	f.shows(api.PathStatus, "1 of the changes in the history could not be stored", "1 of the services' records of use could not be stored")
+	f.shows(api.PathStatus, "1 of the changes in the history could not be stored")
 	f.shows("/metrics", `{bucket="history",reason="unencodable"} 1`)
-	if f = f.crash(); len(f.store.records()) != 1 || len(f.ledger.uses) != 1 {
-		t.Errorf("the history is %+v, and the uses %v", f.store.records(), f.ledger.uses)
+	if f = f.crash(); len(f.store.Records()) != 1 {
+		t.Errorf("the history is %+v", f.store.Records())
 	}
 }

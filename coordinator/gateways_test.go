@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"trimtab/coordinator/state"
 	"trimtab/internal/api"
 	"trimtab/model"
 	"trimtab/model/route"
@@ -35,23 +36,23 @@ func TestAStretchReachesItsAgentAndRunsOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := open(t, t.TempDir())
 		f.exchange(shop())
-		loan := model.Healing{Rule: model.RuleStretch, Cores: 0.5, Reason: "a slot is empty"}
+		stretch := model.Healing{Rule: model.RuleStretch, Cores: 0.5, Reason: "a slot is empty"}
 		for range 3 {
 			_, err := f.Routes(t.Context(), route.Report{Healings: []route.Healing{
-				{Healing: loan, Service: "shop_web", Node: "one"}, {Healing: loan, Service: "shop_db", Node: "elsewhere"},
+				{Healing: stretch, Service: "shop_web", Node: "one"}, {Healing: stretch, Service: "shop_db", Node: "elsewhere"},
 				{Healing: model.Healing{Rule: model.RuleShrink}, Service: "shop_db", Node: "one"},
 			}})
 			must(t, err)
 		}
-		if p := f.exchange(shop()); p.For("shop_web").Healing != loan || p.For("shop_db").Healing != (model.Healing{}) {
+		if p := f.exchange(shop()); p.For("shop_web").Healing != stretch || p.For("shop_db").Healing != (model.Healing{}) {
 			t.Errorf("got %+v", p.Services)
 		}
 		if actions := f.actions(api.HistoryQuery{Limit: 9}); len(actions) != 1 || actions[0].Summary != "stretch: a slot is empty" {
 			t.Errorf("the history has %+v", actions)
 		}
-		time.Sleep(gatewayGoneAfter)
-		if p := f.exchange(shop()); p.For("shop_web").Healing != (model.Healing{}) || len(f.status().Gateways) != 0 {
-			t.Errorf("got %+v and %+v", p.Services, f.status().Gateways)
+		time.Sleep(state.GatewayGoneAfter)
+		if p := f.exchange(shop()); p.For("shop_web").Healing != (model.Healing{}) || len(f.views.Status().Gateways) != 0 {
+			t.Errorf("got %+v and %+v", p.Services, f.views.Status().Gateways)
 		}
 	})
 }

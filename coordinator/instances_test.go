@@ -10,12 +10,13 @@ import (
 
 	"trimtab/internal/api"
 	"trimtab/model"
+	"trimtab/model/placement"
 )
 
 // rows sums up the status of a service, as in "one down oom-kill,down".
 func (f fixture) rows(service string) string {
 	var rows []string
-	for _, c := range f.status().Containers {
+	for _, c := range f.views.Status().Containers {
 		var codes []string
 		for _, p := range c.Problems {
 			codes = append(codes, string(p.Code))
@@ -67,7 +68,7 @@ func TestAKillIsReportedWhateverBecameOfItsContainer(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := open(t, t.TempDir())
 			if test.replicas > 0 {
-				f.catalog.replicas = map[string]int{"shop_web": test.replicas}
+				f.state.SetSwarmServices([]placement.Service{{Spec: placement.Spec{Name: "shop_web", Replicas: test.replicas}}})
 			}
 			for _, r := range test.reports {
 				f.exchange(r)
@@ -75,7 +76,7 @@ func TestAKillIsReportedWhateverBecameOfItsContainer(t *testing.T) {
 			if got := f.rows("shop_web"); got != test.rows {
 				t.Errorf("the rows are %q", got)
 			}
-			if e, err := f.explain("shop_web"); err != nil || e.Cause != model.CauseMemory {
+			if e, err := f.views.Explain("shop_web"); err != nil || e.Cause != model.CauseMemory {
 				t.Errorf("the explanation is %+v, %v", e, err)
 			}
 			if a := f.advice("shop_web"); a.Memory.Limit.Or(0) != 48*model.MiB || a.CPU.Limit != a.CPU.Declared {
@@ -90,7 +91,7 @@ func TestAKillIsReportedWhateverBecameOfItsContainer(t *testing.T) {
 func TestAKillOutlastsItsProblemInTheAdvice(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := open(t, t.TempDir())
-		if f.exchange(killed(killShownFor, "")); f.rows("shop_web") != "" {
+		if f.exchange(killed(time.Hour, "")); f.rows("shop_web") != "" {
 			t.Errorf("an hour after the kill the rows are %q", f.rows("shop_web"))
 		}
 		time.Sleep(24 * time.Hour)
@@ -130,14 +131,14 @@ func TestFailingAndUnmeasuredServicesAreProblems(t *testing.T) {
 				time.Sleep(time.Second)
 				policy = f.exchange(r)
 			}
-			e, err := f.explain(test.service)
+			e, err := f.views.Explain(test.service)
 			must(t, err)
 			l, _ := e.Containers[0].Latency.Get()
 			if f.rows(test.service) != "one running "+test.code || !strings.Contains(e.Reason, test.reason) || strings.Contains(e.Reason, "inside") || l.Slack.Known() {
 				t.Errorf("%s: the rows are %q, and the explanation %+v", name, f.rows(test.service), e)
 			}
-			if policy.Services[test.service].Latency.Known() || len(f.scaling.history()) > 0 {
-				t.Errorf("%s: the policy is %+v, with %d windows learned", name, policy, len(f.scaling.history()))
+			if policy.Services[test.service].Latency.Known() || len(f.scaler.Windows()) > 0 {
+				t.Errorf("%s: the policy is %+v, with %d windows learned", name, policy, len(f.scaler.Windows()))
 			}
 			f.shows("/metrics", fmt.Sprintf(`trimtab_service_problems{code=%q,service=%q} 1`, test.code, test.service))
 		})
@@ -148,7 +149,7 @@ func TestAFewSlowRequestsAreNoMissAnywhere(t *testing.T) {
 	f, r := open(t, t.TempDir()), shop()
 	r.Spans = slices.Concat(served("web", 29, time.Millisecond), served("web", 1, time.Second))
 	inPolicy, _ := f.exchange(r).Services["shop_web"].Latency.Get()
-	e, err := f.explain("web")
+	e, err := f.views.Explain("web")
 	must(t, err)
 	if l, _ := e.Containers[0].Latency.Get(); inPolicy.Slack() != 0 || l.Slack != model.Some(0.0) || !strings.Contains(e.Reason, "too few requests") {
 		t.Errorf("the policy has %+v, and the explanation is %+v", inPolicy, e)
@@ -166,13 +167,13 @@ func TestAGoneNodeHasNoSayInVerdicts(t *testing.T) {
 		r := shop()
 		r.Spans = served("web", 20, time.Millisecond)
 		f.exchange(r)
-		e, err := f.explain("web")
+		e, err := f.views.Explain("web")
 		must(t, err)
-		if !strings.Contains(e.Reason, "inside its SLO") || e.DryRun || f.entryLatencies()["shop_web"].SLO != slo {
+		if !strings.Contains(e.Reason, "inside its SLO") || e.DryRun || f.state.Latencies()["shop_web"].SLO != slo {
 			t.Errorf("the explanation is %+v", e)
 		}
-		if got := f.rows("shop_web"); got != "gone unknown; one running" || len(f.status().Pauses) > 0 || f.advice("db").Service != "shop_db" {
-			t.Errorf("the rows are %q, and the pauses %v", got, f.status().Pauses)
+		if got := f.rows("shop_web"); got != "gone unknown; one running" || len(f.views.Status().Pauses) > 0 || f.advice("db").Service != "shop_db" {
+			t.Errorf("the rows are %q, and the pauses %v", got, f.views.Status().Pauses)
 		}
 	})
 }

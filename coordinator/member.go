@@ -5,21 +5,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"io"
 	"net/http"
 	"os"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"trimtab/coordinator/dashboard"
+	"trimtab/coordinator/election"
+	"trimtab/coordinator/httpapi"
+	"trimtab/coordinator/membership"
+	"trimtab/coordinator/metrics"
+	"trimtab/coordinator/swarm"
 	"trimtab/internal/api"
 	"trimtab/internal/docker"
 	"trimtab/internal/gossip"
 	"trimtab/model"
-	"trimtab/model/latency"
 )
 
 // The defaults of a MemberConfig.
@@ -28,296 +29,184 @@ const (
 	DefaultMovesPerHour = 4
 )
 
-const resampleEvery = 5 * time.Second
-
-const (
-	problemSwarm    model.ProblemCode = "swarm"
-	problemStandby  model.ProblemCode = "no-coordinator"
-	problemNoReport model.ProblemCode = "no-report"
-)
+// These loops are looked up by name.
+const housekeepLoop, electionLoop = "housekeep", "election"
 
 // MemberConfig sets up a coordinator that agents reach by gossip.
 type MemberConfig struct {
 	Config
 	Node, KeyFile string
-	// Listen is HOST:PORT, perhaps with no host. Join is empty for the Swarm's managers.
+	// Listen is HOST:PORT, perhaps with no host. If Join is empty, the Swarm's managers are joined.
 	Listen string
 	Join   []string
-	// SpanRate is how many spans a second agents may send in all. Zero is the default, as below.
+	// SpanRate is how many spans a second agents may send in all; zero is the default.
 	SpanRate int
 	// DryRun moves no task.
 	DryRun bool
-	// MovesPerHour and Settle restrain the moves that nobody has approved.
+	// MovesPerHour and Settle restrain automatic moves, as in swarm.NewMover; zero MovesPerHour is the default.
 	MovesPerHour int
 	Settle       time.Duration
 }
 
-// Member is a Coordinator in a cluster. In a Swarm it is one of several, of which one acts.
+// Member is a Coordinator in a cluster. In a Swarm it is one of several, of which one acts
+// while the others stand by, and learn from copies of the reports.
 type Member struct {
-	c      *Coordinator
-	config MemberConfig
-	engine *docker.Engine
-	mesh   *gossip.Mesh
-	routes http.Handler
+	c          *Coordinator
+	config     MemberConfig
+	engine     *docker.Engine
+	gossip     *membership.Gossip
+	supervisor *supervisor
 
-	// What only tend touches.
-	tokens    api.Tokens
-	accepted  map[string]int64
-	resampled time.Time
-
-	mu sync.Mutex
-	// failing holds the last error of each loop that has one.
-	failing map[string]error
+	// Only housekeep uses these.
+	sampler     membership.Sampler
+	savedTokens api.Tokens
 }
 
 // Join connects to Docker, opens the store and starts to gossip.
 func Join(ctx context.Context, config MemberConfig) (_ *Member, err error) {
-	m := &Member{config: config, failing: map[string]error{}}
-	defer func() {
+	closeOnError := func(c io.Closer) {
 		if err != nil {
-			_ = m.Close()
+			_ = c.Close()
 		}
-	}()
-	if m.engine, err = docker.Connect(ctx); err != nil {
+	}
+	engine, err := docker.Connect(ctx)
+	if err != nil {
 		return nil, err
 	}
-	info, err := m.engine.Info(ctx)
+	defer closeOnError(engine)
+	info, err := engine.Info(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if info.Swarm.Member && !info.Swarm.Manager {
 		return nil, errors.New("a coordinator runs on a Swarm manager, and this host is none; a worker needs only `trimtab agent`")
 	}
-	mesh := gossip.Config{Role: gossip.Coordinator, Node: config.Node, KeyFile: config.KeyFile, Log: config.Log}
-	if err := mesh.Locate(ctx, m.engine, config.Listen, config.Join); err != nil {
+	meshConfig := gossip.Config{Role: gossip.Coordinator, Node: config.Node, KeyFile: config.KeyFile, Log: config.Log}
+	if err := meshConfig.Locate(ctx, engine, config.Listen, config.Join); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(config.StateDir, 0o700); err != nil {
 		return nil, fmt.Errorf("create the state directory: %w; choose another with --state-dir", err)
 	}
-	if m.c, err = Open(config.Config); err != nil {
-		return nil, err
-	}
-	if m.mesh, err = gossip.Open(mesh); err != nil {
-		return nil, err
-	}
-	if m.c.member = m; info.Swarm.Manager {
-		m.c.seat = newSeat(m, info.Swarm.NodeID)
-	} else {
-		m.c.publish(nil, &shared{})
-	}
-	m.c.guard.Accept(m.mesh.Tokens)
-	m.routes = m.c.routes()
-	m.serve()
-	m.noteFailure("tend", m.tend())
-	return m, config.Metrics.Register(newMemberCollector(m))
-}
-
-func (m *Member) serve() {
-	gossip.Exchange.Serve(m.mesh, m.exchange)
-	m.mesh.ServeRelayed(m.routes)
-	ping.Serve(m.mesh, func(struct{}) (uint64, error) { return m.actingEpoch(), nil })
-	if m.c.seat != nil {
-		gossip.Copy.Serve(m.mesh, func(report model.Report) (struct{}, error) {
-			err := m.c.take(time.Now(), &report)
-			return struct{}{}, err
-		})
-	}
-}
-
-func (m *Member) exchange(report model.Report) (model.Policy, error) {
-	policy, err := m.c.Exchange(context.Background(), report)
+	c, err := load(config.Config)
 	if err != nil {
-		return model.Policy{}, err
+		return nil, err
 	}
-	if s := m.c.seat; s != nil {
-		if report.Epoch > s.outbid.Load() {
-			s.outbid.Store(report.Epoch)
-		}
-		// Checked last: a coordinator deposed meanwhile must not speak under its successor's epoch.
-		if policy.Epoch != m.actingEpoch() {
-			return model.Policy{}, errDeposed
-		}
+	defer closeOnError(c)
+	mesh, err := gossip.Open(meshConfig)
+	if err != nil {
+		return nil, err
 	}
-	return policy, nil
+	defer closeOnError(mesh)
+
+	m := newMember(c, config, engine, mesh)
+	if info.Swarm.Manager {
+		err = m.wireSwarm(info.Swarm.NodeID)
+	} else {
+		c.state.SetSwarmServices(nil)
+		c.wire(c.standalone(), m.gossip, httpapi.NoPlacement())
+	}
+	if err := errors.Join(err, c.register(metrics.Members(m.gossip))); err != nil {
+		return nil, err
+	}
+	c.guard.Accept(mesh.Tokens)
+	gossip.Exchange.Serve(mesh, func(report model.Report) (model.Policy, error) { return c.Exchange(context.Background(), report) })
+	mesh.ServeRelayed(c.handler)
+	m.gossip.ServePings()
+	m.supervisor.note(housekeepLoop, m.housekeep(ctx))
+	return m, nil
 }
 
-// actingEpoch is zero for a standby.
-func (m *Member) actingEpoch() uint64 {
-	if s := m.c.seat; s != nil {
-		if !s.acts() {
-			return 0
-		}
-		return s.epoch.Load()
+func newMember(c *Coordinator, config MemberConfig, engine *docker.Engine, mesh *gossip.Mesh) *Member {
+	m := &Member{c: c, config: config, engine: engine, sampler: membership.Sampler{State: c.state, Rate: cmp.Or(config.SpanRate, DefaultSpanRate)}}
+	m.supervisor = &supervisor{log: config.Log, loops: []loop{{housekeepLoop, 500 * time.Millisecond, m.housekeep}}, failing: map[string]error{}}
+	m.gossip = &membership.Gossip{
+		Mesh: mesh, Node: config.Node, State: c.state,
+		ActingEpoch: func() uint64 { return c.leader.ActingEpoch() }, Failures: m.supervisor.failures,
 	}
-	m.c.mu.Lock()
-	defer m.c.mu.Unlock()
-	return m.c.state.Epoch
+	return m
 }
 
-// Run does the member's work until ctx ends.
-func (m *Member) Run(ctx context.Context) {
-	var loops sync.WaitGroup
-	defer loops.Wait()
-	loop := func(name string, pace func() time.Duration, step func(context.Context) error) {
-		loops.Go(func() {
-			repeat(ctx, func() time.Duration {
-				if err := step(ctx); ctx.Err() == nil && !errors.Is(err, docker.ErrChanged) && !errors.Is(err, errDeposed) {
-					m.noteFailure(name, err)
-				}
-				return pace()
-			})
-		})
+// wireSwarm adds what only a Swarm manager runs: the election, and the loops of package swarm.
+func (m *Member) wireSwarm(nodeID string) error {
+	c, log := m.c, m.config.Log
+	surveyor := &swarm.Surveyor{Engine: m.engine, State: c.state}
+	lease := election.NewLease(election.LeaseConfig{
+		Node: m.config.Node, NodeID: nodeID, Swarm: m.engine, Peers: m.gossip, State: c.state, Scaler: c.scaler, Survey: surveyor.Survey, Log: log,
+	})
+	checkpointer := swarm.Checkpointer{Lease: lease, State: c.state, Scaler: c.scaler, MaxServices: c.config.MaxServices}
+	planner := &swarm.Planner{
+		Engine: m.engine, Lease: lease, State: c.state, Profiler: c.profiler, Usage: c.usage, DryRun: m.config.DryRun, Log: log,
 	}
-	every := func(d time.Duration) func() time.Duration { return func() time.Duration { return d } }
-	loop("tend", every(lookAtSeatEvery), func(context.Context) error { return m.tend() })
-	s := m.c.seat
-	if s == nil {
-		return
-	}
+	mover := swarm.NewMover(planner, cmp.Or(m.config.MovesPerHour, DefaultMovesPerHour), m.config.Settle)
+
+	acting := func() bool { return lease.ActingEpoch() != 0 }
 	whileActing := func(step func(context.Context) error) func(context.Context) error {
 		return func(ctx context.Context) error {
-			if !s.acts() {
+			if !acting() {
 				return nil
 			}
 			return step(ctx)
 		}
 	}
-	loop("seat", every(lookAtSeatEvery), func(ctx context.Context) error {
-		defer func() { m.mesh.Announce(m.actingEpoch()) }()
-		return s.look(ctx)
+	m.supervisor.loops = append(m.supervisor.loops,
+		loop{electionLoop, election.RenewEvery, func(ctx context.Context) error {
+			defer m.gossip.Announce()
+			return lease.Renew(ctx)
+		}},
+		loop{"survey", time.Second, func(ctx context.Context) error { return surveyor.Step(ctx, acting()) }},
+		loop{"checkpoint", time.Second, whileActing(checkpointer.Step)},
+		loop{"move", 500 * time.Millisecond, whileActing(mover.Step)},
+	)
+	m.gossip.InSwarm = true
+	c.wire(lease, m.gossip, httpapi.Placement(planner))
+	gossip.Copy.Serve(m.gossip.Mesh, func(report model.Report) (struct{}, error) {
+		_, err := c.observe(time.Now(), &report)
+		return struct{}{}, err
 	})
-	var began, ended time.Time
-	loop("survey", every(surveyEvery), func(ctx context.Context) error {
-		if rest := time.Since(ended); rest < surveyThrift*min(ended.Sub(began), time.Second) || rest < surveyAtLeisure && !s.acts() {
-			return m.failure("survey")
-		}
-		began = time.Now()
-		defer func() { ended = time.Now() }()
-		return s.survey(ctx)
-	})
-	loop("keep", every(time.Second), whileActing(s.keep))
-	loop("move", every(moveEvery), whileActing(s.mover.step))
+	return c.register(metrics.Moves(mover))
 }
 
-// noteFailure logs a loop's error when it begins, and keeps it for the status.
-func (m *Member) noteFailure(loop string, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err != nil && m.failing[loop] == nil {
-		m.c.log.Warn(err.Error())
-	}
-	if m.failing[loop] = err; err == nil {
-		delete(m.failing, loop)
-	}
-}
+// Run runs the member's loops until ctx ends.
+func (m *Member) Run(ctx context.Context) { m.supervisor.run(ctx) }
 
-func (m *Member) failure(loop string) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.failing[loop]
-}
-
-// tend does the chores that need no Swarm.
-func (m *Member) tend() error {
-	m.mesh.Announce(m.actingEpoch())
-	if since := time.Since(m.resampled); since >= resampleEvery {
-		m.resample(since)
-	}
-	if tokens := m.mesh.Tokens()[0]; tokens != m.tokens {
-		if err := saveTokens(m.config.StateDir, tokens); err != nil {
+// housekeep does the periodic work that needs no Swarm.
+func (m *Member) housekeep(context.Context) error {
+	m.gossip.Announce()
+	m.sampler.Step()
+	if tokens := m.gossip.Mesh.Tokens()[0]; tokens != m.savedTokens {
+		if err := httpapi.SaveTokens(m.config.StateDir, tokens); err != nil {
 			return fmt.Errorf("save the tokens of the cluster's key: %w", err)
 		}
-		m.tokens = tokens
+		m.savedTokens = tokens
 	}
 	return nil
 }
 
-// resample goes by the spans that agents accept, before they leave any out.
-func (m *Member) resample(since time.Duration) {
-	var spans int64
-	accepted := map[string]int64{}
-	for _, n := range m.c.liveNodes() {
-		accepted[n.Node] = n.SpanCounts.Accepted
-		if before, known := m.accepted[n.Node]; known {
-			spans += max(n.SpanCounts.Accepted-before, 0)
-		}
-	}
-	m.accepted, m.resampled = accepted, time.Now()
-	m.c.mu.Lock()
-	defer m.c.mu.Unlock()
-	m.c.sampling = latency.Share(float64(spans)/since.Seconds(), float64(cmp.Or(m.config.SpanRate, DefaultSpanRate)))
-}
-
-// Server is as a Coordinator's. A standby passes API requests on to the coordinator
-// that acts, and answers reads itself while there is none.
-func (m *Member) Server(metrics prometheus.Gatherer) *http.Server {
-	relay := m.mesh.Relay(m.routes)
-	either := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if m.actingEpoch() != 0 {
-			m.routes.ServeHTTP(w, r)
+// Server is like a Coordinator's, and is healthy while the election works. A standby passes
+// API requests on to the coordinator that acts, and answers reads itself while there is none.
+func (m *Member) Server(gatherer prometheus.Gatherer) *http.Server {
+	relay := m.gossip.Mesh.Relay(m.c.handler)
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if m.c.leader.ActingEpoch() != 0 {
+			m.c.handler.ServeHTTP(w, r)
 		} else {
 			relay(w, r)
 		}
 	})
-	healthy := func() error { return m.failure("seat") }
-	return api.Site{Guard: &m.c.guard, API: either, Pages: dashboard.Handler(), Metrics: metrics, Healthy: healthy, Log: m.c.log}.Server()
+	return m.c.server(handler, gatherer, func() error { return m.supervisor.failure(electionLoop) })
 }
 
-// Alive does not return while the coordinator is deadlocked. Trouble with Swarm is no reason for a watchdog to kill it.
+// Alive is for a watchdog. It takes the state's and the scaler's locks, so it does not return
+// while the coordinator is deadlocked. Trouble with Swarm is no reason to kill the coordinator.
 func (m *Member) Alive() error {
-	m.c.liveNodes()
-	m.c.scaling.standing(time.Now(), "")
+	m.c.state.Durable()
+	m.c.scaler.Status(time.Now(), "")
 	return nil
 }
 
-// describe adds the cluster to a status.
-func (m *Member) describe(s *api.Status) {
-	m.c.mu.Lock()
-	s.Cluster = &api.Cluster{Epoch: m.c.state.Epoch, Revision: m.c.catalog.revision, Sampling: m.c.sampling.Or(1)}
-	m.c.mu.Unlock()
-	add := func(code model.ProblemCode, format string, args ...any) {
-		s.Problems = append(s.Problems, model.Problem{Code: code, Message: fmt.Sprintf(format, args...)})
-	}
-	if m.actingEpoch() != 0 {
-		s.Cluster.Acting = m.config.Node
-	} else {
-		add(problemStandby, "no acting coordinator is in reach of %s, so this is a standby's view. Agents keep their last policy, and nothing can be changed", m.config.Node)
-	}
-
-	coordinators := m.mesh.Members(gossip.Coordinator)
-	if m.c.seat == nil && len(coordinators) > 1 {
-		add(problemSwarm, "outside a Swarm, coordinators share nothing; run only one")
-	}
-	reporting := map[string]bool{}
-	for _, n := range s.Nodes {
-		reporting[n.Name] = n.State == api.NodeAlive
-	}
-	for _, member := range slices.Concat(coordinators, m.mesh.Members(gossip.Agent)) {
-		s.Cluster.Members = append(s.Cluster.Members, api.Member{Node: member.Node, Role: string(member.Role), Address: member.Addr.String(), Keys: api.List(member.Keys)})
-		if member.Role == gossip.Agent && !reporting[member.Node] {
-			add(problemNoReport, "the agent on %s gossips but does not report; unless it is starting, see its log, and open TCP port %d", member.Node, m.mesh.Self().Addr.Port())
-		}
-	}
-	s.Problems = append(s.Problems, m.mesh.Problems()...)
-
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, loop := range slices.Sorted(maps.Keys(m.failing)) {
-		add(problemSwarm, "%v", m.failing[loop])
-	}
-}
-
 // Close leaves the cluster, and closes the store. Run must have returned.
-func (m *Member) Close() (err error) {
-	if m.mesh != nil {
-		err = m.mesh.Close()
-	}
-	if m.c != nil {
-		err = errors.Join(err, m.c.Close())
-	}
-	if m.engine != nil {
-		_ = m.engine.Close()
-	}
-	return err
+func (m *Member) Close() error {
+	defer m.engine.Close()
+	return errors.Join(m.gossip.Mesh.Close(), m.c.Close())
 }

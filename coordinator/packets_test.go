@@ -33,7 +33,7 @@ func TestPacketsAloneFeedEverything(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := open(t, t.TempDir())
 		f.serveBy(70, shop(), taking(10, 20*ms))
-		for _, c := range f.status().Containers {
+		for _, c := range f.views.Status().Containers {
 			traffic, _ := c.Traffic.Get()
 			if l, _ := c.Latency.Get(); traffic.Source != latency.Wire || traffic.Rate != 10 || math.Abs(traffic.P99MS.Or(0)-20) > 1 || l.Source != model.Some(latency.Wire) {
 				t.Errorf("%s has %+v and %+v", c.Name, traffic, l)
@@ -54,7 +54,7 @@ func TestPacketsAloneFeedEverything(t *testing.T) {
 			t.Errorf("the policy has %+v", l)
 		}
 		f.shows(api.PathExplain+"?service=web", `"cause":"cpu"`, `"trouble":true`)
-		if trust := f.scaling.standing(time.Now(), "shop_web").Model; trust.Violations < 2 || trust.Windows < 12 {
+		if trust := f.scaler.Status(time.Now(), "shop_web").Model; trust.Violations < 2 || trust.Windows < 12 {
 			t.Errorf("the scaler has learned from %+v", trust)
 		}
 	})
@@ -68,13 +68,13 @@ func TestAFrozenContainerIsAProblemWithOrWithoutAnSLO(t *testing.T) {
 		if l, _ := policy.Services["shop_web"].Latency.Get(); l.Slack() > -4 {
 			t.Errorf("the policy has %+v", l)
 		}
-		for _, c := range f.status().Containers {
+		for _, c := range f.views.Status().Containers {
 			if !c.Has(model.ProblemErrors) || !strings.Contains(c.Problems[0].Message, "stopped answering") {
 				t.Errorf("frozen, %s has %v", c.Name, c.Problems)
 			}
 		}
 		f.serveBy(1, shop(), taking(500, ms))
-		for _, c := range f.status().Containers {
+		for _, c := range f.views.Status().Containers {
 			if len(c.Problems) > 0 {
 				t.Errorf("thawed, %s has %v", c.Name, c.Problems)
 			}
@@ -87,12 +87,12 @@ func TestUnpairedTrafficIsNotMeasuredAndSaysWhy(t *testing.T) {
 		f, timings := open(t, t.TempDir()), taking(1, ms)
 		timings.Unpaired = []model.Unpaired{{Reason: model.UnpairedHTTP2TLS, Turns: 20}}
 		policy := f.serveBy(20, shop(), timings)
-		for _, c := range f.status().Containers {
+		for _, c := range f.views.Status().Containers {
 			if c.Traffic.Known() || !strings.Contains(c.NotMeasured, "HTTP/2 under TLS") || c.Has(model.ProblemSLOUnmeasured) != c.Managed {
 				t.Errorf("got %+v", c)
 			}
 		}
-		if policy.Services["shop_web"].Latency.Known() || len(f.scaling.history()) > 0 {
+		if policy.Services["shop_web"].Latency.Known() || len(f.scaler.Windows()) > 0 {
 			t.Error("the few paired requests passed for the service")
 		}
 	})
@@ -124,7 +124,7 @@ func TestAnUntimedReplicaIsMeasuredOnlyBySpans(t *testing.T) {
 				r.Packets = []model.PacketReading{{Container: r.Containers[0].ID, Time: r.Time, Packets: model.Packets{Ports: []model.PortTimings{quick}}}}
 				policy = f.exchange(r)
 			}
-			e, err := f.explain("shop_web")
+			e, err := f.views.Explain("shop_web")
 			must(t, err)
 			if p := policy.For("shop_web"); p.BySpans != (spans != nil) || len(e.Containers) != 2 {
 				t.Fatalf("the policy is %+v, and the rows %+v", p, e.Containers)

@@ -69,7 +69,7 @@ func TestBadPinsChangeNothing(t *testing.T) {
 			t.Errorf("POST %s with the read token gives %d", path, code)
 		}
 	}
-	if pins := f.view().status().Pins; len(pins) > 0 {
+	if pins := f.views.Status().Pins; len(pins) > 0 {
 		t.Errorf("the pins are %v", pins)
 	}
 }

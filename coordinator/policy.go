@@ -1,164 +1,73 @@
 package coordinator
 
 import (
+	"slices"
 	"time"
 
 	"trimtab/model"
-	"trimtab/model/latency"
-	"trimtab/model/scaler"
 )
 
-// latencies holds the services that have an SLO of their own and are measured.
-type latencies map[string]model.Latency
-
-// cluster is what package heal needs to know of the services.
-type cluster struct {
-	latency.Names
-	latencies latencies
-}
-
-func (c cluster) Latency(service string) model.Optional[model.Latency] {
-	if l, measured := c.latencies[service]; measured {
-		return model.Some(l)
-	}
-	return model.Optional[model.Latency]{}
-}
-
-// entryLatencies measures the services on every live node.
-func (c *Coordinator) entryLatencies() latencies {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	now, slos := time.Now(), objectives{}
-	for _, n := range c.nodes {
-		if !n.gone(now) {
-			slos.add(n.Containers)
-		}
-	}
-	all := make(latencies, len(slos))
-	for service, slo := range slos {
-		if l, measured := c.tracker.Measure(now, service, slo).Against(slo).Get(); measured {
-			all[service] = l
-		}
-	}
-	return all
-}
-
-// policy covers the services that run on one node.
+// policy is the whole desired state of the agent that sent a report. It joins the state's
+// measurements with the scaler's baselines, the profiler's findings and the operator's pins.
 func (c *Coordinator) policy(now time.Time, report *model.Report) model.Policy {
-	learned := c.learning.latest.Load()
-	slos := make(objectives, len(report.Containers))
-	slos.add(report.Containers)
-	baselines, waiters := c.baselines(report.Containers), c.waiters(now)
-
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.tracker.Expect(now, report.Containers)
+	node, learned, baselines := c.state.NodeSnapshot(now, report), c.profiler.Snapshot(), c.leader.Baselines(report.Containers)
+	catalog := node.Catalog
 	policy := model.Policy{
-		Version: model.ExchangeVersion, Epoch: c.state.Epoch, Revision: c.catalog.revision,
-		Services: make(map[string]model.ServicePolicy, len(slos)),
-		Pauses:   c.state.Pauses.Active(now), Sampling: c.sampling, FastLoopOff: c.scaling.fastLoopOff,
+		Version:     model.ExchangeVersion,
+		Epoch:       node.Durable.Epoch,
+		Revision:    catalog.Revision,
+		Services:    map[string]model.ServicePolicy{},
+		Pauses:      node.Durable.Pauses.Active(now),
+		Sampling:    node.Sampling,
+		Exclusions:  node.Exclusions,
+		FastLoopOff: c.scaler.FastLoopOff(),
 	}
-	if c.sampling.Known() {
-		policy.Exclusions = c.tracker.Exclusions()
-	}
+	// The catalog is large, so it is sent only until a report acknowledges it.
 	if report.Epoch != policy.Epoch || report.Revision != policy.Revision {
-		policy.Catalog = c.catalog.services
+		policy.Catalog = catalog.Policies
 	}
-	for i := range report.Containers {
-		service := report.Containers[i].Service
-		if _, done := policy.Services[service]; done {
-			continue
+
+	for name, service := range node.Services {
+		p, listed := catalog.Policies[name]
+		levels, scaled := baselines[name]
+		p.Baseline, p.Scaling = levels.CPU, levels.Scaling
+		p.Latency, p.BySpans, p.Waiters = service.Latency, service.BySpans, service.Waiters
+		if service.HasSLO {
+			p.Ingress = catalog.Endpoints[name].Ingress
 		}
-		p, listed := c.catalog.services[service]
-		levels, moved := baselines[service]
-		p.Baseline, p.Scaling, p.Waiters = levels.CPU, levels.Scaling, waiters[service]
-		p.Healing = c.gateways.stretch(now, report.Node, service, learned.healing(service))
-		slo, labelled := slos[service]
-		if labelled {
-			m := c.tracker.Measure(now, service, slo)
-			p.Latency, p.BySpans, p.Ingress = m.Against(slo), m.Source == latency.Spans, c.catalog.endpoints[service].Ingress
-		} else {
-			p.Latency = c.share(now, learned, service)
+		// A gateway's resource stretch names its cores, and so wins over a late stage that traces show.
+		p.Healing = service.Stretch
+		if reason := learned.Late[name]; reason != "" && p.Healing.Rule == "" {
+			p.Healing = model.Healing{Rule: model.RuleStretch, Reason: reason}
 		}
-		s, traced := learned.Sensitivity[service]
+		sensitivity, traced := learned.Sensitivity[name]
 		if traced {
-			p.Sensitivity = model.Some(s)
+			p.Sensitivity = model.Some(sensitivity)
 		}
-		if listed || moved || labelled || traced || p.Latency.Known() || len(p.Waiters) > 0 || p.Healing.Rule != "" {
-			policy.Services[service] = p
+		// A service is left out if there is nothing to say of it.
+		if listed || scaled || traced || service.HasSLO || p.Latency.Known() || len(p.Waiters) > 0 || p.Healing.Rule != "" {
+			policy.Services[name] = p
 		}
 	}
-	// Every node gets every pin, so that a new container is held from its start.
-	for service, pin := range c.state.Pins {
-		p, runsHere := policy.Services[service]
-		if !runsHere {
-			p = c.catalog.services[service]
+
+	amend := func(name string, change func(*model.ServicePolicy)) {
+		p, has := policy.Services[name]
+		if !has {
+			p = catalog.Policies[name]
 		}
-		p.Pin = pin
-		policy.Services[service] = p
+		change(&p)
+		policy.Services[name] = p
+	}
+	// Every node gets every pin, so that a new container is pinned from its start.
+	for name, pin := range node.Durable.Pins {
+		amend(name, func(p *model.ServicePolicy) { p.Pin = pin })
+	}
+	for _, lift := range node.Lifts {
+		amend(lift.Service, func(p *model.ServicePolicy) {
+			// Agents of earlier releases read only Unpin.
+			p.Lift, p.Unpin = append(p.Lift, lift.UpdatePin), append(p.Unpin, lift.Knob)
+			p.Unpin = slices.DeleteFunc(model.Knobs(), func(k model.Knob) bool { return !slices.Contains(p.Unpin, k) })
+		})
 	}
 	return policy
-}
-
-// baselines returns those for one node. In a Swarm, an agent hears only of those that Swarm has stored.
-func (c *Coordinator) baselines(containers []model.ContainerReport) map[string]scaler.Levels {
-	if c.seat == nil {
-		return c.scaling.orders(containers)
-	}
-	stored := c.seat.last.Load().Baselines
-	return scaler.OrdersFrom(func(service string) scaler.Kept { return stored[service] }, containers)
-}
-
-// healing tells the CPU controller of a service's late stage.
-func (l *lessons) healing(service string) model.Healing {
-	if reason := l.Late[service]; reason != "" {
-		return model.Healing{Rule: model.RuleStretch, Reason: reason}
-	}
-	return model.Healing{}
-}
-
-// share returns a callee's latency against its share of an entry's SLO.
-func (l *lessons) share(service string) model.Optional[model.Latency] {
-	if share, has := l.Shares[service]; has {
-		return model.Some(share)
-	}
-	return model.Optional[model.Latency]{}
-}
-
-// share is lessons.share, held to the rules of an SLO. Whole traces lag and are few, so a
-// callee is over its share only if its own requests confirm that, where it has any.
-// Where packets measure it, they give its latency, and traces only its share.
-func (c *Coordinator) share(now time.Time, learned *lessons, service string) model.Optional[model.Latency] {
-	l, has := learned.share(service).Get()
-	if !has {
-		return model.Optional[model.Latency]{}
-	}
-	own := c.tracker.Measure(now, service, l.SLO)
-	if own.Source == latency.Wire {
-		l.Observed = own.Observed.Or(min(l.Observed, l.SLO.Target))
-	}
-	if own.Total > 0 {
-		l.Inconclusive = l.Observed > l.SLO.Target && !own.Misses(l.SLO)
-	}
-	if own.Failing() && l.Slack() >= 0 {
-		return model.Optional[model.Latency]{}
-	}
-	return model.Some(l)
-}
-
-// objectives holds the SLO of each service that has one.
-type objectives map[string]model.SLO
-
-// add keeps the stricter SLO where replicas differ, as they do during a rollout.
-func (o objectives) add(containers []model.ContainerReport) {
-	for i := range containers {
-		slo, set := containers[i].Labels.SLO.Get()
-		if !set {
-			continue
-		}
-		held, seen := o[containers[i].Service]
-		if !seen || slo.Target < held.Target || slo.Target == held.Target && slo.Quantile > held.Quantile {
-			o[containers[i].Service] = slo
-		}
-	}
 }

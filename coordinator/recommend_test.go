@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"trimtab/coordinator/store"
 	"trimtab/internal/api"
 	"trimtab/model"
 	"trimtab/model/advice"
@@ -23,20 +24,28 @@ func (f fixture) watch(r model.Report, d time.Duration) {
 
 func (f fixture) advice(service string) advice.Service {
 	f.t.Helper()
-	answer, err := f.recommend(service)
+	answer, err := f.views.Recommend(service)
 	must(f.t, err)
 	return answer.Services[0]
 }
 
 func (f fixture) storeUse(service string, value []byte) {
 	f.t.Helper()
-	f.store.saveEntries(useBucket, map[entryKey][]byte{sha256.Sum256([]byte(service)): value})
+	f.store.SaveEntries(store.Usage, map[store.Key][]byte{sha256.Sum256([]byte(service)): value})
+}
+
+// storedUses saves the services' records of use, and counts them in the file.
+func (f fixture) storedUses() int {
+	f.t.Helper()
+	f.usage.Save(time.Now())
+	f.store.Flush()
+	return len(contentsOf(f.t, readStore(f.t, f.dir)).entries[store.Usage])
 }
 
 // crash reopens the store with no last save.
 func (f fixture) crash() fixture {
 	f.t.Helper()
-	must(f.t, f.store.close())
+	must(f.t, f.store.Close())
 	return open(f.t, f.dir)
 }
 
@@ -46,7 +55,7 @@ func TestAdviceCoversEveryServiceAndSurvives(t *testing.T) {
 		r.Containers[1].Declared.CPU = model.LimitOf[model.Cores](3)
 		r.Containers = append(r.Containers, r.Containers[1])
 		f.watch(r, 7*time.Minute)
-		answer, err := f.recommend("")
+		answer, err := f.views.Recommend("")
 		must(t, err)
 		if db := answer.Services[0]; len(answer.Services) != 2 || db.Replicas != 2 || db.WatchedSeconds != 420 || db.CPU.Limit.String() != "1.05" || answer.Saved.CPU.String() != "3.90" {
 			t.Errorf("the advice is %+v", answer)
@@ -95,8 +104,8 @@ func TestShortLivedContainersPushOutOnlyEachOther(t *testing.T) {
 		for i := range 100 {
 			f.watch(model.Report{Node: "one", Containers: []model.ContainerReport{container("job", fmt.Sprint(i))}}, 10*time.Second)
 		}
-		if got := f.advice("job_99").WatchedSeconds; got == 0 || len(f.ledger.uses) > 4 {
-			t.Errorf("the last job was watched for %d s, among %d services", got, len(f.ledger.uses))
+		if got := f.advice("job_99").WatchedSeconds; got == 0 || f.storedUses() > 4 {
+			t.Errorf("the last job was watched for %d s, among %d services", got, f.storedUses())
 		}
 		f.exchange(shop())
 		if got := f.advice("web").WatchedSeconds; got != 120 {

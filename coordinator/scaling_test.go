@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"os"
 	"strings"
@@ -8,9 +9,13 @@ import (
 	"testing/synctest"
 	"time"
 
+	"trimtab/coordinator/store"
 	"trimtab/model"
 	"trimtab/model/scaler"
 )
+
+// The first bytes of the scaler's keys, as they are on users' disks.
+const windowKey, baselineKey, modelsKey = 'w', 'b', 'm'
 
 // starve reports shop_web as throttled and late until it has a step.
 func (f fixture) starve() model.ServicePolicy {
@@ -39,37 +44,37 @@ func TestAStepIsSavedAsItIsTaken(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := open(t, t.TempDir())
 		p := f.starve()
-		e, err := f.explain("web")
+		e, err := f.views.Explain("web")
 		must(t, err)
 		if p.Baseline != model.Some[model.Cores](0.8) || p.Scaling.CPU != p.Baseline || e.Cause != model.CauseCPU || e.Scaler.Step.Outcome != scaler.Pending {
 			t.Fatalf("the policy is %+v, and the explanation %+v", p, e)
 		}
 		synctest.Wait()
 		next := open(t, dirWith(t, readStore(t, f.dir))) // what a kill would leave
-		windows, err := next.windows("shop_web")
+		windows, err := next.views.Windows("shop_web")
 		must(t, err)
 		if again := next.exchange(starving()).Services["shop_web"]; again.Baseline != p.Baseline || again.Scaling != p.Scaling || len(windows.Windows) != 2 {
 			t.Errorf("after a crash the policy is %+v, with %d windows", again, len(windows.Windows))
 		}
-		if _, err := next.windows("nobody"); err == nil {
+		if _, err := next.views.Windows("nobody"); err == nil {
 			t.Error("an unknown service has windows")
 		}
 	})
 }
 
 func TestADamagedEntryOfTheScalersCostsOnlyItself(t *testing.T) {
-	for _, key := range []entryKey{{kindExample}, {kindBaseline}, {kindModels}} {
+	for _, key := range []store.Key{{windowKey}, {baselineKey}, {modelsKey}} {
 		for _, damage := range []string{"{", `{"service": 1, "trusted": {"model": {}}}`} {
 			synctest.Test(t, func(t *testing.T) {
 				f := open(t, t.TempDir())
 				f.starve()
-				f.store.saveEntries(scalerBucket, map[entryKey][]byte{key: []byte(damage)})
+				f.store.SaveEntries(store.Scaler, map[store.Key][]byte{key: []byte(damage)})
 				f = f.restart()
-				kept := f.exchange(starving()).Services["shop_web"].Baseline.Known() && len(f.scaling.history()) == 2
-				if problems := f.view().problems; !kept || len(problems) != 1 || !strings.Contains(problems[0].Message, "learned again") {
+				kept := f.exchange(starving()).Services["shop_web"].Baseline.Known() && len(f.scaler.Windows()) == 2
+				if problems := f.views.Status().Problems; !kept || len(problems) != 1 || !strings.Contains(problems[0].Message, "learned again") {
 					t.Errorf("with %s under %c: kept %v, and the problems are %v", damage, key[0], kept, problems)
 				}
-				if problems := f.restart().view().problems; len(problems) > 0 {
+				if problems := f.restart().views.Status().Problems; len(problems) > 0 {
 					t.Errorf("the damage stays: %v", problems)
 				}
 			})
@@ -83,9 +88,11 @@ func TestScalerEntriesOfFormat1Open(t *testing.T) {
 	var stored struct{ Window, Baseline, Models json.RawMessage }
 	must(t, json.Unmarshal(data, &stored))
 	f := open(t, t.TempDir())
-	f.store.saveEntries(scalerBucket, map[entryKey][]byte{{kindExample}: stored.Window, baselineKey("shop_web"): stored.Baseline, {kindModels}: stored.Models})
+	webBaseline := sha256.Sum256([]byte("shop_web"))
+	webBaseline[0] = baselineKey
+	f.store.SaveEntries(store.Scaler, map[store.Key][]byte{{windowKey}: stored.Window, webBaseline: stored.Baseline, {modelsKey}: stored.Models})
 	f = f.restart()
-	p, s, history := f.exchange(starving()).Services["shop_web"], f.scaling.standing(time.Now(), "shop_web"), f.scaling.history()
+	p, s, history := f.exchange(starving()).Services["shop_web"], f.scaler.Status(time.Now(), "shop_web"), f.scaler.Windows()
 	if p.Baseline.Or(0) != 0.8 || p.Scaling.CPU.Or(0) != 0.8 || s.Step.String() != "cpu 0.50 → 0.80" || s.Model.F1.Or(0) != 1 || s.Model.EvidenceF1.Or(0) != 0.8 {
 		t.Errorf("got %+v and %+v", p, s)
 	}

@@ -85,7 +85,7 @@ func TestTokenFiles(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(dir, api.AdminTokenFile), []byte("short\n"), 0o644))
 	f := open(t, dir)
 	for _, name := range []string{api.AdminTokenFile, api.ReadTokenFile} {
-		if info, err := os.Stat(filepath.Join(dir, name)); err != nil || info.Mode() != 0o600 || len(f.token(name)) < minTokenLength {
+		if info, err := os.Stat(filepath.Join(dir, name)); err != nil || info.Mode() != 0o600 || len(f.token(name)) < 16 {
 			t.Errorf("%s: %v, %v", name, info, err)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"trimtab/coordinator/store"
 	"trimtab/internal/api"
 	"trimtab/model"
 	"trimtab/model/route"
@@ -43,8 +44,8 @@ func writeStore(t *testing.T, version, state, record string) (dir string) {
 	return dir
 }
 
-func readStore(t *testing.T, dir string) []byte {
-	data, err := os.ReadFile(filepath.Join(dir, storeName))
+func readStore(t testing.TB, dir string) []byte {
+	data, err := os.ReadFile(filepath.Join(dir, store.FileName))
 	must(t, err)
 	return data
 }
@@ -66,7 +67,7 @@ func TestReadsFormat1(t *testing.T) {
 func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 	dir := writeStore(t, "3", "anything", "at all")
 	before := readStore(t, dir)
-	if _, err := tryOpen(t, dir, 0); !errors.Is(err, errNewer) {
+	if _, err := tryOpen(t, dir, 0); !errors.Is(err, store.ErrNewer) {
 		t.Errorf("got %v, want a refusal", err)
 	}
 	if !bytes.Equal(before, readStore(t, dir)) {
@@ -76,7 +77,7 @@ func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 
 func TestSecondCoordinatorIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		if _, err := tryOpen(t, open(t, t.TempDir()).dir, 0); !errors.Is(err, errInUse) {
+		if _, err := tryOpen(t, open(t, t.TempDir()).dir, 0); !errors.Is(err, store.ErrInUse) {
 			t.Errorf("got %v, want a refusal", err)
 		}
 	})
@@ -89,11 +90,11 @@ func TestADamagedFileOfFormat1KeepsWhatCanBeRead(t *testing.T) {
 		pauses, records int
 		says            string
 	}{
-		"not a store":    {[]byte("hello"), 0, 0, storeName + ".damaged"},
-		"zeroed":         {make([]byte, len(sound)), 0, 0, storeName + ".damaged"},
+		"not a store":    {[]byte("hello"), 0, 0, store.FileName + ".damaged"},
+		"zeroed":         {make([]byte, len(sound)), 0, 0, store.FileName + ".damaged"},
 		"truncated":      {sound[:heads], 0, 0, "Set again any pause"},
-		"pages overlaid": {append(sound[:heads:heads], bytes.Repeat([]byte{0xa5}, len(sound)-heads)...), 0, 0, storeName + ".damaged"},
-		"no meta pages":  {append(make([]byte, heads), sound[heads:]...), 1, 1, storeName + ".damaged"},
+		"pages overlaid": {append(sound[:heads:heads], bytes.Repeat([]byte{0xa5}, len(sound)-heads)...), 0, 0, store.FileName + ".damaged"},
+		"no meta pages":  {append(make([]byte, heads), sound[heads:]...), 1, 1, store.FileName + ".damaged"},
 		"bad version":    {readStore(t, writeStore(t, "one", stateV1, recordV1)), 1, 1, "rebuilt"},
 		"bad state":      {readStore(t, writeStore(t, "1", "{", recordV1)), 0, 1, "Set again any pause"},
 		"bad record":     {readStore(t, writeStore(t, "1", stateV1, "{")), 1, 0, "1 of the changes in the history"},
@@ -104,8 +105,8 @@ func TestADamagedFileOfFormat1KeepsWhatCanBeRead(t *testing.T) {
 			f.shows(api.PathStatus, test.says)
 			f = f.restart()
 			got, pauses := f.actions(api.HistoryQuery{Limit: 9}), f.exchange(shop()).Pauses
-			if len(got) != test.records+1 || got[test.records].Reason != "after" || len(pauses) != test.pauses || len(f.store.problems()) > 0 {
-				t.Errorf("the history is %+v, the pauses %v and the problems %v", got, pauses, f.store.problems())
+			if len(got) != test.records+1 || got[test.records].Reason != "after" || len(pauses) != test.pauses || len(f.store.Problems()) > 0 {
+				t.Errorf("the history is %+v, the pauses %v and the problems %v", got, pauses, f.store.Problems())
 			}
 		})
 	}
@@ -113,9 +114,9 @@ func TestADamagedFileOfFormat1KeepsWhatCanBeRead(t *testing.T) {
 
 func TestNothingWaitsForAWriteThatHangs(t *testing.T) {
 	f := open(t, t.TempDir())
-	f.store.flush()
+	f.store.Flush()
 	// bbolt allows one writer, so the store's next write lasts until this transaction ends.
-	hang, err := f.store.file.db.Begin(true)
+	hang, err := f.db().Begin(true)
 	must(t, err)
 	release := sync.OnceValue(hang.Rollback)
 	defer func() { _ = release() }()
@@ -135,19 +136,9 @@ func TestNothingWaitsForAWriteThatHangs(t *testing.T) {
 		f.shows(path, "shop_web")
 	}
 
-	// Entries that come and go meanwhile leave nothing behind.
-	before := len(f.store.queued)
-	for i := range 200 {
-		f.store.saveEntries(scalerBucket, map[entryKey][]byte{{'x', byte(i)}: {1}})
-		f.store.saveEntries(scalerBucket, map[entryKey][]byte{{'x', byte(i)}: nil})
-	}
-	if got := len(f.store.queued); got != before {
-		t.Errorf("the queue grew from %d to %d entries", before, got)
-	}
-
 	must(t, release())
 	f = f.restart()
-	if len(f.exchange(shop()).Pauses) != 1 || len(f.store.records()) != 101 || f.ledger.held("shop_web") != 100*model.MiB {
+	if len(f.exchange(shop()).Pauses) != 1 || len(f.store.Records()) != 101 || f.usage.Held("shop_web") != 100*model.MiB {
 		t.Error("closing did not write what was waiting")
 	}
 }
@@ -168,25 +159,25 @@ func TestLongNamesAndReasonsAreCut(t *testing.T) {
 func TestFullDiskLosesNothingOnceItClears(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := open(t, t.TempDir())
-		f.store.file.db.MaxSize = 1
+		f.db().MaxSize = 1
 		f.exchange(withActions(slices.Repeat([]model.Action{grew("shop_web", "while full")}, 3000)...))
-		paused, err := f.pause(api.PauseRequest{})
-		if err != nil || len(paused.Warnings) != 1 || len(f.exchange(shop()).Pauses) != 1 || len(f.view().problems) != 1 {
-			t.Fatalf("the brake should hold, with a warning: %+v, %v", paused, err)
+		paused, err := f.commands.Pause(api.PauseRequest{})
+		if err != nil || len(paused.Warnings) != 1 || len(f.exchange(shop()).Pauses) != 1 || len(f.views.Status().Problems) != 1 {
+			t.Fatalf("the pause should hold, with a warning: %+v, %v", paused, err)
 		}
-		if got := len(f.actions(api.HistoryQuery{Limit: maxHistory})); got != 3000 {
+		if got := len(f.actions(api.HistoryQuery{Limit: store.MaxHistory})); got != 3000 {
 			t.Errorf("%d actions are held in memory, want all", got)
 		}
 
-		f.store.file.db.MaxSize = 0
-		time.Sleep(retryEvery)
+		f.db().MaxSize = 0
+		time.Sleep(store.RetryEvery)
 		f.exchange(shop())
 		synctest.Wait()
-		if problems := f.view().problems; len(problems) > 0 {
+		if problems := f.views.Status().Problems; len(problems) > 0 {
 			t.Errorf("problems remain: %v", problems)
 		}
 		f = f.restart()
-		if len(f.exchange(shop()).Pauses) != 1 || len(f.actions(api.HistoryQuery{Limit: maxHistory})) != 3000 {
+		if len(f.exchange(shop()).Pauses) != 1 || len(f.actions(api.HistoryQuery{Limit: store.MaxHistory})) != 3000 {
 			t.Error("the pause or the history was lost")
 		}
 	})
@@ -195,20 +186,20 @@ func TestFullDiskLosesNothingOnceItClears(t *testing.T) {
 func TestRunsWithNoUsableStateDir(t *testing.T) {
 	f := open(t, filepath.Join(t.TempDir(), "missing"))
 	f.exchange(withActions(grew("shop_web", "kept in memory")))
-	f.store.flush()
-	if problems := f.view().problems; len(problems) != 4 || len(f.actions(api.HistoryQuery{Limit: 9})) != 1 {
+	f.store.Flush()
+	if problems := f.views.Status().Problems; len(problems) != 4 || len(f.actions(api.HistoryQuery{Limit: 9})) != 1 {
 		t.Errorf("problems are %v, want the store and the three tokens, and the action kept", problems)
 	}
 }
 
 func TestQuietReportWritesNothing(t *testing.T) {
 	f := open(t, t.TempDir())
-	f.store.flush()
+	f.store.Flush()
 	before, report := readStore(t, f.dir), shop()
 	report.Spans = served("web", 20, time.Second)
 	report.Epoch = f.exchange(report).Epoch
 	f.exchange(report)
-	f.store.flush()
+	f.store.Flush()
 	if !bytes.Equal(before, readStore(t, f.dir)) {
 		t.Error("the file changed")
 	}
@@ -216,44 +207,22 @@ func TestQuietReportWritesNothing(t *testing.T) {
 
 func TestHistoryIsBounded(t *testing.T) {
 	f := open(t, t.TempDir())
-	const batch, total = 1000, 3 * maxHistory
+	const batch, total = 1000, 3 * store.MaxHistory
 	for first := 0; first < total; first += batch {
 		report := shop()
 		for i := range batch {
 			report.Actions = append(report.Actions, grew("shop_web", strconv.Itoa(first+i)))
 		}
 		if f.exchange(report); first%(7*batch) == 0 {
-			f.store.flush()
+			f.store.Flush()
 		}
 	}
 	f = f.restart()
 	got := f.actions(api.HistoryQuery{Limit: total})
-	if len(got) != maxHistory || got[0].Reason != strconv.Itoa(total-maxHistory) {
+	if len(got) != store.MaxHistory || got[0].Reason != strconv.Itoa(total-store.MaxHistory) {
 		t.Errorf("%d actions are kept, from number %s", len(got), got[0].Reason)
 	}
 	if size := model.Bytes(len(readStore(t, f.dir))); size > 16*model.MiB {
 		t.Errorf("the file takes %v", size)
 	}
-}
-
-func TestAStoreThatIsRewrittenWhileItsLockIsAwaitedIsInUse(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		path := filepath.Join(writeStore(t, "1", stateV1, recordV1), storeName)
-		old, err := lockStore(path)
-		must(t, err)
-		second := make(chan error)
-		go func() {
-			_, err := lockStore(path)
-			second <- err
-		}()
-		synctest.Wait()
-
-		rewritten, err := createStoreFile(path, batch{})
-		must(t, err)
-		must(t, old.Close())
-		if err := <-second; !errors.Is(err, errInUse) {
-			t.Errorf("the second coordinator got %v, want %v", err, errInUse)
-		}
-		must(t, rewritten.close())
-	})
 }

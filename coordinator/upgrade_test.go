@@ -41,7 +41,7 @@ func (f fixture) expectFormatOne(when string) {
 			Labels: model.Labels{Enable: true, SLO: model.Some(slo)}, Limits: model.Limits{CPU: declared.CPU, Memory: declared.Memory},
 		}
 	}
-	expect("the store's problems", len(f.store.problems()) == 0, f.store.problems())
+	expect("the store's problems", len(f.store.Problems()) == 0, f.store.Problems())
 
 	p := f.exchange(model.Report{Node: "one", Containers: []model.ContainerReport{running("web", 0.05), running("db", 0.3)}})
 	expect("the epoch", p.Epoch > 1798562749, p.Epoch)
@@ -60,9 +60,9 @@ func (f fixture) expectFormatOne(when string) {
 	requests := f.profile().Requests
 	expect("the profiles", len(requests) == 3 && requests[0].Name() == "web get /" && requests[0].Count == 472 &&
 		slices.Equal(requests[0].Services(), []string{"db", "web"}) && requests[0].Latency.P50 == 14.626, requests)
-	expect("the use", len(f.ledger.uses) == 5 && f.ledger.held("db") == 68751360 && f.advice("db").WatchedSeconds == 57, f.advice("db"))
+	expect("the use", f.storedUses() == 5 && f.usage.Held("db") == 68751360 && f.advice("db").WatchedSeconds == 57, f.advice("db"))
 
-	windows, standing := f.scaling.history(), f.scaling.standing(time.Now(), "web")
+	windows, standing := f.scaler.Windows(), f.scaler.Status(time.Now(), "web")
 	missed := 0
 	for _, w := range windows {
 		if w.Violation {

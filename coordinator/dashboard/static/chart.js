@@ -6,7 +6,7 @@ import {timeOfDay} from './words.js';
 const ranges = new Map([['10m', 600], ['1h', 3600], ['24h', 86400]]);
 const pc = share => `${(100 * share).toFixed(2)}%`;
 
-// cursor is the place, from 0 to 1, that every chart's legend tells of. Null is the latest point.
+// cursor is the place, from 0 to 1, whose values every chart's legend shows. Null means the latest point.
 export const cursor = {at: null};
 
 export const rangeOf = query => ranges.has(query.range) ? query.range : '10m';
@@ -23,8 +23,8 @@ function ceiling(most, binary) {
   return unit * [1, 2, 3, 4, 6, 8, 10].find(n => n * unit >= most * 0.999);
 }
 
-// stretches splits points wherever a value or a reading is missing: a gap is not a zero.
-function stretches(points, value, step) {
+// segments splits points wherever a value or a reading is missing: a gap is not a zero.
+function segments(points, value, step) {
   const all = [];
   points.forEach((p, i) => {
     if (value(p) == null) return;
@@ -39,13 +39,13 @@ function stretches(points, value, step) {
 export function chart({title, trend, range, lines, spell, binary, marks = []}) {
   const now = Date.parse(trend.now), step = 1000 * trend.step_seconds;
   const points = trend.points.map(p => ({...p, at: Date.parse(p.time)}));
-  // A young daemon's few points would otherwise huddle at the right edge.
+  // The few points of a daemon that has just started would otherwise crowd the right edge.
   const span = Math.min(1000 * ranges.get(range), Math.max(now - (points[0]?.at ?? now), 15 * step));
   const x = time => Math.min(Math.max(1 - (now - time) / span, 0), 1);
   const top = ceiling(Math.max(0, ...lines.flatMap(line => points.map(line.value))), binary);
   const shown = cursor.at == null ? points.at(-1) : points.findLast(p => x(p.at) <= cursor.at) ?? points[0];
 
-  const paths = lines.flatMap(line => stretches(points, line.value, step).map(run => {
+  const paths = lines.flatMap(line => segments(points, line.value, step).map(run => {
     const y = p => (1 - line.value(p) / top).toFixed(4), from = x(run[0].at).toFixed(4);
     const joint = p => line.look === 'used' ? `L${x(p.at).toFixed(4)} ${y(p)}` : `H${x(p.at).toFixed(4)}V${y(p)}`;
     const d = `M${from} ${y(run[0])}${run.map(joint).join('')}H${x(run.at(-1).at + step).toFixed(4)}`;

@@ -3,7 +3,7 @@ import {h, svg} from './dom.js';
 
 export const box = {width: 196, height: 54, across: 244, down: 68};
 const longestName = 21;
-// Long names tend to differ at one end or the other.
+// A long name is shortened in the middle, since names usually differ at one end or the other.
 const shortened = name => name.length > longestName ? `${name.slice(0, 9)}…${name.slice(-10)}` : name;
 
 // nodes is a Map by name of {name, column, critical}, an edge is {from, to, critical, async}, and details fills a node's box.

@@ -3,7 +3,7 @@ import {h} from './dom.js';
 import {badge, card, empty, meter, note, serviceLink, stopped, table, total} from './parts.js';
 import {bytes, clock, cores, percent} from './words.js';
 
-// A plan costs the coordinator more than any other answer.
+// A plan is fetched seldom, since it costs the coordinator more than any other answer.
 export const pace = 10_000;
 
 export async function load(get) {

@@ -1,4 +1,4 @@
-// What several pages are made of.
+// The components that several pages share.
 import {h, svg} from './dom.js';
 import {clock, errors, millis} from './words.js';
 
@@ -14,7 +14,7 @@ export const prose = text => text.split('`').map((part, i) => i % 2 ? h('code', 
 export const note = text => h('p.note', prose(text));
 export const empty = (title, next) => h('div.empty', h('strong', title), note(next));
 
-// A heading that begins with > is that of numbers. On a phone each row becomes a list, in which data-label stands for the heading.
+// A heading that begins with > marks a column of numbers. On a phone each row becomes a list, in which data-label repeats the heading.
 export function table(headings, items, cells) {
   const kind = i => headings[i].startsWith('>') ? 'number' : '';
   const label = i => headings[i].replace(/^>/, '');
@@ -26,7 +26,7 @@ export function table(headings, items, cells) {
   ];
 }
 
-// meter has no bar where there is no whole to be a share of.
+// meter draws no bar if the total is unknown or unlimited.
 export function meter(text, part, whole, warnAt = 0.9) {
   const share = part != null && whole > 0 ? part / whole : null;
   return h('div.meter', text, share != null && svg(`svg.${share > warnAt ? 'bad' : ''}`, {'aria-hidden': true},

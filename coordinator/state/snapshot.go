@@ -1,0 +1,182 @@
+package state
+
+import (
+	"fmt"
+	"iter"
+	"time"
+
+	"trimtab/model"
+	"trimtab/model/explain"
+	"trimtab/model/latency"
+	"trimtab/model/route"
+)
+
+const problemServiceLimit model.ProblemCode = "service-limit"
+
+// defaultQuantile is where the latency of a service with no SLO is measured.
+const defaultQuantile = 0.99
+
+// Snapshot is the whole cluster at one instant. It is read with no lock, and must not be changed.
+type Snapshot struct {
+	Now     time.Time
+	Durable Durable
+	// Replicas holds how many tasks each Swarm service should have.
+	Replicas map[string]int
+	// Nodes is in order of name, and includes the nodes that are gone.
+	Nodes []Node
+	// Services holds those that run on a live node.
+	Services map[string]Service
+	// Traffic holds each running container's requests, by its id.
+	Traffic map[string]latency.Traffic
+	// Waiters holds, by callee, the services with an SLO that wait on it.
+	Waiters map[string][]model.Waiter
+	// Strays lists the names in spans that match no service, or several.
+	Strays     []latency.Stray
+	SpanCounts latency.Counts
+	// Gateways holds the latest report of each live gateway.
+	Gateways []route.Report
+	Problems []model.Problem
+}
+
+// Service is a service's measured latency, beside its objective.
+type Service struct {
+	SLO model.Optional[model.SLO]
+	// MeasuredAt is the SLO, or for a service with none only the default quantile.
+	MeasuredAt model.SLO
+	latency.Measurement
+	Traffic latency.Traffic
+	// Unmeasured is set if the service has an SLO that nothing measures.
+	Unmeasured bool
+	// Share is set for a callee with no SLO. It is its latency against its share of a caller's.
+	Share model.Optional[model.Latency]
+	// Shortage is the latest that may still show in the latency.
+	Shortage model.Optional[explain.Shortage]
+}
+
+// Latency returns the latency against the service's SLO, or else against its share of one.
+func (s Service) Latency() model.Optional[model.Latency] {
+	if slo, set := s.SLO.Get(); set {
+		return s.Against(slo)
+	}
+	return s.Share
+}
+
+// Snapshot measures every service, so its cost grows with the cluster. A policy needs only a NodeSnapshot.
+func (s *State) Snapshot() *Snapshot {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := time.Now()
+	snap := &Snapshot{
+		Now:        now,
+		Durable:    s.durable,
+		Replicas:   s.catalog.Replicas,
+		Nodes:      s.sortedNodes(),
+		Services:   map[string]Service{},
+		Traffic:    map[string]latency.Traffic{},
+		Waiters:    s.waitersAt(now),
+		Strays:     s.latency.Strays(now),
+		SpanCounts: s.latency.Counts(),
+		Gateways:   s.liveGateways(now),
+	}
+	slos, replicas := objectives{}, map[string]int{}
+	for c := range s.running(now) {
+		slos.add(c)
+		replicas[c.Service]++
+	}
+	for c := range s.running(now) {
+		snap.Traffic[c.ID] = s.latency.ContainerTraffic(now, c.Service, c.ID, replicas[c.Service])
+	}
+	for service := range replicas {
+		snap.Services[service] = s.measure(now, service, slos)
+	}
+	snap.Problems = route.Shedding(snap.Gateways)
+	if now.Sub(s.overLimitAt) < latency.Window {
+		snap.Problems = append(snap.Problems, model.Problem{Code: problemServiceLimit,
+			Message: fmt.Sprintf("more than %d services send spans, so the spans of some are not counted; raise --max-services", s.maxServices)})
+	}
+	return snap
+}
+
+func (s *State) measure(now time.Time, service string, slos objectives) Service {
+	m := Service{MeasuredAt: model.SLO{Quantile: defaultQuantile}}
+	if slo, set := slos[service]; set {
+		m.SLO, m.MeasuredAt, m.Unmeasured = model.Some(slo), slo, s.latency.Unmeasured(now, service)
+	} else {
+		m.Share = s.share(now, service)
+	}
+	m.Measurement, m.Traffic = s.latency.Measure(now, service, m.MeasuredAt), s.latency.ServiceTraffic(now, service)
+	if shortage, seen := s.shortages[service]; seen {
+		m.Shortage = model.Some(shortage)
+	}
+	return m
+}
+
+// Live yields the nodes that still report.
+func (s *Snapshot) Live() iter.Seq[*Node] {
+	return func(yield func(*Node) bool) {
+		for i := range s.Nodes {
+			if n := &s.Nodes[i]; !n.Gone(s.Now) && !yield(n) {
+				return
+			}
+		}
+	}
+}
+
+// NodeSnapshot is the part of the state that goes into one node's policy.
+type NodeSnapshot struct {
+	Durable Durable
+	Catalog Catalog
+	// Sampling and Exclusions are as in a model.Policy.
+	Sampling   model.Optional[float64]
+	Exclusions []string
+	// Services holds those that run on the node.
+	Services map[string]NodeService
+	Lifts    []Lift
+}
+
+// NodeService is what the cluster knows of a service, and its agent cannot.
+type NodeService struct {
+	HasSLO bool
+	// Latency is over all replicas, against the service's SLO or else its share of one.
+	Latency model.Optional[model.Latency]
+	// BySpans is set if spans decide the SLO, and not packets.
+	BySpans bool
+	Waiters []model.Waiter
+	// Stretch is the resource stretch that a gateway asks for on this node, or zero.
+	Stretch model.Healing
+}
+
+// NodeSnapshot measures the services of a report that Observe has taken in.
+func (s *State) NodeSnapshot(now time.Time, report *model.Report) NodeSnapshot {
+	slos := make(objectives, len(report.Containers))
+	for i := range report.Containers {
+		slos.add(&report.Containers[i])
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	waiters := s.waitersAt(now)
+	s.latency.Expect(now, report.Containers)
+	snap := NodeSnapshot{
+		Durable: s.durable, Catalog: s.catalog, Sampling: s.sampling,
+		Services: make(map[string]NodeService, len(report.Containers)), Lifts: s.nodes[report.Node].Lifts,
+	}
+	if s.sampling.Known() {
+		snap.Exclusions = s.latency.Exclusions()
+	}
+	for i := range report.Containers {
+		name := report.Containers[i].Service
+		if _, done := snap.Services[name]; done {
+			continue
+		}
+		service := NodeService{Waiters: waiters[name], Stretch: s.stretch(now, report.Node, name)}
+		if slo, set := slos[name]; set {
+			m := s.latency.Measure(now, name, slo)
+			service.HasSLO, service.Latency, service.BySpans = true, m.Against(slo), m.Source == latency.Spans
+		} else {
+			service.Latency = s.share(now, name)
+		}
+		snap.Services[name] = service
+	}
+	return snap
+}

@@ -1,0 +1,33 @@
+package swarm
+
+import (
+	"testing"
+	"time"
+
+	"trimtab/coordinator/state"
+	"trimtab/model"
+	"trimtab/model/placement"
+)
+
+func TestOnlyLiveAgentsSpeakForATask(t *testing.T) {
+	now, used := time.Unix(1e9, 0), model.Some(model.Usage{})
+	v := &state.Snapshot{Now: now, Nodes: []state.Node{
+		{Heard: now, Report: model.Report{Containers: []model.ContainerReport{
+			{ID: "passing", Service: "web", Usage: used, HealthCheck: true},
+			{ID: "failing", Service: "web", Usage: used, HealthCheck: true, Unready: true},
+			{ID: "unchecked", Service: "web", Usage: used},
+			{ID: "stale", Service: "web", HealthCheck: true},
+		}}},
+		{Heard: now.Add(-state.GoneAfter), Report: model.Report{Mode: model.ModeDryRun, Containers: []model.ContainerReport{
+			{ID: "gone", Service: "web", Usage: used, HealthCheck: true, Paused: true},
+		}}},
+	}}
+	for container, want := range map[string]placement.Health{
+		"passing": placement.Passing, "failing": placement.Failing, "unchecked": placement.Unchecked, "gone": placement.Unreported, "stale": placement.Unreported,
+	} {
+		s := placement.Service{Spec: placement.Spec{Name: "web"}, Tasks: []placement.Task{{Container: container}}}
+		if annotator(v)(&s); s.Tasks[0].Health != want || s.Braked {
+			t.Errorf("%q: got %+v", container, s)
+		}
+	}
+}

@@ -1,0 +1,37 @@
+// Package swarm holds the coordinator's dealings with Swarm services. Each is a type of its
+// own, and those that are loops have a Step method for the coordinator to call.
+//
+//   - [Surveyor] lists the services, for their labels, declared limits and addresses.
+//   - [Checkpointer] copies to Swarm what the next acting coordinator will need.
+//   - [Planner] answers requests for placement, and queues moves.
+//   - [Mover] carries the queued moves out.
+//
+// What to move, and each step of a move, is decided in model/placement.
+package swarm
+
+import (
+	"context"
+
+	"trimtab/coordinator/election"
+	"trimtab/model/placement"
+)
+
+// pollDuty bounds the load on the managers: a poll takes at most one part in 20 of the time.
+const pollDuty = 20
+
+// Engine is the Docker engine of a Swarm manager.
+type Engine interface {
+	Lister
+	Service(ctx context.Context, id string) (*placement.Service, error)
+	Cluster(context.Context) (placement.Cluster, error)
+	Steer(context.Context, *placement.Service, placement.Order) error
+	RollBack(context.Context, *placement.Service) error
+	FinishRollback(context.Context, *placement.Service) error
+	PruneRollbacks(context.Context, []placement.Service) error
+}
+
+// Lease reads and changes the cluster state. Update fails unless this coordinator acts.
+type Lease interface {
+	Stored() *election.ClusterState
+	Update(context.Context, func(*election.ClusterState)) error
+}

@@ -1,0 +1,55 @@
+package view
+
+import (
+	"trimtab/coordinator/store"
+	"trimtab/internal/api"
+	"trimtab/model"
+	"trimtab/model/explain"
+)
+
+// explainedActions is how many actions an explanation lists.
+const explainedActions = 5
+
+// Explain says how a service or container is doing, why, and what was last changed.
+func (v *Views) Explain(name string) (api.Explanation, error) {
+	snap, learned := v.State.Snapshot(), v.Profiler.Snapshot()
+	target, err := find(snap, name)
+	if err != nil {
+		return api.Explanation{}, err
+	}
+	records := v.latest(target.Name, snap.Now.Add(-explain.Recent), store.MaxHistory)
+
+	answer := api.Explanation{Service: target.Service, Containers: target.Containers, Actions: describeLast(records, explainedActions)}
+	service := snap.Services[target.Service]
+	evidence := explain.Evidence{SLO: service.SLO, Latency: service.Measurement, Strays: snap.Strays, Past: service.Shortage,
+		Share: service.Share, Late: learned.Late[target.Service], Waiting: learned.Waiting[target.Service]}
+	answer.Scaler = v.Scaler.Status(snap.Now, target.Service)
+	evidence.Scaler = answer.Scaler
+	if d := answer.Scaler.Diagnosis; d != nil {
+		evidence.CalleeLate = learned.Late[d.Callee]
+	}
+	for _, r := range records {
+		evidence.Actions = append(evidence.Actions, r.Action)
+	}
+	for _, container := range instancesOf(snap) {
+		switch {
+		case container.Service != target.Name && container.Name != target.Name, container.State == api.StateUnknown:
+			continue
+		case container.State == model.StateRunning:
+			evidence.Containers = append(evidence.Containers, container.ContainerReport)
+		default:
+			evidence.Stopped = append(evidence.Stopped, container.StoppedContainer)
+		}
+		answer.DryRun = answer.DryRun || container.node.Mode == model.ModeDryRun
+	}
+	if k, killed := killsOf(snap)[target.Service]; killed {
+		evidence.SinceKill = model.Some(k.age)
+	}
+	verdict := explain.Judge(snap.Now, evidence)
+	answer.Cause, answer.Reason, answer.Scaler.Diagnosis = verdict.Cause, verdict.Reason, verdict.Diagnosis
+	answer.Culprit = verdict.Culprit
+	if d := answer.Scaler.Diagnosis; d != nil && verdict.Cause == model.CauseDownstream {
+		answer.Callee = d.Callee
+	}
+	return answer, nil
+}
