@@ -1,6 +1,9 @@
 package model
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // A Control is a kernel facility that a host may lack.
 type Control string
@@ -55,12 +58,7 @@ type Host struct {
 
 // Has reports whether the host offers a control.
 func (h Host) Has(c Control) bool {
-	for _, gap := range h.Gaps {
-		if gap.Control == c {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(h.Gaps, func(gap Gap) bool { return gap.Control == c })
 }
 
 // HostSample is one reading of a whole machine.

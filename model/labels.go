@@ -9,67 +9,14 @@ import (
 	"strings"
 )
 
-const (
-	labelPrefix = "trimtab."
-	// maxLabelBytes bounds a label's value, and maxUnknownLabels how many misspelled labels are reported.
-	maxLabelBytes    = 4096
-	maxUnknownLabels = 16
-)
-
-// RawLabels are labels as the user typed them.
-type RawLabels map[string]string
-
-// OwnLabels picks Trimtab's labels out of all those on a container or service. The result is
-// bounded: a value is cut just past the length that ParseLabels refuses.
-func OwnLabels(all map[string]string) RawLabels {
-	own, unknown := RawLabels{}, 0
-	for _, key := range slices.Sorted(maps.Keys(all)) {
-		name, ours := strings.CutPrefix(foldKey(key), labelPrefix)
-		if ours && labelParsers[name] == nil {
-			unknown++
-			ours = unknown <= maxUnknownLabels
-		}
-		if value := all[key]; ours {
-			own[BoundName(key)] = strings.Clone(value[:min(len(value), maxLabelBytes+1)])
-		}
-	}
-	return own
-}
-
-// ForOneOff returns r less the labels that speak of a service's requests, which a one-off container does not serve.
-func (r RawLabels) ForOneOff() RawLabels {
-	rest := maps.Clone(r)
-	maps.DeleteFunc(rest, func(key, _ string) bool {
-		return slices.Contains([]string{"slo", "slo.ports", "slo.exclude", "trace-name", "http.port", "http.host"}, strings.TrimPrefix(foldKey(key), labelPrefix))
-	})
-	return rest
-}
-
-// Overlay returns r with the labels of top in place of its own.
-func (r RawLabels) Overlay(top RawLabels) RawLabels {
-	merged := RawLabels{}
-	maps.Copy(merged, r)
-	for winner := range top {
-		maps.DeleteFunc(merged, func(key, _ string) bool { return foldKey(key) == foldKey(winner) })
-	}
-	maps.Copy(merged, top)
-	return merged
-}
-
-func foldKey(key string) string { return strings.ToLower(strings.TrimSpace(key)) }
-
-// Class is a service's rank when CPU is contended.
-type Class string
-
-// The classes.
-const (
-	Gold   Class = "gold"
-	Silver Class = "silver"
-	Bronze Class = "bronze"
-	Batch  Class = "batch"
-)
-
-// Labels is a parsed set of trimtab.* labels.
+// Labels is a parsed set of trimtab.* labels. It reaches every decision, on agents and in reports.
+//
+// To add a label:
+//  1. Add a field here, with a JSON name, which `trimtab status --json` will show.
+//  2. Add a line to labelParsers below. Parsers of single values are in labels_values.go, and of lists in labels_lists.go.
+//  3. If it must agree with another label, check that at the end of ParseLabels.
+//  4. If it describes a service's requests, list it in RawLabels.ForOneOff.
+//  5. Add a row to the manual's table of labels. The test in manual_test.go fails until you do.
 type Labels struct {
 	Enable    bool            `json:"enable"`
 	Class     Class           `json:"class"`
@@ -96,18 +43,6 @@ type Labels struct {
 	MoveNoHealthCheck bool `json:"move_no_healthcheck,omitzero"`
 }
 
-// LabelError says what is wrong with one label.
-type LabelError struct {
-	// Label is the key as it was typed.
-	Label  string `json:"label"`
-	Value  string `json:"value"`
-	Reason string `json:"reason"`
-}
-
-func (e LabelError) Error() string {
-	return fmt.Sprintf("label %.80q=%.80q: %s", e.Label, e.Value, e.Reason)
-}
-
 // labelParsers reads each label's value into its field.
 var labelParsers = map[string]func(l *Labels, value string) error{
 	"enable":     func(l *Labels, v string) (err error) { l.Enable, err = parseSwitch(v); return },
@@ -132,6 +67,18 @@ var labelParsers = map[string]func(l *Labels, value string) error{
 	"placement.allow": parseAllowed,
 	"http.port":       func(l *Labels, v string) (err error) { l.HTTPPort, err = parsePort(v); return },
 	"http.host":       func(l *Labels, v string) error { l.HTTPHost = strings.ToLower(v); return nil },
+}
+
+// LabelError says what is wrong with one label.
+type LabelError struct {
+	// Label is the key as it was typed.
+	Label  string `json:"label"`
+	Value  string `json:"value"`
+	Reason string `json:"reason"`
+}
+
+func (e LabelError) Error() string {
+	return fmt.Sprintf("label %.80q=%.80q: %s", e.Label, e.Value, e.Reason)
 }
 
 // ParseLabels reads Trimtab's labels, and checks them against each other and
@@ -204,40 +151,4 @@ func unknownLabel(name string) error {
 		return errors.New("no such label")
 	}
 	return fmt.Errorf("no such label; did you mean %s%s?", labelPrefix, best)
-}
-
-// Range bounds a limit, and says where it starts.
-type Range[T Cores | Bytes] struct{ Min, Start, Max T }
-
-// Clamp returns the value in the range nearest to v.
-func (r Range[T]) Clamp(v T) T { return min(max(v, r.Min), r.Max) }
-
-// CPURange returns the range of the CPU limit, or false if there is to be none.
-func (l Labels) CPURange(d Declared) (Range[Cores], bool) {
-	start, limited := d.CPU.Get()
-	if !limited {
-		start, limited = l.CPUMax.Get()
-	}
-	r := Range[Cores]{Min: l.CPUMin.Or(min(start, l.CPUMax.Or(start)))}
-	r.Max = l.CPUMax.Or(max(4*start, r.Min))
-	r.Start = r.Clamp(start)
-	return r, limited
-}
-
-// CPUPinRange widens the range r of the CPU limit for a pin. An operator needs no label to go under the declared limit.
-func (l Labels) CPUPinRange(r Range[Cores]) Range[Cores] {
-	r.Min = l.CPUMin.Or(minCores)
-	return r
-}
-
-// MemoryRange returns the range of the memory limit, or false if there is to be none.
-func (l Labels) MemoryRange(d Declared) (Range[Bytes], bool) {
-	start, limited := d.Memory.Get()
-	if !limited {
-		start, limited = l.MemoryMax.Get()
-	}
-	r := Range[Bytes]{Min: l.MemoryMin.Or(start)}
-	r.Max = max(l.MemoryMax.Or(2*start), r.Min)
-	r.Start = r.Clamp(start)
-	return r, limited
 }

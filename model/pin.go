@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Pin holds a service's limits at values that an operator chose. What it leaves
@@ -88,12 +89,18 @@ func checkPin[T Cores | Bytes](k Knob, pin Optional[T], r Range[T], limited bool
 	return nil
 }
 
-// Hold narrows the range to a pinned value, if there is one. Labels may have
-// changed since it was pinned, and they still bound it.
-func (r Range[T]) Hold(pin Optional[T]) Range[T] {
-	if at, set := pin.Get(); set {
-		at = r.Clamp(at)
-		return Range[T]{at, at, at}
-	}
-	return r
+// UpdatePin identifies the pin that one `docker update` put on one knob of one
+// container. A later update of the same knob makes another UpdatePin, so an order
+// to lift this one can be repeated or delayed without touching that.
+type UpdatePin struct {
+	Container string `json:"container"`
+	Knob      Knob   `json:"knob"`
+	// Since is when the agent saw the update, by its own clock. It is zero for
+	// a pin that an earlier release made or reports.
+	Since time.Time `json:"since,omitzero"`
+}
+
+// Same reports whether p and other are one pin.
+func (p UpdatePin) Same(other UpdatePin) bool {
+	return p.Container == other.Container && p.Knob == other.Knob && p.Since.Equal(other.Since)
 }

@@ -3,7 +3,6 @@ package model
 import (
 	"fmt"
 	"maps"
-	"slices"
 	"time"
 )
 
@@ -140,104 +139,4 @@ type Healing struct {
 	Cores Cores `json:"cores"`
 	// Reason names the late stage.
 	Reason string `json:"reason"`
-}
-
-// SLO is a latency objective: Quantile of the requests take at most Target.
-type SLO struct {
-	Quantile float64       `json:"quantile"`
-	Target   time.Duration `json:"target"`
-}
-
-// Percentile names the quantile, as in "p99".
-func (s SLO) Percentile() string { return fmt.Sprintf("p%.6g", s.Quantile*100) }
-
-// Latency is a service's recent latency at the quantile of its SLO.
-type Latency struct {
-	SLO      SLO           `json:"slo"`
-	Observed time.Duration `json:"observed"`
-	// ShareOf names the entry service if the SLO is a share of that one's.
-	ShareOf string `json:"share_of,omitempty"`
-	// Inconclusive is set if Observed is over the target, but too few requests were slow to rule out chance.
-	Inconclusive bool `json:"inconclusive,omitzero"`
-}
-
-// Slack is the share of the objective left over. It is negative only on a miss.
-func (l Latency) Slack() float64 {
-	if l.Inconclusive {
-		return 0
-	}
-	return 1 - float64(l.Observed)/float64(l.SLO.Target)
-}
-
-// String reads like "p99 310 ms against 200 ms".
-func (l Latency) String() string {
-	s := fmt.Sprintf("%s %s against %s", l.SLO.Percentile(), Milliseconds(l.Observed), Milliseconds(l.SLO.Target))
-	if l.ShareOf != "" {
-		s += ", its share of the SLO of " + l.ShareOf
-	}
-	if l.Inconclusive {
-		s += ", on too few requests to call a miss"
-	}
-	return s
-}
-
-// Milliseconds words a latency, with decimals only where they matter.
-func Milliseconds(d time.Duration) string {
-	ms := float64(d) / float64(time.Millisecond)
-	if ms < 10 {
-		return fmt.Sprintf("%.2g ms", ms)
-	}
-	return fmt.Sprintf("%.0f ms", ms)
-}
-
-// Pause is the brake on one service, or on all of them if Service is empty.
-type Pause struct {
-	// Service is a full service name, a short one or a container's name.
-	Service string `json:"service"`
-	// Restore puts the original limits back instead of freezing the present ones.
-	Restore bool      `json:"restore"`
-	Since   time.Time `json:"since"`
-	// Until is unknown for a pause that lasts until it is resumed.
-	Until Optional[time.Time] `json:"until"`
-	// Pending is set, in a report only, on a local pause whose limits are not all back yet.
-	Pending bool `json:"pending,omitzero"`
-}
-
-// Pauses holds at most one pause per service name. Its methods leave the
-// receiver as it is.
-type Pauses []Pause
-
-// With adds p in place of any pause of the same service.
-func (ps Pauses) With(p Pause) Pauses {
-	return append(ps.without(func(q Pause) bool { return q.Service == p.Service }), p)
-}
-
-// Resume drops a service's pause, or every pause if service is empty.
-func (ps Pauses) Resume(service string) Pauses {
-	return ps.without(func(p Pause) bool { return service == "" || p.Service == service })
-}
-
-// Active drops the pauses that have run out.
-func (ps Pauses) Active(now time.Time) Pauses {
-	return ps.without(func(p Pause) bool { return p.over(now) })
-}
-
-// Covering returns the pause in force on a container that goes by these names.
-// One that restores wins over one that freezes.
-func (ps Pauses) Covering(now time.Time, names ...string) (pause Pause, paused bool) {
-	for _, p := range ps {
-		if !p.over(now) && (p.Service == "" || slices.Contains(names, p.Service)) && !pause.Restore {
-			pause, paused = p, true
-		}
-	}
-	return pause, paused
-}
-
-func (p Pause) over(now time.Time) bool {
-	until, ends := p.Until.Get()
-	return ends && !now.Before(until)
-}
-
-func (ps Pauses) without(drop func(Pause) bool) Pauses {
-	return slices.DeleteFunc(slices.Clone(ps), drop)
 }

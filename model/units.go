@@ -1,13 +1,11 @@
-// Package model is Trimtab's vocabulary: what is observed, what is decided,
-// and the two values that agent and coordinator exchange. Its sub-packages
-// hold the decisions. Nothing here does I/O, reads a clock or starts a
-// goroutine, so every decision can be replayed from its inputs.
 package model
 
 import (
 	"encoding/json"
+	"fmt"
 	"math"
 	"strconv"
+	"time"
 )
 
 // Cores is CPU time per unit of wall time.
@@ -37,6 +35,12 @@ func (b Bytes) String() string {
 	return scaled(b, 1, 0) + " B"
 }
 
+// Times returns b multiplied by factor, in whole bytes.
+func (b Bytes) Times(factor float64) Bytes { return Bytes(float64(b) * factor) }
+
+// CeilMiB rounds b up to whole MiB.
+func (b Bytes) CeilMiB() Bytes { return (b + MiB - 1) / MiB * MiB }
+
 // Bitrate is bandwidth in bits per second.
 type Bitrate int64
 
@@ -55,6 +59,18 @@ func scaled[T Bytes | Bitrate](v, unit T, decimals int) string {
 	shift := math.Pow10(decimals)
 	return strconv.FormatFloat(math.Round(float64(v)/float64(unit)*shift)/shift, 'f', -1, 64)
 }
+
+// Milliseconds words a latency, with decimals only where they matter.
+func Milliseconds(d time.Duration) string {
+	ms := float64(d) / float64(time.Millisecond)
+	if ms < 10 {
+		return fmt.Sprintf("%.2g ms", ms)
+	}
+	return fmt.Sprintf("%.0f ms", ms)
+}
+
+// Percent formats a share, so that 0.25 reads "25%".
+func Percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
 
 // Optional is a value that may be unknown or unset, which is not the same as
 // zero. The zero Optional is unknown, and is null in JSON.
@@ -114,6 +130,14 @@ func (l Limit[T]) Limited() bool { return l.ceiling.known }
 
 // Or returns the ceiling, or fallback if there is none.
 func (l Limit[T]) Or(fallback T) T { return l.ceiling.Or(fallback) }
+
+// Fraction returns used as a share of the ceiling. It is unknown if there is no ceiling.
+func (l Limit[T]) Fraction(used T) Optional[float64] {
+	if limit := l.Or(0); limit > 0 {
+		return Some(float64(used) / float64(limit))
+	}
+	return Optional[float64]{}
+}
 
 // Below reports whether l is tighter than other.
 func (l Limit[T]) Below(other Limit[T]) bool {

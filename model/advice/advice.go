@@ -5,7 +5,6 @@ package advice
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -101,7 +100,8 @@ func Advise(use *Use, s Standing) Service {
 	var heap model.Bytes
 	for i := range s.Containers {
 		c := &s.Containers[i]
-		if heap = max(heap, c.Heap); a.CPU.Declared.Below(c.Declared.CPU) {
+		heap = max(heap, c.Heap)
+		if a.CPU.Declared.Below(c.Declared.CPU) {
 			a.CPU.Declared = c.Declared.CPU
 		}
 		if a.Memory.Declared.Below(c.Declared.Memory) {
@@ -112,7 +112,8 @@ func Advise(use *Use, s Standing) Service {
 
 	switch {
 	case peak.Watched < leastWatched, s.Removed:
-		if a.Confidence, a.CPU.Reason = None, "watched for under a minute"; s.Removed {
+		a.Confidence, a.CPU.Reason = None, "watched for under a minute"
+		if s.Removed {
 			a.CPU.Reason = "its containers have been removed"
 		}
 		if a.Memory.Reason = a.CPU.Reason; peak.KilledAt > 0 && a.Memory.Declared.Limited() {
@@ -132,6 +133,14 @@ func Advise(use *Use, s Standing) Service {
 	return a
 }
 
+// headroom returns the usual factor once a whole day has been watched, and earlyHeadroom before that.
+func (d Day) headroom(usual float64) float64 {
+	if d.Watched < day {
+		return earlyHeadroom
+	}
+	return usual
+}
+
 func (a *Service) adviseCPU(peak Day, s Standing) {
 	r, need, labels := &a.CPU, peak.CPU.Need, s.Containers[0].Labels
 	had, limited := r.Declared.Get()
@@ -139,15 +148,11 @@ func (a *Service) adviseCPU(peak Day, s Standing) {
 		c = margin.RoundUp(max(c, labels.CPUMin.Or(0)))
 		return min(c, s.HostCPUs.Or(c))
 	}
-	headroom := model.Cores(cpuHeadroom)
-	if peak.Watched < day {
-		headroom = earlyHeadroom
-	}
 
 	if r.Reason = fmt.Sprintf("needs %v in its busiest hour", need); peak.CPU.Guessed {
 		r.Reason = "throttled, which hides its real need; ask again once it has more"
 	}
-	switch cut := within(max(need*headroom, leastCPU)); {
+	switch cut := within(max(need*model.Cores(peak.headroom(cpuHeadroom)), leastCPU)); {
 	case labels.Class == model.Batch:
 		r.Reason = "batch work takes what it is given"
 		return
@@ -189,7 +194,7 @@ func (a *Service) adviseMemory(peak Day, heap model.Bytes, s Standing) {
 	switch cut := within(safe); {
 	// Page cache fills any limit, so only what cannot be reclaimed asks for a higher one.
 	case limited && float64(peak.Unreclaimable) > float64(had)*margin.GrowAbove:
-		want := times(peak.Unreclaimable, margin.GrowTo)
+		want := margin.GrownLimit(peak.Unreclaimable)
 		r.set(max(within(want), had), a.Replicas)
 		r.Reason = fmt.Sprintf("held %v that cannot be reclaimed", peak.Unreclaimable)
 		if peak.KilledAt > 0 {
@@ -213,11 +218,6 @@ func (a *Service) adviseMemory(peak Day, heap model.Bytes, s Standing) {
 	}
 	// A reservation may be declared that cannot be seen, so any could be a cut.
 	if a.MayCutMemory() {
-		r.reserve(max(times(peak.Unreclaimable, 1), leastReserved))
+		r.reserve(max(peak.Unreclaimable.CeilMiB(), leastReserved))
 	}
-}
-
-// times rounds up to whole MiB.
-func times(b model.Bytes, factor float64) model.Bytes {
-	return model.Bytes(math.Ceil(float64(b)*factor/float64(model.MiB))) * model.MiB
 }

@@ -2,13 +2,13 @@ package advice
 
 import (
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"time"
 
 	"trimtab/model"
 	"trimtab/model/internal/daily"
+	"trimtab/model/internal/stats"
 	"trimtab/model/latency"
 )
 
@@ -17,8 +17,7 @@ const (
 	latencyEvery = 10 * time.Second
 	// An SLO is suggested from so many notes and requests.
 	leastNotes, leastRequests = 4, 100
-	// Latencies are counted in steps of latencyStep up from leastLatency.
-	latencyStep, leastLatency = 1.1, 100 * time.Microsecond
+	leastLatency = 100 * time.Microsecond
 	// usualShare of the time, a service's p99 is at most its usual one.
 	usualShare  = 0.95
 	sloHeadroom = 1.5
@@ -26,11 +25,14 @@ const (
 	leastSLO = 10 * time.Millisecond
 )
 
+// latencyScale counts latencies in buckets that are 10% apart.
+var latencyScale = stats.Scale{Base: float64(leastLatency), Ratio: 1.1}
+
 // Latencies is what a day showed of a service's latency, while its requests were not failing.
 type Latencies struct {
 	Requests float64 `json:"requests"`
 	// P99 counts how often its p99 was at each step.
-	P99 map[int]int `json:"p99"`
+	P99 stats.Histogram `json:"p99"`
 }
 
 // SLO is the advice on a latency objective.
@@ -50,29 +52,22 @@ func (u *Use) ObserveTraffic(now time.Time, t latency.Traffic) {
 		return
 	}
 	l := &daily.Today(&u.Days, now, keptDays).Latencies
-	if l.P99 == nil {
-		l.P99 = map[int]int{}
-	}
-	l.P99[int(math.Ceil(math.Log(float64(max(t.P99.Or(0), leastLatency))/float64(leastLatency))/math.Log(latencyStep)))]++
+	l.P99.Add(int(math.Ceil(latencyScale.Position(float64(max(t.P99.Or(0), leastLatency))))), 1)
 	l.Requests, u.lastNote = l.Requests+t.Rate*latencyEvery.Seconds(), now
 }
 
 // usualP99 is unknown with too little evidence.
 func (u *Use) usualP99() model.Optional[time.Duration] {
-	counts, notes, requests := map[int]int{}, 0, 0.0
+	all, requests := stats.Histogram{}, 0.0
 	for _, d := range u.Days {
 		requests += d.Latencies.Requests
-		for step, count := range d.Latencies.P99 {
-			counts[step], notes = counts[step]+count, notes+count
+		for bucket, count := range d.Latencies.P99 {
+			all.Add(bucket, count)
 		}
 	}
-	if notes >= leastNotes && requests >= leastRequests {
-		spared := int(float64(notes) * (1 - usualShare))
-		for _, step := range slices.Backward(slices.Sorted(maps.Keys(counts))) {
-			if spared -= counts[step]; spared < 0 {
-				return model.Some(time.Duration(min(float64(leastLatency)*math.Pow(latencyStep, float64(step)), float64(time.Hour))))
-			}
-		}
+	if notes := all.Count(); notes >= leastNotes && requests >= leastRequests {
+		usual := all.Highest(latencyScale, int(float64(notes)*(1-usualShare)))
+		return model.Some(time.Duration(min(usual, float64(time.Hour))))
 	}
 	return model.Optional[time.Duration]{}
 }
@@ -83,17 +78,13 @@ func adviseSLO(use *Use, peak Day, s Standing) SLO {
 		return SLO{Reason: fmt.Sprintf("it takes a minute of traffic, and %d measured requests", leastRequests)}
 	}
 	a := SLO{ObservedMS: model.Some(float64(usual.Microseconds()) / 1000), Reason: "its p99 is usually within " + model.Milliseconds(usual)}
-	headroom := sloHeadroom
-	if peak.Watched < day {
-		headroom = earlyHeadroom
-	}
 	switch {
 	case slices.ContainsFunc(s.Containers, func(c model.ContainerReport) bool { return c.Labels.SLO.Known() }):
 		a.Reason += "; it has an SLO already"
 	case s.Containers[0].Labels.Class == model.Batch:
 		a.Reason += "; batch work needs no SLO"
 	default:
-		ms := roundMilliseconds(max(time.Duration(headroom*float64(usual)), leastSLO))
+		ms := roundMilliseconds(max(time.Duration(peak.headroom(sloHeadroom)*float64(usual)), leastSLO))
 		a.Label, a.TargetMS = model.Some(fmt.Sprintf("%.0fms", ms)), model.Some(ms)
 		if peak.CPU.Guessed {
 			a.Reason += "; it was throttled, so with more CPU it may keep a tighter one"

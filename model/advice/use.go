@@ -1,7 +1,6 @@
 package advice
 
 import (
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -9,6 +8,7 @@ import (
 	"trimtab/model"
 	"trimtab/model/internal/daily"
 	"trimtab/model/internal/margin"
+	"trimtab/model/internal/stats"
 )
 
 const (
@@ -20,13 +20,14 @@ const (
 	// shorter one, a single spike would pass for the p99.
 	telling = 10 * time.Minute
 
-	// Needs are counted in steps of needStep up from margin.BusyAbove.
-	needStep = 1.05
 	// hiddenFactor guesses at the demand that throttling hides, and coarseFactor
 	// at the peaks that a second's mean hides.
 	hiddenFactor = 1.5
 	coarseFactor = 2
 )
+
+// needScale counts CPU needs in buckets that are 5% apart.
+var needScale = stats.Scale{Base: float64(margin.BusyAbove), Ratio: 1.05}
 
 // Use is what the containers of one service have used, day by day. It is stored as JSON.
 type Use struct {
@@ -66,7 +67,7 @@ type Hour struct {
 	Sum       model.Cores   `json:"sum"`
 	Throttled int           `json:"throttled"`
 	// Needs counts the busy seconds at each step.
-	Needs map[int]int `json:"needs"`
+	Needs stats.Histogram `json:"needs"`
 }
 
 // Observe takes in one second of one container.
@@ -76,12 +77,8 @@ func (u *Use) Observe(now time.Time, c *model.ContainerReport) {
 		return
 	}
 	d := daily.Today(&u.Days, now, keptDays)
-	gap := now.Sub(u.Last)
-	if u.Last = now; gap < 0 || gap > longestGap {
-		gap = 0
-	}
-	d.Watched += gap
-
+	gap := stats.Covered(u.Last, now, longestGap)
+	u.Last, d.Watched = now, d.Watched+gap
 	d.Raise(max(usage.Memory, usage.Unreclaimable), usage.Unreclaimable)
 
 	// A runtime that is loading takes all the CPU there is, and can do with less.
@@ -127,27 +124,13 @@ func (h *Hour) add(gap time.Duration, usage model.Usage, c *model.ContainerRepor
 		need = min(need, quota+c.Limits.Burst)
 	}
 	if need > margin.BusyAbove {
-		if h.Needs == nil {
-			h.Needs = map[int]int{}
-		}
-		h.Needs[int(math.Ceil(math.Log(float64(need/margin.BusyAbove))/math.Log(needStep)))]++
+		h.Needs.Add(int(math.Ceil(needScale.Position(float64(need)))), 1)
 	}
 }
 
 func (h *Hour) demand() Demand {
-	busy := 0
-	for _, seconds := range h.Needs {
-		busy += seconds
-	}
-	spared := busy / 100
-	d := Demand{Mean: h.Sum / model.Cores(max(h.Samples, 1)), Guessed: h.Throttled > spared}
-	for _, step := range slices.Backward(slices.Sorted(maps.Keys(h.Needs))) {
-		if spared -= h.Needs[step]; spared < 0 {
-			d.Need = margin.BusyAbove * model.Cores(math.Pow(needStep, float64(step)))
-			break
-		}
-	}
-	return d
+	outliers := h.Needs.Count() / 100
+	return Demand{Need: model.Cores(h.Needs.Highest(needScale, outliers)), Guessed: h.Throttled > outliers, Mean: h.Sum / model.Cores(max(h.Samples, 1))}
 }
 
 func (d Demand) higher(other Demand) Demand {
@@ -170,7 +153,7 @@ func (u *Use) Watched() (watched time.Duration) {
 func (u *Use) SafeMemory(heap model.Bytes) model.Bytes { return u.peak().safeMemory(heap) }
 
 func (d Day) safeMemory(heap model.Bytes) model.Bytes {
-	return times(max(d.WorkingSet, heap), margin.KeepOver)
+	return margin.SafeLimit(max(d.WorkingSet, heap))
 }
 
 // Expired reports whether a service has been away for longer than its record is worth.
@@ -180,11 +163,11 @@ func (u *Use) Expired(now time.Time) bool {
 }
 
 // peak sums up the kept days as one.
-func (u *Use) peak() (peak Day) {
+func (u *Use) peak() Day {
+	peak := Day{Peak: daily.Highest(u.Days)}
 	for _, d := range u.Days {
 		peak.Watched += d.Watched
 		peak.CPU, peak.KilledAt = peak.CPU.higher(d.CPU), max(peak.KilledAt, d.KilledAt)
-		peak.Raise(d.WorkingSet, d.Unreclaimable)
 	}
 	if u.Hour.Watched >= telling || peak.CPU == (Demand{}) {
 		peak.CPU = peak.CPU.higher(u.Hour.demand())

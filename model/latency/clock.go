@@ -26,7 +26,7 @@ type Clock struct {
 // Lag returns how long ago a span ended, by its own clock.
 func Lag(now time.Time, span *model.Span) time.Duration {
 	const century = 100 * 365 * 24 * time.Hour // so that differences cannot overflow
-	return min(max(now.Sub(span.Start.Add(span.Duration.Or(0))), -century), century)
+	return min(max(now.Sub(span.End()), -century), century)
 }
 
 // Note takes in a span that has a start. Those that arrive at one instant are a batch.

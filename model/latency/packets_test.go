@@ -42,7 +42,7 @@ func (h *host) run(seconds int, spans []model.Span, ports ...model.PortTimings) 
 			h.last.Packets = []model.PacketReading{{Container: "1", Service: "web", Time: h.last.Time, Packets: model.Packets{Ports: ports}, Listening: h.listening}}
 		}
 		h.Take(h.now, &h.last, func(_ string, port uint16) uint16 { return port % 30000 })
-		h.Observe(h.now, spans)
+		h.Credit(h.now, spans)
 	}
 }
 
@@ -313,7 +313,7 @@ func TestStreamsAndExcludedPathsAreNoRequests(t *testing.T) {
 			h.run(1, nil)
 			span.Service, span.Kind, span.Duration = "web", model.KindServer, model.Some(span.Duration.Or(time.Second))
 			kept, sketches := Thin([]model.Span{span}, share, append(h.Exclusions(), "/admin", "/poll/deep"))
-			h.Observe(h.now, kept)
+			h.Credit(h.now, kept)
 			if h.Merge(h.now, sketches); (h.measure().Total == 1) != test.counts {
 				t.Errorf("%s, with %v of the traces kept: %+v", name, share, h.measure())
 			}

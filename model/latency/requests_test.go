@@ -82,7 +82,7 @@ func TestVerdictsOnAnSLO(t *testing.T) {
 				spans[i].Trace.Low = uint64(i + 1)
 			}
 			kept, sketches := Thin(spans, share, nil)
-			tracker.Observe(start, kept)
+			tracker.Credit(start, kept)
 			tracker.Merge(start, sketches)
 			m, verdict := tracker.Measure(start, "web", slo), "inside"
 			switch l, known := m.Against(slo).Get(); {
@@ -105,7 +105,7 @@ func TestFastFailuresNeverImproveLatency(t *testing.T) {
 		slo := model.SLO{Quantile: rapid.Float64Range(0.5, 0.999).Draw(t, "quantile"), Target: 200 * time.Millisecond}
 		tracker := tracking(1, "web")
 		for _, ms := range rapid.SliceOfN(rapid.IntRange(1, 400), 0, 40).Draw(t, "ms") {
-			tracker.Observe(start, served("web", 1, time.Duration(ms)*time.Millisecond))
+			tracker.Credit(start, served("web", 1, time.Duration(ms)*time.Millisecond))
 		}
 		slack := func() float64 {
 			if l, known := tracker.Measure(start, "web", slo).Against(slo).Get(); known {
@@ -114,7 +114,7 @@ func TestFastFailuresNeverImproveLatency(t *testing.T) {
 			return math.Inf(-1)
 		}
 		before := slack()
-		if tracker.Observe(start, failed(rapid.IntRange(1, 200).Draw(t, "failures"), time.Millisecond)); slack() > before {
+		if tracker.Credit(start, failed(rapid.IntRange(1, 200).Draw(t, "failures"), time.Millisecond)); slack() > before {
 			t.Fatalf("the slack went from %v to %v", before, slack())
 		}
 	})
@@ -146,7 +146,7 @@ func TestAnSLOIsUnmeasuredUnlessItsServiceIsNewOrIdle(t *testing.T) {
 			web.Usage = model.Some(model.Usage{TrafficRate: model.Some(model.Traffic{Received: s.received})})
 			for range s.seconds {
 				now = now.Add(time.Second)
-				tracker.Observe(now, served("web", s.spans, time.Millisecond))
+				tracker.Credit(now, served("web", s.spans, time.Millisecond))
 				tracker.Expect(now, []model.ContainerReport{web, web, {Service: "db"}})
 			}
 		}
@@ -177,15 +177,15 @@ func TestFullTablesKeepTheirBusiestEntries(t *testing.T) {
 
 	tracker := NewTracker(1)
 	tracker.SetServices([]Service{{"a_web", "web", ""}, {"b_web", "web", ""}})
-	tracker.Observe(start, slices.Repeat(services, 2))
-	tracker.Observe(start, slices.Concat(served("typo", 3, time.Second), served("web", 1, time.Second)))
+	tracker.Credit(start, slices.Repeat(services, 2))
+	tracker.Credit(start, slices.Concat(served("typo", 3, time.Second), served("web", 1, time.Second)))
 	if strays := tracker.Strays(start); strays[0].Name != "typo" || !slices.ContainsFunc(strays, func(s Stray) bool { return s.Name == "web" }) {
 		t.Errorf("the strays are %+v", strays)
 	}
 
 	tracker = tracking(1, "quiet", "busy")
 	for second := range 5 {
-		tracker.Observe(start.Add(time.Duration(second)*time.Second), slices.Concat(served("quiet", 1, time.Second), served("busy", 20, time.Second)))
+		tracker.Credit(start.Add(time.Duration(second)*time.Second), slices.Concat(served("quiet", 1, time.Second), served("busy", 20, time.Second)))
 	}
 	if got := tracker.Measure(start.Add(5*time.Second), "busy", model.SLO{}).Spans; got != 80 || len(tracker.windows) != 1 {
 		t.Errorf("the busy service has %d spans, among %d windows", got, len(tracker.windows))

@@ -1,13 +1,12 @@
 package placement
 
 import (
-	"maps"
 	"math"
-	"slices"
 	"time"
 
 	"trimtab/model"
 	"trimtab/model/internal/margin"
+	"trimtab/model/internal/stats"
 	"trimtab/model/profile"
 )
 
@@ -16,11 +15,12 @@ const (
 	// leastWatched is the least of an hour that counts for it.
 	leastWatched = 30 * time.Second
 	longestGap   = 10 * time.Second
-	// Use is counted in steps of useStep up from margin.BusyAbove.
-	useStep = 1.05
 	// recency is the weight of a whole new hour against the same hour of earlier days.
 	recency = 0.5
 )
+
+// useScale counts CPU use in buckets that are 5% apart.
+var useScale = stats.Scale{Base: float64(margin.BusyAbove), Ratio: 1.05}
 
 // Load is what something demands of a host: CPU for each hour of the day in UTC, and memory.
 type Load struct {
@@ -66,7 +66,7 @@ type Tally struct {
 	Samples int           `json:"samples"`
 	Sum     model.Cores   `json:"sum"`
 	// Steps counts the samples at each step of use, less the idle ones.
-	Steps  map[int]int `json:"steps"`
+	Steps stats.Histogram `json:"steps"`
 	Memory model.Bytes `json:"memory"`
 }
 
@@ -81,30 +81,19 @@ func (d *Demand) Observe(now time.Time, c *model.ContainerReport, replicas int) 
 		*d = Demand{Hours: d.hours()}
 	}
 	t := &d.Open
-	if gap := now.Sub(t.Last); gap > 0 && gap <= longestGap {
-		t.Watched += gap
-	}
+	t.Watched += stats.Covered(t.Last, now, longestGap)
 	cpu := usage.CPU * model.Cores(max(replicas, 1))
 	if c.Managed && c.Labels.Class == model.Batch {
 		cpu = 0 // it gets only what is left over, wherever it is
 	}
 	t.Last, t.Samples, t.Sum, t.Memory = now, t.Samples+1, t.Sum+cpu, max(t.Memory, usage.Memory)
 	if cpu > margin.BusyAbove {
-		if t.Steps == nil {
-			t.Steps = map[int]int{}
-		}
-		t.Steps[int(math.Round(math.Log(float64(cpu/margin.BusyAbove))/math.Log(useStep)))]++
+		t.Steps.Add(int(math.Round(useScale.Position(float64(cpu)))), 1)
 	}
 }
 
 func (t *Tally) quantile(q float64) model.Cores {
-	above := int((1 - q) * float64(t.Samples))
-	for _, step := range slices.Backward(slices.Sorted(maps.Keys(t.Steps))) {
-		if above -= t.Steps[step]; above < 0 {
-			return margin.BusyAbove * model.Cores(math.Pow(useStep, float64(step)))
-		}
-	}
-	return 0
+	return model.Cores(t.Steps.Highest(useScale, int((1-q)*float64(t.Samples))))
 }
 
 // hours blends in the open hour, by how much of it has been seen.

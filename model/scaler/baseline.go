@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/diagnose"
 	"trimtab/model/internal/margin"
+	"trimtab/model/internal/stats"
 	"trimtab/model/latency"
 )
 
@@ -62,8 +64,8 @@ type service struct {
 	// told is set once it has been in the news.
 	told bool
 	// latest is its latest window, and trouble the diagnosis of it, if there was any.
-	latest  window
-	trouble *Diagnosis
+	latest diagnose.Window
+	trouble *diagnose.Diagnosis
 	// streak counts the windows in a row that had trouble.
 	streak int
 	// overRun is that of the latest window.
@@ -77,27 +79,27 @@ type service struct {
 type period struct {
 	start         time.Time
 	windows, busy float64
-	cpu, busiest  mean
+	cpu, busiest stats.Mean
 	memory        model.Bytes
 }
 
-func (p *period) add(start time.Time, k *kernel) {
+func (p *period) add(start time.Time, k *diagnose.Resources) {
 	if p.windows++; p.start.IsZero() {
 		p.start = start
 	}
-	if k.cpu > margin.BusyAbove {
+	if k.CPU > margin.BusyAbove {
 		p.busy++
 	}
-	p.cpu.add(float64(k.cpu))
-	p.busiest.add(float64(k.busiest))
-	p.memory = max(p.memory, k.memory, k.killedAt)
+	p.cpu.Add(float64(k.CPU))
+	p.busiest.Add(float64(k.PeakCPU))
+	p.memory = max(p.memory, k.Memory, k.KilledAt)
 }
 
 // hold is how many calm periods a step lasts.
 func (b *Baseline) hold() int { return 1 << b.Relapses }
 
 // settle moves the baselines towards what a calm period used, once no step holds them.
-func (r *round) settle(v *service, s *subject) {
+func (r *round) settle(v *service, s *diagnose.Subject) {
 	if v.Step != nil && v.Calm < v.hold()+relapseWithin {
 		v.Calm++
 	}
@@ -112,8 +114,8 @@ func (r *round) settle(v *service, s *subject) {
 	}
 }
 
-func (r *round) settleCPU(v *service, s *subject, allowed model.Range[model.Cores]) {
-	used := model.Cores(v.period.busiest.value().Or(0))
+func (r *round) settleCPU(v *service, s *diagnose.Subject, allowed model.Range[model.Cores]) {
+	used := model.Cores(v.period.busiest.Value().Or(0))
 	target, reason := margin.RoundUp(used*headroom), fmt.Sprintf("its busy seconds used %v", used)
 	if v.period.busy < busyShare*v.period.windows {
 		target, reason = allowed.Start, "it had too little work to size by"
@@ -124,7 +126,7 @@ func (r *round) settleCPU(v *service, s *subject, allowed model.Range[model.Core
 	}
 	now := allowed.Clamp(v.CPU.Or(allowed.Start))
 	most := allowed.Start
-	if s.objective.Known() {
+	if s.Objective.Known() {
 		most = r.mostCPU(v, s)
 	}
 	switch target = allowed.Clamp(min(target, most)); {
@@ -144,21 +146,16 @@ func (r *round) settleCPU(v *service, s *subject, allowed model.Range[model.Core
 // settleMemory only gives a step back. Below that, the fast loop sizes memory by a week's peak.
 func (r *round) settleMemory(v *service, allowed model.Range[model.Bytes]) {
 	now, raised := v.Scaling.Memory.Get()
-	target := allowed.Clamp(max(allowed.Start, times(v.period.memory, margin.KeepOver)))
+	target := allowed.Clamp(max(allowed.Start, margin.SafeLimit(v.period.memory)))
 	if !raised || target > allowed.Start && float64(target) >= float64(now)*fallsBelow {
 		return
 	}
-	target = max(target, times(now, fallsBy))
+	target = max(target, now.Times(fallsBy).CeilMiB())
 	reason := fmt.Sprintf("it used at most %v in %s with no lasting shortage", v.period.memory, wordDuration(r.config.Stabilization))
 	if v.Scaling.Memory, v.Scaling.MemoryReason = model.Some(target), reason; target == allowed.Start {
 		v.Scaling.Memory, v.Scaling.MemoryReason = model.Optional[model.Bytes]{}, ""
 	}
 	r.tell(v, "", fmt.Sprintf("memory baseline %v → %v: %s", now, target, reason))
-}
-
-// times rounds up to whole MiB.
-func times(b model.Bytes, factor float64) model.Bytes {
-	return (model.Bytes(float64(b)*factor) + model.MiB - 1) / model.MiB * model.MiB
 }
 
 func wordDuration(d time.Duration) string {

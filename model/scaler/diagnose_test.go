@@ -143,12 +143,3 @@ func TestAnySpansLeaveLimitsInRangeAndValuesFinite(t *testing.T) {
 		}
 	})
 }
-
-func TestCacheThatIsNeverReadAgainIsNoShortage(t *testing.T) {
-	for refaults, want := range map[model.Optional[float64]]model.Cause{model.Some(0.0): model.CauseNone, model.Some(1e6): model.CauseMemory, {}: model.CauseMemory} {
-		k := kernel{memoryLimit: model.LimitOf(32 * model.MiB), charged: 32 * model.MiB, memoryPressure: model.Some(0.2), refaults: refaults}
-		if got, _ := k.shortest(); got != want {
-			t.Errorf("with refaults of %v the cause is %s", refaults, got)
-		}
-	}
-}

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"trimtab/model"
+	"trimtab/model/diagnose"
 	"trimtab/model/trees"
 )
 
@@ -14,7 +15,7 @@ type feature struct {
 	// speaksFor is the cause that its SHAP value counts towards.
 	speaksFor model.Cause
 	trend     trees.Trend
-	of        func(*window) model.Optional[float64]
+	of        func(*diagnose.Window) model.Optional[float64]
 }
 
 // paperFeatures is how many of the features, from the first, are the paper's.
@@ -23,21 +24,21 @@ const paperFeatures = 6
 // features may only be added to at the end, since stored rows go by position.
 // The trends make a higher limit never predict worse, which sizing a step relies on.
 var features = [...]feature{
-	{"cpu_limit", model.CauseCPU, trees.Decreasing, func(w *window) model.Optional[float64] { return limitIn(w.quota, 1) }},
-	{"cpu_used", model.CauseCPU, trees.Increasing, func(w *window) model.Optional[float64] { return model.Some(float64(w.cpu)) }},
-	{"cpu_share", model.CauseCPU, trees.Increasing, func(w *window) model.Optional[float64] { return shareOf(w.cpu, w.quota) }},
-	{"memory_limit_mib", model.CauseMemory, trees.Decreasing, func(w *window) model.Optional[float64] { return limitIn(w.memoryLimit, model.MiB) }},
-	{"memory_used_mib", model.CauseMemory, trees.Increasing, func(w *window) model.Optional[float64] { return inMiB(model.Some(float64(w.memory))) }},
-	{"memory_share", model.CauseMemory, trees.Increasing, func(w *window) model.Optional[float64] { return shareOf(w.memory, w.memoryLimit) }},
+	{"cpu_limit", model.CauseCPU, trees.Decreasing, func(w *diagnose.Window) model.Optional[float64] { return limitIn(w.Quota, 1) }},
+	{"cpu_used", model.CauseCPU, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return model.Some(float64(w.CPU)) }},
+	{"cpu_share", model.CauseCPU, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return w.Quota.Fraction(w.CPU) }},
+	{"memory_limit_mib", model.CauseMemory, trees.Decreasing, func(w *diagnose.Window) model.Optional[float64] { return limitIn(w.MemoryLimit, model.MiB) }},
+	{"memory_used_mib", model.CauseMemory, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return inMiB(model.Some(float64(w.Memory))) }},
+	{"memory_share", model.CauseMemory, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return w.MemoryLimit.Fraction(w.Memory) }},
 
-	{"throttled", model.CauseCPU, trees.Increasing, func(w *window) model.Optional[float64] { return model.Some(w.throttled) }},
-	{"cpu_pressure", model.CauseCPU, trees.Increasing, func(w *window) model.Optional[float64] { return w.cpuPressure }},
-	{"memory_pressure", model.CauseMemory, trees.Increasing, func(w *window) model.Optional[float64] { return w.memoryPressure }},
-	{"refault_mib", model.CauseMemory, trees.Increasing, func(w *window) model.Optional[float64] { return inMiB(w.refaults) }},
-	{"bandwidth_share", model.CauseNetwork, trees.Increasing, func(w *window) model.Optional[float64] { return w.bandwidth }},
-	{"callee_wait", model.CauseDownstream, trees.Increasing, (*window).calleeWait},
-	{"request_rate", model.CauseNone, trees.Free, func(w *window) model.Optional[float64] { return w.requests }},
-	{"slo_ms", model.CauseNone, trees.Decreasing, (*window).sloMilliseconds},
+	{"throttled", model.CauseCPU, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return model.Some(w.Throttled) }},
+	{"cpu_pressure", model.CauseCPU, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return w.CPUPressure }},
+	{"memory_pressure", model.CauseMemory, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return w.MemoryPressure }},
+	{"refault_mib", model.CauseMemory, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return inMiB(w.Refaults) }},
+	{"bandwidth_share", model.CauseNetwork, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return w.Bandwidth }},
+	{"callee_wait", model.CauseDownstream, trees.Increasing, (*diagnose.Window).CalleeWait},
+	{"request_rate", model.CauseNone, trees.Free, func(w *diagnose.Window) model.Optional[float64] { return w.Rate }},
+	{"slo_ms", model.CauseNone, trees.Decreasing, sloMilliseconds},
 }
 
 // Features names the values of a Row.
@@ -56,13 +57,6 @@ func limitIn[T model.Quantity](l model.Limit[T], unit T) model.Optional[float64]
 	return model.Optional[float64]{}
 }
 
-func shareOf[T model.Quantity](used T, l model.Limit[T]) model.Optional[float64] {
-	if limit := l.Or(0); limit > 0 {
-		return model.Some(float64(used) / float64(limit))
-	}
-	return model.Optional[float64]{}
-}
-
 func inMiB(bytes model.Optional[float64]) model.Optional[float64] {
 	return scaled(bytes, 1/float64(model.MiB))
 }
@@ -74,18 +68,9 @@ func scaled(x model.Optional[float64], factor float64) model.Optional[float64] {
 	return x
 }
 
-// calleeWait is in multiples of the objective, so that services can be compared.
-func (w *window) calleeWait() model.Optional[float64] {
-	l, measured := w.latency().Get()
-	if waited, calls := w.onCalls().Get(); measured && calls {
-		return model.Some(float64(waited) / float64(l.SLO.Target))
-	}
-	return model.Optional[float64]{}
-}
-
 // sloMilliseconds lets one model serve services that can bear throttling and those that cannot.
-func (w *window) sloMilliseconds() model.Optional[float64] {
-	if objective, set := w.objective.Get(); set {
+func sloMilliseconds(w *diagnose.Window) model.Optional[float64] {
+	if objective, set := w.Objective.Get(); set {
 		return model.Some(1000 * objective.SLO.Target.Seconds())
 	}
 	return model.Optional[float64]{}
@@ -94,7 +79,7 @@ func (w *window) sloMilliseconds() model.Optional[float64] {
 // Row holds a window's features. A missing one is NaN, which is null in JSON.
 type Row [len(features)]float32
 
-func (w *window) row() (r Row) {
+func rowOf(w *diagnose.Window) (r Row) {
 	for i, f := range features {
 		r[i] = float32(f.of(w).Or(math.NaN()))
 	}
@@ -128,41 +113,18 @@ func (r *Row) UnmarshalJSON(data []byte) error {
 	return err
 }
 
-// Prediction is a model's view of one window.
-type Prediction struct {
-	// Probability is that of a miss. Margin is the same in log-odds: Base plus every contribution.
-	Probability   float64        `json:"probability"`
-	Margin        float64        `json:"margin"`
-	Base          float64        `json:"base"`
-	Contributions []Contribution `json:"contributions"`
-}
-
-// Contribution is what one feature added to a margin. A positive one pushes towards a miss.
-type Contribution struct {
-	Feature string                  `json:"feature"`
-	Cause   model.Cause             `json:"cause"`
-	Value   model.Optional[float32] `json:"value"`
-	SHAP    float64                 `json:"shap"`
-}
-
-// predict works for the paper's model too, whose features are the first of ours.
-func predict(m *trees.Model, row Row) *Prediction {
+// Predict explains the model's view of a window. It serves the paper's model too, whose features are the first six of ours.
+func (m Trees) Predict(w *diagnose.Window) *diagnose.Prediction {
+	row := rowOf(w)
 	e := m.Explain(row[:])
-	p := &Prediction{Probability: trees.Probability(e.Margin), Margin: e.Margin, Base: e.Base}
+	p := &diagnose.Prediction{Probability: trees.Probability(e.Margin), Margin: e.Margin, Base: e.Base}
 	for i, shap := range e.Contributions {
-		p.Contributions = append(p.Contributions, Contribution{features[i].name, features[i].speaksFor, row.At(i), shap})
+		p.Contributions = append(p.Contributions, diagnose.Contribution{Feature: features[i].name, Cause: features[i].speaksFor, Value: row.At(i), SHAP: shap})
 	}
 	return p
 }
 
-func predictsMiss(m *trees.Model, row Row) bool { return m.Margin(row[:]) > 0 }
+// PredictsMiss reports whether the model gives a miss a chance of over a half.
+func (m Trees) PredictsMiss(w *diagnose.Window) bool { return predictsMiss(m.Model, rowOf(w)) }
 
-// push is how hard a cause's features, taken together, push towards a miss.
-func (p *Prediction) push(cause model.Cause) (sum float64) {
-	for _, c := range p.Contributions {
-		if c.Cause == cause {
-			sum += c.SHAP
-		}
-	}
-	return sum
-}
+func predictsMiss(m *trees.Model, row Row) bool { return m.Margin(row[:]) > 0 }

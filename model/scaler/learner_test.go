@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"trimtab/model"
+	"trimtab/model/diagnose"
 )
 
 func roundTrip[T any](t tb, value T) (again T) {
@@ -89,7 +90,7 @@ func TestDuringAMissAModelsStepIsNoSmallerThanTheEvidenceRulesAndGetsOneTry(t *t
 		a.cpu = need
 		s.until("it has a step", func() bool { return s.of(a).Step != nil })
 		first := s.of(a).Step
-		if first.Predicted.Or(1) >= 0.5 || first.String() != "cpu 0.25 → 0.50" || first.Diagnosis.Prediction.push(model.CauseCPU) <= 0 {
+		if first.Predicted.Or(1) >= 0.5 || first.String() != "cpu 0.25 → 0.50" || first.Diagnosis.Prediction.Push(model.CauseCPU) <= 0 {
 			t.Fatalf("the first step is %v: %+v", first, first)
 		}
 		s.run(time.Minute)
@@ -104,10 +105,10 @@ func TestAModelStillPredictsForAStepPastItsUsualMost(t *testing.T) {
 	a := s.add("web", "slo=100ms")
 	a.cpu = 0.3
 	s.until("it has a step", func() bool { return s.of(a).Step != nil })
-	sub := &subject{window: s.services["web"].latest, missed: model.Some(true)}
-	sub.answersTo = sub
-	r := &round{Scaler: s.Scaler, trusted: s.learner.trusted()}
-	factor, predicted := r.size(new(service), sub, s.of(a).Step.Diagnosis, mostStep+1, func(f float64) window { return sub.withCPU(model.Cores(0.25 * f)) })
+	sub := &diagnose.Subject{Window: s.services["web"].latest, Missed: model.Some(true)}
+	sub.Affected = sub
+	r := &round{Scaler: s.Scaler}
+	factor, predicted := r.size(new(service), sub, s.of(a).Step.Diagnosis, mostStep+1, func(f float64) diagnose.Window { return withCPU(sub.Window, model.Cores(0.25 * f)) })
 	if factor != mostStep+1 || !predicted.Known() {
 		t.Errorf("got %v times, predicting %v", factor, predicted)
 	}
@@ -126,17 +127,18 @@ func TestWithNoMeasuredMissAModelSizesASmallerStep(t *testing.T) {
 // The model has only ever seen CPU run short, so it is what SHAP proposes.
 func TestNoModelGivesCPUToAServiceThatThrashes(t *testing.T) {
 	s, _ := trusting(t)
-	r, proposed := &round{Scaler: s.Scaler, cluster: s, trusted: s.learner.trusted()}, false
+	proposed := false
 	rapid.Check(t, func(t *rapid.T) {
-		sub := &subject{window: window{objective: model.Some(model.Latency{SLO: model.SLO{Target: 100 * time.Millisecond}}), kernel: kernel{
-			quota: model.LimitOf[model.Cores](0.25), cpu: 0.25, throttled: rapid.SampledFrom([]float64{0.1, 0.5, 1}).Draw(t, "throttled"),
-			memoryLimit: model.LimitOf(64 * model.MiB), charged: 64 * model.MiB, refaults: model.Some(1e8),
-			memoryPressure: model.Some(rapid.Float64Range(0, 1).Draw(t, "stall")),
+		sub := &diagnose.Subject{Window: diagnose.Window{Objective: model.Some(model.Latency{SLO: model.SLO{Target: 100 * time.Millisecond}}), Resources: diagnose.Resources{
+			Quota: model.LimitOf[model.Cores](0.25), CPU: 0.25, Throttled: rapid.SampledFrom([]float64{0.1, 0.5, 1}).Draw(t, "throttled"),
+			MemoryLimit: model.LimitOf(64 * model.MiB), Charged: 64 * model.MiB, Refaults: model.Some(1e8),
+			MemoryPressure: model.Some(rapid.Float64Range(0, 1).Draw(t, "stall")),
 		}}}
-		sub.answersTo = sub
-		found := r.suspect(sub)
-		if proposed = proposed || found.prediction.Margin > 0; found.cause != model.CauseMemory {
-			t.Fatalf("got %v, with %+v", found.cause, found.prediction)
+		r := diagnose.Round{Cluster: s, Subjects: []*diagnose.Subject{sub}}
+		r.Diagnose(s.learner.predictor())
+		found := sub.Trouble
+		if proposed = proposed || found.Prediction.Margin > 0; found.Cause != model.CauseMemory {
+			t.Fatalf("got %v, with %+v", found.Cause, found.Prediction)
 		}
 	})
 	if !proposed {
@@ -149,15 +151,15 @@ func TestAHigherLimitNeverPredictsWorse(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		share := func(name string) float64 { return rapid.Float64Range(0, 1).Draw(t, name) }
 		quota, limit := model.Cores(0.05+share("quota")), model.Bytes(1e7+1e8*share("limit"))
-		w := window{kernel: kernel{
-			quota: model.LimitOf(quota), cpu: quota * model.Cores(share("cpu")), throttled: 0.05 + 0.95*share("throttled"), cpuPressure: model.Some(share("pressure")),
-			memoryLimit: model.LimitOf(limit), memory: model.Bytes(float64(limit) * share("memory")), memoryPressure: model.Some(share("stall")),
+		w := diagnose.Window{Resources: diagnose.Resources{
+			Quota: model.LimitOf(quota), CPU: quota * model.Cores(share("cpu")), Throttled: 0.05 + 0.95*share("throttled"), CPUPressure: model.Some(share("pressure")),
+			MemoryLimit: model.LimitOf(limit), Memory: model.Bytes(float64(limit) * share("memory")), MemoryPressure: model.Some(share("stall")),
 		}}
-		margin := func(w window) float64 { row := w.row(); return s.learner.trusted().Margin(row[:]) }
+		margin := func(w diagnose.Window) float64 { row := rowOf(&w); return s.learner.Trusted.Trees.Margin(row[:]) }
 		less := 1 + share("less")
 		more := less + share("more")
-		if margin(w.withCPU(quota*model.Cores(more))) > margin(w.withCPU(quota*model.Cores(less))) ||
-			margin(w.withMemory(times(limit, more))) > margin(w.withMemory(times(limit, less))) {
+		if margin(withCPU(w, quota*model.Cores(more))) > margin(withCPU(w, quota*model.Cores(less))) ||
+			margin(withMemory(w, limit.Times(more).CeilMiB())) > margin(withMemory(w, limit.Times(less).CeilMiB())) {
 			t.Fatalf("%v times the limit looks worse than %v times", more, less)
 		}
 	})

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/diagnose"
 )
 
 const (
@@ -50,15 +51,14 @@ type Attempt struct {
 
 // check judges a pending step, once a whole window has passed under it. A step is
 // credited only for a gain that a change in load cannot explain.
-func (r *round) check(v *service, s *subject) {
+func (r *round) check(v *service, s *diagnose.Subject) {
 	since := r.since(v.Step.Time)
 	if since < r.config.Window {
 		return
 	}
 	e := r.effectOf(v, s)
-	short := v.trouble != nil && (v.trouble.Cause == model.CauseCPU || v.trouble.Cause == model.CauseMemory)
 	switch {
-	case s.container.Paused:
+	case s.Container.Paused:
 		r.conclude(v, Unchecked, "it was paused")
 	case e.ended && e.gain >= measurable && e.doubt == "":
 		r.conclude(v, Helped, e.text)
@@ -67,7 +67,7 @@ func (r *round) check(v *service, s *subject) {
 		r.conclude(v, Unchecked, "its latency is not measured; "+e.text)
 	case e.persists && e.gain >= better && e.doubt == "":
 		r.conclude(v, Eased, e.text)
-	case e.persists && short && v.Attempt.Tries < maxTries:
+	case e.persists && v.short() && v.Attempt.Tries < maxTries:
 		r.conclude(v, StillShort, e.String())
 	case e.persists, e.doubt == "":
 		r.undo(v, e.String())
@@ -94,17 +94,17 @@ func (e effect) String() string {
 	return e.text + "; " + e.doubt
 }
 
-func (r *round) effectOf(v *service, s *subject) effect {
+func (r *round) effectOf(v *service, s *diagnose.Subject) effect {
 	cause, a := v.Step.Diagnosis.Cause, v.Attempt
-	judge, e := r.byName[a.Judge], effect{text: s.word(cause)}
+	judge, e := r.ByName[a.Judge], effect{text: s.Describe(cause)}
 	switch {
 	case a.Judge == "":
 		// With no latency to go by, the end of the shortage stands for a gain.
-		judge, e.persists, e.gain = s, s.shortage(cause) >= plainFrom, math.Inf(1)
+		judge, e.persists, e.gain = s, s.Shortage(cause) >= diagnose.SevereFrom, math.Inf(1)
 		e.ended = !e.persists
-	case judge != nil && judge.missed.Known():
-		l, _ := judge.latency().Get()
-		e.persists, e.gain = judge.missed.Or(false), float64(a.Took)/float64(l.Observed)
+	case judge != nil && judge.Missed.Known():
+		l, _ := judge.Latency().Get()
+		e.persists, e.gain = judge.Missed.Or(false), float64(a.Took)/float64(l.Observed)
 		e.ended = !e.persists
 		e.text = fmt.Sprintf("the %s of %s went from %s to %s, against %s",
 			l.SLO.Percentile(), a.Judge, model.Milliseconds(a.Took), model.Milliseconds(l.Observed), model.Milliseconds(l.SLO.Target))
@@ -115,13 +115,13 @@ func (r *round) effectOf(v *service, s *subject) effect {
 	cpu, raisedCPU := v.Step.CPU.Get()
 	memory, raisedMemory := v.Step.Memory.Get()
 	switch {
-	case judge.counts.Failing():
+	case judge.Counts.Failing():
 		e.doubt = "requests are failing"
-	case raisedCPU && s.quota.Or(cpu.To) <= cpu.From, raisedMemory && s.memoryLimit.Or(memory.To) <= memory.From:
+	case raisedCPU && s.Quota.Or(cpu.To) <= cpu.From, raisedMemory && s.MemoryLimit.Or(memory.To) <= memory.From:
 		e.doubt = "the limit has not risen"
-	case judge.requests.Or(0)*better < a.Requests:
-		e.doubt = fmt.Sprintf("the load fell from %.3g to %.3g requests a second", a.Requests, judge.requests.Or(0))
-	case a.Requests == 0 && (raisedCPU && s.cpu*better < a.Used || raisedMemory && s.charged <= memory.From):
+	case judge.Rate.Or(0)*better < a.Requests:
+		e.doubt = fmt.Sprintf("the load fell from %.3g to %.3g requests a second", a.Requests, judge.Rate.Or(0))
+	case a.Requests == 0 && (raisedCPU && s.CPU*better < a.Used || raisedMemory && s.Charged <= memory.From):
 		e.doubt = "it has not used what it was given"
 	}
 	return e
@@ -148,7 +148,8 @@ func (r *round) conclude(v *service, outcome Outcome, result string) {
 		v.Scaling.MemoryReason = v.Step.heldReason()
 	}
 	step := *v.Step
-	if step.Outcome, step.Result, v.Step = outcome, result, &step; outcome != StillShort {
+	step.Outcome, step.Result, v.Step = outcome, result, &step
+	if outcome != StillShort {
 		v.Attempt = Attempt{}
 	}
 	r.tell(v, outcome, fmt.Sprintf("step of %v, %s: %s", v.Step, outcome, result))

@@ -1,8 +1,6 @@
 package scaler
 
 import (
-	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -124,15 +122,5 @@ func TestAKillIsAPeakAtTheLimitThatKilled(t *testing.T) {
 	}
 	if s.run(20 * time.Minute); a.limit() < 86*model.MiB || a.limit() > 96*model.MiB {
 		t.Errorf("it has %v after %v", a.limit(), s.events)
-	}
-}
-
-func TestMadeUpPeersHideNoSlowCallee(t *testing.T) {
-	var calls tally
-	for i := range 100 {
-		calls.addCall(&model.Span{Peer: fmt.Sprint(i), Duration: model.Some(time.Millisecond)})
-	}
-	if calls.addCall(&model.Span{Peer: "db", Duration: model.Some(time.Second)}); slices.MaxFunc(calls.peers, byWeight).name != "db" || len(calls.peers) != maxPeers {
-		t.Errorf("the peers are %v", calls.peers)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"trimtab/model"
+	"trimtab/model/diagnose"
 )
 
 // The paper's steps. It leaves the threshold for shrinking open.
@@ -14,37 +15,52 @@ const (
 )
 
 // paperCause is the resource whose features push hardest, whether or not it is short.
-func (p *Prediction) paperCause() model.Cause {
-	if p.push(model.CauseMemory) > p.push(model.CauseCPU) {
+func paperCause(p *diagnose.Prediction) model.Cause {
+	if p.Push(model.CauseMemory) > p.Push(model.CauseCPU) {
 		return model.CauseMemory
 	}
 	return model.CauseCPU
 }
 
-func (p *Prediction) paperReason() string {
+func paperReason(p *diagnose.Prediction) string {
 	return fmt.Sprintf("the model gives a miss a chance of %s, with CPU at %+.2f and memory at %+.2f",
-		percent(p.Probability), p.push(model.CauseCPU), p.push(model.CauseMemory))
+		model.Percent(p.Probability), p.Push(model.CauseCPU), p.Push(model.CauseMemory))
 }
 
-// steerByPaper takes fixed steps on predictions, and checks none of them. Only
+// byPaper is the strategy of the Paper and Both policies, which exist for comparison.
+type byPaper struct{}
+
+// diagnose goes by the model's prediction alone.
+func (byPaper) diagnose(r *round) {
+	predictor := r.learner.predictor()
+	for _, s := range r.Subjects {
+		if predictor.PredictsMiss(&s.Window) {
+			p := predictor.Predict(&s.Window)
+			s.Affected = s
+			s.Trouble = s.Blame(paperCause(p), paperReason(p), p)
+		}
+	}
+}
+
+// adjust takes fixed steps on predictions, and checks none of them. Only
 // the labels' range and the host's room stand in its way.
-func (r *round) steerByPaper(v *service, s *subject) {
+func (byPaper) adjust(r *round, v *service, s *diagnose.Subject) {
 	switch {
 	case v.Step != nil && r.since(v.Step.Time) < r.config.Window: // this window was under the old limits
 	case v.trouble != nil:
 		v.period = period{}
 		r.growByPaper(v, s)
-	case s.counts.Failing():
+	case s.Counts.Failing():
 		v.period = period{}
-	case !s.dryRun():
-		if v.period.add(r.frame.start, &s.kernel); r.periodOver(v) {
+	case !s.Replica.Host.DryRun:
+		if v.period.add(r.frame.start, &s.Resources); r.periodOver(v) {
 			r.shrinkByPaper(v, s)
 			v.period = period{}
 		}
 	}
 }
 
-func (r *round) growByPaper(v *service, s *subject) {
+func (r *round) growByPaper(v *service, s *diagnose.Subject) {
 	step := &Step{Time: r.now.UTC(), Diagnosis: *v.trouble, Outcome: Unchecked, Result: "this policy checks no step"}
 	grows := func(cause model.Cause) bool { return r.config.Policy == Both || v.trouble.Cause == cause }
 	if allowed, sized := cpuRange(s); sized && grows(model.CauseCPU) {
@@ -56,7 +72,7 @@ func (r *round) growByPaper(v *service, s *subject) {
 	switch {
 	case !step.CPU.Known() && !step.Memory.Known():
 		return
-	case s.dryRun():
+	case s.Replica.Host.DryRun:
 		step.Outcome, step.Result, v.proposed = Proposed, "", step
 		return
 	}
@@ -78,10 +94,10 @@ func rise[T model.Quantity](from, by, most T) model.Optional[Change[T]] {
 }
 
 // shrinkByPaper goes by the mean use of CPU and the peak use of memory, down to one step of each.
-func (r *round) shrinkByPaper(v *service, s *subject) {
+func (r *round) shrinkByPaper(v *service, s *diagnose.Subject) {
 	period := wordDuration(r.config.Stabilization)
 	if allowed, sized := cpuRange(s); sized {
-		from, used := v.CPU.Or(allowed.Start), model.Cores(v.period.cpu.value().Or(0))
+		from, used := v.CPU.Or(allowed.Start), model.Cores(v.period.cpu.Value().Or(0))
 		if to := max(from-paperCPU, paperCPU, allowed.Min); to < from && used < from*paperThreshold {
 			v.CPU, v.Scaling.CPUReason = model.Some(to), fmt.Sprintf("it used %v on average in %s", used, period)
 			r.tell(v, "", fmt.Sprintf("cpu baseline %v → %v: %s", from, to, v.Scaling.CPUReason))

@@ -6,16 +6,17 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/diagnose"
 )
 
 // In the paper a negative value pushes towards a violation, so the signs are turned.
 func TestThePapersExamplePicksCPU(t *testing.T) {
-	var p Prediction
+	var p diagnose.Prediction
 	for i, shap := range [paperFeatures]float64{0.13, -0.71, 2.56, 1.81, -0.99, 0.38} {
-		p.Contributions = append(p.Contributions, Contribution{Cause: features[i].speaksFor, SHAP: shap})
+		p.Contributions = append(p.Contributions, diagnose.Contribution{Cause: features[i].speaksFor, SHAP: shap})
 	}
-	if p.paperCause() != model.CauseCPU || p.paperReason() != "the model gives a miss a chance of 0%, with CPU at +1.98 and memory at +1.20" {
-		t.Errorf("got %v: %s", p.paperCause(), p.paperReason())
+	if paperCause(&p) != model.CauseCPU || paperReason(&p) != "the model gives a miss a chance of 0%, with CPU at +1.98 and memory at +1.20" {
+		t.Errorf("got %v: %s", paperCause(&p), paperReason(&p))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"trimtab/model/diagnose"
 	"trimtab/model/trees"
 )
 
@@ -98,11 +99,12 @@ func (m Models) fitting(p Policy) Models {
 	return m
 }
 
-func (l *learner) trusted() *trees.Model {
+// predictor returns the trusted model, if there is one.
+func (l *learner) predictor() diagnose.Predictor {
 	if l.Trusted == nil {
-		return nil
+		return diagnose.NoModel{}
 	}
-	return l.Trusted.Trees.Model
+	return l.Trusted.Trees
 }
 
 // enter puts a new model on trial. The paper holds none.
@@ -119,7 +121,7 @@ func (l *learner) enter(c *Contender) {
 // judge scores both models on new windows, and promotes or demotes once that is telling.
 func (l *learner) judge(trials []trial) {
 	for _, t := range trials {
-		incumbent := l.Trusted != nil && predictsMiss(l.trusted(), t.Values)
+		incumbent := l.Trusted != nil && predictsMiss(l.Trusted.Trees.Model, t.Values)
 		for _, c := range []*Contender{l.Trusted, l.Candidate} {
 			if c != nil {
 				c.score(t, incumbent)
@@ -133,7 +135,8 @@ func (l *learner) judge(trials []trial) {
 		}
 	}
 	if c := l.Candidate; c != nil && c.Running.telling() {
-		switch l.Candidate = nil; {
+		l.Candidate = nil
+		switch {
 		case c.Running.f1(c.Running.Model) < c.Running.f1(c.Running.Evidence)+lead:
 			l.announce("a model was turned down, with " + c.conclude().String())
 		case l.Trusted != nil && c.Running.f1(c.Running.Model) < c.Running.f1(c.Running.Incumbent):

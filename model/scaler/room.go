@@ -4,84 +4,78 @@ import (
 	"slices"
 
 	"trimtab/model"
+	"trimtab/model/diagnose"
 	"trimtab/model/internal/margin"
 )
 
 // cpuRange returns the labels' range, and whether the quota is the scaler's to move.
-func cpuRange(s *subject) (model.Range[model.Cores], bool) {
-	r, limited := s.container.Labels.CPURange(s.container.Declared)
+func cpuRange(s *diagnose.Subject) (model.Range[model.Cores], bool) {
+	r, limited := s.Container.Labels.CPURange(s.Container.Declared)
 	// The kernel gives batch work only what is idle, whatever its quota.
-	return r, limited && s.container.Labels.Class != model.Batch && s.obeys(model.KnobCPU)
+	return r, limited && s.Container.Labels.Class != model.Batch && adjustable(s, model.KnobCPU)
 }
 
-func memoryRange(s *subject) (model.Range[model.Bytes], bool) {
-	r, limited := s.container.Labels.MemoryRange(s.container.Declared)
-	return r, limited && s.obeys(model.KnobMemory)
+func memoryRange(s *diagnose.Subject) (model.Range[model.Bytes], bool) {
+	r, limited := s.Container.Labels.MemoryRange(s.Container.Declared)
+	return r, limited && adjustable(s, model.KnobMemory)
 }
 
-func (s *subject) obeys(k model.Knob) bool {
-	c := s.container
+// adjustable reports whether the scaler may move a knob: the service is managed, and neither paused nor pinned.
+func adjustable(s *diagnose.Subject, k model.Knob) bool {
+	c := s.Container
 	return c.Managed && !c.Paused && !slices.Contains(c.Pinned, k) && !slices.Contains(c.Pin.Knobs(), k)
 }
 
-func (s *subject) host() *hostTally { return s.tally.byID[s.container.ID].host }
-func (s *subject) dryRun() bool     { return s.host().dryRun }
-
-// room is a host's idle CPU, less what raised baselines may yet take up.
-type room struct{ idle model.Cores }
-
-func (r *replica) used() model.Cores { return model.Cores(r.cpu.value().Or(0)) }
-
 // taken is the CPU that a replica has of its host without a baseline.
-func (r *replica) taken() model.Cores {
-	declared, _ := r.latest.Labels.CPURange(r.latest.Declared)
-	return max(declared.Start, r.used())
+func taken(r *diagnose.Replica) model.Cores {
+	declared, _ := r.Latest.Labels.CPURange(r.Latest.Declared)
+	return max(declared.Start, r.Used())
 }
 
 func (r *round) countRoom() {
-	r.room = map[*hostTally]*room{}
+	r.spareCPU = map[*diagnose.Host]model.Cores{}
 	for _, host := range r.frame.hosts {
-		r.room[host] = &room{model.Cores(host.cpu.value().Or(0))}
+		r.spareCPU[host] = model.Cores(host.SpareCPU.Value().Or(0))
 	}
-	for _, s := range r.subjects {
-		if v := r.services[s.name]; v != nil {
+	for _, s := range r.Subjects {
+		if v := r.services[s.Name]; v != nil {
 			r.book(s, 0, v.CPU.Or(0))
 		}
 	}
 }
 
 // book charges hosts for the part of a baseline that is neither declared nor in use.
-func (r *round) book(s *subject, from, to model.Cores) {
-	for _, replica := range s.tally.replicas {
-		r.room[replica.host].idle -= max(to-replica.taken(), 0) - max(from-replica.taken(), 0)
+func (r *round) book(s *diagnose.Subject, from, to model.Cores) {
+	for _, replica := range s.Tally.Replicas {
+		r.spareCPU[replica.Host] -= max(to-taken(replica), 0) - max(from-taken(replica), 0)
 	}
 }
 
-// neighbours counts a service's replicas on each host.
-func (t *tally) neighbours() map[*hostTally]int {
-	count := map[*hostTally]int{}
-	for _, replica := range t.replicas {
-		count[replica.host]++
+// replicasByHost counts a service's replicas on each host.
+func replicasByHost(t *diagnose.Tally) map[*diagnose.Host]int {
+	count := map[*diagnose.Host]int{}
+	for _, replica := range t.Replicas {
+		count[replica.Host]++
 	}
 	return count
 }
 
 // mostCPU is the highest quota that every host of the service can back now.
-func (r *round) mostCPU(v *service, s *subject) model.Cores {
+func (r *round) mostCPU(v *service, s *diagnose.Subject) model.Cores {
 	allowed, _ := cpuRange(s)
-	most, count := allowed.Max, s.tally.neighbours()
-	for _, replica := range s.tally.replicas {
-		most = min(most, max(replica.taken(), v.CPU.Or(0))+r.room[replica.host].idle/model.Cores(count[replica.host]))
+	most, count := allowed.Max, replicasByHost(s.Tally)
+	for _, replica := range s.Tally.Replicas {
+		most = min(most, max(taken(replica), v.CPU.Or(0))+r.spareCPU[replica.Host]/model.Cores(count[replica.Host]))
 	}
 	return max(allowed.Clamp(max(margin.RoundDown(most), allowed.Start)), v.CPU.Or(0))
 }
 
 // mostMemory is mostCPU for memory. The agent has the last word on it, tick by tick.
-func mostMemory(s *subject) model.Bytes {
+func mostMemory(s *diagnose.Subject) model.Bytes {
 	allowed, _ := memoryRange(s)
-	most, count := allowed.Max, s.tally.neighbours()
-	for _, replica := range s.tally.replicas {
-		most = min(most, replica.latest.Limits.Memory.Or(most)+max(replica.host.memory, 0)/model.Bytes(count[replica.host]))
+	most, count := allowed.Max, replicasByHost(s.Tally)
+	for _, replica := range s.Tally.Replicas {
+		most = min(most, replica.Latest.Limits.Memory.Or(most)+max(replica.Host.SpareMemory, 0)/model.Bytes(count[replica.Host]))
 	}
 	return allowed.Clamp(max(most, allowed.Start))
 }

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"trimtab/model"
-	"trimtab/model/calls"
+	"trimtab/model/diagnose"
 	"trimtab/model/latency"
 )
 
@@ -35,6 +35,21 @@ const (
 // Predicts reports whether the policy acts on predictions alone, with the fast loop off.
 func (p Policy) Predicts() bool { return p == Paper || p == Both }
 
+// strategy is the part of a round in which policies differ.
+type strategy interface {
+	// diagnose marks the subjects that are in trouble.
+	diagnose(r *round)
+	// adjust moves one service's baselines.
+	adjust(r *round, v *service, s *diagnose.Subject)
+}
+
+func (p Policy) strategy() strategy {
+	if p.Predicts() {
+		return byPaper{}
+	}
+	return byEvidence{}
+}
+
 // The defaults of a Config.
 const (
 	defaultWindow        = 5 * time.Second
@@ -55,22 +70,10 @@ type Config struct {
 	MaxServices   int
 }
 
-// Cluster is what traces and packets have shown of the services.
-type Cluster interface {
-	// Service returns the service that goes by a name in spans.
-	Service(name string) (string, bool)
-	// Share is known for a callee that has a part of an entry service's SLO.
-	Share(service string) model.Optional[model.Latency]
-	// Callees lists those that a service waits for.
-	Callees(service string) []string
-	// Holdup and WaitShare are as in package calls.
-	Holdup(service string, slo model.SLO) (calls.Holdup, bool)
-	WaitShare(service string, slo model.SLO) model.Optional[float64]
-}
-
 // Scaler is not safe for concurrent use.
 type Scaler struct {
 	config   Config
+	strategy strategy
 	recorder recorder
 	learner  learner
 	services map[string]*service
@@ -105,7 +108,7 @@ func New(now time.Time, config Config, history []Example, baselines []Baseline, 
 	config.Window = cmp.Or(config.Window, defaultWindow)
 	config.Stabilization = cmp.Or(config.Stabilization, defaultStabilization)
 	config.MaxServices = cmp.Or(config.MaxServices, latency.DefaultMaxServices)
-	s := &Scaler{config: config, recorder: newRecorder(now, config.Window), services: map[string]*service{}}
+	s := &Scaler{config: config, strategy: config.Policy.strategy(), recorder: newRecorder(now, config.Window), services: map[string]*service{}}
 	s.learner = newLearner(config.Policy, models, &s.news)
 	for _, e := range history {
 		s.learner.remember(e)
@@ -133,11 +136,11 @@ func (s *Scaler) Observe(now time.Time, report *model.Report, spans []latency.Cr
 func (s *Scaler) ObserveReadings(readings []latency.Reading) { s.recorder.addReadings(readings) }
 
 // Advance acts on each window whose spans have had time to arrive.
-func (s *Scaler) Advance(now time.Time, cluster Cluster) News {
+func (s *Scaler) Advance(now time.Time, cluster diagnose.Cluster) News {
 	for _, f := range s.recorder.close(now) {
 		r := s.newRound(now, f, cluster)
-		r.diagnose()
-		r.steer()
+		s.strategy.diagnose(r)
+		r.adjustAll()
 		s.learner.observe(r.examples())
 		s.forget(now)
 	}

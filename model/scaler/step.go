@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/diagnose"
 	"trimtab/model/internal/margin"
 	"trimtab/model/trees"
 )
@@ -29,7 +30,7 @@ type Step struct {
 	CPU    model.Optional[Change[model.Cores]] `json:"cpu"`
 	Memory model.Optional[Change[model.Bytes]] `json:"memory"`
 	// Diagnosis is that of the window which called for it.
-	Diagnosis Diagnosis `json:"diagnosis"`
+	Diagnosis diagnose.Diagnosis `json:"diagnosis"`
 	// Predicted is the chance of a miss after it. It is unknown unless a model sized it.
 	Predicted model.Optional[float64] `json:"predicted"`
 	Outcome   Outcome                 `json:"outcome"`
@@ -59,7 +60,7 @@ func (s *Step) String() string {
 func (s *Step) reason() string {
 	if after, sized := s.Predicted.Get(); sized {
 		return fmt.Sprintf("%s; the model expects the chance of a miss to fall from %s to %s",
-			s.Diagnosis.Reason, percent(s.Diagnosis.Prediction.Probability), percent(after))
+			s.Diagnosis.Reason, model.Percent(s.Diagnosis.Prediction.Probability), model.Percent(after))
 	}
 	return s.Diagnosis.Reason
 }
@@ -71,34 +72,34 @@ func (s *Step) heldReason() string {
 }
 
 // plan returns the step that a diagnosis calls for, or else any advice.
-func (r *round) plan(v *service, s *subject, d Diagnosis) (step *Step, advice string) {
+func (r *round) plan(v *service, s *diagnose.Subject, d diagnose.Diagnosis) (step *Step, advice string) {
 	step = &Step{Time: r.now.UTC(), Diagnosis: d, Outcome: Pending}
 	cpu, sizesCPU := cpuRange(s)
 	memory, sizesMemory := memoryRange(s)
 	switch {
-	case !s.host().cpu.value().Known():
+	case !s.Replica.Host.SpareCPU.Value().Known():
 		return nil, d.Advice // with no samples of the host, its room is unknown
-	case d.Cause == model.CauseCPU && s.contended() && r.room[s.host()].idle <= 0:
+	case d.Cause == model.CauseCPU && s.Contended() && r.spareCPU[s.Replica.Host] <= 0:
 		return nil, hostFull
-	case d.Cause == model.CauseCPU && s.contended():
+	case d.Cause == model.CauseCPU && s.Contended():
 		return nil, "more quota would not help: it waits for the CPUs that it may run on, so widen its cpuset or add a replica"
-	case d.Cause == model.CauseCPU && sizesCPU && s.quota.Limited():
-		from, most := margin.RoundUp(s.quota.Or(0)), r.mostCPU(v, s)
+	case d.Cause == model.CauseCPU && sizesCPU && s.Quota.Limited():
+		from, most := margin.RoundUp(s.Quota.Or(0)), r.mostCPU(v, s)
 		if !roomToGrow(from, most, cpu.Max) {
 			return nil, whyNot(model.KnobCPU, from, most, cpu.Max)
 		}
 		size := func(factor float64) model.Cores { return min(margin.RoundUp(from*model.Cores(factor)), most) }
-		factor, predicted := r.size(v, s, d, max(s.cpuRelief(), leastCPUStep), func(f float64) window { return s.withCPU(size(f)) })
+		factor, predicted := r.size(v, s, d, max(cpuRelief(&s.Resources), leastCPUStep), func(f float64) diagnose.Window { return withCPU(s.Window, size(f)) })
 		step.CPU, step.Predicted = model.Some(Change[model.Cores]{from, size(factor)}), predicted
-	case d.Cause == model.CauseMemory && !s.thrashing() && s.killedAt > 0 && times(s.killedAt, memoryStep) <= s.memoryLimit.Or(0):
+	case d.Cause == model.CauseMemory && !s.Thrashing() && s.KilledAt > 0 && s.KilledAt.Times(memoryStep).CeilMiB() <= s.MemoryLimit.Or(0):
 		return nil, d.Advice // the limit that killed has been raised already
-	case d.Cause == model.CauseMemory && sizesMemory && s.memoryLimit.Limited():
-		from, most := s.memoryLimit.Or(0), mostMemory(s)
+	case d.Cause == model.CauseMemory && sizesMemory && s.MemoryLimit.Limited():
+		from, most := s.MemoryLimit.Or(0), mostMemory(s)
 		if !roomToGrow(from, most, memory.Max) {
 			return nil, whyNot(model.KnobMemory, from, most, memory.Max)
 		}
-		size := func(factor float64) model.Bytes { return min(times(from, factor), most) }
-		factor, predicted := r.size(v, s, d, memoryStep, func(f float64) window { return s.withMemory(size(f)) })
+		size := func(factor float64) model.Bytes { return min(from.Times(factor).CeilMiB(), most) }
+		factor, predicted := r.size(v, s, d, memoryStep, func(f float64) diagnose.Window { return withMemory(s.Window, size(f)) })
 		step.Memory, step.Predicted = model.Some(Change[model.Bytes]{from, size(factor)}), predicted
 	default:
 		return nil, d.Advice
@@ -121,51 +122,51 @@ func whyNot[T model.Quantity](k model.Knob, from, most, ceiling T) string {
 // size returns the smallest factor at which the model expects no miss. The evidence
 // rule's factor stands if it saw no miss to begin with, sees no way out, or would
 // only repeat a step that has just fallen short.
-func (r *round) size(v *service, s *subject, d Diagnosis, byEvidence float64, after func(factor float64) window) (float64, model.Optional[float64]) {
+func (r *round) size(v *service, s *diagnose.Subject, d Diagnosis, evidenceFactor float64, after func(factor float64) diagnose.Window) (float64, model.Optional[float64]) {
 	fellShort := v.Step != nil && v.Calm == 0 && v.Step.Diagnosis.Cause == d.Cause && (v.Step.Outcome == Eased || v.Step.Outcome == StillShort)
 	least := leastStep
 	// A model's least step ends at the edge of a miss. While requests are late, falling short costs more than overshooting.
-	if cause, _ := s.shortest(); cause == d.Cause && s.answersTo.missed.Or(false) {
-		least = byEvidence
+	if cause, _ := s.WorstShortage(); cause == d.Cause && s.Affected.Missed.Or(false) {
+		least = evidenceFactor
 	}
 	if d.Prediction != nil && d.Prediction.Margin > 0 && !fellShort {
 		for factor := least; factor <= max(mostStep, least); factor *= leastStep {
 			w := after(factor)
-			row := w.row()
-			if margin := r.trusted.Margin(row[:]); margin < 0 {
+			row := rowOf(&w)
+			if margin := r.learner.Trusted.Trees.Margin(row[:]); margin < 0 {
 				return factor, model.Some(trees.Probability(margin))
 			}
 		}
 	}
-	return byEvidence, model.Optional[float64]{}
+	return evidenceFactor, model.Optional[float64]{}
 }
 
 // cpuRelief guesses at the multiple of its quota that would end a container's
 // throttling, which hides its demand.
-func (k *kernel) cpuRelief() float64 {
-	return max(shareOf(k.busiest, k.quota).Or(1), 1) * (1 + k.throttled)
+func cpuRelief(k *diagnose.Resources) float64 {
+	return max(k.Quota.Fraction(k.PeakCPU).Or(1), 1) * (1 + k.Throttled)
 }
 
 // withCPU imagines the window under a higher quota. Throttling and pressure follow
 // from the quota, so they must fade with it, or the model would see no change.
-func (w window) withCPU(quota model.Cores) window {
-	left := fade(float64(quota/w.quota.Or(quota)), w.cpuRelief())
-	w.quota, w.throttled, w.cpuPressure = model.LimitOf(quota), w.throttled*left, scaled(w.cpuPressure, left)
-	return w.withoutOwnDelay(left)
+func withCPU(w diagnose.Window, quota model.Cores) diagnose.Window {
+	left := fade(float64(quota/w.Quota.Or(quota)), cpuRelief(&w.Resources))
+	w.Quota, w.Throttled, w.CPUPressure = model.LimitOf(quota), w.Throttled*left, scaled(w.CPUPressure, left)
+	return withoutOwnDelay(w, left)
 }
 
 // withMemory does the same for memory. Reclaim burns CPU, so throttling fades too.
-func (w window) withMemory(limit model.Bytes) window {
-	left := fade(float64(limit)/float64(w.memoryLimit.Or(limit)), memoryStep)
-	w.memoryLimit, w.memoryPressure, w.refaults = model.LimitOf(limit), scaled(w.memoryPressure, left), scaled(w.refaults, left)
-	w.throttled, w.cpuPressure = w.throttled*left, scaled(w.cpuPressure, left)
-	return w.withoutOwnDelay(left)
+func withMemory(w diagnose.Window, limit model.Bytes) diagnose.Window {
+	left := fade(float64(limit)/float64(w.MemoryLimit.Or(limit)), memoryStep)
+	w.MemoryLimit, w.MemoryPressure, w.Refaults = model.LimitOf(limit), scaled(w.MemoryPressure, left), scaled(w.Refaults, left)
+	w.Throttled, w.CPUPressure = w.Throttled*left, scaled(w.CPUPressure, left)
+	return withoutOwnDelay(w, left)
 }
 
 // withoutOwnDelay shortens the calls, which a stalled caller is slow to see the end of.
-func (w window) withoutOwnDelay(left float64) window {
-	if waited, calls := w.waited.Get(); calls {
-		w.waited = model.Some(time.Duration(float64(waited) * left))
+func withoutOwnDelay(w diagnose.Window, left float64) diagnose.Window {
+	if waited, calls := w.Waited.Get(); calls {
+		w.Waited = model.Some(time.Duration(float64(waited) * left))
 	}
 	return w
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/bandwidth"
 	"trimtab/model/cpu"
 	"trimtab/model/internal/margin"
 )
@@ -52,35 +53,31 @@ type Container struct {
 
 	last    model.Sample
 	detail  detailHistory
-	changes map[model.Knob]change
+	// changedAt and changedBy describe the latest change of its memory limit.
+	changedAt time.Time
+	changedBy model.Rule
 	// pastDeclaredAt is the latest sample in which it held more than its declared memory, or was about to.
 	pastDeclaredAt time.Time
 	rise           rise
 }
 
-// change is the latest decision that took effect on a knob.
-type change struct {
-	at   time.Time
-	rule model.Rule
-}
-
-// WantsDetail reports whether the sample that starts with this pulse is worth
+// WantsDetail reports whether the sample that starts with this fast is worth
 // the cost of a Detail: on a slow beat, and at once when memory is on the move.
-func (c *Container) WantsDetail(now time.Time, pulse model.Pulse) bool {
-	age, ran := now.Sub(c.detail.last.Time), pulse.CPUTime-c.detail.last.CPUTime
+func (c *Container) WantsDetail(now time.Time, fast model.Pulse) bool {
+	age, ran := now.Sub(c.detail.last.Time), fast.CPUTime-c.detail.last.CPUTime
 	limit, limited := c.Current.Memory.Get()
 	switch {
 	case age >= idleDetailEvery:
 		return true
-	case limited && (c.Active || c.grown()) && (pulse.Memory-c.detail.last.Memory > limit/50 || c.detail.growth > limit/50):
+	case limited && (c.Active || c.grown()) && (fast.Memory-c.detail.last.Memory > limit/50 || c.detail.growth > limit/50):
 		return true
-	case limited && c.Active && pulse.Memory > share(limit, margin.GrowAbove):
+	case limited && c.Active && fast.Memory > limit.Times(margin.GrowAbove):
 		// With the limit full of cache, the total stands still while the heap grows.
 		return ran >= time.Millisecond
 	case c.Active && c.Labels.SLO.Known() && age >= detailEvery && ran > age/1000:
 		return true // a light service can wait for CPU too
 	}
-	return age >= detailEvery && (ran > age/100 || max(pulse.Memory-c.detail.last.Memory, c.detail.last.Memory-pulse.Memory) > model.MiB)
+	return age >= detailEvery && (ran > age/100 || max(fast.Memory-c.detail.last.Memory, c.detail.last.Memory-fast.Memory) > model.MiB)
 }
 
 // Observe takes in a sample.
@@ -108,18 +105,20 @@ func (c *Container) ForCPU(now time.Time) cpu.Container {
 	}
 }
 
+// ForBandwidth returns the container as package bandwidth reads it.
+func (c *Container) ForBandwidth() bandwidth.Container {
+	return bandwidth.Container{Info: &c.Info, Labels: &c.Labels, Original: &c.Original, Current: &c.Current, Pinned: c.Pinned}
+}
+
 // Applied records that a decision took effect, and the limits then read back.
 func (c *Container) Applied(now time.Time, d model.Decision, readBack model.Limits) {
 	c.Current = c.Current.With(d.Knob, readBack)
 	if d.Rule == model.RuleRepair {
 		return
 	}
-	if c.changes == nil {
-		c.changes = map[model.Knob]change{}
-	}
-	c.changes[d.Knob] = change{now, d.Rule}
 	c.CPU.Applied(now, d)
 	if d.Knob == model.KnobMemory {
+		c.changedAt, c.changedBy = now, d.Rule
 		c.noteMemoryLimit(now, d)
 	}
 }
@@ -157,20 +156,15 @@ func (c *Container) Starting(now time.Time) bool {
 	return c.Info.Starting || now.Sub(c.Info.Started) < startingFor
 }
 
-// governs reports whether knob k is Trimtab's to set here.
-func (c *Container) governs(host *Host, k model.Knob, needs model.Control) bool {
-	if k == model.KnobMemory && c.LosesDevices {
-		return false
-	}
-	return c.Active && !slices.Contains(c.Pinned, k) && host.Facts.Has(needs)
+// governs reports whether Trimtab may set the container's memory limit on this host.
+func (c *Container) governs(host *Host) bool {
+	return c.Active && !c.LosesDevices && !slices.Contains(c.Pinned, model.KnobMemory) && host.Facts.Has(model.ControlMemory)
 }
 
-// since returns the time since knob k last changed, if one of the rules did it.
-// With no rules, any will do.
-func (c *Container) since(now time.Time, k model.Knob, rules ...model.Rule) time.Duration {
-	last, ok := c.changes[k]
-	if !ok || len(rules) > 0 && !slices.Contains(rules, last.rule) {
+// since returns the time since the memory limit last changed. Given rules, it is endless unless one of them made that change.
+func (c *Container) since(now time.Time, rules ...model.Rule) time.Duration {
+	if c.changedAt.IsZero() || len(rules) > 0 && !slices.Contains(rules, c.changedBy) {
 		return math.MaxInt64
 	}
-	return now.Sub(last.at)
+	return now.Sub(c.changedAt)
 }

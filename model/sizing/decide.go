@@ -1,38 +1,37 @@
-// Package sizing decides containers' memory and bandwidth limits; package cpu does the same for CPU. Samples go into a
-// Container and a Host; Decide reads them and returns the changes to make, each
-// with its reason; Applied tells a Container which of them took effect.
+// Package sizing decides memory limits. It grows a limit ahead of an OOM kill, as far as the host can back it, and
+// slowly takes back what has long gone unused. It is part of the fast loop, the agent's pass every 100 ms.
+//
+// Samples go into a Container and a Host. Decide reads them and returns the changes to make, each with its reason,
+// and Applied tells a Container which of them took effect. A Container keeps all of a container's samples, so it also
+// supplies the input of packages cpu and bandwidth.
 package sizing
 
 import (
 	"cmp"
 	"math"
-	"slices"
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/bandwidth"
 	"trimtab/model/cpu"
 )
 
 // Tick is the pace of the fast loop.
 const Tick = cpu.Tick
 
-// Decide returns the changes that the containers need now, the most urgent
-// first. It changes none of its arguments. Containers that are not Active get
-// no decision, but their use still counts against what can be backed.
+// Decide is DecideMemory followed by the decisions of package bandwidth.
 func Decide(now time.Time, host *Host, containers []*Container) []model.Decision {
-	active := make([]*Container, 0, len(containers))
+	decisions := DecideMemory(now, host, containers)
 	for _, c := range containers {
 		if c.Active && !c.Stopped {
-			active = append(active, c)
+			decisions = append(decisions, bandwidth.Decide(&host.Facts, c.ForBandwidth())...)
 		}
 	}
-	p := plan{now: now, host: host}
-	p.sizeMemory(containers)
-	p.setBandwidth(active)
-	return p.decisions
+	return decisions
 }
 
-// DecideMemory is the part of Decide that cannot wait for the next tick when a container starts or is killed.
+// DecideMemory returns the changes that the containers need now, the most urgent first. It changes none of its arguments.
+// Containers that are not Active get no decision, but their use still counts against what the host can back.
 func DecideMemory(now time.Time, host *Host, containers []*Container) []model.Decision {
 	p := plan{now: now, host: host}
 	p.sizeMemory(containers)
@@ -53,24 +52,22 @@ type why struct {
 	reason string
 }
 
-func byLabel(reason string) why { return why{model.RuleLabel, model.CauseNone, reason} }
-
 // asked is why a knob moves into its range: a pin, or else what a label says.
-func (c *Container) asked(k model.Knob, label string) why {
-	if slices.Contains(c.Policy.Pin.Knobs(), k) {
+func (c *Container) asked(label string) why {
+	if c.Policy.Pin.Memory.Known() {
 		return why{model.RulePin, model.CauseNone, "pinned by trimtab pin"}
 	}
-	return byLabel(label)
+	return why{model.RuleLabel, model.CauseNone, label}
 }
 
 // unlabelled is why a knob goes back when no label governs it any more.
 var unlabelled = why{model.RuleRestore, model.CauseNone, "no label asks for a limit"}
 
 // set records a decision to take knob k from to, unless that changes nothing.
-func (p *plan) set(c *Container, k model.Knob, to model.Limits, w why) {
-	if to = c.Current.With(k, to); to != c.Current {
+func (p *plan) set(c *Container, to model.Limits, w why) {
+	if to = c.Current.With(model.KnobMemory, to); to != c.Current {
 		p.decisions = append(p.decisions, model.Decision{
-			Container: c.Info.ID, Knob: k, From: c.Current, To: to,
+			Container: c.Info.ID, Knob: model.KnobMemory, From: c.Current, To: to,
 			Rule: w.rule, Cause: w.cause, Reason: w.reason,
 		})
 	}
@@ -82,7 +79,7 @@ func byUrgency(a, b *Container) int {
 	return cmp.Or(
 		cmp.Compare(a.slack(), b.slack()),
 		cmp.Compare(b.Policy.Sensitivity.Or(3), a.Policy.Sensitivity.Or(3)),
-		cmp.Compare(classRank(a.Labels.Class), classRank(b.Labels.Class)),
+		cmp.Compare(a.Labels.Class.Rank(), b.Labels.Class.Rank()),
 		cmp.Compare(a.Info.ID, b.Info.ID),
 	)
 }
@@ -93,13 +90,8 @@ func (c *Container) slack() float64 {
 	if c.Labels.Class == model.Batch {
 		return math.Inf(1)
 	}
-	if latency, ok := c.Policy.Latency.Get(); ok {
-		return latency.Slack()
+	if l, ok := c.Policy.Latency.Get(); ok {
+		return l.Slack()
 	}
 	return 1
-}
-
-// classRank counts from 1, for gold.
-func classRank(c model.Class) int {
-	return 1 + slices.Index([]model.Class{model.Gold, model.Silver, model.Bronze, model.Batch}, c)
 }

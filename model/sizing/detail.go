@@ -81,7 +81,7 @@ func (h *detailHistory) add(prev, s model.Sample) {
 }
 
 func perSecond(b model.Bytes, d time.Duration) model.Bytes {
-	return share(b, 1/max(d, Tick/2).Seconds())
+	return b.Times(1/max(d, Tick/2).Seconds())
 }
 
 func pressure(before, after model.Optional[time.Duration], elapsed time.Duration) model.Optional[float64] {

@@ -63,7 +63,7 @@ func (c *Container) observeGrowth(at time.Time) {
 	if held <= r.high {
 		return
 	}
-	if c.Current.Memory.Below(model.LimitOf(held + share(perSecond(held-r.high, at.Sub(r.highAt)), recordTakes.Seconds()))) {
+	if c.Current.Memory.Below(model.LimitOf(held + perSecond(held-r.high, at.Sub(r.highAt)).Times(recordTakes.Seconds()))) {
 		r.at = at
 	}
 	r.high, r.highAt = held, at

@@ -57,5 +57,5 @@ func (t *trend) leak() (model.Bytes, bool) {
 	if load(middle, last) > 1.2*load(first, middle)+float64(margin.BusyAbove) {
 		return 0, false
 	}
-	return share(grown, 1/last.at.Sub(first.at).Minutes()), true
+	return grown.Times(1/last.at.Sub(first.at).Minutes()), true
 }

@@ -17,12 +17,12 @@ func NoteOutgrown(now time.Time, known model.Outgrown, c *model.ContainerReport)
 	declared, limited := c.Declared.Memory.Get()
 	held := c.Usage.Or(model.Usage{}).Unreclaimable
 	switch {
-	case !c.Managed || !limited || len(c.Pinned) > 0 || held <= share(declared, margin.GrowAbove):
+	case !c.Managed || !limited || len(c.Pinned) > 0 || held <= declared.Times(margin.GrowAbove):
 	case known.Declared != c.Declared.Memory:
 		return model.Outgrown{Declared: c.Declared.Memory, Held: held, At: now}
-	case held > share(known.Held, outgrownStep):
+	case held > known.Held.Times(outgrownStep):
 		known.Held, known.At = held, now
-	case share(held, outgrownStep) >= known.Held && now.Sub(known.At) > day:
+	case held.Times(outgrownStep) >= known.Held && now.Sub(known.At) > day:
 		known.At = now
 	}
 	return known
@@ -64,9 +64,9 @@ func (c *Container) killedAt() model.Bytes {
 
 // afterKill is the limit to try after a kill. A kill shows only that the need is
 // higher, and each guess that is too low costs another, so the limit doubles.
-func afterKill(limit model.Bytes) model.Bytes { return wholeMiB(2 * limit) }
+func afterKill(limit model.Bytes) model.Bytes { return (2 * limit).CeilMiB() }
 
 // ToDeclare returns the memory limit that the container's service should declare, given the limit that killed.
 func (c *Container) ToDeclare(killedAt model.Bytes) model.Bytes {
-	return wholeMiB(share(max(killedAt, c.peak().Unreclaimable), margin.GrowTo))
+	return margin.GrownLimit(max(killedAt, c.peak().Unreclaimable))
 }

@@ -5,6 +5,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/internal/daily"
+	"trimtab/model/internal/stats"
 )
 
 const (
@@ -23,20 +24,15 @@ type Peaks struct {
 }
 
 func (p *Peaks) observe(at time.Time, d model.Detail) {
-	if gap := at.Sub(p.Last); gap > 0 && gap <= 2*idleDetailEvery {
-		p.Watched += gap
-	}
+	p.Watched += stats.Covered(p.Last, at, 2*idleDetailEvery)
 	p.Last = at
 	daily.Today(&p.Days, at, peakDays).Raise(d.WorkingSet, d.Unreclaimable)
 }
 
 // week returns the highest of the days that are kept.
-func (p *Peaks) week() (peak daily.Peak) {
+func (p *Peaks) week() daily.Peak {
 	if p == nil {
-		return peak
+		return daily.Peak{}
 	}
-	for _, d := range p.Days {
-		peak.Raise(d.WorkingSet, d.Unreclaimable)
-	}
-	return peak
+	return daily.Highest(p.Days)
 }

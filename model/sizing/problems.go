@@ -2,7 +2,6 @@ package sizing
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"trimtab/model"
@@ -46,17 +45,17 @@ func (ps *problems) memory(host *Host, c *Container, room model.Bytes) {
 	d := &c.detail
 	limit, limited := c.Current.Memory.Get()
 	ceiling := c.Current.Memory.Or(d.held + host.last.Available)
-	if r, ranged := c.memoryRange(); ranged && c.governs(host, model.KnobMemory, model.ControlMemory) {
+	if r, ranged := c.memoryRange(); ranged && c.governs(host) {
 		ceiling = r.Max
-		nearlyFull := limited && d.held > share(limit, margin.GrowAbove)
+		nearlyFull := limited && d.held > limit.Times(margin.GrowAbove)
 		switch {
 		case (!limited || limit > r.Max) && !c.fitsIn(r.Max):
 			ps.add(model.ProblemOutgrown, fmt.Sprintf("needs %v, too much for its ceiling of %v, which is therefore not enforced; %s",
-				max(d.held, c.Info.Heap), r.Max, c.raiseCeiling(model.KnobMemory)))
+				max(d.held, c.Info.Heap), r.Max, c.raiseCeiling()))
 		case nearlyFull && limit >= pageDown(r.Max):
-			ps.add(model.ProblemMemoryCeiling, fmt.Sprintf("holds %v at its ceiling of %v; %s", d.held, r.Max, c.raiseCeiling(model.KnobMemory)))
+			ps.add(model.ProblemMemoryCeiling, fmt.Sprintf("holds %v at its ceiling of %v; %s", d.held, r.Max, c.raiseCeiling()))
 		case limited && limit < pageDown(r.Min) && room < limit/50:
-			ps.add(model.ProblemHostMemory, fmt.Sprintf("the host or its parent cgroup cannot back %v (%s)", r.Min, c.asked(model.KnobMemory, "trimtab.memory.min").reason))
+			ps.add(model.ProblemHostMemory, fmt.Sprintf("the host or its parent cgroup cannot back %v (%s)", r.Min, c.asked("trimtab.memory.min").reason))
 		case nearlyFull && room < limit/50:
 			ps.add(model.ProblemHostMemory, fmt.Sprintf("holds %v of %v, and the host or its parent cgroup has no memory to back more, beyond what its neighbours hold or declare", d.held, limit))
 		}
@@ -79,11 +78,11 @@ func (ps *problems) pin(host *Host, c *Container) {
 	}
 }
 
-func (c *Container) raiseCeiling(k model.Knob) string {
-	if slices.Contains(c.Policy.Pin.Knobs(), k) {
+func (c *Container) raiseCeiling() string {
+	if c.Policy.Pin.Memory.Known() {
 		return "raise or lift its pin"
 	}
-	return "raise trimtab." + string(k) + ".max"
+	return "raise trimtab.memory.max"
 }
 
 // unsupported names each label that cannot be honoured here.

@@ -54,7 +54,7 @@ func (p *pool) room(ownUnused model.Bytes) model.Bytes {
 	if p.declared <= p.size {
 		reserved = p.unusedDeclared
 	}
-	return min(p.free, p.size-p.held) - share(p.size, reserve) - p.unusedGrowth - reserved
+	return min(p.free, p.size-p.held) - p.size.Times(reserve) - p.unusedGrowth - reserved
 }
 
 // overpromised is how far the limits in force exceed a pool in which the declared ones fit. That
@@ -108,8 +108,8 @@ func (r *memoryRoom) owed(c *Container) model.Bytes {
 	for p := range r.poolsOf(c) {
 		excess = max(excess, p.overpromised())
 	}
-	keeps := max(c.Info.Declared.Memory.Or(math.MaxInt64), wholeMiB(share(max(c.heldSoon(), c.Info.Heap), margin.KeepOver)))
-	return max(min(wholeMiB(excess), c.Current.Memory.Or(0)-keeps), 0)
+	keeps := max(c.Info.Declared.Memory.Or(math.MaxInt64), margin.SafeLimit(max(c.heldSoon(), c.Info.Heap)))
+	return max(min(excess.CeilMiB(), c.Current.Memory.Or(0)-keeps), 0)
 }
 
 // take reserves the growth that a new limit adds.
@@ -134,7 +134,7 @@ func (c *Container) unusedGrowth(limit model.Bytes) model.Bytes {
 // if the container was well inside that limit while its host or a parent cgroup was all but full.
 func (h *Host) KilledByOwnLimit(at time.Time, c *Container, limit model.Bytes) bool {
 	full := func(name string) bool { return at.Sub(h.fullAt[name]).Abs() < staleAfter }
-	return c.detail.held > share(limit, margin.GrowAbove) || !full(wholeHost) && !slices.ContainsFunc(c.Ancestors, full)
+	return c.detail.held > limit.Times(margin.GrowAbove) || !full(wholeHost) && !slices.ContainsFunc(c.Ancestors, full)
 }
 
 // wholeHost is the host's key among those of the parent cgroups.
@@ -143,11 +143,11 @@ const wholeHost = ""
 // noteFull remembers the pools that are all but full.
 func (h *Host) noteFull(s model.HostSample) {
 	maps.DeleteFunc(h.fullAt, func(_ string, at time.Time) bool { return s.Time.Sub(at) > time.Minute })
-	if s.Available < share(h.Facts.Memory, reserve/2) {
+	if s.Available < h.Facts.Memory.Times(reserve/2) {
 		h.fullAt[wholeHost] = s.Time
 	}
 	for name, p := range s.Pools {
-		if p.Limit-p.Unreclaimable < share(p.Limit, reserve) {
+		if p.Limit-p.Unreclaimable < p.Limit.Times(reserve) {
 			h.fullAt[name] = s.Time
 		}
 	}

@@ -39,7 +39,7 @@ type guest struct {
 	held, cache model.Bytes
 	memoryStall time.Duration
 
-	pulse     model.Pulse
+	fast     model.Pulse
 	kills     int64
 	decisions []model.Decision
 }
@@ -115,7 +115,7 @@ func (s *sim) tick() {
 	s.ticks++
 	available, pools := s.free, map[string]model.MemoryPool{}
 	for _, g := range s.guests {
-		g.pulse.CPUTime += time.Duration(float64(g.demand) * float64(Tick))
+		g.fast.CPUTime += time.Duration(float64(g.demand) * float64(Tick))
 		if limit, ok := g.Current.Memory.Get(); ok && g.held > limit {
 			g.kills, g.held = g.kills+1, model.MiB
 		}
@@ -123,14 +123,14 @@ func (s *sim) tick() {
 		for _, name := range g.Ancestors {
 			pools[name] = model.MemoryPool{Limit: s.pools[name], Unreclaimable: pools[name].Unreclaimable + g.held}
 		}
-		g.pulse.Memory = min(g.held+g.cache, g.Current.Memory.Or(g.held+g.cache))
+		g.fast.Memory = min(g.held+g.cache, g.Current.Memory.Or(g.held+g.cache))
 		if g.Stopped || s.blind || s.ticks%s.every != 0 {
 			continue
 		}
-		sample := model.Sample{Time: s.now, Pulse: g.pulse}
-		if s.every > 1 || g.WantsDetail(s.now, g.pulse) {
+		sample := model.Sample{Time: s.now, Pulse: g.fast}
+		if s.every > 1 || g.WantsDetail(s.now, g.fast) {
 			sample.Detail = model.Some(model.Detail{
-				Unreclaimable: g.held, WorkingSet: g.pulse.Memory, OOMKills: model.Some(g.kills),
+				Unreclaimable: g.held, WorkingSet: g.fast.Memory, OOMKills: model.Some(g.kills),
 				MemoryStall: model.Some(g.memoryStall),
 			})
 		}

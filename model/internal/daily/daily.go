@@ -40,3 +40,12 @@ func Today[T any, R record[T]](days *[]T, now time.Time, keep int) *T {
 	}
 	return &(*days)[len(*days)-1]
 }
+
+// Highest returns the highest use in any of the days.
+func Highest[T any, R record[T]](days []T) (highest Peak) {
+	for i := range days {
+		p := R(&days[i]).peak()
+		highest.Raise(p.WorkingSet, p.Unreclaimable)
+	}
+	return highest
+}

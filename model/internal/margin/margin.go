@@ -18,6 +18,12 @@ const (
 	KeepOver = 1.35
 )
 
+// GrownLimit returns the memory limit for a container that holds this much and is running out.
+func GrownLimit(held model.Bytes) model.Bytes { return held.Times(GrowTo).CeilMiB() }
+
+// SafeLimit returns the lowest memory limit that is safe for a container with this peak.
+func SafeLimit(peak model.Bytes) model.Bytes { return peak.Times(KeepOver).CeilMiB() }
+
 // BusyAbove separates serving from a runtime's background work.
 const BusyAbove model.Cores = 0.01
 

@@ -1,4 +1,4 @@
-package scaler
+package diagnose
 
 import (
 	"fmt"
@@ -23,10 +23,10 @@ type neighbour struct {
 
 // culprit returns the neighbour that keeps a replica from its CPU or its disk. It is the zero
 // neighbour if none does, as when the replica is held back by a limit of its own.
-func (c *replica) culprit(k *kernel, cause model.Cause) neighbour {
+func (c *Replica) culprit(k *Resources, cause model.Cause) neighbour {
 	switch {
 	// Pressure includes the time spent throttled.
-	case cause == model.CauseCPU && k.contended() && k.cpuPressure.Or(0) > 2*k.throttled:
+	case cause == model.CauseCPU && k.Contended() && k.CPUPressure.Or(0) > 2*k.Throttled:
 		return c.cpuCulprit(k)
 	case cause == model.CauseDisk && !k.atDiskLimit:
 		return c.diskCulprit()
@@ -34,38 +34,38 @@ func (c *replica) culprit(k *kernel, cause model.Cause) neighbour {
 	return neighbour{}
 }
 
-func (c *replica) cpuCulprit(k *kernel) neighbour {
+func (c *Replica) cpuCulprit(k *Resources) neighbour {
 	own := c.cpus()
-	capacity := min(model.Cores(len(own)), c.host.ceiling.Or(model.Cores(len(own))))
+	capacity := min(model.Cores(len(own)), c.Host.Ceiling.Or(model.Cores(len(own))))
 	var others float64
-	service, cores := c.heaviest(func(other *replica) float64 {
+	service, cores := c.heaviest(func(other *Replica) float64 {
 		theirs := other.cpus()
 		shared := len(slices.DeleteFunc(slices.Clone(theirs), func(cpu int) bool { return !slices.Contains(own, cpu) }))
 		// The idle class gives way at once, so it takes nothing from anyone outside it.
-		if shared == 0 || other.latest.Limits.Weight.Idle && !c.latest.Limits.Weight.Idle {
+		if shared == 0 || other.Latest.Limits.Weight.Idle && !c.Latest.Limits.Weight.Idle {
 			return 0
 		}
-		use := other.cpu.value().Or(0) * float64(shared) / float64(len(theirs))
+		use := float64(other.Used()) * float64(shared) / float64(len(theirs))
 		others += use
 		return use
 	})
 	// Either the replica fills its CPUs by itself, or most of the load is outside containers.
-	if k.cpu > 0.8*capacity || cores < culpritCPU || others < float64(capacity-k.cpu)/3 {
+	if k.CPU > 0.8*capacity || cores < culpritCPU || others < float64(capacity-k.CPU)/3 {
 		return neighbour{}
 	}
 	return neighbour{service, fmt.Sprintf("uses %v cores", model.Cores(cores))}
 }
 
 // cpus lists those that the replica may run on.
-func (c *replica) cpus() []int {
-	if set := c.latest.Limits.CPUSet; set != "" {
+func (c *Replica) cpus() []int {
+	if set := c.Latest.Limits.CPUSet; set != "" {
 		return set.CPUs()
 	}
-	return c.host.cpus.CPUs()
+	return c.Host.CPUs.CPUs()
 }
 
-func (c *replica) diskCulprit() neighbour {
-	on := func(other *replica) (sum model.IO) {
+func (c *Replica) diskCulprit() neighbour {
+	on := func(other *Replica) (sum model.IO) {
 		for device, rate := range other.diskRates() {
 			// One that waits and shows no traffic of its own, as in fsync, may wait for any device.
 			if _, shared := c.diskTotals[device]; shared || len(c.diskTotals) == 0 {
@@ -75,9 +75,9 @@ func (c *replica) diskCulprit() neighbour {
 		return sum
 	}
 	traffic := map[string]model.Bytes{}
-	service, load := c.heaviest(func(other *replica) float64 {
+	service, load := c.heaviest(func(other *Replica) float64 {
 		io := on(other)
-		traffic[other.latest.Service] += io.Bytes()
+		traffic[other.Latest.Service] += io.Bytes()
 		return float64(io.Load())
 	})
 	if load < max(culpritLoad, float64(on(c).Load())) {
@@ -87,11 +87,11 @@ func (c *replica) diskCulprit() neighbour {
 }
 
 // heaviest returns the other service whose replicas on the same host weigh the most together.
-func (c *replica) heaviest(weigh func(*replica) float64) (service string, weight float64) {
+func (c *Replica) heaviest(weigh func(*Replica) float64) (service string, weight float64) {
 	weights := map[string]float64{}
-	for _, other := range c.host.replicas {
-		if other.latest.Service != c.latest.Service {
-			weights[other.latest.Service] += weigh(other)
+	for _, other := range c.Host.replicas {
+		if other.Latest.Service != c.Latest.Service {
+			weights[other.Latest.Service] += weigh(other)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(weights)) {

@@ -42,7 +42,7 @@ func (p *plan) sizeMemory(all []*Container) {
 	var requests []request
 	room := p.host.memoryRoom(all)
 	for _, c := range all {
-		if !c.governs(p.host, model.KnobMemory, model.ControlMemory) {
+		if !c.governs(p.host) {
 			continue
 		}
 		r, limited := c.memoryRange()
@@ -51,7 +51,7 @@ func (p *plan) sizeMemory(all []*Container) {
 		sampled := c.fresh(p.now) && c.detail.last.Detail.Known()
 		switch {
 		case !limited:
-			p.set(c, model.KnobMemory, c.Original, unlabelled)
+			p.set(c, c.Original, unlabelled)
 		case !sampled && (!c.new(p.now) || !c.Current.Memory.Limited() || limit > r.Max):
 		case c.Stopped && c.grown() && room.of(c) < 0 && p.host.fresh(p.now):
 			p.setMemory(c, max(limit+room.of(c), c.Info.Declared.Memory.Or(0)), why{model.RuleShrink, model.CauseNone, "its host can no longer back the growth"})
@@ -62,10 +62,10 @@ func (p *plan) sizeMemory(all []*Container) {
 		case !c.Current.Memory.Limited() || limit > r.Max:
 			// A first limit is due at once. A cut waits until the start is over.
 			if c.fitsIn(r.Max) && (!c.Current.Memory.Limited() || !c.Starting(p.now)) {
-				p.setMemory(c, r.Max, c.asked(model.KnobMemory, "trimtab.memory.max"))
+				p.setMemory(c, r.Max, c.asked("trimtab.memory.max"))
 			}
 		case limit < pageDown(r.Min):
-			requests = append(requests, request{c, r.Min, c.asked(model.KnobMemory, "trimtab.memory.min"), true})
+			requests = append(requests, request{c, r.Min, c.asked("trimtab.memory.min"), true})
 		default:
 			switch want, reason := c.memoryWanted(p.now, limit); {
 			case want > max(limit, c.memoryBaseline(p.host, r)) && !p.host.FastLoopOff:
@@ -99,26 +99,26 @@ func (c *Container) memoryWanted(now time.Time, limit model.Bytes) (model.Bytes,
 	d := &c.detail
 	soon, peak, killed := c.heldSoon(), c.peak().Unreclaimable, c.killedAt()
 	switch {
-	case afterKill(killed) > max(limit, share(max(soon, peak), margin.GrowTo)):
+	case afterKill(killed) > max(limit, max(soon, peak).Times(margin.GrowTo)):
 		return afterKill(killed), fmt.Sprintf("its service was OOM-killed at a limit of %v", killed)
-	case soon > share(limit, margin.GrowAbove) && soon >= peak:
+	case soon > limit.Times(margin.GrowAbove) && soon >= peak:
 		reason := fmt.Sprintf("holds %v that cannot be reclaimed", d.held)
 		if d.growth >= model.MiB {
 			reason += fmt.Sprintf(", and is growing by %v/s", d.growth)
 		}
-		return wholeMiB(share(soon, margin.GrowTo)), reason
-	case peak > share(limit, margin.GrowAbove):
-		return wholeMiB(share(peak, margin.GrowTo)), fmt.Sprintf("its service has held %v in the last 7 days", peak)
+		return margin.GrownLimit(soon), reason
+	case peak > limit.Times(margin.GrowAbove):
+		return margin.GrownLimit(peak), fmt.Sprintf("its service has held %v in the last 7 days", peak)
 	case d.memoryPressure.Or(0) > thrashing && d.refaultRate.Or(rereading) >= rereading &&
-		c.last.Memory > share(limit, 0.9) && c.since(now, model.KnobMemory) > 2*time.Second:
-		return wholeMiB(share(limit, 1.25)), fmt.Sprintf("stalled on memory %.0f%% of the time", 100*d.memoryPressure.Or(0))
+		c.last.Memory > limit.Times(0.9) && c.since(now) > 2*time.Second:
+		return limit.Times(1.25).CeilMiB(), fmt.Sprintf("stalled on memory %.0f%% of the time", 100*d.memoryPressure.Or(0))
 	}
 	return 0, ""
 }
 
 // heldSoon looks far enough ahead for several samples to be late.
 func (c *Container) heldSoon() model.Bytes {
-	return c.detail.held + share(c.detail.growth, max(5*Tick, 3*c.CPU.Interval()).Seconds())
+	return c.detail.held + c.detail.growth.Times(max(5*Tick, 3*c.CPU.Interval()).Seconds())
 }
 
 // new reports whether the container has yet to be sampled twice. One whose samples have ceased is not new.
@@ -132,7 +132,7 @@ func (p *plan) shrinkMemory(c *Container, r model.Range[model.Bytes], limit mode
 	}
 	peak := c.peak().WorkingSet
 	// A runtime fills its heap sooner or later, and needs memory outside it too.
-	floor := wholeMiB(share(max(peak, c.Info.Heap), margin.KeepOver))
+	floor := margin.SafeLimit(max(peak, c.Info.Heap))
 	baseline := c.memoryBaseline(p.host, r)
 	if hostShort {
 		baseline = min(baseline, r.Start) // unused growth goes back, whoever asked for it
@@ -145,10 +145,10 @@ func (p *plan) shrinkMemory(c *Container, r model.Range[model.Bytes], limit mode
 	}
 	calm := min(calmFor, p.host.ShrinkAfter)
 	// The dead band does not keep a limit from coming home to where it started.
-	worthIt := floor < share(limit, memoryDeadBand) || floor == r.Start && pageDown(floor) < limit
-	settled := hostShort && limit > r.Start || c.since(p.now, model.KnobMemory, model.RuleGrow, model.RuleStep) >= calm && c.Peaks.Watched >= calm
-	if worthIt && settled && c.since(p.now, model.KnobMemory) >= min(shrinkEvery, calm/10) && c.detail.memoryPressure.Or(0) < thrashing/10 {
-		p.setMemory(c, max(floor, share(limit, memoryStep)/model.MiB*model.MiB),
+	worthIt := floor < limit.Times(memoryDeadBand) || floor == r.Start && pageDown(floor) < limit
+	settled := hostShort && limit > r.Start || c.since(p.now, model.RuleGrow, model.RuleStep) >= calm && c.Peaks.Watched >= calm
+	if worthIt && settled && c.since(p.now) >= min(shrinkEvery, calm/10) && c.detail.memoryPressure.Or(0) < thrashing/10 {
+		p.setMemory(c, max(floor, limit.Times(memoryStep)/model.MiB*model.MiB),
 			why{model.RuleShrink, model.CauseNone, fmt.Sprintf("its peak in the last 7 days is %v", peak)})
 	}
 }
@@ -159,7 +159,7 @@ func (c *Container) fitsIn(limit model.Bytes) bool {
 	if c.Current.Memory.Limited() {
 		needs = max(needs, c.peak().Unreclaimable)
 	}
-	return needs <= share(limit, margin.GrowAbove) && c.Info.Heap < limit
+	return needs <= limit.Times(margin.GrowAbove) && c.Info.Heap < limit
 }
 
 // KeepsOutgrowing returns the memory that a container needs, if it has gone past
@@ -167,19 +167,15 @@ func (c *Container) fitsIn(limit model.Bytes) bool {
 // after a collection, and would be killed at its next peak.
 func (c *Container) KeepsOutgrowing(now time.Time) model.Optional[model.Bytes] {
 	if e := c.detail.excursions; now.Sub(e.previous) < calmFor {
-		return model.Some(wholeMiB(share(e.peak, 1.1)))
+		return model.Some(e.peak.Times(1.1).CeilMiB())
 	}
 	return model.Optional[model.Bytes]{}
 }
 
 // setMemory keeps the swap allowance as it was declared.
 func (p *plan) setMemory(c *Container, limit model.Bytes, w why) {
-	p.set(c, model.KnobMemory, model.Limits{Memory: model.LimitOf(pageDown(limit)), Swap: c.Original.Swap}, w)
+	p.set(c, model.Limits{Memory: model.LimitOf(pageDown(limit)), Swap: c.Original.Swap}, w)
 }
-
-func share(b model.Bytes, factor float64) model.Bytes { return model.Bytes(float64(b) * factor) }
-
-func wholeMiB(b model.Bytes) model.Bytes { return (b + model.MiB - 1) / model.MiB * model.MiB }
 
 // pageDown rounds to the largest page size in use, so that a limit reads back
 // as it was written.

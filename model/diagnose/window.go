@@ -1,4 +1,4 @@
-package scaler
+package diagnose
 
 import (
 	"time"
@@ -16,42 +16,42 @@ const (
 )
 
 // window is what one service went through in one frame.
-type window struct {
-	end time.Time
+type Window struct {
+	End time.Time
 	// kernel is that of the replica that was shortest, since one is enough to make a tail.
-	kernel
+	Resources
 	// requests is per second and replica. Where spans measure it, it counts those that were traced.
-	requests model.Optional[float64]
+	Rate model.Optional[float64]
 	// objective is the service's SLO or its share of one, and has no Observed.
-	objective model.Optional[model.Latency]
+	Objective model.Optional[model.Latency]
 	// took is its latency, and waited the part of that spent on calls.
-	took, waited model.Optional[time.Duration]
+	Took, Waited model.Optional[time.Duration]
 	// waitShare is the part of its latency that packets show to go on calls. Holdup is the callee that they blame, if any.
 	waitShare model.Optional[float64]
 	holdup    calls.Holdup
 	// counts sets its requests against the objective.
-	counts latency.Requests
+	Counts latency.Requests
 	// run adds the counts of the windows just before it that were over the objective too.
 	run latency.Requests
 }
 
 // kernel is what the kernel saw of one container. Memory is at its peak, and the rest are means.
-type kernel struct {
-	quota model.Limit[model.Cores]
+type Resources struct {
+	Quota model.Limit[model.Cores]
 	// busiest is the use in the busiest second.
-	cpu, busiest model.Cores
+	CPU, PeakCPU model.Cores
 	// mostThrottled is the share of periods in the worst second.
-	throttled, mostThrottled float64
-	cpuPressure              model.Optional[float64]
+	Throttled, mostThrottled float64
+	CPUPressure              model.Optional[float64]
 
-	memoryLimit                    model.Limit[model.Bytes]
-	memory, unreclaimable, charged model.Bytes
-	memoryPressure                 model.Optional[float64]
+	MemoryLimit                    model.Limit[model.Bytes]
+	Memory, unreclaimable, Charged model.Bytes
+	MemoryPressure                 model.Optional[float64]
 	// refaults is in bytes a second.
-	refaults model.Optional[float64]
+	Refaults model.Optional[float64]
 	killed   bool
 	// killedAt is as in a tally.
-	killedAt model.Bytes
+	KilledAt model.Bytes
 
 	// diskWait is a share of the time, and diskTraffic is in bytes a second.
 	diskWait    model.Optional[float64]
@@ -65,54 +65,63 @@ type kernel struct {
 	inFlight model.Optional[float64]
 
 	// bandwidth is the share of its ceiling that traffic takes.
-	bandwidth model.Optional[float64]
+	Bandwidth model.Optional[float64]
 	direction model.Knob
 	ceiling   model.Bitrate
 }
 
 // latency is known if the service has an objective, and was measured.
-func (w *window) latency() model.Optional[model.Latency] {
-	l, set := w.objective.Get()
-	if !set || !w.took.Known() {
+func (w *Window) Latency() model.Optional[model.Latency] {
+	l, set := w.Objective.Get()
+	if !set || !w.Took.Known() {
 		return model.Optional[model.Latency]{}
 	}
-	l.Observed = w.took.Or(0)
-	l.Inconclusive = w.over() && !w.counts.Misses(l.SLO) && !w.run.Misses(l.SLO)
-	if w.counts.Failing() && l.Slack() >= 0 {
+	l.Observed = w.Took.Or(0)
+	l.Inconclusive = w.over() && !w.Counts.Misses(l.SLO) && !w.run.Misses(l.SLO)
+	if w.Counts.Failing() && l.Slack() >= 0 {
 		return model.Optional[model.Latency]{}
 	}
 	return model.Some(l)
 }
 
 // onCalls is the part of its latency that went on calls, by packets or by spans. Each can miss calls that the other sees.
-func (w *window) onCalls() model.Optional[time.Duration] {
-	if share, timed := w.waitShare.Get(); timed && w.took.Known() {
-		return model.Some(max(time.Duration(share*float64(w.took.Or(0))), w.waited.Or(0)))
+func (w *Window) onCalls() model.Optional[time.Duration] {
+	if share, timed := w.waitShare.Get(); timed && w.Took.Known() {
+		return model.Some(max(time.Duration(share*float64(w.Took.Or(0))), w.Waited.Or(0)))
 	}
-	return w.waited
+	return w.Waited
 }
 
 // over reports whether the latency is over the objective, if only by chance.
-func (w *window) over() bool {
-	objective, set := w.objective.Get()
-	return set && w.took.Or(0) > objective.SLO.Target
+func (w *Window) over() bool {
+	objective, set := w.Objective.Get()
+	return set && w.Took.Or(0) > objective.SLO.Target
 }
 
 // slo has no target for a service with no objective.
-func (w *window) slo() model.SLO {
-	return w.objective.Or(model.Latency{SLO: model.SLO{Quantile: defaultQuantile}}).SLO
+func (w *Window) slo() model.SLO {
+	return w.Objective.Or(model.Latency{SLO: model.SLO{Quantile: defaultQuantile}}).SLO
 }
 
 // time fills in what its requests and calls show.
-func (w *window) time(t *tally, length time.Duration) {
+func (w *Window) measure(t *Tally, length time.Duration) {
 	if t.served.Count() > 0 {
-		w.requests = model.Some(float64(t.served.Count()) / length.Seconds() / float64(len(t.replicas)))
+		w.Rate = model.Some(float64(t.served.Count()) / length.Seconds() / float64(len(t.Replicas)))
 	}
 	m := t.served.Measure(w.slo(), minRequests)
-	w.took, w.counts = m.Observed, m.Requests
-	if took, timed := w.took.Get(); timed && t.calls.Count() > 0 {
+	w.Took, w.Counts = m.Observed, m.Requests
+	if took, timed := w.Took.Get(); timed && t.calls.Count() > 0 {
 		// Many short calls show in the sum, and a few long ones in the quantile.
 		share := min(t.calls.Seconds()/t.served.Seconds(), 1)
-		w.waited = model.Some(min(max(time.Duration(share*float64(took)), t.calls.At(w.slo().Quantile)), took))
+		w.Waited = model.Some(min(max(time.Duration(share*float64(took)), t.calls.At(w.slo().Quantile)), took))
 	}
+}
+
+// calleeWait is in multiples of the objective, so that services can be compared.
+func (w *Window) CalleeWait() model.Optional[float64] {
+	l, measured := w.Latency().Get()
+	if waited, calls := w.onCalls().Get(); measured && calls {
+		return model.Some(float64(waited) / float64(l.SLO.Target))
+	}
+	return model.Optional[float64]{}
 }

@@ -180,7 +180,7 @@ func TestAReplicaUpdatedByHandDoesNotSpeakForTheRest(t *testing.T) {
 	}
 }
 
-func TestNoStoredBaselineStopsAServiceFromBeingSteered(t *testing.T) {
+func TestNoStoredBaselineStopsAServiceFromBeingScaled(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := newSim(t, Config{})
 		a := s.add("web", "slo=100ms")

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/diagnose"
 )
 
 const (
@@ -15,25 +16,21 @@ const (
 )
 
 // steer moves each service's baselines.
-func (r *round) steer() {
+func (r *round) adjustAll() {
 	r.countRoom()
-	for _, s := range r.subjects {
-		v := r.service(r.now, s.name)
+	for _, s := range r.Subjects {
+		v := r.service(r.now, s.Name)
 		if v == nil {
 			continue
 		}
 		before := v.Baseline
-		if declared := declaredOf(s.container); v.Declared != declared {
-			*v = service{Baseline: Baseline{Service: s.name, Declared: declared}, seen: r.now, told: v.told}
+		if declared := declaredOf(s.Container); v.Declared != declared {
+			*v = service{Baseline: Baseline{Service: s.Name, Declared: declared}, seen: r.now, told: v.told}
 			before.Declared = declared
 		}
-		v.note(r, s)
-		switch {
-		case r.following:
-		case r.config.Policy.Predicts():
-			r.steerByPaper(v, s)
-		default:
-			r.steerByEvidence(v, s)
+		v.note(s)
+		if !r.following {
+			r.strategy.adjust(r, v, s)
 		}
 		if v.Baseline != before {
 			r.book(s, before.CPU.Or(0), v.CPU.Or(0))
@@ -42,25 +39,34 @@ func (r *round) steer() {
 	}
 }
 
-func (v *service) note(r *round, s *subject) {
-	v.latest, v.overRun, v.trouble = s.window, s.overRun, nil
-	if s.answersTo == nil {
+func (v *service) note(s *diagnose.Subject) {
+	v.latest, v.overRun, v.trouble, v.streak = s.Window, s.OverRun, s.Trouble, v.streak+1
+	if s.Trouble == nil {
 		v.streak = 0
-		return
 	}
-	d := r.diagnosis(s)
-	v.trouble, v.streak = &d, v.streak+1
 }
 
-func (r *round) steerByEvidence(v *service, s *subject) {
+// short reports whether the latest window was in trouble for lack of CPU or memory, which a step can relieve.
+func (v *service) short() bool {
+	return v.trouble != nil && (v.trouble.Cause == model.CauseCPU || v.trouble.Cause == model.CauseMemory)
+}
+
+// byEvidence is the usual strategy: it steps on a shortage that the kernel confirms, and checks that the step helped.
+type byEvidence struct{}
+
+func (byEvidence) diagnose(r *round) { r.Diagnose(r.learner.predictor()) }
+
+func (byEvidence) adjust(r *round, v *service, s *diagnose.Subject) {
 	// A period counts only if it shows what the service needs when left to run.
-	short := v.streak >= persistence && (v.trouble.Cause == model.CauseCPU || v.trouble.Cause == model.CauseMemory)
-	failing := s.counts.Failing() && s.counts.ErrorRate() >= failingFrom
-	if v.period.add(r.frame.start, &s.kernel); short || failing || s.container.Starting || s.container.Paused || s.dryRun() {
+	short := v.streak >= persistence && v.short()
+	failing := s.Counts.Failing() && s.Counts.ErrorRate() >= failingFrom
+	v.period.add(r.frame.start, &s.Resources)
+	if short || failing || s.Container.Starting || s.Container.Paused || s.Replica.Host.DryRun {
 		v.period = period{}
 	}
 	if v.Step != nil && v.Step.Outcome == Pending {
-		if r.check(v, s); v.Step.Outcome == Pending {
+		r.check(v, s)
+		if v.Step.Outcome == Pending {
 			return
 		}
 	}
@@ -85,9 +91,9 @@ func (r *round) periodOver(v *service) bool {
 	return v.period.windows > 0 && r.frame.end.Sub(v.period.start) > r.config.Stabilization-r.config.Window/2
 }
 
-func (r *round) mayStep(v *service, s *subject) bool {
+func (r *round) mayStep(v *service, s *diagnose.Subject) bool {
 	// With no objective, the fast loop's loans are all that a service is due.
-	due := s.answersTo.objective.Known() || r.config.FastLoopOff
+	due := s.Affected.Objective.Known() || r.config.FastLoopOff
 	// What was just undone is not tried again at once.
 	rests := v.Step != nil && v.Step.Outcome == Undone && v.Step.Diagnosis.Cause == v.trouble.Cause &&
 		r.now.Sub(v.Step.Time) < time.Duration(v.hold())*r.config.Stabilization
@@ -95,8 +101,8 @@ func (r *round) mayStep(v *service, s *subject) bool {
 }
 
 // take makes a step the baseline, and a floor under the fast loop.
-func (r *round) take(v *service, s *subject, step *Step) {
-	if s.dryRun() {
+func (r *round) take(v *service, s *diagnose.Subject, step *Step) {
+	if s.Replica.Host.DryRun {
 		step.Outcome, v.proposed = Proposed, step
 		return
 	}
@@ -107,9 +113,9 @@ func (r *round) take(v *service, s *subject, step *Step) {
 		v.Relapses = min(v.Relapses+1, maxRelapses)
 	}
 	if v.Attempt.Tries == 0 {
-		v.Attempt = Attempt{Before: v.Levels, Requests: s.requests.Or(0), Used: s.cpu}
-		if judge := s.answersTo; judge.missed.Known() {
-			v.Attempt.Judge, v.Attempt.Took, v.Attempt.Requests = judge.name, judge.took.Or(0), judge.requests.Or(0)
+		v.Attempt = Attempt{Before: v.Levels, Requests: s.Rate.Or(0), Used: s.CPU}
+		if judge := s.Affected; judge.Missed.Known() {
+			v.Attempt.Judge, v.Attempt.Took, v.Attempt.Requests = judge.Name, judge.Took.Or(0), judge.Rate.Or(0)
 		}
 	}
 	v.Attempt.Tries++

@@ -28,9 +28,9 @@ func TestThinningKeepsTracesWholeAndLatencyExact(t *testing.T) {
 			tracker.SetServices([]Service{{Name: "front", ShortName: "front"}, {Name: "back", ShortName: "back"}})
 		}
 		for _, spans := range [][]model.Span{front, back} {
-			whole.Observe(now, spans)
+			whole.Credit(now, spans)
 			some, sketches := Thin(spans, share, nil)
-			thinned.Observe(now, some)
+			thinned.Credit(now, some)
 			thinned.Merge(now, append(sketches, model.Sketch{Like: spans[0], Durations: []byte("damaged")}))
 			for _, s := range some {
 				if kept[s.Trace.Low]++; s.Sampling != model.Some(share) {

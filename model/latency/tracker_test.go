@@ -54,7 +54,7 @@ func TestMatching(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			tracker := NewTracker(10)
 			tracker.SetServices(services)
-			tracker.Observe(start, served(test.name, 3, time.Millisecond))
+			tracker.Credit(start, served(test.name, 3, time.Millisecond))
 			for _, s := range services {
 				if got, want := tracker.Measure(start, s.Name, model.SLO{Quantile: 0.5}).Spans == 3, slices.Equal(test.fits, []string{s.Name}); got != want {
 					t.Errorf("credited to %s: %v, want %v", s.Name, got, want)
@@ -93,7 +93,7 @@ func TestOnlyEntrySpansCount(t *testing.T) {
 	} {
 		tracker := tracking(10, "web")
 		test.span.ID, test.span.Service = 3, "web"
-		tracker.Observe(start, append([]model.Span{test.span}, parents...))
+		tracker.Credit(start, append([]model.Span{test.span}, parents...))
 		if got := tracker.Measure(start, "web", model.SLO{Quantile: 0.5}).Spans; (got == 1) != test.counts || got > 1 {
 			t.Errorf("%s: %d spans counted; should it count: %v", name, got, test.counts)
 		}
@@ -112,7 +112,7 @@ func TestAgreesWithExactQuantiles(t *testing.T) {
 		}
 		for range rapid.IntRange(1, 40).Draw(t, "reports") {
 			for _, d := range rapid.SliceOfN(rapid.Int64Range(int64(shortest), int64(Window-1)), 0, 20).Draw(t, "durations") {
-				tracker.Observe(now, served("web", 1, time.Duration(d)))
+				tracker.Credit(now, served("web", 1, time.Duration(d)))
 				arrivals, durations = append(arrivals, now), append(durations, time.Duration(d))
 			}
 			now = now.Add(time.Duration(rapid.IntRange(0, 12_000).Draw(t, "ms")) * time.Millisecond)
@@ -138,7 +138,7 @@ func TestAgreesWithExactQuantiles(t *testing.T) {
 
 func TestAbsurdDurationsLeaveTheRestExact(t *testing.T) {
 	tracker := tracking(1, "web")
-	tracker.Observe(start, slices.Concat(failed(1, math.MaxInt64), served("web", 1, -time.Second), served("web", 98, 20*time.Microsecond)))
+	tracker.Credit(start, slices.Concat(failed(1, math.MaxInt64), served("web", 1, -time.Second), served("web", 98, 20*time.Microsecond)))
 	if got := tracker.Measure(start, "web", model.SLO{Quantile: 0.5}).Observed.Or(0); got < 19*time.Microsecond || got > 21*time.Microsecond {
 		t.Errorf("the median is %v, want 20µs", got)
 	}
@@ -146,12 +146,12 @@ func TestAbsurdDurationsLeaveTheRestExact(t *testing.T) {
 
 func TestServiceLimit(t *testing.T) {
 	tracker := tracking(1, "a", "b")
-	tracker.Observe(start, slices.Concat(served("a", 10, time.Second), served("b", 7, time.Second)))
+	tracker.Credit(start, slices.Concat(served("a", 10, time.Second), served("b", 7, time.Second)))
 	if a, over := tracker.Measure(start, "a", model.SLO{Quantile: 0.5}).Spans, tracker.Counts().OverLimit; a != 10 || over != 7 {
 		t.Errorf("%d measured and %d dropped, want 10 and 7", a, over)
 	}
 	later := start.Add(Window)
-	tracker.Observe(later, served("b", 7, time.Second))
+	tracker.Credit(later, served("b", 7, time.Second))
 	if got := tracker.Measure(later, "b", model.SLO{Quantile: 0.5}).Spans; got != 7 {
 		t.Errorf("b has %d spans once a fell silent, want 7", got)
 	}
@@ -159,9 +159,9 @@ func TestServiceLimit(t *testing.T) {
 
 func TestStraysAreBoundedAndForgotten(t *testing.T) {
 	tracker := tracking(1)
-	tracker.Observe(start, served("late", 2, time.Second))
+	tracker.Credit(start, served("late", 2, time.Second))
 	for i := range 1000 {
-		tracker.Observe(start, served(fmt.Sprint(i, strings.Repeat("x", 1000)), 1, time.Second))
+		tracker.Credit(start, served(fmt.Sprint(i, strings.Repeat("x", 1000)), 1, time.Second))
 	}
 	strays := tracker.Strays(start)
 	if len(strays) != maxStrays || strays[0].Name != "late" || len(strays[1].Name) != maxStrayName || tracker.Counts().Unmatched != 1002 {
@@ -172,7 +172,7 @@ func TestStraysAreBoundedAndForgotten(t *testing.T) {
 		t.Error("a name is still a stray after its service started")
 	}
 	later := start.Add(strayMemory)
-	tracker.Observe(later, served("new", 1, time.Second))
+	tracker.Credit(later, served("new", 1, time.Second))
 	if got := tracker.Strays(later); len(got) != 1 || got[0].Name != "new" {
 		t.Errorf("later the strays are %+v, want only the new one", got)
 	}

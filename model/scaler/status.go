@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/diagnose"
 	"trimtab/model/latency"
 )
 
@@ -16,7 +17,7 @@ type Standing struct {
 	Baseline Levels `json:"baseline"`
 	Model    Trust  `json:"model"`
 	// Diagnosis is that of the latest window, or nil if there is no recent one.
-	Diagnosis *Diagnosis `json:"diagnosis"`
+	Diagnosis *diagnose.Diagnosis `json:"diagnosis"`
 	// Step is the latest, or nil.
 	Step *Step `json:"step"`
 }
@@ -35,23 +36,21 @@ type Trust struct {
 
 // Standing covers a service that it has never seen, too.
 func (s *Scaler) Standing(now time.Time, service string) Standing {
-	standing := Standing{Policy: s.config.Policy, FastLoop: !s.config.FastLoopOff, Model: s.Trust()}
+	status := Standing{Policy: s.config.Policy, FastLoop: !s.config.FastLoopOff, Model: s.Trust()}
 	v := s.services[service]
 	if v == nil {
-		return standing
+		return status
 	}
-	standing.Baseline, standing.Step = v.Levels, cmp.Or(v.proposed, v.Step)
+	status.Baseline, status.Step = v.Levels, cmp.Or(v.proposed, v.Step)
 	switch {
-	case now.Sub(v.latest.end) > 2*s.config.Window+latency.LongestBatch:
+	case now.Sub(v.latest.End) > 2*s.config.Window+latency.LongestBatch:
 	case v.trouble != nil:
-		standing.Diagnosis = new(*v.trouble)
+		status.Diagnosis = new(*v.trouble)
 	default:
-		standing.Diagnosis = new(v.latest.calm())
-		if m := s.learner.trusted(); m != nil {
-			standing.Diagnosis.Prediction = predict(m, v.latest.row())
-		}
+		status.Diagnosis = new(v.latest.Untroubled())
+		status.Diagnosis.Prediction = s.learner.predictor().Predict(&v.latest)
 	}
-	return standing
+	return status
 }
 
 // Trust is the same for every service, since they share one model.

@@ -1,0 +1,201 @@
+package diagnose
+
+import (
+	"slices"
+	"time"
+
+	"trimtab/model"
+	"trimtab/model/calls"
+)
+
+// Diagnosis is the verdict on one service in one window.
+type Diagnosis struct {
+	// Time is when the window ended.
+	Time time.Time `json:"time"`
+	// Trouble is set if the service missed its objective, was expected to, or held up a caller that did.
+	Trouble bool `json:"trouble"`
+	// Slack is unknown without an objective, or with too few requests.
+	Slack  model.Optional[float64] `json:"slack"`
+	Cause  model.Cause             `json:"cause"`
+	Reason string                  `json:"reason"`
+	// Callee is where the chain of waiting ends, if the cause is downstream and calls show it.
+	Callee string `json:"callee,omitempty"`
+	// Culprit is the neighbouring service that takes the CPU or the disk, if one does.
+	Culprit string `json:"culprit,omitempty"`
+	// Advice is set if no step of Trimtab's can help.
+	Advice   string    `json:"advice,omitempty"`
+	Evidence []Finding `json:"evidence"`
+	// Prediction is nil while no model is trusted.
+	Prediction *Prediction `json:"prediction"`
+}
+
+// Finding is the evidence for or against one cause.
+type Finding struct {
+	Cause model.Cause `json:"cause"`
+	Short bool        `json:"short"`
+	Text  string      `json:"text"`
+}
+
+// suspicion is what would be to blame if a service were in trouble.
+type suspicion struct {
+	cause model.Cause
+	// callee is the next in the chain, by name. It may be none of the subjects.
+	callee     string
+	prediction *Prediction
+}
+
+// diagnose finds who is in trouble, and follows each downstream to its cause.
+func (r *Round) Diagnose(predictor Predictor) {
+	var troubled []*Subject
+	for _, s := range r.Subjects {
+		if r.inTrouble(s, predictor) {
+			s.Affected, troubled = s, append(troubled, s)
+		}
+	}
+	for _, s := range troubled {
+		s.suspicion = r.suspect(s, predictor)
+	}
+	for _, origin := range troubled {
+		missed := origin.Missed.Or(false)
+		// A measured miss is a better judge of a callee than the callee's own shortage.
+		for s := r.ByName[origin.suspicion.callee]; s != nil && (s.Affected == nil || missed && !s.Affected.Missed.Or(false)); s = r.ByName[s.suspicion.callee] {
+			s.Affected = origin
+			s.suspicion = r.suspect(s, predictor)
+		}
+	}
+	for _, s := range r.Subjects {
+		if s.Affected != nil {
+			s.Trouble = r.diagnosis(s)
+		}
+	}
+}
+
+func (r *Round) inTrouble(s *Subject, predictor Predictor) bool {
+	if s.Counts.Failing() {
+		if _, held := r.heldUp(s, model.SLO{}); held {
+			return true
+		}
+	}
+	if s.Latency().Known() {
+		// A span ends once its answer is in the socket's buffer, so it can hide a full link.
+		return s.Missed.Or(false) || s.linkFull()
+	}
+	cause, strength := s.WorstShortage()
+	if cause == model.CauseDisk && !s.atDiskLimit && !s.diskTaken {
+		return false // a program that has a disk to itself waits for it as part of its work
+	}
+	return strength >= SevereFrom || strength > 0 && s.Objective.Known() && predictor.PredictsMiss(&s.Window)
+}
+
+// suspect lets SHAP propose and the kernel confirm. Where there is no model, or
+// it has nothing to say, the strongest evidence decides.
+func (r *Round) suspect(s *Subject, predictor Predictor) (found suspicion) {
+	found.prediction = predictor.Predict(&s.Window)
+	callee, waits := r.waitsOn(s)
+	if found.cause, _ = strongest(s.blame); waits {
+		found.cause = model.CauseDownstream
+	}
+	// A model has no feature for the disk, so it would blame something else.
+	if p := found.prediction; p != nil && p.Margin > 0 && found.cause != model.CauseDisk {
+		confirmed := slices.DeleteFunc(slices.Clone(ownCauses[:]), func(c model.Cause) bool {
+			return s.blame(c) < throttledFrom || waits && c == model.CauseCPU && (s.holdup.Direct || s.callsOutlastThrottling())
+		})
+		if waits {
+			confirmed = append(confirmed, model.CauseDownstream)
+		}
+		hardest := 0.0
+		for _, cause := range confirmed {
+			if push := p.Push(cause); push > hardest {
+				found.cause, hardest = cause, push
+			}
+		}
+	}
+	if found.cause == model.CauseDownstream {
+		found.callee = callee
+	}
+	return found
+}
+
+// waitsOn reports whether a callee holds the service up, and which. Packets come first, and spans cover the calls that they cannot time.
+func (r *Round) waitsOn(s *Subject) (callee string, waits bool) {
+	switch {
+	case s.Affected.Missed.Or(false):
+		s.holdup, waits = r.heldUp(s, s.Affected.slo())
+	case s.Affected.Counts.Failing():
+		s.holdup, waits = r.heldUp(s, model.SLO{})
+	}
+	if waits {
+		return s.holdup.Callee, true
+	}
+	return r.waitsBySpans(s)
+}
+
+// heldUp returns the callee that packets blame. They time a call in the kernel, so a starved caller does not make it look slow.
+func (r *Round) heldUp(s *Subject, slo model.SLO) (calls.Holdup, bool) {
+	_, own := strongest(s.blame)
+	if h, found := r.Cluster.Holdup(s.Name, slo); found && (h.Direct || own < SevereFrom) {
+		return h, true
+	}
+	return calls.Holdup{}, false
+}
+
+// waitsBySpans allows for a throttled caller's client spans looking slow too: the callee must then look worse.
+func (r *Round) waitsBySpans(s *Subject) (callee string, waits bool) {
+	took, timed := s.Took.Get()
+	// With no objective at stake, waiting is only what callers do.
+	if !timed || !s.Affected.Missed.Or(false) {
+		return "", false
+	}
+	_, own := strongest(s.blame)
+	if float64(s.Waited.Or(took)) < waitingFrom*float64(took) {
+		// Many client spans end with the answer's headers, so a slow body passes for own time.
+		callees := append([]string{r.slowestCallee(s)}, r.Cluster.Callees(s.Name)...)
+		at := slices.IndexFunc(callees, func(name string) bool { return r.ByName[name] != nil && r.ByName[name].linkFull() })
+		return callees[max(at, 0)], at >= 0 && own < throttledFrom
+	}
+	callee = r.slowestCallee(s)
+	slow, short := r.examine(callee, s)
+	// With no client spans, only the callee's own can show that it is waited for.
+	return callee, slow >= waitingFrom || s.Waited.Known() && (own < throttledFrom || short > own || s.callsOutlastThrottling())
+}
+
+// callsOutlastThrottling reports whether throttling is the service's worst shortage, and
+// yet its usual call is too long to be an answer that it was kept from reading.
+func (s *Subject) callsOutlastThrottling() bool {
+	const period = 100 * time.Millisecond
+	cause, _ := s.WorstShortage()
+	return cause == model.CauseCPU && !s.Contended() && float64(s.Tally.calls.At(0.5))*(1-s.mostThrottled) > float64(2*period)
+}
+
+// examine returns a callee's latency as a share of its caller's, and how short it is.
+func (r *Round) examine(callee string, caller *Subject) (slow, short float64) {
+	if c := r.ByName[callee]; c != nil {
+		_, short = c.WorstShortage()
+		slow = float64(c.Tally.served.Measure(model.SLO{Quantile: caller.slo().Quantile}, 1).Observed.Or(0)) / float64(caller.Took.Or(1))
+	}
+	return slow, short
+}
+
+// slowestCallee believes the peer that slow calls name, and else looks along the call graph.
+func (r *Round) slowestCallee(s *Subject) (callee string) {
+	var named string
+	if len(s.Tally.peers) > 0 {
+		named = slices.MaxFunc(s.Tally.peers, byWeight).name
+	}
+	if service, known := r.Cluster.Service(named); known && service != s.Name {
+		return service
+	}
+	callees, worst := r.Cluster.Callees(s.Name), 0.0
+	for _, name := range callees {
+		if slow, short := r.examine(name, s); max(slow, short) > worst {
+			callee, worst = name, max(slow, short)
+		}
+	}
+	switch {
+	case worst >= SevereFrom:
+		return callee
+	case named == "" && len(callees) == 1:
+		return callees[0]
+	}
+	return named
+}

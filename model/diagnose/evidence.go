@@ -1,0 +1,101 @@
+package diagnose
+
+import "trimtab/model"
+
+// What the kernel must show for a resource to count as short. All are shares:
+// of periods, of time, or of a limit.
+const (
+	throttledFrom = 0.05
+	// contendedFrom is the wait for a CPU or a disk that is enough to slow any service.
+	contendedFrom = 0.25
+	fullFrom      = 0.9
+	stalledFrom   = 0.02
+	// refaultingFrom is how much of the limit is read back each second.
+	refaultingFrom = 0.05
+	// rereadingFrom is what a stalled container reads back each second. Reclaiming cache
+	// that is never read again stalls too, and would fill any limit.
+	rereadingFrom = float64(256 * model.KiB)
+	saturatedFrom = 0.8
+	// waitingFrom is how much of a service's latency goes on a callee that can be blamed.
+	waitingFrom = 0.5
+	// SevereFrom is the shortage that counts as trouble where latency is not measured.
+	SevereFrom = 0.25
+)
+
+// ownCauses are in the order in which the evidence rule settles a tie. Memory
+// comes first: it kills, where the others only delay.
+var ownCauses = [...]model.Cause{model.CauseMemory, model.CauseCPU, model.CauseDisk, model.CauseNetwork}
+
+// shortage rates the kernel's evidence for a cause, from 0 for none to 1.
+func (k *Resources) Shortage(cause model.Cause) float64 {
+	switch {
+	case cause == model.CauseMemory && (k.killed || k.Thrashing()):
+		return 1
+	case cause == model.CauseMemory && k.MemoryLimit.Fraction(k.unreclaimable).Or(0) >= fullFrom:
+		return throttledFrom / 2 // a danger, but seldom what makes it slow
+	case cause == model.CauseCPU && k.Thrashing():
+		return 0 // reclaim burns the quota, and more quota would only reclaim faster
+	case cause == model.CauseCPU && k.Throttled >= throttledFrom:
+		return k.Throttled
+	case cause == model.CauseCPU && k.Contended():
+		return k.CPUPressure.Or(0)
+	case cause == model.CauseDisk && !k.Thrashing() && k.slowedBy(k.diskWait):
+		return k.diskWait.Or(0)
+	case cause == model.CauseNetwork && k.Bandwidth.Or(0) >= saturatedFrom:
+		return min(k.Bandwidth.Or(0), 1)
+	}
+	return 0
+}
+
+func (k *Resources) Thrashing() bool {
+	if k.diskTaken { // reading pages back is then slow because of the neighbour
+		return false
+	}
+	stalled := k.MemoryPressure.Or(0) >= stalledFrom && k.Refaults.Or(rereadingFrom) >= rereadingFrom
+	return k.MemoryLimit.Fraction(k.Charged).Or(0) >= fullFrom && (stalled || k.Refaults.Or(0) >= refaultingFrom*float64(k.MemoryLimit.Or(0)))
+}
+
+func (k *Resources) linkFull() bool { return k.Bandwidth.Or(0) >= fullFrom }
+
+func (k *Resources) Contended() bool {
+	if k.Throttled > 0 { // its pressure includes that
+		return k.Throttled < throttledFrom && k.CPUPressure.Or(0) >= contendedFrom
+	}
+	return k.slowedBy(k.CPUPressure)
+}
+
+// slowedBy reports whether a share of the time spent waiting is enough to explain slow requests. A service that
+// has a request in flight for 10% of the time is slowed by a wait of 4%, which would be nothing to a busy one.
+func (k *Resources) slowedBy(wait model.Optional[float64]) bool {
+	return wait.Or(0) >= min(max(k.inFlight.Or(1)/3, stalledFrom), contendedFrom)
+}
+
+// shortest returns the cause with the strongest evidence, or none.
+func (k *Resources) WorstShortage() (model.Cause, float64) { return strongest(k.Shortage) }
+
+func strongest(rate func(model.Cause) float64) (cause model.Cause, strength float64) {
+	cause = model.CauseNone
+	for _, c := range ownCauses {
+		if s := rate(c); s > strength {
+			cause, strength = c, s
+		}
+	}
+	return cause, strength
+}
+
+// blame is shortage, less throttling that is too light to account for the late requests.
+// A quota that ran out in 1 period of 10 cannot have delayed every request.
+func (w *Window) blame(cause model.Cause) float64 {
+	late := float64(w.Counts.Slow)/float64(max(w.Counts.Fast+w.Counts.Slow, 1)) - (1 - w.slo().Quantile)
+	if cause == model.CauseCPU && !w.Contended() && w.mostThrottled < SevereFrom*late {
+		return 0
+	}
+	return w.Shortage(cause)
+}
+
+// expectsMiss is the evidence rule as a predictor, which a model has to beat. It
+// sees all that a model does.
+func (w *Window) ExpectsMiss() bool {
+	_, strength := w.WorstShortage()
+	return strength >= SevereFrom || w.CalleeWait().Or(0) > 1
+}
