@@ -17,16 +17,16 @@ type Container struct {
 	// PID and Started tell one run of the container from the next.
 	PID     int
 	Started time.Time
-	// Starting is set until a container with a health check first passes it.
+	// Starting is set until the container first passes its health check, if it has one.
 	Starting bool
-	// Unready is set while it has a health check that it does not pass.
+	// Unready is set while the container's health check does not pass.
 	Unready bool
-	// HealthCheck is set if it has one, perhaps from its image.
+	// HealthCheck is set if the container or its image defines a health check.
 	HealthCheck bool
 	Addresses   []Address
 	// Published holds the TCP ports that its own host forwards to it.
 	Published []PublishedPort
-	// Joins is the id or name of the container whose network namespace it uses, if any.
+	// Joins is the id or name of the container whose network namespace this one uses, if any.
 	Joins string
 	// Labels holds only the trimtab.* labels.
 	Labels   RawLabels
@@ -61,12 +61,12 @@ type Container struct {
 	OOMScoreAdj  int
 }
 
-// Address is a container's on one network. One that shares its host's has the loopback address.
+// Address is a container's address on one network. A container on the host's network has the loopback address.
 type Address struct {
 	IP netip.Addr `json:"ip"`
 	// IPv6 is its second address, on a network that has both versions.
 	IPv6 netip.Addr `json:"ipv6,omitzero"`
-	// Overlay is set if it means the same on every host of the Swarm.
+	// Overlay is set on an overlay network, where the address is valid on every host of the Swarm.
 	Overlay bool `json:"overlay,omitzero"`
 }
 
@@ -78,6 +78,6 @@ type Declared struct {
 	Shares Optional[int] `json:"shares"`
 	CPUSet CPUSet        `json:"cpuset"`
 	Memory Limit[Bytes]  `json:"memory"`
-	// Swap is beyond Memory, as in Limits.
+	// Swap is what may be swapped out beyond Memory.
 	Swap Limit[Bytes] `json:"swap"`
 }

@@ -10,9 +10,8 @@ import (
 // maxCPUs is the most that Linux can be built for.
 const maxCPUs = 8192
 
-// CPUSet is a set of CPUs in the kernel's canonical list form, such as
-// "0-2,5", so that equal sets compare equal. The empty set stands for every
-// CPU that the parent cgroup allows.
+// CPUSet is a set of CPUs in the kernel's canonical list form, such as "0-2,5", so that equal sets compare equal. The empty set
+// means every CPU that the parent cgroup allows.
 type CPUSet string
 
 // NewCPUSet returns the set of the given CPUs.

@@ -25,8 +25,8 @@ type Rule string
 const (
 	RuleGrow    Rule = "grow"    // demand is close to the limit or past it
 	RuleShrink  Rule = "shrink"  // demand has stayed well below the limit
-	RuleLend    Rule = "lend"    // idle CPU goes to one who is short
-	RuleRecall  Rule = "recall"  // a loan ends
+	RuleLend    Rule = "lend"    // a quota or cpuset is raised, using CPU that is idle
+	RuleRecall  Rule = "recall"  // a raise is taken back
 	RuleStep    Rule = "step"    // the scaler has raised the baseline
 	RuleLabel   Rule = "label"   // a label asks for this value
 	RulePin     Rule = "pin"     // an operator asks for this value
@@ -35,11 +35,11 @@ const (
 
 	RuleCap Rule = "cap" // batch work gives up disk bandwidth for a service's SLO
 
-	RuleOOMScore Rule = "oom-score" // it becomes the OOM killer's first choice, or ceases to be
+	RuleOOMScore Rule = "oom-score" // the container becomes the OOM killer's first choice, or ceases to be
 	RuleRecord   Rule = "record"    // Docker's record of its memory limit follows the kernel's
 
 	RuleStretch   Rule = "stretch"    // resource stretch: a service whose SLO is at stake gets more CPU
-	RuleDelaySlot Rule = "delay-slot" // it gives way to more urgent work, or a waiting request takes a late stage's slot
+	RuleDelaySlot Rule = "delay-slot" // a service gives way to more urgent work, or a waiting request takes a late stage's slot
 )
 
 // Decision is a change to one knob of one container, with its reason.
@@ -77,7 +77,7 @@ const (
 	OutcomeFailed  Outcome = "failed"
 )
 
-// Action is a decision that reached the applier.
+// Action is a decision that the agent has tried to apply, with the outcome.
 type Action struct {
 	Decision
 	Time time.Time `json:"time"`

@@ -34,10 +34,10 @@ func (io IO) Plus(other IO) IO { return io.Combine(other, func(a, b int64) int64
 // Bytes counts both directions.
 func (io IO) Bytes() Bytes { return io.ReadBytes + io.WriteBytes }
 
-// Load weighs traffic by the work that it gives a disk: its bytes, and a fixed cost for each operation.
+// Load estimates the work that traffic gives a disk: its bytes, plus 32 KiB for each operation.
 func (io IO) Load() Bytes { return io.Bytes() + Bytes(io.Reads+io.Writes)*32*KiB }
 
-// Reaches reports whether a rate is close enough to some field of a limit to be held back by it.
+// Reaches reports whether any field of a rate is at 70% of the limit or more, and so is probably held back by it.
 func (io IO) Reaches(limit IO) bool {
 	return IO{} != io.Combine(limit, func(rate, most int64) int64 {
 		if most > 0 && float64(rate) >= 0.7*float64(most) {
@@ -53,7 +53,7 @@ type DiskLimits string
 
 const diskLimitLine = "%s rbps=%d wbps=%d riops=%d wiops=%d\n"
 
-// NewDiskLimits leaves out the devices that have no limit.
+// NewDiskLimits returns the canonical text of these limits. It leaves out the devices that have none.
 func NewDiskLimits(byDevice map[Device]IO) DiskLimits {
 	var text strings.Builder
 	for _, device := range slices.Sorted(maps.Keys(byDevice)) {

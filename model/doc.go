@@ -8,5 +8,3 @@
 // bandwidth, disk and failure. A coordinator uses slo (latency), calls (who waits on whom), diagnose (why a service
 // is slow), scaler (baselines), profile, placement and advice.
 package model
-
-

@@ -18,8 +18,8 @@ type PublishedPort struct {
 	Target    uint16     `json:"target"`
 }
 
-// Target returns the port on which a task listens for the packets that carry port. Packets that come
-// through the routing mesh still carry the published port when they are timed; all others carry the target.
+// Target maps a port seen in packets to the port on which the task listens. Packets that come through the routing mesh still carry
+// the published port when they are timed; all others carry the target already.
 func (e Endpoint) Target(port uint16) uint16 {
 	for _, p := range e.Ingress {
 		if p.Published == port {

@@ -46,13 +46,13 @@ type Host struct {
 	Cgroups string `json:"cgroups"`
 	CPUs    CPUSet `json:"cpus"`
 	Memory  Bytes  `json:"memory"`
-	// The scale of Weight.Shares here.
+	// These give the scale of Weight.Shares on this host, which differs between cgroup v1 and v2.
 	MinShares     int `json:"min_shares"`
 	DefaultShares int `json:"default_shares"`
 	MaxShares     int `json:"max_shares"`
 
 	Gaps []Gap `json:"gaps"`
-	// SpansOff is set if its agent has opened no span port.
+	// SpansOff is set if the host's agent has opened no span port.
 	SpansOff bool `json:"spans_off,omitzero"`
 }
 

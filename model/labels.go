@@ -34,7 +34,8 @@ type Labels struct {
 	AutoPlacement bool           `json:"auto_placement"`
 	HTTPPort      Optional[int]  `json:"http_port"`
 	HTTPHost      string         `json:"http_host"`
-	// SLOPorts is empty where requests count on every port. SLOExclude holds the path prefixes of those that do not.
+	// SLOPorts lists the ports whose requests count for the SLO, and is empty if all do. SLOExclude lists path prefixes that do not
+	// count.
 	SLOPorts   []uint16 `json:"slo_ports,omitempty"`
 	SLOExclude []string `json:"slo_exclude,omitempty"`
 	// The opt-ins for moving a service with one replica, with writable mounts, and with no health check.
@@ -43,7 +44,7 @@ type Labels struct {
 	MoveNoHealthCheck bool `json:"move_no_healthcheck,omitzero"`
 }
 
-// labelParsers reads each label's value into its field.
+// labelParsers lists every label, without the "trimtab." prefix, and parses its value into its field of Labels.
 var labelParsers = map[string]func(l *Labels, value string) error{
 	"enable":     func(l *Labels, v string) (err error) { l.Enable, err = parseSwitch(v); return },
 	"class":      func(l *Labels, v string) (err error) { l.Class, err = parseClass(v); return },
@@ -127,7 +128,8 @@ func ParseLabels(raw RawLabels, declared Declared) (Labels, []LabelError) {
 	return labels, errs
 }
 
-// Admit reports whether the labels are valid beside a declared memory limit.
+// ValidFor reports whether the labels agree with the declared limits: memory.max may be below the declared limit only if memory.min
+// is set.
 func (l Labels) Admit(d Declared) bool {
 	top, capped := l.MemoryMax.Get()
 	return !capped || l.MemoryMin.Known() || d.Memory.Or(0) <= top

@@ -6,8 +6,8 @@ type Range[T Cores | Bytes] struct{ Min, Start, Max T }
 // Clamp returns the value in the range nearest to v.
 func (r Range[T]) Clamp(v T) T { return min(max(v, r.Min), r.Max) }
 
-// Hold narrows the range to a pinned value, if there is one. Labels may have
-// changed since it was pinned, and they still bound it.
+// Pinned narrows the range to a pinned value, if there is one. The labels may have changed since the pin was set, so the value is
+// clamped.
 func (r Range[T]) Hold(pin Optional[T]) Range[T] {
 	if at, set := pin.Get(); set {
 		at = r.Clamp(at)
@@ -16,7 +16,7 @@ func (r Range[T]) Hold(pin Optional[T]) Range[T] {
 	return r
 }
 
-// CPURange returns the range of the CPU limit, or false if there is to be none.
+// CPURange returns the range of the quota, by default 1 to 4 times the declared limit, or false if there is to be no quota.
 func (l Labels) CPURange(d Declared) (Range[Cores], bool) {
 	start, limited := d.CPU.Get()
 	if !limited {
@@ -28,13 +28,13 @@ func (l Labels) CPURange(d Declared) (Range[Cores], bool) {
 	return r, limited
 }
 
-// CPUPinRange widens the range r of the CPU limit for a pin. An operator needs no label to go under the declared limit.
+// CPUPinRange returns the range that a CPU pin may take. Unlike Trimtab, an operator may go under the declared limit with no label.
 func (l Labels) CPUPinRange(r Range[Cores]) Range[Cores] {
 	r.Min = l.CPUMin.Or(minCores)
 	return r
 }
 
-// MemoryRange returns the range of the memory limit, or false if there is to be none.
+// MemoryRange returns the range of the memory limit, by default 1 to 2 times the declared one, or false if there is to be no limit.
 func (l Labels) MemoryRange(d Declared) (Range[Bytes], bool) {
 	start, limited := d.Memory.Get()
 	if !limited {

@@ -16,8 +16,8 @@ const (
 // RawLabels are labels as the user typed them.
 type RawLabels map[string]string
 
-// OwnLabels picks Trimtab's labels out of all those on a container or service. The result is
-// bounded: a value is cut just past the length that ParseLabels refuses.
+// OwnLabels picks Trimtab's labels out of all those on a container or service. To bound the result it truncates a value to one byte
+// over maxLabelBytes, so that ParseLabels still refuses it.
 func OwnLabels(all map[string]string) RawLabels {
 	own, unknown := RawLabels{}, 0
 	for _, key := range slices.Sorted(maps.Keys(all)) {
@@ -33,7 +33,7 @@ func OwnLabels(all map[string]string) RawLabels {
 	return own
 }
 
-// ForOneOff returns r less the labels that speak of a service's requests, which a one-off container does not serve.
+// ForOneOff returns r without the labels that describe a service's requests, since a one-off container serves none.
 func (r RawLabels) ForOneOff() RawLabels {
 	rest := maps.Clone(r)
 	maps.DeleteFunc(rest, func(key, _ string) bool {

@@ -96,7 +96,7 @@ func (l Limits) Diff(other Limits) []Knob {
 	return knobs
 }
 
-// Describe words one knob's setting.
+// Describe formats one knob's setting.
 func (l Limits) Describe(k Knob) string {
 	switch k {
 	case KnobMemory:

@@ -22,14 +22,14 @@ type Packets struct {
 	Calls []CallTimings `json:"calls,omitempty"`
 }
 
-// PortTimings are those of the requests to one port. Port 0 stands for the ports that have
-// never accepted a connection, and for those past the limit on ports.
+// PortTimings are the timings of the requests to one port. Port 0 pools the ports that have never accepted a connection, and those
+// past the limit on ports.
 type PortTimings struct {
 	Port uint16 `json:"port"`
 	Timings
 }
 
-// CallTimings are those of the calls to one peer. The zero Peer stands for those past the limit on peers.
+// CallTimings are the timings of the calls to one peer. The zero Peer pools the peers past the limit on peers.
 type CallTimings struct {
 	Peer netip.AddrPort `json:"peer"`
 	Timings
@@ -88,7 +88,7 @@ const (
 	UnpairedOverLimit   UnpairedReason = "over-limit"
 )
 
-// Describe words the reason as a clause that follows "not measured: ".
+// Describe returns the reason as a clause that follows "not measured: ".
 func (r UnpairedReason) Describe() string {
 	switch r {
 	case UnpairedStream:

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Pause is the brake on one service, or on all of them if Service is empty.
+// Pause stops Trimtab from changing one service's limits, or every service's if Service is empty.
 type Pause struct {
 	// Service is a full service name, a short one or a container's name.
 	Service string `json:"service"`

@@ -26,7 +26,7 @@ func (p Pin) Knobs() (knobs []Knob) {
 	return knobs
 }
 
-// Over returns p with the values of an earlier pin where it has none.
+// Over returns p, with its unset values taken from an earlier pin.
 func (p Pin) Over(earlier Pin) Pin {
 	return Pin{cmp.Or(p.CPU, earlier.CPU), cmp.Or(p.Memory, earlier.Memory)}
 }
@@ -89,9 +89,8 @@ func checkPin[T Cores | Bytes](k Knob, pin Optional[T], r Range[T], limited bool
 	return nil
 }
 
-// UpdatePin identifies the pin that one `docker update` put on one knob of one
-// container. A later update of the same knob makes another UpdatePin, so an order
-// to lift this one can be repeated or delayed without touching that.
+// UpdatePin identifies the pin that one `docker update` put on one knob of one container. A later update of the same knob makes a
+// different UpdatePin, so a repeated or delayed `trimtab unpin` cannot remove the later one.
 type UpdatePin struct {
 	Container string `json:"container"`
 	Knob      Knob   `json:"knob"`

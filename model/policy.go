@@ -13,14 +13,14 @@ type Policy struct {
 	// Epoch rises with each coordinator that takes charge.
 	Epoch    uint64                   `json:"epoch"`
 	Services map[string]ServicePolicy `json:"services"`
-	// Catalog holds what lasts of every Swarm service, for tasks that have yet to
-	// start here. It is left out once a report has acknowledged its Revision.
+	// Catalog holds the Lasting policy of every Swarm service, for tasks that have yet to start on this host. It is left out once a
+	// report has acknowledged its Revision.
 	Catalog  map[string]ServicePolicy `json:"catalog,omitzero"`
 	Revision uint64                   `json:"revision,omitzero"`
 	Pauses   Pauses                   `json:"pauses"`
 	// Sampling is the share of traces to send whole. While it is unknown all are.
 	Sampling Optional[float64] `json:"sampling,omitzero"`
-	// Exclusions lists the path prefixes that some service excludes, while Sampling is known. Sketches keep them apart.
+	// Exclusions lists every service's trimtab.slo.exclude while Sampling is known, so that sketches keep those paths apart.
 	Exclusions []string `json:"exclusions,omitempty"`
 	// FastLoopOff keeps CPU and memory at their baselines, for comparisons.
 	FastLoopOff bool `json:"fast_loop_off,omitzero"`
@@ -34,7 +34,8 @@ func (p *Policy) For(service string) ServicePolicy {
 	return p.Catalog[service]
 }
 
-// Succeed returns p as the policy that follows held, or says why it cannot.
+// Supersede returns the policy that an agent has after it receives p, given the one that it held. It refuses a p that is out of date
+// or of an unknown version. A p without a catalog keeps the held one.
 func (p Policy) Succeed(held Policy) (Policy, error) {
 	switch {
 	case p.Version > ExchangeVersion:
@@ -48,7 +49,8 @@ func (p Policy) Succeed(held Policy) (Policy, error) {
 		return p, nil
 	}
 	if p.Revision == 0 && len(held.Catalog) > 0 {
-		// Its coordinator has yet to hear from Swarm, which is no reason to release a service.
+		// The coordinator has yet to read the services' labels from Swarm. Keep the last known ones, so that no service becomes
+		// unmanaged.
 		p.Services = maps.Clone(p.Services)
 		for name, s := range p.Services {
 			if last, listed := held.Catalog[name]; listed {
@@ -57,8 +59,9 @@ func (p Policy) Succeed(held Policy) (Policy, error) {
 			}
 		}
 	}
-	// A catalog that is not the one meant goes unacknowledged, and so is sent again.
-	if p.Catalog = held.Catalog; p.Epoch != held.Epoch || p.Revision != held.Revision {
+	// If the held catalog is not the one that p names, acknowledge no revision, so that the coordinator sends it again.
+	p.Catalog = held.Catalog
+	if p.Epoch != held.Epoch || p.Revision != held.Revision {
 		p.Revision = 0
 	}
 	return p, nil
@@ -69,15 +72,15 @@ type ServicePolicy struct {
 	// Labels win over the containers' own.
 	Labels   RawLabels `json:"labels,omitempty"`
 	Outgrown Outgrown  `json:"outgrown,omitzero"`
-	// Baseline is the quota that the scaler has found the service to need. The CPU controller
-	// takes it as a floor under demand, and heeds one under the declared limit only with the fast loop off.
+	// Baseline is the quota that the scaler has found the service to need. The CPU controller takes it as a floor under demand. A
+	// baseline under the declared limit applies only while the fast loop is off.
 	Baseline Optional[Cores] `json:"baseline"`
 	Scaling  Scaling         `json:"scaling,omitzero"`
 	// Latency is unknown without an SLO, or without enough recent spans.
 	Latency Optional[Latency] `json:"latency"`
-	// BySpans is set while spans decide the service's latency, so that its packets do not stand for it.
+	// BySpans is set while spans decide the service's latency, so the agent must not go by its packets.
 	BySpans bool `json:"by_spans,omitzero"`
-	// Ingress is as in Endpoint, for a service with an SLO. The agent needs it to apply trimtab.slo.ports.
+	// Ingress is Endpoint.Ingress, for a service with an SLO. The agent needs it to apply trimtab.slo.ports.
 	Ingress []PublishedPort `json:"ingress,omitempty"`
 	// Waiters lists the services with an SLO whose requests wait on this one, the least slack first.
 	Waiters []Waiter `json:"waiters,omitempty"`
@@ -89,7 +92,7 @@ type ServicePolicy struct {
 	Pin     Pin     `json:"pin,omitzero"`
 	// Unpin lists the knobs on which an earlier `docker update` is to stop being a pin.
 	Unpin []Knob `json:"unpin,omitempty"`
-	// Lift names those pins exactly. An agent heeds Unpin only where Lift is empty.
+	// Lift identifies those pins exactly. An agent uses Unpin only if Lift is empty, as it is from an older coordinator.
 	Lift []UpdatePin `json:"lift,omitempty"`
 }
 
@@ -104,8 +107,8 @@ type Waiter struct {
 	Latency Latency `json:"latency"`
 }
 
-// Outgrown is memory that a service has held on some host, too close to its
-// declared limit or past it. A new task gets room for as much.
+// Outgrown records that a service has come near its declared memory limit on some host, or passed it, so that a new task can start
+// with enough. Held is the most unreclaimable memory seen, and Declared the limit at the time.
 type Outgrown struct {
 	Declared Limit[Bytes] `json:"declared"`
 	Held     Bytes        `json:"held"`
@@ -114,16 +117,16 @@ type Outgrown struct {
 	At     time.Time `json:"at"`
 }
 
-// Lasting returns p less what is true only for as long as a coordinator confirms it.
+// Lasting returns p without the fields that go stale when the coordinator stops answering.
 func (p ServicePolicy) Lasting() ServicePolicy {
 	p.Latency, p.Waiters, p.Healing, p.Unpin, p.Lift = Optional[Latency]{}, nil, Healing{}, nil, nil
 	return p
 }
 
-// Scaling holds the floors that the scaler's steps put under the fast loop. It
-// sets no ceiling, so the two cannot pull against each other.
+// Scaling holds the floors that the scaler's steps put under the agent's own decisions. It sets no ceiling, so the two cannot pull
+// against each other.
 type Scaling struct {
-	// CPU is set while a step is held, which puts the SLO at stake. Memory is the baseline of memory.
+	// CPU is the quota of a step that is in force. While it is set, the SLO counts as at stake. Memory is the memory baseline.
 	CPU    Optional[Cores] `json:"cpu"`
 	Memory Optional[Bytes] `json:"memory"`
 	// Why each baseline is where it is.
@@ -131,7 +134,7 @@ type Scaling struct {
 	MemoryReason string `json:"memory_reason"`
 }
 
-// Healing tells of a late stage. It is an input to the CPU controller, which decides what the service gets.
+// Healing reports a late stage. It is an input to the CPU controller, which decides what the service gets.
 type Healing struct {
 	// Rule is RuleStretch, or in a gateway's report also RuleDelaySlot.
 	Rule Rule `json:"rule"`

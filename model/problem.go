@@ -42,7 +42,7 @@ const (
 	ProblemStalePolicy     ProblemCode = "stale-policy"
 )
 
-// Problem is a standing condition that an operator should know of.
+// Problem is a lasting fault that `trimtab status` lists.
 type Problem struct {
 	Code ProblemCode `json:"code"`
 	// Message names the cause and, where there is one, the remedy.

@@ -28,7 +28,7 @@ type Report struct {
 	Node    string    `json:"node"`
 	Time    time.Time `json:"time"`
 	Mode    Mode      `json:"mode"`
-	// Epoch is the highest that the agent has seen.
+	// Epoch is the highest epoch of any policy that the agent has seen.
 	Epoch uint64 `json:"epoch"`
 	// Revision acknowledges the catalog of that epoch which the agent holds.
 	Revision uint64 `json:"revision,omitzero"`
@@ -54,16 +54,16 @@ type Report struct {
 	Actions       []Action   `json:"actions"`
 	Spans         []Span     `json:"spans"`
 	SpanCounts    SpanCounts `json:"span_counts"`
-	// Sketches stand for the spans that the policy's sampling left out.
+	// Sketches summarize the spans that the policy's sampling left out.
 	Sketches []Sketch `json:"sketches,omitempty"`
 	// Packets holds the readings of containers that had any traffic, oldest first.
 	// A report whose answer was lost is sent again, so a reading may come twice.
 	Packets []PacketReading `json:"packets,omitempty"`
 }
 
-// Sketch holds the durations of many spans that begin visits to one service.
+// Sketch summarizes the durations of many spans by which requests entered one service.
 type Sketch struct {
-	// Like is one of them, less its ids and times.
+	// Like has the fields that the spans share, and no ids or times.
 	Like Span `json:"like"`
 	// Durations is a DDSketch in its own encoding.
 	Durations []byte `json:"durations"`
@@ -111,7 +111,7 @@ type ContainerReport struct {
 	Joins       string          `json:"joins,omitempty"`
 	// Listening holds the TCP ports that it listens on. It is known only where it shares its network namespace.
 	Listening []uint16 `json:"listening,omitempty"`
-	// Starting is set while its use says little of what it will need.
+	// Starting is set while the container is starting up, when its use says little of what it will need.
 	Starting bool `json:"starting,omitzero"`
 	// Usage is unknown until two samples are in, and once they go stale.
 	Usage Optional[Usage] `json:"usage"`
@@ -119,17 +119,17 @@ type ContainerReport struct {
 	Disk DiskUse `json:"disk,omitzero"`
 	// DiskCapped is set while Limits.Disk holds a cap of Trimtab's.
 	DiskCapped bool `json:"disk_capped,omitzero"`
-	// Timed is set while the agent times its packets, so that no reading means no traffic.
-	// Otherwise Untimed says why it does not.
+	// Timed is set while the agent times the container's packets, so a missing reading means no traffic. Otherwise Untimed gives the
+	// reason.
 	Timed   bool   `json:"timed,omitzero"`
 	Untimed string `json:"untimed,omitempty"`
 	// OOMKills counts the kills of all its runs.
 	OOMKills int64 `json:"oom_kills,omitzero"`
 	// Pinned lists the knobs that an operator's `docker update` has taken over.
 	Pinned []Knob `json:"pinned"`
-	// PinnedSince holds when the agent saw the update behind each of those, where it knows.
+	// PinnedSince holds when the agent saw the update behind each pinned knob, if it knows.
 	PinnedSince map[Knob]time.Time `json:"pinned_since,omitempty"`
-	// Pin is the service's, as the agent last heard it.
+	// Pin is the service's `trimtab pin`, as of the agent's latest policy.
 	Pin      Pin       `json:"pin,omitzero"`
 	Paused   bool      `json:"paused"`
 	Problems []Problem `json:"problems"`

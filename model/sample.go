@@ -7,11 +7,11 @@ import "time"
 type Sample struct {
 	Time time.Time
 	Pulse
-	// Detail costs far more to read than Pulse, so most samples go without.
+	// Detail costs far more to read than the FastSample, so most samples go without.
 	Detail Optional[Detail]
 }
 
-// Pulse is the part of a sample that is cheap enough for every tick.
+// FastSample is the part of a sample that is cheap enough to read every 100 ms.
 type Pulse struct {
 	CPUTime time.Duration
 	// Periods counts the quota periods in which the container ran, and
@@ -67,7 +67,7 @@ type Usage struct {
 	CPUPressure    Optional[float64] `json:"cpu_pressure"`
 	MemoryPressure Optional[float64] `json:"memory_pressure"`
 	IOPressure     Optional[float64] `json:"io_pressure"`
-	// Refaults and traffic in a recent second.
+	// RefaultRate and TrafficRate are per second.
 	RefaultRate Optional[Bytes]   `json:"refault_rate"`
 	TrafficRate Optional[Traffic] `json:"traffic_rate"`
 

@@ -19,7 +19,7 @@ func (s SLO) Percentile() string { return fmt.Sprintf("p%.6g", s.Quantile*100) }
 type Latency struct {
 	SLO      SLO           `json:"slo"`
 	Observed time.Duration `json:"observed"`
-	// ShareOf names the entry service if the SLO is a share of that one's.
+	// ShareOf is set if the service has no SLO of its own, and SLO is its budget within that of the named entry service.
 	ShareOf string `json:"share_of,omitempty"`
 	// Inconclusive is set if Observed is over the target, but too few requests were slow to rule out chance.
 	Inconclusive bool `json:"inconclusive,omitzero"`

@@ -60,7 +60,7 @@ func scaled[T Bytes | Bitrate](v, unit T, decimals int) string {
 	return strconv.FormatFloat(math.Round(float64(v)/float64(unit)*shift)/shift, 'f', -1, 64)
 }
 
-// Milliseconds words a latency, with decimals only where they matter.
+// Milliseconds formats a latency, with decimals only under 10 ms.
 func Milliseconds(d time.Duration) string {
 	ms := float64(d) / float64(time.Millisecond)
 	if ms < 10 {

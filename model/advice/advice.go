@@ -1,6 +1,5 @@
-// Package advice works out the limits and reservations that a service should
-// declare. They must carry it with no agent running, so they cover its busiest
-// hour, where the fast loop covers the next second.
+// Package advice recommends the limits, reservations and SLO that a service should declare (right-sizing). They must carry it with
+// no agent running, so they cover its busiest hour in the last 14 days.
 package advice
 
 import (
@@ -17,12 +16,12 @@ const (
 	// A limit is left alone unless it would fall below cutBelow of itself.
 	cutBelow = 0.85
 
-	// raiseAbove allows for the steps that needs are counted in.
+	// A quota is raised only if the need is over raiseAbove times it, since needs are rounded up by as much as 5%.
 	raiseAbove  = 1.1
 	cpuHeadroom = 1.15
-	// earlyHeadroom stands in for the part of the day that has not been seen.
+	// earlyHeadroom replaces the usual headroom until a whole day has been watched.
 	earlyHeadroom = 2
-	// leastCPU keeps a cut from making the next start crawl.
+	// leastCPU is the lowest quota that is advised, since less would make the next start very slow.
 	leastCPU model.Cores = 0.25
 
 	// leastMemory leaves room for the runtime that starts the container.
@@ -42,15 +41,15 @@ const (
 	High   Confidence = "high"   // a week
 )
 
-// Standing is a service as it is now.
+// State is a service as it is now.
 type Standing struct {
-	// Containers has at least one. They include those that should be running and are not.
+	// Containers is never empty. It includes the containers that should be running and are not.
 	Containers []model.ContainerReport
-	// HostCPUs is that of its smallest host. Docker refuses a limit above it.
+	// HostCPUs is the CPU count of the service's smallest host. Docker refuses a limit above it.
 	HostCPUs model.Limit[model.Cores]
 	// While it misses its SLO, or its requests fail, its use of CPU understates its need.
 	MissingSLO, Failing bool
-	// Removed is set if only a kill is left of its containers, so that what they declared is unknown.
+	// Removed is set if its containers are gone and only an OOM kill is on record, so what they declared is unknown.
 	Removed bool
 }
 
@@ -116,7 +115,8 @@ func Advise(use *Use, s Standing) Service {
 		if s.Removed {
 			a.CPU.Reason = "its containers have been removed"
 		}
-		if a.Memory.Reason = a.CPU.Reason; peak.KilledAt > 0 && a.Memory.Declared.Limited() {
+		a.Memory.Reason = a.CPU.Reason
+		if peak.KilledAt > 0 && a.Memory.Declared.Limited() {
 			a.Confidence = Low
 			a.adviseMemory(peak, heap, s)
 		}
@@ -149,7 +149,8 @@ func (a *Service) adviseCPU(peak Day, s Standing) {
 		return min(c, s.HostCPUs.Or(c))
 	}
 
-	if r.Reason = fmt.Sprintf("needs %v in its busiest hour", need); peak.CPU.Guessed {
+	r.Reason = fmt.Sprintf("needs %v in its busiest hour", need)
+	if peak.CPU.Guessed {
 		r.Reason = "throttled, which hides its real need; ask again once it has more"
 	}
 	switch cut := within(max(need*model.Cores(peak.headroom(cpuHeadroom)), leastCPU)); {
@@ -200,7 +201,7 @@ func (a *Service) adviseMemory(peak Day, heap model.Bytes, s Standing) {
 		if peak.KilledAt > 0 {
 			r.Reason = fmt.Sprintf("was killed for lack of memory at a limit of %v", peak.KilledAt)
 		}
-		// A limit that has killed is no advice, so the label has to give way.
+		// Never advise a limit at which a process was killed, even if trimtab.memory.max allows no more.
 		if r.Limit.Or(0) <= peak.KilledAt {
 			r.set(max(want, leastMemory), a.Replicas)
 		}
@@ -216,7 +217,7 @@ func (a *Service) adviseMemory(peak Day, heap model.Bytes, s Standing) {
 	case !limited || float64(cut) < float64(had)*cutBelow:
 		r.set(cut, a.Replicas)
 	}
-	// A reservation may be declared that cannot be seen, so any could be a cut.
+	// Trimtab cannot see a declared reservation, so any that it advises could be a cut.
 	if a.MayCutMemory() {
 		r.reserve(max(peak.Unreclaimable.CeilMiB(), leastReserved))
 	}

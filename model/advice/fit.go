@@ -44,7 +44,7 @@ func FitReservations(services []Service, hosts []Host) {
 	}
 }
 
-// reserveAtMost drops a reservation that would be under the least that can be declared.
+// reserveAtMost lowers the reservation to most, or drops it if that is under the least that can be declared.
 func (r *Resource[T]) reserveAtMost(most, least T) {
 	switch {
 	case most >= r.Reservation.Or(0):

@@ -11,17 +11,17 @@ import (
 // nearLimit is the share of a memory limit that counts as near it. A limit that has just grown is this full.
 const nearLimit = 1 / margin.GrowTo
 
-// Freeze is an operator's order that stops a memory limit from growing. Its zero value is a plain pause.
+// Freeze is a pause or a pin, either of which stops a memory limit from growing. Its zero value is a plain pause.
 type Freeze struct {
 	// Restore is set if the limit goes back to the declared one, and At if it is pinned.
 	Restore bool
 	At      model.Optional[model.Bytes]
 }
 
-// Risk says why the order may get a container OOM-killed, and is empty if nothing suggests that
-// it will. peak is the most unreclaimable memory that the container's service has held lately.
+// Risk says why the freeze may get a container OOM-killed, and is empty if nothing suggests that it will. peak is the most
+// unreclaimable memory that the container's service has held lately.
 func (f Freeze) Risk(c *model.ContainerReport, peak model.Bytes) string {
-	// A container that replaces this one during the order starts at fresh.
+	// limit applies to this container during the freeze, and fresh to any that replaces it.
 	limit, fresh := c.Limits.Memory, c.Declared.Memory
 	if at, pinned := f.At.Get(); pinned {
 		limit, fresh = model.LimitOf(at), model.LimitOf(at)
@@ -56,5 +56,5 @@ func (f Freeze) Risk(c *model.ContainerReport, peak model.Bytes) string {
 	return fmt.Sprintf("%s %s. The limit can no longer grow, so it may be OOM-killed", c.Name, evidence)
 }
 
-// Held is the most unreclaimable memory in the kept days.
+// Held returns the most unreclaimable memory that a container has held in the kept days.
 func (u *Use) Held() model.Bytes { return u.peak().Unreclaimable }

@@ -13,12 +13,12 @@ import (
 )
 
 const (
-	// latencyEvery is how often a service's p99 is noted.
+	// latencyEvery is how often a service's p99 is sampled.
 	latencyEvery = 10 * time.Second
-	// An SLO is suggested from so many notes and requests.
-	leastNotes, leastRequests = 4, 100
-	leastLatency = 100 * time.Microsecond
-	// usualShare of the time, a service's p99 is at most its usual one.
+	// No SLO is suggested from fewer samples or requests than these.
+	leastSamples, leastRequests = 4, 100
+	leastLatency                = 100 * time.Microsecond
+	// The usual p99 is the one that a service keeps to for usualShare of the time.
 	usualShare  = 0.95
 	sloHeadroom = 1.5
 	// leastSLO is about what a busy host's scheduler alone can add to a request.
@@ -31,7 +31,7 @@ var latencyScale = stats.Scale{Base: float64(leastLatency), Ratio: 1.1}
 // Latencies is what a day showed of a service's latency, while its requests were not failing.
 type Latencies struct {
 	Requests float64 `json:"requests"`
-	// P99 counts how often its p99 was at each step.
+	// P99 counts the samples of its p99, on latencyScale.
 	P99 stats.Histogram `json:"p99"`
 }
 
@@ -46,17 +46,17 @@ type SLO struct {
 	Reason     string                  `json:"reason"`
 }
 
-// ObserveTraffic notes the service's latest p99, if a note is due.
+// ObserveTraffic samples the service's latest p99, at most once every 10 s.
 func (u *Use) ObserveTraffic(now time.Time, t latency.Traffic) {
-	if now.Sub(u.lastNote).Abs() < latencyEvery || t.Total < latency.MinRequests || t.Failing() || !t.P99.Known() {
+	if now.Sub(u.lastSample).Abs() < latencyEvery || t.Total < latency.MinRequests || t.Failing() || !t.P99.Known() {
 		return
 	}
 	l := &daily.Today(&u.Days, now, keptDays).Latencies
 	l.P99.Add(int(math.Ceil(latencyScale.Position(float64(max(t.P99.Or(0), leastLatency))))), 1)
-	l.Requests, u.lastNote = l.Requests+t.Rate*latencyEvery.Seconds(), now
+	l.Requests, u.lastSample = l.Requests+t.Rate*latencyEvery.Seconds(), now
 }
 
-// usualP99 is unknown with too little evidence.
+// usualP99 returns the p99 that the service keeps to for 95% of the time. It is unknown with too little evidence.
 func (u *Use) usualP99() model.Optional[time.Duration] {
 	all, requests := stats.Histogram{}, 0.0
 	for _, d := range u.Days {
@@ -65,8 +65,8 @@ func (u *Use) usualP99() model.Optional[time.Duration] {
 			all.Add(bucket, count)
 		}
 	}
-	if notes := all.Count(); notes >= leastNotes && requests >= leastRequests {
-		usual := all.Highest(latencyScale, int(float64(notes)*(1-usualShare)))
+	if samples := all.Count(); samples >= leastSamples && requests >= leastRequests {
+		usual := all.Highest(latencyScale, int(float64(samples)*(1-usualShare)))
 		return model.Some(time.Duration(min(usual, float64(time.Hour))))
 	}
 	return model.Optional[time.Duration]{}

@@ -16,12 +16,11 @@ const (
 	keptDays = 14
 	// longestGap is the most time between two samples that still counts as watched.
 	longestGap = 10 * time.Second
-	// telling is how far an hour must have run to stand beside whole ones. In a
-	// shorter one, a single spike would pass for the p99.
-	telling = 10 * time.Minute
+	// minPartialHour is how much of an hour must be watched before it counts. In less, a single spike would pass for the p99.
+	minPartialHour = 10 * time.Minute
 
-	// hiddenFactor guesses at the demand that throttling hides, and coarseFactor
-	// at the peaks that a second's mean hides.
+	// A throttled container is taken to need hiddenFactor times its quota. Where 100 ms peaks are not sampled, they are taken to be
+	// coarseFactor times the second's mean.
 	hiddenFactor = 1.5
 	coarseFactor = 2
 )
@@ -36,8 +35,8 @@ type Use struct {
 	LastKill time.Time `json:"last_kill,omitzero"`
 	Days     []Day     `json:"days"`
 	Hour     Hour      `json:"hour"`
-	// lastNote is when its latency was last noted.
-	lastNote time.Time
+	// lastSample is when its latency was last sampled.
+	lastSample time.Time
 }
 
 // Day is the highest use of one day.
@@ -66,7 +65,7 @@ type Hour struct {
 	Samples   int           `json:"samples"`
 	Sum       model.Cores   `json:"sum"`
 	Throttled int           `json:"throttled"`
-	// Needs counts the busy seconds at each step.
+	// Needs counts the busy seconds by the quota that each needed, on needScale.
 	Needs stats.Histogram `json:"needs"`
 }
 
@@ -90,8 +89,8 @@ func (u *Use) Observe(now time.Time, c *model.ContainerReport) {
 	}
 }
 
-// ObserveKills counts a kill at the container's own limit as a peak at that limit, which
-// samples seldom catch. Reports repeat their kills, so it tells whether this one was new.
+// ObserveKills counts an OOM kill at the container's own limit as a peak at that limit, since samples seldom catch such a peak.
+// Reports repeat their kills, so it reports whether this one was new.
 func (u *Use) ObserveKills(now time.Time, kills model.OOMKills) (changed bool) {
 	limit, own := kills.Limit.Get()
 	if !own {
@@ -109,7 +108,7 @@ func (u *Use) ObserveKills(now time.Time, kills model.OOMKills) (changed bool) {
 func (h *Hour) add(gap time.Duration, usage model.Usage, c *model.ContainerReport) {
 	h.Watched, h.Samples, h.Sum = h.Watched+gap, h.Samples+1, h.Sum+usage.CPU
 	need := usage.CPUPeak.Or(coarseFactor * usage.CPU)
-	// Throttling that the fast loop mends at once hides nothing, and the quota in the report is already the raised one.
+	// Throttling hides the need only if it lasts. Where the agent raises the quota at once, the report already has the raised one.
 	lasting := !c.Managed || c.Paused || slices.ContainsFunc(c.Problems, func(p model.Problem) bool { return p.Cause() == model.CauseCPU })
 	switch quota, limited := c.Limits.CPU.Get(); {
 	case limited && usage.Throttled > 0 && lasting:
@@ -156,7 +155,7 @@ func (d Day) safeMemory(heap model.Bytes) model.Bytes {
 	return margin.SafeLimit(max(d.WorkingSet, heap))
 }
 
-// Expired reports whether a service has been away for longer than its record is worth.
+// Expired reports whether the record can be dropped: the service has been gone for 14 days, or for an hour if it was barely watched.
 func (u *Use) Expired(now time.Time) bool {
 	away := now.Sub(u.Last)
 	return now.Sub(u.LastKill) > keptDays*day && (away > keptDays*day || away > time.Hour && u.Watched() < leastWatched)
@@ -169,7 +168,7 @@ func (u *Use) peak() Day {
 		peak.Watched += d.Watched
 		peak.CPU, peak.KilledAt = peak.CPU.higher(d.CPU), max(peak.KilledAt, d.KilledAt)
 	}
-	if u.Hour.Watched >= telling || peak.CPU == (Demand{}) {
+	if u.Hour.Watched >= minPartialHour || peak.CPU == (Demand{}) {
 		peak.CPU = peak.CPU.higher(u.Hour.demand())
 	}
 	return peak

@@ -10,13 +10,15 @@ import (
 // classIDMajor makes the net_cls class ids 10:1 for gold to 10:4 for batch.
 const classIDMajor = 0x10 << 16
 
-// Container is what Decide reads of a running, managed container.
+// Container is what Decide reads of a running container.
 type Container struct {
 	Info   *model.Container
 	Labels *model.Labels
 	// Original is what was in force before Trimtab, and Current what is now.
 	Original, Current *model.Limits
-	Pinned            []model.Knob
+	// Active allows decisions on every knob that is not Pinned.
+	Active bool
+	Pinned []model.Knob
 }
 
 // Decide returns the changes that bring a container in line with its labels. A shared
@@ -30,7 +32,7 @@ func Decide(host *model.Host, c Container) (decisions []model.Decision) {
 	if want.ClassID == 0 && (c.Labels.Egress.Limited() || c.Labels.Ingress.Limited()) {
 		want.ClassID = classIDMajor | uint32(c.Labels.Class.Rank())
 	}
-	if want.Egress == c.Current.Egress && want.Ingress == c.Current.Ingress && want.ClassID == c.Current.ClassID {
+	if !c.Active || want.Egress == c.Current.Egress && want.Ingress == c.Current.Ingress && want.ClassID == c.Current.ClassID {
 		return nil
 	}
 	follow := func(k model.Knob, needs model.Control, labelled bool, label string) {

@@ -9,7 +9,7 @@ import (
 func TestBandwidthFollowsItsLabels(t *testing.T) {
 	original := model.Limits{Weight: model.Weight{Shares: 100}}
 	apply := func(info model.Container, labels model.Labels, current model.Limits) model.Limits {
-		for _, d := range Decide(&model.Host{}, Container{Info: &info, Labels: &labels, Original: &original, Current: &current}) {
+		for _, d := range Decide(&model.Host{}, Container{Info: &info, Labels: &labels, Original: &original, Current: &current, Active: true}) {
 			current = current.With(d.Knob, d.To)
 		}
 		return current

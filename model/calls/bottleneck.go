@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	// blamedFrom is the share of a service's slow or failed requests that a callee must account for.
+	// blamedFrom is the share of a service's slow or failed requests that a callee must account for to be blamed.
 	blamedFrom = 0.5
-	// blockedFrom is the share of the time in which a worker waits on calls, from which a queue makes most of its latency.
+	// blockedFrom is the share of the time that a worker must wait on calls for the queue behind it to make most of the latency.
 	blockedFrom = 0.6
-	// grownBy is how many times its usual length a wait must be to be news.
+	// grownBy is how many times its usual length a wait must be to count as having grown.
 	grownBy = 1.5
 )
 
@@ -29,7 +29,7 @@ const (
 	Failing  Fault = "failing"
 )
 
-// Describe words the fault as a clause that follows "which".
+// Describe returns the fault as a clause that follows "which".
 func (f Fault) Describe() string {
 	switch f {
 	case Frozen:
@@ -42,7 +42,7 @@ func (f Fault) Describe() string {
 	return "is slow"
 }
 
-// Holdup is a callee that accounts for a service's slow or failed requests.
+// Bottleneck is a callee that accounts for a service's slow or failed requests.
 type Holdup struct {
 	// Callee is a service, or an address and port if External is set.
 	Callee   string
@@ -57,18 +57,18 @@ type Holdup struct {
 	Evidence string
 }
 
-// edge is one callee in a view.
+// edge is the calls to one callee in a view.
 type edge struct {
 	*view
-	to    callee
-	calls tally
-	habit habit
+	to      callee
+	calls   tally
+	history history
 	// inside holds the calls that may have been made for a request, and hidden is the seconds of background work among them.
 	inside model.Histogram
 	hidden float64
 }
 
-// edges leaves out the pooled callees, and a service's calls to its own replicas.
+// edges returns a service's latest calls, by callee. It leaves out the pooled callees, and calls to the service's own replicas.
 func (t *Tracker) edges(now time.Time, service string) (all []edge) {
 	c := t.callers[service]
 	if c == nil {
@@ -89,12 +89,12 @@ func (t *Tracker) edges(now time.Time, service string) (all []edge) {
 
 func (c *caller) edge(v *view, to callee) edge {
 	e := edge{view: v, to: to, calls: v.calls[to]}
-	if h := c.habits[to]; h != nil {
-		e.habit = *h
+	if h := c.histories[to]; h != nil {
+		e.history = *h
 	}
 	inside, outside := v.partition(e.calls)
-	e.inside, e.hidden = inside, max(e.habit.background*v.span.Seconds()-seconds(outside, v.span), 0)
-	if e.habit.detached() {
+	e.inside, e.hidden = inside, max(e.history.background*v.span.Seconds()-seconds(outside, v.span), 0)
+	if e.history.detached() {
 		e.hidden = seconds(inside, v.span)
 	}
 	return e
@@ -135,7 +135,7 @@ func (t *Tracker) WaitShare(now time.Time, service string, slo model.SLO) model.
 func (t *Tracker) Holdup(now time.Time, service string, slo model.SLO) (Holdup, bool) {
 	var worst Holdup
 	for _, e := range t.edges(now, service) {
-		if h := e.holdup(slo); h.Share > 0 && (worst.Share == 0 || h.Direct && !worst.Direct || h.Direct == worst.Direct && h.Share > worst.Share) {
+		if h := e.bottleneck(slo); h.Share > 0 && (worst.Share == 0 || h.Direct && !worst.Direct || h.Direct == worst.Direct && h.Share > worst.Share) {
 			worst = h
 		}
 	}
@@ -145,8 +145,8 @@ func (t *Tracker) Holdup(now time.Time, service string, slo model.SLO) (Holdup, 
 	return worst, worst.Share > 0
 }
 
-// stalledCallee covers the calls that are not known to be owed an answer, as under TLS. The callee's own packets still show
-// the requests that lie unread. It is blamed if the service, which usually waits on it, has requests waiting too.
+// stalledCallee finds a frozen callee whose calls cannot be seen to be unanswered, as under TLS. The callee's own packets still show
+// its unread requests. It is blamed if the service usually waits on it, and has requests waiting too.
 func (t *Tracker) stalledCallee(now time.Time, service string) Holdup {
 	c := t.callers[service]
 	if c == nil {
@@ -155,8 +155,8 @@ func (t *Tracker) stalledCallee(now time.Time, service string) Holdup {
 	if v := t.latest(now, c); !v.cutShort() {
 		return Holdup{}
 	}
-	for _, to := range slices.SortedFunc(maps.Keys(c.habits), compareCallees) {
-		h, other := c.habits[to], t.callers[to.service]
+	for _, to := range slices.SortedFunc(maps.Keys(c.histories), compareCallees) {
+		h, other := c.histories[to], t.callers[to.service]
 		if other == nil || other == c || h.detached() || h.peakShare < leastShare/10 {
 			continue
 		}
@@ -168,8 +168,8 @@ func (t *Tracker) stalledCallee(now time.Time, service string) Holdup {
 	return Holdup{}
 }
 
-// holdup has no share if the callee is not to blame.
-func (e *edge) holdup(slo model.SLO) Holdup {
+// bottleneck tries each way in which a callee can hold up its caller. The result has no Share if the callee is not to blame.
+func (e *edge) bottleneck(slo model.SLO) Holdup {
 	for _, test := range []func(model.SLO) Holdup{e.longCalls, e.failedCalls, e.manyCalls, e.blockedWorkers} {
 		if h := test(slo); h.Share >= blamedFrom {
 			h.Callee, h.External, h.Share = e.to.String(), e.to.service == "", min(h.Share, 1)
@@ -182,8 +182,8 @@ func (e *edge) holdup(slo model.SLO) Holdup {
 	return Holdup{}
 }
 
-// slowRequests returns those over the target, and at least those from the SLO's quantile up.
-// With no SLO they are the ones that timed out or still wait.
+// slowRequests returns the requests over the target, and at least those from the SLO's quantile up. With no SLO, it returns the ones
+// that timed out or still wait.
 func (e *edge) slowRequests(slo model.SLO) model.Histogram {
 	if slo.Target == 0 {
 		_, timedOut := cut(e.served.failed, timeoutFrom)
@@ -194,7 +194,7 @@ func (e *edge) slowRequests(slo model.SLO) model.Histogram {
 	return slow
 }
 
-// longCalls gives each slow request one of the longest calls.
+// longCalls tests whether single calls explain the slow requests, by pairing each slow request with one of the longest calls.
 func (e *edge) longCalls(slo model.SLO) Holdup {
 	slow := e.slowRequests(slo)
 	if len(slow) == 0 {
@@ -207,9 +207,10 @@ func (e *edge) longCalls(slo model.SLO) Holdup {
 	}
 }
 
-// failedCalls sets the calls that failed against the requests that did. A refusal that is tried again makes a request slow instead.
+// failedCalls tests whether failed calls explain the failed requests. A refused connection that is retried makes a request slow
+// instead.
 func (e *edge) failedCalls(slo model.SLO) Holdup {
-	failures := float64(e.calls.errors()) - e.habit.harmlessErrors*e.span.Seconds()
+	failures := float64(e.calls.errors()) - e.history.harmlessErrors*e.span.Seconds()
 	failed, refusing := float64(e.served.failed.Count()), e.calls.refused > e.calls.failed.Count()
 	h := Holdup{Fault: Failing, Evidence: fmt.Sprintf("%d of its %d calls to %v failed", e.calls.errors(), e.calls.begun(), e.to)}
 	if refusing {
@@ -219,7 +220,7 @@ func (e *edge) failedCalls(slo model.SLO) Holdup {
 	if slo.Target == 0 {
 		late = nil
 	}
-	// The more common trouble is the one to account for.
+	// Account for the failed requests or the slow ones, whichever there are more of.
 	switch slow := float64(late.Count()); {
 	case failures < minRequests:
 	case failed > 0 && failed >= slow:
@@ -232,40 +233,41 @@ func (e *edge) failedCalls(slo model.SLO) Holdup {
 
 // grown reports whether requests wait longer on the callee than they did while the SLO held, if it ever has.
 func (e *edge) grown() bool {
-	return e.waited(e.inside)/float64(e.served.durations().Count()) >= grownBy*e.habit.wait.Or(0)
+	return e.waited(e.inside)/float64(e.served.durations().Count()) >= grownBy*e.history.wait.Or(0)
 }
 
-// manyCalls covers requests that make several calls each, none of them long.
+// manyCalls tests whether the slow requests make several calls each, none of them long.
 func (e *edge) manyCalls(slo model.SLO) Holdup {
 	slow, all := e.slowRequests(slo), e.served.durations()
 	if len(slow) == 0 || !e.grown() {
 		return Holdup{}
 	}
 	waited, slowTime, slowShare := e.waited(e.inside), seconds(slow, e.span), float64(slow.Count())/float64(all.Count())
-	// The slow requests wait at least their share, and at least what the fast ones have no room for.
+	// The slow requests wait at least their share of the total, and at least what is left if the fast ones did nothing but wait.
 	least := waited * slowShare
 	if inParallel := e.share() > rounding; !inParallel {
 		least = max(least, waited-(seconds(all, e.span)-slowTime))
-	} else if slowShare < blamedFrom && !e.habit.wait.Known() {
+	} else if slowShare < blamedFrom && !e.history.wait.Known() {
 		return Holdup{}
 	}
 	return Holdup{Fault: Slow, Share: least / slowTime, Evidence: fmt.Sprintf("it makes %.1f calls to %v for each request, of %s each",
 		float64(e.inside.Count())/float64(all.Count()), e.to, model.Milliseconds(quantile(e.inside, 0.5)))}
 }
 
-// blockedWorkers covers a service with few workers. While those wait on calls, most of its latency is the queue behind them.
+// blockedWorkers tests whether a service's few workers are all waiting on calls, so that most of its latency is the queue behind
+// them.
 func (e *edge) blockedWorkers(slo model.SLO) Holdup {
 	blocked, served := seconds(e.inside, e.span)-e.hidden, float64(e.served.succeeded())
 	if slo.Target == 0 && served > 0 || float64(e.inside.Count()) < blamedFrom*served {
 		return Holdup{}
 	}
 	// Any busy service has a call under way all the time. So the wait must be well above its usual length, or one call must break the SLO.
-	telling := quantile(e.inside, 0.5) >= slo.Target
-	if usual, known := e.habit.wait.Get(); known {
-		telling = blocked/max(served, 1) >= max(grownBy*usual, slo.Target.Seconds()/10)
+	significant := quantile(e.inside, 0.5) >= slo.Target
+	if usual, known := e.history.wait.Get(); known {
+		significant = blocked/max(served, 1) >= max(grownBy*usual, slo.Target.Seconds()/10)
 	}
 	busy := blocked / e.span.Seconds() / float64(max(e.replicas, 1))
-	if !telling || busy < blockedFrom || blocked < e.hidden {
+	if !significant || busy < blockedFrom || blocked < e.hidden {
 		return Holdup{}
 	}
 	return Holdup{Fault: Slow, Share: busy,

@@ -10,7 +10,7 @@ import (
 	"trimtab/model"
 )
 
-func TestHoldup(t *testing.T) {
+func TestBottleneck(t *testing.T) {
 	const seeds, never = 3, time.Hour
 	type b = behaviour
 	for _, test := range []struct {

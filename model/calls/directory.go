@@ -25,7 +25,7 @@ var hostNetwork = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 type directory struct {
 	owners map[socket]owner
 	hosts  map[string]host
-	// holders lists the nodes that have each address. Every host has 172.17.0.1, for one.
+	// holders lists the nodes that have each address. There may be several: every host has 172.17.0.1.
 	holders    map[netip.Addr][]string
 	virtualIPs map[netip.Addr]string
 	ingress    map[uint16]string
@@ -38,7 +38,8 @@ type socket struct {
 	port uint16
 }
 
-// owner is the service that has had a socket from since until seen. Docker hands out a freed address again at once.
+// owner is the service that has had a socket from since until seen. previous had it before, which matters for late readings, since
+// Docker reuses a freed address at once.
 type owner struct {
 	service, previous string
 	since, seen       time.Time
@@ -68,7 +69,8 @@ func (d *directory) setEndpoints(endpoints map[string]model.Endpoint) {
 // note takes in the addresses of a node and of its running containers.
 func (d *directory) note(now time.Time, report *model.Report) {
 	changed := !slices.Equal(d.hosts[report.Node].addresses, report.Addresses)
-	if d.hosts[report.Node] = (host{report.Addresses, now}); changed {
+	d.hosts[report.Node] = host{report.Addresses, now}
+	if changed {
 		d.indexHosts()
 	}
 	for i := range report.Containers {
@@ -120,7 +122,8 @@ func addressesOf(node string, c *model.ContainerReport) (all []socket) {
 		} else if a.IP == hostNetwork {
 			s.ip = netip.Addr{}
 		}
-		if all = append(all, s); a.IPv6.IsValid() {
+		all = append(all, s)
+		if a.IPv6.IsValid() {
 			all = append(all, socket{node: s.node, ip: a.IPv6})
 		}
 	}
@@ -162,7 +165,7 @@ func (d *directory) resolve(at time.Time, node string, peer netip.AddrPort) stri
 	if !ip.IsValid() {
 		return ""
 	}
-	// The most specific socket wins, unless it has been seen less lately than another.
+	// The most specific socket wins, unless a less specific one was seen more recently.
 	sockets := []socket{{node, ip, port}, {node, ip, 0}, {swarmWide, ip, port}, {swarmWide, ip, 0}}
 	holder, isHost := d.holder(node, ip)
 	if isHost {

@@ -66,10 +66,10 @@ type Pair struct {
 // Pairs returns the services that have called each other in the last day, by caller and then by callee.
 func (t *Tracker) Pairs() (pairs []Pair) {
 	for _, service := range slices.Sorted(maps.Keys(t.callers)) {
-		habits := t.callers[service].habits
-		for _, to := range slices.SortedFunc(maps.Keys(habits), compareCallees) {
+		histories := t.callers[service].histories
+		for _, to := range slices.SortedFunc(maps.Keys(histories), compareCallees) {
 			if to.service != "" && to.service != service {
-				pairs = append(pairs, Pair{service, to.service, habits[to].calls})
+				pairs = append(pairs, Pair{service, to.service, histories[to].calls})
 			}
 		}
 	}

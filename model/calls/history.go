@@ -14,23 +14,23 @@ const (
 	rounding = 1.1
 	// timeoutFrom is the least latency of a failed request whose client may have given up on it.
 	timeoutFrom = 100 * time.Millisecond
-	// strayErrors is the share of requests that can fail in a few seconds without that being a trend.
+	// strayErrors is the share of requests that may fail in a few seconds while the service still counts as well.
 	strayErrors = 0.03
-	// learningRate is the weight of the latest view in a habit.
+	// learningRate is the weight of the latest value in a history's moving averages.
 	learningRate = 0.3
-	// halfLife is that of a habit's count of calls, and of background work that cannot be told from the rest.
+	// halfLife is the half-life of a history's count of calls, and of its background work.
 	halfLife = time.Hour
-	// shareHalfLife is that of the highest share of a service's latency that a callee has had.
+	// shareHalfLife is the half-life of a history's peakShare.
 	shareHalfLife = 2 * time.Minute
-	// keepHabit is how long a habit outlasts its last call.
-	keepHabit = 24 * time.Hour
-	maxHabits = 2 * (maxCallees + maxAddresses)
+	// keepHistory is how long a history is kept after its last call.
+	keepHistory  = 24 * time.Hour
+	maxHistories = 2 * (maxCallees + maxAddresses)
 )
 
-// habit is what is usual of one service's calls to one callee.
-type habit struct {
-	// background is the time, in seconds a second, of the calls that no request waits on, such as long polls.
-	// They show while they outlast every request. backgroundCall is how long one takes.
+// history holds moving averages of one service's calls to one callee.
+type history struct {
+	// background is the time, in seconds a second, of the calls that no request waits on, such as long polls. They can be recognized
+	// while they are longer than every request. backgroundCall is how long one takes.
 	background     float64
 	backgroundCall time.Duration
 	// harmlessErrors is how many calls fail each second while the service is well.
@@ -39,14 +39,15 @@ type habit struct {
 	wait model.Optional[float64]
 	// inside is the share of the calls that fit within a request at such times.
 	inside model.Optional[float64]
-	// peakShare decays. A callee that is quick because it has inherited urgency must not lose that by being quick.
+	// peakShare is the highest share of the caller's latency that the callee has had, and decays slowly. Without it, a callee that
+	// is quick only because it has inherited urgency would lose that urgency.
 	peakShare float64
-	// calls is a count that decays.
+	// calls counts the calls, and decays.
 	calls float64
 	last  time.Time
 }
 
-// longestRequest is zero if there was none.
+// longestRequest returns the duration of the longest request, or zero if there was none.
 func (v *view) longestRequest() time.Duration { return quantile(v.served.durations(), 1) }
 
 // cutShort reports whether requests have timed out, or none is answered. The calls made for them may then last longer than they do.
@@ -72,34 +73,35 @@ func (v *view) well(objective model.Optional[model.SLO]) bool {
 
 func (c *caller) learn(now time.Time, v view) {
 	slowly, quickly := math.Exp2(-slotLength.Seconds()/halfLife.Seconds()), math.Exp2(-slotLength.Seconds()/shareHalfLife.Seconds())
-	for to, h := range c.habits {
-		if h.calls, h.background, h.peakShare = slowly*h.calls, slowly*h.background, quickly*h.peakShare; now.Sub(h.last) > keepHabit {
-			delete(c.habits, to)
+	for to, h := range c.histories {
+		h.calls, h.background, h.peakShare = slowly*h.calls, slowly*h.background, quickly*h.peakShare
+		if now.Sub(h.last) > keepHistory {
+			delete(c.histories, to)
 		}
 	}
 	for _, to := range v.callees() {
-		if c.habits[to] == nil {
-			c.habits[to] = &habit{}
+		if c.histories[to] == nil {
+			c.histories[to] = &history{}
 		}
-		h := c.habits[to]
+		h := c.histories[to]
 		if h.learn(now, &v, v.calls[to], c.slo); v.served.finished.Count() >= minRequests {
 			e := c.edge(&v, to)
 			h.peakShare = max(h.peakShare, min(e.share(), 1))
 		}
 	}
-	if extra := len(c.habits) - maxHabits; extra > 0 {
-		oldest := slices.SortedFunc(maps.Keys(c.habits), func(a, b callee) int { return c.habits[a].last.Compare(c.habits[b].last) })
+	if extra := len(c.histories) - maxHistories; extra > 0 {
+		oldest := slices.SortedFunc(maps.Keys(c.histories), func(a, b callee) int { return c.histories[a].last.Compare(c.histories[b].last) })
 		for _, to := range oldest[:extra] {
-			delete(c.habits, to)
+			delete(c.histories, to)
 		}
 	}
 }
 
-func (h *habit) learn(now time.Time, v *view, calls tally, slo model.Optional[model.SLO]) {
+func (h *history) learn(now time.Time, v *view, calls tally, slo model.Optional[model.SLO]) {
 	span := v.span.Seconds()
 	h.calls, h.last = h.calls+float64(calls.begun())*slotLength.Seconds()/span, now
 	inside, outside := v.partition(calls)
-	// Once requests are as long as the background calls, those no longer show, and are taken to go on.
+	// Once requests are as long as the background calls, those can no longer be recognized, and are assumed to go on.
 	shown := seconds(outside, v.span) / span
 	if shown > h.background || !v.cutShort() && v.longestRequest() < h.backgroundCall/2 {
 		h.background = approach(h.background, shown)
@@ -124,7 +126,7 @@ func (h *habit) learn(now time.Time, v *view, calls tally, slo model.Optional[mo
 	}
 }
 
-// detached reports whether requests have been seen to do without these calls. However many there come to be, all are background work.
-func (h *habit) detached() bool { return h.inside.Or(1) < leastShare }
+// detached reports whether healthy requests have been seen not to wait for these calls. All of them then count as background work.
+func (h *history) detached() bool { return h.inside.Or(1) < leastShare }
 
 func approach(usual, latest float64) float64 { return usual + learningRate*(latest-usual) }

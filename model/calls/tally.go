@@ -17,7 +17,7 @@ const (
 	maxAddresses = 16
 )
 
-// callee is a service, or else an address. The zero callee stands for those that were pooled.
+// callee is a service, or else an address. The zero callee pools the least busy ones.
 type callee struct {
 	service string
 	address netip.AddrPort
@@ -47,7 +47,7 @@ type tally struct {
 	untimed int
 }
 
-// split parts a reading's counters from its gauge.
+// split separates a reading's counters from its gauge of unanswered requests.
 func split(t *model.Timings) (counted, gauge tally) {
 	counted = tally{finished: merge(t.Succeeded, t.Failed), failed: t.Failed, refused: t.Refused}
 	for _, u := range t.Unpaired {
@@ -63,14 +63,14 @@ func (t tally) plus(other tally) tally {
 	}
 }
 
-// begun counts all of them, whatever became of them.
+// begun counts all requests or calls, whatever became of them.
 func (t tally) begun() int { return t.finished.Count() + t.unanswered.Count() + t.refused + t.untimed }
 
 func (t tally) succeeded() int { return t.finished.Count() - t.failed.Count() }
 
 func (t tally) errors() int { return t.failed.Count() + t.refused }
 
-// durations counts one that still waits at its age.
+// durations returns every duration, with the present age of those that still wait.
 func (t tally) durations() model.Histogram { return merge(t.finished, t.unanswered) }
 
 // traffic is what a service served, and the calls that it made.
@@ -79,13 +79,14 @@ type traffic struct {
 	calls  map[callee]tally
 }
 
-// addCalls pools the least busy callee of a kind once there are too many.
+// addCalls adds calls to one callee. Once there are too many services, or too many addresses, it pools the least busy of them.
 func (t *traffic) addCalls(to callee, calls tally) {
 	if t.calls == nil {
 		t.calls = map[callee]tally{}
 	}
 	held, known := t.calls[to]
-	if t.calls[to] = held.plus(calls); known || to == (callee{}) || len(t.calls) <= maxAddresses {
+	t.calls[to] = held.plus(calls)
+	if known || to == (callee{}) || len(t.calls) <= maxAddresses {
 		return
 	}
 	limit := maxCallees
@@ -102,7 +103,7 @@ func (t *traffic) addCalls(to callee, calls tally) {
 
 func (t *traffic) callees() []callee { return slices.SortedFunc(maps.Keys(t.calls), compareCallees) }
 
-// merge changes neither histogram, and may return one of them.
+// merge returns the sum of two histograms. It changes neither, and may return one of them.
 func merge(a, b model.Histogram) model.Histogram {
 	if len(a) == 0 {
 		return b
@@ -123,7 +124,7 @@ func merge(a, b model.Histogram) model.Histogram {
 	return append(append(merged, a...), b...)
 }
 
-// cut parts the durations up to limit from the longer ones.
+// cut separates the durations up to limit from the longer ones.
 func cut(h model.Histogram, limit time.Duration) (within, over model.Histogram) {
 	at := slices.IndexFunc(h, func(b model.Bin) bool { return b.Duration > limit })
 	if at < 0 {

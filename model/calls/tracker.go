@@ -1,10 +1,10 @@
-// Package calls works out who calls whom, and who waits on whom, from the timings of packets.
+// Package calls builds the service map, of who calls whom and who waits on whom, from the timings of packets.
 //
-// Packets do not say which request a call was made for. So a call counts as waited on only if some request was long
-// enough to hold it, and only beyond the calls that the service has been seen to make in the background.
+// Packets do not say which request a call was made for. So a call counts as waited on only if some request was long enough to hold
+// it, and only beyond the calls that the service has been seen to make in the background.
 //
-// A reading is resolved in directory.go and kept in tracker.go, which teaches habit.go. From those, graph.go
-// draws the service map, and holdup.go and waiters.go say who waits.
+// directory.go maps addresses to services, tracker.go keeps the last 30 s, and history.go learns what is usual. From those, graph.go
+// draws the map, bottleneck.go blames a callee, and waiters.go says whose urgency a callee inherits.
 package calls
 
 import (
@@ -21,12 +21,12 @@ const (
 	Window = 30 * time.Second
 	// slotLength is the step in which calls leave the window.
 	slotLength = 2 * time.Second
-	// recent is the part of the window that a verdict goes by, if it has minRequests.
+	// recent is the latest part of the window, which is used alone if it has minRequests requests.
 	recent      = 6 * time.Second
 	minRequests = 3
-	// gaugeLasts is how long a container's unanswered requests are believed. Readings come each second.
+	// gaugeLasts is how long a reading's unanswered requests count. Readings come each second.
 	gaugeLasts = 2500 * time.Millisecond
-	// maxContainers bounds those of one service that are told apart.
+	// maxContainers bounds the containers that are tracked for one service.
 	maxContainers = 4096
 )
 
@@ -47,7 +47,7 @@ type caller struct {
 	// slots are in order, the oldest first.
 	slots      []slot
 	containers map[string]container
-	habits     map[callee]*habit
+	histories  map[callee]*history
 	heard      time.Time
 }
 
@@ -90,14 +90,15 @@ func (t *Tracker) Observe(now time.Time, report *model.Report) {
 	}
 }
 
-// add takes nil labels for a container that has gone.
+// add takes in one reading. labels is nil for a container that has gone.
 func (t *Tracker) add(at time.Time, report *model.Report, r *model.PacketReading, labels *model.Labels) {
 	c := t.caller(at, r.Service)
 	if c == nil {
 		return
 	}
 	last, known := c.containers[r.Container]
-	// A report that is older than a reading already taken comes from a clock that was set back.
+	// Skip a reading that is no newer than the last, unless the whole report is older, which means that the agent's clock was set
+	// back.
 	if known && !r.Time.After(last.taken) && !report.Time.Before(last.taken) || !known && len(c.containers) >= maxContainers {
 		return
 	}
@@ -122,7 +123,8 @@ func (t *Tracker) add(at time.Time, report *model.Report, r *model.PacketReading
 			latest.unanswered.addCalls(to, gauge)
 		}
 	}
-	if c.containers[r.Container] = latest; at.After(c.heard) {
+	c.containers[r.Container] = latest
+	if at.After(c.heard) {
 		c.heard = at
 	}
 }
@@ -134,7 +136,7 @@ func (t *Tracker) callee(at time.Time, node string, peer netip.AddrPort) callee 
 	return callee{address: netip.AddrPortFrom(peer.Addr().Unmap(), peer.Port()), node: node}
 }
 
-// caller returns nil if the table is full of services that have traffic.
+// caller finds or adds a service. It returns nil if the table is full of services that have traffic.
 func (t *Tracker) caller(now time.Time, service string) *caller {
 	if c := t.callers[service]; c != nil {
 		return c
@@ -146,7 +148,7 @@ func (t *Tracker) caller(now time.Time, service string) *caller {
 		}
 		delete(t.callers, quietest)
 	}
-	t.callers[service] = &caller{containers: map[string]container{}, habits: map[callee]*habit{}}
+	t.callers[service] = &caller{containers: map[string]container{}, histories: map[callee]*history{}}
 	return t.callers[service]
 }
 
@@ -159,7 +161,7 @@ func (c *caller) slotAt(at time.Time) *slot {
 	return &c.slots[i]
 }
 
-// sweep learns from the latest slots, and drops what has run out, once in a slot's length.
+// sweep updates the histories and drops expired data, once every slotLength.
 func (t *Tracker) sweep(now time.Time) {
 	if now.Sub(t.sweptAt).Abs() < slotLength {
 		return
@@ -170,7 +172,7 @@ func (t *Tracker) sweep(now time.Time) {
 		c.slots = slices.DeleteFunc(c.slots, func(s slot) bool { return now.Sub(s.start).Abs() > Window })
 		maps.DeleteFunc(c.containers, func(_ string, latest container) bool { return now.Sub(latest.at) > Window })
 		c.learn(now, t.view(now, c, recent))
-		if len(c.containers) == 0 && len(c.habits) == 0 {
+		if len(c.containers) == 0 && len(c.histories) == 0 {
 			delete(t.callers, service)
 		}
 	}
@@ -180,11 +182,12 @@ func (t *Tracker) sweep(now time.Time) {
 type view struct {
 	traffic
 	span time.Duration
-	// replicas counts the containers that had any.
+	// replicas counts the containers that had any traffic.
 	replicas int
 }
 
-// view resolves addresses again, since a new container is called before its agent has reported it.
+// view sums up a service's latest traffic. It resolves addresses again, since a new container can be called before its agent has
+// reported it.
 func (t *Tracker) view(now time.Time, c *caller, span time.Duration) view {
 	var v view
 	add := func(more *traffic) {

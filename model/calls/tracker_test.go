@@ -150,8 +150,8 @@ func TestACrawlerKeepsItsServicesAndItsBusiestAddresses(t *testing.T) {
 	if len(got) != maxAddresses+2 || !slices.Contains(got, "db") || !slices.Contains(got, "198.51.100.1:443") || !slices.Contains(got, "") || math.Abs(rate-251) > 10 {
 		t.Errorf("got %.0f calls a second, want 251, to %q", rate, got)
 	}
-	if pairs := tracker.Pairs(); len(tracker.callers["web"].habits) > maxHabits || len(pairs) != 1 || pairs[0].Callee != "db" || math.Abs(pairs[0].Calls-100) > 15 {
-		t.Errorf("got %d habits, and the pairs %+v", len(tracker.callers["web"].habits), pairs)
+	if pairs := tracker.Pairs(); len(tracker.callers["web"].histories) > maxHistories || len(pairs) != 1 || pairs[0].Callee != "db" || math.Abs(pairs[0].Calls-100) > 15 {
+		t.Errorf("got %d histories, and the pairs %+v", len(tracker.callers["web"].histories), pairs)
 	}
 }
 

@@ -52,12 +52,12 @@ func shares(entry model.Waiter, edgesOf func(service string) []edge) map[string]
 				continue
 			}
 			share := min(e.share(), 1)
-			if !e.habit.detached() {
-				share = max(share, e.habit.peakShare)
+			if !e.history.detached() {
+				share = max(share, e.history.peakShare)
 			}
 			if entry.Latency.Slack() < 0 {
-				// A callee can make the tail, or a queue, with a small part of all latency.
-				if h := e.holdup(entry.Latency.SLO); h.Fault == Slow || h.Fault == Frozen {
+				// A callee can cause the tail, or a queue, while it takes only a small share of all latency.
+				if h := e.bottleneck(entry.Latency.SLO); h.Fault == Slow || h.Fault == Frozen {
 					share = max(share, h.Share)
 				}
 			}

@@ -8,7 +8,7 @@ import (
 	"trimtab/model"
 )
 
-// The least that a neighbour must take to be named: of CPU, and of a disk's load each second.
+// A neighbour is named only if it takes at least this many cores, or this much disk load each second.
 const (
 	culpritCPU  = 0.1
 	culpritLoad = float64(2 * model.MiB)
@@ -17,7 +17,7 @@ const (
 // neighbour is another service on a replica's host, and how much of a resource it takes there.
 type neighbour struct {
 	service string
-	// takes reads like "uses 1.80 cores".
+	// takes is a clause such as "uses 1.80 cores".
 	takes string
 }
 
@@ -56,7 +56,7 @@ func (c *Replica) cpuCulprit(k *Resources) neighbour {
 	return neighbour{service, fmt.Sprintf("uses %v cores", model.Cores(cores))}
 }
 
-// cpus lists those that the replica may run on.
+// cpus lists the CPUs that the replica may run on.
 func (c *Replica) cpus() []int {
 	if set := c.Latest.Limits.CPUSet; set != "" {
 		return set.CPUs()
@@ -67,7 +67,7 @@ func (c *Replica) cpus() []int {
 func (c *Replica) diskCulprit() neighbour {
 	on := func(other *Replica) (sum model.IO) {
 		for device, rate := range other.diskRates() {
-			// One that waits and shows no traffic of its own, as in fsync, may wait for any device.
+			// A replica that waits with no traffic of its own, as in fsync, may be waiting for any device.
 			if _, shared := c.diskTotals[device]; shared || len(c.diskTotals) == 0 {
 				sum = sum.Plus(rate)
 			}

@@ -41,7 +41,7 @@ func (s *Subject) Blame(cause model.Cause, reason string, prediction *Prediction
 	return &d
 }
 
-// calm is the diagnosis of a window with no trouble.
+// Untroubled returns the diagnosis of a window with no trouble.
 func (w *Window) Untroubled() Diagnosis {
 	d := Diagnosis{Time: w.End.UTC(), Cause: model.CauseNone, Reason: "no miss was measured or expected", Evidence: w.findings(false)}
 	if l, measured := w.Latency().Get(); measured {
@@ -81,21 +81,21 @@ func (s *Subject) describeCause() string {
 	return "slow with no shortage of CPU, memory, disk or bandwidth"
 }
 
-// describeChain follows the waiting to its end, or to where it comes full circle.
+// describeChain follows the chain of waiting to its end, or to where it loops, and describes the last callee.
 func (r *Round) describeChain(s *Subject) (callee, reason string) {
 	caller, last, passed := s, s, map[*Subject]bool{s: true}
 	for next := r.ByName[s.suspicion.callee]; next != nil && !passed[next]; next = r.ByName[next.suspicion.callee] {
 		caller, last, passed[next] = last, next, true
 	}
 	switch outside := last.suspicion.callee; {
-	case last.suspicion.cause == model.CauseNone && cmp.Or(caller.holdup.Fault, calls.Slow) != calls.Slow:
-		callee, reason = last.Name, fmt.Sprintf("waits on %s, which %s", last.Name, caller.holdup.Fault.Describe())
+	case last.suspicion.cause == model.CauseNone && cmp.Or(caller.bottleneck.Fault, calls.Slow) != calls.Slow:
+		callee, reason = last.Name, fmt.Sprintf("waits on %s, which %s", last.Name, caller.bottleneck.Fault.Describe())
 	case last.suspicion.cause != model.CauseDownstream:
 		callee, reason = last.Name, fmt.Sprintf("waits on %s (%s)", last.Name, last.describeCause())
-	case last.holdup.External:
-		callee, reason = outside, fmt.Sprintf("waits on %s, which %s and is no container that Trimtab sees", outside, last.holdup.Fault.Describe())
-	case last.holdup.Callee != "" && r.ByName[outside] == nil:
-		callee, reason = outside, fmt.Sprintf("waits on %s, which %s and has no running container on a host that reports", outside, last.holdup.Fault.Describe())
+	case last.bottleneck.External:
+		callee, reason = outside, fmt.Sprintf("waits on %s, which %s and is no container that Trimtab sees", outside, last.bottleneck.Fault.Describe())
+	case last.bottleneck.Callee != "" && r.ByName[outside] == nil:
+		callee, reason = outside, fmt.Sprintf("waits on %s, which %s and has no running container on a host that reports", outside, last.bottleneck.Fault.Describe())
 	case outside != "" && r.ByName[outside] == nil:
 		callee, reason = outside, fmt.Sprintf("waits on %s, which is no container that Trimtab sees", outside)
 	case last != s:
@@ -117,7 +117,7 @@ func (w *Window) findings(downstream bool) []Finding {
 	return append(all, Finding{model.CauseDownstream, downstream, w.Describe(model.CauseDownstream)})
 }
 
-// word says what was seen of one cause.
+// Describe says what the window showed of one cause.
 func (w *Window) Describe(cause model.Cause) string {
 	switch {
 	case cause == model.CauseCPU:
@@ -130,8 +130,8 @@ func (w *Window) Describe(cause model.Cause) string {
 		return fmt.Sprintf("%s at %s of its ceiling of %v", w.direction, model.Percent(w.Bandwidth.Or(0)), w.ceiling)
 	case cause == model.CauseNetwork:
 		return "no bandwidth ceiling is in force"
-	case w.holdup.Callee != "":
-		return w.holdup.Evidence
+	case w.bottleneck.Callee != "":
+		return w.bottleneck.Evidence
 	case w.onCalls().Known():
 		return fmt.Sprintf("%s of its %s went on calls", model.Milliseconds(w.onCalls().Or(0)), model.Milliseconds(w.Took.Or(0)))
 	}

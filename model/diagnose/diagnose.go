@@ -8,7 +8,7 @@ import (
 	"trimtab/model/calls"
 )
 
-// Diagnosis is the verdict on one service in one window.
+// Diagnosis says whether one service was in trouble in one window, and why.
 type Diagnosis struct {
 	// Time is when the window ended.
 	Time time.Time `json:"time"`
@@ -36,15 +36,15 @@ type Finding struct {
 	Text  string      `json:"text"`
 }
 
-// suspicion is what would be to blame if a service were in trouble.
+// suspicion is the cause that is found for a subject, before it is put into words.
 type suspicion struct {
 	cause model.Cause
-	// callee is the next in the chain, by name. It may be none of the subjects.
+	// callee names the next service in the chain of waiting. It need not be a subject.
 	callee     string
 	prediction *Prediction
 }
 
-// diagnose finds who is in trouble, and follows each downstream to its cause.
+// Diagnose finds the subjects that are in trouble, follows each one's calls downstream to the cause, and sets Trouble and Affected.
 func (r *Round) Diagnose(predictor Predictor) {
 	var troubled []*Subject
 	for _, s := range r.Subjects {
@@ -57,7 +57,7 @@ func (r *Round) Diagnose(predictor Predictor) {
 	}
 	for _, origin := range troubled {
 		missed := origin.Missed.Or(false)
-		// A measured miss is a better judge of a callee than the callee's own shortage.
+		// A callee that is in trouble itself is diagnosed again for a caller whose miss was measured, since that is better evidence.
 		for s := r.ByName[origin.suspicion.callee]; s != nil && (s.Affected == nil || missed && !s.Affected.Missed.Or(false)); s = r.ByName[s.suspicion.callee] {
 			s.Affected = origin
 			s.suspicion = r.suspect(s, predictor)
@@ -72,7 +72,7 @@ func (r *Round) Diagnose(predictor Predictor) {
 
 func (r *Round) inTrouble(s *Subject, predictor Predictor) bool {
 	if s.Counts.Failing() {
-		if _, held := r.heldUp(s, model.SLO{}); held {
+		if _, held := r.blamedCallee(s, model.SLO{}); held {
 			return true
 		}
 	}
@@ -87,18 +87,19 @@ func (r *Round) inTrouble(s *Subject, predictor Predictor) bool {
 	return strength >= SevereFrom || strength > 0 && s.Objective.Known() && predictor.PredictsMiss(&s.Window)
 }
 
-// suspect lets SHAP propose and the kernel confirm. Where there is no model, or
-// it has nothing to say, the strongest evidence decides.
+// suspect returns the likeliest cause. Among those that the kernel confirms, it takes the one whose SHAP values push hardest towards
+// a miss. With no model, or one that predicts no miss, it takes the one with the strongest evidence.
 func (r *Round) suspect(s *Subject, predictor Predictor) (found suspicion) {
 	found.prediction = predictor.Predict(&s.Window)
 	callee, waits := r.waitsOn(s)
-	if found.cause, _ = strongest(s.blame); waits {
+	found.cause, _ = strongest(s.blame)
+	if waits {
 		found.cause = model.CauseDownstream
 	}
 	// A model has no feature for the disk, so it would blame something else.
 	if p := found.prediction; p != nil && p.Margin > 0 && found.cause != model.CauseDisk {
 		confirmed := slices.DeleteFunc(slices.Clone(ownCauses[:]), func(c model.Cause) bool {
-			return s.blame(c) < throttledFrom || waits && c == model.CauseCPU && (s.holdup.Direct || s.callsOutlastThrottling())
+			return s.blame(c) < throttledFrom || waits && c == model.CauseCPU && (s.bottleneck.Direct || s.callsOutlastThrottling())
 		})
 		if waits {
 			confirmed = append(confirmed, model.CauseDownstream)
@@ -120,18 +121,19 @@ func (r *Round) suspect(s *Subject, predictor Predictor) (found suspicion) {
 func (r *Round) waitsOn(s *Subject) (callee string, waits bool) {
 	switch {
 	case s.Affected.Missed.Or(false):
-		s.holdup, waits = r.heldUp(s, s.Affected.slo())
+		s.bottleneck, waits = r.blamedCallee(s, s.Affected.slo())
 	case s.Affected.Counts.Failing():
-		s.holdup, waits = r.heldUp(s, model.SLO{})
+		s.bottleneck, waits = r.blamedCallee(s, model.SLO{})
 	}
 	if waits {
-		return s.holdup.Callee, true
+		return s.bottleneck.Callee, true
 	}
 	return r.waitsBySpans(s)
 }
 
-// heldUp returns the callee that packets blame. They time a call in the kernel, so a starved caller does not make it look slow.
-func (r *Round) heldUp(s *Subject, slo model.SLO) (calls.Holdup, bool) {
+// blamedCallee returns the callee that packets blame. They time a call in the kernel, so a starved caller does not make it look
+// slow.
+func (r *Round) blamedCallee(s *Subject, slo model.SLO) (calls.Holdup, bool) {
 	_, own := strongest(s.blame)
 	if h, found := r.Cluster.Holdup(s.Name, slo); found && (h.Direct || own < SevereFrom) {
 		return h, true
@@ -139,16 +141,18 @@ func (r *Round) heldUp(s *Subject, slo model.SLO) (calls.Holdup, bool) {
 	return calls.Holdup{}, false
 }
 
-// waitsBySpans allows for a throttled caller's client spans looking slow too: the callee must then look worse.
+// waitsBySpans is waitsOn for spans. A throttled caller's client spans look slow too, so its callee is blamed only if it looks
+// worse.
 func (r *Round) waitsBySpans(s *Subject) (callee string, waits bool) {
 	took, timed := s.Took.Get()
-	// With no objective at stake, waiting is only what callers do.
+	// Every caller waits on its calls. That is a fault only if an objective is missed.
 	if !timed || !s.Affected.Missed.Or(false) {
 		return "", false
 	}
 	_, own := strongest(s.blame)
 	if float64(s.Waited.Or(took)) < waitingFrom*float64(took) {
-		// Many client spans end with the answer's headers, so a slow body passes for own time.
+		// Many client spans end with the answer's headers, so a body that is slowed by the callee's full link looks like the
+		// caller's own time.
 		callees := append([]string{r.slowestCallee(s)}, r.Cluster.Callees(s.Name)...)
 		at := slices.IndexFunc(callees, func(name string) bool { return r.ByName[name] != nil && r.ByName[name].linkFull() })
 		return callees[max(at, 0)], at >= 0 && own < throttledFrom
@@ -159,15 +163,15 @@ func (r *Round) waitsBySpans(s *Subject) (callee string, waits bool) {
 	return callee, slow >= waitingFrom || s.Waited.Known() && (own < throttledFrom || short > own || s.callsOutlastThrottling())
 }
 
-// callsOutlastThrottling reports whether throttling is the service's worst shortage, and
-// yet its usual call is too long to be an answer that it was kept from reading.
+// callsOutlastThrottling reports whether throttling is the service's worst shortage, and yet its median call is too long to be
+// explained by throttling, which delays the reading of an answer by about one 100 ms period.
 func (s *Subject) callsOutlastThrottling() bool {
 	const period = 100 * time.Millisecond
 	cause, _ := s.WorstShortage()
 	return cause == model.CauseCPU && !s.Contended() && float64(s.Tally.calls.At(0.5))*(1-s.mostThrottled) > float64(2*period)
 }
 
-// examine returns a callee's latency as a share of its caller's, and how short it is.
+// examine returns a callee's latency as a share of its caller's, and the strength of its worst shortage.
 func (r *Round) examine(callee string, caller *Subject) (slow, short float64) {
 	if c := r.ByName[callee]; c != nil {
 		_, short = c.WorstShortage()
@@ -176,7 +180,8 @@ func (r *Round) examine(callee string, caller *Subject) (slow, short float64) {
 	return slow, short
 }
 
-// slowestCallee believes the peer that slow calls name, and else looks along the call graph.
+// slowestCallee returns the service that the slowest client spans name. Failing that, it returns the callee in the call graph that
+// looks worst.
 func (r *Round) slowestCallee(s *Subject) (callee string) {
 	var named string
 	if len(s.Tally.peers) > 0 {

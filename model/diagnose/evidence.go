@@ -2,8 +2,8 @@ package diagnose
 
 import "trimtab/model"
 
-// What the kernel must show for a resource to count as short. All are shares:
-// of periods, of time, or of a limit.
+// These thresholds say what the kernel must show for a resource to count as short. Most are shares of periods, of time or of a
+// limit.
 const (
 	throttledFrom = 0.05
 	// contendedFrom is the wait for a CPU or a disk that is enough to slow any service.
@@ -12,21 +12,21 @@ const (
 	stalledFrom   = 0.02
 	// refaultingFrom is how much of the limit is read back each second.
 	refaultingFrom = 0.05
-	// rereadingFrom is what a stalled container reads back each second. Reclaiming cache
-	// that is never read again stalls too, and would fill any limit.
+	// rereadingFrom is the bytes a second that a stalled container must read back to count as thrashing. Reclaiming cache that is
+	// never read again stalls too, and would fill any limit.
 	rereadingFrom = float64(256 * model.KiB)
 	saturatedFrom = 0.8
-	// waitingFrom is how much of a service's latency goes on a callee that can be blamed.
+	// waitingFrom is the share of a service's latency that must go on a callee for it to be blamed.
 	waitingFrom = 0.5
-	// SevereFrom is the shortage that counts as trouble where latency is not measured.
+	// SevereFrom is the shortage that counts as trouble by itself, where latency is not measured.
 	SevereFrom = 0.25
 )
 
-// ownCauses are in the order in which the evidence rule settles a tie. Memory
-// comes first: it kills, where the others only delay.
+// ownCauses lists the resources that a service can lack, in the order that settles a tie. Memory comes first, since a lack of it
+// kills and the others only delay.
 var ownCauses = [...]model.Cause{model.CauseMemory, model.CauseCPU, model.CauseDisk, model.CauseNetwork}
 
-// shortage rates the kernel's evidence for a cause, from 0 for none to 1.
+// Shortage rates the kernel's evidence that a resource is short, from 0 for none to 1.
 func (k *Resources) Shortage(cause model.Cause) float64 {
 	switch {
 	case cause == model.CauseMemory && (k.killed || k.Thrashing()):
@@ -47,6 +47,7 @@ func (k *Resources) Shortage(cause model.Cause) float64 {
 	return 0
 }
 
+// Thrashing reports whether the container is at its memory limit, and keeps reading back pages that were reclaimed.
 func (k *Resources) Thrashing() bool {
 	if k.diskTaken { // reading pages back is then slow because of the neighbour
 		return false
@@ -57,8 +58,9 @@ func (k *Resources) Thrashing() bool {
 
 func (k *Resources) linkFull() bool { return k.Bandwidth.Or(0) >= fullFrom }
 
+// Contended reports whether the container waits for a CPU because others use it, and not because of its quota.
 func (k *Resources) Contended() bool {
-	if k.Throttled > 0 { // its pressure includes that
+	if k.Throttled > 0 { // CPU pressure includes the time spent throttled
 		return k.Throttled < throttledFrom && k.CPUPressure.Or(0) >= contendedFrom
 	}
 	return k.slowedBy(k.CPUPressure)
@@ -70,7 +72,7 @@ func (k *Resources) slowedBy(wait model.Optional[float64]) bool {
 	return wait.Or(0) >= min(max(k.inFlight.Or(1)/3, stalledFrom), contendedFrom)
 }
 
-// shortest returns the cause with the strongest evidence, or none.
+// WorstShortage returns the resource with the strongest evidence of a shortage, or none, and that strength.
 func (k *Resources) WorstShortage() (model.Cause, float64) { return strongest(k.Shortage) }
 
 func strongest(rate func(model.Cause) float64) (cause model.Cause, strength float64) {
@@ -83,8 +85,8 @@ func strongest(rate func(model.Cause) float64) (cause model.Cause, strength floa
 	return cause, strength
 }
 
-// blame is shortage, less throttling that is too light to account for the late requests.
-// A quota that ran out in 1 period of 10 cannot have delayed every request.
+// blame is Shortage, but ignores throttling that is too light to account for the late requests. A quota that ran out in 1 period of
+// 10 cannot have delayed every request.
 func (w *Window) blame(cause model.Cause) float64 {
 	late := float64(w.Counts.Slow)/float64(max(w.Counts.Fast+w.Counts.Slow, 1)) - (1 - w.slo().Quantile)
 	if cause == model.CauseCPU && !w.Contended() && w.mostThrottled < SevereFrom*late {
@@ -93,8 +95,7 @@ func (w *Window) blame(cause model.Cause) float64 {
 	return w.Shortage(cause)
 }
 
-// expectsMiss is the evidence rule as a predictor, which a model has to beat. It
-// sees all that a model does.
+// ExpectsMiss predicts a miss from the kernel's evidence alone. This is the "evidence rule", which a model must beat to be trusted.
 func (w *Window) ExpectsMiss() bool {
 	_, strength := w.WorstShortage()
 	return strength >= SevereFrom || w.CalleeWait().Or(0) > 1

@@ -35,7 +35,7 @@ type Contribution struct {
 	SHAP    float64                 `json:"shap"`
 }
 
-// push is how hard a cause's features, taken together, push towards a miss.
+// Push returns the sum of the SHAP values of a cause's features. A positive sum pushes towards a miss.
 func (p *Prediction) Push(cause model.Cause) (sum float64) {
 	for _, c := range p.Contributions {
 		if c.Cause == cause {

@@ -7,7 +7,7 @@ import (
 	"trimtab/model/internal/stats"
 )
 
-// pastCeiling is the share of a bandwidth ceiling that shows it is not in force.
+// pastCeiling is the share of a bandwidth ceiling above which traffic shows that the ceiling is not enforced.
 const pastCeiling = 1.25
 
 // Host sums up one host in one window.
@@ -22,10 +22,10 @@ type Host struct {
 	replicas    []*Replica
 }
 
-// replica sums up one container's samples in a frame.
+// Replica sums up one container's samples in one window.
 type Replica struct {
 	Latest *model.ContainerReport
-	Host *Host
+	Host   *Host
 
 	cpu, quota, throttled, cpuPressure stats.Mean
 	memoryPressure, refaults           stats.Mean
@@ -33,7 +33,7 @@ type Replica struct {
 	diskWait                           stats.Mean
 	// diskTotals sums the rates of all its samples.
 	diskTotals map[model.Device]model.IO
-	// peaks holds the highest of each, and no limit or mean.
+	// peaks holds the fields of Resources that are maximums.
 	peaks Resources
 }
 
@@ -100,7 +100,7 @@ func (r *Replica) diskRates() map[model.Device]model.IO {
 	return rates
 }
 
-// noteLink keeps the fuller direction. In a dry run only a label tells of a ceiling.
+// noteLink records one direction's use of its bandwidth ceiling, if it is the fuller one. In a dry run the ceiling is the label's.
 func (k *Resources) noteLink(direction model.Knob, bytes stats.Mean, limit, label model.Limit[model.Bitrate]) {
 	rate, counted := bytes.Value().Get()
 	if ceiling := limit.Or(label.Or(0)); counted && ceiling > 0 {

@@ -114,8 +114,8 @@ func (r *Round) newSubject(in Input, end time.Time, length time.Duration) *Subje
 	return s
 }
 
-// label lets a callee pass its share as long as the SLO that it is a share of holds. A window
-// has no label if it may be over by chance, or if it looks healthy while requests fail.
+// missed reports whether a subject missed its objective. A callee over its share of an SLO misses only if that SLO is missed too.
+// The answer is unknown if the window may be over by chance, or if it looks healthy while requests fail.
 func (r *Round) missed(s *Subject) model.Optional[bool] {
 	l, measured := s.Latency().Get()
 	if !measured || l.Inconclusive {

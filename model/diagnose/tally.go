@@ -16,7 +16,7 @@ const (
 	maxPeerName = 100
 )
 
-// justKilled is the age up to which a kill belongs to the frame of the report that has it.
+// justKilled is the age up to which an OOM kill belongs to the window of the report that lists it.
 const justKilled = 2 * time.Second
 
 // Tally sums up one service's samples and requests in one window.
@@ -40,7 +40,7 @@ func NewTally() *Tally {
 	return &Tally{byID: map[string]*Replica{}, overdue: map[string]latency.Overdue{}}
 }
 
-// peer weighs the calls to one name by their squares, since slow calls make the tail.
+// peer is a name in client spans. Its weight is the sum of the calls' squared durations, since slow calls make the tail.
 type peer struct {
 	name   string
 	weight float64

@@ -9,48 +9,48 @@ import (
 )
 
 const (
-	// minRequests is the fewest that give a window a latency.
+	// minRequests is the fewest requests that give a window a latency.
 	minRequests = 3
-	// defaultQuantile is where a service with no objective is measured.
+	// defaultQuantile is the quantile at which a service with no objective is measured.
 	defaultQuantile = 0.99
 )
 
-// window is what one service went through in one frame.
+// Window is what was measured of one service in one window.
 type Window struct {
 	End time.Time
-	// kernel is that of the replica that was shortest, since one is enough to make a tail.
+	// Resources are those of the most starved replica.
 	Resources
-	// requests is per second and replica. Where spans measure it, it counts those that were traced.
+	// Rate is in requests a second for each replica. Where spans measure it, it counts only the traced ones.
 	Rate model.Optional[float64]
-	// objective is the service's SLO or its share of one, and has no Observed.
+	// Objective is the service's SLO or its share of one. Its Observed is not set.
 	Objective model.Optional[model.Latency]
-	// took is its latency, and waited the part of that spent on calls.
+	// Took is its latency at the objective's quantile, and Waited the part of that which spans show to go on calls.
 	Took, Waited model.Optional[time.Duration]
-	// waitShare is the part of its latency that packets show to go on calls. Holdup is the callee that they blame, if any.
-	waitShare model.Optional[float64]
-	holdup    calls.Holdup
-	// counts sets its requests against the objective.
+	// waitShare is the part of its latency that packets show to go on calls, and bottleneck is the callee that they blame, if any.
+	waitShare  model.Optional[float64]
+	bottleneck calls.Holdup
+	// Counts sorts its requests into fast, slow and failed.
 	Counts latency.Requests
-	// run adds the counts of the windows just before it that were over the objective too.
+	// run is the sum of Subject.OverRun.
 	run latency.Requests
 }
 
-// kernel is what the kernel saw of one container. Memory is at its peak, and the rest are means.
+// Resources is what the kernel measured of one container in one window. Memory figures are peaks, and the rest are means.
 type Resources struct {
 	Quota model.Limit[model.Cores]
-	// busiest is the use in the busiest second.
+	// PeakCPU is the use in the busiest second.
 	CPU, PeakCPU model.Cores
-	// mostThrottled is the share of periods in the worst second.
+	// Throttled is the share of periods that ran out of quota, and mostThrottled is that of the worst second.
 	Throttled, mostThrottled float64
 	CPUPressure              model.Optional[float64]
 
 	MemoryLimit                    model.Limit[model.Bytes]
 	Memory, unreclaimable, Charged model.Bytes
 	MemoryPressure                 model.Optional[float64]
-	// refaults is in bytes a second.
+	// Refaults is the reclaimed memory that was read back, in bytes a second.
 	Refaults model.Optional[float64]
 	killed   bool
-	// killedAt is as in a tally.
+	// KilledAt is the highest memory limit at which the service had a recent OOM kill, or zero.
 	KilledAt model.Bytes
 
 	// diskWait is a share of the time, and diskTraffic is in bytes a second.
@@ -64,13 +64,13 @@ type Resources struct {
 	// inFlight is the mean number of requests that it was serving, if they are timed.
 	inFlight model.Optional[float64]
 
-	// bandwidth is the share of its ceiling that traffic takes.
+	// Bandwidth is the share of its ceiling that traffic takes, in the fuller direction.
 	Bandwidth model.Optional[float64]
 	direction model.Knob
 	ceiling   model.Bitrate
 }
 
-// latency is known if the service has an objective, and was measured.
+// Latency returns the latency against the objective. It is unknown without one, with too few requests, and while requests fail fast.
 func (w *Window) Latency() model.Optional[model.Latency] {
 	l, set := w.Objective.Get()
 	if !set || !w.Took.Known() {
@@ -98,12 +98,12 @@ func (w *Window) over() bool {
 	return set && w.Took.Or(0) > objective.SLO.Target
 }
 
-// slo has no target for a service with no objective.
+// slo returns the objective's SLO, or one with no target if there is no objective.
 func (w *Window) slo() model.SLO {
 	return w.Objective.Or(model.Latency{SLO: model.SLO{Quantile: defaultQuantile}}).SLO
 }
 
-// time fills in what its requests and calls show.
+// measure fills in what the service's requests and calls show.
 func (w *Window) measure(t *Tally, length time.Duration) {
 	if t.served.Count() > 0 {
 		w.Rate = model.Some(float64(t.served.Count()) / length.Seconds() / float64(len(t.Replicas)))
@@ -117,7 +117,7 @@ func (w *Window) measure(t *Tally, length time.Duration) {
 	}
 }
 
-// calleeWait is in multiples of the objective, so that services can be compared.
+// CalleeWait returns the time spent on calls as a multiple of the objective, so that services can be compared.
 func (w *Window) CalleeWait() model.Optional[float64] {
 	l, measured := w.Latency().Get()
 	if waited, calls := w.onCalls().Get(); measured && calls {

@@ -13,12 +13,12 @@ import (
 	"trimtab/model/scaler"
 )
 
-// Recent is how long an explanation mentions a raise.
+// RecentRaise is how long an explanation mentions that a limit was raised.
 const Recent = 5 * time.Minute
 
 // Evidence is what is known of one service.
 type Evidence struct {
-	// Containers run, and Stopped should. Both carry their service's problems.
+	// Containers are running, and Stopped are those that should be. Both carry their service's problems.
 	Containers []model.ContainerReport
 	Stopped    []model.StoppedContainer
 	// SinceKill is the age of the service's latest OOM kill.
@@ -26,10 +26,10 @@ type Evidence struct {
 	// SLO is the service's objective, and Latency is measured at its quantile.
 	SLO     model.Optional[model.SLO]
 	Latency latency.Measurement
-	// Share stands in for both in a callee that has no SLO of its own.
+	// Share replaces both for a callee that has no SLO of its own.
 	Share model.Optional[model.Latency]
-	// Late words the service's own persistently late stage, if it has one, and
-	// Waiting another's that it waits on.
+	// Late describes the service's own persistently late stage, if it has one. Waiting describes a late stage of a service that it
+	// waits on.
 	Late, Waiting string
 	// Strays are the names in recent spans that were credited to no service.
 	Strays []latency.Stray
@@ -37,7 +37,7 @@ type Evidence struct {
 	Actions []model.Action
 	// Past is the latest problem that showed a shortage. It may have cleared.
 	Past model.Optional[Shortage]
-	// Scaler has the verdict on the latest window. CalleeLate is Late of the callee that it names.
+	// Scaler has the diagnosis of the latest window. CalleeLate is the Late of the callee that it names.
 	Scaler     scaler.Standing
 	CalleeLate string
 }
@@ -48,21 +48,21 @@ type Shortage struct {
 	Seen time.Time
 }
 
-// Verdict names the cause of a service's present trouble, or none.
+// Explanation names the cause of a service's present trouble, or none.
 type Verdict struct {
 	Cause  model.Cause
 	Reason string
 	// Culprit is the neighbouring service that takes the CPU or the disk, if one does.
 	Culprit string
-	// Diagnosis is the scaler's latest, or nil. Where the cause rests on evidence that
-	// the window does not hold, such as a kill since it ended, its finding has that too.
+	// Diagnosis is that of the latest window, or nil. If the cause rests on later evidence, such as a kill since the window ended,
+	// the finding on that cause is amended to say so.
 	Diagnosis *scaler.Diagnosis
 }
 
-// Judge blames the cause of present trouble. With none, it says how the service stands.
+// Explain sums up the evidence as one cause and one reason. If there is no trouble, the reason says how the service is doing.
 func Judge(now time.Time, e Evidence) Verdict {
 	if len(e.Containers) == 0 {
-		e.Scaler.Diagnosis = nil // it is of containers that have stopped
+		e.Scaler.Diagnosis = nil // the diagnosis is of containers that have since stopped
 	}
 	cause, reason := e.present(now)
 	v := Verdict{Cause: cause, Diagnosis: e.Scaler.Diagnosis}
@@ -77,7 +77,7 @@ func Judge(now time.Time, e Evidence) Verdict {
 	case reason != "":
 		parts = append([]string{reason}, slices.DeleteFunc(parts, func(part string) bool { return part == reason })...)
 	case len(e.Containers) > 0:
-		parts = slices.Concat(parts, e.restraints(), []string{e.standing()}, e.lastRaise(now))
+		parts = slices.Concat(parts, e.restraints(), []string{e.describeLatency()}, e.lastRaise(now))
 	case len(parts) == 0:
 		parts = []string{"no container of it is running on a host that reports"}
 	}
@@ -100,7 +100,7 @@ func withFinding(d *scaler.Diagnosis, cause model.Cause, reason string) *scaler.
 	return &amended
 }
 
-// failures words the problems that keep a service from answering, whatever their cause.
+// failures returns the messages of the problems that keep a service from answering, whatever their cause.
 func (e Evidence) failures() (messages []string) {
 	for _, code := range []model.ProblemCode{model.ProblemDown, model.ProblemRestartLoop, model.ProblemErrors} {
 		if p, found := e.problem(func(p model.Problem) bool { return p.Code == code }); found {
@@ -110,7 +110,7 @@ func (e Evidence) failures() (messages []string) {
 	return messages
 }
 
-// lastRaise words the latest recent raise, if any. It may be why the service is well.
+// lastRaise describes the latest recent raise of a limit, if any, since it may be why the service is well.
 func (e Evidence) lastRaise(now time.Time) []string {
 	for _, a := range slices.Backward(e.Actions) {
 		if age := max(now.Sub(a.Time), 0); raises(a) && a.Outcome == model.OutcomeApplied && age <= Recent {
@@ -141,8 +141,7 @@ func (e Evidence) problem(match func(model.Problem) bool) (model.Problem, bool) 
 	return model.Problem{}, false
 }
 
-// restraints lists what keeps Trimtab from acting. One that holds for only
-// some of the containers names them.
+// restraints lists what keeps Trimtab from acting. A reason that applies to only some of the containers names them.
 func (e Evidence) restraints() []string {
 	var order []string
 	names := map[string][]string{}
@@ -185,8 +184,8 @@ func restraint(c model.ContainerReport) string {
 	return ""
 }
 
-// standing words the service's latency against its objective.
-func (e Evidence) standing() string {
+// describeLatency describes the service's latency against its objective.
+func (e Evidence) describeLatency() string {
 	// Without samples, a shortage would not have been seen.
 	shortage := "no shortage of CPU or memory seen"
 	if !slices.ContainsFunc(e.Containers, func(c model.ContainerReport) bool { return c.Usage.Known() }) {
@@ -247,7 +246,7 @@ func whyNoSpans(c *model.ContainerReport, strays []latency.Stray) string {
 	return why
 }
 
-// Ambiguity words a name in spans that fits several services, with the remedy.
+// Ambiguity describes a name in spans that fits several services, with the remedy.
 func Ambiguity(s latency.Stray) string {
 	return fmt.Sprintf("spans from %q fit %s, so they count for none; give each its own trimtab.trace-name",
 		s.Name, strings.Join(s.Candidates, " and "))

@@ -43,7 +43,7 @@ func action(ago time.Duration, cause model.Cause, outcome model.Outcome, reason 
 	}}
 }
 
-func TestJudge(t *testing.T) {
+func TestExplain(t *testing.T) {
 	const (
 		inside    = "inside its SLO: p99 40 ms against 200 ms"
 		throttled = "throttled in 8 of the last 10 periods; p99 310 ms against 200 ms"
@@ -144,7 +144,7 @@ func TestBlamesOnlyWithEvidence(t *testing.T) {
 			cause := rapid.SampledFrom([]model.Cause{model.CauseNone, model.CauseCPU, model.CauseMemory}).Draw(t, "cause")
 			outcome := rapid.SampledFrom([]model.Outcome{model.OutcomeFailed, model.OutcomeApplied}).Draw(t, "outcome")
 			e.Actions = append(e.Actions, action(ago, cause, outcome, "why"))
-			evidence[cause] = evidence[cause] || ago <= fresh && outcome == model.OutcomeApplied
+			evidence[cause] = evidence[cause] || ago <= raiseBlamedFor && outcome == model.OutcomeApplied
 		}
 		codes := rapid.SampledFrom([]model.ProblemCode{model.ProblemIOPressure, model.ProblemThrottled, model.ProblemLeak})
 		for _, code := range rapid.SliceOfN(codes, 0, 2).Draw(t, "problems") {

@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// comfortableSlack is the slack at which a window outdates what older traces show.
+	// comfortableSlack is the slack in the latest window from which a late stage in older traces is no longer blamed.
 	comfortableSlack = 0.3
 	// plainThrottling is the share of periods that is a shortage beyond doubt,
 	// whether or not the agent has reported it as a problem.
 	plainThrottling = 0.5
-	// fresh is how long a raise stands for the shortage behind it, unless a window outdates it sooner.
-	fresh = 15 * time.Second
+	// raiseBlamedFor is how long a raise counts as evidence of a shortage, unless a later window shows none.
+	raiseBlamedFor = 15 * time.Second
 )
 
 // present returns the cause of the service's present trouble, the strongest evidence first.
@@ -35,13 +35,13 @@ func (e Evidence) present(now time.Time) (model.Cause, string) {
 	case d.Cause == model.CauseDownstream && e.CalleeLate != "":
 		return d.Cause, d.Reason + "; " + e.CalleeLate
 	case d.Cause != model.CauseNone:
-		// Where latency is not measured the agent's words say more, such as which label to raise.
+		// Where latency is not measured, prefer the agent's message, which says more, such as which label to raise.
 		if cause, reason := e.shortage(now); cause == d.Cause && d.Culprit == "" && !d.Slack.Known() && !e.byPrediction() {
 			return cause, reason
 		}
 		return d.Cause, d.Reason
 	}
-	// A window that is slow for another reason has ruled out the service's own shortages.
+	// A window that is slow with no cause has already ruled out the service's own shortages.
 	cause, reason := model.CauseNone, ""
 	if !e.slow() {
 		cause, reason = e.shortage(now)
@@ -76,7 +76,7 @@ func (e Evidence) shortage(now time.Time) (model.Cause, string) {
 			return model.CauseCPU, fmt.Sprintf("throttled in %.0f%% of the last second's periods, at a limit of %v", 100*usage.Throttled, c.Limits.CPU)
 		}
 	}
-	// A miss outlasts the shortage behind it by as long as its spans count.
+	// Slow requests count for 30 s, so a miss can outlast the shortage that caused it.
 	if past, seen := e.Past.Get(); seen && past.Code != model.ProblemOOMKill && now.Sub(past.Seen) < latency.Window && !e.outdated(past.Cause(), past.Seen) {
 		if l, measured := e.latency().Get(); measured && l.Slack() < 0 {
 			return past.Cause(), fmt.Sprintf("missing its SLO (%v); until %.0f s ago: %s", l, now.Sub(past.Seen).Seconds(), past.Message)
@@ -95,7 +95,7 @@ func (e Evidence) stillShort(now time.Time, a model.Action) bool {
 	if a.Outcome == model.OutcomeDryRun && a.Cause == model.CauseMemory && slices.ContainsFunc(e.Containers, filling) {
 		return true
 	}
-	return len(e.Containers) > 0 && now.Sub(a.Time) <= fresh && !e.outdated(a.Cause, a.Time)
+	return len(e.Containers) > 0 && now.Sub(a.Time) <= raiseBlamedFor && !e.outdated(a.Cause, a.Time)
 }
 
 // outdated reports whether a window has ended since a shortage was seen, and shows no sign of it.
@@ -106,7 +106,7 @@ func (e Evidence) outdated(cause model.Cause, seen time.Time) bool {
 
 func (e Evidence) justKilled() bool { return e.SinceKill.Or(latency.Window) < latency.Window }
 
-// byPrediction reports whether a policy for comparison names the cause, whatever the kernel shows.
+// byPrediction reports whether the cause comes from the paper's policy, which ignores the kernel's evidence.
 func (e Evidence) byPrediction() bool {
 	d := e.Scaler.Diagnosis
 	return e.Scaler.Policy.Predicts() && d != nil && (d.Trouble || d.Prediction != nil)

@@ -20,26 +20,26 @@ func container(id string) model.Container {
 	return model.Container{ID: id, Name: id, Service: "web", Started: noon, Declared: model.Declared{Memory: model.LimitOf(32 * model.MiB)}}
 }
 
-// TestEachKillIsCountedOnce plays runs of a container whose kills reach the ledger by any
+// TestEachKillIsCountedOnce plays runs of a container whose kills reach the tracker by any
 // mix of sources, through an agent that may be replaced at any time.
 func TestEachKillIsCountedOnce(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		ledger, h := &Ledger{}, &History{Container: container("a")}
+		tracker, h := &Ledger{}, &History{Container: container("a")}
 		now, kills := noon, int64(0)
 		var reading model.Optional[Reading]
 		var hostKill, previous time.Time
 		step := func(d time.Duration) {
 			now = now.Add(d)
-			found := ledger.FromHistory(now, h, reading, hostKill)
+			found := tracker.FromHistory(now, h, reading, hostKill)
 			for _, k := range found {
-				ledger.Add(k, true)
+				tracker.Add(k, true)
 			}
 		}
 		read := func(run time.Time, counter int64) {
 			now = now.Add(10 * time.Millisecond)
 			reading = model.Some(Reading{run, now, counter})
-			for _, k := range ledger.FromCounter(h.Container, Reading{run, now, counter}, previous, h.OOMs) {
-				ledger.Add(k, true)
+			for _, k := range tracker.FromCounter(h.Container, Reading{run, now, counter}, previous, h.OOMs) {
+				tracker.Add(k, true)
 			}
 			previous = now
 		}
@@ -84,14 +84,14 @@ func TestEachKillIsCountedOnce(t *testing.T) {
 			h.Phase, reading = Restarting, model.Optional[Reading]{}
 			step(rapid.SampledFrom([]time.Duration{100 * time.Millisecond, 3 * time.Second}).Draw(t, "backoff"))
 			if step(0); rapid.Bool().Draw(t, "a new agent") {
-				stored, err := json.Marshal(ledger)
-				if ledger = new(Ledger); err != nil || json.Unmarshal(stored, ledger) != nil {
-					t.Fatalf("store the ledger: %v", err)
+				stored, err := json.Marshal(tracker)
+				if tracker = new(Ledger); err != nil || json.Unmarshal(stored, tracker) != nil {
+					t.Fatalf("store the tracker: %v", err)
 				}
 			}
 		}
-		if step(3 * time.Second); ledger.Of("a") != kills {
-			t.Fatalf("counted %d kills of %d", ledger.Of("a"), kills)
+		if step(3 * time.Second); tracker.Of("a") != kills {
+			t.Fatalf("counted %d kills of %d", tracker.Of("a"), kills)
 		}
 	})
 }

@@ -1,6 +1,5 @@
-// Package failure works out which containers have been OOM-killed, are restarting
-// or are down. A History holds what Docker has said of one container, and a Ledger
-// counts each OOM kill once, whichever source tells of it.
+// Package failure works out which containers have been OOM-killed, are restarting or are down. A History holds Docker's events for
+// one container, a KillTracker counts each OOM kill once, and a Review turns both into problems.
 package failure
 
 import (
@@ -17,7 +16,7 @@ const (
 	maxEvents = 64
 	// stopTakes is the longest that a container is assumed to take from a stop signal to its exit.
 	stopTakes = 5 * time.Minute
-	// eventLag is how far Docker's event may trail what it tells of.
+	// eventLag is how late Docker's event may come after what it reports.
 	eventLag = 2 * time.Second
 	// statusKilled is the exit status of a process that got SIGKILL.
 	statusKilled = 137
@@ -43,7 +42,8 @@ type History struct {
 	Phase     Phase
 	Exits     []Exit
 	OOMs      []OOM
-	// ServiceStarted is when any container of its service last started. A start after a failure mends it.
+	// ServiceStarted is when any container of its service last started. A start after a failure means that the service is no longer
+	// down.
 	ServiceStarted time.Time
 
 	// started is when its latest run began, and stopAsked when that run was told to stop.
@@ -93,7 +93,8 @@ func (h *History) AskStop(at time.Time) {
 	h.stopAsked, h.unhealthy = at, h.unhealthy || c.SwarmTask && c.Unready && !c.Starting
 }
 
-// Stop notes that `docker stop` has finished, whichever signal it used. Between restarts it sends none.
+// Stop notes that `docker stop` has finished, and marks the last exit as requested. That covers a custom stop signal, and a stop
+// between restarts, which sends no signal.
 func (h *History) Stop() {
 	if last, ok := h.LastExit(); ok && !h.started.After(last.At) && !h.unhealthy {
 		last.Requested = true
@@ -130,7 +131,7 @@ func (h *History) Recover(now time.Time, exit Exit, oomKilled bool) {
 	}
 }
 
-// sawOOM reports whether Docker told of a lack of memory as that run ended.
+// sawOOM reports whether Docker sent an OOM event as that run ended.
 func (h *History) sawOOM(e Exit) bool {
 	return slices.ContainsFunc(h.OOMs, func(o OOM) bool {
 		return !o.At.Before(e.Started) && !o.Started.After(e.At) && o.At.Sub(e.At).Abs() < matchWithin
@@ -152,7 +153,7 @@ func (h *History) MayStart() bool {
 		h.Phase == Exited && last.Failed() && len(h.OOMs) > 0 && !h.Container.SwarmTask && !h.Container.OneOff && !h.Container.AutoRemove
 }
 
-// Matters reports whether the container is about to run, or has anything to tell of the last hour.
+// Matters reports whether the history is worth keeping: the container is about to run, or has failed or restarted in the last hour.
 func (h *History) Matters(now time.Time) bool {
 	return h.Phase == Created || h.Phase == Restarting ||
 		slices.ContainsFunc(h.OOMs, func(o OOM) bool { return now.Sub(o.At) < ShownFor }) ||

@@ -12,20 +12,20 @@ import (
 const (
 	// keptFor is how long a kill is remembered, which covers the days that advice goes by.
 	keptFor = 14 * 24 * time.Hour
-	// sizedFor is how long a kill keeps a limit up.
+	// sizedFor is how long a kill keeps the service's memory limit raised.
 	sizedFor = 7 * 24 * time.Hour
-	// matchWithin is how far apart two sources usually tell of one kill. Docker's
-	// event can be much later on a host that is short of memory, up to eventWithin.
+	// matchWithin is how far apart two sources usually report one kill. On a host that is short of memory, Docker's event can be as
+	// late as eventWithin.
 	matchWithin, eventWithin = 5 * time.Second, time.Minute
 	// raiseLag is how long before a kill a limit must have been raised, to count as the one that killed.
 	raiseLag = 300 * time.Millisecond
 )
 
-// Ledger counts OOM kills by service. It is stored as JSON, so that a new agent counts no kill again.
+// KillTracker counts OOM kills by service. It is stored as JSON, so that a new agent counts no kill again.
 //
-// No one source sees every kill. A cgroup's counter is exact, but goes with the cgroup when the main
-// process dies. Docker's events cover that, unless the whole host ran out under cgroup v1, or the
-// exit overtook the event. Those kills show as a SIGKILL that nobody sent, while the kernel's own count rose.
+// No one source sees every kill. A cgroup's counter is exact, but goes with the cgroup when the main process dies. Docker's events
+// cover that, unless the whole host ran out under cgroup v1, or the exit overtook the event. Those kills show as a SIGKILL that
+// nobody sent, while the kernel's own count rose.
 type Ledger struct {
 	Services   map[string]*Service `json:"services,omitempty"`
 	Containers map[string]*tally   `json:"containers,omitempty"`
@@ -45,7 +45,7 @@ type Service struct {
 	HighestAt time.Time   `json:"highest_at,omitzero"`
 }
 
-// tally is how far each source has been counted for one container.
+// tally records which of one container's kills have been counted, from each source.
 type tally struct {
 	// Kills is over all its runs.
 	Kills int64 `json:"kills"`
@@ -53,7 +53,7 @@ type tally struct {
 	Run     time.Time `json:"run"`
 	Counter int64     `json:"counter"`
 	Rose    time.Time `json:"rose"`
-	// Unmatched is how many of the kills in Counter Docker has yet to tell of.
+	// Unmatched is how many of the kills in Counter have yet to be matched with an event from Docker.
 	Unmatched int64 `json:"unmatched"`
 	// LastOOM and LastExit are the latest events that have been dealt with.
 	LastOOM  time.Time `json:"last_oom"`
@@ -81,7 +81,7 @@ type Reading struct {
 	Kills   int64
 }
 
-// NoteLimit keeps the ledger's view of a container's memory limit current.
+// NoteLimit records a container's present memory limit, so that a kill can be put down to the limit that caused it.
 func (l *Ledger) NoteLimit(now time.Time, id string, limit model.Limit[model.Bytes]) {
 	switch last, known := l.limits[id]; {
 	case l.limits == nil:
@@ -111,9 +111,9 @@ func (l *Ledger) tally(now time.Time, id string) *tally {
 	return l.Containers[id]
 }
 
-// FromCounter returns the kills that a reading adds. The reading before it was taken at
-// previous, which is zero for an agent's first. The kills are then dated by Docker's events if
-// there are any, or else as early as they can have been, so that old ones do not pass for news.
+// FromCounter returns the kills that a reading adds. The reading before it was taken at previous, which is zero for an agent's
+// first. Kills in a first reading are dated by Docker's events if there are any, or else as early as possible, so that old ones do
+// not look recent.
 func (l *Ledger) FromCounter(c model.Container, r Reading, previous time.Time, ooms []OOM) []Kill {
 	if r.Kills == 0 {
 		return nil
@@ -136,9 +136,9 @@ func (l *Ledger) FromCounter(c model.Container, r Reading, previous time.Time, o
 	return []Kill{l.kill(c, at, added)}
 }
 
-// FromHistory returns the kills that only Docker tells of. Reading is the latest of the present run,
-// if its cgroup is being read, and hostKill is when the kernel was last seen to kill any process.
-// An event that the next reading will settle is left for a later call.
+// FromHistory returns the kills that only Docker's events show. reading is the latest of the present run, if its cgroup is being
+// read, and hostKill is when the kernel was last seen to kill any process. An event that the next reading will settle is left for a
+// later call.
 func (l *Ledger) FromHistory(now time.Time, h *History, reading model.Optional[Reading], hostKill time.Time) (kills []Kill) {
 	t := l.tally(now, h.Container.ID)
 	r, read := reading.Get()
@@ -174,7 +174,7 @@ func (l *Ledger) FromHistory(now time.Time, h *History, reading model.Optional[R
 	return kills
 }
 
-// AwaitsReading reports whether Docker has told of a lack of memory that is not yet counted or ruled out.
+// AwaitsReading reports whether Docker has sent an OOM event that is not yet counted or ruled out.
 func (l *Ledger) AwaitsReading(h *History) bool {
 	t := l.Containers[h.Container.ID]
 	return len(h.OOMs) > 0 && (t == nil || h.OOMs[len(h.OOMs)-1].At.After(t.LastOOM))
@@ -205,8 +205,8 @@ func (l *Ledger) Add(k Kill, own bool) {
 	}
 }
 
-// Highest returns the highest limit that has killed a process of c's service in the last week, or zero.
-// A new declared limit is the operator starting afresh.
+// Highest returns the highest limit that has killed a process of c's service in the last week, or zero. Kills under another declared
+// limit do not count.
 func (l *Ledger) Highest(now time.Time, c model.Container) model.Bytes {
 	if s := l.Services[c.Service]; s != nil && s.Declared.Memory == c.Declared.Memory && now.Sub(s.HighestAt) < sizedFor {
 		return s.Highest
@@ -222,7 +222,7 @@ func (l *Ledger) Of(id string) int64 {
 	return 0
 }
 
-// Report lists the services by name.
+// Report lists each service's kills, in order of name.
 func (l *Ledger) Report() (all []model.OOMKills) {
 	for _, name := range slices.Sorted(maps.Keys(l.Services)) {
 		all = append(all, l.Services[name].OOMKills)

@@ -21,8 +21,8 @@ const (
 
 // Review is the state of one host's failures at one instant.
 type Review struct {
-	now    time.Time
-	ledger *Ledger
+	now     time.Time
+	tracker *Ledger
 	// exits holds each replica's recent exits that nobody asked for.
 	exits map[string][]Exit
 	// Stopped lists the containers that should be running and are not, the latest exit first.
@@ -37,8 +37,8 @@ type Stopped struct {
 }
 
 // NewReview sums up the histories. A failed container is left out once its service has started another here.
-func NewReview(now time.Time, running []model.Container, histories []History, ledger *Ledger) Review {
-	r := Review{now: now, ledger: ledger, exits: map[string][]Exit{}}
+func NewReview(now time.Time, running []model.Container, histories []History, tracker *Ledger) Review {
+	r := Review{now: now, tracker: tracker, exits: map[string][]Exit{}}
 	listed, isRunning := map[string]bool{}, map[string]bool{}
 	for i := range running {
 		listed[running[i].Service], isRunning[running[i].ID] = true, true
@@ -64,7 +64,7 @@ func NewReview(now time.Time, running []model.Container, histories []History, le
 			r.Stopped, listed[service] = append(r.Stopped, Stopped{h.Container, model.StateDown, exit}), true
 		}
 	}
-	for name, s := range ledger.Services {
+	for name, s := range tracker.Services {
 		if !listed[name] && now.Sub(s.Last) < ShownFor {
 			c := model.Container{ID: s.ID, Name: s.Name, Service: name, ShortName: s.ShortName, Labels: s.Labels, Declared: s.Declared}
 			r.Stopped = append(r.Stopped, Stopped{c, model.StateStopped, Exit{At: s.Last}})
@@ -85,7 +85,7 @@ func replica(c *model.Container) string {
 	return c.ID
 }
 
-// down reports whether the exit left a service down. Whoever removes a failed container has dealt with it.
+// down reports whether the exit left a service down. A failed container that someone has removed counts as dealt with.
 func (h *History) down(exit Exit) bool {
 	return exit.Failed() && !h.Container.OneOff && (h.Phase == Exited || h.Phase == Removed && h.Container.AutoRemove)
 }
@@ -96,7 +96,7 @@ func (r Review) Problems(s Stopped, advised func(killedAt model.Bytes) model.Byt
 		problems = append(problems, model.Problem{Code: code, Message: message})
 	}
 	c := &s.Container
-	if kills := r.ledger.Services[c.Service]; kills != nil && r.now.Sub(kills.Last) < ShownFor {
+	if kills := r.tracker.Services[c.Service]; kills != nil && r.now.Sub(kills.Last) < ShownFor {
 		add(model.ProblemOOMKill, r.describeKills(c, kills, advised))
 	}
 

@@ -7,11 +7,11 @@ import (
 	"trimtab/model"
 )
 
-// Balance weighs one container's paired requests against its unpaired turns, for an agent,
-// which has no Tracker. Each fades over about a Window. The zero Balance has seen neither.
+// Balance tracks whether most of one container's traffic could not be paired into requests and answers. An agent uses it in place of
+// a Tracker. Both counts decay over about a Window. The zero Balance is ready to use.
 type Balance struct {
 	at time.Time
-	// unpaired is the turns less the requests.
+	// unpaired is the count of unpaired turns minus that of paired requests.
 	unpaired float64
 }
 

@@ -8,15 +8,14 @@ import (
 )
 
 const (
-	// keptBatches is how many reports a clock is judged by.
+	// keptBatches is how many recent batches a Clock goes by.
 	keptBatches = 15
-	// clockMemory is how long it outlasts its last span.
+	// clockMemory is how long a Clock stays valid after its last span.
 	clockMemory = time.Minute
 )
 
-// Clock relates the times in one service's spans to those of their arrival. A
-// span's lag, from its end to its arrival, is the clock's error plus its delivery.
-// Quickest and Usual need a span to have been noted.
+// Clock estimates the offset of one service's tracer clock. A span's lag, from its end to its arrival, is that offset plus the time
+// to deliver it. Quickest and Usual may be called only after Note.
 type Clock struct {
 	// The least and the most lag in each of the latest batches, the newest last.
 	least, most []time.Duration
@@ -46,8 +45,8 @@ func (c *Clock) Expired(now time.Time) bool { return now.Sub(c.last) >= clockMem
 // Quickest is the least recent lag, which comes closest to the clock's error.
 func (c *Clock) Quickest() time.Duration { return slices.Min(c.least) }
 
-// Usual returns the least lag of a usual batch, and how much more its slowest
-// span has. A span with a wrong time moves neither.
+// Usual returns the median of the batches' least lags, and how much more the slowest span of a typical batch has. One span with a
+// wrong time moves neither.
 func (c *Clock) Usual() (offset, batching time.Duration) {
 	least, most := slices.Sorted(slices.Values(c.least)), slices.Sorted(slices.Values(c.most))
 	offset = least[len(least)/2]

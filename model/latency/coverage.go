@@ -13,7 +13,7 @@ const (
 	// unmeasuredAfter is how much longer a service must be busy than idle, while it is
 	// unmeasured, to show that its requests go unmeasured.
 	unmeasuredAfter = 20 * time.Second
-	// coverageMemory lets a service's coverage outlast a redeploy.
+	// coverageMemory is how long an absent service's coverage is kept, so that it survives a redeploy.
 	coverageMemory = 5 * time.Minute
 )
 
@@ -49,7 +49,7 @@ func (t *Tracker) Expect(now time.Time, containers []model.ContainerReport) {
 	}
 }
 
-// requests counts those of the source that decides.
+// requests counts a service's requests in the window, by the source that decides its latency.
 func (t *Tracker) requests(now time.Time, service string) int {
 	switch t.source(now, service) {
 	case Wire:
@@ -60,7 +60,7 @@ func (t *Tracker) requests(now time.Time, service string) int {
 	return 0
 }
 
-// advance counts about a second at a time, however many replicas report in it.
+// advance updates unmeasured about once a second, however many replicas report in that second.
 func (c *coverage) advance(now time.Time) {
 	elapsed := min(now.Sub(c.last), paneTime)
 	switch {
@@ -75,7 +75,7 @@ func (c *coverage) advance(now time.Time) {
 	c.last, c.busy = now, false
 }
 
-// busy goes by traffic where that is counted, since background work uses CPU too.
+// busy reports whether a container is serving. It goes by received bytes where they are counted, since background work uses CPU too.
 func busy(u model.Usage) bool {
 	if traffic, counted := u.TrafficRate.Get(); counted {
 		return traffic.Received > 0

@@ -9,7 +9,7 @@ import (
 	"trimtab/model"
 )
 
-// Durations is a distribution of bounded size. Its zero value is empty.
+// Durations is a distribution of durations, kept in a DDSketch of bounded size. Its zero value is empty.
 type Durations struct {
 	sketch *ddsketch.DDSketch
 	count  int

@@ -8,8 +8,9 @@ import (
 	"trimtab/model"
 )
 
-// An answer that took a whole Window, and lingeringTimes the SLO's target, is taken for a stream that its tracer did not mark.
-const lingeringTimes = 10
+// A span that lasts a whole Window, and streamTimesTarget times the SLO's target, is taken for a stream that its tracer did not
+// mark.
+const streamTimesTarget = 10
 
 // ignores reports whether a span is no request of the service's: it is a stream, or trimtab.slo.exclude lists its path.
 // A nil service has no SLO and excludes nothing.
@@ -17,14 +18,15 @@ func (s *service) ignores(span *model.Span) bool {
 	if s == nil {
 		s = &service{}
 	}
-	if d := lingered(span); span.Stream || d > 0 && d/lingeringTimes >= s.slo.Target {
+	if d := streamDuration(span); span.Stream || d > 0 && d/streamTimesTarget >= s.slo.Target {
 		return true
 	}
 	return span.Kind != model.KindClient && longestPrefix(span, s.exclude) != ""
 }
 
-// lingered returns the duration, in whole Windows, of a span that may be a stream's. Streams begin with a GET or are RPCs.
-func lingered(span *model.Span) time.Duration {
+// streamDuration returns the duration, rounded down to whole Windows, of a span that could be a stream: a successful GET or RPC. It
+// is zero for any other.
+func streamDuration(span *model.Span) time.Duration {
 	if span.Kind != model.KindServer || span.Failed || span.Method != "" && !strings.EqualFold(span.Method, "get") {
 		return 0
 	}
@@ -49,7 +51,7 @@ func longestPrefix(span *model.Span, prefixes []string) (longest string) {
 	return longest
 }
 
-// Exclusions lists the prefixes in every service's trimtab.slo.exclude, for Thin.
+// Exclusions lists the prefixes in every service's trimtab.slo.exclude, for Sample.
 func (t *Tracker) Exclusions() (prefixes []string) {
 	for _, s := range t.services {
 		prefixes = append(prefixes, s.exclude...)

@@ -19,7 +19,7 @@ const (
 type Service struct {
 	Name      string
 	ShortName string
-	// TraceName, if set, stands in for the other two.
+	// TraceName, if set, replaces the other two.
 	TraceName string
 }
 
@@ -47,7 +47,7 @@ func newIndex(services []Service) index {
 			implied.add(s.Name, s.Name)
 		}
 	}
-	// A label beats a coincidence, so one label is enough to settle an ambiguity.
+	// A trimtab.trace-name label wins over another service's own name, so one label is enough to settle an ambiguity.
 	maps.Copy(implied, labelled)
 	return implied
 }

@@ -12,11 +12,11 @@ import (
 const (
 	// staleAfter is the age from which a reading that was held up is dropped, since it would pass for new.
 	staleAfter = 2 * paneTime
-	// keptReadings is how many readings of a container are remembered, to know one that comes twice.
+	// keptReadings is how many of a container's readings are remembered, to recognize one that is sent twice.
 	keptReadings = 16
-	// maxPorts is more than an agent tells apart.
+	// maxPorts bounds the ports of one container. An agent reports fewer.
 	maxPorts = 256
-	// unknownP99 stands in for the p99 of a container that has no SLO and has yet to answer.
+	// unknownP99 is assumed for a container that has no SLO and has yet to answer a request.
 	unknownP99 = 1500 * time.Millisecond
 )
 
@@ -27,7 +27,7 @@ type service struct {
 	// slo has no target if the service has none.
 	slo     model.SLO
 	exclude []string
-	// containers is by id. One that has gone stays for as long as its requests count.
+	// containers is by id. A container that has gone stays for as long as its requests are in the window.
 	containers map[string]*container
 }
 
@@ -64,8 +64,8 @@ type Reading struct {
 // TargetPort returns the port of a service's containers that a published port leads to, or else the port itself.
 type TargetPort func(service string, port uint16) uint16
 
-// Take takes in the containers and packets of a report that arrived at now. It returns the
-// new readings of the services that packets measure. Target may be nil outside a Swarm.
+// ObserveReport takes in the containers and packets of a report that arrived at now. It returns the new readings of the services
+// whose latency packets decide. target may be nil outside a Swarm.
 func (t *Tracker) Take(now time.Time, report *model.Report, target TargetPort) []Reading {
 	t.forget(now)
 	byContainer := make(map[string][]*model.PacketReading, len(report.Packets))
@@ -81,7 +81,8 @@ func (t *Tracker) Take(now time.Time, report *model.Report, target TargetPort) [
 			ports := reported.Labels.SLOPorts
 			return len(ports) == 0 || slices.Contains(ports, port) || target != nil && slices.Contains(ports, target(reported.Service, port))
 		}
-		// The time since the last report was watched, unless there was a gap that no reading covers.
+		// covered is the time since the last report in which packets were watched. After a gap in reports, only the readings show
+		// that.
 		elapsed, covered := now.Sub(c.seen), time.Duration(0)
 		if elapsed < waitingFor {
 			covered = elapsed
@@ -96,7 +97,8 @@ func (t *Tracker) Take(now time.Time, report *model.Report, target TargetPort) [
 			readings = append(readings, Reading{reported.Service, reported.ID, at, ports, c.overdue(at, s.slo)})
 			covered = max(covered, min(age+readingEvery, elapsed))
 		}
-		if c.seen, c.untimed = now, ""; reported.Timed || len(byContainer[reported.ID]) > 0 {
+		c.seen, c.untimed = now, ""
+		if reported.Timed || len(byContainer[reported.ID]) > 0 {
 			c.window.newest(now).covered += covered
 			c.untimedFor = 0
 		} else {
@@ -155,7 +157,7 @@ func (c *container) note(now, at time.Time, r *model.PacketReading, counts func(
 	pane, most := c.window.newest(now), 0
 	for _, timings := range r.Ports {
 		if timings.Port == 0 {
-			// Only an SLO says that a container should have a port open.
+			// Refusals at closed ports count only for a container with an SLO, which is expected to listen.
 			if slo.Target > 0 && !slices.ContainsFunc(r.Listening, counts) {
 				pane.closed += max(timings.Refused, 0)
 			}
@@ -178,7 +180,8 @@ func (c *container) note(now, at time.Time, r *model.PacketReading, counts func(
 				c.streams = true
 				continue
 			}
-			if pane.hidden, p.hidden = pane.hidden+u.Turns, p.hidden+u.Turns; u.Turns > most {
+			pane.hidden, p.hidden = pane.hidden+u.Turns, p.hidden+u.Turns
+			if u.Turns > most {
 				c.reason, most = u.Reason, u.Turns
 			}
 		}
@@ -203,12 +206,13 @@ func (c *container) overdue(now time.Time, slo model.SLO) (o Overdue) {
 		p99 = unknownP99
 	}
 	for _, p := range c.ports {
-		p.addTo(&o, now, max(leastPatience, slo.Target, 2*p99))
+		p.addTo(&o, now, max(leastOverdue, slo.Target, 2*p99))
 	}
 	return o
 }
 
-// refusedAtClosedPorts counts only while the container serves no port, so that a port scan is no failure.
+// refusedAtClosedPorts returns the connections refused at closed ports. They count only while the container serves no port, so a
+// port scan is no failure.
 func (c *container) refusedAtClosedPorts(p *pane) int {
 	if c.serves {
 		return 0

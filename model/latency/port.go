@@ -9,14 +9,14 @@ import (
 const (
 	// readingEvery is how often an agent reads its packets.
 	readingEvery = time.Second
-	// waitingFor is how long a count of unanswered requests holds. The next reading repeats those that still wait.
+	// waitingFor is how long a reading's unanswered requests count, if no later reading replaces them.
 	waitingFor = 3 * readingEvery
-	// leastPatience is the least age at which an unanswered request is overdue.
-	leastPatience = time.Second
+	// leastOverdue is the least age at which an unanswered request is overdue.
+	leastOverdue = time.Second
 	// leastTimeout is the shortest failure that is taken for a client's timeout.
 	leastTimeout = 100 * time.Millisecond
-	// blindMemory is how long a port that could not be timed is remembered while it is idle.
-	blindMemory = 5 * time.Minute
+	// untimableMemory is how long a port that could not be timed is remembered while it is idle.
+	untimableMemory = 5 * time.Minute
 )
 
 // port follows one port of a container, to tell when it has stopped answering.
@@ -24,9 +24,9 @@ type port struct {
 	// read is the time of its latest reading, and answered that of the latest in which a request succeeded.
 	read, answered time.Time
 	waiting        model.Histogram
-	// timeouts holds the slow failures since then.
+	// timeouts holds the slow failures since the last success.
 	timeouts timeouts
-	// hidden counts the turns that could not be paired since then.
+	// hidden counts the turns that could not be paired since the last success.
 	hidden int
 }
 
@@ -57,17 +57,17 @@ func (p *port) note(at time.Time, t *model.Timings, slow time.Duration) {
 
 func (t timeouts) ongoing(now time.Time) bool { return now.Sub(t.last) < t.longest+waitingFor }
 
-// addTo adds the requests that have waited for patience or longer. The port is stalled if it has answered nothing
-// in its latest reading nor since one of them came, or if requests have done nothing but time out for as long.
-func (p *port) addTo(o *Overdue, now time.Time, patience time.Duration) {
-	if run := p.timeouts; run.count >= 2 && run.total >= patience && run.ongoing(now) {
+// addTo adds the requests that have waited for overdueAfter or longer. It marks the port as stalled if it has answered nothing since
+// one of them came, or if its requests have all timed out for that long.
+func (p *port) addTo(o *Overdue, now time.Time, overdueAfter time.Duration) {
+	if run := p.timeouts; run.count >= 2 && run.total >= overdueAfter && run.ongoing(now) {
 		o.Stalled = max(o.Stalled, run.longest)
 	}
 	if now.Sub(p.read) >= waitingFor {
 		return
 	}
 	for _, bin := range p.waiting {
-		if bin.Duration < patience {
+		if bin.Duration < overdueAfter {
 			continue
 		}
 		o.Ages = append(o.Ages, bin)
@@ -78,9 +78,9 @@ func (p *port) addTo(o *Overdue, now time.Time, patience time.Duration) {
 	}
 }
 
-// blind reports whether the port has had requests lately, none of which could be timed.
-func (p *port) blind(now time.Time) bool {
-	return p.hidden >= MinRequests && now.Sub(p.read) < blindMemory
+// untimable reports whether the port has had requests lately, none of which could be timed.
+func (p *port) untimable(now time.Time) bool {
+	return p.hidden >= MinRequests && now.Sub(p.read) < untimableMemory
 }
 
 // Overdue describes a container's unanswered requests at one instant. A request is overdue once it has waited

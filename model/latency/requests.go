@@ -23,8 +23,8 @@ type Requests struct {
 	Fast, Slow int
 	// Total is all of them, and Failed those that ended in an error, however soon, or are overdue.
 	Total, Failed int
-	// Stalled is as in Overdue. A stall is a miss and a failure however few requests it holds
-	// up, since a client that waits for its answer sends no more.
+	// Stalled is the longest wait on a port that has stopped answering. A stall is a miss and a failure however few requests it
+	// holds up, since a client that waits for its answer sends no more.
 	Stalled time.Duration
 }
 

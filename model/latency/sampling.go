@@ -12,8 +12,8 @@ import (
 // maxSketches bounds what spans with made-up names can add to a report.
 const maxSketches = 2000
 
-// Share returns the share of traces that keeps a cluster's spans within a budget,
-// both in spans a second. It is a power of a half, so it seldom changes.
+// SamplingShare returns the share of traces that keeps a cluster's spans within a budget, both in spans a second. It is a power of a
+// half, so it seldom changes. It is unknown if all can be kept.
 func Share(rate, budget float64) model.Optional[float64] {
 	if rate <= budget {
 		return model.Optional[float64]{}
@@ -21,9 +21,8 @@ func Share(rate, budget float64) model.Optional[float64] {
 	return model.Some(math.Exp2(math.Floor(math.Log2(budget / rate))))
 }
 
-// Thin keeps a share of the traces. The choice is by trace id alone, so every host
-// keeps the same ones. The other spans still count for latency, through sketches.
-// Those keep apart the paths that begin with one of the exclusions.
+// Sample keeps a share of the traces. The choice is by trace id alone, so every host keeps the same ones. It summarizes the other
+// spans in sketches, so that they still count for latency. A path that begins with one of the exclusions gets a sketch of its own.
 func Thin(spans []model.Span, share float64, exclusions []string) (kept []model.Span, sketches []model.Sketch) {
 	batch := batch{spans: spans}
 	var groups []*group
@@ -31,11 +30,11 @@ func Thin(spans []model.Span, share float64, exclusions []string) (kept []model.
 	for _, span := range spans {
 		d, timed := span.Duration.Get()
 		switch {
-		case draw(span.Trace) < share:
+		case uniform(span.Trace) < share:
 			span.Sampling = model.Some(span.Sampling.Or(1) * share)
 			kept = append(kept, span)
 		case timed && !span.Stream && batch.enters(span):
-			like := likeness(span, exclusions)
+			like := sketchKey(span, exclusions)
 			if byLike[like] == nil {
 				byLike[like] = &group{like: like}
 				groups = append(groups, byLike[like])
@@ -55,7 +54,7 @@ func Thin(spans []model.Span, share float64, exclusions []string) (kept []model.
 	return kept, sketches
 }
 
-// group is the spans that one sketch stands for.
+// group is the spans that one sketch summarizes.
 type group struct {
 	like      model.Span
 	durations []time.Duration
@@ -79,19 +78,19 @@ func busiest(groups []*group) []*group {
 	return groups[:maxSketches]
 }
 
-// draw spreads ids over [0, 1). It mixes them, since a tracer's own sampling may
-// go by the id too, and skips the high half, which some hops drop.
-func draw(id model.TraceID) float64 {
+// uniform hashes a trace id to [0, 1). It mixes the bits, since a tracer's own sampling may go by the id too, and skips the high
+// half, which some proxies drop.
+func uniform(id model.TraceID) float64 {
 	const odd = 0x9e3779b97f4a7c15
 	x := id.Low * odd
 	return float64((x^x>>32)*odd>>11) / (1 << 53)
 }
 
-// likeness keeps as little of a span as decides whether it counts. It keeps its names
-// only where it takes whole traces to tell if it begins a visit.
-func likeness(s model.Span, exclusions []string) model.Span {
+// sketchKey strips a span down to the fields that decide whether it counts for latency. It keeps the names only of a span with a
+// parent and no kind, since the function given to SetInner needs them.
+func sketchKey(s model.Span, exclusions []string) model.Span {
 	like := model.Span{Service: s.Service, Kind: s.Kind, Failed: s.Failed, RawPath: longestPrefix(&s, exclusions)}
-	if d := lingered(&s); d > 0 {
+	if d := streamDuration(&s); d > 0 {
 		like.Duration = model.Some(d)
 	}
 	if s.Kind == model.KindUnspecified && s.Parent != 0 {
@@ -100,7 +99,7 @@ func likeness(s model.Span, exclusions []string) model.Span {
 	return like
 }
 
-// Merge takes in the sketches that Thin made, which arrived at now.
+// Merge takes in the sketches that Sample made, which arrived at now.
 func (t *Tracker) Merge(now time.Time, sketches []model.Sketch) {
 	batch, decoded := batch{inner: t.inner}, newSketch()
 	for _, s := range sketches {

@@ -21,7 +21,7 @@ func (s *Served) AddTimings(t *model.Timings) {
 	s.refused += max(t.Refused, 0)
 }
 
-// AddOverdue counts unanswered requests as failures. They will be timed when they end, so only a sum that is not kept takes them.
+// AddOverdue counts unanswered requests as failures. They will be counted again when they end, so call it only on a temporary sum.
 func (s *Served) AddOverdue(o Overdue) {
 	s.failed.addBins(o.Ages)
 	s.stalled = max(s.stalled, o.Stalled)
@@ -59,7 +59,8 @@ func (s *Served) Measure(slo model.SLO, least int) Measurement {
 			m.Slow += count
 		}
 	}
-	if m.Fast = timed.count - m.Slow; timed.count >= least || m.Misses(slo) || s.stalled > 0 {
+	m.Fast = timed.count - m.Slow
+	if timed.count >= least || m.Misses(slo) || s.stalled > 0 {
 		m.Observed = model.Some(max(timed.At(slo.Quantile), s.stalled))
 	}
 	return m
@@ -89,8 +90,8 @@ type Measurement struct {
 	Untimed string
 }
 
-// Against sets the measurement beside the SLO that it was taken for. While requests are
-// failing it is known only on a miss, since such a service is not inside its SLO either.
+// Against compares the measurement with the SLO that it was taken for. While requests are failing, the result is a miss or is
+// unknown, since such a service is not inside its SLO.
 func (m Measurement) Against(slo model.SLO) model.Optional[model.Latency] {
 	observed, known := m.Observed.Get()
 	missed := m.Misses(slo)

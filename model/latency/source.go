@@ -18,15 +18,15 @@ const (
 // scrapeRate is the most requests a second to one container that may be nothing but scrapes and probes.
 const scrapeRate = 1.5
 
-// pairing sums up how far the packets of some containers show their requests.
+// pairing sums up how much of some containers' traffic could be paired into requests and answers.
 type pairing struct {
 	// paired counts the requests that were timed or refused, and hidden the turns that may hold others.
 	paired, hidden int
 	// covered adds up how long each container was watched.
 	covered time.Duration
-	// blind is set if some port has only requests that cannot be timed.
-	blind, streams, stalled bool
-	reason                  model.UnpairedReason
+	// untimable is set if some port has only requests that cannot be timed.
+	untimable, streams, stalled bool
+	reason                      model.UnpairedReason
 	// untimed is set if some container has gone untimed for longer than it takes to attach a filter.
 	untimed bool
 }
@@ -38,14 +38,14 @@ func (p *pairing) add(now time.Time, c *container, slo model.SLO) {
 		p.covered += pane.covered
 	}
 	for _, port := range c.ports {
-		p.blind = p.blind || port.blind(now)
+		p.untimable = p.untimable || port.untimable(now)
 	}
 	p.streams, p.stalled = p.streams || c.streams, p.stalled || c.overdue(now, slo).Stalled > 0
 	p.untimed = p.untimed || c.untimedFor >= waitingFor
-	p.reason = max(p.reason, c.reason) // any will do, if it is the same each time
+	p.reason = max(p.reason, c.reason) // an arbitrary choice, but a stable one
 }
 
-// pairing covers all its containers. A nil service has none.
+// pairing sums up all of a service's containers. A nil service has none.
 func (s *service) pairing(now time.Time) (p pairing) {
 	if s != nil {
 		for _, c := range s.containers {
@@ -58,8 +58,10 @@ func (s *service) pairing(now time.Time) (p pairing) {
 // sparse reports whether the paired requests are few enough to be scrapes of a metrics port.
 func (p pairing) sparse() bool { return float64(p.paired) <= scrapeRate*p.covered.Seconds() }
 
-// partial reports whether the paired requests cannot stand for the service, since its real work could not be paired.
-func (p pairing) partial() bool { return !p.stalled && (p.hidden > p.paired || p.blind && p.sparse()) }
+// partial reports whether the paired requests do not represent the service, since most of its real work could not be paired.
+func (p pairing) partial() bool {
+	return !p.stalled && (p.hidden > p.paired || p.untimable && p.sparse())
+}
 
 // source chooses what measures a service. Anyone may send a span, so spans decide only where packets
 // cannot: when most traffic is unpaired, when a replica is not timed, when there are too few packets, and for
@@ -79,7 +81,7 @@ func (t *Tracker) source(now time.Time, name string) Source {
 	case consumed > 0 && !seen, consumed >= MinRequests && packets.sparse():
 		bySpans = true
 	case packets.streams:
-		// A span that packets did not time is probably a stream's, though it may not say so.
+		// The service carries streams, so a span that packets did not time is probably an unmarked stream.
 	default:
 		bySpans = !seen || packets.paired < MinRequests && spans >= 2*MinRequests
 	}

@@ -9,7 +9,7 @@ import (
 	"trimtab/model"
 )
 
-// Credited is a timed span of a known service.
+// Credited is a span that has a duration, and the service that it belongs to.
 type Credited struct {
 	Service string
 	Span    *model.Span
@@ -19,7 +19,7 @@ type Credited struct {
 	Ignored bool
 }
 
-// Credit is Observe, and also tells whose each span is.
+// Credit takes in a batch of spans that arrived at now. It returns those that it could match to a service.
 func (t *Tracker) Credit(now time.Time, spans []model.Span) []Credited {
 	maps.DeleteFunc(t.windows, func(_ string, w *window) bool { return now.Sub(w.last) >= Window })
 	t.strays = slices.DeleteFunc(t.strays, func(s Stray) bool { return now.Sub(s.seen) >= strayMemory })
@@ -39,7 +39,8 @@ func (t *Tracker) Credit(now time.Time, spans []model.Span) []Credited {
 			}
 			ignored := t.services[services[0]].ignores(&spans[i])
 			enters := !ignored && batch.enters(span)
-			if credited = append(credited, Credited{services[0], &spans[i], enters, ignored}); enters {
+			credited = append(credited, Credited{services[0], &spans[i], enters, ignored})
+			if enters {
 				if pane := t.pane(now, services[0], 1); pane != nil {
 					pane.Add(&spans[i])
 					pane.noteKind(span.Kind, 1)
@@ -96,7 +97,7 @@ func (t *Tracker) admitBusiest(now time.Time) {
 	}
 }
 
-// batch tells the spans by which a request enters a service from the rest.
+// batch picks out the spans by which a request enters a service.
 type batch struct {
 	spans []model.Span
 	inner func(model.Span) bool

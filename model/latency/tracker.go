@@ -1,5 +1,5 @@
-// Package latency is the one source of each service's recent latency. It takes in the timings of
-// packets (packets.go) and spans (this file), and source.go chooses which of them decides.
+// Package latency measures each service's latency over a sliding window of 30 s, and says whether it meets its SLO. A Tracker takes
+// in the timings of packets (packets.go) and spans (spans.go), and source.go chooses which of them decides.
 package latency
 
 import (
@@ -14,7 +14,7 @@ const (
 	Window = 30 * time.Second
 	// LongestBatch is how late a span may come from a clock that is right.
 	LongestBatch = 12 * time.Second
-	// MinRequests is the fewest that make a measurement, unless fewer show a miss.
+	// MinRequests is the fewest requests that make a measurement, unless fewer already show a miss.
 	MinRequests = 10
 	// DefaultMaxServices is the usual bound on the services that are measured.
 	DefaultMaxServices = 2000
@@ -25,12 +25,12 @@ type Tracker struct {
 	maxServices int
 	index       index
 	inner       func(model.Span) bool
-	// services holds what agents report, so their reports bound it. Forgotten is when it was last pruned.
+	// services holds the services that agents report, which bounds it. forgotten is when it was last pruned.
 	services  map[string]*service
 	forgotten time.Time
 	// windows holds the spans, by service.
 	windows map[string]*window
-	// refused counts, since refusedSince, the spans of services that have no window.
+	// refused counts the spans, since refusedSince, of the services that got no window because the table was full.
 	refused      map[string]int
 	refusedSince time.Time
 	coverage     map[string]*coverage
@@ -56,8 +56,8 @@ func NewTracker(maxServices int) *Tracker {
 // outlive it, so a restart of a service's only container loses none.
 func (t *Tracker) SetServices(services []Service) { t.index = newIndex(services) }
 
-// SetInner supplies what whole traces have shown: whether a span that has a
-// parent and no kind lies inside a visit. A batch alone often lacks the parent.
+// SetInner supplies a function that knows, from whole traces, whether a span with a parent and no kind is nested in another of the
+// same service. One batch often lacks the parent, and so cannot tell.
 func (t *Tracker) SetInner(inner func(model.Span) bool) { t.inner = inner }
 
 // Counts returns the totals since the tracker was made.

@@ -43,7 +43,7 @@ func (t *Tracker) ServiceTraffic(now time.Time, name string) Traffic {
 			p.add(now, c, s.slo)
 			covered = max(covered, p.covered)
 		}
-		// Replicas that took over from each other cover more between them than any does.
+		// When one replica replaces another, the service was watched for longer than either was.
 		if len(s.containers) > 1 {
 			covered = max(covered, min(now.Sub(s.first), Window-paneTime))
 		}

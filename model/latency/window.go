@@ -52,8 +52,7 @@ func newSketch() *ddsketch.DDSketch {
 	return sketch
 }
 
-// must marks errors that the constants above rule out: all sketches share one
-// valid mapping, and every value is in its range.
+// must panics on errors that the constants above rule out: all sketches share one valid mapping, and every value is in its range.
 func must(err error) {
 	if err != nil {
 		panic(err)

@@ -1,8 +1,8 @@
-// Package placement decides where Swarm tasks should run, and how one gets there.
+// Package placement decides on which nodes Swarm tasks should run, and moves them there.
 //
-// A Cluster goes through hold.go, which says what may move, and plan.go, which
-// tries moves on the board of board.go. flight.go takes one move through Swarm,
-// by what replicas.go knows of how Swarm scales a service down.
+// eligibility.go says which services of a Cluster may move, and plan.go tries moves on the layout of layout.go. initial.go places a
+// new stack. migration.go takes one move through Swarm by temporarily overriding the service's replica count and constraints, which
+// relies on what replicas.go knows of how Swarm scales a service down.
 package placement
 
 import (
@@ -37,7 +37,7 @@ type Node struct {
 	// Watched is set while its agent reports. The rest is known only then.
 	Watched bool
 	Ceiling model.Limit[model.Cores]
-	// Others is the demand of its containers that are not Swarm's, and OthersMean is as a Service's Mean.
+	// Others is the load of its containers that are not Swarm's, and OthersMean is the same without volatility, like Service.Mean.
 	Others     Load
 	OthersMean model.Optional[Load]
 	// Unmeasured is set if the demand of any of those is unknown.
@@ -59,7 +59,7 @@ const (
 	LocalVolume
 )
 
-// Rules are a service's own demands on where it runs.
+// Rules are a service's own requirements for where it runs.
 type Rules struct {
 	Constraints []string `json:"constraints"`
 	// Spread names the labels, such as node.labels.zone, whose values share its tasks evenly.
@@ -109,13 +109,13 @@ type Service struct {
 	Unmovable string
 	// Outdated is set from a check that found outdated tasks until the service's next update.
 	Outdated bool
-	// Leg is set while its spec is steering a task. Traced is set while the spec
-	// that did so is its rollback target, and no rollout is under way.
+	// Override is set while a move has changed its spec. OverrideInRollback is set while the changed spec is its rollback target,
+	// and no rollout is under way.
 	Leg    Leg
 	Traced bool
-	// Surged is set while steering asks Swarm for one task more than Replicas.
+	// Surged is set while the override asks Swarm for one task more than Replicas.
 	Surged bool
-	// Revertible is set while its rollback target is its spec from before the steering.
+	// Revertible is set while its rollback target is its spec from before the override.
 	Revertible bool
 	// Tasks are in the order of their slots.
 	Tasks []Task
@@ -123,7 +123,7 @@ type Service struct {
 	// Load is what one task demands. Mean is the same without the volatility, which
 	// comes from spans. It may be left unknown where it equals Load.
 	Load, Mean model.Optional[Load]
-	// Braked is set if a pause or a dry run covers any of its tasks.
+	// Paused is set if a pause or a dry run covers any of its tasks.
 	Braked bool
 	// Peers are the services that it calls or is called by.
 	Peers []Peer
@@ -171,7 +171,7 @@ type Task struct {
 	Wanted bool
 	// Removed is set from when Swarm scales it away until Swarm forgets it.
 	Removed bool
-	// Error is Swarm's word on why it ended or is stuck.
+	// Error is Swarm's message on why the task ended or is stuck.
 	Error string
 }
 
@@ -201,7 +201,8 @@ func (c Cluster) withoutSpans() Cluster {
 	}
 	for i := range c.Services {
 		s := &c.Services[i]
-		if s.Peers = nil; s.Mean.Known() {
+		s.Peers = nil
+		if s.Mean.Known() {
 			s.Load = s.Mean
 		}
 	}

@@ -12,7 +12,7 @@ import (
 
 const (
 	hours = 24
-	// leastWatched is the least of an hour that counts for it.
+	// leastWatched is how much of an hour must be sampled for the hour to count.
 	leastWatched = 30 * time.Second
 	longestGap   = 10 * time.Second
 	// recency is the weight of a whole new hour against the same hour of earlier days.
@@ -51,7 +51,8 @@ type Demand struct {
 	Open  Tally                       `json:"open"`
 }
 
-// Hour has the CPU of all replicas together, so that it outlasts scaling, and the memory of one.
+// Hour is the demand in one hour of the day. CPU is that of all replicas together, so it stays true when the service is scaled.
+// Memory is that of one.
 type Hour struct {
 	Mean   model.Cores `json:"mean"`
 	P50    model.Cores `json:"p50"`
@@ -59,15 +60,15 @@ type Hour struct {
 	Memory model.Bytes `json:"memory"`
 }
 
-// Tally counts the seconds of the present hour.
+// Tally sums up the samples of the present hour.
 type Tally struct {
 	Last    time.Time     `json:"last"`
 	Watched time.Duration `json:"watched"`
 	Samples int           `json:"samples"`
 	Sum     model.Cores   `json:"sum"`
-	// Steps counts the samples at each step of use, less the idle ones.
-	Steps stats.Histogram `json:"steps"`
-	Memory model.Bytes `json:"memory"`
+	// Steps counts the samples that were not idle, on useScale.
+	Steps  stats.Histogram `json:"steps"`
+	Memory model.Bytes     `json:"memory"`
 }
 
 // Observe takes in one second of one of a service's replicas.
@@ -76,7 +77,7 @@ func (d *Demand) Observe(now time.Time, c *model.ContainerReport, replicas int) 
 	if !sampled || c.Starting {
 		return
 	}
-	// The last few seconds of an hour that has no others count for the next.
+	// Start a new tally with each hour. One that is too short to count carries over into the next hour.
 	if d.Open.Watched >= leastWatched && !now.Truncate(time.Hour).Equal(d.Open.Last.Truncate(time.Hour)) {
 		*d = Demand{Hours: d.hours()}
 	}
@@ -96,7 +97,7 @@ func (t *Tally) quantile(q float64) model.Cores {
 	return model.Cores(t.Steps.Highest(useScale, int((1-q)*float64(t.Samples))))
 }
 
-// hours blends in the open hour, by how much of it has been seen.
+// hours returns the stored hours with the present one blended in, weighted by how much of it has been seen.
 func (d *Demand) hours() [hours]model.Optional[Hour] {
 	all, t := d.Hours, &d.Open
 	if t.Watched < leastWatched {

@@ -20,7 +20,7 @@ const outdatedReason = "any update would make Swarm replace its tasks, which pre
 	"it can move after its next deploy, or `docker service update --force`"
 
 // obstacle says why no task of a service can move now, whatever its labels allow.
-func (t *tenant) obstacle() string {
+func (t *workload) obstacle() string {
 	switch {
 	case t.Fixed != "":
 		return t.Fixed
@@ -57,7 +57,7 @@ func (t *tenant) obstacle() string {
 	return ""
 }
 
-// labels treats a service with a bad label as one with none.
+// labels returns the service's parsed labels, or none if any is bad.
 func (s *Service) labels() model.Labels {
 	labels, errs := model.ParseLabels(s.TaskLabels.Overlay(s.Labels), s.Declared)
 	if len(errs) > 0 {
@@ -66,8 +66,8 @@ func (s *Service) labels() model.Labels {
 	return labels
 }
 
-// lacks names the labels that a service needs before it may be moved.
-func (s *Service) lacks() string {
+// missingLabels names the labels that a service needs before it may be moved.
+func (s *Service) missingLabels() string {
 	labels := s.labels()
 	var allow, needs []string
 	var refused bool
@@ -101,7 +101,7 @@ func (s *Service) checked() bool {
 // Automatic reports whether a service's labels ask for moves that nobody has approved.
 func (s *Service) Automatic() bool { return s.labels().AutoPlacement }
 
-// Unattended holds what restrains the moves that nobody has approved.
+// Unattended plans the automatic moves, which no operator approves.
 type Unattended struct {
 	Now time.Time
 	// Settle is how long a service is left alone after a deploy, and after a move that failed.

@@ -16,8 +16,8 @@ type Graph struct {
 	calls map[string]map[string]float64
 }
 
-// NewGraph reads a profile, and the pairs that packets show. Resolve turns a name in spans into a service's.
-// Packets count every call, where traces are sampled, so a service with any pair has its peers from packets alone.
+// NewGraph builds a Graph from a profile, and from the pairs that packets show. resolve turns a name in spans into a service's.
+// Traces are sampled and packets are not, so a service that is in any pair has its peers from packets alone.
 func NewGraph(p profile.Profile, resolve func(name string) (string, bool), pairs []calls.Pair) Graph {
 	g := Graph{map[string]profile.Band{}, map[string]map[string]float64{}}
 	calmestFirst := slices.SortedStableFunc(slices.Values(p.Requests), func(a, b profile.Request) int { return cmp.Compare(a.Volatility, b.Volatility) })
@@ -55,7 +55,7 @@ func (g Graph) count(service, peer string, n float64) {
 	g.calls[service][peer] += n
 }
 
-// Peers returns a service's, by name.
+// Peers returns the services that call a service or that it calls, in order of name.
 func (g Graph) Peers(service string) (peers []Peer) {
 	var all float64
 	for _, peer := range slices.Sorted(maps.Keys(g.calls[service])) {

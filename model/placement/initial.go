@@ -8,16 +8,16 @@ import (
 	"strings"
 )
 
-// guessedShare of its limit is what a service with no history and no reservation is taken to use.
+// A service with no history and no reservation is assumed to use guessedShare of its limits.
 const guessedShare = 0.5
 
-// First is where a stack's services should start.
+// Initial is the initial placement of a stack: where its services should start.
 type First struct {
 	Nodes    []NodeLoad `json:"nodes"`
 	Services []Start    `json:"services"`
 }
 
-// Start is one service's part of a first placement.
+// Assignment is one service's part of an initial placement.
 type Start struct {
 	Service string `json:"service"`
 	// Nodes is empty for a service that is left to Swarm.
@@ -27,12 +27,12 @@ type Start struct {
 	Reason      string   `json:"reason"`
 }
 
-// Place finds nodes for a stack's services, the largest first. They take the place of
-// any running services of the same names. Of each it reads Spec, Load and Peers.
+// Place finds nodes for a stack's services, the largest first. They replace any running services of the same names. It reads only
+// each one's Spec, Load and Peers.
 func Place(c Cluster, stack []Service) (First, error) {
 	c.Services = slices.Clone(c.Services)
 	first := First{Services: []Start{}}
-	before := newBoard(c).loads()
+	before := newLayout(c).loads()
 	placed := map[string]bool{}
 	for _, s := range stack {
 		if why := s.leftToSwarm(); why != "" {
@@ -43,14 +43,14 @@ func Place(c Cluster, stack []Service) (First, error) {
 		placed[s.Name] = true
 	}
 
-	b := newBoard(c)
-	tenants := slices.DeleteFunc(slices.Clone(b.tenants), func(t *tenant) bool { return !placed[t.Name] })
-	for _, t := range tenants {
+	b := newLayout(c)
+	workloads := slices.DeleteFunc(slices.Clone(b.workloads), func(t *workload) bool { return !placed[t.Name] })
+	for _, t := range workloads {
 		t.load = t.Load.Or(Flat(t.guess()))
 	}
-	slices.SortStableFunc(tenants, func(x, y *tenant) int { return cmp.Compare(slices.Max(y.load.CPU[:]), slices.Max(x.load.CPU[:])) })
-	for _, t := range tenants {
-		if err := cmp.Or(t.unreadable, b.seat(t)); err != nil {
+	slices.SortStableFunc(workloads, func(x, y *workload) int { return cmp.Compare(slices.Max(y.load.CPU[:]), slices.Max(x.load.CPU[:])) })
+	for _, t := range workloads {
+		if err := cmp.Or(t.unreadable, b.assign(t)); err != nil {
 			return First{}, fmt.Errorf("place %s: %w", t.Name, err)
 		}
 		first.Services = append(first.Services, t.start(c.Nodes))
@@ -77,8 +77,8 @@ func (s *Spec) guess() Resources {
 	return Resources{cmp.Or(s.Reserved.CPU, s.Limits.CPU*guessedShare), cmp.Or(s.Reserved.Memory, s.Limits.Memory/(1/guessedShare))}
 }
 
-// seat gives each replica a host, as evenly as Swarm itself will.
-func (b *board) seat(t *tenant) error {
+// assign gives each replica a host, and spreads them as evenly as Swarm itself will.
+func (b *layout) assign(t *workload) error {
 	for replica := range t.Replicas {
 		var best *host
 		var bestCost float64
@@ -103,7 +103,7 @@ func (b *board) seat(t *tenant) error {
 	return nil
 }
 
-func (t *tenant) start(nodes []Node) Start {
+func (t *workload) start(nodes []Node) Start {
 	s := Start{Service: t.Name}
 	var ids []string
 	for _, h := range t.hosts {

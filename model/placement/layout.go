@@ -7,17 +7,17 @@ import (
 	"trimtab/model"
 )
 
-// full is the share of a host's CPU or memory that a move does not fill it past.
+// full is the share of a host's CPU or memory that a move must not fill it past.
 const full = 0.8
 
-// board is a cluster on which moves can be tried.
-type board struct {
-	// hosts are the least loaded first, and tenants by name.
-	hosts   []*host
-	tenants []*tenant
-	byID    map[string]*host
-	// measured is the same board without what spans say, on which a move must be due too.
-	measured *board
+// layout is a mutable copy of a cluster, on which moves are tried.
+type layout struct {
+	// hosts are the least loaded first, and workloads by name.
+	hosts     []*host
+	workloads []*workload
+	byID      map[string]*host
+	// measured is the same layout without what spans say. A move must be due there too, since anyone can send a span.
+	measured *layout
 }
 
 type host struct {
@@ -27,22 +27,23 @@ type host struct {
 	load     Load
 	reserved Resources
 	// peak is the share of its CPU that is demanded in its busiest hour.
-	peak    float64
-	tenants []*tenant
-	count   map[*tenant]int
+	peak      float64
+	workloads []*workload
+	count     map[*workload]int
 	// tasks leaves out those of global services, which every node has.
 	tasks int
 	// open is set if it can take a task, and all that it runs has been measured.
 	open bool
 }
 
-type tenant struct {
+// workload is a service in a layout.
+type workload struct {
 	*Service
 	index       int
 	load        Load
 	constraints []constraint
 	unreadable  error
-	// hosts has an entry for each task, in the order of their slots, and arrived those that this plan gave one.
+	// hosts has an entry for each task, in the order of their slots. arrived lists the hosts that this plan has moved a task to.
 	hosts, arrived []*host
 	peers          []peer
 	// suited caches suits, by the hosts' indexes.
@@ -50,28 +51,28 @@ type tenant struct {
 }
 
 type peer struct {
-	*tenant
+	*workload
 	share float64
 }
 
-func newBoard(c Cluster) *board {
-	b := &board{byID: map[string]*host{}}
+func newLayout(c Cluster) *layout {
+	b := &layout{byID: map[string]*host{}}
 	for i := range c.Nodes {
 		n := &c.Nodes[i]
-		h := &host{Node: n, index: i, cores: min(n.Size.CPU, n.Ceiling.Or(n.Size.CPU)), load: n.Others, count: map[*tenant]int{}}
+		h := &host{Node: n, index: i, cores: min(n.Size.CPU, n.Ceiling.Or(n.Size.CPU)), load: n.Others, count: map[*workload]int{}}
 		h.open = n.Active && n.Watched && !n.Unmeasured && h.cores > 0 && n.Size.Memory > 0
 		h.peak = h.peakWith(&Load{}, 0)
 		b.hosts, b.byID[n.ID] = append(b.hosts, h), h
 	}
-	byName := map[string]*tenant{}
+	byName := map[string]*workload{}
 	for i := range c.Services {
 		s := &c.Services[i]
-		t := &tenant{Service: s, load: s.Load.Or(Flat(s.Reserved))}
+		t := &workload{Service: s, load: s.Load.Or(Flat(s.Reserved))}
 		t.constraints, t.unreadable = parseConstraints(s.Rules.Constraints)
-		b.tenants, byName[s.Name] = append(b.tenants, t), t
+		b.workloads, byName[s.Name] = append(b.workloads, t), t
 	}
-	slices.SortStableFunc(b.tenants, func(x, y *tenant) int { return cmp.Compare(x.Name, y.Name) })
-	for i, t := range b.tenants {
+	slices.SortStableFunc(b.workloads, func(x, y *workload) int { return cmp.Compare(x.Name, y.Name) })
+	for i, t := range b.workloads {
 		t.index = i
 		for _, id := range t.Service.hosts() {
 			if h := b.byID[id]; h != nil {
@@ -89,14 +90,14 @@ func newBoard(c Cluster) *board {
 	return b
 }
 
-// newPlanningBoard returns a board on which moves can also be found due.
-func newPlanningBoard(c Cluster) *board {
-	b := newBoard(c)
-	b.measured = newBoard(c.withoutSpans())
+// newPlanningLayout returns a layout with its measured twin, which planning needs.
+func newPlanningLayout(c Cluster) *layout {
+	b := newLayout(c)
+	b.measured = newLayout(c.withoutSpans())
 	return b
 }
 
-func (b *board) sort() {
+func (b *layout) sort() {
 	slices.SortFunc(b.hosts, func(x, y *host) int {
 		if x.peak != y.peak {
 			return cmp.Compare(x.peak, y.peak)
@@ -106,7 +107,7 @@ func (b *board) sort() {
 }
 
 // put adds one task to a host, or with n of -1 takes one away.
-func (h *host) put(t *tenant, n int) {
+func (h *host) put(t *workload, n int) {
 	h.peak = h.peakWith(&t.load, n)
 	h.load.Add(&t.load, n)
 	h.reserved.CPU += t.Reserved.CPU * model.Cores(n)
@@ -125,13 +126,14 @@ func (h *host) put(t *tenant, n int) {
 	}
 	switch h.count[t] += n; h.count[t] {
 	case 0:
-		h.tenants = slices.DeleteFunc(h.tenants, func(other *tenant) bool { return other == t })
+		h.workloads = slices.DeleteFunc(h.workloads, func(other *workload) bool { return other == t })
 	case n:
-		h.tenants = append(h.tenants, t)
+		h.workloads = append(h.workloads, t)
 	}
 }
 
-// peakWith adds hour by hour, so services that are busy at different times fit together.
+// peakWith returns the host's peak CPU share with n more tasks of this load. It adds hour by hour, so services that are busy at
+// different times fit together.
 func (h *host) peakWith(load *Load, n int) float64 {
 	var peak model.Cores
 	for hour := range hours {
@@ -145,7 +147,7 @@ func (h *host) memoryWith(more model.Bytes) float64 {
 }
 
 // admits reports whether Swarm would let one more task onto a host.
-func (b *board) admits(t *tenant, h *host) bool {
+func (b *layout) admits(t *workload, h *host) bool {
 	if t.suited == nil {
 		t.suited = make([]model.Optional[bool], len(b.hosts))
 	}
@@ -158,26 +160,25 @@ func (b *board) admits(t *tenant, h *host) bool {
 		(t.Rules.MaxPerNode == 0 || h.count[t] < t.Rules.MaxPerNode) && !h.takesPortOf(t)
 }
 
-func (h *host) takesPortOf(t *tenant) bool {
+func (h *host) takesPortOf(t *workload) bool {
 	return slices.ContainsFunc(t.Rules.HostPorts, func(port string) bool {
-		return slices.ContainsFunc(h.tenants, func(other *tenant) bool { return slices.Contains(other.Rules.HostPorts, port) })
+		return slices.ContainsFunc(h.workloads, func(other *workload) bool { return slices.Contains(other.Rules.HostPorts, port) })
 	})
 }
 
-// forces reports whether constraints can send a task from one host to another. They
-// must leave the hosts of its other tasks in, and among those Swarm picks the one
-// with the fewest. So a move never makes replicas share a host more than they did.
-func (t *tenant) forces(from, to *host) bool {
+// canSend reports whether constraints can send a task from one host to another. They must still allow the hosts of the service's
+// other tasks, and among the allowed hosts Swarm picks the one with the fewest. So a move never makes replicas share a host more
+// than they did.
+func (t *workload) canSend(from, to *host) bool {
 	there := to.count[t]
 	// A new task that has stopped for good can be taken away again only by excluding its host.
-	return to != from && t.Rules.sameZone(from.Node, to.Node) && t.releases(from, to) &&
+	return to != from && t.Rules.sameZone(from.Node, to.Node) && t.canStop(from, to) &&
 		(there == 0 || !t.LimitedRestarts && !slices.ContainsFunc(t.hosts, func(h *host) bool { return h != to && h.count[t] <= there }))
 }
 
-// releases reports whether Swarm can be made to stop a task on one host, once there is
-// an extra one on another. Where the host cannot be excluded, it must be Swarm's own
-// choice: the host with the most replicas, and of several the one with the highest slot.
-func (t *tenant) releases(from, to *host) bool {
+// canStop reports whether Swarm can be made to stop a task on from, once there is an extra one on to. If from has too many tasks to
+// be excluded, it must be Swarm's own choice: the host with the most replicas, and of several the one with the highest slot.
+func (t *workload) canStop(from, to *host) bool {
 	if from.count[t] <= maxExcluded {
 		return true
 	}
@@ -191,9 +192,9 @@ func (t *tenant) releases(from, to *host) bool {
 }
 
 // near is the share of a task's calls that would stay on a host.
-func (t *tenant) near(h *host) (share float64) {
+func (t *workload) near(h *host) (share float64) {
 	for _, p := range t.peers {
-		share += p.share * float64(h.count[p.tenant]) / float64(max(len(p.hosts), 1))
+		share += p.share * float64(h.count[p.workload]) / float64(max(len(p.hosts), 1))
 	}
 	return share
 }

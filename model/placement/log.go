@@ -9,7 +9,7 @@ import (
 const (
 	// maxDone bounds the moves that are remembered.
 	maxDone = 100
-	// staleAfter keeps an automatic move from outlasting an outage.
+	// staleAfter is how long an automatic move may wait in the queue, so that none starts on data from before an outage.
 	staleAfter = 30 * time.Second
 )
 
@@ -37,13 +37,13 @@ type Record struct {
 	Result    string    `json:"result,omitempty"`
 	// Outdated is set if the move was skipped because it would have made Swarm replace other tasks.
 	Outdated bool `json:"outdated,omitempty"`
-	// The service's, as the move found them.
+	// Fingerprint and Deployed are the service's, from when the move started.
 	Fingerprint string    `json:"fingerprint,omitempty"`
 	Deployed    time.Time `json:"deployed,omitzero"`
 }
 
-// Log holds the moves that wait, the one in flight and the latest that have ended.
-// It is stored as JSON. Its methods leave the receiver as it is.
+// Log holds the moves that wait, the one under way and the latest that have ended. It is stored as JSON. Its methods leave the
+// receiver as it is.
 type Log struct {
 	Queue  []Record `json:"queue"`
 	Flight *Flight  `json:"flight"`
@@ -64,38 +64,40 @@ func (l Log) Enqueue(now time.Time, moves []Move, automatic bool) Log {
 	return l
 }
 
-// TakeOff puts the first move of the queue in flight, if it can still be made.
+// Start starts the first move of the queue, or skips it if it can no longer be made.
 func (l Log) TakeOff(now time.Time, c Cluster) Log {
-	f := Flight{Record: l.Queue[0], Phase: PhaseSteering, Since: now}
+	m := Flight{Record: l.Queue[0], Phase: PhaseSteering, Since: now}
 	l.Queue = l.Queue[1:]
-	err := recheck(c, f.Move)
-	if f.Automatic && now.Sub(f.Ordered) > staleAfter {
+	err := recheck(c, m.Move)
+	if m.Automatic && now.Sub(m.Ordered) > staleAfter {
 		err = errors.New("it waited too long for its reasons to be trusted")
 	}
 	if err != nil {
-		f.Phase, f.Ended, f.Outcome, f.Result = PhaseDone, now, Skipped, err.Error()
-		return l.With(f)
+		m.Phase, m.Ended, m.Outcome, m.Result = PhaseDone, now, Skipped, err.Error()
+		return l.With(m)
 	}
-	s := c.Find(f.ServiceID)
-	f.Fingerprint, f.Deployed, f.Hosts = s.Fingerprint, l.deployed(s), s.hosts()
+	s := c.Find(m.ServiceID)
+	m.Fingerprint, m.Deployed, m.Hosts = s.Fingerprint, l.deployed(s), s.hosts()
 	for _, t := range s.Tasks {
-		if f.Tasks = append(f.Tasks, t.ID); t.live() {
-			f.Slots = append(f.Slots, t.Slot)
+		m.Tasks = append(m.Tasks, t.ID)
+		if t.live() {
+			m.Slots = append(m.Slots, t.Slot)
 		}
 	}
-	return l.With(f)
+	return l.With(m)
 }
 
-// With records how far the flight has come. Later moves were planned on top of it,
-// so they are dropped unless it succeeds.
-func (l Log) With(f Flight) Log {
-	if l.Flight = &f; f.Phase != PhaseDone {
+// With records the migration's progress. If it has ended without success, the queued moves are dropped, since they were planned on
+// top of it.
+func (l Log) With(m Flight) Log {
+	l.Flight = &m
+	if m.Phase != PhaseDone {
 		return l
 	}
-	l.Flight, l.Done = nil, append(slices.Clip(l.Done), f.Record)
-	if f.Outcome != Moved {
+	l.Flight, l.Done = nil, append(slices.Clip(l.Done), m.Record)
+	if m.Outcome != Moved {
 		for _, r := range l.Queue {
-			r.Ended, r.Outcome, r.Result = f.Ended, Skipped, "an earlier move of the plan did not succeed"
+			r.Ended, r.Outcome, r.Result = m.Ended, Skipped, "an earlier move of the plan did not succeed"
 			l.Done = append(l.Done, r)
 		}
 		l.Queue = nil
@@ -114,7 +116,7 @@ func (l Log) Within(since time.Time) (moves int) {
 	return moves
 }
 
-// deployed sees past the updates that Trimtab's own moves have made.
+// deployed returns when the operator last deployed a service, ignoring the updates that Trimtab's own moves have made.
 func (l Log) deployed(s *Service) time.Time {
 	for _, r := range slices.Backward(l.Done) {
 		// An update after the move had ended was somebody else's, though it changed nothing.

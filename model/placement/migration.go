@@ -14,32 +14,31 @@ const (
 	startWithin = 5 * time.Minute
 	// probation is how long the new task must keep running.
 	probation = 10 * time.Second
-	// restWithin is how long a move waits for a way to end with every replica healthy.
+	// restWithin is how long a move waits for the service's tasks to settle, before it ends anyway.
 	restWithin = time.Minute
 )
 
-// Leg is the way in which a service's spec is steering a task.
+// Override is a temporary change that a move makes to a service's constraints and replica count. Its value is stored in a label.
 type Leg string
 
-// The legs. A move adds a replica on the destination and then takes one off the source. It never
-// has Swarm's updater replace a task, since after a change of leader the updater stops the
-// old task without waiting for the new one.
+// The overrides. A move adds a replica on the destination and then takes one off the source. It never has Swarm's updater replace a
+// task, since after a change of leader the updater stops the old task without waiting for the new one.
 const (
-	// Check gives Swarm no cause to replace a task, so it tries to only if it finds one outdated.
+	// Check is an update that requires no task to be replaced. If Swarm starts a rollout anyway, it considers a task outdated.
 	Check Leg = "check"
-	// Out adds a replica, which only the destination can get.
+	// AddReplica adds a replica, which only the destination can get.
 	Out Leg = "out"
-	// Release excludes the source, and Back the destination. Swarm then adds a replacement, which
-	// cannot start, to the slot of a task there. That makes it the slot which a scale-down removes.
+	// ExcludeSource and ExcludeDestination exclude that node. Swarm then adds a replacement, which cannot start, to the slot of a
+	// task there. That makes it the slot which a scale-down removes.
 	Release Leg = "release"
 	Back    Leg = "back"
 )
 
-// Surges reports whether a leg has one replica more than the service's count.
-func (l Leg) Surges() bool { return l != Check }
+// Surges reports whether the override asks for one replica more than the service's count.
+func (o Leg) Surges() bool { return o != Check }
 
-// Blocks reports whether a leg keeps new tasks off every node that has one of the service's.
-func (l Leg) Blocks() bool { return l != Out }
+// Blocks reports whether the override keeps new tasks off every node that has one of the service's.
+func (o Leg) Blocks() bool { return o != Out }
 
 // Phase is how far a move has come.
 type Phase string
@@ -56,18 +55,18 @@ const (
 	PhaseDone      Phase = "done"
 )
 
-// legs holds what the spec may be doing in each phase of a move that nobody has disturbed.
-var legs = map[Phase][]Leg{
+// overrides lists those that the spec may have in each phase. Any other means that someone else has updated the service.
+var overrides = map[Phase][]Leg{
 	PhaseSteering: {"", Check}, PhaseChecking: {Check}, PhaseStarting: {Check, Out}, PhaseWatching: {Out}, PhaseReleasing: {Out, Release},
 }
 
-// Flight is a move under way. It is stored as JSON before each order is carried
-// out, and orders are harmless to repeat, so any coordinator can take it up.
+// Migration is the state machine of a move that is under way. It is stored as JSON before each Order is carried out, and orders are
+// safe to repeat, so any coordinator can resume it.
 type Flight struct {
 	Record
 	Phase Phase     `json:"phase"`
 	Since time.Time `json:"since"`
-	// Hosts, Tasks and Slots are the service's from before, and Task is the new one.
+	// Hosts, Tasks and Slots are the service's from before the move, and Task is the id of the new task.
 	Hosts []string `json:"hosts"`
 	Tasks []string `json:"tasks"`
 	Slots []int    `json:"slots,omitempty"`
@@ -76,15 +75,15 @@ type Flight struct {
 
 // Order is a change to a service's spec. The zero Order is none.
 type Order struct {
-	// Leg steers, by confining the service to Nodes.
+	// Override, if set, is to be applied, and confines the service to Nodes.
 	Leg   Leg
 	Nodes []string
-	// Restore takes out all that steering put in. Revert does so by Swarm's own rollback,
-	// which alone brings a spec back exactly as an older engine stored it.
+	// Restore removes the override. Revert does so by Swarm's own rollback, which is the only way to bring a spec back exactly as an
+	// older engine stored it.
 	Restore, Revert bool
 }
 
-// step is the next phase of a flight, or else its next order. The zero step waits.
+// step is the next phase of a migration, or else its next order. The zero step waits.
 type step struct {
 	phase   Phase
 	outcome Outcome
@@ -92,123 +91,124 @@ type step struct {
 	order   Order
 }
 
-func steer(leg Leg, nodes []string) step {
-	return step{order: Order{Leg: leg, Nodes: slices.Compact(slices.Sorted(slices.Values(nodes)))}}
+func override(o Leg, nodes []string) step {
+	return step{order: Order{Leg: o, Nodes: slices.Compact(slices.Sorted(slices.Values(nodes)))}}
 }
 
-// Next returns the flight after a look at its service, which is nil if it is gone.
-func (f Flight) Next(now time.Time, s *Service) (Flight, Order) {
-	for f.Phase != PhaseDone {
-		next := f.step(now.Sub(f.Since), s)
+// Next advances the migration as far as its service's state allows, and returns the order to carry out. s is nil if the service is
+// gone.
+func (m Flight) Next(now time.Time, s *Service) (Flight, Order) {
+	for m.Phase != PhaseDone {
+		next := m.step(now.Sub(m.Since), s)
 		if next.phase == "" {
-			return f, next.order
+			return m, next.order
 		}
-		f.Phase, f.Since = next.phase, now
-		f.Outcome, f.Result = cmp.Or(next.outcome, f.Outcome), cmp.Or(next.result, f.Result)
+		m.Phase, m.Since = next.phase, now
+		m.Outcome, m.Result = cmp.Or(next.outcome, m.Outcome), cmp.Or(next.result, m.Result)
 	}
-	f.Ended = now
-	return f, Order{}
+	m.Ended = now
+	return m, Order{}
 }
 
-// step is given the time that has passed in the present phase.
-func (f *Flight) step(waited time.Duration, s *Service) step {
+// step decides what to do next. waited is the time that has passed in the present phase.
+func (m *Flight) step(waited time.Duration, s *Service) step {
 	switch {
 	case s == nil:
 		return step{phase: PhaseDone, outcome: Interrupted, result: "the service was removed"}
-	case f.Phase == PhaseRestoring:
-		return f.restore(waited, s)
-	case f.Phase == PhaseUndoing:
-		return f.undo(waited, s)
-	case f.disturbed(s):
+	case m.Phase == PhaseRestoring:
+		return m.restore(waited, s)
+	case m.Phase == PhaseUndoing:
+		return m.undo(waited, s)
+	case m.disturbed(s):
 		return step{phase: PhaseUndoing, outcome: Interrupted, result: "the service was updated meanwhile"}
 	case !s.Surged:
-		return f.check(waited, s)
+		return m.check(waited, s)
 	case s.Leg == Release && (s.scaleDown().targeted || waited > restWithin):
-		return f.landed()
+		return m.moved()
 	case s.Leg == Release:
 		return step{}
 	}
-	return f.watch(waited, s)
+	return m.watch(waited, s)
 }
 
-func (f *Flight) disturbed(s *Service) bool {
-	return s.Fingerprint != f.Fingerprint || !slices.Contains(legs[f.Phase], s.Leg) ||
+func (m *Flight) disturbed(s *Service) bool {
+	return s.Fingerprint != m.Fingerprint || !slices.Contains(overrides[m.Phase], s.Leg) ||
 		s.Leg != "" && (s.Surged != s.Leg.Surges() || !s.RolledBack.IsZero())
 }
 
 // check finds out whether Swarm takes any task for outdated, and adds the replica if not.
 // Docker's API cannot tell: it shows an unset field like a zero one, and never shows credentials.
-func (f *Flight) check(waited time.Duration, s *Service) step {
+func (m *Flight) check(waited time.Duration, s *Service) step {
 	switch {
-	case f.Phase == PhaseSteering && s.Leg == Check:
+	case m.Phase == PhaseSteering && s.Leg == Check:
 		return step{phase: PhaseChecking}
 	case s.Leg == Check && s.RollingOut:
-		f.Outdated = true
+		m.Outdated = true
 		return step{phase: PhaseRestoring, outcome: Skipped, result: outdatedReason}
-	case f.Phase == PhaseChecking && waited < reactWithin:
+	case m.Phase == PhaseChecking && waited < reactWithin:
 		return step{}
-	case f.Phase == PhaseChecking:
+	case m.Phase == PhaseChecking:
 		return step{phase: PhaseStarting}
 	case waited > restWithin || s.RollingOut || s.Braked || !s.confirmed(s.Replicas) ||
-		slices.ContainsFunc(s.Tasks, func(t Task) bool { return !slices.Contains(f.Tasks, t.ID) }):
+		slices.ContainsFunc(s.Tasks, func(t Task) bool { return !slices.Contains(m.Tasks, t.ID) }):
 		return step{phase: PhaseRestoring, outcome: Skipped, result: "the service was no longer at rest, or Swarm refused the update"}
-	case f.Phase == PhaseSteering:
-		return steer(Check, f.Hosts)
+	case m.Phase == PhaseSteering:
+		return override(Check, m.Hosts)
 	}
-	return steer(Out, append(slices.Clip(f.Hosts), f.ToID))
+	return override(Out, append(slices.Clip(m.Hosts), m.ToID))
 }
 
-// watch lets go of a replica on the source once the new task and all the others are healthy.
-func (f *Flight) watch(waited time.Duration, s *Service) step {
+// watch removes a replica from the source, once the new task and all the others are healthy.
+func (m *Flight) watch(waited time.Duration, s *Service) step {
 	undo := func(outcome Outcome, result string) step {
 		return step{phase: PhaseUndoing, outcome: outcome, result: result}
 	}
-	t, late, whole := f.newcomer(s), waited > startWithin, s.confirmed(s.Replicas+1)
+	t, late, whole := m.newTask(s), waited > startWithin, s.confirmed(s.Replicas+1)
 	switch {
-	case t.State == Ended || f.Task != "" && !t.Wanted:
+	case t.State == Ended || m.Task != "" && !t.Wanted:
 		return undo(Undone, "the new task failed: "+cmp.Or(t.Error, "it exited, or was stopped as unhealthy"))
-	case t.Node != "" && t.Node != f.ToID:
-		return undo(Astray, "Swarm put the new task on another node than "+f.To)
-	case f.Phase == PhaseStarting && t.State == Running:
-		f.Task = t.ID
+	case t.Node != "" && t.Node != m.ToID:
+		return undo(Astray, "Swarm put the new task on another node than "+m.To)
+	case m.Phase == PhaseStarting && t.State == Running:
+		m.Task = t.ID
 		return step{phase: PhaseWatching}
-	case f.Phase == PhaseStarting && late:
+	case m.Phase == PhaseStarting && late:
 		return undo(Undone, fmt.Sprintf("no new task was running after %.0f min: %s", startWithin.Minutes(), cmp.Or(t.Error, "it had not passed its health check")))
 	case late && !whole:
 		return undo(Undone, "the new task runs, but its agents do not report all of the service's tasks as healthy")
-	case f.Phase == PhaseStarting || !whole || f.Phase == PhaseWatching && waited < probation:
+	case m.Phase == PhaseStarting || !whole || m.Phase == PhaseWatching && waited < probation:
 		return step{}
-	case !s.mustExclude(f.FromID):
-		return f.landed()
-	case f.Phase == PhaseWatching:
+	case !s.mustExclude(m.FromID):
+		return m.moved()
+	case m.Phase == PhaseWatching:
 		return step{phase: PhaseReleasing}
 	}
-	return steer(Release, slices.DeleteFunc(s.hosts(), func(id string) bool { return id == f.FromID }))
+	return override(Release, slices.DeleteFunc(s.hosts(), func(id string) bool { return id == m.FromID }))
 }
 
-func (f *Flight) landed() step {
-	return step{phase: PhaseRestoring, outcome: Moved, result: "the new task runs on " + f.To}
+func (m *Flight) moved() step {
+	return step{phase: PhaseRestoring, outcome: Moved, result: "the new task runs on " + m.To}
 }
 
 // undo makes the added replica the one that a scale-down removes. It excludes no node that has another.
-func (f *Flight) undo(waited time.Duration, s *Service) step {
+func (m *Flight) undo(waited time.Duration, s *Service) step {
 	switch {
 	case !s.Surged, s.Leg == Back && (s.scaleDown().targeted || waited >= reactWithin):
 		return step{phase: PhaseRestoring}
 	case s.Leg == Back:
 		return step{}
 	}
-	nodes := slices.Clone(f.Hosts)
+	nodes := slices.Clone(m.Hosts)
 	for _, t := range s.Tasks {
-		if t.live() && t.Node != "" && slices.Contains(f.Slots, t.Slot) {
+		if t.live() && t.Node != "" && slices.Contains(m.Slots, t.Slot) {
 			nodes = append(nodes, t.Node)
 		}
 	}
-	return steer(Back, nodes)
+	return override(Back, nodes)
 }
 
 // restore puts the spec back, which scales the service down, and then sees which task Swarm took.
-func (f *Flight) restore(waited time.Duration, s *Service) step {
+func (m *Flight) restore(waited time.Duration, s *Service) step {
 	least := s.Replicas
 	if waited > restWithin && s.Leg != Out {
 		least--
@@ -219,7 +219,7 @@ func (f *Flight) restore(waited time.Duration, s *Service) step {
 		return step{phase: PhaseUndoing, outcome: Undone, result: "a replica failed before the old task was stopped"}
 	case s.Leg != "":
 		return step{order: order}
-	case s.Fingerprint != f.Fingerprint: // the operator's rollout may be about to begin
+	case s.Fingerprint != m.Fingerprint: // the operator's rollout may be about to begin
 		return step{phase: PhaseDone}
 	// Swarm counts a removed task that it would not restart as a replica, so any update would remove a second one.
 	case s.LimitedRestarts && waited < startWithin && slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.Removed }),
@@ -227,16 +227,16 @@ func (f *Flight) restore(waited time.Duration, s *Service) step {
 		return step{}
 	case s.Traced:
 		return step{order: order}
-	case f.Outcome == Moved && occurrences(s.hosts(), f.FromID) >= occurrences(f.Hosts, f.FromID):
-		return step{phase: PhaseDone, outcome: Astray, result: "Swarm stopped another task than one on " + f.From}
+	case m.Outcome == Moved && occurrences(s.hosts(), m.FromID) >= occurrences(m.Hosts, m.FromID):
+		return step{phase: PhaseDone, outcome: Astray, result: "Swarm stopped another task than one on " + m.From}
 	}
 	return step{phase: PhaseDone}
 }
 
-// newcomer returns the first task of the added replica, or the zero Task.
-func (f *Flight) newcomer(s *Service) Task {
+// newTask returns the first task of the added replica, or the zero Task.
+func (m *Flight) newTask(s *Service) Task {
 	for _, t := range s.Tasks {
-		if t.ID == f.Task || f.Task == "" && !slices.Contains(f.Slots, t.Slot) && !slices.Contains(f.Tasks, t.ID) {
+		if t.ID == m.Task || m.Task == "" && !slices.Contains(m.Slots, t.Slot) && !slices.Contains(m.Tasks, t.ID) {
 			return t
 		}
 	}

@@ -10,11 +10,11 @@ import (
 	"pgregory.net/rapid"
 )
 
-// once returns a disturbance that happens the first time that the spec has a leg.
-func once(leg Leg, disturb func(*swarm)) func(*swarm) {
+// once returns a disturbance that happens the first time that the spec has this override.
+func once(o Leg, disturb func(*swarm)) func(*swarm) {
 	done := false
 	return func(w *swarm) {
-		if !done && w.Leg == leg {
+		if !done && w.Leg == o {
 			done = true
 			disturb(w)
 		}
@@ -22,7 +22,7 @@ func once(leg Leg, disturb func(*swarm)) func(*swarm) {
 }
 
 // In each case one of web's tasks is to go from a to b.
-func TestFlights(t *testing.T) {
+func TestMigrations(t *testing.T) {
 	const plain, released, undone = "check out restore restore", "check out release restore restore", "check out back restore restore"
 	sick := func(w *swarm) { w.sickOn = "b" }
 	for _, test := range []struct {

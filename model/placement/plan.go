@@ -9,17 +9,16 @@ import (
 )
 
 const (
-	// A move restarts a task, so for CPU alone it must take worthwhile of a host, and
-	// a tenth of its load, off the busier of the two. Across a gap as wide as lopsided
-	// a smaller task will do.
-	worthwhile, lopsided, sliver = 0.05, 0.2, 0.01
+	// A move restarts a task, so a move for CPU must take at least minGain of a host, and a tenth of its load, off the busier of the
+	// two hosts. If their loads differ by wideGap or more, smallGain is enough.
+	minGain, wideGap, smallGain = 0.05, 0.2, 0.01
 	// A task is tried on this many of the least loaded hosts, and beside peers with at most fewReplicas.
 	shortlist, fewReplicas = 24, 8
-	// Among moves that are due anyway, these rank an emptier host and calls that stay local.
+	// These weights rank the moves that are due, in favour of an emptier host and of calls that stay on one host.
 	roomWeight, nearWeight = 0.25, 0.1
 )
 
-// Cause is what makes a move due. Calls are none: anyone can send a span.
+// Cause is what makes a move due. Keeping calls on one host is never a cause, since anyone can send a span.
 type Cause string
 
 // The causes.
@@ -77,32 +76,33 @@ type Usage struct {
 
 // Make plans at most limit moves, for an operator to approve.
 func Make(c Cluster, limit int) Plan {
-	b := newPlanningBoard(c)
+	b := newPlanningLayout(c)
 	p := Plan{Nodes: b.loads(), Held: []Held{}}
-	needs := map[*tenant]string{}
-	for _, t := range b.tenants {
+	needs := map[*workload]string{}
+	for _, t := range b.workloads {
 		if obstacle := t.obstacle(); obstacle != "" {
 			p.Held = append(p.Held, Held{t.Name, obstacle})
 		} else {
-			needs[t] = t.lacks()
+			needs[t] = t.missingLabels()
 		}
 	}
-	p.Moves, p.More = b.improve(limit, func(t *tenant) bool { lacks, free := needs[t]; return free && lacks == "" })
+	p.Moves, p.More = b.improve(limit, func(t *workload) bool { missingLabels, free := needs[t]; return free && missingLabels == "" })
 	b.after(p.Nodes)
-	if p.Advice = []Move{}; !p.More {
-		p.Advice, _ = b.improve(limit, func(t *tenant) bool { return needs[t] != "" })
+	p.Advice = []Move{}
+	if !p.More {
+		p.Advice, _ = b.improve(limit, func(t *workload) bool { return needs[t] != "" })
 	}
 	return p
 }
 
 // Next returns the move that is most due among the services on automatic, if any is.
 func (u *Unattended) Next(c Cluster) (Move, bool) {
-	b := newPlanningBoard(c)
-	free := map[*tenant]bool{}
-	for _, t := range b.tenants {
-		free[t] = u.allows(t.Service) && t.lacks() == "" && t.obstacle() == ""
+	b := newPlanningLayout(c)
+	free := map[*workload]bool{}
+	for _, t := range b.workloads {
+		free[t] = u.allows(t.Service) && t.missingLabels() == "" && t.obstacle() == ""
 	}
-	if moves, _ := b.improve(1, func(t *tenant) bool { return free[t] }); len(moves) > 0 {
+	if moves, _ := b.improve(1, func(t *workload) bool { return free[t] }); len(moves) > 0 {
 		return moves[0], true
 	}
 	return Move{}, false
@@ -110,17 +110,17 @@ func (u *Unattended) Next(c Cluster) (Move, bool) {
 
 // recheck says why a move that was planned earlier can no longer be made.
 func recheck(c Cluster, m Move) error {
-	b := newBoard(c)
-	at := slices.IndexFunc(b.tenants, func(t *tenant) bool { return t.ID == m.ServiceID })
+	b := newLayout(c)
+	at := slices.IndexFunc(b.workloads, func(t *workload) bool { return t.ID == m.ServiceID })
 	from, to := b.byID[m.FromID], b.byID[m.ToID]
 	if at < 0 || from == nil || to == nil {
 		return errors.New("the service or a node is gone")
 	}
-	switch t := b.tenants[at]; {
+	switch t := b.workloads[at]; {
 	case t.obstacle() != "":
 		return errors.New(t.obstacle())
-	case t.lacks() != "":
-		return errors.New("it needs " + t.lacks())
+	case t.missingLabels() != "":
+		return errors.New("it needs " + t.missingLabels())
 	case from.count[t] == 0:
 		return errors.New("it no longer runs on " + m.From)
 	case !b.takes(t, from, to):
@@ -130,7 +130,7 @@ func recheck(c Cluster, m Move) error {
 }
 
 // improve takes one task off each host in turn, the busiest first, until no move is due.
-func (b *board) improve(limit int, free func(*tenant) bool) (moves []Move, more bool) {
+func (b *layout) improve(limit int, free func(*workload) bool) (moves []Move, more bool) {
 	moves = []Move{}
 	for before := -1; len(moves) > before; {
 		before = len(moves)
@@ -154,19 +154,19 @@ func (b *board) improve(limit int, free func(*tenant) bool) (moves []Move, more 
 
 // option is a move under consideration, with the peaks that it would leave.
 type option struct {
-	*tenant
+	*workload
 	from, to         *host
 	fromPeak, toPeak float64
 	cause            Cause
 	score            float64
 }
 
-func (b *board) bestFrom(from *host, free func(*tenant) bool) (best option, due bool) {
-	for _, t := range from.tenants {
+func (b *layout) bestFrom(from *host, free func(*workload) bool) (best option, due bool) {
+	for _, t := range from.workloads {
 		if !free(t) || slices.Contains(t.arrived, from) {
 			continue
 		}
-		o := option{tenant: t, from: from, fromPeak: from.peakWith(&t.load, -1)}
+		o := option{workload: t, from: from, fromPeak: from.peakWith(&t.load, -1)}
 		for o.to = range b.destinations(t, from) {
 			o.toPeak = o.to.peakWith(&t.load, 1)
 			if o.cause = o.due(); o.cause == "" {
@@ -181,22 +181,22 @@ func (b *board) bestFrom(from *host, free func(*tenant) bool) (best option, due 
 	return best, due
 }
 
-// counterpart returns another board's option as this board sees it.
-func (b *board) counterpart(o *option) *option {
-	t, from, to := b.tenants[o.index], b.byID[o.from.ID], b.byID[o.to.ID]
-	return &option{tenant: t, from: from, to: to, fromPeak: from.peakWith(&t.load, -1), toPeak: to.peakWith(&t.load, 1)}
+// counterpart returns the same move as an option on this layout.
+func (b *layout) counterpart(o *option) *option {
+	t, from, to := b.workloads[o.index], b.byID[o.from.ID], b.byID[o.to.ID]
+	return &option{workload: t, from: from, to: to, fromPeak: from.peakWith(&t.load, -1), toPeak: to.peakWith(&t.load, 1)}
 }
 
 func (o *option) apply() {
-	o.from.put(o.tenant, -1)
-	o.to.put(o.tenant, 1)
+	o.from.put(o.workload, -1)
+	o.to.put(o.workload, 1)
 }
 
-func (b *board) takes(t *tenant, from, to *host) bool {
-	return to.open && to.memoryWith(t.load.Memory) <= full && t.forces(from, to) && b.admits(t, to)
+func (b *layout) takes(t *workload, from, to *host) bool {
+	return to.open && to.memoryWith(t.load.Memory) <= full && t.canSend(from, to) && b.admits(t, to)
 }
 
-func (b *board) destinations(t *tenant, from *host) iter.Seq[*host] {
+func (b *layout) destinations(t *workload, from *host) iter.Seq[*host] {
 	return func(yield func(*host) bool) {
 		tried := 0
 		for _, to := range b.hosts {
@@ -222,18 +222,18 @@ func (b *board) destinations(t *tenant, from *host) iter.Seq[*host] {
 func (o *option) gain() float64   { return max(o.from.peak, o.to.peak) - max(o.fromPeak, o.toPeak) }
 func (o *option) nearer() float64 { return o.near(o.to) - o.near(o.from) }
 
-// due returns the cause of a move, or nothing if it is not worth a restart. No cause
-// undoes what an earlier one in the list has gained, so plans come to an end.
+// due returns the cause of a move, or "" if it is not worth a restart. No cause undoes what an earlier one in the list has gained,
+// so planning always ends.
 func (o *option) due() Cause {
 	switch gain := o.gain(); {
-	case o.from.count[o.tenant] > o.to.count[o.tenant]+1 && o.toPeak <= max(full, o.from.peak):
+	case o.from.count[o.workload] > o.to.count[o.workload]+1 && o.toPeak <= max(full, o.from.peak):
 		return CauseSpread
-	case o.from.memoryWith(0) > full && o.from.memoryWith(0)-o.from.memoryWith(-o.load.Memory) >= sliver && o.toPeak <= full:
+	case o.from.memoryWith(0) > full && o.from.memoryWith(0)-o.from.memoryWith(-o.load.Memory) >= smallGain && o.toPeak <= full:
 		return CauseMemory
-	case gain >= max(worthwhile, o.from.peak/10),
-		gain >= sliver && o.from.peak-o.to.peak >= lopsided && o.toPeak <= o.fromPeak:
+	case gain >= max(minGain, o.from.peak/10),
+		gain >= smallGain && o.from.peak-o.to.peak >= wideGap && o.toPeak <= o.fromPeak:
 		return CauseCPU
-	case o.to.tasks == 0 && o.from.tasks > 1 && o.toPeak <= max(o.from.peak, worthwhile):
+	case o.to.tasks == 0 && o.from.tasks > 1 && o.toPeak <= max(o.from.peak, minGain):
 		return CauseEmpty
 	}
 	return ""
@@ -244,7 +244,7 @@ func (o *option) move() Move {
 	var reason string
 	switch o.cause {
 	case CauseSpread:
-		reason = fmt.Sprintf("%s has %d of its replicas and %s has %d; ", from, o.from.count[o.tenant], to, o.to.count[o.tenant])
+		reason = fmt.Sprintf("%s has %d of its replicas and %s has %d; ", from, o.from.count[o.workload], to, o.to.count[o.workload])
 	case CauseMemory:
 		reason = fmt.Sprintf("memory on %s falls from %.0f%% to %.0f%%; ", from, 100*o.from.memoryWith(0), 100*o.from.memoryWith(-o.load.Memory))
 	case CauseEmpty:
@@ -252,20 +252,20 @@ func (o *option) move() Move {
 	}
 	reason += fmt.Sprintf("peak CPU goes from %.0f%% to %.0f%% on %s, and from %.0f%% to %.0f%% on %s",
 		100*o.from.peak, 100*o.fromPeak, from, 100*o.to.peak, 100*o.toPeak, to)
-	if o.nearer() >= sliver {
+	if o.nearer() >= smallGain {
 		reason += fmt.Sprintf("; %.0f%% of its calls then stay on one host", 100*o.near(o.to))
 	}
 	return Move{
 		Service: o.Name, ServiceID: o.ID, From: from, FromID: o.from.ID, To: to, ToID: o.to.ID,
-		Cause: o.cause, Reason: reason, Gain: o.gain(), SavesRollback: o.Rollback, Needs: o.lacks(),
+		Cause: o.cause, Reason: reason, Gain: o.gain(), SavesRollback: o.Rollback, Needs: o.missingLabels(),
 	}
 }
 
-func (b *board) byName() []*host {
+func (b *layout) byName() []*host {
 	return slices.SortedFunc(slices.Values(b.hosts), func(x, y *host) int { return cmp.Or(cmp.Compare(x.Hostname, y.Hostname), cmp.Compare(x.ID, y.ID)) })
 }
 
-func (b *board) loads() []NodeLoad {
+func (b *layout) loads() []NodeLoad {
 	loads := []NodeLoad{}
 	for _, h := range b.byName() {
 		load := NodeLoad{Name: h.Hostname, Before: h.usage()}
@@ -282,8 +282,8 @@ func (b *board) loads() []NodeLoad {
 	return loads
 }
 
-// after completes what loads returned.
-func (b *board) after(loads []NodeLoad) {
+// after fills in the After of each load that loads returned.
+func (b *layout) after(loads []NodeLoad) {
 	for i, h := range b.byName() {
 		loads[i].After = h.usage()
 	}

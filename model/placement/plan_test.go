@@ -181,8 +181,8 @@ func TestWhoeverHasNotOptedInGetsAdvice(t *testing.T) {
 func TestAMissingHealthCheckIsNamedWithWhatElseIsNeeded(t *testing.T) {
 	for on, want := range map[string]string{"a": "trimtab.placement.allow=singleton,no-healthcheck", "aa": "trimtab.placement.allow=no-healthcheck"} {
 		s := service("web", 0.3, on)
-		if s.Tasks[0].Health = Unchecked; s.lacks() != want {
-			t.Errorf("on %s it needs %q", on, s.lacks())
+		if s.Tasks[0].Health = Unchecked; s.missingLabels() != want {
+			t.Errorf("on %s it needs %q", on, s.missingLabels())
 		}
 	}
 }

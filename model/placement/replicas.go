@@ -44,8 +44,8 @@ func (s *Service) scaleDown() (d scaleDown) {
 	return d
 }
 
-// restoration returns the order that takes steering out of the spec, or none for as long as
-// that could leave fewer than least healthy replicas.
+// restoration returns the order that removes the override, or no order for as long as that could leave fewer than least healthy
+// replicas.
 func (s *Service) restoration(least int) Order {
 	if d := s.scaleDown(); s.Surged && !d.free && d.healthy-1 < least {
 		return Order{}
@@ -53,7 +53,7 @@ func (s *Service) restoration(least int) Order {
 	return Order{Restore: true, Revert: s.Leg == Check && s.RollingOut && s.Revertible}
 }
 
-// Cleanup returns the next order for a steered spec that no move accounts for. It is none while the order must wait.
+// Cleanup returns the next order for an override that belongs to no move. It is the zero Order while that must wait.
 func (s *Service) Cleanup() Order { return s.restoration(s.Replicas - 1) }
 
 func occurrences(nodes []string, node string) (count int) {

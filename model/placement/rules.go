@@ -29,7 +29,7 @@ func parseConstraints(texts []string) (all []constraint, err error) {
 	return all, nil
 }
 
-// attribute ignores letter case where Swarm does, which is everywhere but in a label's name.
+// attribute returns the node's value for a constraint's key. Like Swarm, it ignores letter case everywhere but in a label's name.
 func (n *Node) attribute(key string) (value string, known bool) {
 	const nodeLabel, engineLabel = "node.labels.", "engine.labels."
 	switch folded := strings.ToLower(key); {
@@ -66,14 +66,14 @@ func (c constraint) holds(n *Node) bool {
 	return strings.EqualFold(value, c.value) == c.equal
 }
 
-// runsOn knows that engines name an architecture as the kernel does, and images as Go does.
+// runsOn reports whether an image can run on a node. Engines name an architecture as the kernel does, and images as Go does.
 func (p Platform) runsOn(node Platform) bool {
 	arch := strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace
 	return (p.OS == "" || p.OS == node.OS) && (p.Arch == "" || p.Arch == node.Arch || arch(p.Arch) == arch(node.Arch))
 }
 
-// suits checks the rules that depend on no other task.
-func (t *tenant) suits(n *Node) bool {
+// suits reports whether a node meets the service's constraints and platforms, which depend on no other task.
+func (t *workload) suits(n *Node) bool {
 	platforms := t.Rules.Platforms
 	return !slices.ContainsFunc(t.constraints, func(c constraint) bool { return !c.holds(n) }) &&
 		(len(platforms) == 0 || slices.ContainsFunc(platforms, func(p Platform) bool { return p.runsOn(n.Platform) }))

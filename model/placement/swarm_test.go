@@ -22,7 +22,7 @@ type swarm struct {
 	log     Log
 	second  int
 
-	// allowed is nil while the spec is not steering.
+	// allowed is nil while the spec has no override.
 	allowed []string
 	// updated is set once the updater has taken the one slot that its delay allows.
 	updated bool
@@ -217,8 +217,8 @@ func (w *swarm) emptiest(placement Order) (best string) {
 	hosts := w.hosts()
 	for _, n := range w.cluster.Nodes {
 		count := occurrences(hosts, n.ID)
-		steered := placement.Leg != ""
-		if n.ID == w.closed || steered && (!slices.Contains(placement.Nodes, n.ID) || placement.Leg.Blocks() && count > 0) {
+		overridden := placement.Leg != ""
+		if n.ID == w.closed || overridden && (!slices.Contains(placement.Nodes, n.ID) || placement.Leg.Blocks() && count > 0) {
 			continue
 		}
 		if best == "" || count < occurrences(hosts, best) {

@@ -15,7 +15,7 @@ const (
 	delivery = time.Second
 )
 
-// steer moves each service's baselines.
+// adjustAll records each service's diagnosis, and moves its baselines.
 func (r *round) adjustAll() {
 	r.countRoom()
 	for _, s := range r.Subjects {
@@ -25,7 +25,7 @@ func (r *round) adjustAll() {
 		}
 		before := v.Baseline
 		if declared := declaredOf(s.Container); v.Declared != declared {
-			*v = service{Baseline: Baseline{Service: s.Name, Declared: declared}, seen: r.now, told: v.told}
+			*v = service{Baseline: Baseline{Service: s.Name, Declared: declared}, seen: r.now, published: v.published}
 			before.Declared = declared
 		}
 		v.note(s)
@@ -33,8 +33,8 @@ func (r *round) adjustAll() {
 			r.strategy.adjust(r, v, s)
 		}
 		if v.Baseline != before {
-			r.book(s, before.CPU.Or(0), v.CPU.Or(0))
-			r.news.Baselines, v.told = append(r.news.Baselines, v.Baseline), true
+			r.reserve(s, before.CPU.Or(0), v.CPU.Or(0))
+			r.changes.Baselines, v.published = append(r.changes.Baselines, v.Baseline), true
 		}
 	}
 }
@@ -57,7 +57,7 @@ type byEvidence struct{}
 func (byEvidence) diagnose(r *round) { r.Diagnose(r.learner.predictor()) }
 
 func (byEvidence) adjust(r *round, v *service, s *diagnose.Subject) {
-	// A period counts only if it shows what the service needs when left to run.
+	// The stabilization period starts again after any window whose use does not show what the service needs.
 	short := v.streak >= persistence && v.short()
 	failing := s.Counts.Failing() && s.Counts.ErrorRate() >= failingFrom
 	v.period.add(r.frame.start, &s.Resources)
@@ -77,7 +77,7 @@ func (byEvidence) adjust(r *round, v *service, s *diagnose.Subject) {
 			return
 		}
 	}
-	// No further step is coming, so those that have not helped never will.
+	// No further step is possible, so undo those that have not helped.
 	if v.Attempt.Tries > 0 {
 		r.undo(v, v.Step.Result)
 	}
@@ -92,11 +92,11 @@ func (r *round) periodOver(v *service) bool {
 }
 
 func (r *round) mayStep(v *service, s *diagnose.Subject) bool {
-	// With no objective, the fast loop's loans are all that a service is due.
+	// A service with no objective gets no steps. The agent's short-lived raises are enough for it.
 	due := s.Affected.Objective.Known() || r.config.FastLoopOff
 	// What was just undone is not tried again at once.
 	rests := v.Step != nil && v.Step.Outcome == Undone && v.Step.Diagnosis.Cause == v.trouble.Cause &&
-		r.now.Sub(v.Step.Time) < time.Duration(v.hold())*r.config.Stabilization
+		r.now.Sub(v.Step.Time) < time.Duration(v.holdPeriods())*r.config.Stabilization
 	return due && !rests && v.streak >= persistence
 }
 
@@ -107,9 +107,9 @@ func (r *round) take(v *service, s *diagnose.Subject, step *Step) {
 		return
 	}
 	switch {
-	case v.Step == nil || v.Calm >= v.hold()+relapseWithin:
+	case v.Step == nil || v.Calm >= v.holdPeriods()+relapseWithin:
 		v.Relapses = 0
-	case v.Calm >= v.hold() || v.Step.Outcome == Undone:
+	case v.Calm >= v.holdPeriods() || v.Step.Outcome == Undone:
 		v.Relapses = min(v.Relapses+1, maxRelapses)
 	}
 	if v.Attempt.Tries == 0 {
@@ -128,10 +128,10 @@ func (r *round) take(v *service, s *diagnose.Subject, step *Step) {
 	if c, changed := step.Memory.Get(); changed {
 		v.Scaling.Memory, v.Scaling.MemoryReason = model.Some(max(c.To, v.Scaling.Memory.Or(0))), step.reason()
 	}
-	r.tell(v, Pending, "step of "+step.String()+": "+step.reason())
+	r.logEvent(v, Pending, "step of "+step.String()+": "+step.reason())
 }
 
-// since is how much of the round's window came after a change had taken effect.
+// since returns how long a change had been in effect when the round's window ended.
 func (r *round) since(change time.Time) time.Duration {
 	if change.After(r.now) { // the clock was set back
 		return math.MaxInt64
@@ -139,6 +139,6 @@ func (r *round) since(change time.Time) time.Duration {
 	return r.frame.end.Sub(change) - delivery
 }
 
-func (r *round) tell(v *service, outcome Outcome, text string) {
-	r.news.Events = append(r.news.Events, Event{v.Service, text, outcome})
+func (r *round) logEvent(v *service, outcome Outcome, text string) {
+	r.changes.Events = append(r.changes.Events, Event{v.Service, text, outcome})
 }

@@ -14,15 +14,16 @@ import (
 const (
 	// headroom is what a CPU baseline keeps over a typical window's busiest second.
 	headroom = 1.3
-	// Between these shares of a baseline lies the dead band.
+	// A baseline moves only if its target is outside this dead band, in multiples of the baseline.
 	fallsBelow, risesAbove = 0.85, 1.1
 	// fallsBy is the most that a baseline falls in one stabilization period.
 	fallsBy = 0.75
-	// busyShare is how many of a period's windows must have work for it to size by.
+	// busyShare is the share of a period's windows that must have work, for its use to set the baseline.
 	busyShare = 0.75
 	// failingFrom is the share of failed requests from which use understates need.
 	failingFrom = 0.1
-	// A miss within relapseWithin periods of a step's end doubles the next one's hold.
+	// A miss within relapseWithin periods of a step's end is a relapse. Each relapse doubles how long the next step is held, up to
+	// 16 periods.
 	relapseWithin, maxRelapses = 4, 4
 )
 
@@ -32,7 +33,7 @@ type Baseline struct {
 	// Declared is what the service declared when this was decided.
 	Declared Declared `json:"declared"`
 	Levels
-	// Step is the latest, or nil. What it points to never changes.
+	// Step is the latest step, or nil. A Step is replaced and never modified, so it may be shared.
 	Step *Step `json:"step"`
 	// Attempt is zero unless a step awaits its outcome, or has yet to help.
 	Attempt Attempt `json:"attempt,omitzero"`
@@ -41,7 +42,7 @@ type Baseline struct {
 	Relapses int `json:"relapses"`
 }
 
-// Declared is the part of a container's spec that a baseline stands in for.
+// Declared holds the declared limits that a baseline replaces.
 type Declared struct {
 	CPU    model.Limit[model.Cores] `json:"cpu"`
 	Memory model.Limit[model.Bytes] `json:"memory"`
@@ -51,35 +52,35 @@ func declaredOf(c *model.ContainerReport) Declared {
 	return Declared{c.Declared.CPU, c.Declared.Memory}
 }
 
-// Levels are as in a ServicePolicy. Where one is unknown the declared limit stands in.
+// Levels are the Baseline and Scaling of a model.ServicePolicy. Where one is unknown, the declared limit applies.
 type Levels struct {
 	CPU     model.Optional[model.Cores] `json:"cpu"`
 	Scaling model.Scaling               `json:"scaling"`
 }
 
-// service is a Baseline with what a restart may lose.
+// service is a Baseline, and the state of the service that is not stored.
 type service struct {
 	Baseline
 	seen time.Time
-	// told is set once it has been in the news.
-	told bool
+	// published is set once its baseline has been in Changes, and so must be listed there when it is dropped.
+	published bool
 	// latest is its latest window, and trouble the diagnosis of it, if there was any.
-	latest diagnose.Window
+	latest  diagnose.Window
 	trouble *diagnose.Diagnosis
 	// streak counts the windows in a row that had trouble.
 	streak int
-	// overRun is that of the latest window.
+	// overRun is the OverRun of the latest window's subject.
 	overRun []latency.Requests
 	period  period
 	// proposed is the step that a dry run would have taken.
 	proposed *Step
 }
 
-// period gathers one stabilization period.
+// period sums up the windows of one stabilization period, which is 5 minutes by default.
 type period struct {
 	start         time.Time
 	windows, busy float64
-	cpu, busiest stats.Mean
+	cpu, busiest  stats.Mean
 	memory        model.Bytes
 }
 
@@ -95,15 +96,15 @@ func (p *period) add(start time.Time, k *diagnose.Resources) {
 	p.memory = max(p.memory, k.Memory, k.KilledAt)
 }
 
-// hold is how many calm periods a step lasts.
-func (b *Baseline) hold() int { return 1 << b.Relapses }
+// holdPeriods returns for how many calm periods a step stays in force.
+func (b *Baseline) holdPeriods() int { return 1 << b.Relapses }
 
 // settle moves the baselines towards what a calm period used, once no step holds them.
 func (r *round) settle(v *service, s *diagnose.Subject) {
-	if v.Step != nil && v.Calm < v.hold()+relapseWithin {
+	if v.Step != nil && v.Calm < v.holdPeriods()+relapseWithin {
 		v.Calm++
 	}
-	if v.Step != nil && v.Calm < v.hold() {
+	if v.Step != nil && v.Calm < v.holdPeriods() {
 		return
 	}
 	if cpu, sized := cpuRange(s); sized {
@@ -120,7 +121,7 @@ func (r *round) settleCPU(v *service, s *diagnose.Subject, allowed model.Range[m
 	if v.period.busy < busyShare*v.period.windows {
 		target, reason = allowed.Start, "it had too little work to size by"
 	}
-	// With the fast loop on, a baseline is never under the declared limit. One above it takes an objective.
+	// With the fast loop on, a baseline is never under the declared limit. Only a service with an objective gets one above it.
 	if !r.config.FastLoopOff {
 		allowed.Min = allowed.Start
 	}
@@ -139,11 +140,12 @@ func (r *round) settleCPU(v *service, s *diagnose.Subject, allowed model.Range[m
 		return
 	}
 	v.CPU, v.Scaling.CPU = model.Some(target), model.Optional[model.Cores]{}
-	v.Scaling.CPUReason = fmt.Sprintf("%s in %s with no lasting shortage", reason, wordDuration(r.config.Stabilization))
-	r.tell(v, "", fmt.Sprintf("cpu baseline %v → %v: %s", now, target, v.Scaling.CPUReason))
+	v.Scaling.CPUReason = fmt.Sprintf("%s in %s with no lasting shortage", reason, describeDuration(r.config.Stabilization))
+	r.logEvent(v, "", fmt.Sprintf("cpu baseline %v → %v: %s", now, target, v.Scaling.CPUReason))
 }
 
-// settleMemory only gives a step back. Below that, the fast loop sizes memory by a week's peak.
+// settleMemory takes back a memory step. It goes no lower than the declared limit, under which the agent sizes memory by a week's
+// peak.
 func (r *round) settleMemory(v *service, allowed model.Range[model.Bytes]) {
 	now, raised := v.Scaling.Memory.Get()
 	target := allowed.Clamp(max(allowed.Start, margin.SafeLimit(v.period.memory)))
@@ -151,14 +153,15 @@ func (r *round) settleMemory(v *service, allowed model.Range[model.Bytes]) {
 		return
 	}
 	target = max(target, now.Times(fallsBy).CeilMiB())
-	reason := fmt.Sprintf("it used at most %v in %s with no lasting shortage", v.period.memory, wordDuration(r.config.Stabilization))
-	if v.Scaling.Memory, v.Scaling.MemoryReason = model.Some(target), reason; target == allowed.Start {
+	reason := fmt.Sprintf("it used at most %v in %s with no lasting shortage", v.period.memory, describeDuration(r.config.Stabilization))
+	v.Scaling.Memory, v.Scaling.MemoryReason = model.Some(target), reason
+	if target == allowed.Start {
 		v.Scaling.Memory, v.Scaling.MemoryReason = model.Optional[model.Bytes]{}, ""
 	}
-	r.tell(v, "", fmt.Sprintf("memory baseline %v → %v: %s", now, target, reason))
+	r.logEvent(v, "", fmt.Sprintf("memory baseline %v → %v: %s", now, target, reason))
 }
 
-func wordDuration(d time.Duration) string {
+func describeDuration(d time.Duration) string {
 	if d%time.Minute == 0 {
 		return fmt.Sprintf("%d min", d/time.Minute)
 	}

@@ -45,25 +45,25 @@ func TestDiagnosisOfAChain(t *testing.T) {
 		{"a callee with no spans", func(c chain) { c.back.untraced, c.back.memory = true, model.GiB }, "downstream downstream memory", "back", "full at"},
 		{"no client spans", func(c chain) { c.front.kindless, c.mid.kindless, c.back.sleep = true, true, time.Second }, "downstream downstream none", "back", "waits on back"},
 		{"packets blame a frozen callee", func(c chain) {
-			c.front.callee, c.front.sleep, c.front.holdup = nil, time.Second, blames("back", calls.Frozen, true)
+			c.front.callee, c.front.sleep, c.front.bottleneck = nil, time.Second, blames("back", calls.Frozen, true)
 		}, "downstream none none", "back", "waits on back, which does not answer"},
 		{"packets show a chain", func(c chain) {
 			c.front.callee, c.front.sleep, c.back.cpu = nil, time.Second, 0.5
-			c.front.holdup, c.mid.holdup = blames("mid", calls.Slow, true), blames("back", calls.Slow, false)
+			c.front.bottleneck, c.mid.bottleneck = blames("mid", calls.Slow, true), blames("back", calls.Slow, false)
 		}, "downstream downstream cpu", "back", "through mid"},
 		{"packets show a cycle", func(c chain) {
 			c.front.callee, c.front.failing = nil, 4
-			c.front.holdup, c.mid.holdup = blames("mid", calls.Failing, false), blames("front", calls.Failing, false)
+			c.front.bottleneck, c.mid.bottleneck = blames("mid", calls.Failing, false), blames("front", calls.Failing, false)
 		}, "downstream downstream none", "mid", "waits on calls of its own"},
 		{"requests fail at once, since a stopped callee refuses", func(c chain) {
-			c.front.failing, c.front.holdup = 4, blames("db", calls.Refusing, false)
+			c.front.failing, c.front.bottleneck = 4, blames("db", calls.Refusing, false)
 		}, "downstream none none", "db", "refuses connections and has no running container"},
 		{"packets blame an address", func(c chain) {
-			c.front.callee, c.front.sleep, c.front.holdup = nil, time.Second, blames("198.51.100.1:443", calls.Slow, true)
-			c.front.holdup.External = true
+			c.front.callee, c.front.sleep, c.front.bottleneck = nil, time.Second, blames("198.51.100.1:443", calls.Slow, true)
+			c.front.bottleneck.External = true
 		}, "downstream none none", "198.51.100.1:443", "is slow and is no container"},
-		{"a healthy service waits on calls", func(c chain) { c.front.holdup = blames("mid", calls.Slow, true) }, "none none none", "", "against 100 ms"},
-		{"a starved caller makes many calls", func(c chain) { c.front.cpu, c.front.holdup = 0.5, blames("mid", calls.Slow, false) },
+		{"a healthy service waits on calls", func(c chain) { c.front.bottleneck = blames("mid", calls.Slow, true) }, "none none none", "", "against 100 ms"},
+		{"a starved caller makes many calls", func(c chain) { c.front.cpu, c.front.bottleneck = 0.5, blames("mid", calls.Slow, false) },
 			"cpu none none", "", "throttled in 100%"},
 		{"a callee elsewhere", func(c chain) {
 			c.back.callee = &app{sleep: time.Second}

@@ -12,17 +12,17 @@ import (
 // feature is one input of a model.
 type feature struct {
 	name string
-	// speaksFor is the cause that its SHAP value counts towards.
-	speaksFor model.Cause
-	trend     trees.Trend
-	of        func(*diagnose.Window) model.Optional[float64]
+	// cause is the one that its SHAP value counts towards.
+	cause model.Cause
+	trend trees.Trend
+	of    func(*diagnose.Window) model.Optional[float64]
 }
 
 // paperFeatures is how many of the features, from the first, are the paper's.
 const paperFeatures = 6
 
-// features may only be added to at the end, since stored rows go by position.
-// The trends make a higher limit never predict worse, which sizing a step relies on.
+// features lists the model's inputs. Add new ones only at the end, since stored rows go by position. The trends make sure that a
+// higher limit never predicts worse, which sizing a step relies on.
 var features = [...]feature{
 	{"cpu_limit", model.CauseCPU, trees.Decreasing, func(w *diagnose.Window) model.Optional[float64] { return limitIn(w.Quota, 1) }},
 	{"cpu_used", model.CauseCPU, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return model.Some(float64(w.CPU)) }},
@@ -68,7 +68,7 @@ func scaled(x model.Optional[float64], factor float64) model.Optional[float64] {
 	return x
 }
 
-// sloMilliseconds lets one model serve services that can bear throttling and those that cannot.
+// sloMilliseconds is the objective's target. It lets one model serve both services that can bear throttling and those that cannot.
 func sloMilliseconds(w *diagnose.Window) model.Optional[float64] {
 	if objective, set := w.Objective.Get(); set {
 		return model.Some(1000 * objective.SLO.Target.Seconds())
@@ -119,7 +119,7 @@ func (m Trees) Predict(w *diagnose.Window) *diagnose.Prediction {
 	e := m.Explain(row[:])
 	p := &diagnose.Prediction{Probability: trees.Probability(e.Margin), Margin: e.Margin, Base: e.Base}
 	for i, shap := range e.Contributions {
-		p.Contributions = append(p.Contributions, diagnose.Contribution{Feature: features[i].name, Cause: features[i].speaksFor, Value: row.At(i), SHAP: shap})
+		p.Contributions = append(p.Contributions, diagnose.Contribution{Feature: features[i].name, Cause: features[i].cause, Value: row.At(i), SHAP: shap})
 	}
 	return p
 }

@@ -9,12 +9,11 @@ import (
 )
 
 const (
-	// Misses are rare, so they have a store of their own that calm cannot flush.
+	// Misses are rare, so they have a bound of their own, and a long healthy spell cannot push them out.
 	maxMissed, maxMet = 5_000, 15_000
 	// A model learns from, and is judged on, at least this many windows of each kind.
 	leastOfEach = 10
-	// leastToLearn windows make a first model. The next is due after as many again,
-	// and a tenth of the history.
+	// A model is trained after leastToLearn new windows, or after a tenth of the history if that is more.
 	leastToLearn = 60
 )
 
@@ -27,7 +26,7 @@ type Example struct {
 	Violation bool      `json:"violation"`
 }
 
-// trial is a new example, with what the evidence rule made of it.
+// trial is a new example, with the evidence rule's prediction for it.
 type trial struct {
 	Example
 	byEvidence bool
@@ -36,26 +35,26 @@ type trial struct {
 // learner keeps the history and the models.
 type learner struct {
 	policy Policy
-	// missed and met are the oldest first.
+	// missed and met hold the windows that missed and met their objective, the oldest first.
 	missed, met []Example
 	Models
-	// unlearned counts the examples since the last lesson, and training is set while one is out.
+	// unlearned counts the examples since the last TrainingSet, and training is set until its model comes back.
 	unlearned int
 	training  bool
-	news      *News
+	changes   *News
 }
 
-func newLearner(policy Policy, models Models, news *News) learner {
+func newLearner(policy Policy, models Models, changes *News) learner {
 	if policy == Evidence {
 		models = Models{}
 	}
-	return learner{policy: policy, Models: models.fitting(policy), news: news}
+	return learner{policy: policy, Models: models.compatible(policy), changes: changes}
 }
 
 func (l *learner) observe(trials []trial) {
 	for _, t := range trials {
 		l.remember(t.Example)
-		l.news.Learned = append(l.news.Learned, t.Example)
+		l.changes.Learned = append(l.changes.Learned, t.Example)
 	}
 	if !l.policy.Predicts() {
 		l.judge(trials)
@@ -68,7 +67,7 @@ func (l *learner) remember(e Example) {
 		kept, most = &l.missed, maxMissed
 	}
 	if *kept = append(*kept, e); len(*kept) > most {
-		l.news.Forgotten = append(l.news.Forgotten, (*kept)[0])
+		l.changes.Forgotten = append(l.changes.Forgotten, (*kept)[0])
 		*kept = (*kept)[1:]
 	}
 	l.unlearned++
@@ -81,13 +80,13 @@ func (s *Scaler) History() []Example {
 	return all
 }
 
-// Lesson is a copy of the history, to be trained on while the Scaler carries on.
+// TrainingSet is a copy of the history, to be trained on while the Scaler carries on.
 type Lesson struct {
 	examples []Example
 	policy   Policy
 }
 
-// Lesson returns one if a new model is due. No other follows until Offer is called.
+// StartTraining returns a training set if a new model is due. It returns no other until FinishTraining is called.
 func (s *Scaler) Lesson() (Lesson, bool) {
 	l := &s.learner
 	if l.policy == Evidence || l.training || l.Candidate != nil || min(len(l.missed), len(l.met)) < leastOfEach ||
@@ -98,7 +97,7 @@ func (s *Scaler) Lesson() (Lesson, bool) {
 	return Lesson{slices.Concat(l.missed, l.met), l.policy}, true
 }
 
-// Train is the slow part, and needs nothing of the Scaler's.
+// Train fits a model. It is slow, and may run concurrently with the Scaler.
 func (l Lesson) Train() (*trees.Model, error) {
 	data, options := trees.Data{Features: l.policy.features()}, trees.DefaultOptions()
 	if !l.policy.Predicts() {
@@ -122,9 +121,10 @@ func (p Policy) features() []string {
 	return Features()
 }
 
-// Offer takes in what came of a lesson, or nil if training failed.
-func (s *Scaler) Offer(now time.Time, lesson Lesson, m *trees.Model) {
-	if s.learner.training = false; m != nil {
-		s.learner.enter(&Contender{Trees: Trees{m}, Trained: now.UTC(), Windows: len(lesson.examples)})
+// FinishTraining takes the model that was trained on the set, or nil if training failed.
+func (s *Scaler) Offer(now time.Time, set Lesson, m *trees.Model) {
+	s.learner.training = false
+	if m != nil {
+		s.learner.addModel(&Contender{Trees: Trees{m}, Trained: now.UTC(), Windows: len(set.examples)})
 	}
 }

@@ -108,7 +108,7 @@ func TestAModelStillPredictsForAStepPastItsUsualMost(t *testing.T) {
 	sub := &diagnose.Subject{Window: s.services["web"].latest, Missed: model.Some(true)}
 	sub.Affected = sub
 	r := &round{Scaler: s.Scaler}
-	factor, predicted := r.size(new(service), sub, s.of(a).Step.Diagnosis, mostStep+1, func(f float64) diagnose.Window { return withCPU(sub.Window, model.Cores(0.25 * f)) })
+	factor, predicted := r.size(new(service), sub, s.of(a).Step.Diagnosis, mostStep+1, func(f float64) diagnose.Window { return withCPU(sub.Window, model.Cores(0.25*f)) })
 	if factor != mostStep+1 || !predicted.Known() {
 		t.Errorf("got %v times, predicting %v", factor, predicted)
 	}
@@ -170,8 +170,8 @@ func TestCalmDoesNotFlushMissesFromTheHistory(t *testing.T) {
 	for i := range maxMet + 500 {
 		s.learner.observe([]trial{{Example: Example{Time: s.now.Add(time.Duration(i)), Violation: i < 100}}})
 	}
-	if trust := s.Trust(); trust.Violations != 100 || trust.Windows != maxMet+100 || len(s.news.Forgotten) != 400 || s.news.Forgotten[0].Time != s.now.Add(100) {
-		t.Errorf("got %+v, with %d forgotten", trust, len(s.news.Forgotten))
+	if trust := s.Trust(); trust.Violations != 100 || trust.Windows != maxMet+100 || len(s.changes.Forgotten) != 400 || s.changes.Forgotten[0].Time != s.now.Add(100) {
+		t.Errorf("got %+v, with %d forgotten", trust, len(s.changes.Forgotten))
 	}
 }
 

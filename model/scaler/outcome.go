@@ -12,14 +12,14 @@ import (
 const (
 	// judgedAfter is how many windows a step has to work, since a queue takes time to drain.
 	judgedAfter = 2
-	// maxTries is how many steps may stand on each other with nothing to show. A
-	// cache that thrashes gets no better until nearly all of it fits.
+	// maxTries is how many steps in a row may be taken with no gain. One is too few, since a cache that thrashes gets no better
+	// until nearly all of it fits.
 	maxTries = 3
-	// givenUpAfter is how many windows a step is checked for, while they give nothing to judge by.
+	// givenUpAfter is after how many windows a step is left unchecked, if none of them gave anything to judge by.
 	givenUpAfter = 12
-	// better is the factor in latency or load that is more than chance.
+	// better is the least ratio of two latencies or loads that is not put down to chance.
 	better = 1.25
-	// measurable is the factor in latency that is more than the error of measuring it.
+	// measurable is the least ratio of two latencies that is beyond the error of measuring them.
 	measurable = 1.03
 )
 
@@ -37,11 +37,11 @@ const (
 	Proposed   Outcome = "proposed"  // a dry run would have taken it
 )
 
-// Attempt is a run of steps, and how things stood before the first.
+// Attempt is a series of steps for one miss. It records the state before the first, to judge them by and to undo them.
 type Attempt struct {
 	Tries  int    `json:"tries"`
 	Before Levels `json:"before"`
-	// Judge is the service whose latency they are to mend, or empty if none was measured.
+	// Judge is the service whose latency the steps should lower, or empty if none was measured. Took is that latency.
 	Judge string        `json:"judge"`
 	Took  time.Duration `json:"took"`
 	// Requests is the judge's rate, or with no judge the service's own. Used is the service's CPU.
@@ -76,7 +76,7 @@ func (r *round) check(v *service, s *diagnose.Subject) {
 	}
 }
 
-// effect is how things stand under a step.
+// effect is what has changed since an attempt began.
 type effect struct {
 	// ended and persists are both unset if the window does not show which is true of the trouble.
 	ended, persists bool
@@ -99,7 +99,7 @@ func (r *round) effectOf(v *service, s *diagnose.Subject) effect {
 	judge, e := r.ByName[a.Judge], effect{text: s.Describe(cause)}
 	switch {
 	case a.Judge == "":
-		// With no latency to go by, the end of the shortage stands for a gain.
+		// With no latency to go by, the end of the shortage counts as a gain.
 		judge, e.persists, e.gain = s, s.Shortage(cause) >= diagnose.SevereFrom, math.Inf(1)
 		e.ended = !e.persists
 	case judge != nil && judge.Missed.Known():
@@ -129,7 +129,7 @@ func (r *round) effectOf(v *service, s *diagnose.Subject) effect {
 
 func (r *round) undo(v *service, result string) {
 	v.Levels = v.Attempt.Before
-	// An earlier step that still holds keeps its reason, unless the agent needs one for the way down.
+	// An earlier step that is still in force keeps its reason, unless the agent needs a reason for lowering the limit.
 	switch reason := "more did not help: " + result; {
 	case v.Step.CPU.Known() && (!v.Scaling.CPU.Known() || r.config.FastLoopOff):
 		v.Scaling.CPUReason = reason
@@ -152,5 +152,5 @@ func (r *round) conclude(v *service, outcome Outcome, result string) {
 	if outcome != StillShort {
 		v.Attempt = Attempt{}
 	}
-	r.tell(v, outcome, fmt.Sprintf("step of %v, %s: %s", v.Step, outcome, result))
+	r.logEvent(v, outcome, fmt.Sprintf("step of %v, %s: %s", v.Step, outcome, result))
 }

@@ -7,14 +7,14 @@ import (
 	"trimtab/model/diagnose"
 )
 
-// The paper's steps. It leaves the threshold for shrinking open.
+// These are the paper's step sizes. The paper gives no threshold for shrinking, so half the limit is our choice.
 const (
 	paperCPU       model.Cores = 0.25
 	paperMemory                = 64 * model.MiB
 	paperThreshold             = 0.5
 )
 
-// paperCause is the resource whose features push hardest, whether or not it is short.
+// paperCause returns the resource whose features push hardest towards a miss, whether or not it is short.
 func paperCause(p *diagnose.Prediction) model.Cause {
 	if p.Push(model.CauseMemory) > p.Push(model.CauseCPU) {
 		return model.CauseMemory
@@ -42,8 +42,7 @@ func (byPaper) diagnose(r *round) {
 	}
 }
 
-// adjust takes fixed steps on predictions, and checks none of them. Only
-// the labels' range and the host's room stand in its way.
+// adjust takes fixed steps on predictions, and checks none of them. Only the labels' range and the host's room bound them.
 func (byPaper) adjust(r *round, v *service, s *diagnose.Subject) {
 	switch {
 	case v.Step != nil && r.since(v.Step.Time) < r.config.Window: // this window was under the old limits
@@ -83,7 +82,7 @@ func (r *round) growByPaper(v *service, s *diagnose.Subject) {
 		v.Scaling.Memory, v.Scaling.MemoryReason = model.Some(c.To), step.reason()
 	}
 	v.Step, v.Attempt = step, Attempt{}
-	r.tell(v, Unchecked, "step of "+step.String()+": "+step.reason())
+	r.logEvent(v, Unchecked, "step of "+step.String()+": "+step.reason())
 }
 
 func rise[T model.Quantity](from, by, most T) model.Optional[Change[T]] {
@@ -95,19 +94,19 @@ func rise[T model.Quantity](from, by, most T) model.Optional[Change[T]] {
 
 // shrinkByPaper goes by the mean use of CPU and the peak use of memory, down to one step of each.
 func (r *round) shrinkByPaper(v *service, s *diagnose.Subject) {
-	period := wordDuration(r.config.Stabilization)
+	period := describeDuration(r.config.Stabilization)
 	if allowed, sized := cpuRange(s); sized {
 		from, used := v.CPU.Or(allowed.Start), model.Cores(v.period.cpu.Value().Or(0))
 		if to := max(from-paperCPU, paperCPU, allowed.Min); to < from && used < from*paperThreshold {
 			v.CPU, v.Scaling.CPUReason = model.Some(to), fmt.Sprintf("it used %v on average in %s", used, period)
-			r.tell(v, "", fmt.Sprintf("cpu baseline %v → %v: %s", from, to, v.Scaling.CPUReason))
+			r.logEvent(v, "", fmt.Sprintf("cpu baseline %v → %v: %s", from, to, v.Scaling.CPUReason))
 		}
 	}
 	if allowed, sized := memoryRange(s); sized {
 		from, used := v.Scaling.Memory.Or(allowed.Start), v.period.memory
 		if to := max(from-paperMemory, paperMemory, allowed.Min); to < from && float64(used) < float64(from)*paperThreshold {
 			v.Scaling.Memory, v.Scaling.MemoryReason = model.Some(to), fmt.Sprintf("it used at most %v in %s", used, period)
-			r.tell(v, "", fmt.Sprintf("memory baseline %v → %v: %s", from, to, v.Scaling.MemoryReason))
+			r.logEvent(v, "", fmt.Sprintf("memory baseline %v → %v: %s", from, to, v.Scaling.MemoryReason))
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 func TestThePapersExamplePicksCPU(t *testing.T) {
 	var p diagnose.Prediction
 	for i, shap := range [paperFeatures]float64{0.13, -0.71, 2.56, 1.81, -0.99, 0.38} {
-		p.Contributions = append(p.Contributions, diagnose.Contribution{Cause: features[i].speaksFor, SHAP: shap})
+		p.Contributions = append(p.Contributions, diagnose.Contribution{Cause: features[i].cause, SHAP: shap})
 	}
 	if paperCause(&p) != model.CauseCPU || paperReason(&p) != "the model gives a miss a chance of 0%, with CPU at +1.98 and memory at +1.20" {
 		t.Errorf("got %v: %s", paperCause(&p), paperReason(&p))

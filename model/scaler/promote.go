@@ -13,25 +13,25 @@ import (
 const (
 	// leastToJudge is the fewest later windows that a model is judged on.
 	leastToJudge = 30
-	// lead is the F1 by which a candidate must beat the evidence rule. To stay, any lead will do.
-	lead = 0.02
+	// minF1Lead is the F1 by which a candidate must beat the evidence rule to be trusted. To stay trusted, any lead will do.
+	minF1Lead = 0.02
 )
 
-// Models are those in use and on trial. Either may be nil. They are stored as JSON.
+// Models holds the trusted model and the candidate that is on trial. Either may be nil. It is stored as JSON.
 type Models struct {
 	Trusted   *Contender `json:"trusted"`
 	Candidate *Contender `json:"candidate"`
-	// Verdict is the latest on any model.
+	// Verdict describes the latest promotion, rejection or demotion of a model.
 	Verdict string `json:"verdict"`
 }
 
-// Contender is a model and its record.
+// ScoredModel is a model with its scores.
 type Contender struct {
 	Trees   Trees     `json:"model"`
 	Trained time.Time `json:"trained"`
 	// Windows is how many it learned from.
 	Windows int `json:"windows"`
-	// Running is its record since it was last judged, and Judged what it was judged on.
+	// Running is its score since it was last judged, and Judged is the score that it was then judged on.
 	Running Score `json:"running"`
 	Judged  Score `json:"judged"`
 }
@@ -58,11 +58,11 @@ type Score struct {
 	Missed   int   `json:"missed"`
 	Model    Calls `json:"model"`
 	Evidence Calls `json:"evidence"`
-	// Incumbent is the model that was trusted meanwhile.
+	// Incumbent scores the model that was trusted meanwhile.
 	Incumbent Calls `json:"incumbent"`
 }
 
-// Calls counts the misses that a predictor called.
+// Alarms counts the windows in which a predictor expected a miss: its true and false positives.
 type Calls struct {
 	Right int `json:"right"`
 	Wrong int `json:"wrong"`
@@ -80,8 +80,9 @@ func (s Score) f1(c Calls) float64 {
 	return 2 * float64(c.Right) / float64(max(c.Right+c.Wrong+s.Missed, 1))
 }
 
-// telling does not wait for misses if a model keeps crying wolf.
-func (s Score) telling() bool {
+// conclusive reports whether there are enough windows to judge by. A model with 30 more false alarms than the evidence rule is
+// judged without waiting for real misses.
+func (s Score) conclusive() bool {
 	return min(s.Met, s.Missed) >= leastOfEach && s.Met+s.Missed >= leastToJudge || s.Model.Wrong >= s.Evidence.Wrong+leastToJudge
 }
 
@@ -89,8 +90,8 @@ func (s Score) String() string {
 	return fmt.Sprintf("F1 %.2f against the evidence rule's %.2f on %d later windows", s.f1(s.Model), s.f1(s.Evidence), s.Met+s.Missed)
 }
 
-// fitting drops the models that read other features than the first of the policy's.
-func (m Models) fitting(p Policy) Models {
+// compatible drops the models that were trained on other features than the policy's.
+func (m Models) compatible(p Policy) Models {
 	for _, c := range []**Contender{&m.Trusted, &m.Candidate} {
 		if *c != nil && ((*c).Trees.Model == nil || !slices.Equal((*c).Trees.Features(), p.features())) {
 			*c = nil
@@ -107,18 +108,18 @@ func (l *learner) predictor() diagnose.Predictor {
 	return l.Trusted.Trees
 }
 
-// enter puts a new model on trial. The paper holds none.
-func (l *learner) enter(c *Contender) {
+// addModel puts a new model on trial. The paper's policies have no trial, and use it at once.
+func (l *learner) addModel(c *Contender) {
 	if l.policy.Predicts() {
 		l.Trusted = c
-		l.announce(fmt.Sprintf("a model of %d windows is in use, untested", c.Windows))
+		l.recordVerdict(fmt.Sprintf("a model of %d windows is in use, untested", c.Windows))
 		return
 	}
 	l.Candidate = c
 	l.publish()
 }
 
-// judge scores both models on new windows, and promotes or demotes once that is telling.
+// judge scores both models on new windows, and promotes or demotes one once its score is conclusive.
 func (l *learner) judge(trials []trial) {
 	for _, t := range trials {
 		incumbent := l.Trusted != nil && predictsMiss(l.Trusted.Trees.Model, t.Values)
@@ -128,22 +129,22 @@ func (l *learner) judge(trials []trial) {
 			}
 		}
 	}
-	if c := l.Trusted; c != nil && c.Running.telling() {
+	if c := l.Trusted; c != nil && c.Running.conclusive() {
 		if s := c.conclude(); s.f1(s.Model) <= s.f1(s.Evidence) {
 			l.Trusted = nil
-			l.announce("a model lost its trust, with " + s.String())
+			l.recordVerdict("a model lost its trust, with " + s.String())
 		}
 	}
-	if c := l.Candidate; c != nil && c.Running.telling() {
+	if c := l.Candidate; c != nil && c.Running.conclusive() {
 		l.Candidate = nil
 		switch {
-		case c.Running.f1(c.Running.Model) < c.Running.f1(c.Running.Evidence)+lead:
-			l.announce("a model was turned down, with " + c.conclude().String())
+		case c.Running.f1(c.Running.Model) < c.Running.f1(c.Running.Evidence)+minF1Lead:
+			l.recordVerdict("a model was turned down, with " + c.conclude().String())
 		case l.Trusted != nil && c.Running.f1(c.Running.Model) < c.Running.f1(c.Running.Incumbent):
-			l.announce("a model was turned down, since the one in use did better")
+			l.recordVerdict("a model was turned down, since the one in use did better")
 		default:
 			l.Trusted = c
-			l.announce("a model was promoted, with " + c.conclude().String())
+			l.recordVerdict("a model was promoted, with " + c.conclude().String())
 		}
 	}
 }
@@ -165,12 +166,12 @@ func (c *Contender) conclude() Score {
 	return c.Judged
 }
 
-func (l *learner) announce(verdict string) {
-	l.Verdict, l.news.Events = verdict, append(l.news.Events, Event{Text: verdict})
+func (l *learner) recordVerdict(verdict string) {
+	l.Verdict, l.changes.Events = verdict, append(l.changes.Events, Event{Text: verdict})
 	l.publish()
 }
 
-// publish copies the contenders, whose scores go on changing.
+// publish puts a copy of the models in the changes, since their scores go on changing.
 func (l *learner) publish() {
 	published := l.Models
 	for _, c := range []**Contender{&published.Trusted, &published.Candidate} {
@@ -178,5 +179,5 @@ func (l *learner) publish() {
 			*c = new(**c)
 		}
 	}
-	l.news.Models = &published
+	l.changes.Models = &published
 }

@@ -15,7 +15,7 @@ import (
 type recorder struct {
 	origin time.Time
 	length time.Duration
-	// open is by the frames' numbers, and next is the least that may be among them.
+	// open holds the frames that still take data, by number. Those numbered under next are closed.
 	open   map[int64]*frame
 	next   int64
 	clocks map[string]*latency.Clock
@@ -32,7 +32,7 @@ func newRecorder(origin time.Time, length time.Duration) recorder {
 	return recorder{origin: origin, length: length, open: map[int64]*frame{}, clocks: map[string]*latency.Clock{}}
 }
 
-// frameAt returns nil if that frame is closed.
+// frameAt returns the frame that covers a time, or nil if that frame is closed.
 func (r *recorder) frameAt(at time.Time) *frame {
 	n := int64(at.Sub(r.origin) / r.length)
 	if n >= r.next && r.open[n] == nil {
@@ -83,7 +83,7 @@ func (r *recorder) addReadings(readings []latency.Reading) {
 }
 
 func (r *recorder) addSpans(now time.Time, spans []latency.Credited) {
-	// The quickest delivery in a batch places all the rest, so it comes first.
+	// Each service's clock offset comes from the least delayed span of a batch, so note every span before placing any.
 	for _, s := range spans {
 		if !s.Span.Start.IsZero() {
 			if r.clocks[s.Service] == nil {
@@ -94,7 +94,7 @@ func (r *recorder) addSpans(now time.Time, spans []latency.Credited) {
 	}
 	offsets := map[string]time.Duration{}
 	for _, s := range spans {
-		at := now // unless its own time makes sense
+		at := now // its arrival, unless its own time is plausible
 		if !s.Span.Start.IsZero() {
 			offset, known := offsets[s.Service]
 			if !known {
@@ -125,7 +125,7 @@ func (r *recorder) close(now time.Time) (closed []*frame) {
 	r.next = max(r.next, int64((now.Sub(r.origin)-wait)/r.length))
 	for _, n := range slices.Sorted(maps.Keys(r.open)) {
 		if f := r.open[n]; n < r.next {
-			// Counted back from now, which follows the wall clock if that is set.
+			// Count back from now, so that the frame's times follow the wall clock if that is changed.
 			f.start = now.Add(time.Duration(n)*r.length - now.Sub(r.origin))
 			f.end = f.start.Add(r.length)
 			for _, t := range f.services {

@@ -26,7 +26,7 @@ func adjustable(s *diagnose.Subject, k model.Knob) bool {
 	return c.Managed && !c.Paused && !slices.Contains(c.Pinned, k) && !slices.Contains(c.Pin.Knobs(), k)
 }
 
-// taken is the CPU that a replica has of its host without a baseline.
+// taken returns the CPU that a replica has without a baseline: its declared limit, or its use if that is more.
 func taken(r *diagnose.Replica) model.Cores {
 	declared, _ := r.Latest.Labels.CPURange(r.Latest.Declared)
 	return max(declared.Start, r.Used())
@@ -39,13 +39,13 @@ func (r *round) countRoom() {
 	}
 	for _, s := range r.Subjects {
 		if v := r.services[s.Name]; v != nil {
-			r.book(s, 0, v.CPU.Or(0))
+			r.reserve(s, 0, v.CPU.Or(0))
 		}
 	}
 }
 
-// book charges hosts for the part of a baseline that is neither declared nor in use.
-func (r *round) book(s *diagnose.Subject, from, to model.Cores) {
+// reserve charges hosts for a change of baseline, as far as that CPU is neither declared nor in use.
+func (r *round) reserve(s *diagnose.Subject, from, to model.Cores) {
 	for _, replica := range s.Tally.Replicas {
 		r.spareCPU[replica.Host] -= max(to-taken(replica), 0) - max(from-taken(replica), 0)
 	}
@@ -70,7 +70,7 @@ func (r *round) mostCPU(v *service, s *diagnose.Subject) model.Cores {
 	return max(allowed.Clamp(max(margin.RoundDown(most), allowed.Start)), v.CPU.Or(0))
 }
 
-// mostMemory is mostCPU for memory. The agent has the last word on it, tick by tick.
+// mostMemory is mostCPU for memory. The agent checks the host's room again before it raises a limit.
 func mostMemory(s *diagnose.Subject) model.Bytes {
 	allowed, _ := memoryRange(s)
 	most, count := allowed.Max, replicasByHost(s.Tally)

@@ -46,7 +46,7 @@ func regulars(v *service, t *diagnose.Tally) []*diagnose.Replica {
 	return regular
 }
 
-// examples leaves out the windows that have no label.
+// examples returns the round's windows as training examples. It leaves out those that may or may not have missed.
 func (r *round) examples() (all []trial) {
 	for _, s := range r.Subjects {
 		if missed, labelled := s.Missed.Get(); labelled {

@@ -1,9 +1,9 @@
-// Package scaler is the slow loop. It cuts samples and requests into windows,
-// learns from them which conditions miss an SLO, names the cause of each miss,
-// and moves the baseline of that resource alone.
+// Package scaler is a vertical autoscaler, and Trimtab's slow loop. It cuts samples and requests into windows of 5 s, has package
+// diagnose find the cause of each miss, and raises the baseline of that resource alone, in steps whose effect it checks. It also
+// trains a model of which conditions miss an SLO.
 //
-// A window goes through record.go, diagnose.go and steer.go, in that order, and
-// then to learner.go.
+// A window goes through record.go, round.go and adjust.go, in that order, and then to learner.go. The policies that exist only for
+// comparison are in paper.go.
 package scaler
 
 import (
@@ -22,7 +22,7 @@ type Policy string
 
 // The policies. All but the first are for comparison.
 const (
-	// Trimtab lets a trusted model propose and the kernel confirm.
+	// Trimtab takes the cause that a trusted model proposes, if the kernel's evidence confirms it.
 	Trimtab Policy = "trimtab"
 	// Evidence is Trimtab with no model.
 	Evidence Policy = "evidence"
@@ -70,7 +70,7 @@ type Config struct {
 	MaxServices   int
 }
 
-// Scaler is not safe for concurrent use.
+// Scaler keeps the services' baselines and the model that they share. It is not safe for concurrent use.
 type Scaler struct {
 	config   Config
 	strategy strategy
@@ -79,11 +79,11 @@ type Scaler struct {
 	services map[string]*service
 	// following is set while another scaler moves the baselines.
 	following bool
-	// news gathers what Advance is to return.
-	news News
+	// changes gathers what the next Advance returns.
+	changes News
 }
 
-// News is what has changed, for its owner to store and to log.
+// Changes is what has changed since the last Advance, for the caller to store and to log.
 type News struct {
 	Learned, Forgotten []Example
 	Baselines          []Baseline
@@ -93,9 +93,9 @@ type News struct {
 	Events  []Event
 }
 
-// Event is one decision of the scaler's, in words.
+// Event describes one decision of the scaler's, for the log.
 type Event struct {
-	// Service is empty for an event in the life of a model.
+	// Service is empty for an event about a model, such as its promotion.
 	Service, Text string
 	// Outcome is set if a step was taken or judged.
 	Outcome Outcome
@@ -109,16 +109,17 @@ func New(now time.Time, config Config, history []Example, baselines []Baseline, 
 	config.Stabilization = cmp.Or(config.Stabilization, defaultStabilization)
 	config.MaxServices = cmp.Or(config.MaxServices, latency.DefaultMaxServices)
 	s := &Scaler{config: config, strategy: config.Policy.strategy(), recorder: newRecorder(now, config.Window), services: map[string]*service{}}
-	s.learner = newLearner(config.Policy, models, &s.news)
+	s.learner = newLearner(config.Policy, models, &s.changes)
 	for _, e := range history {
 		s.learner.remember(e)
 	}
 	for _, b := range baselines {
-		// A damaged record may be valid JSON all the same.
-		if b.Relapses = min(max(b.Relapses, 0), maxRelapses); b.Step == nil {
+		// Clamp what was stored, since a damaged record can still be valid JSON.
+		b.Relapses = min(max(b.Relapses, 0), maxRelapses)
+		if b.Step == nil {
 			b.Attempt = Attempt{}
 		}
-		s.services[b.Service] = &service{Baseline: b, seen: now, told: true}
+		s.services[b.Service] = &service{Baseline: b, seen: now, published: true}
 	}
 	return s
 }
@@ -144,13 +145,13 @@ func (s *Scaler) Advance(now time.Time, cluster diagnose.Cluster) News {
 		s.learner.observe(r.examples())
 		s.forget(now)
 	}
-	news := s.news
-	s.news = News{}
-	return news
+	changes := s.changes
+	s.changes = News{}
+	return changes
 }
 
-// Orders returns the levels for one host, by service. New declared limits are the
-// operator starting afresh, so a service that has them there gets none.
+// LevelsFor returns the levels for one host's containers, by service. A service whose declared limits there differ from those of its
+// baseline gets none, since the operator has chosen new ones.
 func (s *Scaler) Orders(containers []model.ContainerReport) map[string]Levels {
 	return OrdersFrom(func(service string) Kept {
 		if v := s.services[service]; v != nil {
@@ -160,7 +161,7 @@ func (s *Scaler) Orders(containers []model.ContainerReport) map[string]Levels {
 	}, containers)
 }
 
-// OrdersFrom is Orders for baselines that are kept elsewhere.
+// LevelsFrom is LevelsFor for baselines that are kept outside a Scaler.
 func OrdersFrom(kept func(service string) Kept, containers []model.ContainerReport) map[string]Levels {
 	orders := map[string]Levels{}
 	for i := range containers {
@@ -176,7 +177,7 @@ func OrdersFrom(kept func(service string) Kept, containers []model.ContainerRepo
 	return orders
 }
 
-// Baselines returns every service's that has moved, by name.
+// Baselines returns the baselines that have moved from the declared limits, in order of service name.
 func (s *Scaler) Baselines() (all []Baseline) {
 	for _, name := range slices.Sorted(maps.Keys(s.services)) {
 		if b := s.services[name].Baseline; b.Levels != (Levels{}) {
@@ -186,7 +187,7 @@ func (s *Scaler) Baselines() (all []Baseline) {
 	return all
 }
 
-// service returns nil if there are too many.
+// service finds or adds a service, and marks it as seen. It returns nil if the table is full.
 func (s *Scaler) service(now time.Time, name string) *service {
 	if s.services[name] == nil && len(s.services) < s.config.MaxServices {
 		s.services[name] = &service{Baseline: Baseline{Service: name}}
@@ -197,7 +198,7 @@ func (s *Scaler) service(now time.Time, name string) *service {
 	return s.services[name]
 }
 
-// forget also makes room, if there is none, at the cost of the longest absent.
+// forget drops the services that have been absent for too long. If the table is full it also drops the longest absent.
 func (s *Scaler) forget(now time.Time) {
 	absent := slices.DeleteFunc(slices.Collect(maps.Values(s.services)), func(v *service) bool { return v.seen.Equal(now) })
 	slices.SortFunc(absent, func(a, b *service) int { return cmp.Or(a.seen.Compare(b.seen), cmp.Compare(a.Service, b.Service)) })
@@ -207,8 +208,8 @@ func (s *Scaler) forget(now time.Time) {
 			keep = s.config.Stabilization
 		}
 		if now.Sub(v.seen) > keep || len(s.services) >= s.config.MaxServices {
-			if delete(s.services, v.Service); v.told {
-				s.news.Dropped = append(s.news.Dropped, v.Service)
+			if delete(s.services, v.Service); v.published {
+				s.changes.Dropped = append(s.changes.Dropped, v.Service)
 			}
 		}
 	}

@@ -43,8 +43,8 @@ type app struct {
 	// sleep is own time that no resource shortens.
 	sleep  time.Duration
 	callee *app
-	// holdup is what packets would blame.
-	holdup calls.Holdup
+	// bottleneck is what packets would blame.
+	bottleneck calls.Holdup
 	// rate is its requests a second, of which failing end at once in an error.
 	rate, failing int
 	// throttled is a floor on its throttling, which costs it nothing.
@@ -132,7 +132,7 @@ func (s *sim) Callees(name string) []string {
 }
 
 func (s *sim) Holdup(name string, _ model.SLO) (calls.Holdup, bool) {
-	h := cmp.Or(s.find(name), &app{}).holdup
+	h := cmp.Or(s.find(name), &app{}).bottleneck
 	return h, h.Callee != ""
 }
 
@@ -182,12 +182,12 @@ func (s *sim) second() {
 	}
 	s.Observe(s.now, report, spans)
 	s.events = append(s.events, s.Advance(s.now, s).Events...)
-	if lesson, due := s.Lesson(); due {
-		m, err := lesson.Train()
+	if set, due := s.Lesson(); due {
+		m, err := set.Train()
 		if err != nil {
 			s.t.Fatalf("train: %v", err)
 		}
-		s.Offer(s.now, lesson, m)
+		s.Offer(s.now, set, m)
 	}
 	orders := s.Orders(report.Containers)
 	for _, a := range s.apps {

@@ -10,7 +10,7 @@ import (
 	"trimtab/model/latency"
 )
 
-// Standing is what the scaler has to say of one service.
+// Status is the scaler's state for one service, as `trimtab explain` shows it.
 type Standing struct {
 	Policy   Policy `json:"policy"`
 	FastLoop bool   `json:"fast_loop"`
@@ -22,10 +22,10 @@ type Standing struct {
 	Step *Step `json:"step"`
 }
 
-// Trust is how far learning has come.
+// ModelStatus says how far learning has come.
 type Trust struct {
 	Trusted bool `json:"trusted"`
-	// Windows counts the labelled ones in the history, and Violations the misses among them.
+	// Windows counts the examples in the history, and Violations the misses among them.
 	Windows    int `json:"windows"`
 	Violations int `json:"violations"`
 	// The F1 of the trusted model and of the evidence rule, when they were last compared.
@@ -34,7 +34,7 @@ type Trust struct {
 	Summary    string                  `json:"summary"`
 }
 
-// Standing covers a service that it has never seen, too.
+// Status returns the status of a service, which the scaler need not have seen.
 func (s *Scaler) Standing(now time.Time, service string) Standing {
 	status := Standing{Policy: s.config.Policy, FastLoop: !s.config.FastLoopOff, Model: s.Trust()}
 	v := s.services[service]
@@ -53,7 +53,7 @@ func (s *Scaler) Standing(now time.Time, service string) Standing {
 	return status
 }
 
-// Trust is the same for every service, since they share one model.
+// ModelStatus is the same for every service, since they share one model.
 func (s *Scaler) Trust() Trust {
 	l := &s.learner
 	t := Trust{Trusted: l.Trusted != nil, Windows: len(l.missed) + len(l.met), Violations: len(l.missed)}

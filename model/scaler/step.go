@@ -13,9 +13,9 @@ import (
 
 // Steps are in multiples of the limit that was short.
 const (
-	// leastStep is also the grain of the search for the smallest one.
+	// The search for the smallest step that is enough goes from leastStep to mostStep, by factors of leastStep.
 	leastStep, mostStep = 1.1, 3
-	// The evidence rule grows CPU by its throttled share, but at least by this, and memory by this.
+	// With no model, a quota grows by its throttled share but at least by leastCPUStep, and a memory limit by memoryStep.
 	leastCPUStep, memoryStep = 1.25, 1.5
 )
 
@@ -34,7 +34,7 @@ type Step struct {
 	// Predicted is the chance of a miss after it. It is unknown unless a model sized it.
 	Predicted model.Optional[float64] `json:"predicted"`
 	Outcome   Outcome                 `json:"outcome"`
-	// Result words what then happened.
+	// Result describes what happened after the step.
 	Result string `json:"result"`
 }
 
@@ -65,8 +65,8 @@ func (s *Step) reason() string {
 	return s.Diagnosis.Reason
 }
 
-// heldReason takes over once the step has been judged. A limit that rises to it
-// after that is coming back, as after a recalled loan, and the evidence is old.
+// heldReason replaces reason once the step has been judged. If the limit rises to the step after that, it is returning from a cut,
+// and the evidence is old.
 func (s *Step) heldReason() string {
 	return fmt.Sprintf("returns to the step taken at %s UTC, when the evidence was: %s", s.Time.UTC().Format(time.DateTime), s.Diagnosis.Reason)
 }
@@ -107,7 +107,7 @@ func (r *round) plan(v *service, s *diagnose.Subject, d diagnose.Diagnosis) (ste
 	return step, ""
 }
 
-// roomToGrow takes a sliver only if it is the last that the labels allow.
+// roomToGrow reports whether a step is worth taking: it adds 10%, or adds 2% and reaches the labels' ceiling.
 func roomToGrow[T model.Quantity](from, most, ceiling T) bool {
 	return float64(most) >= leastStep*float64(from) || most == ceiling && float64(most) >= 1.02*float64(from)
 }
@@ -119,13 +119,13 @@ func whyNot[T model.Quantity](k model.Knob, from, most, ceiling T) string {
 	return fmt.Sprintf(atItsCeiling, ceiling, k)
 }
 
-// size returns the smallest factor at which the model expects no miss. The evidence
-// rule's factor stands if it saw no miss to begin with, sees no way out, or would
-// only repeat a step that has just fallen short.
+// size returns the smallest factor at which the model expects no miss, and the chance of a miss there. It returns evidenceFactor if
+// the model expected no miss to begin with, finds no such factor, or has just sized a step that fell short.
 func (r *round) size(v *service, s *diagnose.Subject, d Diagnosis, evidenceFactor float64, after func(factor float64) diagnose.Window) (float64, model.Optional[float64]) {
 	fellShort := v.Step != nil && v.Calm == 0 && v.Step.Diagnosis.Cause == d.Cause && (v.Step.Outcome == Eased || v.Step.Outcome == StillShort)
 	least := leastStep
-	// A model's least step ends at the edge of a miss. While requests are late, falling short costs more than overshooting.
+	// The model's smallest step ends at the edge of a miss. While requests are late, too small a step costs more than too large a
+	// one.
 	if cause, _ := s.WorstShortage(); cause == d.Cause && s.Affected.Missed.Or(false) {
 		least = evidenceFactor
 	}
@@ -147,8 +147,8 @@ func cpuRelief(k *diagnose.Resources) float64 {
 	return max(k.Quota.Fraction(k.PeakCPU).Or(1), 1) * (1 + k.Throttled)
 }
 
-// withCPU imagines the window under a higher quota. Throttling and pressure follow
-// from the quota, so they must fade with it, or the model would see no change.
+// withCPU returns the window as it would be under a higher quota. Throttling and pressure follow from the quota, so they must fade
+// as it rises, or the model would see no change.
 func withCPU(w diagnose.Window, quota model.Cores) diagnose.Window {
 	left := fade(float64(quota/w.Quota.Or(quota)), cpuRelief(&w.Resources))
 	w.Quota, w.Throttled, w.CPUPressure = model.LimitOf(quota), w.Throttled*left, scaled(w.CPUPressure, left)
@@ -163,7 +163,7 @@ func withMemory(w diagnose.Window, limit model.Bytes) diagnose.Window {
 	return withoutOwnDelay(w, left)
 }
 
-// withoutOwnDelay shortens the calls, which a stalled caller is slow to see the end of.
+// withoutOwnDelay scales down the time on calls too, since a stalled caller is late to read their answers.
 func withoutOwnDelay(w diagnose.Window, left float64) diagnose.Window {
 	if waited, calls := w.Waited.Get(); calls {
 		w.Waited = model.Some(time.Duration(float64(waited) * left))

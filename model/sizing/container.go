@@ -15,15 +15,13 @@ const (
 	staleAfter = cpu.StaleAfter
 	// startingFor covers a runtime that loads and compiles in bursts.
 	startingFor = 30 * time.Second
-	// The pace of costly samples while nothing calls for more, for a container
-	// that is busy and for one that is not.
+	// A Detail is read at least this often for a busy container, and for an idle one.
 	detailEvery     = time.Second
 	idleDetailEvery = 10 * time.Second
 )
 
-// Container is one run of a container as the fast loop knows it. Its owner
-// keeps the exported fields current; the rest is learned from Observe and
-// Applied.
+// Container is one run of a container, with the history of its samples. The agent keeps the exported fields current, and the rest is
+// learned from Observe and Applied.
 type Container struct {
 	Info   model.Container
 	Labels model.Labels
@@ -39,7 +37,7 @@ type Container struct {
 	Stopped bool
 	// LosesDevices is set if a change of its memory limit would take its GPU away.
 	LosesDevices bool
-	// Active allows decisions, on every knob that is not Pinned.
+	// Active allows decisions on every knob that is not Pinned.
 	Active bool
 	Pinned []model.Knob
 	// Peaks is shared by the service's containers, and outlives them. It is nil
@@ -48,11 +46,11 @@ type Container struct {
 	// Killed is the highest limit at which the service was OOM-killed on this host in the last week, or zero.
 	Killed model.Bytes
 
-	// CPU is what the CPU controller remembers of it.
+	// CPU is the CPU controller's history of the container.
 	CPU cpu.History
 
-	last    model.Sample
-	detail  detailHistory
+	last   model.Sample
+	detail detailHistory
 	// changedAt and changedBy describe the latest change of its memory limit.
 	changedAt time.Time
 	changedBy model.Rule
@@ -61,8 +59,8 @@ type Container struct {
 	rise           rise
 }
 
-// WantsDetail reports whether the sample that starts with this fast is worth
-// the cost of a Detail: on a slow beat, and at once when memory is on the move.
+// WantsDetail reports whether to read a Detail as well as this FastSample. It does so every 1 to 10 s, and at once while memory is
+// rising or near the limit.
 func (c *Container) WantsDetail(now time.Time, fast model.Pulse) bool {
 	age, ran := now.Sub(c.detail.last.Time), fast.CPUTime-c.detail.last.CPUTime
 	limit, limited := c.Current.Memory.Get()
@@ -107,10 +105,10 @@ func (c *Container) ForCPU(now time.Time) cpu.Container {
 
 // ForBandwidth returns the container as package bandwidth reads it.
 func (c *Container) ForBandwidth() bandwidth.Container {
-	return bandwidth.Container{Info: &c.Info, Labels: &c.Labels, Original: &c.Original, Current: &c.Current, Pinned: c.Pinned}
+	return bandwidth.Container{Info: &c.Info, Labels: &c.Labels, Original: &c.Original, Current: &c.Current, Active: c.Active, Pinned: c.Pinned}
 }
 
-// Applied records that a decision took effect, and the limits then read back.
+// Applied records that a decision took effect. readBack holds the limits that the kernel showed afterwards.
 func (c *Container) Applied(now time.Time, d model.Decision, readBack model.Limits) {
 	c.Current = c.Current.With(d.Knob, readBack)
 	if d.Rule == model.RuleRepair {

@@ -16,14 +16,14 @@ import (
 	"trimtab/model/cpu"
 )
 
-// Tick is the pace of the fast loop.
+// Tick is the period of the fast loop.
 const Tick = cpu.Tick
 
 // Decide is DecideMemory followed by the decisions of package bandwidth.
 func Decide(now time.Time, host *Host, containers []*Container) []model.Decision {
 	decisions := DecideMemory(now, host, containers)
 	for _, c := range containers {
-		if c.Active && !c.Stopped {
+		if !c.Stopped {
 			decisions = append(decisions, bandwidth.Decide(&host.Facts, c.ForBandwidth())...)
 		}
 	}
@@ -52,7 +52,7 @@ type why struct {
 	reason string
 }
 
-// asked is why a knob moves into its range: a pin, or else what a label says.
+// asked returns the justification for moving a limit into its range: the pin if there is one, or else the label.
 func (c *Container) asked(label string) why {
 	if c.Policy.Pin.Memory.Known() {
 		return why{model.RulePin, model.CauseNone, "pinned by trimtab pin"}
@@ -60,10 +60,10 @@ func (c *Container) asked(label string) why {
 	return why{model.RuleLabel, model.CauseNone, label}
 }
 
-// unlabelled is why a knob goes back when no label governs it any more.
+// unlabelled justifies restoring a limit that no label asks for any more.
 var unlabelled = why{model.RuleRestore, model.CauseNone, "no label asks for a limit"}
 
-// set records a decision to take knob k from to, unless that changes nothing.
+// set records a decision to take the memory and swap limits from to, unless that changes nothing.
 func (p *plan) set(c *Container, to model.Limits, w why) {
 	if to = c.Current.With(model.KnobMemory, to); to != c.Current {
 		p.decisions = append(p.decisions, model.Decision{
@@ -73,8 +73,8 @@ func (p *plan) set(c *Container, to model.Limits, w why) {
 	}
 }
 
-// byUrgency is the order in which scarce memory is handed out: least SLO
-// slack first, then most sensitive, then by class. Batch work comes last.
+// byUrgency is the order in which scarce memory is handed out: least SLO slack first, then most sensitive, then by class. Batch work
+// comes last.
 func byUrgency(a, b *Container) int {
 	return cmp.Or(
 		cmp.Compare(a.slack(), b.slack()),
@@ -84,8 +84,7 @@ func byUrgency(a, b *Container) int {
 	)
 }
 
-// slack is the share of the SLO left over. With no objective there is no
-// deadline to miss.
+// slack returns the share of the SLO left over, or 1 for a service without one.
 func (c *Container) slack() float64 {
 	if c.Labels.Class == model.Batch {
 		return math.Inf(1)

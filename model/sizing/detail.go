@@ -10,6 +10,7 @@ import (
 type detailHistory struct {
 	// last is the latest sample that had a Detail.
 	last model.Sample
+	// held is its unreclaimable memory.
 	held model.Bytes
 	// growth is how fast held is rising, per second.
 	growth model.Bytes
@@ -25,7 +26,7 @@ type detailHistory struct {
 	excursions  excursions
 }
 
-// excursions follows the times that memory has gone past the original limit.
+// excursions records the last two times that memory rose past the original limit, and the recent peak.
 type excursions struct {
 	over             bool
 	latest, previous time.Time
@@ -48,8 +49,8 @@ func (h *detailHistory) add(prev, s model.Sample) {
 	d, _ := s.Detail.Get()
 	h.growth = 0
 	if before, ok := h.last.Detail.Get(); ok {
-		// A ramp that began in this tick is as fast as this tick shows, however
-		// long ago the previous detail was.
+		// If the growth began in this tick, averaging it since the previous Detail would understate it. So take the faster of the
+		// two rates.
 		grown := d.Unreclaimable - before.Unreclaimable
 		h.growth = max(0,
 			perSecond(grown, s.Time.Sub(h.last.Time)),
@@ -81,7 +82,7 @@ func (h *detailHistory) add(prev, s model.Sample) {
 }
 
 func perSecond(b model.Bytes, d time.Duration) model.Bytes {
-	return b.Times(1/max(d, Tick/2).Seconds())
+	return b.Times(1 / max(d, Tick/2).Seconds())
 }
 
 func pressure(before, after model.Optional[time.Duration], elapsed time.Duration) model.Optional[float64] {

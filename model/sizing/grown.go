@@ -11,17 +11,16 @@ const (
 	firstChoiceFor = 5 * time.Second
 	// recordTakes bounds a `docker update` on an overloaded host. It usually takes 50 ms.
 	recordTakes = 10 * time.Second
-	// recordAfter is how long a rise must be over, since a few starved ticks can look like its end.
+	// recordAfter is how long a rise must have been over, since a few ticks without CPU can look like its end.
 	recordAfter = time.Second
 )
 
 // grown reports whether the memory limit in force is above the declared one.
 func (c *Container) grown() bool { return c.Info.Declared.Memory.Below(c.Current.Memory) }
 
-// FirstChoice reports whether the OOM killer should take this container before any other. That is so
-// while it holds more than its declared memory: without Trimtab it would be dead, and its neighbours alive.
-// Inside its declared memory it has the same claim as they do. A start can outrun the samples, so there
-// the service's past decides.
+// FirstChoice reports whether the OOM killer should take this container before any other. That is so while it holds more than its
+// declared memory: without Trimtab it would be dead, and its neighbours alive. In its first 5 s memory can rise faster than it is
+// sampled, so its service's past peaks decide.
 func (c *Container) FirstChoice(now time.Time) bool {
 	if !c.grown() {
 		return false
@@ -54,7 +53,7 @@ type rise struct {
 	at time.Time
 }
 
-// observeGrowth notes what the latest Detail says of the declared limit and the one in force.
+// observeGrowth notes whether the latest Detail is past the declared limit, and whether memory is still rising.
 func (c *Container) observeGrowth(at time.Time) {
 	if c.Info.Declared.Memory.Below(model.LimitOf(c.heldSoon())) {
 		c.pastDeclaredAt = at

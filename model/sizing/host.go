@@ -9,13 +9,13 @@ import (
 // reserve is the share of the host's memory that is never handed out.
 const reserve = 0.1
 
-// Host is the machine as the fast loop knows it.
+// Host is the machine, with its latest sample.
 type Host struct {
 	Facts model.Host
 	// ShrinkAfter is how long a service is watched before its memory limit may
 	// go below where it started.
 	ShrinkAfter time.Duration
-	// FastLoopOff is as in the policy.
+	// FastLoopOff keeps limits at their baselines, as in model.Policy.
 	FastLoopOff bool
 
 	last     model.HostSample

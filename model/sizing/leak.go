@@ -11,8 +11,8 @@ import (
 const (
 	trendStep   = 10 * time.Second
 	trendPoints = 31 // five minutes
-	// trendParts is how many stretches of the trend must each show growth. One
-	// jump, or a heap that a collector empties again, does not.
+	// trendParts is how many parts of the five minutes must each show growth. That rules out a single jump, and a heap that a
+	// collector empties again.
 	trendParts = 5
 )
 
@@ -35,7 +35,7 @@ func (t *trend) add(at time.Time, held model.Bytes, cpuTime time.Duration) {
 	t.points = append(t.points, trendPoint{at, held, cpuTime})
 }
 
-// leak returns the growth per minute, if it is steady while the load is flat.
+// leak returns the growth per minute, and true, if memory has grown steadily for five minutes while CPU use has not.
 func (t *trend) leak() (model.Bytes, bool) {
 	if len(t.points) < trendPoints {
 		return 0, false
@@ -57,5 +57,5 @@ func (t *trend) leak() (model.Bytes, bool) {
 	if load(middle, last) > 1.2*load(first, middle)+float64(margin.BusyAbove) {
 		return 0, false
 	}
-	return grown.Times(1/last.at.Sub(first.at).Minutes()), true
+	return grown.Times(1 / last.at.Sub(first.at).Minutes()), true
 }

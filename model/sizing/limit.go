@@ -10,6 +10,7 @@ import (
 )
 
 const (
+	// A limit shrinks to no less than memoryStep of itself at a time, and only if its target is under memoryDeadBand of it.
 	memoryStep     = 0.95
 	memoryDeadBand = 0.9
 	// thrashing is the share of time stalled on memory that marks a limit too
@@ -18,8 +19,8 @@ const (
 	// rereading is the least rate of refaults that shows a stall to come from memory in use. Reclaiming
 	// cache that is never read again, such as negative dentries, stalls too, and fills any limit.
 	rereading = 256 * model.KiB
-	// calmFor is how long after growing a limit stays, and shrinkEvery the pace
-	// of its steps down. A shorter Host.ShrinkAfter shortens both.
+	// calmFor is how long a limit stays after it has grown, and shrinkEvery is the time between its steps down. A shorter
+	// Host.ShrinkAfter shortens both.
 	calmFor     = 10 * time.Minute
 	shrinkEvery = time.Minute
 )
@@ -36,7 +37,7 @@ func (p *plan) sizeMemory(all []*Container) {
 		*Container
 		limit model.Bytes
 		why
-		// last is set if the range allows no more, however little that adds.
+		// last is set if this is the top of the range, which is granted however little it adds.
 		last bool
 	}
 	var requests []request
@@ -47,7 +48,7 @@ func (p *plan) sizeMemory(all []*Container) {
 		}
 		r, limited := c.memoryRange()
 		limit, _ := c.Current.Memory.Get()
-		// What its service has learned applies before the first sample. Only a cut has to wait for one.
+		// A new container can grow on its service's history before its first sample. A cut has to wait for a sample.
 		sampled := c.fresh(p.now) && c.detail.last.Detail.Known()
 		switch {
 		case !limited:
@@ -55,8 +56,8 @@ func (p *plan) sizeMemory(all []*Container) {
 		case !sampled && (!c.new(p.now) || !c.Current.Memory.Limited() || limit > r.Max):
 		case c.Stopped && c.grown() && room.of(c) < 0 && p.host.fresh(p.now):
 			p.setMemory(c, max(limit+room.of(c), c.Info.Declared.Memory.Or(0)), why{model.RuleShrink, model.CauseNone, "its host can no longer back the growth"})
-		case sampled && room.owed(c) >= model.MiB:
-			to := limit - room.owed(c)
+		case sampled && room.excessGrowth(c) >= model.MiB:
+			to := limit - room.excessGrowth(c)
 			p.setMemory(c, to, why{model.RuleRecall, model.CauseNone, "its neighbours have declared the memory that it was not using"})
 			room.take(c, to)
 		case !c.Current.Memory.Limited() || limit > r.Max:
@@ -71,7 +72,7 @@ func (p *plan) sizeMemory(all []*Container) {
 			case want > max(limit, c.memoryBaseline(p.host, r)) && !p.host.FastLoopOff:
 				requests = append(requests, request{c, min(want, r.Max), why{model.RuleGrow, model.CauseMemory, reason}, want >= r.Max})
 			case limit < pageDown(c.memoryBaseline(p.host, r)) && (room.of(c) >= 0 || limit < r.Start):
-				requests = append(requests, request{c, c.memoryBaseline(p.host, r), toBaseline(model.CauseMemory, c.Policy.Scaling.MemoryReason), true})
+				requests = append(requests, request{c, c.memoryBaseline(p.host, r), toBaseline(c.Policy.Scaling.MemoryReason), true})
 			case want <= limit && sampled:
 				p.shrinkMemory(c, r, limit, room.of(c) < 0)
 			}
@@ -83,10 +84,10 @@ func (p *plan) sizeMemory(all []*Container) {
 	}
 	slices.SortFunc(requests, func(a, b request) int { return byUrgency(a.Container, b.Container) })
 	for _, req := range requests {
-		// What was declared is the container's own, whatever the room.
+		// A container always gets its declared limit. Only growth beyond that needs room.
 		had := req.Current.Memory.Or(0)
 		to := min(req.limit, max(had, req.Info.Declared.Memory.Or(req.limit))+max(room.of(req.Container), 0))
-		// A sliver from a nearly full host is not worth a write on every tick.
+		// On a nearly full host, a rise of under 2% is not worth a write on every tick.
 		if pageDown(to) > had && (req.last && to == req.limit || to >= had+had/50) {
 			p.setMemory(req.Container, to, req.why)
 			room.take(req.Container, to)
@@ -94,7 +95,25 @@ func (p *plan) sizeMemory(all []*Container) {
 	}
 }
 
-// memoryWanted returns a higher limit and its reason, or zero.
+// memoryBaseline returns the floor under the memory limit. A limit above it comes down in the usual slow steps, since a cut can
+// kill.
+func (c *Container) memoryBaseline(host *Host, r model.Range[model.Bytes]) model.Bytes {
+	unset := r.Min
+	if host.FastLoopOff {
+		unset = r.Start
+	}
+	return r.Clamp(c.Policy.Scaling.Memory.Or(unset))
+}
+
+// toBaseline returns the justification for raising a limit to its baseline. reason is the scaler's, if it has given one.
+func toBaseline(reason string) why {
+	if reason == "" {
+		return why{model.RuleRestore, model.CauseNone, "the fast loop is off"}
+	}
+	return why{model.RuleStep, model.CauseMemory, reason}
+}
+
+// memoryWanted returns a higher limit and its reason, or zero if the container needs no more.
 func (c *Container) memoryWanted(now time.Time, limit model.Bytes) (model.Bytes, string) {
 	d := &c.detail
 	soon, peak, killed := c.heldSoon(), c.peak().Unreclaimable, c.killedAt()
@@ -116,7 +135,7 @@ func (c *Container) memoryWanted(now time.Time, limit model.Bytes) (model.Bytes,
 	return 0, ""
 }
 
-// heldSoon looks far enough ahead for several samples to be late.
+// heldSoon extrapolates unreclaimable memory by at least 500 ms, which allows for several samples being late.
 func (c *Container) heldSoon() model.Bytes {
 	return c.detail.held + c.detail.growth.Times(max(5*Tick, 3*c.CPU.Interval()).Seconds())
 }
@@ -135,16 +154,17 @@ func (p *plan) shrinkMemory(c *Container, r model.Range[model.Bytes], limit mode
 	floor := margin.SafeLimit(max(peak, c.Info.Heap))
 	baseline := c.memoryBaseline(p.host, r)
 	if hostShort {
-		baseline = min(baseline, r.Start) // unused growth goes back, whoever asked for it
+		baseline = min(baseline, r.Start) // on a full host, even the scaler's growth goes back if it is unused
 	}
-	if floor = max(floor, baseline); !hostShort {
+	floor = max(floor, baseline)
+	if !hostShort {
 		floor = max(floor, min(afterKill(c.killedAt()), r.Max))
 	}
 	if c.Peaks.Watched < p.host.ShrinkAfter {
 		floor = max(floor, r.Start)
 	}
 	calm := min(calmFor, p.host.ShrinkAfter)
-	// The dead band does not keep a limit from coming home to where it started.
+	// The dead band does not stop a limit from returning to where it started.
 	worthIt := floor < limit.Times(memoryDeadBand) || floor == r.Start && pageDown(floor) < limit
 	settled := hostShort && limit > r.Start || c.since(p.now, model.RuleGrow, model.RuleStep) >= calm && c.Peaks.Watched >= calm
 	if worthIt && settled && c.since(p.now) >= min(shrinkEvery, calm/10) && c.detail.memoryPressure.Or(0) < thrashing/10 {
@@ -153,7 +173,7 @@ func (p *plan) shrinkMemory(c *Container, r model.Range[model.Bytes], limit mode
 	}
 }
 
-// fitsIn reports whether a limit could be imposed at once without a kill in sight.
+// fitsIn reports whether the limit could be imposed now with no risk of an OOM kill.
 func (c *Container) fitsIn(limit model.Bytes) bool {
 	needs := c.detail.held
 	if c.Current.Memory.Limited() {
@@ -162,9 +182,8 @@ func (c *Container) fitsIn(limit model.Bytes) bool {
 	return needs <= limit.Times(margin.GrowAbove) && c.Info.Heap < limit
 }
 
-// KeepsOutgrowing returns the memory that a container needs, if it has gone past
-// its original limit time and again of late. It may fit at this instant, just
-// after a collection, and would be killed at its next peak.
+// KeepsOutgrowing returns the memory that a container needs, if it has passed its original limit twice in the last 10 minutes. It
+// may fit at this instant, just after a garbage collection, and yet would be killed at its next peak.
 func (c *Container) KeepsOutgrowing(now time.Time) model.Optional[model.Bytes] {
 	if e := c.detail.excursions; now.Sub(e.previous) < calmFor {
 		return model.Some(e.peak.Times(1.1).CeilMiB())
@@ -172,7 +191,7 @@ func (c *Container) KeepsOutgrowing(now time.Time) model.Optional[model.Bytes] {
 	return model.Optional[model.Bytes]{}
 }
 
-// setMemory keeps the swap allowance as it was declared.
+// setMemory decides on a new memory limit, and keeps the swap allowance as it was declared.
 func (p *plan) setMemory(c *Container, limit model.Bytes, w why) {
 	p.set(c, model.Limits{Memory: model.LimitOf(pageDown(limit)), Swap: c.Original.Swap}, w)
 }

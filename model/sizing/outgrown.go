@@ -8,11 +8,11 @@ import (
 	"trimtab/model/internal/margin"
 )
 
-// outgrownStep keeps a peak that creeps from being news each second.
+// outgrownStep is how much a peak must rise to be recorded, so that a creeping one does not change the policy every second.
 const outgrownStep = 1.1
 
-// NoteOutgrown returns what is known of a service's outgrown memory after one more
-// of its containers. Like an agent's own peaks, that is forgotten after a week.
+// NoteOutgrown returns a service's Outgrown record, updated from one container's report. A coordinator keeps the record for a week,
+// as an agent does its own peaks.
 func NoteOutgrown(now time.Time, known model.Outgrown, c *model.ContainerReport) model.Outgrown {
 	declared, limited := c.Declared.Memory.Get()
 	held := c.Usage.Or(model.Usage{}).Unreclaimable
@@ -28,8 +28,8 @@ func NoteOutgrown(now time.Time, known model.Outgrown, c *model.ContainerReport)
 	return known
 }
 
-// NoteKills returns what is known of a service's outgrown memory after one host's count of its
-// OOM kills. A kill below the declared limit happened under an earlier spec, and says nothing of this one.
+// NoteKills returns a service's Outgrown record, updated from one host's OOM kills. It ignores a kill below the declared limit,
+// which happened under an earlier spec.
 func NoteKills(now time.Time, known model.Outgrown, declared model.Limit[model.Bytes], kills model.OOMKills) model.Outgrown {
 	limit, own := kills.Limit.Get()
 	switch {

@@ -10,7 +10,7 @@ import (
 
 const ioPressured = 0.2
 
-// Problems lists what the fast loop sees but cannot mend, for each container in turn.
+// Problems returns the problems that an agent sees and cannot fix, with one list for each container.
 func Problems(now time.Time, host *Host, containers []*Container) [][]model.Problem {
 	room := host.memoryRoom(containers)
 	all := make([][]model.Problem, len(containers))

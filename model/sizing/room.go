@@ -48,7 +48,7 @@ func (p *pool) add(c *Container) {
 	p.unusedGrowth += c.unusedGrowth(c.Current.Memory.Or(0))
 }
 
-// room is what the pool can back for a container that has yet to use this much of its own declared limit.
+// room returns the growth that the pool can back for a container that has ownUnused of its declared limit left.
 func (p *pool) room(ownUnused model.Bytes) model.Bytes {
 	reserved := ownUnused
 	if p.declared <= p.size {
@@ -102,8 +102,9 @@ func (r *memoryRoom) of(c *Container) model.Bytes {
 	return room
 }
 
-// owed returns how much of its growth a container has to give back at once. It keeps what it is using, and a margin.
-func (r *memoryRoom) owed(c *Container) model.Bytes {
+// excessGrowth returns how much of its growth a container must give back now, because a pool is overpromised. It keeps what it uses,
+// and a margin.
+func (r *memoryRoom) excessGrowth(c *Container) model.Bytes {
 	var excess model.Bytes
 	for p := range r.poolsOf(c) {
 		excess = max(excess, p.overpromised())

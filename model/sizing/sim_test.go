@@ -39,7 +39,7 @@ type guest struct {
 	held, cache model.Bytes
 	memoryStall time.Duration
 
-	fast     model.Pulse
+	fast      model.Pulse
 	kills     int64
 	decisions []model.Decision
 }

@@ -35,7 +35,7 @@ func bin(rows [][]float32, features int) binned {
 	return b
 }
 
-// floorsOf makes bins of about equal counts, or one for each value if they are few.
+// floorsOf returns the least value of each bin. The bins have about equal counts, or one value each if there are few values.
 func floorsOf(sorted []float32) []float32 {
 	var starts []int
 	for i := 1; i < len(sorted); i++ {

@@ -7,29 +7,32 @@ import (
 	"strings"
 )
 
-// unit is 1 in the fixed point of slopes.
+// unit is 1 in the fixed point of gradients.
 const unit = 1 << 32
 
-// slopes are the loss's first and second derivatives, over some rows. They are
-// integers so that sums are exact: the order of the rows cannot matter, and one
-// child's histogram is its parent's less the other's. Each row adds at least 1
-// to second, so 0 there means no rows.
-type slopes struct{ first, second int64 }
+// gradients are the loss's first and second derivatives, summed over some rows. They are integers so that sums are exact: the order
+// of the rows cannot matter, and one child's histogram is its parent's less the other's. Each row adds at least 1 to second, so 0
+// there means no rows.
+type gradients struct{ first, second int64 }
 
-func (s slopes) plus(o slopes) slopes  { return slopes{s.first + o.first, s.second + o.second} }
-func (s slopes) minus(o slopes) slopes { return slopes{s.first - o.first, s.second - o.second} }
+func (s gradients) plus(o gradients) gradients {
+	return gradients{s.first + o.first, s.second + o.second}
+}
+func (s gradients) minus(o gradients) gradients {
+	return gradients{s.first - o.first, s.second - o.second}
+}
 
-// histogram holds the slopes by feature and bin.
-type histogram [][missingBin + 1]slopes
+// histogram holds the gradients by feature and bin.
+type histogram [][missingBin + 1]gradients
 
-// grower holds what one tree after another is grown from.
+// grower holds the state of training, which it reuses from one tree to the next.
 type grower struct {
 	binned
 	Options
-	// byName is the order in which features are tried, so that ties do not hang on that of the columns.
-	byName  []int
-	margins []float64
-	slopes  []slopes
+	// byName is the order in which features are tried, so that ties do not depend on the order of the columns.
+	byName    []int
+	margins   []float64
+	gradients []gradients
 	// order is every row's number, with each node's rows together.
 	order, scratch []int32
 	// spare has a histogram for each level.
@@ -37,19 +40,19 @@ type grower struct {
 	tree  tree
 }
 
-// bud is a node that has yet to become a split or a leaf.
-type bud struct {
+// openNode is a node that has yet to become a split or a leaf.
+type openNode struct {
 	rows  []int32
-	total slopes
+	total gradients
 	depth int
-	// Trends above the node keep every weight below it from low to high.
+	// low and high bound every weight below the node, which enforces the trends of the splits above it.
 	low, high float64
 }
 
 func newGrower(d Data, o Options) *grower {
 	b, rows := bin(d.Rows, len(d.Features)), len(d.Rows)
 	g := &grower{
-		binned: b, Options: o, margins: make([]float64, rows), slopes: make([]slopes, rows),
+		binned: b, Options: o, margins: make([]float64, rows), gradients: make([]gradients, rows),
 		order: make([]int32, rows), scratch: make([]int32, rows),
 	}
 	for range o.Depth {
@@ -67,14 +70,14 @@ func newGrower(d Data, o Options) *grower {
 
 // next grows a tree on what the earlier ones got wrong.
 func (g *grower) next(labels []bool) tree {
-	root := bud{rows: g.order, low: math.Inf(-1), high: math.Inf(1)}
+	root := openNode{rows: g.order, low: math.Inf(-1), high: math.Inf(1)}
 	for r, margin := range g.margins {
 		p := Probability(margin)
-		s := slopes{int64(p * unit), max(1, int64(p*(1-p)*unit))}
+		s := gradients{int64(p * unit), max(1, int64(p*(1-p)*unit))}
 		if labels[r] {
 			s.first -= unit
 		}
-		g.slopes[r], g.order[r], root.total = s, int32(r), root.total.plus(s)
+		g.gradients[r], g.order[r], root.total = s, int32(r), root.total.plus(s)
 	}
 	g.tree = g.tree[:0]
 	g.count(root.rows, g.spare[0])
@@ -82,8 +85,8 @@ func (g *grower) next(labels []bool) tree {
 	return slices.Clone(g.tree)
 }
 
-// grow returns the number of the bud's node. It uses up h, the histogram of the bud's rows.
-func (g *grower) grow(b bud, h histogram) int32 {
+// grow returns the number of the openNode's node. It uses up h, the histogram of the openNode's rows.
+func (g *grower) grow(b openNode, h histogram) int32 {
 	at := int32(len(g.tree))
 	weight, score := g.fit(b.total, &b)
 	n := node{cover: float32(b.total.second) / unit, weight: float32(weight)}
@@ -118,7 +121,7 @@ func (g *grower) grow(b bud, h histogram) int32 {
 
 // takeOut returns a child's histogram, and leaves its sibling's in the parent's,
 // so that only the smaller of the two has to be counted.
-func (g *grower) takeOut(child bud, parent histogram) histogram {
+func (g *grower) takeOut(child openNode, parent histogram) histogram {
 	h := g.spare[child.depth]
 	g.count(child.rows, h)
 	for f := range h {
@@ -132,7 +135,7 @@ func (g *grower) takeOut(child bud, parent histogram) histogram {
 func (g *grower) count(rows []int32, h histogram) {
 	clear(h)
 	for _, r := range rows {
-		s := g.slopes[r]
+		s := g.gradients[r]
 		for f, bin := range g.cells[int(r)*len(h):][:len(h)] {
 			h[f][bin] = h[f][bin].plus(s)
 		}
@@ -140,7 +143,7 @@ func (g *grower) count(rows []int32, h histogram) {
 }
 
 // divide moves the rows that go left to the front, and returns both children.
-func (g *grower) divide(b bud, s split) (left, right bud) {
+func (g *grower) divide(b openNode, s split) (left, right openNode) {
 	var goesLeft [missingBin + 1]uint8
 	for bin := range s.bin {
 		goesLeft[bin] = 1
@@ -156,8 +159,8 @@ func (g *grower) divide(b bud, s split) (left, right bud) {
 	}
 	copy(b.rows[lefts:], g.scratch)
 
-	left = bud{b.rows[:lefts], s.left, b.depth + 1, b.low, b.high}
-	right = bud{b.rows[lefts:], b.total.minus(s.left), b.depth + 1, b.low, b.high}
+	left = openNode{b.rows[:lefts], s.left, b.depth + 1, b.low, b.high}
+	right = openNode{b.rows[lefts:], b.total.minus(s.left), b.depth + 1, b.low, b.high}
 	leftWeight, _ := g.fit(left.total, &b)
 	rightWeight, _ := g.fit(right.total, &b)
 	switch between, trend := (leftWeight+rightWeight)/2, g.trendOf(s); {

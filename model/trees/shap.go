@@ -49,7 +49,8 @@ func (m *Model) Explain(row []float32) Explanation {
 		levels[i].reach = a.weight
 	}
 	for _, t := range m.trees {
-		if w.tree = t; !t[0].leaf() {
+		w.tree = t
+		if !t[0].leaf() {
 			w.visit(&t[0], levels)
 		}
 	}

@@ -7,12 +7,12 @@ const negligible = 1e-6
 type split struct {
 	feature, bin int
 	missingLeft  bool
-	left         slopes
+	left         gradients
 	gain         float64
 }
 
-// fit returns the best weight for some rows within a bud's bounds, and twice the loss that it saves.
-func (g *grower) fit(s slopes, b *bud) (weight, score float64) {
+// fit returns the best weight for some rows within a openNode's bounds, and twice the loss that it saves.
+func (g *grower) fit(s gradients, b *openNode) (weight, score float64) {
 	first, second := float64(s.first)/unit, float64(s.second)/unit+g.L2
 	if weight = -first / second; weight < b.low {
 		weight = b.low
@@ -22,7 +22,7 @@ func (g *grower) fit(s slopes, b *bud) (weight, score float64) {
 	return weight, -weight * (2*first + second*weight)
 }
 
-// trendOf frees a split at bin 0, which only parts missing values from the rest.
+// trendOf returns the trend that a split must follow. A split at bin 0 has none, since it only separates the missing values.
 func (g *grower) trendOf(s split) Trend {
 	if s.bin == 0 {
 		return Free
@@ -32,7 +32,7 @@ func (g *grower) trendOf(s split) Trend {
 
 // bestSplit tries every bin of every feature, with missing values on either
 // side. The first of equal splits wins.
-func (g *grower) bestSplit(b *bud, h histogram, unsplit float64) (best split) {
+func (g *grower) bestSplit(b *openNode, h histogram, unsplit float64) (best split) {
 	least, toBeat := max(1, g.MinCover*unit), max(negligible, g.MinGain)
 	try := func(s split) {
 		right := b.total.minus(s.left)
@@ -46,7 +46,7 @@ func (g *grower) bestSplit(b *bud, h histogram, unsplit float64) (best split) {
 		}
 	}
 	for _, f := range g.byName {
-		absent, below := h[f][missingBin], slopes{}
+		absent, below := h[f][missingBin], gradients{}
 		try(split{feature: f, missingLeft: true, left: absent})
 		for bin, s := range h[f][:len(g.floors[f])-1] {
 			if s.second == 0 {

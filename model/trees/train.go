@@ -14,7 +14,7 @@ type Data struct {
 	Labels   []bool
 }
 
-// Trend is the only way in which the margin may move as a feature grows.
+// Trend is a monotonic constraint: the only direction in which the margin may move as a feature grows.
 type Trend int8
 
 // The trends.

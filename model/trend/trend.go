@@ -1,5 +1,5 @@
-// Package trend keeps a day of each service's use, limits and latency, coarser
-// with age, for the dashboard's charts. No decision rests on it.
+// Package trend is a round-robin time series store for the dashboard's charts. It keeps a day of each service's use, limits and
+// latency, in steps that grow with age from 2 s to 5 min. No decision rests on it.
 package trend
 
 import (
@@ -10,7 +10,7 @@ import (
 	"trimtab/model"
 )
 
-// Every is how often a reading is worth taking.
+// Every is the finest step, and so how often to add readings.
 const Every = 2 * time.Second
 
 // Longest is how far back points reach.
@@ -30,7 +30,7 @@ type Reading struct {
 	ErrorRate model.Optional[float64] `json:"error_rate"`
 }
 
-// Amounts are unknown where any container's is unknown or unlimited.
+// Amounts are sums over containers. Each is unknown if it is unknown or unlimited for any container.
 type Amounts struct {
 	Used     model.Optional[float64] `json:"used"`
 	Limit    model.Optional[float64] `json:"limit"`
@@ -93,16 +93,16 @@ type series struct {
 	slots [len(resolutions)][]slot
 }
 
-// Book holds the series of a bounded number of services.
+// Store holds the series of a bounded number of services.
 type Book struct {
 	most   int
 	series map[string]*series
 }
 
-// NewBook has room for most services.
+// NewStore returns a Store for at most this many services.
 func NewBook(most int) *Book { return &Book{most, map[string]*series{}} }
 
-// Add takes the readings of all services that run. The others stay for a day, or until room is short.
+// Add takes the readings of all running services. The series of other services stay for a day, or until the store is full.
 func (b *Book) Add(now time.Time, readings map[string]Reading) {
 	newcomers := slices.DeleteFunc(slices.Sorted(maps.Keys(readings)), func(name string) bool { return b.series[name] != nil })
 	crowded := len(b.series)+len(newcomers) > b.most
@@ -125,7 +125,7 @@ func (s *series) add(now time.Time, r Reading) {
 	for i, resolution := range resolutions {
 		unix, slots := uint32(now.Truncate(resolution.step).Unix()), s.slots[i]
 		if len(slots) == 0 || slots[len(slots)-1].unix != unix {
-			// Slots lie ahead once the clock has been set back.
+			// After the clock has been set back, some slots are in the future.
 			stale := func(s slot) bool { return s.unix >= unix || unix-s.unix > uint32(resolution.reach.Seconds()) }
 			slots = append(slices.DeleteFunc(slots, stale), slot{unix: unix})
 		}
@@ -134,7 +134,7 @@ func (s *series) add(now time.Time, r Reading) {
 	}
 }
 
-// Points returns a service's since some time ago, the oldest first, at the finest step that reaches so far.
+// Points returns a service's points over the last since, the oldest first, at the finest step that reaches back so far.
 func (b *Book) Points(now time.Time, service string, since time.Duration) (points []Point, step time.Duration) {
 	i := 0
 	for i < len(resolutions)-1 && resolutions[i].reach < since {

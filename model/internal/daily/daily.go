@@ -1,4 +1,4 @@
-// Package daily keeps memory peaks day by day, for the fast loop and the advice alike.
+// Package daily keeps daily memory peaks. An agent sizes limits by 8 days of them, and a coordinator advises by 14.
 package daily
 
 import (
@@ -28,9 +28,8 @@ type record[T any] interface {
 
 func (p *Peak) peak() *Peak { return p }
 
-// Today returns the record of now's day in UTC, and keeps so many days. Only
-// days with samples push older ones out: a week without an agent is no evidence
-// that the peak has passed.
+// Today returns the record of the present day in UTC, adding it if need be and keeping at most keep days. Only days with samples
+// push older ones out, since a week without an agent is no evidence that the peak has passed.
 func Today[T any, R record[T]](days *[]T, now time.Time, keep int) *T {
 	today := now.UTC().Truncate(24 * time.Hour)
 	if n := len(*days); n == 0 || today.After(R(&(*days)[n-1]).peak().Day) {

@@ -1,5 +1,5 @@
-// Package margin holds what the fast loop and the advice must agree on, so that
-// an advised limit is one that the loop has no reason to move.
+// Package margin holds the safety margins that an agent's decisions and the advice share, so that an advised limit is one that the
+// agent has no reason to move.
 package margin
 
 import (
@@ -9,12 +9,11 @@ import (
 )
 
 const (
-	// GrowAbove is the share of a memory limit that what cannot be reclaimed may fill.
+	// GrowAbove is the share of a limit that unreclaimable memory may fill before the limit grows.
 	GrowAbove = 0.8
-	// GrowTo times that memory is what the limit then grows to.
+	// GrowTo is the new limit, as a multiple of that memory.
 	GrowTo = 1.5
-	// KeepOver times the peak is the least that it shrinks to, which is far enough
-	// under GrowAbove that the two do not chase each other.
+	// KeepOver is the lowest limit, as a multiple of the peak. The peak then fills 74% of it, so a cut does not cause a rise.
 	KeepOver = 1.35
 )
 
@@ -24,7 +23,7 @@ func GrownLimit(held model.Bytes) model.Bytes { return held.Times(GrowTo).CeilMi
 // SafeLimit returns the lowest memory limit that is safe for a container with this peak.
 func SafeLimit(peak model.Bytes) model.Bytes { return peak.Times(KeepOver).CeilMiB() }
 
-// BusyAbove separates serving from a runtime's background work.
+// BusyAbove is the CPU use above which a container is taken to be working, and not only running timers and a collector.
 const BusyAbove model.Cores = 0.01
 
 const roundingSlop = 1e-6
