@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -33,6 +34,9 @@ const (
 	saveWait = 2 * time.Second
 	// slowWrite is the time after which a write in progress is a problem.
 	slowWrite = 5 * time.Second
+	// historyDelay is how long the history may wait in memory after a disk cap has changed. A write ends with a sync,
+	// which flushes the device's cache, and that can stall the reads that the cap protects for 80 ms.
+	historyDelay = time.Minute
 )
 
 // Config is what a store needs.
@@ -76,6 +80,8 @@ type Store struct {
 	writingSince time.Time
 	written      signal
 	retryAt      time.Time
+	// historyDueAt is set while new records alone start no write.
+	historyDueAt time.Time
 	closed       bool
 	// failing is set while writes fail, and broken once the file has been found damaged.
 	failing, broken *model.Problem
@@ -230,6 +236,9 @@ func (s *Store) Save(latest state.Durable, records []state.Record) {
 		// A changed pause or pin is worth writing at once, even if the last write failed.
 		s.durable, s.retryAt = latest, time.Time{}
 	}
+	if s.historyDueAt.IsZero() && slices.ContainsFunc(fit, func(r state.Record) bool { return r.Rule == model.RuleCap }) {
+		s.historyDueAt = time.Now().Add(historyDelay)
+	}
 	s.history = append(s.history, fit...)
 	s.history = s.history[max(len(s.history)-MaxHistory, 0):]
 	s.lastRecord += uint64(len(fit))
@@ -283,7 +292,7 @@ func (s *Store) Problems() (problems []model.Problem) {
 func (s *Store) Flush() {
 	s.awaitWriter()
 	s.mu.Lock()
-	s.retryAt = time.Time{}
+	s.retryAt, s.historyDueAt = time.Time{}, time.Time{}
 	s.startWriter()
 	s.mu.Unlock()
 	s.awaitWriter()

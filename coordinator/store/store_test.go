@@ -6,10 +6,12 @@ import (
 	"path/filepath"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"go.etcd.io/bbolt"
 
 	"trimtab/coordinator/state"
+	"trimtab/model"
 )
 
 func must(t *testing.T, err error) {
@@ -47,6 +49,33 @@ func TestEntriesThatComeAndGoWhileAWriteHangsLeaveNothingBehind(t *testing.T) {
 	if got := len(s.queued); got != len(s.inFlight) || got > 1 {
 		t.Errorf("the queue grew to %d entries", got)
 	}
+}
+
+func TestChangesOfADiskCapAreSyncedOnceAMinute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := open(t, t.TempDir())
+		capped := []state.Record{{Action: model.Action{Decision: model.Decision{Rule: model.RuleCap}}}}
+		save := func(revision int, records []state.Record) manifest {
+			s.Save(state.Durable{Revision: revision}, records)
+			s.awaitWriter()
+			return s.stored
+		}
+		before := save(1, nil)
+		for range 150 {
+			save(1, capped)
+			time.Sleep(time.Second)
+		}
+		if writes := s.stored.Writes - before.Writes; writes != 2 {
+			t.Errorf("150 changes in 150 s took %d writes, want 2", writes)
+		}
+		if got := save(2, capped); got.Revision != 2 || got.LastRecord != 151 {
+			t.Errorf("a pin or a pause left revision %d and %d records on disk", got.Revision, got.LastRecord)
+		}
+		save(2, capped)
+		if s.Flush(); s.stored.LastRecord != 152 {
+			t.Errorf("a stop left %d records on disk", s.stored.LastRecord)
+		}
+	})
 }
 
 // stalledLog is a log on a disk that hangs.

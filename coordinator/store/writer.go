@@ -22,8 +22,10 @@ func (s *Store) startWriter() {
 }
 
 func (s *Store) due() bool {
-	unsaved := s.durable.Revision > s.stored.Revision || s.lastRecord > s.stored.LastRecord || len(s.queued) > 0
-	return unsaved && !s.closed && !time.Now().Before(s.retryAt)
+	now := time.Now()
+	history := s.lastRecord > s.stored.LastRecord && !now.Before(s.historyDueAt)
+	unsaved := history || s.durable.Revision > s.stored.Revision || len(s.queued) > 0
+	return unsaved && !s.closed && !now.Before(s.retryAt)
 }
 
 // writeOnce writes all that waits in one transaction, and reports whether more is due.
@@ -56,6 +58,7 @@ func (s *Store) writeOnce() (again bool) {
 func (s *Store) takeBatch() batch {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.historyDueAt = time.Time{}
 	s.inFlight, s.queued = s.queued, entries{}
 	counts := map[Bucket]int{}
 	maps.Copy(counts, s.stored.Entries)
