@@ -28,7 +28,7 @@ import (
 	"trimtab/model"
 	"trimtab/model/cpu"
 	"trimtab/model/failure"
-	"trimtab/model/sizing"
+	"trimtab/model/memory"
 	"trimtab/tracing"
 )
 
@@ -104,13 +104,13 @@ type Agent struct {
 	metrics *metrics
 
 	// Only the loop uses the fields from here to background.
-	host    *sizing.Host
+	host    *memory.Host
 	cpu     *cpu.Controller
 	running []*tracked // sorted by name
 	// stopped holds the containers that do not run now, but may start.
 	stopped []*tracked
 	// memoryInput and cpuInput list the containers in the forms that the two controllers take.
-	memoryInput []*sizing.Container
+	memoryInput []*memory.Container
 	cpuInput    []cpu.Container
 	// histories holds each container's exits and OOM events, sorted by id, with grown memory limits replaced by the declared ones.
 	histories []failure.History
@@ -199,7 +199,7 @@ func (a *Agent) chooseMode(info docker.Info) {
 		facts = a.cgroups.Facts()
 	}
 	a.rewritesDevices = info.CgroupDriver == "systemd" && facts.Cgroups == "v2"
-	a.host = sizing.NewHost(facts, a.cfg.MemoryShrinkAfter)
+	a.host = memory.NewHost(facts, a.cfg.MemoryShrinkAfter)
 	a.cpu = cpu.NewController(facts, a.cfg.CPUWithout)
 
 	switch {
@@ -266,8 +266,8 @@ func (a *Agent) Run(ctx context.Context, uplink outbox.Uplink) error {
 	return err
 }
 
-// Hurry sends a report now, and not at the next second, in order to fetch a new policy.
-func (a *Agent) Hurry() { a.outbox.Flush() }
+// ReportNow sends a report now, and not at the next second, in order to fetch a new policy.
+func (a *Agent) ReportNow() { a.outbox.Flush() }
 
 // Healthy returns nil once the agent has reported, for as long as its loop runs.
 func (a *Agent) Healthy() error {

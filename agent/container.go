@@ -9,13 +9,13 @@ import (
 	"trimtab/agent/journal"
 	"trimtab/cgroupctl"
 	"trimtab/model"
-	"trimtab/model/latency"
-	"trimtab/model/sizing"
+	"trimtab/model/memory"
+	"trimtab/model/slo"
 )
 
 // tracked is one run of a container, with all that the agent keeps about it.
 type tracked struct {
-	sizing.Container
+	memory.Container
 	labelErrors []model.LabelError
 
 	// group is nil, and groupErr says why, while its cgroup is not open.
@@ -25,7 +25,7 @@ type tracked struct {
 	stream    *statsStream
 	sampleErr error
 	disk      diskState
-	pairing   latency.Balance
+	pairing   slo.Balance
 
 	// record is nil for a container that this agent may never have written to.
 	record *journal.Record

@@ -11,7 +11,7 @@ import (
 	"trimtab/internal/docker"
 	"trimtab/model"
 	"trimtab/model/failure"
-	"trimtab/model/sizing"
+	"trimtab/model/memory"
 )
 
 // reconcile starts and stops tracking containers, to match a snapshot of Docker's state.
@@ -149,7 +149,7 @@ func (a *Agent) listMemoryInput(now time.Time) {
 			return other.Info.Service == t.Info.Service && other.Info.Started.After(t.endedAt)
 		}
 		if t.Info.Restarts && now.Sub(t.endedAt) < reserveAfterExit && a.find(id) == nil && !slices.ContainsFunc(a.running, replaced) {
-			a.memoryInput = append(a.memoryInput, &sizing.Container{Info: t.Info, Ancestors: t.Ancestors, Stopped: true})
+			a.memoryInput = append(a.memoryInput, &memory.Container{Info: t.Info, Ancestors: t.Ancestors, Stopped: true})
 		}
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"trimtab/cgroupctl"
 	"trimtab/model"
 	"trimtab/model/disk"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 // diskCaps holds the host's disk readings and its disk controller.
@@ -100,7 +100,7 @@ func (a *Agent) diskContainer(now time.Time, t *tracked, usage model.Usage, requ
 	}
 	switch {
 	case t.Labels.Class == model.Batch, t.pause.Known():
-	case t.Active && t.Labels.SLO.Known() && t.usesPackets() && now.Sub(t.disk.pairedAt) < latency.Window:
+	case t.Active && t.Labels.SLO.Known() && t.usesPackets() && now.Sub(t.disk.pairedAt) < slo.Window:
 		c.SLO, c.Requests = t.Labels.SLO, requests
 	case t.Active && t.Policy.Latency.Known():
 		c.Reported = t.Policy.Latency

@@ -6,8 +6,9 @@ import (
 
 	"trimtab/internal/docker"
 	"trimtab/model"
+	"trimtab/model/bandwidth"
 	"trimtab/model/cpu"
-	"trimtab/model/sizing"
+	"trimtab/model/memory"
 )
 
 const (
@@ -28,7 +29,7 @@ func (a *Agent) loop(ctx context.Context, snapshots mailbox[docker.Snapshot], po
 		a.reconcile(ctx, time.Now(), s)
 	}
 
-	ticker := time.NewTicker(sizing.Tick)
+	ticker := time.NewTicker(memory.Tick)
 	defer ticker.Stop()
 	for ticks := 0; ; {
 		select {
@@ -76,7 +77,12 @@ func (a *Agent) tick(ctx context.Context, now time.Time) {
 	}
 	a.sampleHost()
 
-	a.decide(now, sizing.Decide)
+	a.decideMemory(now)
+	for _, t := range a.running {
+		for _, d := range bandwidth.Decide(&a.host.Facts, t.ForBandwidth()) {
+			a.apply(t, d)
+		}
+	}
 	for _, d := range a.cpu.Decide(time.Now(), a.forCPU(now)) {
 		a.apply(a.find(d.Container), d)
 	}
@@ -101,21 +107,21 @@ func (a *Agent) forCPU(now time.Time) []cpu.Container {
 // sizeMemory runs between ticks, after a Docker event or a journal write. A container that has just started or been
 // killed may need its service's known memory size before the next tick.
 func (a *Agent) sizeMemory(ctx context.Context, now time.Time) {
-	a.decide(now, sizing.DecideMemory)
+	a.decideMemory(now)
 	for _, t := range a.running {
 		a.setOOMScore(now, t)
 	}
 	a.syncMemory(ctx, now)
 }
 
-// decide runs one of the memory controller's passes, and applies its decisions. It first works out which containers may
+// decideMemory runs the memory controller, and applies its decisions. It first works out which containers may
 // be written to, which the CPU controller relies on too.
-func (a *Agent) decide(now time.Time, decide func(time.Time, *sizing.Host, []*sizing.Container) []model.Decision) {
+func (a *Agent) decideMemory(now time.Time) {
 	a.countKills(now)
 	for _, t := range a.all() {
 		a.authorize(now, t)
 	}
-	for _, d := range decide(time.Now(), a.host, a.memoryInput) {
+	for _, d := range memory.Decide(time.Now(), a.host, a.memoryInput) {
 		a.apply(a.find(d.Container), d)
 	}
 }

@@ -11,7 +11,7 @@ import (
 
 // applyPolicy puts a coordinator's policy in force, unless it has an older epoch or a version that this agent cannot read.
 func (a *Agent) applyPolicy(now time.Time, p model.Policy) {
-	p, a.hostErrs.policy = p.Succeed(a.policy)
+	p, a.hostErrs.policy = p.Supersede(a.policy)
 	if a.hostErrs.policy != nil {
 		return
 	}

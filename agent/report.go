@@ -7,7 +7,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/failure"
-	"trimtab/model/sizing"
+	"trimtab/model/memory"
 )
 
 // report posts the whole present state to the coordinator and to /metrics.
@@ -28,7 +28,7 @@ func (a *Agent) report(now time.Time) {
 	for i, t := range a.running {
 		running[i] = t.Info
 	}
-	review, seen := failure.NewReview(now, running, a.histories, &a.state.Kills), sizing.Problems(now, a.host, a.memoryInput)
+	review, seen := failure.NewReview(now, running, a.histories, &a.state.Kills), memory.Problems(now, a.host, a.memoryInput)
 	all := a.forCPU(now)
 	for i, t := range a.running {
 		failures := review.Problems(failure.Stopped{Container: t.Info, State: model.StateRunning}, t.ToDeclare)

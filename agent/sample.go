@@ -35,7 +35,7 @@ func (a *Agent) sample(t *tracked) {
 // readSample reads the cheap counters, and the costly ones when they are due.
 func readSample(t *tracked) (model.Sample, error) {
 	fast, err := t.group.FastSample()
-	s := model.Sample{Time: time.Now(), Pulse: fast}
+	s := model.Sample{Time: time.Now(), FastSample: fast}
 	if err != nil || !t.needsDetail && !t.WantsDetail(s.Time, fast) {
 		return s, err
 	}

@@ -14,7 +14,7 @@ import (
 	"trimtab/agent/statefile"
 	"trimtab/model"
 	"trimtab/model/failure"
-	"trimtab/model/sizing"
+	"trimtab/model/memory"
 )
 
 const (
@@ -30,8 +30,8 @@ const (
 type stateData struct {
 	Services map[string]*serviceState `json:"services"`
 	// Pins is by container id, since a `docker update` outlasts a restart of its container.
-	Pins  map[string]*pins `json:"pins"`
-	Kills failure.Ledger   `json:"kills"`
+	Pins  map[string]*pins    `json:"pins"`
+	Kills failure.KillTracker `json:"kills"`
 	// Policy is the last policy that was applied, without its measurements.
 	Policy model.Policy `json:"policy"`
 }
@@ -41,7 +41,7 @@ type serviceState struct {
 	// Labels holds the service's last valid labels.
 	Labels model.RawLabels `json:"labels"`
 	// Peaks holds the memory peaks that were reached while the declared limit was Memory.
-	Peaks  *sizing.Peaks            `json:"peaks"`
+	Peaks  *memory.Peaks            `json:"peaks"`
 	Memory model.Limit[model.Bytes] `json:"memory"`
 }
 
@@ -113,10 +113,10 @@ func (st *savedState) lastLabels(service string) model.RawLabels {
 }
 
 // peaks returns a service's memory peaks. A new declared limit resets them, and any other redeploy keeps them.
-func (st *savedState) peaks(now time.Time, service string, declared model.Limit[model.Bytes]) *sizing.Peaks {
+func (st *savedState) peaks(now time.Time, service string, declared model.Limit[model.Bytes]) *memory.Peaks {
 	s := st.service(now, service)
 	if s.Peaks == nil || s.Memory != declared {
-		s.Peaks, s.Memory = &sizing.Peaks{}, declared
+		s.Peaks, s.Memory = &memory.Peaks{}, declared
 	}
 	return s.Peaks
 }

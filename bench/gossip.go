@@ -204,7 +204,7 @@ func (p *puppet) run(ctx context.Context, index, agents int) {
 		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
 		policy, err := uplink.Exchange(attempt, report)
 		if cancel(); err == nil {
-			policy, err = policy.Succeed(held)
+			policy, err = policy.Supersede(held)
 			p.policy.Store(&policy)
 		}
 		if err != nil {

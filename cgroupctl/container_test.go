@@ -234,7 +234,7 @@ func (c *container) set(k model.Knob, to model.Limits) {
 	}
 }
 
-func (c *container) fastSample() model.Pulse {
+func (c *container) fastSample() model.FastSample {
 	c.t.Helper()
 	p, err := c.FastSample()
 	check(c.t, err)

@@ -27,7 +27,7 @@ type sampler struct {
 	traffic                                 counter
 	runQueue                                *runQueue // used where cpuStall is absent
 
-	last model.Pulse
+	last model.FastSample
 	// fullAt is the CPU time at the last full reading. reuse is how many more times that reading may be reused for a
 	// container that has hardly run.
 	fullAt time.Duration
@@ -99,9 +99,9 @@ func (s *sampler) close() {
 
 // FastSample reads the counters that are cheap enough for every tick. It does not
 // allocate, and costs one system call for a container that has hardly run.
-func (g *Group) FastSample() (model.Pulse, error) {
+func (g *Group) FastSample() (model.FastSample, error) {
 	if err := g.sampler.fastSample(); err != nil {
-		return model.Pulse{}, fmt.Errorf("sample %.12s: %w", g.name, err)
+		return model.FastSample{}, fmt.Errorf("sample %.12s: %w", g.name, err)
 	}
 	return g.sampler.last, nil
 }
@@ -111,7 +111,7 @@ func (s *sampler) fastSample() error {
 	if err != nil {
 		return err
 	}
-	var p model.Pulse
+	var p model.FastSample
 	if s.v2 {
 		p.CPUTime = time.Duration(field(text, "usage_usec")) * time.Microsecond
 	} else {

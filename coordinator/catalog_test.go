@@ -15,7 +15,7 @@ func TestTheCatalogIsSentUntilItIsAcknowledged(t *testing.T) {
 	f, report := open(t, t.TempDir()), shop()
 	elsewhere := placement.Service{Spec: placement.Spec{Name: "shop_cache", Reserved: placement.Resources{CPU: 0.1}}, Declared: model.Declared{CPU: model.LimitOf[model.Cores](1)}}
 	services := []placement.Service{elsewhere, {Spec: placement.Spec{Name: "shop_db"}, Labels: model.RawLabels{"trimtab.enable": "true"}}}
-	baselines := map[string]scaler.Kept{"shop_cache": {
+	baselines := map[string]scaler.SharedBaseline{"shop_cache": {
 		Declared: scaler.Declared{CPU: elsewhere.Declared.CPU}, Levels: scaler.Levels{CPU: model.Some[model.Cores](2)},
 	}}
 	f.state.SetStoredLimits(baselines, nil)

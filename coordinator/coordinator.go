@@ -46,9 +46,9 @@ import (
 	"trimtab/internal/api"
 	"trimtab/internal/docker"
 	"trimtab/model"
-	"trimtab/model/latency"
 	"trimtab/model/profile"
 	"trimtab/model/scaler"
+	"trimtab/model/slo"
 	"trimtab/tracing"
 )
 
@@ -133,7 +133,7 @@ func Open(config Config) (*Coordinator, error) {
 
 // load opens the state directory, and builds the parts that every mode has.
 func load(config Config) (*Coordinator, error) {
-	config.MaxServices = cmp.Or(config.MaxServices, latency.DefaultMaxServices)
+	config.MaxServices = cmp.Or(config.MaxServices, slo.DefaultMaxServices)
 	config.Traces.PendingBytes = cmp.Or(config.Traces.PendingBytes, DefaultPendingBytes)
 	config.Learning = cmp.Or(config.Learning, profile.DefaultLimits())
 	config.Learning.Services, config.Scaler.MaxServices = config.MaxServices, config.MaxServices

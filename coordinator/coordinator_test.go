@@ -80,13 +80,13 @@ func must(t testing.TB, err error) {
 	}
 }
 
-var slo = model.SLO{Quantile: 0.99, Target: 200 * time.Millisecond}
+var testSLO = model.SLO{Quantile: 0.99, Target: 200 * time.Millisecond}
 
 func container(project, name string) model.ContainerReport {
 	service := project + "_" + name
 	return model.ContainerReport{
 		ID: "id-" + service, Name: service + "_1", Service: service, ShortName: name, Managed: true,
-		Labels: model.Labels{Enable: true, Class: model.Silver, SLO: model.Some(slo)},
+		Labels: model.Labels{Enable: true, Class: model.Silver, SLO: model.Some(testSLO)},
 		Limits: model.Limits{CPU: model.LimitOf[model.Cores](0.5)},
 		Usage:  model.Some(model.Usage{CPU: 0.25, Memory: 64 * model.MiB}),
 	}
@@ -122,7 +122,7 @@ func TestPolicyCarriesLatencyWhileItIsFresh(t *testing.T) {
 		report.Spans = slices.Concat(served("web", 20, 300*time.Millisecond), served("db", 20, time.Millisecond))
 		policy := f.exchange(report)
 		l, known := policy.Services["shop_web"].Latency.Get()
-		if !known || l.SLO != slo || math.Abs(l.Slack()+0.5) > 0.02 || len(policy.Services) != 1 {
+		if !known || l.SLO != testSLO || math.Abs(l.Slack()+0.5) > 0.02 || len(policy.Services) != 1 {
 			t.Errorf("the policy is %+v, want shop_web alone, at a slack of -0.5", policy)
 		}
 		time.Sleep(30 * time.Second)

@@ -9,7 +9,7 @@ import (
 	"trimtab/coordinator/learn"
 	"trimtab/coordinator/state"
 	"trimtab/model"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 // Exchange takes an agent's report and answers with its policy, from memory. It keeps
@@ -55,7 +55,7 @@ func (c *Coordinator) observe(now time.Time, report *model.Report) (firstReport 
 
 // callGraph tells the scaler who waits on whom. Traces show it through the profiler, and packets through the state.
 type callGraph struct {
-	latency.Names
+	slo.Names
 	*learn.Profiler
 	*state.State
 }

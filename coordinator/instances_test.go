@@ -169,7 +169,7 @@ func TestAGoneNodeHasNoSayInVerdicts(t *testing.T) {
 		f.exchange(r)
 		e, err := f.views.Explain("web")
 		must(t, err)
-		if !strings.Contains(e.Reason, "inside its SLO") || e.DryRun || f.state.Latencies()["shop_web"].SLO != slo {
+		if !strings.Contains(e.Reason, "inside its SLO") || e.DryRun || f.state.Latencies()["shop_web"].SLO != testSLO {
 			t.Errorf("the explanation is %+v", e)
 		}
 		if got := f.rows("shop_web"); got != "gone unknown; one running" || len(f.views.Status().Pauses) > 0 || f.advice("db").Service != "shop_db" {

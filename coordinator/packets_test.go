@@ -9,7 +9,7 @@ import (
 
 	"trimtab/internal/api"
 	"trimtab/model"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 // serveBy reports for some seconds in which each container of the report has the same timings.
@@ -35,7 +35,7 @@ func TestPacketsAloneFeedEverything(t *testing.T) {
 		f.serveBy(70, shop(), taking(10, 20*ms))
 		for _, c := range f.views.Status().Containers {
 			traffic, _ := c.Traffic.Get()
-			if l, _ := c.Latency.Get(); traffic.Source != latency.Wire || traffic.Rate != 10 || math.Abs(traffic.P99MS.Or(0)-20) > 1 || l.Source != model.Some(latency.Wire) {
+			if l, _ := c.Latency.Get(); traffic.Source != slo.Wire || traffic.Rate != 10 || math.Abs(traffic.P99MS.Or(0)-20) > 1 || l.Source != model.Some(slo.Wire) {
 				t.Errorf("%s has %+v and %+v", c.Name, traffic, l)
 			}
 		}

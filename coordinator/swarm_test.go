@@ -21,15 +21,15 @@ type fakeSwarm struct {
 	stall chan struct{}
 }
 
-func (*fakeSwarm) Leads(context.Context, string) (bool, error) { return true, nil }
-func (*fakeSwarm) Rank() int                                   { return 0 }
-func (*fakeSwarm) Acts(context.Context, string, uint64) bool   { return false }
+func (*fakeSwarm) IsLeader(context.Context, string) (bool, error) { return true, nil }
+func (*fakeSwarm) Rank() int                                      { return 0 }
+func (*fakeSwarm) Acts(context.Context, string, uint64) bool      { return false }
 
-func (s *fakeSwarm) ReadRegister(context.Context) (docker.Register, error) {
-	return docker.Register{Value: s.value}, nil
+func (s *fakeSwarm) ReadStateConfig(context.Context) (docker.StateConfig, error) {
+	return docker.StateConfig{Value: s.value}, nil
 }
 
-func (s *fakeSwarm) WriteRegister(_ context.Context, _ docker.Register, value string) error {
+func (s *fakeSwarm) WriteStateConfig(_ context.Context, _ docker.StateConfig, value string) error {
 	if s.stall != nil {
 		s.stall <- struct{}{}
 	}

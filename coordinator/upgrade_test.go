@@ -38,7 +38,7 @@ func (f fixture) expectFormatOne(when string) {
 		declared := model.Declared{CPU: model.LimitOf(cpu), Memory: model.LimitOf(64 * model.MiB)}
 		return model.ContainerReport{
 			ID: name, Name: name, Service: name, ShortName: name, Managed: true, Declared: declared,
-			Labels: model.Labels{Enable: true, SLO: model.Some(slo)}, Limits: model.Limits{CPU: declared.CPU, Memory: declared.Memory},
+			Labels: model.Labels{Enable: true, SLO: model.Some(testSLO)}, Limits: model.Limits{CPU: declared.CPU, Memory: declared.Memory},
 		}
 	}
 	expect("the store's problems", len(f.store.Problems()) == 0, f.store.Problems())

@@ -121,7 +121,7 @@ func ParseLabels(raw RawLabels, declared Declared) (Labels, []LabelError) {
 		switch {
 		case labels.MemoryMin.Or(0) > top:
 			reject(typed["memory.min"], fmt.Errorf("above trimtab.memory.max, which is %v", top))
-		case !labels.Admit(declared):
+		case !labels.ValidFor(declared):
 			reject(typed["memory.max"], fmt.Errorf("below the declared limit of %v; only trimtab.memory.min lets memory go under that", declared.Memory))
 		}
 	}
@@ -130,7 +130,7 @@ func ParseLabels(raw RawLabels, declared Declared) (Labels, []LabelError) {
 
 // ValidFor reports whether the labels agree with the declared limits: memory.max may be below the declared limit only if memory.min
 // is set.
-func (l Labels) Admit(d Declared) bool {
+func (l Labels) ValidFor(d Declared) bool {
 	top, capped := l.MemoryMax.Get()
 	return !capped || l.MemoryMin.Known() || d.Memory.Or(0) <= top
 }

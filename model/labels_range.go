@@ -8,7 +8,7 @@ func (r Range[T]) Clamp(v T) T { return min(max(v, r.Min), r.Max) }
 
 // Pinned narrows the range to a pinned value, if there is one. The labels may have changed since the pin was set, so the value is
 // clamped.
-func (r Range[T]) Hold(pin Optional[T]) Range[T] {
+func (r Range[T]) Pinned(pin Optional[T]) Range[T] {
 	if at, set := pin.Get(); set {
 		at = r.Clamp(at)
 		return Range[T]{at, at, at}

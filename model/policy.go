@@ -36,7 +36,7 @@ func (p *Policy) For(service string) ServicePolicy {
 
 // Supersede returns the policy that an agent has after it receives p, given the one that it held. It refuses a p that is out of date
 // or of an unknown version. A p without a catalog keeps the held one.
-func (p Policy) Succeed(held Policy) (Policy, error) {
+func (p Policy) Supersede(held Policy) (Policy, error) {
 	switch {
 	case p.Version > ExchangeVersion:
 		return held, fmt.Errorf("refused a policy of version %d, above this agent's %d; upgrade the agent", p.Version, ExchangeVersion)

@@ -30,7 +30,7 @@ func TestWhichPolicySucceeds(t *testing.T) {
 		if data, err := json.Marshal(test.next); err != nil || json.Unmarshal(data, &sent) != nil {
 			t.Fatal(name, err)
 		}
-		got, err := sent.Succeed(held)
+		got, err := sent.Supersede(held)
 		if (err != nil) != (test.refusal != "") || err != nil && !strings.Contains(err.Error(), test.refusal) ||
 			got.For("web").Labels["trimtab.class"] != test.class || got.Revision != test.acknowledged {
 			t.Errorf("%s: got %+v, %v", name, got, err)

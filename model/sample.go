@@ -6,13 +6,13 @@ import "time"
 // start; rates come from comparing two samples.
 type Sample struct {
 	Time time.Time
-	Pulse
+	FastSample
 	// Detail costs far more to read than the FastSample, so most samples go without.
 	Detail Optional[Detail]
 }
 
 // FastSample is the part of a sample that is cheap enough to read every 100 ms.
-type Pulse struct {
+type FastSample struct {
 	CPUTime time.Duration
 	// Periods counts the quota periods in which the container ran, and
 	// ThrottledPeriods those in which it ran out.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"trimtab/model"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 	"trimtab/test/spantest"
 	"trimtab/tracing/internal/consumer"
 )
@@ -96,8 +96,8 @@ func TestAConsumersLatencyIsTheHandling(t *testing.T) {
 
 // measuredLive returns the durations that count towards the worker's latency.
 func measuredLive(spans []model.Span, batchSpans int) (measured []time.Duration) {
-	c, tracker := consumer.NewClassifier(), latency.NewTracker(1)
-	tracker.SetServices([]latency.Service{{Name: "worker"}})
+	c, tracker := consumer.NewClassifier(), slo.NewTracker(1)
+	tracker.SetServices([]slo.Service{{Name: "worker"}})
 	for batch := range slices.Chunk(slices.Clone(spans), batchSpans) {
 		c.Classify(batch)
 		for _, credited := range tracker.Credit(spantest.Epoch, batch) {

@@ -68,9 +68,9 @@ func NewReceiver(limits Limits, sink func([]model.Span), log *slog.Logger) *Rece
 	return r
 }
 
-// AskBefore sets up backpressure: while hasRoom says that the sink could not keep a sender's spans, the receiver tells
+// SetBackpressure sets up backpressure: while hasRoom says that the sink could not keep a sender's spans, the receiver tells
 // that sender to try again. It must be called before any spans are received.
-func (r *Receiver) AskBefore(hasRoom func(model.Sender) bool) { r.hasRoom = hasRoom }
+func (r *Receiver) SetBackpressure(hasRoom func(model.Sender) bool) { r.hasRoom = hasRoom }
 
 // hashSeed differs between processes, so that two hosts' containers with one address are two senders.
 var hashSeed = maphash.MakeSeed()

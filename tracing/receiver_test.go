@@ -128,7 +128,7 @@ func TestCurlAndNodeAreNoBrowsers(t *testing.T) {
 
 func TestASenderIsToldToRetryWhileTheSinkIsFull(t *testing.T) {
 	r := newRig(Limits{})
-	r.AskBefore(func(model.Sender) bool { return false })
+	r.SetBackpressure(func(model.Sender) bool { return false })
 	reply := post(r.OTLP(), otlpPath, strings.NewReader(spantest.OTLPExport))
 	if reply.Code != http.StatusServiceUnavailable || reply.Header().Get("Retry-After") == "" || len(r.got()) > 0 {
 		t.Errorf("got %d %v, and %d spans", reply.Code, reply.Header(), len(r.got()))

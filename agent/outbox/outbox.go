@@ -13,7 +13,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/fair"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 const (
@@ -184,7 +184,7 @@ func (o *Outbox) Exchange(ctx context.Context, uplink Uplink) (model.Policy, err
 		// Each sender is sampled separately, so that one which makes up names cannot crowd out the others' sketches.
 		if share, thinned := o.sampling.Get(); thinned {
 			var sketches []model.Sketch
-			spans, sketches = latency.Thin(spans, share, o.exclusions)
+			spans, sketches = slo.Sample(spans, share, o.exclusions)
 			report.Sketches = append(report.Sketches, sketches...)
 		}
 		report.Spans = append(report.Spans, spans...)

@@ -38,7 +38,7 @@ type Listeners struct {
 // Open starts the listeners. It fails if a port or an address that was asked for by name is taken.
 func Open(cfg Config, out *outbox.Outbox, log *slog.Logger) (*Listeners, error) {
 	r := tracing.NewReceiver(cfg.Limits, out.AddSpans, log)
-	r.AskBefore(out.HasRoom)
+	r.SetBackpressure(out.HasRoom)
 	stopForwarding, err := r.Forward(cfg.Forward)
 	if err != nil {
 		return nil, err

@@ -13,10 +13,10 @@ import (
 	"trimtab/internal/address"
 	"trimtab/internal/daemon"
 	"trimtab/model/admission"
-	"trimtab/model/latency"
 	"trimtab/model/profile"
 	"trimtab/model/route"
 	"trimtab/model/scaler"
+	"trimtab/model/slo"
 	"trimtab/tracing"
 	"trimtab/tracing/wire"
 )
@@ -33,7 +33,7 @@ func (c *app) daemonFlags(command *cobra.Command, role daemon.Role, listen, dryR
 	flags.StringVar(&o.TLSCert, "tls-cert", "", "PEM `file` with the certificate chain for --tls-listen")
 	flags.StringVar(&o.TLSKey, "tls-key", "", "PEM `file` with its private key (default the same file)")
 	flags.StringVar(&o.Agent.Node, "node-name", "", "this host's `name` in reports (default the host name)")
-	flags.Var(count(&o.Agent.MaxServices, latency.DefaultMaxServices), "max-services", "most services to keep measurements for")
+	flags.Var(count(&o.Agent.MaxServices, slo.DefaultMaxServices), "max-services", "most services to keep measurements for")
 	flags.Var(choice(&o.LogLevel, "info", "debug", "info", "warn", "error"), "log-level", "least level to log")
 	flags.Var(choice(&o.LogFormat, "text", "text", "json"), "log-format", "form of the log, on standard error")
 	return o

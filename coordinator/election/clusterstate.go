@@ -26,18 +26,18 @@ type ClusterState struct {
 	Holder string `json:"holder"`
 	Agents int    `json:"audience"`
 	// Baselines and Outgrown are by service.
-	Baselines map[string]scaler.Kept    `json:"baselines,omitempty"`
-	Outgrown  map[string]model.Outgrown `json:"outgrown,omitempty"`
-	Moves     placement.Log             `json:"moves"`
+	Baselines map[string]scaler.SharedBaseline `json:"baselines,omitempty"`
+	Outgrown  map[string]model.Outgrown        `json:"outgrown,omitempty"`
+	Moves     placement.Log                    `json:"moves"`
 }
 
 func decode(value string) (s ClusterState, err error) {
 	err = json.Unmarshal([]byte(value), &s)
 	switch {
 	case s.Version > formatVersion:
-		return ClusterState{}, fmt.Errorf("the Swarm config %s has format %d, and this release reads up to %d; upgrade this coordinator", docker.RegisterName, s.Version, formatVersion)
+		return ClusterState{}, fmt.Errorf("the Swarm config %s has format %d, and this release reads up to %d; upgrade this coordinator", docker.StateConfigName, s.Version, formatVersion)
 	case err != nil || s.Version < 1:
-		return ClusterState{}, fmt.Errorf("the Swarm config %s is damaged; after `docker config rm %[1]s` a coordinator writes it again from its own copy", docker.RegisterName)
+		return ClusterState{}, fmt.Errorf("the Swarm config %s is damaged; after `docker config rm %[1]s` a coordinator writes it again from its own copy", docker.StateConfigName)
 	}
 	return s, nil
 }
@@ -46,7 +46,7 @@ func (s *ClusterState) encode() (string, error) {
 	s.Version = formatVersion
 	data, err := json.Marshal(s)
 	if len(data) > maxStateBytes {
-		err = fmt.Errorf("the limit is %v of pins, pauses and baselines in the Swarm config %s", model.Bytes(maxStateBytes), docker.RegisterName)
+		err = fmt.Errorf("the limit is %v of pins, pauses and baselines in the Swarm config %s", model.Bytes(maxStateBytes), docker.StateConfigName)
 	}
 	return string(data), err
 }

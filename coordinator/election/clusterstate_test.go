@@ -34,11 +34,11 @@ func TestTheSwarmStateOfAnEarlierReleaseOpens(t *testing.T) {
 		"flight":{"service":"web","service_id":"w","number":2,"fingerprint":"f","phase":"starting","hosts":["a","a"],"tasks":["1","2"]},
 		"done":[{"service":"web","number":1,"outcome":"astray","outdated":true}]}}`
 	s, err := decode(stored)
-	if log := s.Moves; err != nil || s.Epoch != 7 || len(log.Queue) != 1 || log.Flight == nil || len(log.Done) != 1 || !log.Done[0].Outdated {
+	if log := s.Moves; err != nil || s.Epoch != 7 || len(log.Queue) != 1 || log.Migration == nil || len(log.Done) != 1 || !log.Done[0].Outdated {
 		t.Fatalf("got %+v, %v", s, err)
 	}
 	// That release moved tasks without an extra replica, so its move is ended and not continued.
-	f, order := s.Moves.Flight.Next(time.Unix(1e9, 0), &placement.Service{ID: "w", Fingerprint: "f", Leg: placement.Out})
+	f, order := s.Moves.Migration.Next(time.Unix(1e9, 0), &placement.Service{ID: "w", Fingerprint: "f", Override: placement.AddReplica})
 	if f.Outcome != placement.Interrupted || !order.Restore {
 		t.Errorf("its move goes on as %+v with %+v", f, order)
 	}

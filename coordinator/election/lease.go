@@ -28,9 +28,9 @@ var ErrDeposed = errors.New("this coordinator no longer acts; try again")
 
 // Swarm stores the cluster state, in a register that refuses a write based on a stale read.
 type Swarm interface {
-	Leads(ctx context.Context, nodeID string) (bool, error)
-	ReadRegister(context.Context) (docker.Register, error)
-	WriteRegister(ctx context.Context, read docker.Register, value string) error
+	IsLeader(ctx context.Context, nodeID string) (bool, error)
+	ReadStateConfig(context.Context) (docker.StateConfig, error)
+	WriteStateConfig(ctx context.Context, read docker.StateConfig, value string) error
 }
 
 // Peers are the coordinators that gossip knows of.
@@ -111,7 +111,7 @@ func (l *Lease) Fence(epoch uint64) error {
 // Baselines returns, for some containers, only baselines that Swarm has stored, so that a failover undoes none.
 func (l *Lease) Baselines(containers []model.ContainerReport) map[string]scaler.Levels {
 	stored := l.Stored().Baselines
-	return scaler.OrdersFrom(func(service string) scaler.Kept { return stored[service] }, containers)
+	return scaler.LevelsFrom(func(service string) scaler.SharedBaseline { return stored[service] }, containers)
 }
 
 // Stored returns the cluster state as it was last read. The caller must not change it.
@@ -152,7 +152,7 @@ func (l *Lease) Update(ctx context.Context, change func(*ClusterState)) error {
 func (l *Lease) Renew(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, swarmTimeout)
 	defer cancel()
-	leads, err := l.config.Swarm.Leads(ctx, l.config.NodeID)
+	leads, err := l.config.Swarm.IsLeader(ctx, l.config.NodeID)
 	if err != nil {
 		return err
 	}
@@ -198,9 +198,9 @@ func (l *Lease) holds(stored *ClusterState) bool {
 }
 
 // read returns the cluster state, and adopts it. The caller holds register.
-func (l *Lease) read(ctx context.Context) (docker.Register, ClusterState, error) {
+func (l *Lease) read(ctx context.Context) (docker.StateConfig, ClusterState, error) {
 	began := time.Now()
-	register, err := l.config.Swarm.ReadRegister(ctx)
+	register, err := l.config.Swarm.ReadStateConfig(ctx)
 	stored := *l.Stored()
 	stored.Epoch = 0 // if the config is not found, the next claim writes all the rest again
 	if err == nil && register.Value != "" {
@@ -212,12 +212,12 @@ func (l *Lease) read(ctx context.Context) (docker.Register, ClusterState, error)
 	return register, stored, err
 }
 
-func (l *Lease) write(ctx context.Context, register docker.Register, stored *ClusterState) error {
+func (l *Lease) write(ctx context.Context, register docker.StateConfig, stored *ClusterState) error {
 	value, err := stored.encode()
 	if err != nil || value == register.Value {
 		return err
 	}
-	return l.config.Swarm.WriteRegister(ctx, register, value)
+	return l.config.Swarm.WriteStateConfig(ctx, register, value)
 }
 
 // adopt puts a cluster state in force. A coordinator stops acting before it takes on

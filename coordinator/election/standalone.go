@@ -15,8 +15,8 @@ import (
 // Scaler is the owner of the baselines, which only the acting coordinator may move.
 type Scaler interface {
 	Levels([]model.ContainerReport) map[string]scaler.Levels
-	Baselines() map[string]scaler.Kept
-	Adopt(baselines map[string]scaler.Kept, acting bool)
+	Baselines() map[string]scaler.SharedBaseline
+	Adopt(baselines map[string]scaler.SharedBaseline, acting bool)
 }
 
 // Disk is where a standalone coordinator keeps its durable state.

@@ -6,8 +6,8 @@ import (
 
 	"trimtab/coordinator/state"
 	"trimtab/model"
-	"trimtab/model/latency"
 	"trimtab/model/profile"
+	"trimtab/model/slo"
 )
 
 const (
@@ -25,7 +25,7 @@ type conditionLog map[string]*serviceLog
 
 type serviceLog struct {
 	seconds [loggedSeconds]loggedSecond
-	clock   latency.Clock
+	clock   slo.Clock
 	// traffic holds each container's latest total, by its id.
 	traffic map[string]trafficTotal
 }
@@ -137,7 +137,7 @@ func (t conditionLog) during(service string, at time.Time) profile.Conditions {
 	lag := l.clock.Quickest()
 	corrected := l.at(at.Add(lag))
 	// A slow clock cannot be told from slow batches, so both readings must agree.
-	if lag >= 0 && lag <= latency.LongestBatch && l.at(at).Throttled != corrected.Throttled {
+	if lag >= 0 && lag <= slo.LongestBatch && l.at(at).Throttled != corrected.Throttled {
 		corrected.Throttled = model.Optional[bool]{}
 	}
 	return corrected

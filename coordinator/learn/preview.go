@@ -27,7 +27,7 @@ func (p *Profiler) previewShares(cluster cluster) {
 			_ = learner.Observe(trace, nil) // a limit is reported when the trace closes
 		}
 	}
-	for service, share := range new(heal.Watcher).Look(p.now, learner.Profile(), cluster).Shares {
+	for service, share := range new(heal.Watcher).Evaluate(p.now, learner.Profile(), cluster).Shares {
 		if _, has := p.draft.Shares[service]; !has {
 			p.draft.Shares[service] = share
 		}

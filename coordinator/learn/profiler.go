@@ -13,8 +13,8 @@ import (
 	"trimtab/coordinator/state"
 	"trimtab/model"
 	"trimtab/model/heal"
-	"trimtab/model/latency"
 	"trimtab/model/profile"
+	"trimtab/model/slo"
 	"trimtab/tracing"
 )
 
@@ -56,7 +56,7 @@ type Profiler struct {
 	draft ProfileSnapshot
 	// now and names belong to the report that is being observed.
 	now   time.Time
-	names latency.Names
+	names slo.Names
 	// active is set until idleAfter has passed with no span. changed is set while the
 	// learner has traces that the draft's profile lacks.
 	active, changed, closing                bool
@@ -122,7 +122,7 @@ func (p *Profiler) Observe(now time.Time, report *model.Report, observed state.O
 }
 
 // prepare returns a copy of a report's spans that is ready for the assembler.
-func (p *Profiler) prepare(reported []model.Span, credited []latency.Credited) []model.Span {
+func (p *Profiler) prepare(reported []model.Span, credited []slo.Credited) []model.Span {
 	ignored := map[*model.Span]bool{}
 	for _, c := range credited {
 		if c.Ignored {
@@ -202,7 +202,7 @@ func (p *Profiler) analyze(cluster cluster) {
 	if p.changed {
 		p.refresh()
 	}
-	p.draft.Findings = p.watcher.Look(p.now, p.draft.Profile, cluster)
+	p.draft.Findings = p.watcher.Evaluate(p.now, p.draft.Profile, cluster)
 	p.previewShares(cluster)
 	p.draft.callees = p.draft.Profile.Callees(cluster.Service)
 	p.nextAnalysis = p.now.Add(min(max(analyzeEvery, analysisDuty*time.Since(began)), analyzeAtLeastEvery))
@@ -254,7 +254,7 @@ func (p *Profiler) Close() {
 
 // cluster tells package heal of the services' names and latencies.
 type cluster struct {
-	latency.Names
+	slo.Names
 	latencies map[string]model.Latency
 }
 

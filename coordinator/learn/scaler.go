@@ -8,6 +8,7 @@ import (
 
 	"trimtab/coordinator/state"
 	"trimtab/model"
+	"trimtab/model/diagnose"
 	"trimtab/model/scaler"
 )
 
@@ -36,7 +37,7 @@ func NewScaler(config scaler.Config, from Store, log *slog.Logger) *Scaler {
 func (s *Scaler) FastLoopOff() bool { return s.fastLoopOff }
 
 // Observe moves the scaler on by one report.
-func (s *Scaler) Observe(now time.Time, report *model.Report, observed state.Observed, cluster scaler.Cluster) {
+func (s *Scaler) Observe(now time.Time, report *model.Report, observed state.Observed, cluster diagnose.Cluster) {
 	s.mu.Lock()
 	s.scaler.Observe(now, report, observed.Spans)
 	s.scaler.ObserveReadings(observed.Readings)
@@ -45,7 +46,7 @@ func (s *Scaler) Observe(now time.Time, report *model.Report, observed state.Obs
 	for _, e := range news.Events {
 		s.steps[e.Outcome]++
 	}
-	if job, due := s.scaler.Lesson(); due && !s.closed {
+	if job, due := s.scaler.StartTraining(); due && !s.closed {
 		s.trainer.Go(func() { s.train(job) })
 	}
 	s.mu.Unlock()
@@ -59,33 +60,33 @@ func (s *Scaler) Observe(now time.Time, report *model.Report, observed state.Obs
 	}
 }
 
-func (s *Scaler) train(job scaler.Lesson) {
+func (s *Scaler) train(job scaler.TrainingSet) {
 	m, err := job.Train()
 	if err != nil {
 		s.log.Warn("could not train a model", "error", err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.scaler.Offer(time.Now(), job, m)
+	s.scaler.FinishTraining(time.Now(), job, m)
 }
 
 // Levels returns the baselines of the services of some containers.
 func (s *Scaler) Levels(containers []model.ContainerReport) map[string]scaler.Levels {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.scaler.Orders(containers)
+	return s.scaler.LevelsFor(containers)
 }
 
 // Baselines returns every baseline, in the form that Swarm stores.
-func (s *Scaler) Baselines() map[string]scaler.Kept {
+func (s *Scaler) Baselines() map[string]scaler.SharedBaseline {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.scaler.Kept()
+	return s.scaler.SharedBaselines()
 }
 
 // Adopt takes over the baselines that Swarm has stored. From then on the scaler moves
 // them if this coordinator acts, and only learns if it stands by.
-func (s *Scaler) Adopt(baselines map[string]scaler.Kept, acting bool) {
+func (s *Scaler) Adopt(baselines map[string]scaler.SharedBaseline, acting bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.scaler.Follow(time.Now(), baselines)
@@ -95,10 +96,10 @@ func (s *Scaler) Adopt(baselines map[string]scaler.Kept, acting bool) {
 }
 
 // Status returns a service's diagnosis, baseline and latest step.
-func (s *Scaler) Status(now time.Time, service string) scaler.Standing {
+func (s *Scaler) Status(now time.Time, service string) scaler.Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.scaler.Standing(now, service)
+	return s.scaler.Status(now, service)
 }
 
 // Windows returns the labelled windows that models are trained on.
@@ -109,10 +110,10 @@ func (s *Scaler) Windows() []scaler.Example {
 }
 
 // Stats returns the baselines, how far the model is trusted, and the count of steps by outcome.
-func (s *Scaler) Stats() ([]scaler.Baseline, scaler.Trust, map[scaler.Outcome]int64) {
+func (s *Scaler) Stats() ([]scaler.Baseline, scaler.ModelStatus, map[scaler.Outcome]int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.scaler.Baselines(), s.scaler.Trust(), maps.Clone(s.steps)
+	return s.scaler.Baselines(), s.scaler.ModelStatus(), maps.Clone(s.steps)
 }
 
 // Close waits for any training to end.

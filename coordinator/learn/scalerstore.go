@@ -75,7 +75,7 @@ func appendDecoded[T any](list []T, data []byte) ([]T, error) {
 }
 
 // save queues what has changed.
-func (s *scalerStore) save(news scaler.News) {
+func (s *scalerStore) save(news scaler.Changes) {
 	changes := newBatch(s.store, store.Scaler)
 	for _, e := range news.Learned {
 		putJSON(changes, exampleKey(e), e)

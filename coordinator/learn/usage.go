@@ -151,7 +151,7 @@ func (u *Usage) save(now time.Time) {
 }
 
 // Advise recommends limits for some services, in order of their names.
-func (u *Usage) Advise(services map[string]*advice.Standing) []advice.Service {
+func (u *Usage) Advise(services map[string]*advice.State) []advice.Service {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	all := []advice.Service{}

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"trimtab/coordinator/state"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 const resampleEvery = 5 * time.Second
@@ -37,5 +37,5 @@ func (s *Sampler) Step() {
 		}
 	}
 	s.accepted, s.resampled = accepted, time.Now()
-	s.State.SetSampling(latency.Share(float64(spans)/since.Seconds(), float64(s.Rate)))
+	s.State.SetSampling(slo.SamplingShare(float64(spans)/since.Seconds(), float64(s.Rate)))
 }

@@ -37,7 +37,7 @@ func Moves(mover *swarm.Mover) prometheus.Collector {
 	c.collect = func(out scrape) {
 		waiting, ended := mover.Stats()
 		pending(out, float64(waiting))
-		for _, outcome := range []placement.Outcome{placement.Moved, placement.Undone, placement.Astray, placement.Interrupted, placement.Skipped} {
+		for _, outcome := range []placement.Outcome{placement.Moved, placement.Undone, placement.Misplaced, placement.Interrupted, placement.Skipped} {
 			moves(out, float64(ended[outcome]), string(outcome))
 		}
 	}

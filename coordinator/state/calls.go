@@ -42,11 +42,11 @@ func (s *State) CallPairs() []calls.Pair {
 	return s.calls.Pairs()
 }
 
-// Holdup returns the callee that accounts for a service's slow or failed requests, if one does.
-func (s *State) Holdup(service string, slo model.SLO) (calls.Holdup, bool) {
+// Bottleneck returns the callee that accounts for a service's slow or failed requests, if one does.
+func (s *State) Bottleneck(service string, slo model.SLO) (calls.Bottleneck, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.calls.Holdup(time.Now(), service, slo)
+	return s.calls.Bottleneck(time.Now(), service, slo)
 }
 
 // WaitShare returns the share of a service's latency that it spends waiting on its callees.

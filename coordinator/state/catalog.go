@@ -27,7 +27,7 @@ type catalogSources struct {
 	// surveyed is set once services has been set. It is then empty outside a Swarm.
 	surveyed  bool
 	services  []placement.Service
-	baselines map[string]scaler.Kept
+	baselines map[string]scaler.SharedBaseline
 	outgrown  map[string]model.Outgrown
 }
 
@@ -54,7 +54,7 @@ func (s *State) SetSwarmServices(services []placement.Service) {
 }
 
 // SetStoredLimits gives the catalog the baselines and outgrown memory limits that Swarm has stored.
-func (s *State) SetStoredLimits(baselines map[string]scaler.Kept, outgrown map[string]model.Outgrown) {
+func (s *State) SetStoredLimits(baselines map[string]scaler.SharedBaseline, outgrown map[string]model.Outgrown) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	changed := !maps.Equal(baselines, s.sources.baselines) || !maps.Equal(outgrown, s.sources.outgrown)

@@ -27,7 +27,7 @@ type serviceKnob struct {
 // Liftable reports whether the pin that `docker update` put on a knob can be lifted. A memory limit
 // above trimtab.memory.max is valid only while it is pinned, so lifting that would unmanage the container.
 func Liftable(c *model.ContainerReport, pinned model.Knob) bool {
-	return pinned != model.KnobMemory || c.Labels.Admit(c.Declared)
+	return pinned != model.KnobMemory || c.Labels.ValidFor(c.Declared)
 }
 
 // liftablePins lists the pins of `docker update` on a node, each as the lift that would drop it.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"trimtab/model"
-	"trimtab/model/explain"
-	"trimtab/model/latency"
+	"trimtab/model/diagnose"
+	"trimtab/model/slo"
 )
 
 // Record is one entry of the history: an action, and the node that took it. Its JSON is stored.
@@ -22,10 +22,10 @@ type Observed struct {
 	// FirstReport is set if the node was not known before.
 	FirstReport bool
 	// Names is the matching by which Spans were credited to services.
-	Names latency.Names
-	Spans []latency.Credited
+	Names slo.Names
+	Spans []slo.Credited
 	// Readings holds the timings from packets.
-	Readings []latency.Reading
+	Readings []slo.Reading
 	// Records holds the report's actions that are not in the history yet.
 	Records []Record
 	// Replicas holds how many tasks each Swarm service should have.
@@ -49,7 +49,7 @@ func (s *State) Observe(now time.Time, report *model.Report) (Observed, error) {
 	o := Observed{FirstReport: !known, Records: next.newRecords(report), Replicas: s.catalog.Replicas}
 	s.nodes[report.Node] = next
 
-	o.Readings = s.latency.Take(now, report, func(service string, port uint16) uint16 { return s.catalog.Endpoints[service].Target(port) })
+	o.Readings = s.latency.ObserveReport(now, report, func(service string, port uint16) uint16 { return s.catalog.Endpoints[service].Target(port) })
 	if someWent || previous.Gone(now) || !sameServices(previous.Containers, report.Containers) {
 		s.matchServices(now)
 	}
@@ -90,11 +90,11 @@ func (n *Node) newRecords(report *model.Report) (records []Record) {
 }
 
 func (s *State) noteShortages(now time.Time, containers []model.ContainerReport) {
-	maps.DeleteFunc(s.shortages, func(_ string, past explain.Shortage) bool { return now.Sub(past.Seen) >= latency.Window })
+	maps.DeleteFunc(s.shortages, func(_ string, past diagnose.Shortage) bool { return now.Sub(past.Seen) >= slo.Window })
 	for i := range containers {
 		for _, p := range containers[i].Problems {
 			if p.Cause() != model.CauseNone {
-				s.shortages[containers[i].Service] = explain.Shortage{Problem: p, Seen: now}
+				s.shortages[containers[i].Service] = diagnose.Shortage{Problem: p, Seen: now}
 			}
 		}
 	}
@@ -102,15 +102,15 @@ func (s *State) noteShortages(now time.Time, containers []model.ContainerReport)
 
 // matchServices has spans matched to the services that run on live nodes.
 func (s *State) matchServices(now time.Time) {
-	var services []latency.Service
+	var services []slo.Service
 	for c := range s.running(now) {
 		services = append(services, serviceOf(c))
 	}
 	s.latency.SetServices(services)
 }
 
-func serviceOf(c *model.ContainerReport) latency.Service {
-	return latency.Service{Name: c.Service, ShortName: c.ShortName, TraceName: c.Labels.TraceName}
+func serviceOf(c *model.ContainerReport) slo.Service {
+	return slo.Service{Name: c.Service, ShortName: c.ShortName, TraceName: c.Labels.TraceName}
 }
 
 func sameServices(a, b []model.ContainerReport) bool {

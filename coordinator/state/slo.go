@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"trimtab/model"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 // objectives holds the SLO of each service that has one.
@@ -49,7 +49,7 @@ func (s *State) share(now time.Time, service string) model.Optional[model.Latenc
 		return model.Optional[model.Latency]{}
 	}
 	own := s.latency.Measure(now, service, l.SLO)
-	if own.Source == latency.Wire {
+	if own.Source == slo.Wire {
 		l.Observed = own.Observed.Or(min(l.Observed, l.SLO.Target))
 	}
 	if own.Total > 0 {

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"trimtab/model"
-	"trimtab/model/explain"
-	"trimtab/model/latency"
+	"trimtab/model/diagnose"
 	"trimtab/model/route"
+	"trimtab/model/slo"
 )
 
 const problemServiceLimit model.ProblemCode = "service-limit"
@@ -27,12 +27,12 @@ type Snapshot struct {
 	// Services holds those that run on a live node.
 	Services map[string]Service
 	// Traffic holds each running container's requests, by its id.
-	Traffic map[string]latency.Traffic
+	Traffic map[string]slo.Traffic
 	// Waiters holds, by callee, the services with an SLO that wait on it.
 	Waiters map[string][]model.Waiter
 	// Strays lists the names in spans that match no service, or several.
-	Strays     []latency.Stray
-	SpanCounts latency.Counts
+	Strays     []slo.Stray
+	SpanCounts slo.Counts
 	// Gateways holds the latest report of each live gateway.
 	Gateways []route.Report
 	Problems []model.Problem
@@ -43,14 +43,14 @@ type Service struct {
 	SLO model.Optional[model.SLO]
 	// MeasuredAt is the SLO, or for a service with none only the default quantile.
 	MeasuredAt model.SLO
-	latency.Measurement
-	Traffic latency.Traffic
+	slo.Measurement
+	Traffic slo.Traffic
 	// Unmeasured is set if the service has an SLO that nothing measures.
 	Unmeasured bool
 	// Share is set for a callee with no SLO. It is its latency against its share of a caller's.
 	Share model.Optional[model.Latency]
 	// Shortage is the latest that may still show in the latency.
-	Shortage model.Optional[explain.Shortage]
+	Shortage model.Optional[diagnose.Shortage]
 }
 
 // Latency returns the latency against the service's SLO, or else against its share of one.
@@ -72,7 +72,7 @@ func (s *State) Snapshot() *Snapshot {
 		Replicas:   s.catalog.Replicas,
 		Nodes:      s.sortedNodes(),
 		Services:   map[string]Service{},
-		Traffic:    map[string]latency.Traffic{},
+		Traffic:    map[string]slo.Traffic{},
 		Waiters:    s.waitersAt(now),
 		Strays:     s.latency.Strays(now),
 		SpanCounts: s.latency.Counts(),
@@ -90,7 +90,7 @@ func (s *State) Snapshot() *Snapshot {
 		snap.Services[service] = s.measure(now, service, slos)
 	}
 	snap.Problems = route.Shedding(snap.Gateways)
-	if now.Sub(s.overLimitAt) < latency.Window {
+	if now.Sub(s.overLimitAt) < slo.Window {
 		snap.Problems = append(snap.Problems, model.Problem{Code: problemServiceLimit,
 			Message: fmt.Sprintf("more than %d services send spans, so the spans of some are not counted; raise --max-services", s.maxServices)})
 	}
@@ -170,9 +170,9 @@ func (s *State) NodeSnapshot(now time.Time, report *model.Report) NodeSnapshot {
 			continue
 		}
 		service := NodeService{Waiters: waiters[name], Stretch: s.stretch(now, report.Node, name)}
-		if slo, set := slos[name]; set {
-			m := s.latency.Measure(now, name, slo)
-			service.HasSLO, service.Latency, service.BySpans = true, m.Against(slo), m.Source == latency.Spans
+		if objective, set := slos[name]; set {
+			m := s.latency.Measure(now, name, objective)
+			service.HasSLO, service.Latency, service.BySpans = true, m.Against(objective), m.Source == slo.Spans
 		} else {
 			service.Latency = s.share(now, name)
 		}

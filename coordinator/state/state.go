@@ -14,8 +14,8 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/calls"
-	"trimtab/model/explain"
-	"trimtab/model/latency"
+	"trimtab/model/diagnose"
+	"trimtab/model/slo"
 )
 
 // Traces tells what whole traces have shown. Its methods are called under the state's
@@ -44,9 +44,9 @@ type State struct {
 	// liftedAt holds when each knob was last pinned or unpinned through the API, for reportLag.
 	liftedAt map[serviceKnob]time.Time
 
-	latency *latency.Tracker
+	latency *slo.Tracker
 	// shortages holds each service's latest shortage, for as long as that can show in its latency.
-	shortages map[string]explain.Shortage
+	shortages map[string]diagnose.Shortage
 	// overLimitAt is when a span was last dropped because of maxServices.
 	overLimitAt time.Time
 
@@ -70,8 +70,8 @@ func New(durable Durable, maxServices int, traces Traces) *State {
 		durable:     durable,
 		nodes:       map[string]Node{},
 		liftedAt:    map[serviceKnob]time.Time{},
-		latency:     latency.NewTracker(maxServices),
-		shortages:   map[string]explain.Shortage{},
+		latency:     slo.NewTracker(maxServices),
+		shortages:   map[string]diagnose.Shortage{},
 		calls:       calls.NewTracker(maxServices),
 		gateways:    map[string]gateway{},
 		healings:    map[healingKey]healing{},
@@ -98,7 +98,7 @@ func (s *State) LiveNodes() []Node {
 }
 
 // Names returns the present matching of the names in spans to services.
-func (s *State) Names() latency.Names {
+func (s *State) Names() slo.Names {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.latency.Names()

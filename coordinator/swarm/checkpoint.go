@@ -8,18 +8,20 @@ import (
 	"trimtab/coordinator/election"
 	"trimtab/coordinator/state"
 	"trimtab/model"
+	"trimtab/model/memory"
 	"trimtab/model/placement"
 	"trimtab/model/scaler"
-	"trimtab/model/sizing"
 )
 
 // Checkpointer stores in Swarm what the acting coordinator has learned, and a successor could
 // not learn again in time: the baselines, the memory limits that services have outgrown, and
 // the number of agents that report, which settles an election between two that cannot talk.
 type Checkpointer struct {
-	Lease       Lease
-	State       *state.State
-	Scaler      interface{ Baselines() map[string]scaler.Kept }
+	Lease  Lease
+	State  *state.State
+	Scaler interface {
+		Baselines() map[string]scaler.SharedBaseline
+	}
 	MaxServices int
 }
 
@@ -44,7 +46,7 @@ func learnOutgrown(now time.Time, known map[string]model.Outgrown, services []pl
 	outgrown := map[string]model.Outgrown{}
 	for service, o := range known {
 		// A service that has been removed may be about to be deployed again, so its entry stays.
-		if memory, deployed := declared[service]; !sizing.Lapsed(now, o) && (!deployed || memory == o.Declared) {
+		if declaredNow, deployed := declared[service]; !memory.Lapsed(now, o) && (!deployed || declaredNow == o.Declared) {
 			outgrown[service] = o
 		}
 	}
@@ -56,10 +58,10 @@ func learnOutgrown(now time.Time, known map[string]model.Outgrown, services []pl
 	for _, n := range live {
 		for i := range n.Containers {
 			c := &n.Containers[i]
-			note(c.Service, sizing.NoteOutgrown(now, outgrown[c.Service], c))
+			note(c.Service, memory.NoteOutgrown(now, outgrown[c.Service], c))
 		}
 		for _, kills := range n.OOMKills {
-			note(kills.Service, sizing.NoteKills(now, outgrown[kills.Service], declared[kills.Service], kills))
+			note(kills.Service, memory.NoteKills(now, outgrown[kills.Service], declared[kills.Service], kills))
 		}
 	}
 	return outgrown

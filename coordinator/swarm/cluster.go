@@ -95,7 +95,7 @@ func annotator(snap *state.Snapshot) func(*placement.Service) {
 	}
 	return func(s *placement.Service) {
 		_, paused := snap.Durable.Pauses.Covering(snap.Now, s.Name)
-		s.Braked = paused || frozen[s.Name]
+		s.Paused = paused || frozen[s.Name]
 		for i := range s.Tasks {
 			s.Tasks[i].Health = health[s.Tasks[i].Container]
 		}

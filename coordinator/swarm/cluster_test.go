@@ -26,7 +26,7 @@ func TestOnlyLiveAgentsSpeakForATask(t *testing.T) {
 		"passing": placement.Passing, "failing": placement.Failing, "unchecked": placement.Unchecked, "gone": placement.Unreported, "stale": placement.Unreported,
 	} {
 		s := placement.Service{Spec: placement.Spec{Name: "web"}, Tasks: []placement.Task{{Container: container}}}
-		if annotator(v)(&s); s.Tasks[0].Health != want || s.Braked {
+		if annotator(v)(&s); s.Tasks[0].Health != want || s.Paused {
 			t.Errorf("%q: got %+v", container, s)
 		}
 	}

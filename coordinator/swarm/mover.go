@@ -70,31 +70,31 @@ func (m *Mover) finishRollback(ctx context.Context, s *placement.Service) error 
 
 func (m *Mover) advance(ctx context.Context, surveyed []placement.Service) error {
 	switch log := m.Lease.Stored().Moves; {
-	case log.Flight != nil:
-		return m.continueMove(ctx, *log.Flight)
+	case log.Migration != nil:
+		return m.continueMove(ctx, *log.Migration)
 	case len(log.Queue) > 0:
 		cluster, err := m.cluster(ctx)
 		if err != nil {
 			return err
 		}
 		return m.changeLog(ctx, func(l placement.Log) placement.Log {
-			if l.Flight != nil || len(l.Queue) == 0 {
+			if l.Migration != nil || len(l.Queue) == 0 {
 				return l
 			}
-			return l.TakeOff(time.Now().UTC(), cluster)
+			return l.Start(time.Now().UTC(), cluster)
 		})
 	case time.Now().After(m.nextConsidered) && !m.DryRun:
 		began := time.Now()
 		defer func() { m.nextConsidered = time.Now().Add(max(considerEvery, pollDuty*time.Since(began))) }()
 		return errors.Join(m.sweep(ctx), m.consider(ctx, log))
-	case !m.DryRun && slices.ContainsFunc(surveyed, func(s placement.Service) bool { return s.Leg != "" }):
+	case !m.DryRun && slices.ContainsFunc(surveyed, func(s placement.Service) bool { return s.Override != "" }):
 		return m.sweep(ctx)
 	}
 	return nil
 }
 
 // continueMove takes the move that is under way one step further.
-func (m *Mover) continueMove(ctx context.Context, move placement.Flight) error {
+func (m *Mover) continueMove(ctx context.Context, move placement.Migration) error {
 	service, err := m.Engine.Service(ctx, move.ServiceID)
 	if err != nil {
 		return err
@@ -107,13 +107,13 @@ func (m *Mover) continueMove(ctx context.Context, move placement.Flight) error {
 		}
 		annotator(m.State.Snapshot())(service)
 		// A dry run starts no move, but must undo one that an earlier coordinator left half made.
-		service.Braked = service.Braked || m.DryRun
+		service.Paused = service.Paused || m.DryRun
 	}
 	next, order := move.Next(time.Now().UTC(), service)
 	// Storing the move before each update of the service also proves that this coordinator still acts.
-	if next.Phase != move.Phase || order.Leg != "" || order.Restore {
+	if next.Phase != move.Phase || order.Override != "" || order.Restore {
 		err := m.changeLog(ctx, func(l placement.Log) placement.Log {
-			if l.Flight == nil || l.Flight.Number != move.Number {
+			if l.Migration == nil || l.Migration.Number != move.Number {
 				return l
 			}
 			return l.With(next)
@@ -122,11 +122,11 @@ func (m *Mover) continueMove(ctx context.Context, move placement.Flight) error {
 			return err
 		}
 	}
-	if order.Leg == "" && !order.Restore {
+	if order.Override == "" && !order.Restore {
 		return nil
 	}
 	m.Log.Info("updating a service for a move", "service", move.Service, "from", move.From, "to", move.To, "phase", next.Phase, "reason", cmp.Or(next.Result, move.Reason))
-	return m.Engine.Steer(ctx, service, order)
+	return m.Engine.ApplyOrder(ctx, service, order)
 }
 
 // changeLog updates the log of moves in Swarm, and logs and counts the moves that the change has ended.
@@ -154,7 +154,7 @@ func (m *Mover) changeLog(ctx context.Context, change func(placement.Log) placem
 func (m *Mover) Stats() (pending int, ended map[placement.Outcome]int64) {
 	log := m.Lease.Stored().Moves
 	pending = len(log.Queue)
-	if log.Flight != nil {
+	if log.Migration != nil {
 		pending++
 	}
 	m.mu.Lock()
@@ -173,7 +173,7 @@ func (m *Mover) sweep(ctx context.Context) error {
 		return err
 	}
 	for i := range services {
-		if s := &services[i]; s.Leg != "" || s.Traced && time.Since(s.Deployed) > rolloutBegun {
+		if s := &services[i]; s.Override != "" || s.OverrideInRollback && time.Since(s.Deployed) > rolloutBegun {
 			err = errors.Join(err, m.restore(ctx, s))
 		}
 	}
@@ -196,7 +196,7 @@ func (m *Mover) restore(ctx context.Context, listed *placement.Service) error {
 		return nil
 	}
 	m.Log.Info("taking what a move left out of a service's spec", "service", s.Name)
-	return m.Engine.Steer(ctx, s, order)
+	return m.Engine.ApplyOrder(ctx, s, order)
 }
 
 // consider queues an automatic move, if one is allowed and worth making.

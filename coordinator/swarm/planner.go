@@ -48,7 +48,7 @@ type Planner struct {
 func (p *Planner) Moves() api.Moves { return describeLog(p.Lease.Stored().Moves) }
 
 func describeLog(l placement.Log) api.Moves {
-	return api.Moves{Waiting: api.List(l.Queue), Flight: l.Flight, Done: api.List(l.Done)}
+	return api.Moves{Waiting: api.List(l.Queue), Current: l.Migration, Done: api.List(l.Done)}
 }
 
 // Plan proposes at most limit moves, or the default number if limit is zero.
@@ -95,19 +95,19 @@ func (p *Planner) Apply(request api.ApplyRequest) (api.Plan, error) {
 }
 
 // First chooses nodes for a stack that is about to be deployed.
-func (p *Planner) First(request api.FirstRequest) (placement.First, error) {
+func (p *Planner) First(request api.FirstRequest) (placement.Initial, error) {
 	graph, replicas := p.graph(), 0
 	stack := make([]placement.Service, len(request.Services))
 	for i, spec := range request.Services {
 		if replicas += min(max(spec.Replicas, 1), maxReplicas+1); replicas > maxReplicas {
-			return placement.First{}, api.BadRequest("the limit is %d tasks in a stack", maxReplicas)
+			return placement.Initial{}, api.BadRequest("the limit is %d tasks in a stack", maxReplicas)
 		}
 		stack[i].Spec = spec
 		p.measure(&stack[i], graph)
 	}
 	cluster, err := p.cluster(context.Background())
 	if err != nil {
-		return placement.First{}, api.Unavailable(err)
+		return placement.Initial{}, api.Unavailable(err)
 	}
 	first, err := placement.Place(cluster, stack)
 	if err != nil {
@@ -132,7 +132,7 @@ func (p *Planner) RollBack(request api.Rollback) (api.Rollback, error) {
 	if at < 0 {
 		return request, &api.Error{Status: http.StatusNotFound, Message: fmt.Sprintf("no Swarm service is called %.80q; give its full name, as `docker service ls` does", request.Service)}
 	}
-	if s := &services[at]; s.Leg != "" || s.Traced {
+	if s := &services[at]; s.Override != "" || s.OverrideInRollback {
 		return request, api.Conflict("cannot roll %s back while one of its tasks is being moved", s.Name)
 	}
 	switch err := p.Engine.RollBack(ctx, &services[at]); {

@@ -24,7 +24,7 @@ type Engine interface {
 	Lister
 	Service(ctx context.Context, id string) (*placement.Service, error)
 	Cluster(context.Context) (placement.Cluster, error)
-	Steer(context.Context, *placement.Service, placement.Order) error
+	ApplyOrder(context.Context, *placement.Service, placement.Order) error
 	RollBack(context.Context, *placement.Service) error
 	FinishRollback(context.Context, *placement.Service) error
 	PruneRollbacks(context.Context, []placement.Service) error

@@ -8,8 +8,8 @@ import (
 	"trimtab/coordinator/state"
 	"trimtab/internal/api"
 	"trimtab/model"
-	"trimtab/model/explain"
-	"trimtab/model/latency"
+	"trimtab/model/diagnose"
+	"trimtab/model/slo"
 )
 
 // Containers describes those that run or should run, in order of service and name.
@@ -35,13 +35,13 @@ func describeContainer(snap *state.Snapshot, node string, c model.ContainerRepor
 	}
 	if runState == model.StateRunning {
 		m, traffic := snap.Services[c.Service], snap.Traffic[c.ID]
-		if traffic.Untimed != "" && m.Source == latency.Wire && !m.Misses(m.MeasuredAt) && !m.Failing() {
+		if traffic.Untimed != "" && m.Source == slo.Wire && !m.Misses(m.MeasuredAt) && !m.Failing() {
 			// The other replicas' packets do not show that this one is inside its SLO.
-			m.Measurement = latency.Measurement{Spans: m.Spans, Untimed: traffic.Untimed}
+			m.Measurement = slo.Measurement{Spans: m.Spans, Untimed: traffic.Untimed}
 		}
 		d.Latency, d.Traffic = describeLatency(m), describeTraffic(traffic)
 		if m.SLO.Known() && !m.Observed.Known() && !m.Failing() {
-			d.NotMeasured = explain.WhyUnmeasured(&c, m.Measurement, snap.Strays)
+			d.NotMeasured = diagnose.WhyUnmeasured(&c, m.Measurement, snap.Strays)
 		} else if !d.Traffic.Known() {
 			d.NotMeasured = traffic.Untimed
 		}
@@ -59,7 +59,7 @@ func milliseconds(d time.Duration) model.Optional[float64] {
 	return model.Some(float64(d.Microseconds()) / 1000)
 }
 
-func describeTraffic(t latency.Traffic) model.Optional[api.Traffic] {
+func describeTraffic(t slo.Traffic) model.Optional[api.Traffic] {
 	if t.Source == "" {
 		return model.Optional[api.Traffic]{}
 	}
@@ -75,7 +75,7 @@ func describeLatency(m state.Service) model.Optional[api.Latency] {
 	if m.Source != "" {
 		d.Source = model.Some(m.Source)
 	} else if m.Share.Known() {
-		d.Source = model.Some(latency.Spans)
+		d.Source = model.Some(slo.Spans)
 	}
 	if observed, known := m.Observed.Get(); known {
 		d.ObservedMS = milliseconds(observed)

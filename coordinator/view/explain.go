@@ -4,7 +4,7 @@ import (
 	"trimtab/coordinator/store"
 	"trimtab/internal/api"
 	"trimtab/model"
-	"trimtab/model/explain"
+	"trimtab/model/diagnose"
 )
 
 // explainedActions is how many actions an explanation lists.
@@ -17,14 +17,14 @@ func (v *Views) Explain(name string) (api.Explanation, error) {
 	if err != nil {
 		return api.Explanation{}, err
 	}
-	records := v.latest(target.Name, snap.Now.Add(-explain.Recent), store.MaxHistory)
+	records := v.latest(target.Name, snap.Now.Add(-diagnose.RecentRaise), store.MaxHistory)
 
 	answer := api.Explanation{Service: target.Service, Containers: target.Containers, Actions: describeLast(records, explainedActions)}
 	service := snap.Services[target.Service]
-	evidence := explain.Evidence{SLO: service.SLO, Latency: service.Measurement, Strays: snap.Strays, Past: service.Shortage,
+	evidence := diagnose.Evidence{SLO: service.SLO, Latency: service.Measurement, Strays: snap.Strays, Past: service.Shortage,
 		Share: service.Share, Late: learned.Late[target.Service], Waiting: learned.Waiting[target.Service]}
 	answer.Scaler = v.Scaler.Status(snap.Now, target.Service)
-	evidence.Scaler = answer.Scaler
+	evidence.Diagnosis, evidence.Predicts = answer.Scaler.Diagnosis, answer.Scaler.Policy.Predicts()
 	if d := answer.Scaler.Diagnosis; d != nil {
 		evidence.CalleeLate = learned.Late[d.Callee]
 	}
@@ -45,7 +45,7 @@ func (v *Views) Explain(name string) (api.Explanation, error) {
 	if k, killed := killsOf(snap)[target.Service]; killed {
 		evidence.SinceKill = model.Some(k.age)
 	}
-	verdict := explain.Judge(snap.Now, evidence)
+	verdict := diagnose.Explain(snap.Now, evidence)
 	answer.Cause, answer.Reason, answer.Scaler.Diagnosis = verdict.Cause, verdict.Reason, verdict.Diagnosis
 	answer.Culprit = verdict.Culprit
 	if d := answer.Scaler.Diagnosis; d != nil && verdict.Cause == model.CauseDownstream {

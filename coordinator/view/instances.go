@@ -9,8 +9,8 @@ import (
 	"trimtab/coordinator/state"
 	"trimtab/internal/api"
 	"trimtab/model"
-	"trimtab/model/explain"
-	"trimtab/model/latency"
+	"trimtab/model/diagnose"
+	"trimtab/model/slo"
 )
 
 // killShownFor is how long an OOM kill stays a problem of its service.
@@ -112,21 +112,21 @@ func (k kill) instance() instance {
 
 // addServiceProblems adds the problems that failing, unanswered or unmeasured requests show.
 func addServiceProblems(snap *state.Snapshot, c *instance) {
-	failed := func(r latency.Requests, whose string) {
+	failed := func(r slo.Requests, whose string) {
 		c.add(model.Problem{Code: model.ProblemErrors,
-			Message: fmt.Sprintf("%d of %s %d requests failed in the last %.0f s", r.Failed, whose, r.Total, latency.Window.Seconds())})
+			Message: fmt.Sprintf("%d of %s %d requests failed in the last %.0f s", r.Failed, whose, r.Total, slo.Window.Seconds())})
 	}
 	switch m, own := snap.Services[c.Service], snap.Traffic[c.ID]; {
 	case own.Stalled > 0:
 		c.add(model.Problem{Code: model.ProblemErrors,
 			Message: "it has stopped answering: requests have gone unanswered for " + model.Milliseconds(own.Stalled)})
-	case own.Source == latency.Wire && own.Failing():
+	case own.Source == slo.Wire && own.Failing():
 		failed(own.Requests, "its")
 	case m.Failing() && m.Stalled == 0:
 		failed(m.Requests, "its service's")
 	case m.Unmeasured && !m.Observed.Known():
 		c.add(model.Problem{Code: model.ProblemSLOUnmeasured,
-			Message: "its SLO is not measured: " + explain.WhyUnmeasured(&c.ContainerReport, m.Measurement, snap.Strays)})
+			Message: "its SLO is not measured: " + diagnose.WhyUnmeasured(&c.ContainerReport, m.Measurement, snap.Strays)})
 	}
 }
 

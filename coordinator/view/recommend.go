@@ -20,7 +20,7 @@ func (v *Views) Recommend(name string) (api.Recommendation, error) {
 		}
 		name = target.Service
 	}
-	services, hosts := map[string]*advice.Standing{}, map[*state.Node]advice.Host{}
+	services, hosts := map[string]*advice.State{}, map[*state.Node]advice.Host{}
 	for _, container := range instancesOf(snap) {
 		if container.State == api.StateUnknown {
 			continue
@@ -29,7 +29,7 @@ func (v *Views) Recommend(name string) (api.Recommendation, error) {
 		if s == nil {
 			m := snap.Services[container.Service]
 			l, measured := m.Latency().Get()
-			s = &advice.Standing{MissingSLO: measured && l.Slack() < 0, Failing: m.Failing(), Removed: container.removed}
+			s = &advice.State{MissingSLO: measured && l.Slack() < 0, Failing: m.Failing(), Removed: container.removed}
 			services[container.Service] = s
 		}
 		s.Containers = append(s.Containers, container.ContainerReport)

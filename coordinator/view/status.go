@@ -7,7 +7,7 @@ import (
 	"trimtab/coordinator/state"
 	"trimtab/internal/api"
 	"trimtab/model"
-	"trimtab/model/explain"
+	"trimtab/model/diagnose"
 	"trimtab/model/headroom"
 )
 
@@ -38,7 +38,7 @@ func (v *Views) Status() api.Status {
 	}
 	for _, stray := range snap.Strays {
 		if len(stray.Candidates) > 0 {
-			s.Problems = append(s.Problems, model.Problem{Code: problemAmbiguousSpans, Message: explain.Ambiguity(stray)})
+			s.Problems = append(s.Problems, model.Problem{Code: problemAmbiguousSpans, Message: diagnose.Ambiguity(stray)})
 		} else {
 			s.Spans.Unmatched = append(s.Spans.Unmatched, api.Unmatched{Name: stray.Name, Spans: stray.Spans})
 		}

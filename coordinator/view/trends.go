@@ -17,13 +17,13 @@ const allManaged = ""
 // since a longer record is Prometheus's job. It is safe for concurrent use.
 type Trends struct {
 	mu     sync.Mutex
-	series *trend.Book
+	series *trend.Store
 	// step is the start of the latest step for which Due returned true.
 	step time.Time
 }
 
 // NewTrends returns trends for at most maxServices services, and their sum.
-func NewTrends(maxServices int) *Trends { return &Trends{series: trend.NewBook(maxServices + 1)} }
+func NewTrends(maxServices int) *Trends { return &Trends{series: trend.NewStore(maxServices + 1)} }
 
 // Due returns true once in each step of the series. That caller should then call Add.
 func (t *Trends) Due(now time.Time) bool {

@@ -9,8 +9,8 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/headroom"
-	"trimtab/model/latency"
 	"trimtab/model/scaler"
+	"trimtab/model/slo"
 )
 
 // Where a daemon listens unless told otherwise. An agent that runs on its own has the second.
@@ -166,7 +166,7 @@ type Resource[T model.Quantity] struct {
 
 // Traffic describes a container's requests in the last 30 s.
 type Traffic struct {
-	Source latency.Source `json:"source"`
+	Source slo.Source `json:"source"`
 	// Rate is in requests a second.
 	Rate float64 `json:"rate"`
 	// The percentiles are unknown if every request was refused.
@@ -184,7 +184,7 @@ type Latency struct {
 	// It is unknown while requests fail, unless they are late too.
 	Slack model.Optional[float64] `json:"slack"`
 	// Source is unknown while nothing shows any requests.
-	Source model.Optional[latency.Source] `json:"source"`
+	Source model.Optional[slo.Source] `json:"source"`
 	// Requests counts the requests that were measured. Spans counts the service's entry spans, even if packets are the source.
 	Requests int `json:"requests"`
 	Spans    int `json:"spans"`
@@ -241,10 +241,10 @@ type Explanation struct {
 	// Culprit is the neighbouring service that takes the CPU or the disk, if one does.
 	Culprit string `json:"culprit,omitempty"`
 	// Callee is the service at the end of the wait, if the cause is downstream and it is known.
-	Callee     string          `json:"callee,omitempty"`
-	Scaler     scaler.Standing `json:"scaler"`
-	DryRun     bool            `json:"dry_run"`
-	Containers []Container     `json:"containers"`
+	Callee     string        `json:"callee,omitempty"`
+	Scaler     scaler.Status `json:"scaler"`
+	DryRun     bool          `json:"dry_run"`
+	Containers []Container   `json:"containers"`
 	// Actions are the latest few, the oldest first.
 	Actions []Action `json:"actions"`
 }

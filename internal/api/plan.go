@@ -32,9 +32,9 @@ type Plan struct {
 // Moves is the log of the moves that have been ordered, the oldest first.
 type Moves struct {
 	Waiting []placement.Record `json:"waiting"`
-	// Flight is the move that is under way, or nil.
-	Flight *placement.Flight  `json:"flight"`
-	Done   []placement.Record `json:"done"`
+	// Current is the move that is under way, or nil.
+	Current *placement.Migration `json:"flight"`
+	Done    []placement.Record   `json:"done"`
 }
 
 // ApplyRequest orders the moves that are due. A zero Limit is DefaultMoves.
@@ -68,8 +68,8 @@ func (c Client) Moves(ctx context.Context) (Moves, error) {
 }
 
 // First asks where a stack's services should start.
-func (c Client) First(ctx context.Context, r FirstRequest) (placement.First, error) {
-	return post[placement.First](ctx, c, PathFirst, r)
+func (c Client) First(ctx context.Context, r FirstRequest) (placement.Initial, error) {
+	return post[placement.Initial](ctx, c, PathFirst, r)
 }
 
 // RollBack returns once Swarm has the saved spec.

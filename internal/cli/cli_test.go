@@ -17,6 +17,7 @@ import (
 	"trimtab/internal/sheet"
 	"trimtab/internal/term"
 	"trimtab/model"
+	"trimtab/model/diagnose"
 	"trimtab/model/scaler"
 )
 
@@ -29,7 +30,7 @@ func must(t testing.TB, err error) {
 
 func TestBarsGoBothWaysFromOneAxis(t *testing.T) {
 	var p term.Page
-	writeBars(&p, &scaler.Prediction{Probability: 0.97, Contributions: []scaler.Contribution{
+	writeBars(&p, &diagnose.Prediction{Probability: 0.97, Contributions: []diagnose.Contribution{
 		{Feature: "idle"}, {Feature: "slo_ms", SHAP: -0.5}, {Feature: "throttled", Value: model.Some[float32](0.8), SHAP: 2},
 	}})
 	const want = `The model gave a miss a chance of 97%. Bars to the right push towards one.
@@ -40,7 +41,7 @@ func TestBarsGoBothWaysFromOneAxis(t *testing.T) {
 	if p.String() != want {
 		t.Errorf("got\n%s", &p)
 	}
-	writeBars(&p, &scaler.Prediction{}) // a model with no splits has nothing to draw
+	writeBars(&p, &diagnose.Prediction{}) // a model with no splits has nothing to draw
 }
 
 func TestExportedWindowsKeepNamesAsTextAndValuesExact(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"trimtab/internal/api"
 	"trimtab/internal/term"
 	"trimtab/model"
-	"trimtab/model/explain"
+	"trimtab/model/diagnose"
 )
 
 // writeContainers puts the managed containers first.
@@ -62,7 +62,7 @@ func containerState(c api.Container) string {
 	case c.Paused:
 		return "paused"
 	case len(c.Pinned) > 0:
-		return "pinned " + explain.JoinKnobs(c.Pinned, ",")
+		return "pinned " + diagnose.JoinKnobs(c.Pinned, ",")
 	}
 	return "managed"
 }

@@ -11,7 +11,7 @@ import (
 	"trimtab/internal/command/restore"
 	"trimtab/internal/term"
 	"trimtab/model"
-	"trimtab/model/explain"
+	"trimtab/model/diagnose"
 )
 
 // Paused writes the outcome of a pause.
@@ -66,7 +66,7 @@ func Pinned(p *term.Page, r api.Pinned) {
 
 // Unpinned writes the outcome of lifting pins.
 func Unpinned(p *term.Page, r api.Unpinned) {
-	switch knobs := explain.JoinKnobs(r.Lifted, " and "); {
+	switch knobs := diagnose.JoinKnobs(r.Lifted, " and "); {
 	case len(r.Lifted) == 0:
 		p.Line("%s had no such pin.", r.Service)
 	case r.Applied:

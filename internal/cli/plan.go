@@ -28,7 +28,7 @@ func Plan(p *term.Page, plan api.Plan) {
 	for _, r := range plan.Log.Done[max(len(plan.Log.Done)-recentMoves, 0):] {
 		log = append(log, term.Clock(r.Ended)+" "+describeRecord(r))
 	}
-	if f := plan.Log.Flight; f != nil {
+	if f := plan.Log.Current; f != nil {
 		log = append(log, fmt.Sprintf("Now: %s: %s, with %s waiting", describeMove(f.Move), f.Phase, term.Count(len(plan.Log.Waiting), "move")))
 	}
 	p.Section("Advice for services that have not opted in", advice)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"trimtab/internal/term"
+	"trimtab/model/diagnose"
 	"trimtab/model/scaler"
 )
 
@@ -19,7 +20,7 @@ const (
 )
 
 // scalerRows returns the scaler's advice, baselines and model, as rows to follow an explanation's reason.
-func scalerRows(s scaler.Standing) (rows [][]string) {
+func scalerRows(s scaler.Status) (rows [][]string) {
 	if d := s.Diagnosis; d != nil && d.Advice != "" {
 		rows = append(rows, []string{"Advice", d.Advice})
 	}
@@ -42,7 +43,7 @@ func scalerRows(s scaler.Standing) (rows [][]string) {
 }
 
 // writeScaling shows the latest step, and the evidence of the latest window.
-func writeScaling(p *term.Page, s scaler.Standing) {
+func writeScaling(p *term.Page, s scaler.Status) {
 	if s.Step != nil {
 		writeStep(p, s.Step)
 	}
@@ -81,9 +82,9 @@ func writeStep(p *term.Page, step *scaler.Step) {
 }
 
 // writeBars draws the SHAP values on either side of an axis, the largest first.
-func writeBars(p *term.Page, prediction *scaler.Prediction) {
-	shown := slices.DeleteFunc(slices.Clone(prediction.Contributions), func(c scaler.Contribution) bool { return math.Abs(c.SHAP) < leastShown })
-	slices.SortStableFunc(shown, func(a, b scaler.Contribution) int { return cmp.Compare(math.Abs(b.SHAP), math.Abs(a.SHAP)) })
+func writeBars(p *term.Page, prediction *diagnose.Prediction) {
+	shown := slices.DeleteFunc(slices.Clone(prediction.Contributions), func(c diagnose.Contribution) bool { return math.Abs(c.SHAP) < leastShown })
+	slices.SortStableFunc(shown, func(a, b diagnose.Contribution) int { return cmp.Compare(math.Abs(b.SHAP), math.Abs(a.SHAP)) })
 	length := func(shap float64) int { return int(math.Ceil(max(shap, 0) / math.Abs(shown[0].SHAP) * barWidth)) }
 	left := 0
 	for _, c := range shown {

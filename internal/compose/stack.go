@@ -148,12 +148,12 @@ type confined struct {
 
 // Placed returns an override that starts a stack's services where first says.
 // `docker stack deploy` adds its constraints to the base's own.
-func (st Stack) Placed(stack string, first placement.First) ([]byte, error) {
+func (st Stack) Placed(stack string, first placement.Initial) ([]byte, error) {
 	services := mappingNode()
 	head := st.heading(fmt.Sprintf("First placement for the stack %+q", stack)) +
 		"# Its constraints also keep tasks from failing over. Once they run, deploy again without it, which restarts none.\n"
 	for _, name := range inOrder(st.project, st.Services) {
-		at := slices.IndexFunc(first.Services, func(s placement.Start) bool { return s.Service == stack+"_"+name })
+		at := slices.IndexFunc(first.Services, func(s placement.Assignment) bool { return s.Service == stack+"_"+name })
 		if at < 0 {
 			continue
 		}

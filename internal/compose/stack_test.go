@@ -46,7 +46,7 @@ volumes:
 		t.Fatalf("got %+v, %v", got, err)
 	}
 
-	text, err := base.Placed("shop", placement.First{Services: []placement.Start{
+	text, err := base.Placed("shop", placement.Initial{Services: []placement.Assignment{
 		{Service: "shop_web", Constraints: []string{"node.id!=x"}, Reason: "on a\nservices: {evil: {}}"}, {Service: "shop_db"},
 	}})
 	if _, placed, again := specsOf(string(text)); err != nil || again != nil || len(placed) != 1 || placed[0].Rules.Constraints[0] != "node.id!=x" {

@@ -63,7 +63,7 @@ func (d *instance) runUp(ctx context.Context) (err error) {
 		return err
 	}
 	defer listener.Close()
-	cluster.HurryWith(host.Hurry)
+	cluster.HurryWith(host.ReportNow)
 	return d.serve(server, host.Healthy, func() error {
 		// At a stop, limits go back while the gateway drains. At a handover the next
 		// agent cannot start before the drain ends, so this one runs until then.

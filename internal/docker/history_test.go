@@ -34,7 +34,7 @@ func (p *played) run(id string, status int, ending ...events.Action) {
 
 func (p *played) downAfter(d time.Duration) int {
 	p.now = p.now.Add(d)
-	return len(failure.NewReview(p.now, nil, p.snapshot(p.now), new(failure.Ledger)).Stopped)
+	return len(failure.NewReview(p.now, nil, p.snapshot(p.now), new(failure.KillTracker)).Stopped)
 }
 
 func TestAStopIsNotForgottenIntoAFailure(t *testing.T) {

@@ -11,10 +11,10 @@ import (
 	"trimtab/model/placement"
 )
 
-// Steer carries out one order of a move by updating the service's spec. It fails with ErrChanged if the service has
+// ApplyOrder carries out one order of a move by updating the service's spec. It fails with ErrChanged if the service has
 // changed since it was read. Restoring takes two orders: the second replaces the rollback target, which would otherwise
 // be an overridden spec.
-func (e *Engine) Steer(ctx context.Context, s *placement.Service, order placement.Order) error {
+func (e *Engine) ApplyOrder(ctx context.Context, s *placement.Service, order placement.Order) error {
 	raw, err := e.rawService(ctx, s.ID)
 	if err != nil {
 		return err
@@ -31,7 +31,7 @@ func (e *Engine) Steer(ctx context.Context, s *placement.Service, order placemen
 		if err != nil {
 			return err
 		}
-		spec.addOverride(order.Leg, placement.Confine(order.Nodes, nodes))
+		spec.addOverride(order.Override, placement.Confine(order.Nodes, nodes))
 	}
 	if s.Rollback { // also when restoring, if an operator has updated it meanwhile
 		if err := e.saveRollback(ctx, s, &raw); err != nil {

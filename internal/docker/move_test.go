@@ -21,7 +21,7 @@ var specs = map[string]string{
 		"UpdateConfig":{"Parallelism":2,"Future":1}}`,
 }
 
-func overridden(t *testing.T, spec string, legs ...placement.Leg) json.RawMessage {
+func overridden(t *testing.T, spec string, legs ...placement.Override) json.RawMessage {
 	raw := json.RawMessage(spec)
 	for _, leg := range legs {
 		e := edit(raw)
@@ -45,13 +45,13 @@ func own(t *testing.T, spec json.RawMessage) string {
 
 func TestAnOverrideLeavesNothingBehind(t *testing.T) {
 	for name, spec := range specs {
-		for _, leg := range []placement.Leg{placement.Check, placement.Out, placement.Release, placement.Back} {
-			moving := overridden(t, spec, placement.Out, leg)
+		for _, leg := range []placement.Override{placement.Check, placement.AddReplica, placement.ExcludeSource, placement.ExcludeDestination} {
+			moving := overridden(t, spec, placement.AddReplica, leg)
 			got, how, err := edit(moving).original()
 			if want := own(t, json.RawMessage(spec)); err != nil || how != (override{leg, leg.Surges()}) || string(got) != want {
 				t.Errorf("%s: %s came back as %s, want %s (%v)", name, moving, got, want, err)
 			}
-			for text, want := range map[string]bool{`"Replicas":3`: leg.Surges(), `"MaxReplicas":1`: leg.Blocks(), "!=out": leg == placement.Out} {
+			for text, want := range map[string]bool{`"Replicas":3`: leg.Surges(), `"MaxReplicas":1`: leg.Blocks(), "!=out": leg == placement.AddReplica} {
 				if strings.Contains(string(moving), text) != want {
 					t.Errorf("%s: want %s to be %v in %s", name, text, want, moving)
 				}
@@ -75,7 +75,7 @@ func TestAnUndoRecordOfVersionOneIsTakenOut(t *testing.T) {
 
 func TestAnUpdateDuringAMoveSurvivesIt(t *testing.T) {
 	update := strings.NewReplacer("web:1", "web:2", `"node.role == worker"`, `"node.role == worker","node.labels.a==b"`).Replace
-	got := own(t, json.RawMessage(update(string(overridden(t, specs["full"], placement.Out)))))
+	got := own(t, json.RawMessage(update(string(overridden(t, specs["full"], placement.AddReplica)))))
 	if want := own(t, json.RawMessage(update(specs["full"]))); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
@@ -112,7 +112,7 @@ func TestAFlagGivenDuringAMoveChangesOnlyItsOwnField(t *testing.T) {
 		"rollback-delay":           func(s *swarm.ServiceSpec) { s.RollbackConfig.Delay = time.Second },
 		"placement-pref-add":       prefer("node.labels.rack"),
 	} {
-		got, want := own(t, update(overridden(t, string(before), placement.Out), change)), own(t, update(before, change))
+		got, want := own(t, update(overridden(t, string(before), placement.AddReplica), change)), own(t, update(before, change))
 		if got != want {
 			t.Errorf("--%s: got %s, want %s", flag, got, want)
 		}
@@ -120,7 +120,7 @@ func TestAFlagGivenDuringAMoveChangesOnlyItsOwnField(t *testing.T) {
 }
 
 func TestScalingDuringAMoveSurvivesIt(t *testing.T) {
-	moving := overridden(t, specs["bare"], placement.Out)
+	moving := overridden(t, specs["bare"], placement.AddReplica)
 	for _, count := range []int{1, 2, 3, 4} {
 		scaled := strings.Replace(string(moving), `"Replicas":3`, fmt.Sprint(`"Replicas":`, count), 1)
 		if s, err := (&rawService{Spec: json.RawMessage(scaled), PreviousSpec: moving}).describe(); err != nil || s.Replicas != count || s.Surged {
@@ -141,11 +141,11 @@ func TestWhatTheRollbackTargetIs(t *testing.T) {
 		"none":                          {nil, "", facts{}},
 		"an earlier release":            {earlier, "", facts{rollback: true}},
 		"the same":                      {present, "", facts{}},
-		"a move's":                      {overridden(t, string(present), placement.Out), "", facts{traced: true}},
-		"a move's, in a paused rollout": {overridden(t, string(present), placement.Out), swarm.UpdateStatePaused, facts{}},
-		"a move's, in a rollout":        {overridden(t, string(present), placement.Out), swarm.UpdateStateUpdating, facts{}},
+		"a move's":                      {overridden(t, string(present), placement.AddReplica), "", facts{traced: true}},
+		"a move's, in a paused rollout": {overridden(t, string(present), placement.AddReplica), swarm.UpdateStatePaused, facts{}},
+		"a move's, in a rollout":        {overridden(t, string(present), placement.AddReplica), swarm.UpdateStateUpdating, facts{}},
 		"none, after a failed update":   {nil, swarm.UpdateStateRollbackStarted, facts{rolledBack: true}},
-		"a move's, cut off by a deploy": {overridden(t, string(earlier), placement.Out), "", facts{rollback: true}},
+		"a move's, cut off by a deploy": {overridden(t, string(earlier), placement.AddReplica), "", facts{rollback: true}},
 		"a check that passed":           {checked, "", facts{traced: true}},
 		"a check that was reverted":     {checked, swarm.UpdateStateRollbackCompleted, facts{outdated: true}},
 		"a rollback to the same spec":   {present, swarm.UpdateStateRollbackCompleted, facts{rolledBack: true}},
@@ -153,14 +153,14 @@ func TestWhatTheRollbackTargetIs(t *testing.T) {
 	} {
 		raw := rawService{Spec: present, PreviousSpec: test.previous}
 		raw.UpdateStatus.State, raw.UpdateStatus.StartedAt, raw.UpdatedAt = test.state, time.Unix(1e9, 0), time.Unix(1e9, 0)
-		if s, err := raw.describe(); err != nil || (facts{s.Rollback, s.Traced, s.Outdated, !s.RolledBack.IsZero()}) != test.want {
+		if s, err := raw.describe(); err != nil || (facts{s.Rollback, s.OverrideInRollback, s.Outdated, !s.RolledBack.IsZero()}) != test.want {
 			t.Errorf("%s: got %+v, %v", name, s, err)
 		}
 	}
 }
 
 func TestAFailedUpdateGoesBackToTheSavedTargetOnlyIfAMoveHeldItUp(t *testing.T) {
-	moving, atRest := overridden(t, specs["bare"], placement.Back), json.RawMessage(specs["bare"])
+	moving, atRest := overridden(t, specs["bare"], placement.ExcludeDestination), json.RawMessage(specs["bare"])
 	for name, test := range map[string]struct {
 		returnedTo json.RawMessage
 		resumed    string

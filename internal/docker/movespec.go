@@ -28,11 +28,11 @@ var oneTask = swarm.UpdateConfig{Parallelism: 1, Delay: forever, FailureAction: 
 // replica count for a while, so that Swarm starts or stops a task on the chosen node. The record is a label of that
 // same spec, so no crash can leave one without the other.
 type undoRecord struct {
-	Version      int             `json:"version"`
-	Override     placement.Leg   `json:"leg"`
-	Constraints  []string        `json:"added_constraints"`
-	Preferences  json.RawMessage `json:"preferences,omitempty"`
-	UpdateConfig json.RawMessage `json:"update_config,omitempty"`
+	Version      int                `json:"version"`
+	Override     placement.Override `json:"leg"`
+	Constraints  []string           `json:"added_constraints"`
+	Preferences  json.RawMessage    `json:"preferences,omitempty"`
+	UpdateConfig json.RawMessage    `json:"update_config,omitempty"`
 	// Version 1 has none of the fields below.
 	RollbackConfig json.RawMessage `json:"rollback_config,omitempty"`
 	// Surge is the count of replicas that the override asked for, if it raised the count.
@@ -88,7 +88,7 @@ func (e *editableSpec) setReplicas(count uint64) {
 
 // override describes what a move had changed in a spec. It is zero if the spec was the operator's own.
 type override struct {
-	kind   placement.Leg
+	kind   placement.Override
 	surged bool
 }
 
@@ -167,7 +167,7 @@ func keepChange[T comparable](own *T, present, overridden T) {
 // addOverride confines the service by constraints, and records how to undo that. It changes only fields by which Swarm
 // does not compare tasks, so no task becomes outdated. If Swarm replaces tasks all the same, or rolls back to this
 // spec, oneTask stops it after the first.
-func (e *editableSpec) addOverride(kind placement.Leg, constraints []string) {
+func (e *editableSpec) addOverride(kind placement.Override, constraints []string) {
 	undo := undoRecord{
 		Version: 2, Override: kind, Preferences: e.placement["Preferences"], UpdateConfig: e.spec["UpdateConfig"], RollbackConfig: e.spec["RollbackConfig"],
 		Constraints: slices.DeleteFunc(slices.Clone(constraints), func(c string) bool { return slices.Contains(e.constraints, c) }),

@@ -39,7 +39,7 @@ func (e *Engine) saveRollback(ctx context.Context, s *placement.Service, raw *ra
 	if err == nil || errdefs.IsNotFound(err) {
 		_, err = e.api.Load().ConfigCreate(ctx, swarm.ConfigSpec{Data: own, Annotations: swarm.Annotations{
 			Name: rollbackPrefix + s.ID, Labels: map[string]string{
-				rollbackFormatLabel: rollbackFormat, rollbackFromLabel: s.Fingerprint, rollbackResumedLabel: strconv.FormatBool(s.Leg != ""),
+				rollbackFormatLabel: rollbackFormat, rollbackFromLabel: s.Fingerprint, rollbackResumedLabel: strconv.FormatBool(s.Override != ""),
 			},
 		}})
 	}

@@ -55,7 +55,7 @@ func (e *Engine) streamStats(ctx context.Context, id string, yield func(model.Sa
 // toSample converts the engine's stats. It returns false for the zeros that the engine sends for an exited container.
 func toSample(s container.StatsResponse, now time.Time) (model.Sample, bool) {
 	throttling := s.CPUStats.ThrottlingData
-	sample := model.Sample{Time: now, Detail: toDetail(s), Pulse: model.Pulse{
+	sample := model.Sample{Time: now, Detail: toDetail(s), FastSample: model.FastSample{
 		CPUTime:          time.Duration(s.CPUStats.CPUUsage.TotalUsage),
 		Periods:          int64(throttling.Periods),
 		ThrottledPeriods: int64(throttling.ThrottledPeriods),

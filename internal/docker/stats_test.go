@@ -26,19 +26,19 @@ func recorded[T any](t *testing.T, name string) (reply T) {
 
 func TestRecordedStats(t *testing.T) {
 	now := time.Now()
-	check := func(name string, stats container.StatsResponse, pulse model.Pulse, detail model.Detail) {
-		want := model.Sample{Time: now, Pulse: pulse, Detail: model.Some(detail)}
+	check := func(name string, stats container.StatsResponse, pulse model.FastSample, detail model.Detail) {
+		want := model.Sample{Time: now, FastSample: pulse, Detail: model.Some(detail)}
 		if got, running := toSample(stats, now); !running || got != want {
 			t.Errorf("%s: got %+v, %v; want %+v", name, got, running, want)
 		}
 	}
 	check("v1", recorded[container.StatsResponse](t, "v1-docker-java-api1.27.json"),
-		model.Pulse{CPUTime: 212198028, Memory: 647168},
+		model.FastSample{CPUTime: 212198028, Memory: 647168},
 		model.Detail{Unreclaimable: 102400, WorkingSet: 102400, Traffic: model.Some(model.Traffic{Received: 1230})})
 
 	const pause = "c69461b2c836cc3f0e3e5deb07b1f16e25f6009da2a48bb0adc7dd580befaf55"
 	check("v2", recorded[map[string]container.StatsResponse](t, "v2-telegraf-ecs-wrapped.json")[pause],
-		model.Pulse{CPUTime: 34818000, Memory: 303104},
+		model.FastSample{CPUTime: 34818000, Memory: 303104},
 		model.Detail{Unreclaimable: 236784, WorkingSet: 236784, Traffic: model.Some(model.Traffic{Received: 14, Sent: 21})})
 
 	if got, running := toSample(recorded[container.StatsResponse](t, "exited-spotify-api1.33.json"), now); running {

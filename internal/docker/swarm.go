@@ -24,8 +24,8 @@ import (
 // ErrNotManager is wrapped by a call about the Swarm to an engine that is not one of its managers.
 var ErrNotManager = errors.New("this engine is not a Swarm manager")
 
-// Leads reports whether a node is the Swarm's Raft leader.
-func (e *Engine) Leads(ctx context.Context, nodeID string) (bool, error) {
+// IsLeader reports whether a node is the Swarm's Raft leader.
+func (e *Engine) IsLeader(ctx context.Context, nodeID string) (bool, error) {
 	node, _, err := e.api.Load().NodeInspectWithRaw(ctx, nodeID)
 	if err != nil {
 		return false, fmt.Errorf("ask Swarm for its leader: %w", err)
@@ -175,16 +175,16 @@ func (r *rawService) describe() (placement.Service, error) {
 		Spec: describeSpec(&spec), ID: r.ID, Version: r.Version.Index, Fingerprint: fingerprint(own), Deployed: r.UpdatedAt,
 		Labels: model.OwnLabels(spec.Labels), Endpoint: describeEndpoint(&r.Endpoint),
 		RollingOut: state != "" && state != swarm.UpdateStateCompleted && state != swarm.UpdateStateRollbackCompleted,
-		Rollback:   previous != nil && !same, Leg: overridden.kind, Surged: overridden.surged,
+		Rollback:   previous != nil && !same, Override: overridden.kind, Surged: overridden.surged,
 		Revertible: same && overrideBefore.kind == "",
 	}
 	rolledBack := slices.Contains([]swarm.UpdateState{swarm.UpdateStateRollbackStarted, swarm.UpdateStateRollbackPaused, swarm.UpdateStateRollbackCompleted}, state)
 	// If a move's check found outdated tasks, it was reverted. Its spec stays the rollback target, which records that
 	// finding.
-	s.Outdated = rolledBack && same && s.Leg == "" && overrideBefore.kind == placement.Check
+	s.Outdated = rolledBack && same && s.Override == "" && overrideBefore.kind == placement.Check
 	// An overridden spec that is left as the rollback target must be replaced by one more update. That waits while a
 	// rollout runs, since it would resume a paused rollout, and keep a failing one from rolling back.
-	s.Traced = same && overrideBefore.kind != "" && !s.Outdated && !s.RollingOut
+	s.OverrideInRollback = same && overrideBefore.kind != "" && !s.Outdated && !s.RollingOut
 	switch {
 	case rolledBack && previous == nil: // the rollback of a failed update, whose status keeps the time at which the update began
 		s.RolledBack = r.UpdatedAt

@@ -42,7 +42,7 @@ const (
 )
 
 // State is a service as it is now.
-type Standing struct {
+type State struct {
 	// Containers is never empty. It includes the containers that should be running and are not.
 	Containers []model.ContainerReport
 	// HostCPUs is the CPU count of the service's smallest host. Docker refuses a limit above it.
@@ -92,7 +92,7 @@ func (r *Resource[T]) set(limit T, replicas int) {
 func (r *Resource[T]) reserve(amount T) { r.Reservation = model.Some(min(amount, r.Limit.Or(amount))) }
 
 // Advise says what a service should declare, and why.
-func Advise(use *Use, s Standing) Service {
+func Advise(use *Use, s State) Service {
 	first, peak := &s.Containers[0], use.peak()
 	a := Service{Service: first.Service, ShortName: first.ShortName, Replicas: len(s.Containers), WatchedSeconds: int64(peak.Watched.Seconds())}
 	a.CPU.Declared, a.Memory.Declared = first.Declared.CPU, first.Declared.Memory
@@ -141,7 +141,7 @@ func (d Day) headroom(usual float64) float64 {
 	return usual
 }
 
-func (a *Service) adviseCPU(peak Day, s Standing) {
+func (a *Service) adviseCPU(peak Day, s State) {
 	r, need, labels := &a.CPU, peak.CPU.Need, s.Containers[0].Labels
 	had, limited := r.Declared.Get()
 	within := func(c model.Cores) model.Cores {
@@ -178,7 +178,7 @@ func (a *Service) adviseCPU(peak Day, s Standing) {
 	r.reserve(margin.RoundUp(max(peak.CPU.Mean, margin.BusyAbove)))
 }
 
-func (a *Service) adviseMemory(peak Day, heap model.Bytes, s Standing) {
+func (a *Service) adviseMemory(peak Day, heap model.Bytes, s State) {
 	r, labels := &a.Memory, s.Containers[0].Labels
 	had, limited := r.Declared.Get()
 	// A declared limit above trimtab.memory.max would make that label a bad one.

@@ -17,7 +17,7 @@ const mib = model.MiB
 // watch is a service of one container, declared at one core and 512 MiB.
 type watch struct {
 	Use
-	Standing
+	State
 	c   *model.ContainerReport
 	now time.Time
 }
@@ -61,7 +61,7 @@ func (w *watch) killedAt(limit model.Bytes) bool {
 	return w.ObserveKills(w.now, model.OOMKills{Count: 1, Limit: model.Some(limit)})
 }
 
-func (w *watch) advise() Service { return Advise(&w.Use, w.Standing) }
+func (w *watch) advise() Service { return Advise(&w.Use, w.State) }
 
 func TestAdvice(t *testing.T) {
 	const aDay = day + time.Minute
@@ -210,7 +210,7 @@ func TestAdviceIsSafeToDeploy(t *testing.T) {
 
 		var stored Use
 		data, err := json.Marshal(w.Use)
-		never(err != nil || json.Unmarshal(data, &stored) != nil || !reflect.DeepEqual(Advise(&stored, w.Standing), a), "other advice once stored")
+		never(err != nil || json.Unmarshal(data, &stored) != nil || !reflect.DeepEqual(Advise(&stored, w.State), a), "other advice once stored")
 
 		w.declare(a.CPU.Limit.Or(0), a.Memory.Limit.Or(0))
 		if again := w.advise(); again.Memory.Limit != a.Memory.Limit || a.CPU.Limit.Below(again.CPU.Limit) {

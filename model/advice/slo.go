@@ -9,7 +9,7 @@ import (
 	"trimtab/model"
 	"trimtab/model/internal/daily"
 	"trimtab/model/internal/stats"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 const (
@@ -47,8 +47,8 @@ type SLO struct {
 }
 
 // ObserveTraffic samples the service's latest p99, at most once every 10 s.
-func (u *Use) ObserveTraffic(now time.Time, t latency.Traffic) {
-	if now.Sub(u.lastSample).Abs() < latencyEvery || t.Total < latency.MinRequests || t.Failing() || !t.P99.Known() {
+func (u *Use) ObserveTraffic(now time.Time, t slo.Traffic) {
+	if now.Sub(u.lastSample).Abs() < latencyEvery || t.Total < slo.MinRequests || t.Failing() || !t.P99.Known() {
 		return
 	}
 	l := &daily.Today(&u.Days, now, keptDays).Latencies
@@ -72,7 +72,7 @@ func (u *Use) usualP99() model.Optional[time.Duration] {
 	return model.Optional[time.Duration]{}
 }
 
-func adviseSLO(use *Use, peak Day, s Standing) SLO {
+func adviseSLO(use *Use, peak Day, s State) SLO {
 	usual, known := use.usualP99().Get()
 	if !known || peak.Watched < leastWatched {
 		return SLO{Reason: fmt.Sprintf("it takes a minute of traffic, and %d measured requests", leastRequests)}

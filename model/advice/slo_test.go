@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"trimtab/model"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 func TestASuggestedSLO(t *testing.T) {
@@ -35,10 +35,10 @@ func TestASuggestedSLO(t *testing.T) {
 			for range s.seconds {
 				now = now.Add(time.Second)
 				use.Observe(now, &c)
-				use.ObserveTraffic(now, latency.Traffic{Requests: latency.Requests{Total: int(30 * s.rate), Failed: int(30 * s.failed)}, Rate: s.rate, P99: model.Some(s.p99)})
+				use.ObserveTraffic(now, slo.Traffic{Requests: slo.Requests{Total: int(30 * s.rate), Failed: int(30 * s.failed)}, Rate: s.rate, P99: model.Some(s.p99)})
 			}
 		}
-		if got := Advise(&use, Standing{Containers: []model.ContainerReport{c}}).SLO; got.Label.Or("") != test.want || got.Reason == "" {
+		if got := Advise(&use, State{Containers: []model.ContainerReport{c}}).SLO; got.Label.Or("") != test.want || got.Reason == "" {
 			t.Errorf("%s: got %+v, want %q", name, got, test.want)
 		}
 	}

@@ -43,7 +43,7 @@ func (f Fault) Describe() string {
 }
 
 // Bottleneck is a callee that accounts for a service's slow or failed requests.
-type Holdup struct {
+type Bottleneck struct {
 	// Callee is a service, or an address and port if External is set.
 	Callee   string
 	External bool
@@ -129,11 +129,11 @@ func (t *Tracker) WaitShare(now time.Time, service string, slo model.SLO) model.
 	return model.Some(min(max(overall, ofSlow), 1))
 }
 
-// Holdup returns the callee that accounts for most of a service's latest trouble, if one accounts for half of it.
+// Bottleneck returns the callee that accounts for most of a service's latest trouble, if one accounts for half of it.
 // It does not judge whether there is trouble. The SLO at stake may be that of a service further up the chain.
 // With an SLO that has no target, only failed and unanswered requests count.
-func (t *Tracker) Holdup(now time.Time, service string, slo model.SLO) (Holdup, bool) {
-	var worst Holdup
+func (t *Tracker) Bottleneck(now time.Time, service string, slo model.SLO) (Bottleneck, bool) {
+	var worst Bottleneck
 	for _, e := range t.edges(now, service) {
 		if h := e.bottleneck(slo); h.Share > 0 && (worst.Share == 0 || h.Direct && !worst.Direct || h.Direct == worst.Direct && h.Share > worst.Share) {
 			worst = h
@@ -147,13 +147,13 @@ func (t *Tracker) Holdup(now time.Time, service string, slo model.SLO) (Holdup, 
 
 // stalledCallee finds a frozen callee whose calls cannot be seen to be unanswered, as under TLS. The callee's own packets still show
 // its unread requests. It is blamed if the service usually waits on it, and has requests waiting too.
-func (t *Tracker) stalledCallee(now time.Time, service string) Holdup {
+func (t *Tracker) stalledCallee(now time.Time, service string) Bottleneck {
 	c := t.callers[service]
 	if c == nil {
-		return Holdup{}
+		return Bottleneck{}
 	}
 	if v := t.latest(now, c); !v.cutShort() {
-		return Holdup{}
+		return Bottleneck{}
 	}
 	for _, to := range slices.SortedFunc(maps.Keys(c.histories), compareCallees) {
 		h, other := c.histories[to], t.callers[to.service]
@@ -161,16 +161,16 @@ func (t *Tracker) stalledCallee(now time.Time, service string) Holdup {
 			continue
 		}
 		if v := t.view(now, other, recent); v.served.succeeded() == 0 && len(v.served.unanswered) > 0 {
-			return Holdup{Callee: to.service, Fault: Frozen, Share: blamedFrom,
+			return Bottleneck{Callee: to.service, Fault: Frozen, Share: blamedFrom,
 				Evidence: fmt.Sprintf("%v has left a request unanswered for %s", to, model.Milliseconds(quantile(v.served.unanswered, 1)))}
 		}
 	}
-	return Holdup{}
+	return Bottleneck{}
 }
 
 // bottleneck tries each way in which a callee can hold up its caller. The result has no Share if the callee is not to blame.
-func (e *edge) bottleneck(slo model.SLO) Holdup {
-	for _, test := range []func(model.SLO) Holdup{e.longCalls, e.failedCalls, e.manyCalls, e.blockedWorkers} {
+func (e *edge) bottleneck(slo model.SLO) Bottleneck {
+	for _, test := range []func(model.SLO) Bottleneck{e.longCalls, e.failedCalls, e.manyCalls, e.blockedWorkers} {
 		if h := test(slo); h.Share >= blamedFrom {
 			h.Callee, h.External, h.Share = e.to.String(), e.to.service == "", min(h.Share, 1)
 			if h.Fault == Slow && e.calls.succeeded() == 0 && len(e.calls.durations()) > 0 {
@@ -179,7 +179,7 @@ func (e *edge) bottleneck(slo model.SLO) Holdup {
 			return h
 		}
 	}
-	return Holdup{}
+	return Bottleneck{}
 }
 
 // slowRequests returns the requests over the target, and at least those from the SLO's quantile up. With no SLO, it returns the ones
@@ -195,13 +195,13 @@ func (e *edge) slowRequests(slo model.SLO) model.Histogram {
 }
 
 // longCalls tests whether single calls explain the slow requests, by pairing each slow request with one of the longest calls.
-func (e *edge) longCalls(slo model.SLO) Holdup {
+func (e *edge) longCalls(slo model.SLO) Bottleneck {
 	slow := e.slowRequests(slo)
 	if len(slow) == 0 {
-		return Holdup{}
+		return Bottleneck{}
 	}
 	calls := longest(e.inside, slow.Count())
-	return Holdup{
+	return Bottleneck{
 		Fault: Slow, Share: e.waited(calls) / seconds(slow, e.span), Direct: true,
 		Evidence: fmt.Sprintf("its slowest calls to %v take %s", e.to, model.Milliseconds(quantile(calls, 0.5))),
 	}
@@ -209,10 +209,10 @@ func (e *edge) longCalls(slo model.SLO) Holdup {
 
 // failedCalls tests whether failed calls explain the failed requests. A refused connection that is retried makes a request slow
 // instead.
-func (e *edge) failedCalls(slo model.SLO) Holdup {
+func (e *edge) failedCalls(slo model.SLO) Bottleneck {
 	failures := float64(e.calls.errors()) - e.history.harmlessErrors*e.span.Seconds()
 	failed, refusing := float64(e.served.failed.Count()), e.calls.refused > e.calls.failed.Count()
-	h := Holdup{Fault: Failing, Evidence: fmt.Sprintf("%d of its %d calls to %v failed", e.calls.errors(), e.calls.begun(), e.to)}
+	h := Bottleneck{Fault: Failing, Evidence: fmt.Sprintf("%d of its %d calls to %v failed", e.calls.errors(), e.calls.begun(), e.to)}
 	if refusing {
 		h.Fault, h.Evidence = Refusing, fmt.Sprintf("%d of its connections to %v were refused", e.calls.refused, e.to)
 	}
@@ -237,10 +237,10 @@ func (e *edge) grown() bool {
 }
 
 // manyCalls tests whether the slow requests make several calls each, none of them long.
-func (e *edge) manyCalls(slo model.SLO) Holdup {
+func (e *edge) manyCalls(slo model.SLO) Bottleneck {
 	slow, all := e.slowRequests(slo), e.served.durations()
 	if len(slow) == 0 || !e.grown() {
-		return Holdup{}
+		return Bottleneck{}
 	}
 	waited, slowTime, slowShare := e.waited(e.inside), seconds(slow, e.span), float64(slow.Count())/float64(all.Count())
 	// The slow requests wait at least their share of the total, and at least what is left if the fast ones did nothing but wait.
@@ -248,18 +248,18 @@ func (e *edge) manyCalls(slo model.SLO) Holdup {
 	if inParallel := e.share() > rounding; !inParallel {
 		least = max(least, waited-(seconds(all, e.span)-slowTime))
 	} else if slowShare < blamedFrom && !e.history.wait.Known() {
-		return Holdup{}
+		return Bottleneck{}
 	}
-	return Holdup{Fault: Slow, Share: least / slowTime, Evidence: fmt.Sprintf("it makes %.1f calls to %v for each request, of %s each",
+	return Bottleneck{Fault: Slow, Share: least / slowTime, Evidence: fmt.Sprintf("it makes %.1f calls to %v for each request, of %s each",
 		float64(e.inside.Count())/float64(all.Count()), e.to, model.Milliseconds(quantile(e.inside, 0.5)))}
 }
 
 // blockedWorkers tests whether a service's few workers are all waiting on calls, so that most of its latency is the queue behind
 // them.
-func (e *edge) blockedWorkers(slo model.SLO) Holdup {
+func (e *edge) blockedWorkers(slo model.SLO) Bottleneck {
 	blocked, served := seconds(e.inside, e.span)-e.hidden, float64(e.served.succeeded())
 	if slo.Target == 0 && served > 0 || float64(e.inside.Count()) < blamedFrom*served {
-		return Holdup{}
+		return Bottleneck{}
 	}
 	// Any busy service has a call under way all the time. So the wait must be well above its usual length, or one call must break the SLO.
 	significant := quantile(e.inside, 0.5) >= slo.Target
@@ -268,8 +268,8 @@ func (e *edge) blockedWorkers(slo model.SLO) Holdup {
 	}
 	busy := blocked / e.span.Seconds() / float64(max(e.replicas, 1))
 	if !significant || busy < blockedFrom || blocked < e.hidden {
-		return Holdup{}
+		return Bottleneck{}
 	}
-	return Holdup{Fault: Slow, Share: busy,
+	return Bottleneck{Fault: Slow, Share: busy,
 		Evidence: fmt.Sprintf("its calls to %v take %s, and requests queue behind them", e.to, model.Milliseconds(quantile(e.inside, 0.5)))}
 }

@@ -64,7 +64,7 @@ func TestBottleneck(t *testing.T) {
 				s.run(troubled, 8*time.Second, nil)
 				s.run(troubled, 40*time.Second, func() {
 					verdict := ""
-					if h, found := s.Holdup(s.now(), "web", slo); found {
+					if h, found := s.Bottleneck(s.now(), "web", slo); found {
 						verdict = fmt.Sprint(h.Callee, " ", h.Fault)
 					}
 					verdicts[verdict]++
@@ -117,7 +117,7 @@ func TestAFrozenCalleeUnderTLSIsKnownByItsOwnPackets(t *testing.T) {
 				{Container: db.ID, Service: "db", Time: now, Packets: model.Packets{Ports: []model.PortTimings{{Port: 5432, Timings: atDB}}}},
 			}})
 		}
-		h, _ := tracker.Holdup(now, "web", slo)
+		h, _ := tracker.Bottleneck(now, "web", slo)
 		return h.Callee + " " + string(h.Fault)
 	}
 	quick, stalled := model.Timings{Succeeded: times(10, ms)}, model.Timings{Unanswered: times(1, 5*time.Second)}

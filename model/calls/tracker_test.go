@@ -182,7 +182,7 @@ func TestAnyReadingsGiveSaneFigures(t *testing.T) {
 				Calls: []model.CallTimings{{Peer: rapid.SampledFrom(peers).Draw(t, "peer"), Timings: timings.Draw(t, "calls")}},
 			}}}})
 			objective := rapid.SampledFrom([]model.SLO{{}, slo}).Draw(t, "slo")
-			h, found := tracker.Holdup(now, service, objective)
+			h, found := tracker.Bottleneck(now, service, objective)
 			if found && (h.Share < blamedFrom || h.Share > 1 || h.Callee == service || h.Callee == "") {
 				t.Fatalf("got %+v", h)
 			}

@@ -210,7 +210,7 @@ func sameQuota(a, b model.Cores) bool { return math.Abs(float64(a-b)) <= 0.001 }
 func (ctl *Controller) quotaRange(c *Container) (model.Range[model.Cores], bool) {
 	r, limited := c.Labels.CPURange(c.Info.Declared)
 	if c.Policy.Pin.CPU.Known() {
-		r = c.Labels.CPUPinRange(r).Hold(c.Policy.Pin.CPU)
+		r = c.Labels.CPUPinRange(r).Pinned(c.Policy.Pin.CPU)
 	}
 	ceiling := c.Ceiling.Or(r.Max)
 	if ctl.facts.Cgroups == "v2" {

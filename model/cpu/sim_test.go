@@ -75,7 +75,7 @@ type service struct {
 	threads, running int
 	allowance        time.Duration
 	throttled        bool
-	pulse            model.Pulse
+	pulse            model.FastSample
 	stall            time.Duration
 	// latencies holds every answer's, and answeredBy their count at the end of each second.
 	latencies  []time.Duration
@@ -338,7 +338,7 @@ func (s *sim) tick() {
 
 func (s *sim) sample(reporting bool) {
 	for _, v := range s.services {
-		sample := model.Sample{Time: s.now(), Pulse: v.pulse}
+		sample := model.Sample{Time: s.now(), FastSample: v.pulse}
 		if reporting {
 			sample.Detail = model.Some(model.Detail{CPUStall: model.Some(v.stall)})
 			s.report(v)

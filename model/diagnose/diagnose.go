@@ -133,12 +133,12 @@ func (r *Round) waitsOn(s *Subject) (callee string, waits bool) {
 
 // blamedCallee returns the callee that packets blame. They time a call in the kernel, so a starved caller does not make it look
 // slow.
-func (r *Round) blamedCallee(s *Subject, slo model.SLO) (calls.Holdup, bool) {
+func (r *Round) blamedCallee(s *Subject, slo model.SLO) (calls.Bottleneck, bool) {
 	_, own := strongest(s.blame)
-	if h, found := r.Cluster.Holdup(s.Name, slo); found && (h.Direct || own < SevereFrom) {
+	if h, found := r.Cluster.Bottleneck(s.Name, slo); found && (h.Direct || own < SevereFrom) {
 		return h, true
 	}
-	return calls.Holdup{}, false
+	return calls.Bottleneck{}, false
 }
 
 // waitsBySpans is waitsOn for spans. A throttled caller's client spans look slow too, so its callee is blamed only if it looks

@@ -12,7 +12,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/calls"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 // longestRun is how many consecutive windows are counted together, for a service with too few requests in one.
@@ -26,8 +26,8 @@ type Cluster interface {
 	Share(service string) model.Optional[model.Latency]
 	// Callees lists the services that a service waits for.
 	Callees(service string) []string
-	// Holdup and WaitShare are the methods of calls.Tracker, at the present time.
-	Holdup(service string, slo model.SLO) (calls.Holdup, bool)
+	// Bottleneck and WaitShare are the methods of calls.Tracker, at the present time.
+	Bottleneck(service string, slo model.SLO) (calls.Bottleneck, bool)
 	WaitShare(service string, slo model.SLO) model.Optional[float64]
 }
 
@@ -38,7 +38,7 @@ type Input struct {
 	// Eligible lists the replicas that the service may be diagnosed from. It has at least one.
 	Eligible []*Replica
 	// OverRun is the Subject.OverRun of the window before.
-	OverRun []latency.Requests
+	OverRun []slo.Requests
 }
 
 // Round is the diagnosis of all services over one window.
@@ -59,7 +59,7 @@ type Subject struct {
 	Replica   *Replica
 	Container *model.ContainerReport
 	// OverRun holds the request counts of the consecutive windows that were over the objective, this one first.
-	OverRun []latency.Requests
+	OverRun []slo.Requests
 	// Missed says whether it missed its objective. It is unknown if the window cannot tell.
 	Missed model.Optional[bool]
 
@@ -106,7 +106,7 @@ func (r *Round) newSubject(in Input, end time.Time, length time.Duration) *Subje
 	s.measure(t, length)
 	s.waitShare = r.Cluster.WaitShare(s.Name, s.slo())
 	if s.over() {
-		s.OverRun = append([]latency.Requests{s.Counts}, in.OverRun[:min(len(in.OverRun), longestRun-1)]...)
+		s.OverRun = append([]slo.Requests{s.Counts}, in.OverRun[:min(len(in.OverRun), longestRun-1)]...)
 	}
 	for _, counts := range s.OverRun {
 		s.run = s.run.Plus(counts)
@@ -125,7 +125,7 @@ func (r *Round) missed(s *Subject) model.Optional[bool] {
 	if entry := r.ByName[l.ShareOf]; entry != nil {
 		missed = missed && entry.Latency().Or(l).Slack() < 0
 	}
-	if !missed && s.Counts.ErrorRate() > latency.ToleratedErrors {
+	if !missed && s.Counts.ErrorRate() > slo.ToleratedErrors {
 		return model.Optional[bool]{}
 	}
 	return model.Some(missed)

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"trimtab/model"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 // Anyone may send a span, so little is kept of the peers that they name.
@@ -24,11 +24,11 @@ type Tally struct {
 	Replicas []*Replica
 	byID     map[string]*Replica
 	// served holds the requests that entered the service, and calls those that it made.
-	served latency.Served
-	calls  latency.Durations
+	served slo.Served
+	calls  slo.Durations
 	peers  []peer
 	// overdue holds each container's unanswered requests, as of its last reading in the window.
-	overdue map[string]latency.Overdue
+	overdue map[string]slo.Overdue
 	// killed is set if a process of any of its containers was OOM-killed in the window.
 	killed bool
 	// killedAt is the highest memory limit at which agents report a recent kill, or zero.
@@ -37,7 +37,7 @@ type Tally struct {
 
 // NewTally returns an empty Tally.
 func NewTally() *Tally {
-	return &Tally{byID: map[string]*Replica{}, overdue: map[string]latency.Overdue{}}
+	return &Tally{byID: map[string]*Replica{}, overdue: map[string]slo.Overdue{}}
 }
 
 // peer is a name in client spans. Its weight is the sum of the calls' squared durations, since slow calls make the tail.
@@ -63,7 +63,7 @@ func (t *Tally) AddKills(reported time.Time, kills model.OOMKills) {
 }
 
 // AddReading adds the requests that one container's packets showed.
-func (t *Tally) AddReading(reading latency.Reading) {
+func (t *Tally) AddReading(reading slo.Reading) {
 	for i := range reading.Ports {
 		t.served.AddTimings(&reading.Ports[i].Timings)
 	}
@@ -71,7 +71,7 @@ func (t *Tally) AddReading(reading latency.Reading) {
 }
 
 // AddSpan adds a span, if it is a request to the service or a call that the service waited for.
-func (t *Tally) AddSpan(s latency.Credited) {
+func (t *Tally) AddSpan(s slo.Credited) {
 	switch {
 	case s.Enters:
 		t.served.Add(s.Span)

@@ -5,7 +5,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/calls"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 const (
@@ -28,11 +28,11 @@ type Window struct {
 	Took, Waited model.Optional[time.Duration]
 	// waitShare is the part of its latency that packets show to go on calls, and bottleneck is the callee that they blame, if any.
 	waitShare  model.Optional[float64]
-	bottleneck calls.Holdup
+	bottleneck calls.Bottleneck
 	// Counts sorts its requests into fast, slow and failed.
-	Counts latency.Requests
+	Counts slo.Requests
 	// run is the sum of Subject.OverRun.
-	run latency.Requests
+	run slo.Requests
 }
 
 // Resources is what the kernel measured of one container in one window. Memory figures are peaks, and the rest are means.

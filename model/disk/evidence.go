@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"trimtab/model"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 const (
@@ -63,23 +63,23 @@ type second struct {
 // judge adds a container's latest second, if it counts, and returns the verdict.
 func (e *evidence) judge(now time.Time, c *Container, changedAt time.Time, capped, counts bool) verdict {
 	var v verdict
-	if slo, timed := c.SLO.Get(); timed {
+	if objective, timed := c.SLO.Get(); timed {
 		latest := second{at: now, wait: c.Use.Wait.Or(0)}
 		for _, t := range c.Requests {
 			latest.durations = slices.Concat(latest.durations, t.Succeeded, t.Failed)
 			// A request that is still inside its target has no latency yet.
-			latest.durations = append(latest.durations, slices.DeleteFunc(slices.Clone(t.Unanswered), func(b model.Bin) bool { return b.Duration <= slo.Target })...)
+			latest.durations = append(latest.durations, slices.DeleteFunc(slices.Clone(t.Unanswered), func(b model.Bin) bool { return b.Duration <= objective.Target })...)
 		}
 		e.seconds = slices.DeleteFunc(e.seconds, func(s second) bool { return now.Sub(s.at) >= evidenceFor })
 		if counts {
 			e.seconds = append(e.seconds, latest)
 		}
-		v = e.byRequests(slo, capped)
+		v = e.byRequests(objective, capped)
 		if v.active = len(latest.durations) > 0; !v.active && (v.condition == missing || v.condition == slowOtherwise) {
 			v.condition = undecided
 		}
 	} else {
-		v = byReport(c, now.Sub(changedAt) >= latency.Window)
+		v = byReport(c, now.Sub(changedAt) >= slo.Window)
 	}
 	v.service = c.Service
 	waitsForCPU := c.CPUWait >= 0.25 && c.CPUWait > 2*v.wait
@@ -137,7 +137,7 @@ func byReport(c *Container, settled bool) verdict {
 	case settled && l.Slack() < 0 && v.wait < leastWait:
 		v.condition, v.late = slowOtherwise, 1
 	case settled && l.Slack() < 0:
-		v.condition, v.late, v.cost = missing, 1, latency.Window
+		v.condition, v.late, v.cost = missing, 1, slo.Window
 	case settled:
 		v.condition, v.headroom = holding, 0.9/v.ratio
 	}

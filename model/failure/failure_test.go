@@ -24,7 +24,7 @@ func container(id string) model.Container {
 // mix of sources, through an agent that may be replaced at any time.
 func TestEachKillIsCountedOnce(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		tracker, h := &Ledger{}, &History{Container: container("a")}
+		tracker, h := &KillTracker{}, &History{Container: container("a")}
 		now, kills := noon, int64(0)
 		var reading model.Optional[Reading]
 		var hostKill, previous time.Time
@@ -85,7 +85,7 @@ func TestEachKillIsCountedOnce(t *testing.T) {
 			step(rapid.SampledFrom([]time.Duration{100 * time.Millisecond, 3 * time.Second}).Draw(t, "backoff"))
 			if step(0); rapid.Bool().Draw(t, "a new agent") {
 				stored, err := json.Marshal(tracker)
-				if tracker = new(Ledger); err != nil || json.Unmarshal(stored, tracker) != nil {
+				if tracker = new(KillTracker); err != nil || json.Unmarshal(stored, tracker) != nil {
 					t.Fatalf("store the tracker: %v", err)
 				}
 			}
@@ -112,14 +112,14 @@ func TestASIGKILLIsAnOOMKillOnlyIfTheKernelCountedOne(t *testing.T) {
 			h.AskStop(second(9.9))
 		}
 		h.Exit(second(10), statusKilled)
-		if got := new(Ledger).FromHistory(second(13), h, model.Optional[Reading]{}, tc.hostKill); len(got) != tc.kills {
+		if got := new(KillTracker).FromHistory(second(13), h, model.Optional[Reading]{}, tc.hostKill); len(got) != tc.kills {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}
 }
 
 func TestOldKillsOfARunningContainerAreNoNews(t *testing.T) {
-	kills := new(Ledger).FromCounter(container("a"), Reading{noon, noon.Add(48 * time.Hour), 3}, time.Time{}, nil)
+	kills := new(KillTracker).FromCounter(container("a"), Reading{noon, noon.Add(48 * time.Hour), 3}, time.Time{}, nil)
 	if len(kills) != 1 || kills[0].Count != 3 || !kills[0].At.Equal(noon) {
 		t.Errorf("got %+v", kills)
 	}
@@ -127,7 +127,7 @@ func TestOldKillsOfARunningContainerAreNoNews(t *testing.T) {
 
 func TestAKillIsBlamedOnTheLimitOfItsTime(t *testing.T) {
 	for changed, want := range map[float64]model.Bytes{5: 64, 9.9: 32, 11: 32} {
-		l, h := new(Ledger), &History{Container: container("a")}
+		l, h := new(KillTracker), &History{Container: container("a")}
 		l.NoteLimit(noon, "a", model.LimitOf[model.Bytes](32))
 		l.NoteLimit(second(changed), "a", model.LimitOf[model.Bytes](64))
 		h.OOM(second(10))
@@ -189,7 +189,7 @@ func TestWhoHasARow(t *testing.T) {
 		"up for minutes since":     {ended(Running, 1, crashes), []model.Container{container("a")}, 200, "running:"},
 		"an unhealthy task":        {ended(Exited, 0, func(h *History) { h.Container.SwarmTask, h.Container.Unready = true, true }, stop), nil, 20, "down: down"},
 	} {
-		review := NewReview(second(tc.at), tc.running, []History{tc.history}, new(Ledger))
+		review := NewReview(second(tc.at), tc.running, []History{tc.history}, new(KillTracker))
 		rows := review.Stopped
 		for _, c := range tc.running {
 			rows = append(rows, Stopped{Container: c, State: model.StateRunning})
@@ -208,7 +208,7 @@ func TestWhoHasARow(t *testing.T) {
 }
 
 func TestAKillOutlivesItsContainer(t *testing.T) {
-	l := new(Ledger)
+	l := new(KillTracker)
 	l.Add(Kill{container("a"), noon, 2, model.LimitOf(32 * model.MiB)}, true)
 	l.Forget(second(60), func(string) bool { return false }, 10)
 	review := NewReview(second(60), nil, nil, l)
@@ -225,7 +225,7 @@ func TestAKillOutlivesItsContainer(t *testing.T) {
 }
 
 func TestTheHighestLimitThatKilledCountsForAWeek(t *testing.T) {
-	l, c, redeployed := new(Ledger), container("a"), container("b")
+	l, c, redeployed := new(KillTracker), container("a"), container("b")
 	redeployed.Declared.Memory = model.LimitOf(model.GiB)
 	l.Add(Kill{c, noon, 1, model.LimitOf(64 * model.MiB)}, true)
 	l.Add(Kill{c, second(1), 1, model.LimitOf(32 * model.MiB)}, true)

@@ -26,7 +26,7 @@ const (
 // No one source sees every kill. A cgroup's counter is exact, but goes with the cgroup when the main process dies. Docker's events
 // cover that, unless the whole host ran out under cgroup v1, or the exit overtook the event. Those kills show as a SIGKILL that
 // nobody sent, while the kernel's own count rose.
-type Ledger struct {
+type KillTracker struct {
 	Services   map[string]*Service `json:"services,omitempty"`
 	Containers map[string]*tally   `json:"containers,omitempty"`
 	limits     map[string]limitChange
@@ -82,7 +82,7 @@ type Reading struct {
 }
 
 // NoteLimit records a container's present memory limit, so that a kill can be put down to the limit that caused it.
-func (l *Ledger) NoteLimit(now time.Time, id string, limit model.Limit[model.Bytes]) {
+func (l *KillTracker) NoteLimit(now time.Time, id string, limit model.Limit[model.Bytes]) {
 	switch last, known := l.limits[id]; {
 	case l.limits == nil:
 		l.limits = map[string]limitChange{id: {to: limit}}
@@ -93,7 +93,7 @@ func (l *Ledger) NoteLimit(now time.Time, id string, limit model.Limit[model.Byt
 	}
 }
 
-func (l *Ledger) kill(c model.Container, at time.Time, count int64) Kill {
+func (l *KillTracker) kill(c model.Container, at time.Time, count int64) Kill {
 	change := l.limits[c.ID]
 	if change.at.After(at) || change.at.After(at.Add(-raiseLag)) && change.from.Below(change.to) {
 		return Kill{c, at, count, change.from}
@@ -101,7 +101,7 @@ func (l *Ledger) kill(c model.Container, at time.Time, count int64) Kill {
 	return Kill{c, at, count, change.to}
 }
 
-func (l *Ledger) tally(now time.Time, id string) *tally {
+func (l *KillTracker) tally(now time.Time, id string) *tally {
 	if l.Containers == nil {
 		l.Containers = map[string]*tally{}
 	}
@@ -114,7 +114,7 @@ func (l *Ledger) tally(now time.Time, id string) *tally {
 // FromCounter returns the kills that a reading adds. The reading before it was taken at previous, which is zero for an agent's
 // first. Kills in a first reading are dated by Docker's events if there are any, or else as early as possible, so that old ones do
 // not look recent.
-func (l *Ledger) FromCounter(c model.Container, r Reading, previous time.Time, ooms []OOM) []Kill {
+func (l *KillTracker) FromCounter(c model.Container, r Reading, previous time.Time, ooms []OOM) []Kill {
 	if r.Kills == 0 {
 		return nil
 	}
@@ -139,7 +139,7 @@ func (l *Ledger) FromCounter(c model.Container, r Reading, previous time.Time, o
 // FromHistory returns the kills that only Docker's events show. reading is the latest of the present run, if its cgroup is being
 // read, and hostKill is when the kernel was last seen to kill any process. An event that the next reading will settle is left for a
 // later call.
-func (l *Ledger) FromHistory(now time.Time, h *History, reading model.Optional[Reading], hostKill time.Time) (kills []Kill) {
+func (l *KillTracker) FromHistory(now time.Time, h *History, reading model.Optional[Reading], hostKill time.Time) (kills []Kill) {
 	t := l.tally(now, h.Container.ID)
 	r, read := reading.Get()
 	counted := func(started, at time.Time, within time.Duration) bool {
@@ -175,13 +175,13 @@ func (l *Ledger) FromHistory(now time.Time, h *History, reading model.Optional[R
 }
 
 // AwaitsReading reports whether Docker has sent an OOM event that is not yet counted or ruled out.
-func (l *Ledger) AwaitsReading(h *History) bool {
+func (l *KillTracker) AwaitsReading(h *History) bool {
 	t := l.Containers[h.Container.ID]
 	return len(h.OOMs) > 0 && (t == nil || h.OOMs[len(h.OOMs)-1].At.After(t.LastOOM))
 }
 
 // Add counts a kill. Own says whether the container's own limit caused it, and not its host's or its parent cgroup's.
-func (l *Ledger) Add(k Kill, own bool) {
+func (l *KillTracker) Add(k Kill, own bool) {
 	c := k.Container
 	l.tally(k.At, c.ID).Kills += k.Count
 	if l.Services == nil {
@@ -207,7 +207,7 @@ func (l *Ledger) Add(k Kill, own bool) {
 
 // Highest returns the highest limit that has killed a process of c's service in the last week, or zero. Kills under another declared
 // limit do not count.
-func (l *Ledger) Highest(now time.Time, c model.Container) model.Bytes {
+func (l *KillTracker) Highest(now time.Time, c model.Container) model.Bytes {
 	if s := l.Services[c.Service]; s != nil && s.Declared.Memory == c.Declared.Memory && now.Sub(s.HighestAt) < sizedFor {
 		return s.Highest
 	}
@@ -215,7 +215,7 @@ func (l *Ledger) Highest(now time.Time, c model.Container) model.Bytes {
 }
 
 // Of returns the kills of one container, over all its runs.
-func (l *Ledger) Of(id string) int64 {
+func (l *KillTracker) Of(id string) int64 {
 	if t := l.Containers[id]; t != nil {
 		return t.Kills
 	}
@@ -223,7 +223,7 @@ func (l *Ledger) Of(id string) int64 {
 }
 
 // Report lists each service's kills, in order of name.
-func (l *Ledger) Report() (all []model.OOMKills) {
+func (l *KillTracker) Report() (all []model.OOMKills) {
 	for _, name := range slices.Sorted(maps.Keys(l.Services)) {
 		all = append(all, l.Services[name].OOMKills)
 	}
@@ -232,7 +232,7 @@ func (l *Ledger) Report() (all []model.OOMKills) {
 
 // Forget drops old kills, and containers that Docker's events can no longer bring back.
 // Past maxServices, the services with the oldest kills go.
-func (l *Ledger) Forget(now time.Time, present func(id string) bool, maxServices int) {
+func (l *KillTracker) Forget(now time.Time, present func(id string) bool, maxServices int) {
 	maps.DeleteFunc(l.limits, func(id string, _ limitChange) bool { return !present(id) })
 	for id, t := range l.Containers {
 		if present(id) {

@@ -22,7 +22,7 @@ const (
 // Review is the state of one host's failures at one instant.
 type Review struct {
 	now     time.Time
-	tracker *Ledger
+	tracker *KillTracker
 	// exits holds each replica's recent exits that nobody asked for.
 	exits map[string][]Exit
 	// Stopped lists the containers that should be running and are not, the latest exit first.
@@ -37,7 +37,7 @@ type Stopped struct {
 }
 
 // NewReview sums up the histories. A failed container is left out once its service has started another here.
-func NewReview(now time.Time, running []model.Container, histories []History, tracker *Ledger) Review {
+func NewReview(now time.Time, running []model.Container, histories []History, tracker *KillTracker) Review {
 	r := Review{now: now, tracker: tracker, exits: map[string][]Exit{}}
 	listed, isRunning := map[string]bool{}, map[string]bool{}
 	for i := range running {

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"trimtab/model"
-	"trimtab/model/latency"
 	"trimtab/model/profile"
+	"trimtab/model/slo"
 )
 
 // comfortable is the slack from which a service is well inside its SLO: its latency is at most 80% of the target.
@@ -35,7 +35,7 @@ func shareOf(e entry, s *profile.Stage, target time.Duration) model.Latency {
 	}
 	if s.Untraced && share.Observed > share.SLO.Target {
 		slow := s.Over(share.SLO.Target)
-		share.Inconclusive = !latency.Requests{Fast: s.Duration.Samples - slow, Slow: slow}.Misses(share.SLO)
+		share.Inconclusive = !slo.Requests{Fast: s.Duration.Samples - slow, Slow: slow}.Misses(share.SLO)
 	}
 	return share
 }

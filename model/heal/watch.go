@@ -99,9 +99,9 @@ func (r *watchedRequest) count(v *profile.Visit) {
 	}
 }
 
-// Look evaluates the traces that were observed since its last call, and sets the budgets for the next. The profile must
+// Evaluate evaluates the traces that were observed since its last call, and sets the budgets for the next. The profile must
 // be a Learner's, and must not change afterwards.
-func (w *Watcher) Look(now time.Time, p profile.Profile, cluster Cluster) Findings {
+func (w *Watcher) Evaluate(now time.Time, p profile.Profile, cluster Cluster) Findings {
 	ev := evaluation{cluster, Findings{map[string]model.Latency{}, sensitivities(p, cluster), map[string]string{}, map[string]string{}}}
 	requests := make(map[requestName]*watchedRequest, len(p.Requests))
 	for i := range p.Requests {

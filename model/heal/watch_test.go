@@ -72,7 +72,7 @@ func (s *shop) run(looks, traces int) (f Findings) {
 			s.Observe(trace)
 		}
 		s.now, s.observed = s.now.Add(3*time.Second), front.Duration
-		f = s.Look(s.now, s.learner.Profile(), s)
+		f = s.Evaluate(s.now, s.learner.Profile(), s)
 	}
 	return f
 }
@@ -206,7 +206,7 @@ func TestNobodyLooksLateBehindAComfortableEntry(t *testing.T) {
 		s.observed = model.Some(time.Duration(rapid.IntRange(1, 80).Draw(t, "entry")) * ms)
 		var f Findings
 		for range persistence {
-			f = s.Look(s.now, s.learner.Profile(), s)
+			f = s.Evaluate(s.now, s.learner.Profile(), s)
 			for service, share := range f.Shares {
 				if share.Slack() < comfortable {
 					t.Fatalf("%s has %v", service, share)

@@ -111,8 +111,8 @@ type Service struct {
 	Outdated bool
 	// Override is set while a move has changed its spec. OverrideInRollback is set while the changed spec is its rollback target,
 	// and no rollout is under way.
-	Leg    Leg
-	Traced bool
+	Override           Override
+	OverrideInRollback bool
 	// Surged is set while the override asks Swarm for one task more than Replicas.
 	Surged bool
 	// Revertible is set while its rollback target is its spec from before the override.
@@ -124,7 +124,7 @@ type Service struct {
 	// comes from spans. It may be left unknown where it equals Load.
 	Load, Mean model.Optional[Load]
 	// Paused is set if a pause or a dry run covers any of its tasks.
-	Braked bool
+	Paused bool
 	// Peers are the services that it calls or is called by.
 	Peers []Peer
 }

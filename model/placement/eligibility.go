@@ -30,7 +30,7 @@ func (t *workload) obstacle() string {
 		return "its data is in a local volume"
 	case t.unreadable != nil:
 		return t.unreadable.Error()
-	case t.Leg != "" || t.Traced:
+	case t.Override != "" || t.OverrideInRollback:
 		return "a move is under way"
 	case t.Outdated:
 		return outdatedReason
@@ -38,7 +38,7 @@ func (t *workload) obstacle() string {
 		return "it is in a rollout"
 	case !t.steady():
 		return "not all of its tasks are running"
-	case t.Braked:
+	case t.Paused:
 		return "it is paused, or its agent is in a dry run"
 	}
 	// Any update of the service would replace such a task.

@@ -12,13 +12,13 @@ import (
 const guessedShare = 0.5
 
 // Initial is the initial placement of a stack: where its services should start.
-type First struct {
-	Nodes    []NodeLoad `json:"nodes"`
-	Services []Start    `json:"services"`
+type Initial struct {
+	Nodes    []NodeLoad   `json:"nodes"`
+	Services []Assignment `json:"services"`
 }
 
 // Assignment is one service's part of an initial placement.
-type Start struct {
+type Assignment struct {
 	Service string `json:"service"`
 	// Nodes is empty for a service that is left to Swarm.
 	Nodes []string `json:"nodes"`
@@ -29,14 +29,14 @@ type Start struct {
 
 // Place finds nodes for a stack's services, the largest first. They replace any running services of the same names. It reads only
 // each one's Spec, Load and Peers.
-func Place(c Cluster, stack []Service) (First, error) {
+func Place(c Cluster, stack []Service) (Initial, error) {
 	c.Services = slices.Clone(c.Services)
-	first := First{Services: []Start{}}
+	first := Initial{Services: []Assignment{}}
 	before := newLayout(c).loads()
 	placed := map[string]bool{}
 	for _, s := range stack {
 		if why := s.leftToSwarm(); why != "" {
-			first.Services = append(first.Services, Start{s.Name, []string{}, []string{}, "left to Swarm: " + why})
+			first.Services = append(first.Services, Assignment{s.Name, []string{}, []string{}, "left to Swarm: " + why})
 			continue
 		}
 		c.Services = append(slices.DeleteFunc(c.Services, func(running Service) bool { return running.Name == s.Name }), s)
@@ -51,11 +51,11 @@ func Place(c Cluster, stack []Service) (First, error) {
 	slices.SortStableFunc(workloads, func(x, y *workload) int { return cmp.Compare(slices.Max(y.load.CPU[:]), slices.Max(x.load.CPU[:])) })
 	for _, t := range workloads {
 		if err := cmp.Or(t.unreadable, b.assign(t)); err != nil {
-			return First{}, fmt.Errorf("place %s: %w", t.Name, err)
+			return Initial{}, fmt.Errorf("place %s: %w", t.Name, err)
 		}
 		first.Services = append(first.Services, t.start(c.Nodes))
 	}
-	slices.SortFunc(first.Services, func(x, y Start) int { return cmp.Compare(x.Service, y.Service) })
+	slices.SortFunc(first.Services, func(x, y Assignment) int { return cmp.Compare(x.Service, y.Service) })
 	first.Nodes = before
 	b.after(first.Nodes)
 	return first, nil
@@ -103,8 +103,8 @@ func (b *layout) assign(t *workload) error {
 	return nil
 }
 
-func (t *workload) start(nodes []Node) Start {
-	s := Start{Service: t.Name}
+func (t *workload) start(nodes []Node) Assignment {
+	s := Assignment{Service: t.Name}
 	var ids []string
 	for _, h := range t.hosts {
 		if !slices.Contains(ids, h.ID) {

@@ -20,7 +20,7 @@ type Outcome string
 const (
 	Moved       Outcome = "moved"
 	Undone      Outcome = "undone"
-	Astray      Outcome = "astray"
+	Misplaced   Outcome = "astray"
 	Interrupted Outcome = "interrupted"
 	Skipped     Outcome = "skipped"
 )
@@ -45,15 +45,15 @@ type Record struct {
 // Log holds the moves that wait, the one under way and the latest that have ended. It is stored as JSON. Its methods leave the
 // receiver as it is.
 type Log struct {
-	Queue  []Record `json:"queue"`
-	Flight *Flight  `json:"flight"`
-	Done   []Record `json:"done"`
+	Queue     []Record   `json:"queue"`
+	Migration *Migration `json:"flight"`
+	Done      []Record   `json:"done"`
 	// Last is the highest number given out.
 	Last uint64 `json:"last"`
 }
 
 // Busy reports whether any move has yet to end.
-func (l Log) Busy() bool { return l.Flight != nil || len(l.Queue) > 0 }
+func (l Log) Busy() bool { return l.Migration != nil || len(l.Queue) > 0 }
 
 // Enqueue numbers moves, and puts them last.
 func (l Log) Enqueue(now time.Time, moves []Move, automatic bool) Log {
@@ -65,8 +65,8 @@ func (l Log) Enqueue(now time.Time, moves []Move, automatic bool) Log {
 }
 
 // Start starts the first move of the queue, or skips it if it can no longer be made.
-func (l Log) TakeOff(now time.Time, c Cluster) Log {
-	m := Flight{Record: l.Queue[0], Phase: PhaseSteering, Since: now}
+func (l Log) Start(now time.Time, c Cluster) Log {
+	m := Migration{Record: l.Queue[0], Phase: PhasePreparing, Since: now}
 	l.Queue = l.Queue[1:]
 	err := recheck(c, m.Move)
 	if m.Automatic && now.Sub(m.Ordered) > staleAfter {
@@ -89,12 +89,12 @@ func (l Log) TakeOff(now time.Time, c Cluster) Log {
 
 // With records the migration's progress. If it has ended without success, the queued moves are dropped, since they were planned on
 // top of it.
-func (l Log) With(m Flight) Log {
-	l.Flight = &m
+func (l Log) With(m Migration) Log {
+	l.Migration = &m
 	if m.Phase != PhaseDone {
 		return l
 	}
-	l.Flight, l.Done = nil, append(slices.Clip(l.Done), m.Record)
+	l.Migration, l.Done = nil, append(slices.Clip(l.Done), m.Record)
 	if m.Outcome != Moved {
 		for _, r := range l.Queue {
 			r.Ended, r.Outcome, r.Result = m.Ended, Skipped, "an earlier move of the plan did not succeed"

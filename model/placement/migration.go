@@ -19,33 +19,33 @@ const (
 )
 
 // Override is a temporary change that a move makes to a service's constraints and replica count. Its value is stored in a label.
-type Leg string
+type Override string
 
 // The overrides. A move adds a replica on the destination and then takes one off the source. It never has Swarm's updater replace a
 // task, since after a change of leader the updater stops the old task without waiting for the new one.
 const (
 	// Check is an update that requires no task to be replaced. If Swarm starts a rollout anyway, it considers a task outdated.
-	Check Leg = "check"
+	Check Override = "check"
 	// AddReplica adds a replica, which only the destination can get.
-	Out Leg = "out"
+	AddReplica Override = "out"
 	// ExcludeSource and ExcludeDestination exclude that node. Swarm then adds a replacement, which cannot start, to the slot of a
 	// task there. That makes it the slot which a scale-down removes.
-	Release Leg = "release"
-	Back    Leg = "back"
+	ExcludeSource      Override = "release"
+	ExcludeDestination Override = "back"
 )
 
 // Surges reports whether the override asks for one replica more than the service's count.
-func (o Leg) Surges() bool { return o != Check }
+func (o Override) Surges() bool { return o != Check }
 
 // Blocks reports whether the override keeps new tasks off every node that has one of the service's.
-func (o Leg) Blocks() bool { return o != Out }
+func (o Override) Blocks() bool { return o != AddReplica }
 
 // Phase is how far a move has come.
 type Phase string
 
 // The phases, in order. Only a move that fails is undone.
 const (
-	PhaseSteering  Phase = "steering"
+	PhasePreparing Phase = "steering"
 	PhaseChecking  Phase = "checking"
 	PhaseStarting  Phase = "starting"
 	PhaseWatching  Phase = "watching"
@@ -56,13 +56,13 @@ const (
 )
 
 // overrides lists those that the spec may have in each phase. Any other means that someone else has updated the service.
-var overrides = map[Phase][]Leg{
-	PhaseSteering: {"", Check}, PhaseChecking: {Check}, PhaseStarting: {Check, Out}, PhaseWatching: {Out}, PhaseReleasing: {Out, Release},
+var overrides = map[Phase][]Override{
+	PhasePreparing: {"", Check}, PhaseChecking: {Check}, PhaseStarting: {Check, AddReplica}, PhaseWatching: {AddReplica}, PhaseReleasing: {AddReplica, ExcludeSource},
 }
 
 // Migration is the state machine of a move that is under way. It is stored as JSON before each Order is carried out, and orders are
 // safe to repeat, so any coordinator can resume it.
-type Flight struct {
+type Migration struct {
 	Record
 	Phase Phase     `json:"phase"`
 	Since time.Time `json:"since"`
@@ -76,8 +76,8 @@ type Flight struct {
 // Order is a change to a service's spec. The zero Order is none.
 type Order struct {
 	// Override, if set, is to be applied, and confines the service to Nodes.
-	Leg   Leg
-	Nodes []string
+	Override Override
+	Nodes    []string
 	// Restore removes the override. Revert does so by Swarm's own rollback, which is the only way to bring a spec back exactly as an
 	// older engine stored it.
 	Restore, Revert bool
@@ -91,13 +91,13 @@ type step struct {
 	order   Order
 }
 
-func override(o Leg, nodes []string) step {
-	return step{order: Order{Leg: o, Nodes: slices.Compact(slices.Sorted(slices.Values(nodes)))}}
+func override(o Override, nodes []string) step {
+	return step{order: Order{Override: o, Nodes: slices.Compact(slices.Sorted(slices.Values(nodes)))}}
 }
 
 // Next advances the migration as far as its service's state allows, and returns the order to carry out. s is nil if the service is
 // gone.
-func (m Flight) Next(now time.Time, s *Service) (Flight, Order) {
+func (m Migration) Next(now time.Time, s *Service) (Migration, Order) {
 	for m.Phase != PhaseDone {
 		next := m.step(now.Sub(m.Since), s)
 		if next.phase == "" {
@@ -111,7 +111,7 @@ func (m Flight) Next(now time.Time, s *Service) (Flight, Order) {
 }
 
 // step decides what to do next. waited is the time that has passed in the present phase.
-func (m *Flight) step(waited time.Duration, s *Service) step {
+func (m *Migration) step(waited time.Duration, s *Service) step {
 	switch {
 	case s == nil:
 		return step{phase: PhaseDone, outcome: Interrupted, result: "the service was removed"}
@@ -123,43 +123,43 @@ func (m *Flight) step(waited time.Duration, s *Service) step {
 		return step{phase: PhaseUndoing, outcome: Interrupted, result: "the service was updated meanwhile"}
 	case !s.Surged:
 		return m.check(waited, s)
-	case s.Leg == Release && (s.scaleDown().targeted || waited > restWithin):
+	case s.Override == ExcludeSource && (s.scaleDown().targeted || waited > restWithin):
 		return m.moved()
-	case s.Leg == Release:
+	case s.Override == ExcludeSource:
 		return step{}
 	}
 	return m.watch(waited, s)
 }
 
-func (m *Flight) disturbed(s *Service) bool {
-	return s.Fingerprint != m.Fingerprint || !slices.Contains(overrides[m.Phase], s.Leg) ||
-		s.Leg != "" && (s.Surged != s.Leg.Surges() || !s.RolledBack.IsZero())
+func (m *Migration) disturbed(s *Service) bool {
+	return s.Fingerprint != m.Fingerprint || !slices.Contains(overrides[m.Phase], s.Override) ||
+		s.Override != "" && (s.Surged != s.Override.Surges() || !s.RolledBack.IsZero())
 }
 
 // check finds out whether Swarm takes any task for outdated, and adds the replica if not.
 // Docker's API cannot tell: it shows an unset field like a zero one, and never shows credentials.
-func (m *Flight) check(waited time.Duration, s *Service) step {
+func (m *Migration) check(waited time.Duration, s *Service) step {
 	switch {
-	case m.Phase == PhaseSteering && s.Leg == Check:
+	case m.Phase == PhasePreparing && s.Override == Check:
 		return step{phase: PhaseChecking}
-	case s.Leg == Check && s.RollingOut:
+	case s.Override == Check && s.RollingOut:
 		m.Outdated = true
 		return step{phase: PhaseRestoring, outcome: Skipped, result: outdatedReason}
 	case m.Phase == PhaseChecking && waited < reactWithin:
 		return step{}
 	case m.Phase == PhaseChecking:
 		return step{phase: PhaseStarting}
-	case waited > restWithin || s.RollingOut || s.Braked || !s.confirmed(s.Replicas) ||
+	case waited > restWithin || s.RollingOut || s.Paused || !s.confirmed(s.Replicas) ||
 		slices.ContainsFunc(s.Tasks, func(t Task) bool { return !slices.Contains(m.Tasks, t.ID) }):
 		return step{phase: PhaseRestoring, outcome: Skipped, result: "the service was no longer at rest, or Swarm refused the update"}
-	case m.Phase == PhaseSteering:
+	case m.Phase == PhasePreparing:
 		return override(Check, m.Hosts)
 	}
-	return override(Out, append(slices.Clip(m.Hosts), m.ToID))
+	return override(AddReplica, append(slices.Clip(m.Hosts), m.ToID))
 }
 
 // watch removes a replica from the source, once the new task and all the others are healthy.
-func (m *Flight) watch(waited time.Duration, s *Service) step {
+func (m *Migration) watch(waited time.Duration, s *Service) step {
 	undo := func(outcome Outcome, result string) step {
 		return step{phase: PhaseUndoing, outcome: outcome, result: result}
 	}
@@ -168,7 +168,7 @@ func (m *Flight) watch(waited time.Duration, s *Service) step {
 	case t.State == Ended || m.Task != "" && !t.Wanted:
 		return undo(Undone, "the new task failed: "+cmp.Or(t.Error, "it exited, or was stopped as unhealthy"))
 	case t.Node != "" && t.Node != m.ToID:
-		return undo(Astray, "Swarm put the new task on another node than "+m.To)
+		return undo(Misplaced, "Swarm put the new task on another node than "+m.To)
 	case m.Phase == PhaseStarting && t.State == Running:
 		m.Task = t.ID
 		return step{phase: PhaseWatching}
@@ -183,19 +183,19 @@ func (m *Flight) watch(waited time.Duration, s *Service) step {
 	case m.Phase == PhaseWatching:
 		return step{phase: PhaseReleasing}
 	}
-	return override(Release, slices.DeleteFunc(s.hosts(), func(id string) bool { return id == m.FromID }))
+	return override(ExcludeSource, slices.DeleteFunc(s.hosts(), func(id string) bool { return id == m.FromID }))
 }
 
-func (m *Flight) moved() step {
+func (m *Migration) moved() step {
 	return step{phase: PhaseRestoring, outcome: Moved, result: "the new task runs on " + m.To}
 }
 
 // undo makes the added replica the one that a scale-down removes. It excludes no node that has another.
-func (m *Flight) undo(waited time.Duration, s *Service) step {
+func (m *Migration) undo(waited time.Duration, s *Service) step {
 	switch {
-	case !s.Surged, s.Leg == Back && (s.scaleDown().targeted || waited >= reactWithin):
+	case !s.Surged, s.Override == ExcludeDestination && (s.scaleDown().targeted || waited >= reactWithin):
 		return step{phase: PhaseRestoring}
-	case s.Leg == Back:
+	case s.Override == ExcludeDestination:
 		return step{}
 	}
 	nodes := slices.Clone(m.Hosts)
@@ -204,20 +204,20 @@ func (m *Flight) undo(waited time.Duration, s *Service) step {
 			nodes = append(nodes, t.Node)
 		}
 	}
-	return override(Back, nodes)
+	return override(ExcludeDestination, nodes)
 }
 
 // restore puts the spec back, which scales the service down, and then sees which task Swarm took.
-func (m *Flight) restore(waited time.Duration, s *Service) step {
+func (m *Migration) restore(waited time.Duration, s *Service) step {
 	least := s.Replicas
-	if waited > restWithin && s.Leg != Out {
+	if waited > restWithin && s.Override != AddReplica {
 		least--
 	}
 	order := s.restoration(least)
 	switch {
-	case s.Leg == Out && !order.Restore:
+	case s.Override == AddReplica && !order.Restore:
 		return step{phase: PhaseUndoing, outcome: Undone, result: "a replica failed before the old task was stopped"}
-	case s.Leg != "":
+	case s.Override != "":
 		return step{order: order}
 	case s.Fingerprint != m.Fingerprint: // the operator's rollout may be about to begin
 		return step{phase: PhaseDone}
@@ -225,16 +225,16 @@ func (m *Flight) restore(waited time.Duration, s *Service) step {
 	case s.LimitedRestarts && waited < startWithin && slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.Removed }),
 		waited < restWithin && !s.RollingOut && len(s.hosts()) > s.Replicas:
 		return step{}
-	case s.Traced:
+	case s.OverrideInRollback:
 		return step{order: order}
 	case m.Outcome == Moved && occurrences(s.hosts(), m.FromID) >= occurrences(m.Hosts, m.FromID):
-		return step{phase: PhaseDone, outcome: Astray, result: "Swarm stopped another task than one on " + m.From}
+		return step{phase: PhaseDone, outcome: Misplaced, result: "Swarm stopped another task than one on " + m.From}
 	}
 	return step{phase: PhaseDone}
 }
 
 // newTask returns the first task of the added replica, or the zero Task.
-func (m *Flight) newTask(s *Service) Task {
+func (m *Migration) newTask(s *Service) Task {
 	for _, t := range s.Tasks {
 		if t.ID == m.Task || m.Task == "" && !slices.Contains(m.Slots, t.Slot) && !slices.Contains(m.Tasks, t.ID) {
 			return t

@@ -11,10 +11,10 @@ import (
 )
 
 // once returns a disturbance that happens the first time that the spec has this override.
-func once(o Leg, disturb func(*swarm)) func(*swarm) {
+func once(o Override, disturb func(*swarm)) func(*swarm) {
 	done := false
 	return func(w *swarm) {
-		if !done && w.Leg == o {
+		if !done && w.Override == o {
 			done = true
 			disturb(w)
 		}
@@ -36,7 +36,7 @@ func TestMigrations(t *testing.T) {
 		{"a singleton lands", "a", nil, released, "moved", "b", 0},
 		{"it leaves a node that is not the fullest", "acc", nil, released, "moved", "bcc", 0},
 		{"the leader changes all the time", "aaaa", (*swarm).elect, plain, "moved", "aaab", 0},
-		{"the leader changes as two tasks are excluded", "aacc", once(Release, (*swarm).elect), released, "moved", "abcc", 1},
+		{"the leader changes as two tasks are excluded", "aacc", once(ExcludeSource, (*swarm).elect), released, "moved", "abcc", 1},
 		{"it is unhealthy", "aa", sick, undone, "undone: the new task failed: unhealthy", "aa", 0},
 		{"it is unhealthy beside a replica", "aaab", sick, undone, "undone: the new task failed", "aaab", 0},
 		{"it never starts", "aa", once(Check, func(w *swarm) { w.startAfter = 1e6 }), undone, "undone: no new task was running after 5 min", "aa", 0},
@@ -46,12 +46,12 @@ func TestMigrations(t *testing.T) {
 				w.fail(t)
 			}
 		}, undone, "undone: the new task failed", "aa", 0},
-		{"an agent falls silent", "aac", once(Out, func(w *swarm) { w.silent = "c" }), undone, "undone: the new task runs, but", "aac", 0},
+		{"an agent falls silent", "aac", once(AddReplica, func(w *swarm) { w.silent = "c" }), undone, "undone: the new task runs, but", "aac", 0},
 		{"its tasks are outdated", "aac", once("", func(w *swarm) { w.outdated = true }), "check revert", "skipped: any update", "aac", 0},
-		{"it is paused during the check", "aa", once(Check, func(w *swarm) { w.Braked = true }), "check restore restore", "skipped", "aa", 0},
-		{"an update keeps the mark", "aa", once(Out, func(w *swarm) { w.Fingerprint = "v2" }), "check out back restore", "interrupted", "aa", 0},
-		{"a deploy replaces the spec", "aa", once(Out, func(w *swarm) { w.obey(Order{Restore: true}); w.Fingerprint, w.Traced = "v2", false }), "check out", "interrupted", "ab", 1},
-		{"the service is removed", "aa", once(Out, func(w *swarm) { w.ID = "" }), "check out", "interrupted: the service was removed", "aab", 0},
+		{"it is paused during the check", "aa", once(Check, func(w *swarm) { w.Paused = true }), "check restore restore", "skipped", "aa", 0},
+		{"an update keeps the mark", "aa", once(AddReplica, func(w *swarm) { w.Fingerprint = "v2" }), "check out back restore", "interrupted", "aa", 0},
+		{"a deploy replaces the spec", "aa", once(AddReplica, func(w *swarm) { w.obey(Order{Restore: true}); w.Fingerprint, w.OverrideInRollback = "v2", false }), "check out", "interrupted", "ab", 1},
+		{"the service is removed", "aa", once(AddReplica, func(w *swarm) { w.ID = "" }), "check out", "interrupted: the service was removed", "aab", 0},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			c := Cluster{nodes(3), []Service{service("web", 0.1, test.on)}}
@@ -84,7 +84,7 @@ func TestAMoveNeverCostsMoreThanOneHealthyReplica(t *testing.T) {
 		w := newSwarm(t, c, rapid.SampledFrom(possible).Draw(t, "move"))
 		w.startAfter = rapid.IntRange(1, 20).Draw(t, "start")
 		if rapid.Bool().Draw(t, "sick") {
-			w.sickOn = w.log.Flight.ToID
+			w.sickOn = w.log.Migration.ToID
 		}
 		elections := rapid.SliceOf(rapid.IntRange(0, 60)).Draw(t, "elections")
 		away, back := rapid.IntRange(0, 60).Draw(t, "away"), rapid.IntRange(0, 120).Draw(t, "back")
@@ -94,13 +94,13 @@ func TestAMoveNeverCostsMoreThanOneHealthyReplica(t *testing.T) {
 			if slices.Contains(elections, w.second) {
 				w.elect()
 			}
-			if w.unattended = w.second >= away && w.second < back; w.Leg == Out {
+			if w.unattended = w.second >= away && w.second < back; w.Override == AddReplica {
 				if crash--; crash == 0 {
 					w.fail(&w.Tasks[0])
 				}
 			}
 		})
-		if w.leastHealthy < len(on)-1 || w.Leg != "" || w.Traced || len(w.slots()) != len(on) {
+		if w.leastHealthy < len(on)-1 || w.Override != "" || w.OverrideInRollback || len(w.slots()) != len(on) {
 			t.Fatalf("after %v only %d were healthy, and it ends as %+v", w.orders, w.leastHealthy, *w.Service)
 		}
 	})
@@ -108,7 +108,7 @@ func TestAMoveNeverCostsMoreThanOneHealthyReplica(t *testing.T) {
 
 func TestASurgeIsNotTakenBackAtTheCostOfAHealthyReplica(t *testing.T) {
 	s := service("web", 0, "aaab")
-	s.Replicas, s.Leg, s.Surged = 3, Out, true
+	s.Replicas, s.Override, s.Surged = 3, AddReplica, true
 	s.Tasks[3].State, s.Tasks[0].Health = Starting, Failing
 	if order := s.Cleanup(); order.Restore {
 		t.Error("with two of four tasks unhealthy, Swarm was let choose one to stop")
@@ -120,7 +120,7 @@ func TestASurgeIsNotTakenBackAtTheCostOfAHealthyReplica(t *testing.T) {
 
 func TestAMoveIsCheckedAgainBeforeItStarts(t *testing.T) {
 	for want, change := range map[string]func(*Cluster){
-		"paused":         func(c *Cluster) { c.Services[0].Braked = true },
+		"paused":         func(c *Cluster) { c.Services[0].Paused = true },
 		"rollout":        func(c *Cluster) { c.Services[0].RollingOut = true },
 		"trimtab.enable": func(c *Cluster) { c.Services[0].Labels = nil },
 		"be sent to b":   func(c *Cluster) { c.Nodes[1].Active = false },
@@ -134,7 +134,7 @@ func TestAMoveIsCheckedAgainBeforeItStarts(t *testing.T) {
 		c := Cluster{nodes(3), []Service{service("web", 0.3, "aa")}}
 		log := Log{}.Enqueue(time.Time{}, Make(c, 1).Moves, want == "too long")
 		change(&c)
-		if log = log.TakeOff(time.Unix(1e9, 0), c); log.Busy() || !strings.Contains(log.Done[0].Result, want) || log.Within(time.Time{}) != 0 {
+		if log = log.Start(time.Unix(1e9, 0), c); log.Busy() || !strings.Contains(log.Done[0].Result, want) || log.Within(time.Time{}) != 0 {
 			t.Errorf("want it skipped for %q, and got %+v", want, log)
 		}
 	}

@@ -93,7 +93,7 @@ func TestWhereATaskGoes(t *testing.T) {
 			web.Storage, web.Labels["trimtab.placement.allow"] = LocalVolume, "singleton,mounts"
 		}, "", "local volume"},
 		{"a rollout stays", func(_ *Cluster, web *Service) { web.RollingOut = true }, "", "rollout"},
-		{"a pause stays", func(_ *Cluster, web *Service) { web.Braked = true }, "", "paused"},
+		{"a pause stays", func(_ *Cluster, web *Service) { web.Paused = true }, "", "paused"},
 		{"a missing replica stays", func(_ *Cluster, web *Service) { web.Replicas = 2 }, "", "not all"},
 		{"an unhealthy replica stays", func(_ *Cluster, web *Service) { web.Tasks[0].Health = Failing }, "", "healthy"},
 		{"a task that no agent has seen stays", func(_ *Cluster, web *Service) { web.Tasks[0].Health = Unreported }, "", "healthy"},

@@ -50,7 +50,7 @@ func (s *Service) restoration(least int) Order {
 	if d := s.scaleDown(); s.Surged && !d.free && d.healthy-1 < least {
 		return Order{}
 	}
-	return Order{Restore: true, Revert: s.Leg == Check && s.RollingOut && s.Revertible}
+	return Order{Restore: true, Revert: s.Override == Check && s.RollingOut && s.Revertible}
 }
 
 // Cleanup returns the next order for an override that belongs to no move. It is the zero Order while that must wait.

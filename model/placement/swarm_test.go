@@ -45,7 +45,7 @@ type swarm struct {
 // newSwarm starts a move, with a second one waiting behind it.
 func newSwarm(t failer, c Cluster, m Move) *swarm {
 	w := &swarm{Service: c.Find(m.ServiceID), t: t, cluster: c, startAfter: 3, age: map[string]int{}, placedBy: map[string]Order{}}
-	if w.log = (Log{}).Enqueue(w.now(), []Move{m, m}, false).TakeOff(w.now(), c); w.log.Flight == nil {
+	if w.log = (Log{}).Enqueue(w.now(), []Move{m, m}, false).Start(w.now(), c); w.log.Migration == nil {
 		t.Fatalf("%+v was refused: %+v", m, w.log.Done)
 	}
 	w.leastHealthy = w.Replicas
@@ -56,7 +56,7 @@ func (w *swarm) now() time.Time { return time.Unix(1e9+int64(w.second), 0).UTC()
 
 // run gives each step to another coordinator, which has only what was stored.
 func (w *swarm) run(disturb func(*swarm)) Record {
-	for ; w.log.Flight != nil; w.second++ {
+	for ; w.log.Migration != nil; w.second++ {
 		if disturb != nil {
 			disturb(w)
 		}
@@ -68,12 +68,12 @@ func (w *swarm) run(disturb func(*swarm)) Record {
 		if w.unattended {
 			continue
 		}
-		f, order := w.log.Flight.Next(w.now(), w.cluster.Find(w.log.Flight.ServiceID))
+		f, order := w.log.Migration.Next(w.now(), w.cluster.Find(w.log.Migration.ServiceID))
 		switch w.log = w.log.With(f); {
 		case order.Revert:
 			w.orders = append(w.orders, "revert")
-		case order.Restore || order.Leg != "":
-			w.orders = append(w.orders, cmp.Or(string(order.Leg), "restore"))
+		case order.Restore || order.Override != "":
+			w.orders = append(w.orders, cmp.Or(string(order.Override), "restore"))
 		default:
 			continue
 		}
@@ -84,8 +84,8 @@ func (w *swarm) run(disturb func(*swarm)) Record {
 }
 
 func (w *swarm) obey(order Order) {
-	w.Revertible, w.Traced, w.Outdated = w.Leg == "", order.Restore && w.Leg != "" && !order.Revert, order.Revert
-	w.Leg, w.allowed, w.Surged = order.Leg, order.Nodes, order.Leg != "" && order.Leg.Surges()
+	w.Revertible, w.OverrideInRollback, w.Outdated = w.Override == "", order.Restore && w.Override != "" && !order.Revert, order.Revert
+	w.Override, w.allowed, w.Surged = order.Override, order.Nodes, order.Override != "" && order.Override.Surges()
 	w.updated, w.RollingOut = false, false
 }
 
@@ -110,7 +110,7 @@ func (w *swarm) fail(t *Task) {
 
 func (w *swarm) add(slot int) {
 	id := "new" + strconv.Itoa(len(w.Tasks))
-	w.Tasks, w.placedBy[id] = append(w.Tasks, Task{ID: id, Slot: slot, Wanted: true}), Order{Leg: w.Leg, Nodes: w.allowed}
+	w.Tasks, w.placedBy[id] = append(w.Tasks, Task{ID: id, Slot: slot, Wanted: true}), Order{Override: w.Override, Nodes: w.allowed}
 }
 
 // slots holds the indexes of the wanted tasks.
@@ -168,7 +168,7 @@ func (w *swarm) scale() {
 func (w *swarm) dirty(i int) bool {
 	t := w.Tasks[i]
 	by, added := w.placedBy[t.ID]
-	if added && by.Leg == w.Leg {
+	if added && by.Override == w.Override {
 		return false
 	}
 	return t.Node == "" || w.excluded(t.Node) || w.outdated && !added && !w.Outdated && len(w.orders) > 0
@@ -182,13 +182,13 @@ func (w *swarm) update() {
 		if w.updated || len(tasks) == 1 && !w.dirty(tasks[0]) {
 			continue
 		}
-		w.updated, w.RollingOut = w.Leg != "", w.Leg != ""
+		w.updated, w.RollingOut = w.Override != "", w.Override != ""
 		clean := slices.IndexFunc(tasks, func(i int) bool { return !w.dirty(i) })
 		if clean < 0 {
 			w.add(slot)
 		}
 		for at, i := range tasks {
-			if at != clean && (clean >= 0 || w.Leg == "") {
+			if at != clean && (clean >= 0 || w.Override == "") {
 				w.Tasks[i].Wanted, w.Tasks[i].State = false, Ended
 			}
 		}
@@ -217,8 +217,8 @@ func (w *swarm) emptiest(placement Order) (best string) {
 	hosts := w.hosts()
 	for _, n := range w.cluster.Nodes {
 		count := occurrences(hosts, n.ID)
-		overridden := placement.Leg != ""
-		if n.ID == w.closed || overridden && (!slices.Contains(placement.Nodes, n.ID) || placement.Leg.Blocks() && count > 0) {
+		overridden := placement.Override != ""
+		if n.ID == w.closed || overridden && (!slices.Contains(placement.Nodes, n.ID) || placement.Override.Blocks() && count > 0) {
 			continue
 		}
 		if best == "" || count < occurrences(hosts, best) {

@@ -8,7 +8,7 @@ import (
 	"trimtab/model/diagnose"
 	"trimtab/model/internal/margin"
 	"trimtab/model/internal/stats"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 const (
@@ -70,7 +70,7 @@ type service struct {
 	// streak counts the windows in a row that had trouble.
 	streak int
 	// overRun is the OverRun of the latest window's subject.
-	overRun []latency.Requests
+	overRun []slo.Requests
 	period  period
 	// proposed is the step that a dry run would have taken.
 	proposed *Step

@@ -10,13 +10,13 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/calls"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 func TestDiagnosisOfAChain(t *testing.T) {
 	type chain struct{ front, mid, back *app }
-	blames := func(callee string, fault calls.Fault, direct bool) calls.Holdup {
-		return calls.Holdup{Callee: callee, Fault: fault, Share: 0.9, Direct: direct}
+	blames := func(callee string, fault calls.Fault, direct bool) calls.Bottleneck {
+		return calls.Bottleneck{Callee: callee, Fault: fault, Share: 0.9, Direct: direct}
 	}
 	for _, test := range []struct {
 		name   string
@@ -98,7 +98,7 @@ func TestSpansLabelTheWindowsInWhichTheyRan(t *testing.T) {
 			s.run(30 * time.Second)
 			// One span with a wrong time costs only itself.
 			wrong := s.now.Add(s.skew + time.Duration(rapid.IntRange(-1000, 1000).Draw(t, "wrong"))*time.Second)
-			s.pending = append(s.pending, latency.Credited{Service: "web", Enters: true, Span: &model.Span{Start: wrong}})
+			s.pending = append(s.pending, slo.Credited{Service: "web", Enters: true, Span: &model.Span{Start: wrong}})
 		}
 		history := s.History()
 		for _, e := range history {
@@ -125,7 +125,7 @@ func TestAnySpansLeaveLimitsInRangeAndValuesFinite(t *testing.T) {
 		for range 30 {
 			for range rapid.IntRange(0, 30).Draw(t, "spans") {
 				kind := rapid.SampledFrom([]model.SpanKind{model.KindServer, model.KindClient}).Draw(t, "kind")
-				s.pending = append(s.pending, latency.Credited{Service: rapid.SampledFrom(names).Draw(t, "service"), Enters: kind == model.KindServer, Span: &model.Span{
+				s.pending = append(s.pending, slo.Credited{Service: rapid.SampledFrom(names).Draw(t, "service"), Enters: kind == model.KindServer, Span: &model.Span{
 					Kind: kind, Peer: rapid.SampledFrom(append(names, "", "x")).Draw(t, "peer"),
 					Start:    rapid.SampledFrom([]time.Time{{}, s.now, s.now, time.Unix(1, 0), time.Unix(1<<40, 0)}).Draw(t, "start"),
 					Duration: model.Some(rapid.SampledFrom([]time.Duration{0, time.Second, time.Second, math.MaxInt64}).Draw(t, "duration")),

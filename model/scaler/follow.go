@@ -7,17 +7,17 @@ import (
 )
 
 // SharedBaseline is the part of a Baseline that passes from one coordinator to the next.
-type Kept struct {
+type SharedBaseline struct {
 	Declared Declared `json:"declared"`
 	Levels
 }
 
 // SharedBaselines returns, by service, the baselines that have moved.
-func (s *Scaler) Kept() map[string]Kept {
-	kept := map[string]Kept{}
+func (s *Scaler) SharedBaselines() map[string]SharedBaseline {
+	kept := map[string]SharedBaseline{}
 	for name, v := range s.services {
 		if v.Levels != (Levels{}) {
-			kept[name] = Kept{v.Declared, v.Levels}
+			kept[name] = SharedBaseline{v.Declared, v.Levels}
 		}
 	}
 	return kept
@@ -25,9 +25,9 @@ func (s *Scaler) Kept() map[string]Kept {
 
 // Follow replaces this scaler's baselines with the acting coordinator's. Until Lead is called, it goes on diagnosing and learning,
 // but moves no baseline.
-func (s *Scaler) Follow(now time.Time, kept map[string]Kept) {
+func (s *Scaler) Follow(now time.Time, kept map[string]SharedBaseline) {
 	s.following = true
-	own := s.Kept()
+	own := s.SharedBaselines()
 	for _, name := range slices.Sorted(maps.Keys(own)) {
 		if _, still := kept[name]; !still {
 			delete(s.services, name)

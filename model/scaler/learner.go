@@ -41,10 +41,10 @@ type learner struct {
 	// unlearned counts the examples since the last TrainingSet, and training is set until its model comes back.
 	unlearned int
 	training  bool
-	changes   *News
+	changes   *Changes
 }
 
-func newLearner(policy Policy, models Models, changes *News) learner {
+func newLearner(policy Policy, models Models, changes *Changes) learner {
 	if policy == Evidence {
 		models = Models{}
 	}
@@ -81,24 +81,24 @@ func (s *Scaler) History() []Example {
 }
 
 // TrainingSet is a copy of the history, to be trained on while the Scaler carries on.
-type Lesson struct {
+type TrainingSet struct {
 	examples []Example
 	policy   Policy
 }
 
 // StartTraining returns a training set if a new model is due. It returns no other until FinishTraining is called.
-func (s *Scaler) Lesson() (Lesson, bool) {
+func (s *Scaler) StartTraining() (TrainingSet, bool) {
 	l := &s.learner
 	if l.policy == Evidence || l.training || l.Candidate != nil || min(len(l.missed), len(l.met)) < leastOfEach ||
 		l.unlearned < max(leastToLearn, (len(l.missed)+len(l.met))/10) {
-		return Lesson{}, false
+		return TrainingSet{}, false
 	}
 	l.unlearned, l.training = 0, true
-	return Lesson{slices.Concat(l.missed, l.met), l.policy}, true
+	return TrainingSet{slices.Concat(l.missed, l.met), l.policy}, true
 }
 
 // Train fits a model. It is slow, and may run concurrently with the Scaler.
-func (l Lesson) Train() (*trees.Model, error) {
+func (l TrainingSet) Train() (*trees.Model, error) {
 	data, options := trees.Data{Features: l.policy.features()}, trees.DefaultOptions()
 	if !l.policy.Predicts() {
 		// Neighbouring windows are much alike, so there is less to learn than their number suggests.
@@ -122,9 +122,9 @@ func (p Policy) features() []string {
 }
 
 // FinishTraining takes the model that was trained on the set, or nil if training failed.
-func (s *Scaler) Offer(now time.Time, set Lesson, m *trees.Model) {
+func (s *Scaler) FinishTraining(now time.Time, set TrainingSet, m *trees.Model) {
 	s.learner.training = false
 	if m != nil {
-		s.learner.addModel(&Contender{Trees: Trees{m}, Trained: now.UTC(), Windows: len(set.examples)})
+		s.learner.addModel(&ScoredModel{Trees: Trees{m}, Trained: now.UTC(), Windows: len(set.examples)})
 	}
 }

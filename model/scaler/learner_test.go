@@ -44,17 +44,17 @@ func trusting(t tb) (s *sim, patient []*app) {
 		patient = append(patient, s.add(fmt.Sprint("patient", i), "slo=5s"))
 		patient[i].cpu, patient[i].Paused = 0.3, true
 	}
-	s.until("a model is trusted", func() bool { return s.Trust().Trusted })
+	s.until("a model is trusted", func() bool { return s.ModelStatus().Trusted })
 	return s, patient
 }
 
 func TestAModelThatAddsNothingIsNeverTrusted(t *testing.T) {
 	s := classroom(t, Config{})
-	if summary := s.Trust().Summary; !strings.Contains(summary, "no model is trusted yet") {
+	if summary := s.ModelStatus().Summary; !strings.Contains(summary, "no model is trusted yet") {
 		t.Errorf("at first: %s", summary)
 	}
 	s.run(20 * time.Minute)
-	if len(s.events) < 3 || strings.Contains(fmt.Sprint(s.events), "promoted") || s.Trust().Trusted {
+	if len(s.events) < 3 || strings.Contains(fmt.Sprint(s.events), "promoted") || s.ModelStatus().Trusted {
 		t.Errorf("the events are %v", s.events)
 	}
 }
@@ -62,14 +62,14 @@ func TestAModelThatAddsNothingIsNeverTrusted(t *testing.T) {
 func TestAModelIsTrustedOnlyWhileItBeatsTheEvidenceOnLaterWindows(t *testing.T) {
 	s, patient := trusting(t)
 	c := s.learner.Trusted
-	if later := c.Judged.Met + c.Judged.Missed; later < leastToJudge || c.Windows+later > s.Trust().Windows || s.Trust().F1.Or(0) <= s.Trust().EvidenceF1.Or(1) {
-		t.Fatalf("of %d windows it learned from %d, and was judged on %+v", s.Trust().Windows, c.Windows, c.Judged)
+	if later := c.Judged.Met + c.Judged.Missed; later < leastToJudge || c.Windows+later > s.ModelStatus().Windows || s.ModelStatus().F1.Or(0) <= s.ModelStatus().EvidenceF1.Or(1) {
+		t.Fatalf("of %d windows it learned from %d, and was judged on %+v", s.ModelStatus().Windows, c.Windows, c.Judged)
 	}
 	for _, a := range patient {
 		a.sleep = time.Minute
 	}
-	s.until("it has lost its trust", func() bool { return !s.Trust().Trusted })
-	if summary := s.Trust().Summary; !strings.Contains(summary, "no model is trusted") {
+	s.until("it has lost its trust", func() bool { return !s.ModelStatus().Trusted })
+	if summary := s.ModelStatus().Summary; !strings.Contains(summary, "no model is trusted") {
 		t.Errorf("the summary is %q", summary)
 	}
 }
@@ -78,7 +78,7 @@ func TestAModelThatCriesWolfIsDroppedWithoutAMiss(t *testing.T) {
 	s, _ := trusting(t)
 	missed := s.learner.missed[0]
 	missed.Violation, s.learner.Trusted.Running = false, Score{}
-	if s.learner.observe(slices.Repeat([]trial{{Example: missed}}, leastToJudge)); s.Trust().Trusted {
+	if s.learner.observe(slices.Repeat([]trial{{Example: missed}}, leastToJudge)); s.ModelStatus().Trusted {
 		t.Errorf("it stays, with %+v", s.learner.Trusted.Running)
 	}
 }
@@ -170,7 +170,7 @@ func TestCalmDoesNotFlushMissesFromTheHistory(t *testing.T) {
 	for i := range maxMet + 500 {
 		s.learner.observe([]trial{{Example: Example{Time: s.now.Add(time.Duration(i)), Violation: i < 100}}})
 	}
-	if trust := s.Trust(); trust.Violations != 100 || trust.Windows != maxMet+100 || len(s.changes.Forgotten) != 400 || s.changes.Forgotten[0].Time != s.now.Add(100) {
+	if trust := s.ModelStatus(); trust.Violations != 100 || trust.Windows != maxMet+100 || len(s.changes.Forgotten) != 400 || s.changes.Forgotten[0].Time != s.now.Add(100) {
 		t.Errorf("got %+v, with %d forgotten", trust, len(s.changes.Forgotten))
 	}
 }

@@ -88,7 +88,7 @@ func TestLabelsAtLowRates(t *testing.T) {
 			}
 			s.second()
 		}
-		trust := s.Trust()
+		trust := s.ModelStatus()
 		if test.misses && (trust.Violations < 50 || s.of(a).Step == nil) || !test.misses && (trust.Violations > 0 || s.of(a).Step != nil) {
 			t.Errorf("%+v: %d of %d windows are misses, with the events %v", test, trust.Violations, trust.Windows, s.events)
 		}
@@ -100,8 +100,8 @@ func TestFailingRequestsTrainNothingAndLowerNoBaseline(t *testing.T) {
 		s := newSim(t, Config{Policy: Evidence, Stabilization: 30 * time.Second, FastLoopOff: true})
 		a := s.add("web", "slo=100ms", "cpu.min=0.05")
 		a.rate, a.failing, a.cpu = 20, failing, 0.02
-		if s.run(5 * time.Minute); a.quota() != 0.25 || s.Trust().Windows > 0 || s.of(a).Diagnosis.Slack.Known() {
-			t.Errorf("with %d of 20 failing it has %v, and %d windows were learned", failing, a.quota(), s.Trust().Windows)
+		if s.run(5 * time.Minute); a.quota() != 0.25 || s.ModelStatus().Windows > 0 || s.of(a).Diagnosis.Slack.Known() {
+			t.Errorf("with %d of 20 failing it has %v, and %d windows were learned", failing, a.quota(), s.ModelStatus().Windows)
 		}
 		a.failing = 0
 		s.until("the baseline falls once they succeed", func() bool { return a.quota() < 0.25 })

@@ -19,14 +19,14 @@ const (
 
 // Models holds the trusted model and the candidate that is on trial. Either may be nil. It is stored as JSON.
 type Models struct {
-	Trusted   *Contender `json:"trusted"`
-	Candidate *Contender `json:"candidate"`
+	Trusted   *ScoredModel `json:"trusted"`
+	Candidate *ScoredModel `json:"candidate"`
 	// Verdict describes the latest promotion, rejection or demotion of a model.
 	Verdict string `json:"verdict"`
 }
 
 // ScoredModel is a model with its scores.
-type Contender struct {
+type ScoredModel struct {
 	Trees   Trees     `json:"model"`
 	Trained time.Time `json:"trained"`
 	// Windows is how many it learned from.
@@ -54,21 +54,21 @@ func (t *Trees) UnmarshalJSON(data []byte) (err error) {
 
 // Score compares predictors on the same windows, which no model had learned from.
 type Score struct {
-	Met      int   `json:"met"`
-	Missed   int   `json:"missed"`
-	Model    Calls `json:"model"`
-	Evidence Calls `json:"evidence"`
+	Met      int    `json:"met"`
+	Missed   int    `json:"missed"`
+	Model    Alarms `json:"model"`
+	Evidence Alarms `json:"evidence"`
 	// Incumbent scores the model that was trusted meanwhile.
-	Incumbent Calls `json:"incumbent"`
+	Incumbent Alarms `json:"incumbent"`
 }
 
 // Alarms counts the windows in which a predictor expected a miss: its true and false positives.
-type Calls struct {
+type Alarms struct {
 	Right int `json:"right"`
 	Wrong int `json:"wrong"`
 }
 
-func (c *Calls) add(called, missed bool) {
+func (c *Alarms) add(called, missed bool) {
 	if called && missed {
 		c.Right++
 	} else if called {
@@ -76,7 +76,7 @@ func (c *Calls) add(called, missed bool) {
 	}
 }
 
-func (s Score) f1(c Calls) float64 {
+func (s Score) f1(c Alarms) float64 {
 	return 2 * float64(c.Right) / float64(max(c.Right+c.Wrong+s.Missed, 1))
 }
 
@@ -92,7 +92,7 @@ func (s Score) String() string {
 
 // compatible drops the models that were trained on other features than the policy's.
 func (m Models) compatible(p Policy) Models {
-	for _, c := range []**Contender{&m.Trusted, &m.Candidate} {
+	for _, c := range []**ScoredModel{&m.Trusted, &m.Candidate} {
 		if *c != nil && ((*c).Trees.Model == nil || !slices.Equal((*c).Trees.Features(), p.features())) {
 			*c = nil
 		}
@@ -109,7 +109,7 @@ func (l *learner) predictor() diagnose.Predictor {
 }
 
 // addModel puts a new model on trial. The paper's policies have no trial, and use it at once.
-func (l *learner) addModel(c *Contender) {
+func (l *learner) addModel(c *ScoredModel) {
 	if l.policy.Predicts() {
 		l.Trusted = c
 		l.recordVerdict(fmt.Sprintf("a model of %d windows is in use, untested", c.Windows))
@@ -123,7 +123,7 @@ func (l *learner) addModel(c *Contender) {
 func (l *learner) judge(trials []trial) {
 	for _, t := range trials {
 		incumbent := l.Trusted != nil && predictsMiss(l.Trusted.Trees.Model, t.Values)
-		for _, c := range []*Contender{l.Trusted, l.Candidate} {
+		for _, c := range []*ScoredModel{l.Trusted, l.Candidate} {
 			if c != nil {
 				c.score(t, incumbent)
 			}
@@ -149,7 +149,7 @@ func (l *learner) judge(trials []trial) {
 	}
 }
 
-func (c *Contender) score(t trial, incumbent bool) {
+func (c *ScoredModel) score(t trial, incumbent bool) {
 	s := &c.Running
 	if t.Violation {
 		s.Missed++
@@ -161,7 +161,7 @@ func (c *Contender) score(t trial, incumbent bool) {
 	s.Incumbent.add(incumbent, t.Violation)
 }
 
-func (c *Contender) conclude() Score {
+func (c *ScoredModel) conclude() Score {
 	c.Judged, c.Running = c.Running, Score{}
 	return c.Judged
 }
@@ -174,7 +174,7 @@ func (l *learner) recordVerdict(verdict string) {
 // publish puts a copy of the models in the changes, since their scores go on changing.
 func (l *learner) publish() {
 	published := l.Models
-	for _, c := range []**Contender{&published.Trusted, &published.Candidate} {
+	for _, c := range []**ScoredModel{&published.Trusted, &published.Candidate} {
 		if *c != nil {
 			*c = new(**c)
 		}

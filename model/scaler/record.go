@@ -7,7 +7,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/diagnose"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 // recorder sorts samples and requests into frames. All services share one grid of
@@ -18,7 +18,7 @@ type recorder struct {
 	// open holds the frames that still take data, by number. Those numbered under next are closed.
 	open   map[int64]*frame
 	next   int64
-	clocks map[string]*latency.Clock
+	clocks map[string]*slo.Clock
 }
 
 // frame is one window of the whole cluster.
@@ -29,7 +29,7 @@ type frame struct {
 }
 
 func newRecorder(origin time.Time, length time.Duration) recorder {
-	return recorder{origin: origin, length: length, open: map[int64]*frame{}, clocks: map[string]*latency.Clock{}}
+	return recorder{origin: origin, length: length, open: map[int64]*frame{}, clocks: map[string]*slo.Clock{}}
 }
 
 // frameAt returns the frame that covers a time, or nil if that frame is closed.
@@ -73,7 +73,7 @@ func (r *recorder) addSamples(now time.Time, report *model.Report) {
 	}
 }
 
-func (r *recorder) addReadings(readings []latency.Reading) {
+func (r *recorder) addReadings(readings []slo.Reading) {
 	for _, reading := range readings {
 		// A reading covers the second that has just ended. One that arrives late may find its frame closed.
 		if f := r.frameAt(reading.At.Add(-time.Second / 2)); f != nil {
@@ -82,12 +82,12 @@ func (r *recorder) addReadings(readings []latency.Reading) {
 	}
 }
 
-func (r *recorder) addSpans(now time.Time, spans []latency.Credited) {
+func (r *recorder) addSpans(now time.Time, spans []slo.Credited) {
 	// Each service's clock offset comes from the least delayed span of a batch, so note every span before placing any.
 	for _, s := range spans {
 		if !s.Span.Start.IsZero() {
 			if r.clocks[s.Service] == nil {
-				r.clocks[s.Service] = &latency.Clock{}
+				r.clocks[s.Service] = &slo.Clock{}
 			}
 			r.clocks[s.Service].Note(now, s.Span)
 		}
@@ -101,7 +101,7 @@ func (r *recorder) addSpans(now time.Time, spans []latency.Credited) {
 				offset, _ = r.clocks[s.Service].Usual()
 				offsets[s.Service] = offset
 			}
-			if late := latency.Lag(now, s.Span) - offset; late > 0 && late <= latency.LongestBatch {
+			if late := slo.Lag(now, s.Span) - offset; late > 0 && late <= slo.LongestBatch {
 				at = now.Add(-late)
 			}
 		}
@@ -116,7 +116,7 @@ func (r *recorder) close(now time.Time) (closed []*frame) {
 	if now.Sub(r.origin) < time.Duration(r.next+1)*r.length {
 		return nil
 	}
-	maps.DeleteFunc(r.clocks, func(_ string, c *latency.Clock) bool { return c.Expired(now) })
+	maps.DeleteFunc(r.clocks, func(_ string, c *slo.Clock) bool { return c.Expired(now) })
 	wait := time.Second / 2
 	for _, c := range r.clocks {
 		_, batching := c.Usual()

@@ -14,7 +14,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/diagnose"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 // Policy is the rule by which baselines move.
@@ -80,11 +80,11 @@ type Scaler struct {
 	// following is set while another scaler moves the baselines.
 	following bool
 	// changes gathers what the next Advance returns.
-	changes News
+	changes Changes
 }
 
 // Changes is what has changed since the last Advance, for the caller to store and to log.
-type News struct {
+type Changes struct {
 	Learned, Forgotten []Example
 	Baselines          []Baseline
 	// Dropped names the services that no longer have a baseline.
@@ -107,7 +107,7 @@ func New(now time.Time, config Config, history []Example, baselines []Baseline, 
 	config.FastLoopOff = config.FastLoopOff || config.Policy.Predicts()
 	config.Window = cmp.Or(config.Window, defaultWindow)
 	config.Stabilization = cmp.Or(config.Stabilization, defaultStabilization)
-	config.MaxServices = cmp.Or(config.MaxServices, latency.DefaultMaxServices)
+	config.MaxServices = cmp.Or(config.MaxServices, slo.DefaultMaxServices)
 	s := &Scaler{config: config, strategy: config.Policy.strategy(), recorder: newRecorder(now, config.Window), services: map[string]*service{}}
 	s.learner = newLearner(config.Policy, models, &s.changes)
 	for _, e := range history {
@@ -128,16 +128,16 @@ func New(now time.Time, config Config, history []Example, baselines []Baseline, 
 func (s *Scaler) FastLoopOff() bool { return s.config.FastLoopOff }
 
 // Observe takes in a report, which must not change afterwards, and its spans.
-func (s *Scaler) Observe(now time.Time, report *model.Report, spans []latency.Credited) {
+func (s *Scaler) Observe(now time.Time, report *model.Report, spans []slo.Credited) {
 	s.recorder.addSamples(now, report)
 	s.recorder.addSpans(now, spans)
 }
 
 // ObserveReadings takes in the requests of the services that packets measure.
-func (s *Scaler) ObserveReadings(readings []latency.Reading) { s.recorder.addReadings(readings) }
+func (s *Scaler) ObserveReadings(readings []slo.Reading) { s.recorder.addReadings(readings) }
 
 // Advance acts on each window whose spans have had time to arrive.
-func (s *Scaler) Advance(now time.Time, cluster diagnose.Cluster) News {
+func (s *Scaler) Advance(now time.Time, cluster diagnose.Cluster) Changes {
 	for _, f := range s.recorder.close(now) {
 		r := s.newRound(now, f, cluster)
 		s.strategy.diagnose(r)
@@ -146,23 +146,23 @@ func (s *Scaler) Advance(now time.Time, cluster diagnose.Cluster) News {
 		s.forget(now)
 	}
 	changes := s.changes
-	s.changes = News{}
+	s.changes = Changes{}
 	return changes
 }
 
 // LevelsFor returns the levels for one host's containers, by service. A service whose declared limits there differ from those of its
 // baseline gets none, since the operator has chosen new ones.
-func (s *Scaler) Orders(containers []model.ContainerReport) map[string]Levels {
-	return OrdersFrom(func(service string) Kept {
+func (s *Scaler) LevelsFor(containers []model.ContainerReport) map[string]Levels {
+	return LevelsFrom(func(service string) SharedBaseline {
 		if v := s.services[service]; v != nil {
-			return Kept{v.Declared, v.Levels}
+			return SharedBaseline{v.Declared, v.Levels}
 		}
-		return Kept{}
+		return SharedBaseline{}
 	}, containers)
 }
 
 // LevelsFrom is LevelsFor for baselines that are kept outside a Scaler.
-func OrdersFrom(kept func(service string) Kept, containers []model.ContainerReport) map[string]Levels {
+func LevelsFrom(kept func(service string) SharedBaseline, containers []model.ContainerReport) map[string]Levels {
 	orders := map[string]Levels{}
 	for i := range containers {
 		if k := kept(containers[i].Service); k.Levels != (Levels{}) {

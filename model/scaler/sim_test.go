@@ -7,7 +7,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/calls"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 // tb is what testing.T and rapid.T have in common.
@@ -29,7 +29,7 @@ type sim struct {
 	// batch is how many seconds of spans a tracer sends at once, and skew its clock's error.
 	batch, seconds int
 	skew           time.Duration
-	pending        []latency.Credited
+	pending        []slo.Credited
 	events         []Event
 	kills          []model.OOMKills
 }
@@ -44,7 +44,7 @@ type app struct {
 	sleep  time.Duration
 	callee *app
 	// bottleneck is what packets would blame.
-	bottleneck calls.Holdup
+	bottleneck calls.Bottleneck
 	// rate is its requests a second, of which failing end at once in an error.
 	rate, failing int
 	// throttled is a floor on its throttling, which costs it nothing.
@@ -131,13 +131,13 @@ func (s *sim) Callees(name string) []string {
 	return nil
 }
 
-func (s *sim) Holdup(name string, _ model.SLO) (calls.Holdup, bool) {
+func (s *sim) Bottleneck(name string, _ model.SLO) (calls.Bottleneck, bool) {
 	h := cmp.Or(s.find(name), &app{}).bottleneck
 	return h, h.Callee != ""
 }
 
 func (s *sim) WaitShare(name string, slo model.SLO) (share model.Optional[float64]) {
-	if h, found := s.Holdup(name, slo); found {
+	if h, found := s.Bottleneck(name, slo); found {
 		share = model.Some(h.Share)
 	}
 	return share
@@ -145,7 +145,7 @@ func (s *sim) WaitShare(name string, slo model.SLO) (share model.Optional[float6
 
 func (s *sim) trace(a *app) {
 	span := func(kind model.SpanKind, d time.Duration, peer string) {
-		s.pending = append(s.pending, latency.Credited{Service: a.Service, Enters: kind == model.KindServer,
+		s.pending = append(s.pending, slo.Credited{Service: a.Service, Enters: kind == model.KindServer,
 			Span: &model.Span{Kind: kind, Start: s.now.Add(s.skew - d - time.Second/2), Duration: model.Some(d), Peer: peer}})
 	}
 	for range a.failing {
@@ -176,20 +176,20 @@ func (s *sim) second() {
 		}
 	}
 	report.Room = model.Some(room)
-	var spans []latency.Credited
+	var spans []slo.Credited
 	if s.seconds%s.batch == 0 {
 		spans, s.pending = s.pending, nil
 	}
 	s.Observe(s.now, report, spans)
 	s.events = append(s.events, s.Advance(s.now, s).Events...)
-	if set, due := s.Lesson(); due {
+	if set, due := s.StartTraining(); due {
 		m, err := set.Train()
 		if err != nil {
 			s.t.Fatalf("train: %v", err)
 		}
-		s.Offer(s.now, set, m)
+		s.FinishTraining(s.now, set, m)
 	}
-	orders := s.Orders(report.Containers)
+	orders := s.LevelsFor(report.Containers)
 	for _, a := range s.apps {
 		if levels := orders[a.Service]; len(a.Pinned) == 0 {
 			a.Limits.CPU = model.LimitOf(max(levels.CPU.Or(a.Declared.CPU.Or(0)), levels.Scaling.CPU.Or(0)))
@@ -198,7 +198,7 @@ func (s *sim) second() {
 	}
 }
 
-func (s *sim) of(a *app) Standing { return s.Standing(s.now, a.Service) }
+func (s *sim) of(a *app) Status { return s.Status(s.now, a.Service) }
 
 // outcomes lists what came of an app's steps, in order.
 func (s *sim) outcomes(a *app) string {

@@ -7,15 +7,15 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/diagnose"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 // Status is the scaler's state for one service, as `trimtab explain` shows it.
-type Standing struct {
-	Policy   Policy `json:"policy"`
-	FastLoop bool   `json:"fast_loop"`
-	Baseline Levels `json:"baseline"`
-	Model    Trust  `json:"model"`
+type Status struct {
+	Policy   Policy      `json:"policy"`
+	FastLoop bool        `json:"fast_loop"`
+	Baseline Levels      `json:"baseline"`
+	Model    ModelStatus `json:"model"`
 	// Diagnosis is that of the latest window, or nil if there is no recent one.
 	Diagnosis *diagnose.Diagnosis `json:"diagnosis"`
 	// Step is the latest, or nil.
@@ -23,7 +23,7 @@ type Standing struct {
 }
 
 // ModelStatus says how far learning has come.
-type Trust struct {
+type ModelStatus struct {
 	Trusted bool `json:"trusted"`
 	// Windows counts the examples in the history, and Violations the misses among them.
 	Windows    int `json:"windows"`
@@ -35,15 +35,15 @@ type Trust struct {
 }
 
 // Status returns the status of a service, which the scaler need not have seen.
-func (s *Scaler) Standing(now time.Time, service string) Standing {
-	status := Standing{Policy: s.config.Policy, FastLoop: !s.config.FastLoopOff, Model: s.Trust()}
+func (s *Scaler) Status(now time.Time, service string) Status {
+	status := Status{Policy: s.config.Policy, FastLoop: !s.config.FastLoopOff, Model: s.ModelStatus()}
 	v := s.services[service]
 	if v == nil {
 		return status
 	}
 	status.Baseline, status.Step = v.Levels, cmp.Or(v.proposed, v.Step)
 	switch {
-	case now.Sub(v.latest.End) > 2*s.config.Window+latency.LongestBatch:
+	case now.Sub(v.latest.End) > 2*s.config.Window+slo.LongestBatch:
 	case v.trouble != nil:
 		status.Diagnosis = new(*v.trouble)
 	default:
@@ -54,9 +54,9 @@ func (s *Scaler) Standing(now time.Time, service string) Standing {
 }
 
 // ModelStatus is the same for every service, since they share one model.
-func (s *Scaler) Trust() Trust {
+func (s *Scaler) ModelStatus() ModelStatus {
 	l := &s.learner
-	t := Trust{Trusted: l.Trusted != nil, Windows: len(l.missed) + len(l.met), Violations: len(l.missed)}
+	t := ModelStatus{Trusted: l.Trusted != nil, Windows: len(l.missed) + len(l.met), Violations: len(l.missed)}
 	switch {
 	case l.policy == Evidence:
 		t.Summary = "this policy uses no model"
@@ -74,7 +74,7 @@ func (s *Scaler) Trust() Trust {
 	return t
 }
 
-func (l *learner) whyNone(t Trust) string {
+func (l *learner) whyNone(t ModelStatus) string {
 	switch {
 	case l.Candidate != nil:
 		s := l.Candidate.Running

@@ -121,7 +121,7 @@ func whyNot[T model.Quantity](k model.Knob, from, most, ceiling T) string {
 
 // size returns the smallest factor at which the model expects no miss, and the chance of a miss there. It returns evidenceFactor if
 // the model expected no miss to begin with, finds no such factor, or has just sized a step that fell short.
-func (r *round) size(v *service, s *diagnose.Subject, d Diagnosis, evidenceFactor float64, after func(factor float64) diagnose.Window) (float64, model.Optional[float64]) {
+func (r *round) size(v *service, s *diagnose.Subject, d diagnose.Diagnosis, evidenceFactor float64, after func(factor float64) diagnose.Window) (float64, model.Optional[float64]) {
 	fellShort := v.Step != nil && v.Calm == 0 && v.Step.Diagnosis.Cause == d.Cause && (v.Step.Outcome == Eased || v.Step.Outcome == StillShort)
 	least := leastStep
 	// The model's smallest step ends at the edge of a miss. While requests are late, too small a step costs more than too large a

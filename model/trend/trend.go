@@ -94,16 +94,16 @@ type series struct {
 }
 
 // Store holds the series of a bounded number of services.
-type Book struct {
+type Store struct {
 	most   int
 	series map[string]*series
 }
 
 // NewStore returns a Store for at most this many services.
-func NewBook(most int) *Book { return &Book{most, map[string]*series{}} }
+func NewStore(most int) *Store { return &Store{most, map[string]*series{}} }
 
 // Add takes the readings of all running services. The series of other services stay for a day, or until the store is full.
-func (b *Book) Add(now time.Time, readings map[string]Reading) {
+func (b *Store) Add(now time.Time, readings map[string]Reading) {
 	newcomers := slices.DeleteFunc(slices.Sorted(maps.Keys(readings)), func(name string) bool { return b.series[name] != nil })
 	crowded := len(b.series)+len(newcomers) > b.most
 	maps.DeleteFunc(b.series, func(name string, s *series) bool {
@@ -135,7 +135,7 @@ func (s *series) add(now time.Time, r Reading) {
 }
 
 // Points returns a service's points over the last since, the oldest first, at the finest step that reaches back so far.
-func (b *Book) Points(now time.Time, service string, since time.Duration) (points []Point, step time.Duration) {
+func (b *Store) Points(now time.Time, service string, since time.Duration) (points []Point, step time.Duration) {
 	i := 0
 	for i < len(resolutions)-1 && resolutions[i].reach < since {
 		i++

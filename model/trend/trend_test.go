@@ -16,7 +16,7 @@ var noon = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
 func using(cores float64) Reading { return Reading{CPU: Amounts{Used: model.Some(cores)}} }
 
 func TestAPointIsTheMeanOfWhatWasKnown(t *testing.T) {
-	b := NewBook(1)
+	b := NewStore(1)
 	for i, r := range []Reading{using(1), {}, using(3)} {
 		b.Add(noon.Add(time.Duration(i)*Every), map[string]Reading{"web": r})
 	}
@@ -40,7 +40,7 @@ func TestASumWithAnUnknownPartIsUnknown(t *testing.T) {
 
 func TestABookStaysBoundedAndInOrder(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		b, now := NewBook(3), noon
+		b, now := NewStore(3), noon
 		for range rapid.IntRange(1, 20).Draw(t, "spells") {
 			now = now.Add(time.Duration(rapid.IntRange(-3600, 100_000).Draw(t, "jump")) * time.Second)
 			readings := map[string]Reading{}

@@ -18,10 +18,10 @@ import (
 func TestFullCheckerCatchesABrokenBuild(t *testing.T) {
 	bugs := []struct{ file, sound, broken, rule string }{
 		{"agent/container.go", "return t.Labels.Enable && (t.group != nil", "return (t.group != nil", "write to an unmanaged container"},
-		{"model/sizing/cpu.go", "r.Min = min(r.Min, r.Max)", "r.Min, r.Max = 0.45, 0.9", "out of range"},
+		{"model/memory/cpu.go", "r.Min = min(r.Min, r.Max)", "r.Min, r.Max = 0.45, 0.9", "out of range"},
 		{"agent/policy.go", "t.Policy = p.For(t.Info.Service)", "t.Policy = p.For(t.Info.Service); t.Policy.Pin = model.Pin{}", "pin lost"},
 		{"agent/agent.go", "err = a.restoreAll(ctx, time.Now())", "_ = a.restoreAll", "not restored"},
-		{"model/sizing/room.go", "if p.declared <= p.size {", "if false {", "out of range: leaker"},
+		{"model/memory/room.go", "if p.declared <= p.size {", "if false {", "out of range: leaker"},
 		{"agent/kills.go", "a.state.Kills.Add(k, own)", "", "OOM kill not reported"},
 		{"coordinator/gateway/body.go", "n, err = b.readClient(p)", "n, _ = b.readClient(p); err = io.EOF", "body changed"},
 	}

@@ -148,8 +148,8 @@ func (c *campaign) unconstrained(ctx context.Context) error {
 			c.checker.violate("tasks found outdated for nothing", fmt.Sprint("move ", r.Number), r.Result)
 		}
 	}
-	if err != nil || plan.Log.Flight != nil || len(plan.Log.Waiting) > 0 {
-		return errors.Join(fmt.Errorf("a move is under way: %+v", plan.Log.Flight), err)
+	if err != nil || plan.Log.Current != nil || len(plan.Log.Waiting) > 0 {
+		return errors.Join(fmt.Errorf("a move is under way: %+v", plan.Log.Current), err)
 	}
 	all, err := specs(n)
 	for _, s := range all {

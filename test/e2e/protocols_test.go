@@ -7,7 +7,7 @@ import (
 
 	"trimtab/bench/protocols/servers"
 	"trimtab/internal/api"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 	"trimtab/test/testenv"
 )
 
@@ -39,7 +39,7 @@ func TestThrottledServersShowTheLatencyThatTheirClientSees(t *testing.T) {
 		for name, o := range outcomes {
 			// The client does not time the opening of its connections, which is slower still, so only the median is bounded above.
 			seen, tail := traffic[name], o.Client.P95.Seconds()*1000
-			if seen.Source != latency.Wire || seen.P99MS.Or(0) < 0.6*tail-1 || seen.P50MS.Or(0) > 1.3*tail+1 || seen.ErrorRate > 0 {
+			if seen.Source != slo.Wire || seen.P99MS.Or(0) < 0.6*tail-1 || seen.P50MS.Or(0) > 1.3*tail+1 || seen.ErrorRate > 0 {
 				errs = append(errs, fmt.Errorf("%s: Trimtab shows %+v, and the client saw %+v", name, seen, o))
 			}
 		}

@@ -20,7 +20,7 @@ import (
 	"trimtab/agent"
 	"trimtab/internal/api"
 	"trimtab/model"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 )
 
 // times requests a URL until status shows a container's traffic from packets, and that passes.
@@ -30,7 +30,7 @@ func (d *daemon) times(c *container, url string, pass func(api.Traffic) bool) {
 		d.client.CloseIdleConnections()
 		_, _ = d.get(url) // the server may still be starting
 		traffic, known := s.Traffic.Get()
-		return known && traffic.Source == latency.Wire && traffic.P50MS.Known() && pass(traffic)
+		return known && traffic.Source == slo.Wire && traffic.P50MS.Known() && pass(traffic)
 	})
 }
 

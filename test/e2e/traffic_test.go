@@ -14,7 +14,7 @@ import (
 
 	"trimtab/internal/api"
 	"trimtab/internal/load"
-	"trimtab/model/latency"
+	"trimtab/model/slo"
 	"trimtab/test/testenv"
 )
 
@@ -91,7 +91,7 @@ func (d *daemon) traffic(c *container, what string, pass func(api.Traffic) bool)
 	d.t.Helper()
 	return d.reports(c, what, func(s api.Container) bool {
 		seen, known := s.Traffic.Get()
-		return known && seen.Source == latency.Wire && pass(seen)
+		return known && seen.Source == slo.Wire && pass(seen)
 	}).Traffic.Or(api.Traffic{})
 }
 

@@ -38,17 +38,17 @@ func (s swarm) move(engine *docker.Engine) placement.Record {
 		c := s.observed(engine)
 		p := placement.Make(c, 1)
 		if len(p.Moves) > 0 {
-			log = placement.Log{}.Enqueue(time.Now(), p.Moves, false).TakeOff(time.Now(), c)
+			log = placement.Log{}.Enqueue(time.Now(), p.Moves, false).Start(time.Now(), c)
 		}
-		return unless(log.Flight != nil, p)
+		return unless(log.Migration != nil, p)
 	})
 	s.eventually("the move ends", func() (err error) {
-		service := s.observed(engine).Find(log.Flight.ServiceID)
-		f, order := log.Flight.Next(time.Now(), service)
-		if log = log.With(f); order.Leg != "" || order.Restore {
-			err = engine.Steer(s.t.Context(), service, order)
+		service := s.observed(engine).Find(log.Migration.ServiceID)
+		f, order := log.Migration.Next(time.Now(), service)
+		if log = log.With(f); order.Override != "" || order.Restore {
+			err = engine.ApplyOrder(s.t.Context(), service, order)
 		}
-		return unless(log.Flight == nil, fmt.Sprint(f, err))
+		return unless(log.Migration == nil, fmt.Sprint(f, err))
 	})
 	return log.Done[0]
 }

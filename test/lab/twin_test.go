@@ -28,7 +28,7 @@ func TestTwinAcrossThreeNodes(t *testing.T) {
 	s.step("it starts where the first placement says", func(s swarm) {
 		override := filepath.Join(s.t.TempDir(), "placed.yml")
 		s.must(os.WriteFile(override, []byte(s.trimtab(worker, "plan", file, "--project", "social")), 0o600))
-		first, err := testbed.Ask[placement.First](s.t.Context(), worker, "plan", file, "--project", "social")
+		first, err := testbed.Ask[placement.Initial](s.t.Context(), worker, "plan", file, "--project", "social")
 		s.must(err)
 		s.must(deployTwin(s.t.Context(), s.Lab, file, override))
 		for _, start := range first.Services {

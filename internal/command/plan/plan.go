@@ -53,7 +53,7 @@ func awaitMove(ctx context.Context, conn *connect.Options, number uint64) (api.M
 		if at := slices.IndexFunc(moves.Done, ours); at >= 0 {
 			return moves, moves.Done[at], nil
 		}
-		if slices.ContainsFunc(moves.Waiting, ours) || moves.Flight != nil && ours(moves.Flight.Record) {
+		if slices.ContainsFunc(moves.Waiting, ours) || moves.Current != nil && ours(moves.Current.Record) {
 			heard = time.Now()
 		} else if time.Since(heard) > outageLimit {
 			return moves, placement.Record{}, cmp.Or(err, errors.New("the coordinator no longer knows of them"))
@@ -62,12 +62,12 @@ func awaitMove(ctx context.Context, conn *connect.Options, number uint64) (api.M
 }
 
 // First asks where the services of a stack should start, if it is deployed under name.
-func First(ctx context.Context, conn *connect.Options, stack compose.Stack, name string) (placement.First, error) {
+func First(ctx context.Context, conn *connect.Options, stack compose.Stack, name string) (placement.Initial, error) {
 	specs, err := stack.Specs(name)
 	if err != nil {
-		return placement.First{}, err
+		return placement.Initial{}, err
 	}
-	return connect.Call(conn, func(client api.Client) (placement.First, error) {
+	return connect.Call(conn, func(client api.Client) (placement.Initial, error) {
 		return client.First(ctx, api.FirstRequest{Services: specs})
 	})
 }
