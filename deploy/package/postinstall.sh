@@ -19,6 +19,6 @@ case "$1:${2:-}" in
 configure: | 1:)
 	echo "Trimtab is installed, and not started. On a single host:"
 	echo "  sudo systemctl enable --now trimtab    # then open http://127.0.0.1:7380"
-	echo "For a Swarm, see /usr/share/doc/trimtab/docs/install.md."
+	echo "For a Swarm, see /usr/share/doc/trimtab/docs/swarm.md."
 	;;
 esac
