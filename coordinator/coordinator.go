@@ -172,7 +172,7 @@ func (c *Coordinator) wire(leader leadership, members members, placement http.Ha
 	c.leader, c.members = leader, members
 	c.views = &view.Views{
 		State: c.state, Profiler: c.profiler, Scaler: c.scaler, Usage: c.usage, Trends: c.trends, Store: c.store, Membership: members,
-		Problems: func() []model.Problem { return append(c.store.Problems(), c.tokenErrors...) },
+		TokenErrors: c.tokenErrors,
 	}
 	c.commands = &control.Commands{
 		State: c.state, Committer: leader, Views: c.views, Usage: c.usage, Membership: members, MaxPins: c.config.MaxServices, Log: c.config.Log,
@@ -181,7 +181,7 @@ func (c *Coordinator) wire(leader leadership, members members, placement http.Ha
 }
 
 func (c *Coordinator) standalone() election.Standalone {
-	return election.Standalone{State: c.state, Disk: c.store, Scaler: c.scaler}
+	return election.Standalone{State: c.state, Store: c.store, Scaler: c.scaler}
 }
 
 func (c *Coordinator) register(collectors ...prometheus.Collector) error {

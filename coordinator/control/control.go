@@ -11,7 +11,9 @@ import (
 	"slices"
 	"time"
 
+	"trimtab/coordinator/learn"
 	"trimtab/coordinator/state"
+	"trimtab/coordinator/view"
 	"trimtab/internal/api"
 	"trimtab/model"
 	"trimtab/model/advice"
@@ -24,18 +26,6 @@ type Committer interface {
 	Commit(change func(*state.Durable)) (warnings []string, err error)
 }
 
-// Views resolves the names that operators type.
-type Views interface {
-	Find(name string) (api.Target, error)
-	Status() api.Status
-}
-
-// Usage knows how much memory services have needed.
-type Usage interface {
-	SafeMemory(*model.ContainerReport) model.Bytes
-	Held(service string) model.Bytes
-}
-
 // Membership names the nodes that have an agent, whether or not it reports.
 type Membership interface{ Agents() []string }
 
@@ -43,8 +33,8 @@ type Membership interface{ Agents() []string }
 type Commands struct {
 	State      *state.State
 	Committer  Committer
-	Views      Views
-	Usage      Usage
+	Views      *view.Views
+	Usage      *learn.Usage
 	Membership Membership
 	MaxPins    int
 	Log        *slog.Logger

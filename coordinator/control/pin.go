@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"trimtab/coordinator/learn"
 	"trimtab/coordinator/state"
 	"trimtab/internal/api"
 	"trimtab/model"
@@ -102,7 +103,7 @@ func checkLift(live []state.Node, service string, knobs []model.Knob) error {
 }
 
 // checkPin refuses a pin that is outside a container's range, or that could get it OOM-killed.
-func checkPin(live []state.Node, pin api.Pin, usage Usage) error {
+func checkPin(live []state.Node, pin api.Pin, usage *learn.Usage) error {
 	reported, managed := false, false
 	for c, n := range state.ContainersOn(live) {
 		if c.Service != pin.Service {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"trimtab/coordinator/learn"
 	"trimtab/coordinator/state"
 	"trimtab/internal/api"
 	"trimtab/internal/docker"
@@ -48,7 +49,7 @@ type LeaseConfig struct {
 	Swarm        Swarm
 	Peers        Peers
 	State        *state.State
-	Scaler       Scaler
+	Scaler       *learn.Scaler
 	// Survey lists the Swarm's services. It must succeed before a claim, because a policy
 	// without the services' labels would have agents stop managing them all.
 	Survey func(context.Context) error

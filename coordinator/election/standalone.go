@@ -7,29 +7,18 @@
 package election
 
 import (
+	"trimtab/coordinator/learn"
 	"trimtab/coordinator/state"
+	"trimtab/coordinator/store"
 	"trimtab/model"
 	"trimtab/model/scaler"
 )
 
-// Scaler is the owner of the baselines, which only the acting coordinator may move.
-type Scaler interface {
-	Levels([]model.ContainerReport) map[string]scaler.Levels
-	Baselines() map[string]scaler.SharedBaseline
-	Adopt(baselines map[string]scaler.SharedBaseline, acting bool)
-}
-
-// Disk is where a standalone coordinator keeps its durable state.
-type Disk interface {
-	Save(state.Durable, []state.Record)
-	Await(revision int) (warnings []string)
-}
-
 // Standalone is a coordinator that has no peers.
 type Standalone struct {
 	State  *state.State
-	Disk   Disk
-	Scaler Scaler
+	Store  *store.Store
+	Scaler *learn.Scaler
 }
 
 // ActingEpoch is never zero.
@@ -37,7 +26,7 @@ func (s Standalone) ActingEpoch() uint64 { return s.State.Durable().Epoch }
 
 // ObserveEpoch raises the epoch at once if an agent has had it, or a higher one, from another coordinator.
 func (s Standalone) ObserveEpoch(seen uint64, firstReport bool) {
-	s.Disk.Save(s.State.RaiseEpoch(seen, firstReport), nil)
+	s.Store.Save(s.State.RaiseEpoch(seen, firstReport), nil)
 }
 
 // Fence passes every policy, since there is no successor to speak for.
@@ -52,6 +41,6 @@ func (s Standalone) Baselines(containers []model.ContainerReport) map[string]sca
 // If the change is not on disk within 2 s, a warning says so.
 func (s Standalone) Commit(change func(*state.Durable)) (warnings []string, err error) {
 	changed := s.State.Update(change)
-	s.Disk.Save(changed, nil)
-	return s.Disk.Await(changed.Revision), nil
+	s.Store.Save(changed, nil)
+	return s.Store.Await(changed.Revision), nil
 }

@@ -20,22 +20,16 @@ import (
 // resaveAfter is how often a record that changes slowly is saved, which spares the disk.
 const resaveAfter = 5 * time.Minute
 
-// Store keeps entries across restarts. None of its methods waits for the disk.
-type Store interface {
-	Restore(store.Bucket, func(store.Key, []byte) error)
-	SaveEntries(store.Bucket, map[store.Key][]byte)
-	NoteUnencodable(store.Bucket, error)
-	Salvaged() int64
-}
-
 // batch gathers changes to one bucket of the store.
 type batch struct {
-	store   Store
+	store   *store.Store
 	bucket  store.Bucket
 	changes map[store.Key][]byte
 }
 
-func newBatch(s Store, bucket store.Bucket) batch { return batch{s, bucket, map[store.Key][]byte{}} }
+func newBatch(s *store.Store, bucket store.Bucket) batch {
+	return batch{s, bucket, map[store.Key][]byte{}}
+}
 
 // put adds the result of an encoder. A value that could not be encoded is counted, and keeps no other from the disk.
 func (b batch) put(key store.Key, data []byte, err error) {

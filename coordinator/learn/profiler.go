@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"trimtab/coordinator/state"
+	"trimtab/coordinator/store"
 	"trimtab/model"
 	"trimtab/model/heal"
 	"trimtab/model/profile"
@@ -66,7 +67,7 @@ type Profiler struct {
 }
 
 // NewProfiler starts from the profiles in the store.
-func NewProfiler(config ProfilerConfig, s Store) *Profiler {
+func NewProfiler(config ProfilerConfig, s *store.Store) *Profiler {
 	now := time.Now()
 	p := &Profiler{config: config, learner: profile.NewLearner(config.Profiles), conditions: conditionLog{}, seed: maphash.MakeSeed(), forgotten: now, aged: now}
 	p.assembler = tracing.NewAssembler(config.Traces, p.learn)

@@ -23,7 +23,7 @@ func profileKey(r *profile.Request) store.Key {
 
 // profileStore keeps a learner's request types in the store, each as an entry of its own.
 type profileStore struct {
-	store    Store
+	store    *store.Store
 	learner  *profile.Learner
 	saved    map[store.Key]savedType
 	lastSave time.Time
@@ -36,7 +36,7 @@ type savedType struct {
 	at     time.Time
 }
 
-func openProfileStore(from Store, learner *profile.Learner) profileStore {
+func openProfileStore(from *store.Store, learner *profile.Learner) profileStore {
 	s := profileStore{store: from, learner: learner, saved: map[store.Key]savedType{}}
 	from.Restore(store.Profiles, func(key store.Key, history []byte) error {
 		s.saved[key] = savedType{} // so that the next save drops it, unless it is known by then

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"trimtab/coordinator/state"
+	"trimtab/coordinator/store"
 	"trimtab/model"
 	"trimtab/model/diagnose"
 	"trimtab/model/scaler"
@@ -27,7 +28,7 @@ type Scaler struct {
 }
 
 // NewScaler starts from the windows, baselines and models in the store.
-func NewScaler(config scaler.Config, from Store, log *slog.Logger) *Scaler {
+func NewScaler(config scaler.Config, from *store.Store, log *slog.Logger) *Scaler {
 	entries, stored := openScalerStore(from, config.Policy)
 	inner := scaler.New(time.Now(), config, stored.history, stored.baselines, stored.models)
 	return &Scaler{log: log, store: entries, fastLoopOff: inner.FastLoopOff(), scaler: inner, steps: map[scaler.Outcome]int64{}}

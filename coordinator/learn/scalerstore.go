@@ -20,7 +20,7 @@ const (
 
 // scalerStore keeps what the scaler has learned and decided in the store.
 type scalerStore struct {
-	store  Store
+	store  *store.Store
 	models store.Key
 }
 
@@ -44,7 +44,7 @@ func exampleKey(e scaler.Example) store.Key {
 	return key
 }
 
-func openScalerStore(from Store, policy scaler.Policy) (*scalerStore, storedScaler) {
+func openScalerStore(from *store.Store, policy scaler.Policy) (*scalerStore, storedScaler) {
 	s := &scalerStore{store: from, models: store.Key{kindModels}}
 	if policy.Predicts() {
 		s.models = store.Key{kindPaperModels}

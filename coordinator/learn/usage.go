@@ -19,7 +19,7 @@ import (
 
 // Usage keeps what each service has used, whether it is managed or not. It is safe for concurrent use.
 type Usage struct {
-	store       Store
+	store       *store.Store
 	maxServices int
 
 	mu       sync.Mutex
@@ -37,7 +37,7 @@ type storedUse struct {
 }
 
 // NewUsage starts from the records in the store, and keeps at most maxServices.
-func NewUsage(from Store, maxServices int) *Usage {
+func NewUsage(from *store.Store, maxServices int) *Usage {
 	u := &Usage{store: from, maxServices: maxServices, uses: map[string]*storedUse{}, lastSave: time.Now(), stored: map[store.Key]bool{}}
 	from.Restore(store.Usage, func(key store.Key, value []byte) error {
 		var s storedUse

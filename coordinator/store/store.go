@@ -76,9 +76,9 @@ type Store struct {
 	stored manifest
 	onDisk map[entryID]bool
 
-	// writingSince is zero while no writer runs. written is signalled after each write.
+	// writingSince is zero while no writer runs. written is closed and replaced after each write.
 	writingSince time.Time
-	written      signal
+	written      chan struct{}
 	retryAt      time.Time
 	// historyDueAt is set while new records alone start no write.
 	historyDueAt time.Time
@@ -96,7 +96,7 @@ func Open(config Config) (*Store, state.Durable, error) {
 	path := filepath.Join(config.Dir, FileName)
 	s := &Store{
 		config: config, path: path, losses: &losses{path: path, log: config.Log, kinds: map[lossKind]loss{}},
-		queued: entries{}, onDisk: map[entryID]bool{},
+		queued: entries{}, onDisk: map[entryID]bool{}, written: make(chan struct{}),
 	}
 	err := s.open()
 	switch {
@@ -256,7 +256,7 @@ func (s *Store) Records() []state.Record {
 func (s *Store) Await(revision int) (warnings []string) {
 	for timeout := time.After(saveWait); ; {
 		s.mu.Lock()
-		saved, idle, failing, written := s.stored.Revision >= revision, s.writingSince.IsZero(), s.failing, s.written.wait()
+		saved, idle, failing, written := s.stored.Revision >= revision, s.writingSince.IsZero(), s.failing, s.written
 		s.mu.Unlock()
 		switch {
 		case saved:
@@ -301,7 +301,7 @@ func (s *Store) Flush() {
 func (s *Store) awaitWriter() {
 	for {
 		s.mu.Lock()
-		idle, written := s.writingSince.IsZero(), s.written.wait()
+		idle, written := s.writingSince.IsZero(), s.written
 		s.mu.Unlock()
 		if idle {
 			return

@@ -51,7 +51,8 @@ func (s *Store) writeOnce() (again bool) {
 	if again = s.due(); again {
 		s.writingSince = time.Now()
 	}
-	s.written.broadcast()
+	close(s.written)
+	s.written = make(chan struct{})
 	return again
 }
 
@@ -145,21 +146,3 @@ func (s *Store) salvage(damage error) {
 // Salvaged counts the times that the open file was found damaged. When it rises, entries
 // may have been lost, and their owners can save them again.
 func (s *Store) Salvaged() int64 { return s.salvaged.Load() }
-
-// signal wakes all who wait for it. Its owner's lock guards it.
-type signal struct{ next chan struct{} }
-
-// wait returns a channel that the next broadcast closes.
-func (s *signal) wait() <-chan struct{} {
-	if s.next == nil {
-		s.next = make(chan struct{})
-	}
-	return s.next
-}
-
-func (s *signal) broadcast() {
-	if s.next != nil {
-		close(s.next)
-		s.next = nil
-	}
-}

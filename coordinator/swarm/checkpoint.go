@@ -6,22 +6,20 @@ import (
 	"time"
 
 	"trimtab/coordinator/election"
+	"trimtab/coordinator/learn"
 	"trimtab/coordinator/state"
 	"trimtab/model"
 	"trimtab/model/memory"
 	"trimtab/model/placement"
-	"trimtab/model/scaler"
 )
 
 // Checkpointer stores in Swarm what the acting coordinator has learned, and a successor could
 // not learn again in time: the baselines, the memory limits that services have outgrown, and
 // the number of agents that report, which settles an election between two that cannot talk.
 type Checkpointer struct {
-	Lease  Lease
-	State  *state.State
-	Scaler interface {
-		Baselines() map[string]scaler.SharedBaseline
-	}
+	Lease       *election.Lease
+	State       *state.State
+	Scaler      *learn.Scaler
 	MaxServices int
 }
 

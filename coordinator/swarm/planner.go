@@ -15,9 +15,7 @@ import (
 	"trimtab/coordinator/state"
 	"trimtab/internal/api"
 	"trimtab/internal/docker"
-	"trimtab/model"
 	"trimtab/model/placement"
-	"trimtab/model/profile"
 )
 
 const (
@@ -26,19 +24,14 @@ const (
 	maxReplicas = 10_000
 )
 
-// Usage knows what each replica of a service needs.
-type Usage interface {
-	Load(service string, band profile.Band, replicas int) model.Optional[placement.Load]
-}
-
 // Planner answers the API's requests for placement. It changes no service's placement itself:
 // it queues moves in the cluster state, for a Mover. It is safe for concurrent use.
 type Planner struct {
-	Engine   Engine
-	Lease    Lease
+	Engine   *docker.Engine
+	Lease    *election.Lease
 	State    *state.State
-	Profiler interface{ Snapshot() *learn.ProfileSnapshot }
-	Usage    Usage
+	Profiler *learn.Profiler
+	Usage    *learn.Usage
 	// DryRun allows plans, and refuses every change.
 	DryRun bool
 	Log    *slog.Logger

@@ -7,20 +7,14 @@ import (
 
 	"trimtab/coordinator/state"
 	"trimtab/internal/docker"
-	"trimtab/model/placement"
 )
 
 // The services are listed each second, but only every 10 s by a standby or outside a Swarm.
 const surveyEvery, surveyIdlyEvery = time.Second, 10 * time.Second
 
-// Lister lists a Swarm's services, without their tasks.
-type Lister interface {
-	Services(context.Context) ([]placement.Service, error)
-}
-
 // Surveyor keeps the state's list of Swarm services up to date.
 type Surveyor struct {
-	Engine Lister
+	Engine *docker.Engine
 	State  *state.State
 
 	// These describe the last survey that Step made.

@@ -9,29 +9,5 @@
 // What to move, and each step of a move, is decided in model/placement.
 package swarm
 
-import (
-	"context"
-
-	"trimtab/coordinator/election"
-	"trimtab/model/placement"
-)
-
 // pollDuty bounds the load on the managers: a poll takes at most one part in 20 of the time.
 const pollDuty = 20
-
-// Engine is the Docker engine of a Swarm manager.
-type Engine interface {
-	Lister
-	Service(ctx context.Context, id string) (*placement.Service, error)
-	Cluster(context.Context) (placement.Cluster, error)
-	ApplyOrder(context.Context, *placement.Service, placement.Order) error
-	RollBack(context.Context, *placement.Service) error
-	FinishRollback(context.Context, *placement.Service) error
-	PruneRollbacks(context.Context, []placement.Service) error
-}
-
-// Lease reads and changes the cluster state. Update fails unless this coordinator acts.
-type Lease interface {
-	Stored() *election.ClusterState
-	Update(context.Context, func(*election.ClusterState)) error
-}

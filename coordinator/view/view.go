@@ -14,13 +14,6 @@ import (
 	"trimtab/model/scaler"
 )
 
-// History is the record of the changes that agents and gateways have made.
-type History interface {
-	// Records returns them with the oldest first.
-	Records() []state.Record
-	Lost(store.Bucket) int64
-}
-
 // Membership adds to a status what is known of the cluster's other members.
 type Membership interface{ Describe(*api.Status) }
 
@@ -31,10 +24,10 @@ type Views struct {
 	Scaler     *learn.Scaler
 	Usage      *learn.Usage
 	Trends     *Trends
-	Store      History
+	Store      *store.Store
 	Membership Membership
-	// Problems returns those of the state directory.
-	Problems func() []model.Problem
+	// TokenErrors lists the token files that could not be written.
+	TokenErrors []model.Problem
 }
 
 // Find resolves the name of a service or container, as a user would type it.

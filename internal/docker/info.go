@@ -15,18 +15,16 @@ import (
 
 // Info describes an engine.
 type Info struct {
-	ID, Name, Version string
+	ID, Version string
 	// APIVersion is the one in use, which may be below the engine's own.
 	APIVersion   string
 	DataRoot     string
 	CgroupDriver string
-	CPUs         int
 	Memory       model.Bytes
 	// Local is set if its containers run on this kernel, so that their process
 	// ids mean something here.
-	Local    bool
-	Rootless bool
-	Swarm    Membership
+	Local bool
+	Swarm Membership
 }
 
 // Membership is an engine's place in a Swarm. It is zero outside one.
@@ -78,11 +76,10 @@ func (e *Engine) Info(ctx context.Context) (Info, error) {
 		return Info{}, fmt.Errorf("read the kernel's release: %w", err)
 	}
 	return Info{
-		ID: info.ID, Name: info.Name, Version: info.ServerVersion, APIVersion: api.ClientVersion(),
-		DataRoot: info.DockerRootDir, CgroupDriver: info.CgroupDriver, CPUs: info.NCPU, Memory: model.Bytes(info.MemTotal),
+		ID: info.ID, Version: info.ServerVersion, APIVersion: api.ClientVersion(),
+		DataRoot: info.DockerRootDir, CgroupDriver: info.CgroupDriver, Memory: model.Bytes(info.MemTotal),
 		// Docker Desktop has a local socket too, but a kernel of its own.
-		Local:    strings.HasPrefix(api.DaemonHost(), "unix://") && info.KernelVersion == unix.ByteSliceToString(kernel.Release[:]),
-		Rootless: slices.Contains(info.SecurityOptions, "name=rootless"),
-		Swarm:    membership(info.Swarm),
+		Local: strings.HasPrefix(api.DaemonHost(), "unix://") && info.KernelVersion == unix.ByteSliceToString(kernel.Release[:]),
+		Swarm: membership(info.Swarm),
 	}, nil
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"reflect"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -84,7 +83,7 @@ func TestLiveDescription(t *testing.T) {
 	}
 
 	info, err := e.Info(t.Context())
-	if err != nil || info.Name != l.Name() || info.ID == "" || !info.Local || info.Rootless || info.CPUs != runtime.NumCPU() || info.CgroupDriver != "cgroupfs" {
+	if err != nil || info.ID == "" || !info.Local || info.CgroupDriver != "cgroupfs" {
 		t.Errorf("Info() = %+v, %v", info, err)
 	}
 }
