@@ -29,7 +29,6 @@ import (
 	"trimtab/model/cpu"
 	"trimtab/model/failure"
 	"trimtab/model/memory"
-	"trimtab/tracing"
 )
 
 // StatsSource is where containers' samples come from.
@@ -52,12 +51,7 @@ type Config struct {
 	LatencySource LatencySource
 	// MaxConnections bounds the connections whose packets are timed in one network namespace.
 	MaxConnections int
-	// Spans and the four listeners' settings are described at spans.Config.
-	Spans                                                  bool
-	ZipkinListen, OTLPListen, OTLPGRPCListen, JaegerListen string
-	// Forward names the backends that span batches are passed on to.
-	Forward    tracing.Backends
-	SpanLimits tracing.Limits
+	Spans          spans.Config
 	// MaxServices bounds the services whose peaks and labels are remembered.
 	MaxServices int
 	// MemoryShrinkAfter is how long a service is watched before its memory limit
@@ -70,13 +64,6 @@ type Config struct {
 	Metrics prometheus.Registerer
 }
 
-func (c Config) listeners() spans.Config {
-	return spans.Config{
-		Zipkin: c.ZipkinListen, OTLP: c.OTLPListen, OTLPGRPC: c.OTLPGRPCListen, Jaeger: c.JaegerListen,
-		UsualPorts: c.Spans, Forward: c.Forward, Limits: c.SpanLimits,
-	}
-}
-
 // ErrHandover is the cause to end Run's context with, to leave every limit and the journal for the next agent.
 var ErrHandover = errors.New("handing over to the next agent")
 
@@ -86,7 +73,7 @@ type Agent struct {
 	log     *slog.Logger
 	mode    model.Mode
 	engine  *docker.Engine
-	cgroups *cgroupctl.Host // nil where containers' cgroups are out of reach
+	cgroups *cgroupctl.Host // nil in ModeWatch, where containers' cgroups are out of reach
 	local   bool            // the engine runs on this kernel
 	// rewritesDevices is set where a change of memory makes systemd forget the devices that a hook added.
 	rewritesDevices bool
@@ -177,7 +164,7 @@ func New(ctx context.Context, cfg Config) (_ *Agent, err error) {
 	}
 	a.policy = a.state.Policy
 	a.hostErrs.permanent = append(a.hostErrs.permanent, a.state.loadProblems...)
-	if a.spans, err = spans.Open(cfg.listeners(), a.outbox, cfg.Log); err != nil {
+	if a.spans, err = spans.Open(cfg.Spans, a.outbox, cfg.Log); err != nil {
 		return nil, err
 	}
 	a.host.Facts.SpansOff = !a.spans.Listens("")
@@ -195,7 +182,7 @@ func (a *Agent) chooseMode(info docker.Info) {
 	a.local = info.Local
 	a.cgroups, cannot = reachCgroups(info)
 	facts := model.Host{Memory: info.Memory}
-	if a.cgroups != nil {
+	if cannot == nil {
 		facts = a.cgroups.Facts()
 	}
 	a.rewritesDevices = info.CgroupDriver == "systemd" && facts.Cgroups == "v2"

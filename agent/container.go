@@ -19,10 +19,9 @@ type tracked struct {
 	labelErrors []model.LabelError
 
 	// group is nil, and groupErr says why, while its cgroup is not open.
-	group    *cgroupctl.Group
-	groupErr error
-	// stream is set while the container is sampled through Docker's stats API, and not through its cgroup.
-	stream    *statsStream
+	group     *cgroupctl.Group
+	groupErr  error
+	sampler   sampler
 	sampleErr error
 	disk      diskState
 	pairing   slo.Balance
@@ -60,12 +59,12 @@ type tracked struct {
 func (t *tracked) wantsOriginals() bool { return !t.Labels.Enable || t.pause.Or(model.Pause{}).Restore }
 
 func (a *Agent) manages(t *tracked) bool {
-	return t.Labels.Enable && (t.group != nil || t.Stopped && a.cgroups != nil)
+	return t.Labels.Enable && (t.group != nil || t.Stopped && a.mode != model.ModeWatch)
 }
 
 // closeGroup closes a container's cgroup and stats stream. Closing can mean waiting for systemd, so it runs in the background.
 func (a *Agent) closeGroup(t *tracked) {
-	t.stream.stop()
+	t.sampler.stop()
 	if group, name := t.group, t.Info.Name; group != nil {
 		a.background.Go(func() {
 			if err := group.Close(); err != nil {
@@ -73,7 +72,7 @@ func (a *Agent) closeGroup(t *tracked) {
 			}
 		})
 	}
-	t.group, t.stream = nil, nil
+	t.group = nil
 }
 
 // all lists the running containers, and then those that may start.
@@ -90,7 +89,7 @@ func find(list []*tracked, id string) *tracked {
 }
 
 func (a *Agent) newTracked(c model.Container) *tracked {
-	t := &tracked{attempts: map[model.Knob]attempt{}}
+	t := &tracked{sampler: cgroupSampler{}, attempts: map[model.Knob]attempt{}}
 	t.Info, t.Policy, t.Pinned = c, a.policy.For(c.Service), a.state.pins(c.ID)
 	t.Current, t.LosesDevices = journal.DeclaredLimits(a.host.Facts, c.Declared), c.HookDevices && a.rewritesDevices
 	return t
@@ -98,15 +97,15 @@ func (a *Agent) newTracked(c model.Container) *tracked {
 
 // open opens a container's cgroup. If that is out of reach, it samples the container through Docker's stats API instead.
 func (a *Agent) open(ctx context.Context, t *tracked) {
-	if a.cgroups != nil {
+	if a.mode != model.ModeWatch {
 		t.groupErr = a.openGroup(t)
 	}
-	switch streamed := t.group == nil || a.cfg.StatsSource == SourceDocker; {
-	case streamed && t.stream == nil:
-		t.stream = a.startStream(ctx, t.Info.ID)
-	case !streamed:
-		t.stream.stop()
-		t.stream = nil
+	switch {
+	case t.group != nil && a.cfg.StatsSource != SourceDocker:
+		t.sampler.stop()
+		t.sampler = cgroupSampler{}
+	case t.sampler.readsCgroup():
+		t.sampler = a.startStream(ctx, t.Info.ID)
 	}
 }
 

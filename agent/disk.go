@@ -29,7 +29,7 @@ type diskState struct {
 
 // capDisks is one turn of the disk loop, which runs once a second: observe, decide, apply.
 func (a *Agent) capDisks(now time.Time) {
-	if a.cgroups == nil {
+	if a.mode == model.ModeWatch {
 		return
 	}
 	devices, err := a.cgroups.Disks()

@@ -33,7 +33,7 @@ func (a *Agent) countKills(now time.Time) {
 		h := &a.histories[i]
 		var reading model.Optional[failure.Reading]
 		t := find(a.running, h.Container.ID)
-		if t != nil && t.stream == nil {
+		if t != nil && t.sampler.readsCgroup() {
 			// A run with no reading yet gets an empty one, since its counter is about to be read.
 			reading = model.Some(t.killCounter().Or(failure.Reading{Run: t.Info.Started}))
 		}
@@ -73,7 +73,7 @@ func (a *Agent) recordKills(kills []failure.Kill) {
 
 // housekeepKills reads the kernel's count, and forgets containers that are gone.
 func (a *Agent) housekeepKills(now time.Time) {
-	if a.cgroups != nil {
+	if a.mode != model.ModeWatch {
 		if count, err := a.cgroups.OOMKills(); err == nil {
 			if count > a.hostKills.count.Or(count) {
 				a.hostKills.rose = now

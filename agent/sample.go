@@ -10,21 +10,21 @@ import (
 	"trimtab/model"
 )
 
+// sampler is where one container's samples come from: its cgroup, or Docker's stats API.
+type sampler interface {
+	// sample gives the container its latest reading, if there is a new one.
+	sample(t *tracked) error
+	// readsCgroup reports whether the readings come straight from the cgroup, and so have its count of OOM kills.
+	readsCgroup() bool
+	// stop may be called more than once.
+	stop()
+}
+
 // sample takes one reading of a container. A failed reading is left out, and the controllers do not act on stale ones.
 func (a *Agent) sample(t *tracked) {
-	if t.stream != nil {
-		select {
-		case s := <-t.stream.samples:
-			t.Observe(s)
-		default:
-		}
-		return
-	}
-	s, err := readSample(t)
-	switch t.sampleErr = err; {
-	case err == nil:
-		t.Observe(s)
-	case errors.Is(err, cgroupctl.ErrGone):
+	switch t.sampleErr = t.sampler.sample(t); {
+	case t.sampleErr == nil:
+	case errors.Is(t.sampleErr, cgroupctl.ErrGone):
 		t.sampleErr = nil
 		a.engine.Refresh(t.Info.ID) // in case the event was dropped
 	default:
@@ -32,20 +32,8 @@ func (a *Agent) sample(t *tracked) {
 	}
 }
 
-// readSample reads the cheap counters, and the costly ones when they are due.
-func readSample(t *tracked) (model.Sample, error) {
-	fast, err := t.group.FastSample()
-	s := model.Sample{Time: time.Now(), FastSample: fast}
-	if err != nil || !t.needsDetail && !t.WantsDetail(s.Time, fast) {
-		return s, err
-	}
-	detail, err := t.group.Detail()
-	s.Detail = model.Some(detail)
-	return s, err
-}
-
 func (a *Agent) sampleHost() {
-	if a.cgroups == nil {
+	if a.mode == model.ModeWatch {
 		return
 	}
 	s, err := a.cgroups.Sample()
@@ -66,21 +54,50 @@ func (a *Agent) sampleHost() {
 	a.cpu.Observe(s, a.forCPU(s.Time))
 }
 
-// statsStream feeds a container's samples from Docker's stats API to the loop.
+// cgroupSampler reads the container's open cgroup: the cheap counters every time, and the costly ones when they are due.
+type cgroupSampler struct{}
+
+func (cgroupSampler) sample(t *tracked) error {
+	fast, err := t.group.FastSample()
+	if err != nil {
+		return err
+	}
+	s := model.Sample{Time: time.Now(), FastSample: fast}
+	if t.needsDetail || t.WantsDetail(s.Time, fast) {
+		detail, err := t.group.Detail()
+		if err != nil {
+			return err
+		}
+		s.Detail = model.Some(detail)
+	}
+	t.Observe(s)
+	return nil
+}
+
+func (cgroupSampler) readsCgroup() bool { return true }
+func (cgroupSampler) stop()             {}
+
+// statsStream is the sampler that Docker's stats API feeds, from a goroutine of its own.
 type statsStream struct {
 	samples mailbox[model.Sample]
 	cancel  context.CancelFunc
 }
 
-func (a *Agent) startStream(ctx context.Context, id string) *statsStream {
+func (a *Agent) startStream(ctx context.Context, id string) statsStream {
 	ctx, cancel := context.WithCancel(ctx)
-	s := &statsStream{newMailbox[model.Sample](), cancel}
+	s := statsStream{newMailbox[model.Sample](), cancel}
 	a.background.Go(func() { a.engine.Stats(ctx, id, s.samples.put) })
 	return s
 }
 
-func (s *statsStream) stop() {
-	if s != nil {
-		s.cancel()
+func (s statsStream) sample(t *tracked) error {
+	select {
+	case latest := <-s.samples:
+		t.Observe(latest)
+	default:
 	}
+	return nil
 }
+
+func (statsStream) readsCgroup() bool { return false }
+func (s statsStream) stop()           { s.cancel() }

@@ -149,6 +149,4 @@ func (g *Group) memoryNeeded() (model.Bytes, error) {
 }
 
 // withMargin adds 10%, at least 2 MiB, and rounds up to a whole MiB.
-func withMargin(used model.Bytes) model.Bytes {
-	return (used + max(used/10, 2*model.MiB) + model.MiB - 1) / model.MiB * model.MiB
-}
+func withMargin(used model.Bytes) model.Bytes { return (used + max(used/10, 2*model.MiB)).CeilMiB() }

@@ -61,7 +61,10 @@ type Container struct {
 	OOMScoreAdj  int
 }
 
-// Address is a container's address on one network. A container on the host's network has the loopback address.
+// HostAddress is the address that a container on the host's network reports. Docker never gives it away.
+var HostAddress = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// Address is a container's address on one network.
 type Address struct {
 	IP netip.Addr `json:"ip"`
 	// IPv6 is its second address, on a network that has both versions.

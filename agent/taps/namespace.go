@@ -51,7 +51,8 @@ type namespace struct {
 func namespacePath(pid int) string { return "/proc/" + strconv.Itoa(pid) + "/ns/net" }
 
 func openNamespace(t Target) (*namespace, error) {
-	if err := checkProcess(t); err != nil {
+	// The PID may have been reused since Docker gave it.
+	if err := cgroupctl.CheckProcess(t.PID, t.ID); err != nil {
 		return nil, err
 	}
 	file, err := os.Open(namespacePath(t.PID))
@@ -69,9 +70,6 @@ func openNamespace(t Target) (*namespace, error) {
 	return n, nil
 }
 
-// checkProcess guards against a PID that has been reused since Docker gave it.
-func checkProcess(t Target) error { return cgroupctl.CheckProcess(t.PID, t.ID) }
-
 // check returns nil if the target's PID is still the container's, and is in this namespace.
 func (n *namespace) check(t Target) error {
 	id, err := identify(namespacePath(t.PID))
@@ -80,13 +78,13 @@ func (n *namespace) check(t Target) error {
 	} else if id != n.id {
 		return cgroupctl.ErrGone
 	}
-	return checkProcess(t)
+	return cgroupctl.CheckProcess(t.PID, t.ID)
 }
 
 // classify returns ErrGone if the process has exited, and adds a remedy if it may not be inspected.
 func classify(t Target, err error) error {
 	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ESRCH), checkProcess(t) != nil:
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ESRCH), cgroupctl.CheckProcess(t.PID, t.ID) != nil:
 		return cgroupctl.ErrGone
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("%w; it takes root with CAP_SYS_PTRACE", err)

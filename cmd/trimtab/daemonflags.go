@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"trimtab/agent"
+	"trimtab/agent/spans"
 	"trimtab/coordinator"
 	"trimtab/coordinator/gateway"
 	"trimtab/internal/address"
@@ -23,7 +24,7 @@ import (
 
 // daemonFlags adds the flags that every daemon has, and makes the command run the role.
 func (c *app) daemonFlags(command *cobra.Command, role daemon.Role, listen, dryRun string) *daemon.Options {
-	o := &daemon.Options{Role: role, Conn: &c.conn, Agent: agent.Config{SpanLimits: tracing.DefaultLimits()}, Learning: profile.DefaultLimits()}
+	o := &daemon.Options{Role: role, Conn: &c.conn, Agent: agent.Config{Spans: spans.Config{Limits: tracing.DefaultLimits()}}, Learning: profile.DefaultLimits()}
 	command.RunE = func(command *cobra.Command, _ []string) error { return c.runDaemon(command.Context(), o) }
 	flags := command.Flags()
 	flags.BoolVar(&o.Agent.DryRun, "dry-run", false, dryRun)
@@ -44,21 +45,21 @@ func agentFlags(flags *pflag.FlagSet, o *daemon.Options) {
 		"latency-source", "auto times every container's packets, and uses spans where those give no figure; spans times no packets")
 	// The kernel sets memory aside in proportion to this, even for connections that never come.
 	flags.Var(countUpTo(&o.Agent.MaxConnections, wire.DefaultMaxConnections, 1<<18), "max-connections", "most connections to time in one network namespace")
-	flags.BoolVar(&o.Agent.Spans, "spans", false, "take spans on the usual ports, on loopback and Docker's bridges: Zipkin 9411, OTLP 4318 and 4317, Jaeger UDP 6831")
-	flags.Var(newOption(&o.Agent.ZipkinListen, "address", "", address.Spans), "zipkin-listen",
+	flags.BoolVar(&o.Agent.Spans.UsualPorts, "spans", false, "take spans on the usual ports, on loopback and Docker's bridges: Zipkin 9411, OTLP 4318 and 4317, Jaeger UDP 6831")
+	flags.Var(newOption(&o.Agent.Spans.Zipkin, "address", "", address.Spans), "zipkin-listen",
 		"for Zipkin spans: HOST:PORT, a port on loopback and Docker's bridges, or off (default 9411 with --spans, else off)")
-	flags.Var(newOption(&o.Agent.OTLPListen, "address", "", address.Spans), "otlp-listen", "for OTLP over HTTP, spelled as for Zipkin (default 4318 with --spans, else off)")
-	flags.Var(newOption(&o.Agent.OTLPGRPCListen, "address", "", address.Spans), "otlp-grpc-listen", "for OTLP over gRPC (default 4317 with --spans, else off)")
-	flags.Var(newOption(&o.Agent.JaegerListen, "address", "", address.Spans), "jaeger-listen", "for Jaeger's Thrift over UDP (default 6831 with --spans, else off)")
-	flags.Var(newOption(&o.Agent.Forward.Zipkin, "url", "", address.BackendURL), "zipkin-forward", "copy Zipkin batches to this backend")
-	flags.Var(newOption(&o.Agent.Forward.OTLP, "url", "", address.BackendURL), "otlp-forward", "copy OTLP batches to this backend, over HTTP")
-	flags.Var(newOption(&o.Agent.Forward.Jaeger, "address", "", address.Backend), "jaeger-forward", "copy Jaeger datagrams to this HOST:PORT")
+	flags.Var(newOption(&o.Agent.Spans.OTLP, "address", "", address.Spans), "otlp-listen", "for OTLP over HTTP, spelled as for Zipkin (default 4318 with --spans, else off)")
+	flags.Var(newOption(&o.Agent.Spans.OTLPGRPC, "address", "", address.Spans), "otlp-grpc-listen", "for OTLP over gRPC (default 4317 with --spans, else off)")
+	flags.Var(newOption(&o.Agent.Spans.Jaeger, "address", "", address.Spans), "jaeger-listen", "for Jaeger's Thrift over UDP (default 6831 with --spans, else off)")
+	flags.Var(newOption(&o.Agent.Spans.Forward.Zipkin, "url", "", address.BackendURL), "zipkin-forward", "copy Zipkin batches to this backend")
+	flags.Var(newOption(&o.Agent.Spans.Forward.OTLP, "url", "", address.BackendURL), "otlp-forward", "copy OTLP batches to this backend, over HTTP")
+	flags.Var(newOption(&o.Agent.Spans.Forward.Jaeger, "address", "", address.Backend), "jaeger-forward", "copy Jaeger datagrams to this HOST:PORT")
 	flags.Var(choice(&o.Agent.StatsSource, string(agent.SourceCgroup), string(agent.SourceCgroup), string(agent.SourceDocker)),
 		"stats-source", "where samples come from; docker is slower and costs more")
 	flags.Var(newOption(&o.Agent.CPUWithout, "mechanisms", "", cpuAblation), "cpu-without", "for benchmarks: switch off stretch, delay-slot or both")
 	flags.Lookup("cpu-without").Hidden = true
 	flags.Var(duration(&o.Agent.MemoryShrinkAfter, "24h"), "memory-shrink-after", "how long a service is watched before its memory may go below its start")
-	flags.Var(size(&o.Agent.SpanLimits.RequestBytes, o.Agent.SpanLimits.RequestBytes), "max-span-bytes", "largest span request, after decompression")
+	flags.Var(size(&o.Agent.Spans.Limits.RequestBytes, o.Agent.Spans.Limits.RequestBytes), "max-span-bytes", "largest span request, after decompression")
 }
 
 func coordinatorFlags(flags *pflag.FlagSet, o *daemon.Options) {
@@ -67,9 +68,9 @@ func coordinatorFlags(flags *pflag.FlagSet, o *daemon.Options) {
 	flags.BoolVar(&o.Scaler.FastLoopOff, "no-fast-loop", false, "for comparison: keep CPU and memory at their baselines, even ahead of an OOM kill")
 	flags.Var(durationIn(&o.Scaler.Window, "5s", 2*time.Second, time.Minute), "window", "length of the windows that the scaler labels and diagnoses")
 	flags.Var(duration(&o.Scaler.Stabilization, "5m"), "stabilization", "how long a service goes without a lasting miss before its baseline may fall")
-	flags.Var(count(&o.Agent.SpanLimits.TraceSpans, o.Agent.SpanLimits.TraceSpans), "max-trace-spans", "most spans in a trace")
-	flags.Var(count(&o.Agent.SpanLimits.Depth, o.Agent.SpanLimits.Depth), "max-trace-depth", "deepest nesting of spans")
-	flags.Var(size(&o.Agent.SpanLimits.PendingBytes, coordinator.DefaultPendingBytes), "max-pending-bytes", "memory for traces that may yet get more spans")
+	flags.Var(count(&o.Agent.Spans.Limits.TraceSpans, o.Agent.Spans.Limits.TraceSpans), "max-trace-spans", "most spans in a trace")
+	flags.Var(count(&o.Agent.Spans.Limits.Depth, o.Agent.Spans.Limits.Depth), "max-trace-depth", "deepest nesting of spans")
+	flags.Var(size(&o.Agent.Spans.Limits.PendingBytes, coordinator.DefaultPendingBytes), "max-pending-bytes", "memory for traces that may yet get more spans")
 	flags.Var(count(&o.Learning.RequestTypes, o.Learning.RequestTypes), "max-request-types", "most request types for an entry service; the least busy are pooled")
 	flags.Var(count(&o.Learning.Stages, o.Learning.Stages), "max-stages", "most stages in all graphs together")
 }

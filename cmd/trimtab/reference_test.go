@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"trimtab/agent"
+	"trimtab/agent/spans"
 	"trimtab/internal/address"
 	"trimtab/internal/api"
 	"trimtab/internal/daemon"
@@ -29,7 +30,7 @@ type flagGroup struct {
 }
 
 func flagGroups() (groups []flagGroup) {
-	c, o := new(app), &daemon.Options{Agent: agent.Config{SpanLimits: tracing.DefaultLimits()}, Learning: profile.DefaultLimits()}
+	c, o := new(app), &daemon.Options{Agent: agent.Config{Spans: spans.Config{Limits: tracing.DefaultLimits()}}, Learning: profile.DefaultLimits()}
 	add := func(name string, declare func(*cobra.Command)) {
 		command := new(cobra.Command)
 		command.Flags().SortFlags = false

@@ -133,7 +133,7 @@ func (g *Gateway) fillPools() {
 			}
 			replicas = append(replicas, admission.Replica{ID: r.ID, Addr: t.addr, Machine: r.Node})
 			for _, n := range d.networks {
-				if ip := t.addr.Addr(); n.Contains(ip) && ip != route.HostAddress {
+				if ip := t.addr.Addr(); n.Contains(ip) && ip != model.HostAddress {
 					d.replicas[ip] = b
 					if !slices.Contains(d.shared, n) {
 						d.shared = append(d.shared, n)

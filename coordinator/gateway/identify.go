@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"trimtab/model"
 	"trimtab/model/admission"
 	"trimtab/model/route"
 )
@@ -100,7 +101,7 @@ func (c *call) identify(open int64) *refusal {
 	if c.inner || g.directory.IsServiceName(host) {
 		if caller != nil {
 			caller.callsUntil = g.now() + callsRemembered
-		} else if !relayed && !c.trusted && client != route.HostAddress && g.directory.isNeighbour(client) {
+		} else if !relayed && !c.trusted && client != model.HostAddress && g.directory.isNeighbour(client) {
 			g.unknownCallsUntil = g.now() + callsRemembered
 		}
 	}

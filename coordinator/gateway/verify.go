@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"trimtab/model"
 	"trimtab/model/route"
 )
 
@@ -59,7 +60,7 @@ type target struct {
 
 func (g *Gateway) newTarget(r route.Replica, addr netip.AddrPort) *target {
 	t := &target{targetKey: targetKey{r.ID, addr}, name: r.Name, poolKey: fmt.Sprintf("%x.%x:%d", sha256.Sum224([]byte(r.ID)), addr.Addr().AsSlice(), addr.Port())}
-	if addr.Addr() == route.HostAddress {
+	if addr.Addr() == model.HostAddress {
 		t.ownership.Store(int32(route.Owned))
 		return t
 	}

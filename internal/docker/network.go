@@ -29,7 +29,7 @@ func addresses(settings *container.NetworkSettings) (all []model.Address) {
 	for _, name := range slices.Sorted(maps.Keys(settings.Networks)) {
 		endpoint := settings.Networks[name]
 		if name == network.NetworkHost {
-			all = append(all, model.Address{IP: netip.AddrFrom4([4]byte{127, 0, 0, 1})})
+			all = append(all, model.Address{IP: model.HostAddress})
 		} else if endpoint != nil && name != "ingress" {
 			if ip, err := netip.ParseAddr(cmp.Or(endpoint.IPAddress, endpoint.GlobalIPv6Address)); err == nil {
 				a := model.Address{IP: ip, Overlay: len(endpoint.NetworkID) == swarmID}

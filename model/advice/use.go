@@ -163,9 +163,8 @@ func (u *Use) Expired(now time.Time) bool {
 
 // peak sums up the kept days as one.
 func (u *Use) peak() Day {
-	peak := Day{Peak: daily.Highest(u.Days)}
+	peak := Day{Peak: daily.Highest(u.Days), Watched: u.Watched()}
 	for _, d := range u.Days {
-		peak.Watched += d.Watched
 		peak.CPU, peak.KilledAt = peak.CPU.higher(d.CPU), max(peak.KilledAt, d.KilledAt)
 	}
 	if u.Hour.Watched >= minPartialHour || peak.CPU == (Demand{}) {

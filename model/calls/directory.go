@@ -18,9 +18,6 @@ const (
 	swarmWide = ""
 )
 
-// hostNetwork is the address that a container in its host's network namespace reports.
-var hostNetwork = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-
 // directory finds the service that answers at an address.
 type directory struct {
 	owners map[socket]owner
@@ -119,7 +116,7 @@ func addressesOf(node string, c *model.ContainerReport) (all []socket) {
 		s := socket{node: node, ip: a.IP}
 		if a.Overlay {
 			s.node = swarmWide
-		} else if a.IP == hostNetwork {
+		} else if a.IP == model.HostAddress {
 			s.ip = netip.Addr{}
 		}
 		all = append(all, s)

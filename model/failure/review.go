@@ -101,12 +101,7 @@ func (r Review) Problems(s Stopped, advised func(killedAt model.Bytes) model.Byt
 	}
 
 	exits := r.exits[replica(c)]
-	latest := s.Exit
-	for _, e := range exits {
-		if e.At.After(latest.At) {
-			latest = e
-		}
-	}
+	latest := slices.MaxFunc(append([]Exit{s.Exit}, exits...), func(a, b Exit) int { return a.At.Compare(b.At) })
 	switch {
 	case len(exits) >= loopExits && r.now.Sub(latest.At) < loopOver, len(exits) > 1 && s.State == model.StateRestarting:
 		add(model.ProblemRestartLoop, fmt.Sprintf("has exited %d times in %.0f minutes, last %s; see `docker logs`", len(exits), loopWithin.Minutes(), r.describeExit(latest)))

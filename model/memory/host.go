@@ -18,8 +18,7 @@ type Host struct {
 	// FastLoopOff keeps limits at their baselines, as in model.Policy.
 	FastLoopOff bool
 
-	last     model.HostSample
-	measured bool
+	last model.HostSample
 	// fullAt holds when the host, or a parent cgroup, last had next to no memory left.
 	fullAt map[string]time.Time
 }
@@ -32,7 +31,7 @@ func NewHost(facts model.Host, shrinkAfter time.Duration) *Host {
 // Observe takes in a sample of the machine.
 func (h *Host) Observe(s model.HostSample) {
 	h.noteFull(s)
-	h.last, h.measured = s, true
+	h.last = s
 }
 
-func (h *Host) fresh(now time.Time) bool { return h.measured && now.Sub(h.last.Time) <= staleAfter }
+func (h *Host) fresh(now time.Time) bool { return now.Sub(h.last.Time) <= staleAfter }

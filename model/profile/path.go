@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -46,12 +47,7 @@ func (r *Request) appendCritical(path []int, stage int) []int {
 	upTo := r.chains(stage, cost)
 	var chain []int
 	for among := r.Stages[stage].Calls; len(among) > 0; {
-		last := among[0]
-		for _, call := range among {
-			if upTo[call] > upTo[last] {
-				last = call
-			}
-		}
+		last := slices.MaxFunc(among, func(a, b int) int { return cmp.Compare(upTo[a], upTo[b]) })
 		if cost(&r.Stages[last]) > 0 {
 			chain = append(chain, last)
 		}

@@ -27,9 +27,6 @@ const (
 // A service has at most maxHosts hosts, each no longer than DNS allows.
 const maxHosts, maxHostBytes = 1000, 253
 
-// HostAddress is that of a container on the host's network. Docker never gives it away.
-var HostAddress = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-
 // Table is all that a coordinator tells a gateway.
 type Table struct {
 	Version  int       `json:"version"`

@@ -7,14 +7,14 @@ type Pattern string
 
 // The patterns. The paper plots the first three and gives no numbers, so these follow its words.
 const (
-	FastSample  Pattern = "L1"
+	Spike       Pattern = "L1"
 	Fluctuating Pattern = "L2"
 	WidePeaks   Pattern = "L3"
 	Steady      Pattern = "steady"
 )
 
 // Patterns lists those of the paper.
-func Patterns() []Pattern { return []Pattern{FastSample, Fluctuating, WidePeaks} }
+func Patterns() []Pattern { return []Pattern{Spike, Fluctuating, WidePeaks} }
 
 // at returns the share of the peak rate, a share t of the way through the run.
 func (p Pattern) at(t float64) float64 {
@@ -22,7 +22,7 @@ func (p Pattern) at(t float64) float64 {
 	wave := func(times float64) float64 { return math.Sin(2 * math.Pi * times * t) }
 	height := 1.0
 	switch p {
-	case FastSample:
+	case Spike:
 		widths := (t - 0.4) / 0.04
 		height = math.Exp(-widths * widths)
 	case Fluctuating:

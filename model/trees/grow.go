@@ -85,7 +85,7 @@ func (g *grower) next(labels []bool) tree {
 	return slices.Clone(g.tree)
 }
 
-// grow returns the number of the openNode's node. It uses up h, the histogram of the openNode's rows.
+// grow returns the number that b gets in the tree. It uses up h, the histogram of b's rows.
 func (g *grower) grow(b openNode, h histogram) int32 {
 	at := int32(len(g.tree))
 	weight, score := g.fit(b.total, &b)

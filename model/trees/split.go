@@ -11,7 +11,7 @@ type split struct {
 	gain         float64
 }
 
-// fit returns the best weight for some rows within a openNode's bounds, and twice the loss that it saves.
+// fit returns the best weight for some rows within an open node's bounds, and twice the loss that it saves.
 func (g *grower) fit(s gradients, b *openNode) (weight, score float64) {
 	first, second := float64(s.first)/unit, float64(s.second)/unit+g.L2
 	if weight = -first / second; weight < b.low {
