@@ -69,7 +69,7 @@ func (b *diagnosis) run(ctx context.Context, s settings) (report, error) {
 			group, ctx := errgroup.WithContext(ctx)
 			for i, c := range chains {
 				group.Go(func() (err error) {
-					trials[i], err = b.torment(ctx, s, r, c, i)
+					trials[i], err = b.injectFaults(ctx, s, r, c, i)
 					return err
 				})
 			}
@@ -98,8 +98,8 @@ func watchedByAll(ctx context.Context, r *rig, dir string, arm int, use func(con
 	})
 }
 
-// torment gives a chain each kind of fault once in each repetition, under constant load.
-func (b *diagnosis) torment(ctx context.Context, s settings, r *rig, c chain, number int) (trials []diagnosisTrial, _ error) {
+// injectFaults gives a chain each kind of fault once in each repetition, under constant load.
+func (b *diagnosis) injectFaults(ctx context.Context, s settings, r *rig, c chain, number int) (trials []diagnosisTrial, _ error) {
 	length := time.Duration(b.seconds) * time.Second
 	loading, stop := context.WithCancel(ctx)
 	var client errgroup.Group

@@ -16,15 +16,6 @@ import (
 )
 
 func TestFullCheckerCatchesABrokenBuild(t *testing.T) {
-	bugs := []struct{ file, sound, broken, rule string }{
-		{"agent/container.go", "return t.Labels.Enable && (t.group != nil", "return (t.group != nil", "write to an unmanaged container"},
-		{"model/memory/cpu.go", "r.Min = min(r.Min, r.Max)", "r.Min, r.Max = 0.45, 0.9", "out of range"},
-		{"agent/policy.go", "t.Policy = p.For(t.Info.Service)", "t.Policy = p.For(t.Info.Service); t.Policy.Pin = model.Pin{}", "pin lost"},
-		{"agent/agent.go", "err = a.restoreAll(ctx, time.Now())", "_ = a.restoreAll", "not restored"},
-		{"model/memory/room.go", "if p.declared <= p.size {", "if false {", "out of range: leaker"},
-		{"agent/kills.go", "a.state.Kills.Add(k, own)", "", "OOM kill not reported"},
-		{"coordinator/gateway/body.go", "n, err = b.readClient(p)", "n, _ = b.readClient(p); err = io.EOF", "body changed"},
-	}
 	dir, root := t.TempDir(), testenv.Root(t)
 	must := func(err error) {
 		t.Helper()
@@ -34,12 +25,8 @@ func TestFullCheckerCatchesABrokenBuild(t *testing.T) {
 	}
 	overlay := struct{ Replace map[string]string }{map[string]string{}}
 	for _, bug := range bugs {
-		path, changed := filepath.Join(root, bug.file), filepath.Join(dir, filepath.Base(bug.file))
-		source, err := os.ReadFile(path)
-		if err != nil || !strings.Contains(string(source), bug.sound) {
-			t.Fatalf("%s no longer has %q (%v)", bug.file, bug.sound, err)
-		}
-		must(os.WriteFile(changed, []byte(strings.Replace(string(source), bug.sound, bug.broken, 1)), 0o644))
+		path, changed := filepath.Join(root, bug.file), filepath.Join(dir, strings.ReplaceAll(bug.file, "/", "-"))
+		must(os.WriteFile(changed, []byte(bug.planted(t)), 0o644))
 		overlay.Replace[path] = changed
 	}
 	text, err := json.Marshal(overlay)
