@@ -43,7 +43,7 @@ func (failover) run(ctx context.Context, s settings) (report, error) {
 			{"From", "To", "Seconds"},
 			{"The leader's node is cut off", "Swarm has a new leader", seconds(func(r failoverRun) time.Duration { return r.Election }).text(1)},
 			{"Swarm has a new leader", "Takeover", takeover.text(1)},
-			{"The cut is mended", "Its agent obeys again", seconds(func(r failoverRun) time.Duration { return r.Rejoin }).text(1)},
+			{"The cut is mended", "Its agent has a policy again", seconds(func(r failoverRun) time.Duration { return r.Rejoin }).text(1)},
 			{"The acting coordinator alone is killed", "Takeover", seconds(func(r failoverRun) time.Duration { return r.StandIn }).text(1)},
 		}},
 		targets: []target{{"takeover within 15 s of Swarm's election", takeover.text(1) + " s", slices.Max(takeover) <= 15}},
@@ -62,7 +62,7 @@ func (r *failoverRun) measure(ctx context.Context, lab *testbed.Lab) (err error)
 	}
 	var epoch uint64
 	var acting string
-	obey := func(nodes []*testbed.Node, above uint64) func() error {
+	acknowledge := func(nodes []*testbed.Node, above uint64) func() error {
 		return func() error {
 			s, err := nodes[0].Settled(ctx, nodes...)
 			if err != nil || s.Cluster.Epoch <= above {
@@ -73,7 +73,7 @@ func (r *failoverRun) measure(ctx context.Context, lab *testbed.Lab) (err error)
 		}
 	}
 	first, rest := lab.Nodes[0], lab.Nodes[1:]
-	timed("the agents obey", obey(lab.Nodes, 0))
+	timed("the agents acknowledge", acknowledge(lab.Nodes, 0))
 	err = errors.Join(err, first.Cut(ctx))
 	r.Election = timed("Swarm elects", func() error {
 		quick, cancel := context.WithTimeout(ctx, time.Second)
@@ -84,15 +84,15 @@ func (r *failoverRun) measure(ctx context.Context, lab *testbed.Lab) (err error)
 		}
 		return err
 	})
-	r.Takeover = timed("another acts", obey(rest, epoch))
+	r.Takeover = timed("another acts", acknowledge(rest, epoch))
 	err = errors.Join(err, first.Mend(ctx))
-	r.Rejoin = timed("all obey", obey(slices.Concat(rest, lab.Nodes[:1]), 0))
+	r.Rejoin = timed("all acknowledge", acknowledge(slices.Concat(rest, lab.Nodes[:1]), 0))
 	if err != nil {
 		return err
 	}
 
 	at := slices.IndexFunc(lab.Nodes, func(n *testbed.Node) bool { return n.Hostname == acting })
 	lab.Nodes[at].Coordinator.Stop(syscall.SIGKILL)
-	r.StandIn = timed("another stands in", obey(slices.Concat(lab.Nodes[at+1:], lab.Nodes[:at+1]), epoch))
+	r.StandIn = timed("another stands in", acknowledge(slices.Concat(lab.Nodes[at+1:], lab.Nodes[:at+1]), epoch))
 	return err
 }

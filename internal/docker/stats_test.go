@@ -26,8 +26,8 @@ func recorded[T any](t *testing.T, name string) (reply T) {
 
 func TestRecordedStats(t *testing.T) {
 	now := time.Now()
-	check := func(name string, stats container.StatsResponse, pulse model.FastSample, detail model.Detail) {
-		want := model.Sample{Time: now, FastSample: pulse, Detail: model.Some(detail)}
+	check := func(name string, stats container.StatsResponse, fast model.FastSample, detail model.Detail) {
+		want := model.Sample{Time: now, FastSample: fast, Detail: model.Some(detail)}
 		if got, running := toSample(stats, now); !running || got != want {
 			t.Errorf("%s: got %+v, %v; want %+v", name, got, running, want)
 		}

@@ -35,7 +35,7 @@ func threadTime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-// Serve serves until ctx ends, and then gives the requests in hand a second to finish.
+// Serve serves until ctx ends, and then gives the requests in flight a second to finish.
 func Serve(ctx context.Context, server *http.Server) error {
 	failed := make(chan error, 1)
 	go func() { failed <- server.ListenAndServe() }()

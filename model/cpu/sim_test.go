@@ -75,7 +75,7 @@ type service struct {
 	threads, running int
 	allowance        time.Duration
 	throttled        bool
-	pulse            model.FastSample
+	counters         model.FastSample
 	stall            time.Duration
 	// latencies holds every answer's, and answeredBy their count at the end of each second.
 	latencies  []time.Duration
@@ -162,10 +162,10 @@ func (s *sim) run(d time.Duration) {
 // arrive begins a quota period, and queues the requests that arrive in it.
 func (s *sim) arrive(v *service) {
 	if v.throttled {
-		v.pulse.ThrottledPeriods++
+		v.counters.ThrottledPeriods++
 	}
 	if v.Current.CPU.Limited() && v.threads > 0 || v.throttled {
-		v.pulse.Periods++
+		v.counters.Periods++
 	}
 	v.allowance, v.throttled = time.Duration(float64(v.Current.CPU.Or(1e3))*float64(Tick)), false
 	if v.rate == nil {
@@ -243,7 +243,7 @@ func (s *sim) countThreads(v *service) {
 		v.threads += int(min(v.spinOwed, math.Ceil(float64(v.spin))))
 	}
 	if v.threads > 0 && v.allowance < ms {
-		v.pulse.ThrottledTime += ms * time.Duration(min(v.threads, len(s.cpus)))
+		v.counters.ThrottledTime += ms * time.Duration(min(v.threads, len(s.cpus)))
 		v.stall, v.throttled, v.threads = v.stall+ms, true, 0
 	}
 }
@@ -282,7 +282,7 @@ func (v *service) mayRun(cpu int) bool {
 func (v *service) take() {
 	v.running++
 	v.allowance -= ms
-	v.pulse.CPUTime += ms
+	v.counters.CPUTime += ms
 	v.vruntime += float64(ms) / v.weight()
 }
 
@@ -338,7 +338,7 @@ func (s *sim) tick() {
 
 func (s *sim) sample(reporting bool) {
 	for _, v := range s.services {
-		sample := model.Sample{Time: s.now(), FastSample: v.pulse}
+		sample := model.Sample{Time: s.now(), FastSample: v.counters}
 		if reporting {
 			sample.Detail = model.Some(model.Detail{CPUStall: model.Some(v.stall)})
 			s.report(v)
@@ -423,11 +423,11 @@ func (v *service) lateness(seconds int) float64 {
 func (s *sim) uses(d time.Duration) map[*service]model.Cores {
 	used := map[*service]model.Cores{}
 	for _, v := range s.services {
-		used[v] = -model.Cores(v.pulse.CPUTime) / model.Cores(d)
+		used[v] = -model.Cores(v.counters.CPUTime) / model.Cores(d)
 	}
 	s.run(d)
 	for _, v := range s.services {
-		used[v] += model.Cores(v.pulse.CPUTime) / model.Cores(d)
+		used[v] += model.Cores(v.counters.CPUTime) / model.Cores(d)
 	}
 	return used
 }

@@ -77,13 +77,13 @@ func (w *swarm) run(disturb func(*swarm)) Record {
 		default:
 			continue
 		}
-		w.obey(order)
+		w.apply(order)
 		w.reconcile()
 	}
 	return w.log.Done[0]
 }
 
-func (w *swarm) obey(order Order) {
+func (w *swarm) apply(order Order) {
 	w.Revertible, w.OverrideInRollback, w.Outdated = w.Override == "", order.Restore && w.Override != "" && !order.Revert, order.Revert
 	w.Override, w.allowed, w.Surged = order.Override, order.Nodes, order.Override != "" && order.Override.Surges()
 	w.updated, w.RollingOut = false, false
