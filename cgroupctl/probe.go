@@ -120,6 +120,7 @@ func (h *Host) probeSystemd() error {
 }
 
 // probeShaping shapes the loopback device of a namespace that ends with the call.
+// If that loads the ifb module, the host gains ifb0 and ifb1, unless the module has numifbs=0, as it does under systemd.
 func probeShaping(d direction) error {
 	return inNamespace("net", func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() error {
 		loopback, err := netlink.LinkByName("lo")

@@ -22,6 +22,7 @@ func (c *Coordinator) Exchange(_ context.Context, report model.Report) (model.Po
 	}
 	c.leader.ObserveEpoch(report.Epoch, firstReport)
 	policy := c.policy(now, &report)
+	// Another coordinator may have taken over meanwhile.
 	if err := c.leader.Fence(policy.Epoch); err != nil {
 		return model.Policy{}, err
 	}

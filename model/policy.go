@@ -22,7 +22,8 @@ type Policy struct {
 	Sampling Optional[float64] `json:"sampling,omitzero"`
 	// Exclusions lists every service's trimtab.slo.exclude while Sampling is known, so that sketches keep those paths apart.
 	Exclusions []string `json:"exclusions,omitempty"`
-	// FastLoopOff keeps CPU and memory at their baselines, for comparisons.
+	// FastLoopOff stops the agent's own adjustments, which it otherwise makes every 100 ms. CPU and memory
+	// then stay at their baselines, so that the paper's policies can be compared.
 	FastLoopOff bool `json:"fast_loop_off,omitzero"`
 }
 

@@ -101,9 +101,9 @@ func (l *Lease) ObserveEpoch(seen uint64, _ bool) {
 }
 
 // Fence refuses a policy's epoch unless this coordinator still acts under it. One that was
-// deposed while it made the policy must not speak under its successor's epoch.
+// deposed while it made the policy must not speak under its successor's epoch. A standby's epoch is 0.
 func (l *Lease) Fence(epoch uint64) error {
-	if epoch != l.ActingEpoch() {
+	if epoch == 0 || epoch != l.ActingEpoch() {
 		return ErrDeposed
 	}
 	return nil

@@ -113,9 +113,12 @@ func (p *pass) allocateWeight(c *claim) allocation {
 		return p.classWeight(c)
 	}
 	b := p.weightBounds(c)
-	first, least, most := b.first, b.least, b.most
+	first, least, most, own := b.first, b.least, b.most, classFactor(c.Labels.Class)
+	// A service that misses its SLO gives way only to a higher class.
+	if c.measured && c.objective.lateness() > 1 && c.class >= first.class {
+		least = max(least, min(own, 1))
+	}
 	factor := max(most*math.Exp2(c.rank-first.rank), least)
-	own := classFactor(c.Labels.Class)
 	if p.without.Stretch {
 		factor = min(factor, own)
 	}
@@ -123,6 +126,7 @@ func (p *pass) allocateWeight(c *claim) allocation {
 		factor = max(factor, own)
 	}
 
+	// Small changes are skipped. A service with ample slack is only ever cut, and by a ratio of farApart or more.
 	had := c.factor()
 	settled := max(factor/had, had/factor) < weightStep
 	if (!c.measured || c.objective.lateness() < ampleBelow) && p.now.Sub(c.feedback.rankingAt) >= hold {
@@ -155,8 +159,8 @@ type weightBounds struct {
 
 // weightBounds returns the range of factors for a ranked container and its rivals.
 //
-// A neighbour of weight n keeps half of its share as long as the weights beyond safeFactor add up to no more than n.
-// Neighbours that never run out of work bear that together. Beside a busy neighbour with no SLO, a service gives up
+// Take the part of each ranked service's weight that is above twice its original. An unranked neighbour keeps half of its share
+// while those parts add up to no more than its own weight. Neighbours that are always busy pool their weights for this bound. Beside a busy neighbour with no SLO, a service gives up
 // at most half of its weight, since more would go to that neighbour and not to the urgent service.
 func (p *pass) weightBounds(c *claim) weightBounds {
 	if b, known := p.bounds[c.pool()]; known {
@@ -183,12 +187,12 @@ func (p *pass) weightBounds(c *claim) weightBounds {
 			hogs += shares
 		}
 	}
-	// Whole multiples keep the bound still while services come and go.
+	// The division is of integers on purpose, so that the bound stays the same while services come and go.
 	p.bounds[c.pool()] = weightBounds{first, least, min(safeFactor+roomUsed*float64(max(lightest, hogs)/max(ranked, 1)), mostFactor)}
 	return p.bounds[c.pool()]
 }
 
-// rivals yields the containers that the kernel weighs c against, less batch work.
+// rivals yields the containers that compete with c for CPU, by weight: those under the same parent cgroup on the same CPUs, less batch work.
 func (p *pass) rivals(c *claim) iter.Seq[*claim] {
 	return func(yield func(*claim) bool) {
 		for _, other := range p.claims {

@@ -28,7 +28,7 @@ func TestAQuotaRisesAtOnceHoldsAndReturns(t *testing.T) {
 	between(t, "the count of writes", len(web.decisions), 2, 3)
 }
 
-func TestIdleCPUIsLentOnlyWhileItIsIdle(t *testing.T) {
+func TestAQuotaIsRaisedOnlyWhileCPUIsIdle(t *testing.T) {
 	s := newSim(t, 2, 0)
 	job, neighbour := s.add("job", 0.25, "enable=true").spins(1), s.add("neighbour", 0)
 	s.add("batch", 0, "class=batch").spins(2)
@@ -74,7 +74,7 @@ func TestOnlyCPUMinLetsAQuotaGoUnderTheDeclaredLimit(t *testing.T) {
 	between(t, "the quota once the need has passed", willing.quota(), 0.8, 0.9)
 }
 
-func TestWhatAnEarlierReleaseLeftIsLifted(t *testing.T) {
+func TestWhatAnEarlierReleaseLeftLowIsRaised(t *testing.T) {
 	s := newSim(t, 2, 0)
 	lean, willing, banked := s.add("lean", 1, "enable=true"), s.add("willing", 1, "cpu.min=0.1"), s.add("banked", 1, "enable=true")
 	for _, v := range []*service{lean, willing} {
@@ -212,7 +212,7 @@ func TestUndercut(t *testing.T) {
 	}
 }
 
-func TestBatchWorkBorrowsNothingFromProcessesElsewhere(t *testing.T) {
+func TestBatchWorkTakesNothingFromProcessesElsewhere(t *testing.T) {
 	s := newSim(t, 2, 0)
 	job, other := s.add("job", 0.25, "class=batch").spins(1), s.add("other", 0)
 	s.run(5 * time.Second)

@@ -106,7 +106,7 @@ func (p *pass) assessUrgency(c *claim) {
 	c.eligible, c.atStake = f.eligible, !withdrawn && p.now.Sub(f.atStakeAt) < hold
 }
 
-// baseRank rises by one for each halving of the deadline, and for each class.
+// baseRank rises by one for each halving of the deadline and for each class, and by a half for each level of sensitivity to throttling.
 func (c *claim) baseRank(deadline time.Duration) float64 {
 	return -math.Log2(deadline.Seconds()) + float64(c.class) + float64(c.Policy.Sensitivity.Or(3))/2
 }
@@ -250,7 +250,7 @@ func (p *pass) summarizeRivals(c *claim) rivalSummary {
 // worksFor names the service whose SLO is the container's objective.
 func (c *claim) worksFor() string { return cmp.Or(c.objective.caller, c.Info.Service) }
 
-// findObjective takes the latest of the SLOs that a container works for, and returns the tightest of their deadlines.
+// findObjective looks at the SLOs that a container works for. It keeps the one with the least slack, and returns the tightest deadline.
 // A callee thus inherits the urgency of the callers that wait on it, wherever they run.
 func (p *pass) findObjective(c *claim) (deadline time.Duration) {
 	consider := func(o objective) {

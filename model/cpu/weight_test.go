@@ -110,6 +110,21 @@ func TestTheLowerClassGivesWayWhenNotEverySLOCanHold(t *testing.T) {
 	}
 }
 
+func TestAServiceThatMissesItsSLOGivesWayToNoneOfItsClass(t *testing.T) {
+	for _, slos := range [][2]string{{"100ms", "8s"}, {"300ms", "300ms"}, {"50ms", "1s"}} {
+		s := newSim(t, 1, 0)
+		services := []*service{s.add("a", 0, "slo="+slos[0]).serves(4*ms, steady(1.5)), s.add("b", 0, "slo="+slos[1]).serves(20*ms, steady(0.7))}
+		for second := range 120 {
+			s.run(time.Second)
+			for _, v := range services {
+				if v.timing.tail > 2*v.Labels.SLO.Or(model.SLO{}).Target && v.factor() < 0.9 {
+					t.Fatalf("with %v, after %d s: %v", slos, second, v.decisions)
+				}
+			}
+		}
+	}
+}
+
 func TestAServiceThatIsSlowForAnotherReasonGainsNothing(t *testing.T) {
 	s := newSim(t, 1, 0)
 	sleeper := s.add("sleeper", 0, "slo=100ms").serves(2*ms, steady(0.1))

@@ -1,5 +1,5 @@
 // Package trend is a round-robin time series store for the dashboard's charts. It keeps a day of each service's use, limits and
-// latency, in steps that grow with age from 2 s to 5 min. No decision rests on it.
+// latency, in steps that grow with age from 2 s to 5 min. A service takes at most 60 KiB. No decision rests on it.
 package trend
 
 import (
