@@ -22,7 +22,8 @@ func (e *OutgrownError) Error() string {
 
 type memoryLimit = model.Limit[model.Bytes]
 
-// memoryFiles names the limit and the swap limit, which on v1 covers both.
+// memoryFiles names the limit and the swap limit, which on v1 covers both. Trimtab never
+// sets memory.high, because a low value can stall a container for good on a host with no swap.
 func (h *Host) memoryFiles() (limit, swap string) {
 	if h.v2 {
 		return "memory.max", "memory.swap.max"

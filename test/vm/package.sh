@@ -93,7 +93,8 @@ growth() (
 	is "restore succeeds" trimtab restore
 	is "the kernel and Docker have the declared limit again" as_declared
 	docker rm --force grown
-	systemctl start trimtab
+	systemctl start --no-block trimtab-restore
+	is "an agent starts while the timer's restore runs" systemctl start trimtab
 )
 
 host() {
