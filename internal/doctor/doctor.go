@@ -26,7 +26,7 @@ type Report struct {
 // Run makes every check that applies to this host.
 func Run(ctx context.Context, conn *connect.Options) Report {
 	local, spanSenders := agent.Diagnose(ctx, conn.StateDir())
-	all := append(local, checkDeployment(ctx, conn, spanSenders)...)
+	all := slices.Concat(local, checkDeployment(ctx, conn, spanSenders))
 	return Report{!slices.ContainsFunc(all, func(f agent.Finding) bool { return f.Level == agent.LevelFail }), all}
 }
 

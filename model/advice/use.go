@@ -16,8 +16,8 @@ const (
 	keptDays = 14
 	// longestGap is the most time between two samples that still counts as watched.
 	longestGap = 10 * time.Second
-	// minPartialHour is how much of an hour must be watched before it counts. In less, a single spike would pass for the p99.
-	minPartialHour = 10 * time.Minute
+	// leastOfAnHourWatched is how much of an hour must be watched before it counts. In less, a single spike would pass for the p99.
+	leastOfAnHourWatched = 10 * time.Minute
 
 	// A throttled container is taken to need hiddenFactor times its quota. Where 100 ms peaks are not sampled, they are taken to be
 	// coarseFactor times the second's mean.
@@ -167,7 +167,7 @@ func (u *Use) peak() Day {
 	for _, d := range u.Days {
 		peak.CPU, peak.KilledAt = peak.CPU.higher(d.CPU), max(peak.KilledAt, d.KilledAt)
 	}
-	if u.Hour.Watched >= minPartialHour || peak.CPU == (Demand{}) {
+	if u.Hour.Watched >= leastOfAnHourWatched || peak.CPU == (Demand{}) {
 		peak.CPU = peak.CPU.higher(u.Hour.demand())
 	}
 	return peak
