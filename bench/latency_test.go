@@ -11,8 +11,8 @@ import (
 )
 
 func TestLatencyVerdicts(t *testing.T) {
-	compared := func(millis time.Duration, seen traffic) report {
-		run := latencyRun{servers.Outcome{Client: load.Result{P99: millis * time.Millisecond}}, seen}
+	compared := func(millis, lag time.Duration, seen traffic) report {
+		run := latencyRun{servers.Outcome{Client: load.Result{P99: millis * time.Millisecond, SentP99: (millis - lag) * time.Millisecond}}, seen}
 		return new(latencies).report([]latencyRow{{Runs: []latencyRun{run}}})
 	}
 	// Untimed, a request takes 10 µs. A client in a container pays twice.
@@ -27,10 +27,11 @@ func TestLatencyVerdicts(t *testing.T) {
 		report report
 		want   []bool
 	}{
-		"within 1 ms":          {compared(2, traffic{Source: fromPackets, P99: 1.1}), []bool{true, true}},
-		"within 10%":           {compared(100, traffic{Source: fromPackets, P99: 109}), []bool{true, true}},
-		"too low, with errors": {compared(100, traffic{Source: fromPackets, P99: 89, ErrorRate: 0.01}), []bool{false, false}},
-		"not measured":         {compared(1, traffic{}), []bool{false, true}},
+		"within 1 ms":          {compared(2, 0, traffic{Source: fromPackets, P99: 1.1}), []bool{true, true, true}},
+		"a lagging generator":  {compared(5, 3, traffic{Source: fromPackets, P99: 2}), []bool{false, true, true}},
+		"within 10%":           {compared(100, 0, traffic{Source: fromPackets, P99: 109}), []bool{true, true, true}},
+		"too low, with errors": {compared(100, 0, traffic{Source: fromPackets, P99: 89, ErrorRate: 0.01}), []bool{false, false, false}},
+		"not measured":         {compared(1, 0, traffic{}), []bool{false, false, true}},
 		"cheap":                {costing(1, 30), []bool{true, true, true, true, true}},
 		"dear at both ends":    {costing(2, 31), []bool{true, true, false, false, false}},
 	} {

@@ -83,7 +83,7 @@ func TestFailuresCountAsTheWholeTimeout(t *testing.T) {
 		})
 		want := Result{
 			Requests: result.Requests, Failed: result.Requests / 50, FirstError: "refused",
-			P50: time.Millisecond, P95: time.Millisecond, P99: time.Second, Max: time.Second,
+			P50: time.Millisecond, P95: time.Millisecond, P99: time.Second, Max: time.Second, SentP99: time.Second,
 		}
 		if result != want {
 			t.Errorf("got %+v, want %+v", result, want)
