@@ -84,7 +84,7 @@ func (b *latencies) compare(ctx context.Context, d *daemon, set *servers.Set, th
 	if err := set.Throttle(ctx, throttled); err != nil {
 		return nil, err
 	}
-	outcomes, err := set.Send(ctx, servers.Load{Seconds: latencySeconds, Seed: seed, Connections: b.rate * 3 / 4, Pause: latencyPause})
+	outcomes, err := set.Send(ctx, servers.Load{Seconds: latencySeconds, Seed: seed, Connections: b.rate * 3 / 4, Pause: latencyPause, BesideServers: true})
 	if err != nil {
 		return nil, err
 	}
@@ -147,7 +147,7 @@ func (b *latencies) report(rows []latencyRow) report {
 		})
 	}
 	return report{
-		method: fmt.Sprintf("The servers run side by side, with no labels and no spans. Each gets %d requests a second for %d s, at random moments and with every other second three times as busy, from a container on a CPU of its own. "+
+		method: fmt.Sprintf("The servers run side by side, with no labels and no spans. Each gets %d requests a second for %d s, at random moments and with every other second three times as busy, from a container that shares their CPU at a far higher weight. "+
 			"A throttled server has a quota of %.2f × its mean use. The client times each request from when it was due to the last byte of its answer. "+
 			"Trimtab's figures are those of `trimtab status`, over the same requests.", b.rate, latencySeconds, servers.Headroom),
 		tables: []table{figures}, raw: rows,

@@ -38,7 +38,7 @@ type Server struct {
 	perRequest time.Duration
 }
 
-// Set is all the servers. They keep off the last CPU, which is the client's.
+// Set is all the servers. They keep off the last CPU.
 type Set struct {
 	Servers []*Server
 	engine  *testbed.Engine
@@ -165,6 +165,9 @@ type Load struct {
 	// Connections are opened to each server beforehand. The load begins a Pause later.
 	Connections int
 	Pause       time.Duration
+	// BesideServers puts the client on the servers' first CPU. On a CPU of its own it halts
+	// while it waits, and a virtual CPU can take milliseconds to wake for the answer.
+	BesideServers bool
 }
 
 // Outcome is how one server fared under a load.
@@ -200,13 +203,17 @@ func (s *Set) Send(ctx context.Context, l Load) (map[string]Outcome, error) {
 	return outcomes, nil
 }
 
-// Send runs the client in a container on the last CPU. It sends each of the named URLs a rate of requests a second.
+// Send runs the client in a container, by default on the last CPU. It sends each of the named URLs a rate of requests a second.
 func (l Load) Send(ctx context.Context, engine *testbed.Engine, rate int, urls map[string]string) (map[string]load.Result, error) {
 	if err := engine.LoadProgram(ctx, "bench/protocols"); err != nil {
 		return nil, err
 	}
+	cpu := runtime.NumCPU() - 1
+	if l.BesideServers {
+		cpu = 0
+	}
 	args := []string{
-		"run", "--rm", "--pull=never", fmt.Sprint("--cpuset-cpus=", runtime.NumCPU()-1), "--cpu-shares=65536", image, "load",
+		"run", "--rm", "--pull=never", fmt.Sprint("--cpuset-cpus=", cpu), "--cpu-shares=65536", image, "load",
 		fmt.Sprint("--rate=", rate), fmt.Sprint("--seconds=", l.Seconds), fmt.Sprint("--seed=", l.Seed),
 		fmt.Sprint("--connections=", l.Connections), fmt.Sprint("--pause=", l.Pause),
 	}
