@@ -73,8 +73,14 @@ func (d *daemon) ready() *daemon {
 		if _, err := d.get(apiURL + "/healthz"); err != nil {
 			return err
 		}
-		nodes := d.status().Nodes
-		return unless(len(nodes) == 1, nodes)
+		// In a reload, the old API may close between the two requests.
+		body, err := d.get(apiURL + api.PathStatus)
+		if err != nil {
+			return err
+		}
+		var status api.Status
+		d.must(json.Unmarshal([]byte(body), &status))
+		return unless(len(status.Nodes) == 1, status.Nodes)
 	})
 	return d
 }
@@ -83,6 +89,19 @@ func (d *daemon) log() string {
 	text, err := os.ReadFile(d.logFile)
 	d.must(err)
 	return string(text)
+}
+
+// logs waits until the log, which is written from a queue, holds all the words.
+func (d *daemon) logs(words ...string) {
+	d.t.Helper()
+	d.eventually("the log says so", func() error { return mentions(d.log(), words...) })
+}
+
+// recordedGrowth waits until the agent's own `docker update`, which follows a rise of memory by a
+// second or more, has ended. It rewrites the cgroup, and Docker shows the new limit before that.
+func (d *daemon) recordedGrowth() {
+	d.t.Helper()
+	d.logs("on record, so that a restart or an update keeps it")
 }
 
 // stop sends a signal and expects a clean exit.

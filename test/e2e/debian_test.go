@@ -153,7 +153,9 @@ func TestDebianProgramsGainOnlyWhatTheyLack(t *testing.T) {
 	d.actedOn(cache, model.CauseMemory)
 
 	d.explains(proxy, "waits on its callee", func(e api.Explanation) bool { return e.Cause == model.CauseDownstream && e.Callee == "slow" })
-	h.must(mentions(h.trimtab("explain", "proxy"), "waits on slow", "no model is trusted yet"))
+	h.eventually("the page says so", func() error {
+		return mentions(h.trimtab("explain", "proxy"), "waits on slow", "no model is trusted yet")
+	})
 
 	// The load takes about 0.27 cores. It has settled once two whole periods leave it alone.
 	var baseline model.Cores

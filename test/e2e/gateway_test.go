@@ -80,6 +80,10 @@ func TestGatewayAloneRoutesAroundAReplicaThatDies(t *testing.T) {
 	more()
 	h.docker("start", "web1")
 	replicas(2)
+	// It counts as a replica before it listens, and is about to be the only one.
+	next, err := h.Container(t.Context(), "web1")
+	h.must(err)
+	(&container{next, h}).answering()
 	h.docker("pause", "web2")
 	replicas(1)
 	h.docker("unpause", "web2")

@@ -27,7 +27,7 @@ func TestBadLabelIsNamedAndCostsNoOtherContainer(t *testing.T) {
 
 	entry := d.reports(bad, "has a bad label", has(model.ProblemBadLabel))
 	h.must(mentions(problem(entry.Problems, model.ProblemBadLabel), "trimtab.slo", "soon", "did you mean trimtab.cpu.max"))
-	h.must(mentions(d.log(), "container=bad", "trimtab.slo"))
+	d.logs("container=bad", "trimtab.slo")
 	h.must(mentions(h.trimtab("status"), "trimtab.slo"))
 	if entry.Managed || writes() > 0 {
 		t.Errorf("%d writes to %+v", writes(), entry)

@@ -91,7 +91,7 @@ func TestHugeRequestsAreRefusedUnderAMemoryCap(t *testing.T) {
 		}
 	}
 	senders.Wait()
-	h.must(healthy())
+	h.eventually("it is still up", healthy) // nothing restarts it
 	metrics, err := h.get(apiURL + "/metrics")
 	h.must(err)
 	if !regexp.MustCompile(`trimtab_spans_rejected_total\{reason="too_large"\} [1-9]`).MatchString(metrics) {

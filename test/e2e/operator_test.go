@@ -58,6 +58,7 @@ func TestOtherDriftIsRepairedAndCounted(t *testing.T) {
 	d := h.up()
 	f.fullyManaged()
 	d.ticks()
+	d.recordedGrowth()
 	managed := web.settings()
 
 	web.tamper("7", "cpu.shares", "cpu.weight")

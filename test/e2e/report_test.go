@@ -31,6 +31,7 @@ func TestReportsAgreeWithTheKernel(t *testing.T) {
 	d.reports(free, "is sampled", sampled)
 	d.reports(web, "is sampled", sampled)
 	d.ticks()
+	d.recordedGrowth()
 
 	s := report[fixedStatus](d, "status")
 	if len(s.Nodes) != 1 || s.Nodes[0].State != "alive" || s.Spans.Accepted == nil || s.Spans.Rejected == nil || len(s.Containers) != 2 {

@@ -126,6 +126,7 @@ func TestNextAgentAdoptsWithNoDip(t *testing.T) {
 	d := h.up()
 	f.fullyManaged()
 	d.ticks()
+	d.recordedGrowth()
 	managed, writes := web.settings(), watchWrites(web)
 	for _, end := range []func(){func() { d.stop(syscall.SIGUSR1) }, func() { d.kill() }} {
 		end()

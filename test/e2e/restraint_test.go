@@ -82,7 +82,7 @@ func TestWithoutRootItWatchesAndSaysSo(t *testing.T) {
 	}
 	h.must(mentions(d.hostProblem(model.ProblemCannotEnforce), "root"))
 	h.must(mentions(d.hostProblem(model.ProblemPackets), "root"))
-	h.must(mentions(d.log(), "enforce"))
+	d.logs("enforce")
 	d.stop(syscall.SIGTERM)
 	if n := writes(); n > 0 {
 		t.Errorf("%d writes were made", n)
