@@ -16,7 +16,7 @@ import (
 // The model has something to add here: some services are throttled all the time and
 // still meet their SLO, which the evidence rule takes for a miss. The test needs
 // idle CPU to hand out, so it runs alone.
-func TestAModelEarnsTrustSizesAStepAndSurvivesAKill(t *testing.T) {
+func TestAModelEarnsTrustJoinsInAStepAndSurvivesAKill(t *testing.T) {
 	h := newHost(t)
 	flags := []string{"--spans", "--window=2s", "--no-fast-loop"}
 	d := h.up(flags...)
@@ -43,7 +43,11 @@ func TestAModelEarnsTrustSizesAStepAndSurvivesAKill(t *testing.T) {
 	step := d.explains(target, "was helped by a step", func(e api.Explanation) bool {
 		return e.Scaler.Step != nil && e.Scaler.Step.Outcome == scaler.Helped
 	}).Scaler.Step
-	h.must(mentions(d.decided(target, model.KnobCPU, model.RuleStep).Reason, "the model expects the chance of a miss to fall"))
+	// Whether the trees also find a size depends on the features that they happened to split on. model/scaler tests that with seeds.
+	reason := d.decided(target, model.KnobCPU, model.RuleStep).Reason
+	if step.Diagnosis.Prediction == nil || step.Predicted.Known() && !strings.Contains(reason, "the model expects the chance of a miss to fall") {
+		t.Errorf("the step is %+v, and its reason %q", step, reason)
+	}
 	page := h.trimtab("explain", "target")
 	t.Log("\n" + page)
 	h.must(mentions(page, "trusted: it learned from", "Latest step", "helped: the p50 of target went from", "throttled in", "█"))
