@@ -12,11 +12,12 @@ import (
 // Labels is a parsed set of trimtab.* labels. It reaches every decision, on agents and in reports.
 //
 // To add a label:
-//  1. Add a field here, with a JSON name, which `trimtab status --format json` will show.
+//  1. Add a field here, with a JSON name, since agents' reports carry it.
 //  2. Add a line to labelParsers below. Parsers of single values are in labels_values.go, and of lists in labels_lists.go.
 //  3. If it must agree with another label, check that at the end of ParseLabels.
 //  4. If it describes a service's requests, list it in RawLabels.ForOneOff.
 //  5. Add a row to the table in docs/labels.md. The test in manual_test.go fails until you do.
+//  6. Add cases to labels_test.go, and a line to CHANGELOG.md.
 type Labels struct {
 	Enable    bool            `json:"enable"`
 	Class     Class           `json:"class"`

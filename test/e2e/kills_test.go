@@ -80,8 +80,16 @@ func TestAContainerThatDiesAsItStartsIsGivenMore(t *testing.T) {
 func TestEveryOOMKillIsReported(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	h.start("before", tiny, "serve", "--hold=48")
-	h.docker("wait", "before")
+	// With no agent running, the engine's flag is the only evidence, and it is set only if the event beats the exit.
+	h.eventually("the engine notes a kill", func() error {
+		h.start("before", tiny, "serve", "--hold=48")
+		h.docker("wait", "before")
+		err := mentions(h.docker("inspect", "--format={{.State.OOMKilled}}", "before"), "true")
+		if err != nil {
+			h.docker("rm", "before")
+		}
+		return err
+	})
 	d := h.up()
 
 	h.start("removed", tiny+" --rm", "serve", "--hold=48")

@@ -104,6 +104,7 @@ func TestRestoreDryRunAndRefusal(t *testing.T) {
 	f := h.fleet(1)
 	d := h.up()
 	f.fullyManaged()
+	d.recordedGrowth()
 	if r := h.try("restore", "--state-dir", h.stateDir); r.status != 1 {
 		t.Errorf("restore beside a running agent: %+v", r)
 	}
