@@ -59,7 +59,12 @@ func (p *pass) allocateQuota(c *claim) allocation {
 		}
 		return g
 	case p.fullWith(c) && quota > declared && float64(c.use)+c.stalled > float64(declared):
-		return quotaAllocation(declared, model.RuleRecall, model.CauseNone, func() string { return "its CPUs are full, and no SLO of its is at stake" })
+		return quotaAllocation(declared, model.RuleRecall, model.CauseNone, func() string {
+			if c.measured && c.objective.lateness() > 1 {
+				return "its CPUs are full, and more of them would not end its miss" + c.againstSLO()
+			}
+			return "its CPUs are full, and no SLO of its is at stake"
+		})
 	case desired <= quota:
 		return g
 	}
@@ -137,7 +142,12 @@ func (p *pass) allocateWeight(c *claim) allocation {
 	}
 	if factor > had {
 		if c.queued < noticeable { // this is no evidence of a shortage
-			return c.weightAllocation(factor, model.RuleStretch, model.CauseNone, func() string { return "its deadline is among the nearest on its CPUs" + c.againstSLO() })
+			return c.weightAllocation(factor, model.RuleStretch, model.CauseNone, func() string {
+				if factor <= 1 {
+					return "it no longer has to give way as much" + c.againstSLO()
+				}
+				return "its deadline is among the nearest on its CPUs" + c.againstSLO()
+			})
 		}
 		return c.weightAllocation(factor, model.RuleStretch, model.CauseCPU, func() string {
 			return fmt.Sprintf("waits for a CPU %.0f%% of the time", 100*c.queued) + c.againstSLO()
@@ -208,11 +218,12 @@ func (p *pass) classWeight(c *claim) allocation {
 	factor := classFactor(c.Labels.Class)
 	if c.Labels.Class == model.Bronze {
 		// A bronze container too must keep half of its share, so it needs more weight when its rivals have more.
+		// A paused rival that kept a raised weight counts as gold.
 		gold := 0.0
 		for rival := range p.rivals(c) {
 			if rival.ranked {
 				factor = 1
-			} else if rival.Active && rival.Labels.Class == model.Gold {
+			} else if rival.Active && rival.Labels.Class == model.Gold || !rival.Active && rival.factor() > 1 {
 				gold += safeFactor * float64(rival.Original.Weight.Shares)
 			}
 		}

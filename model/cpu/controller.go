@@ -102,7 +102,7 @@ func (ctl *Controller) Freeze(now time.Time, container Container) []model.Decisi
 		if c.factor() > safeFactor {
 			return c.weightAllocation(safeFactor, model.RuleRestore, model.CauseNone, func() string { return "paused, so it keeps only what any neighbour can bear" })
 		}
-		if c.Labels.Class == model.Batch || c.factor() >= min(classFactor(c.Labels.Class), 1) {
+		if c.Labels.Class == model.Batch || c.factor() >= 1 {
 			return allocation{}
 		}
 		return allocation{model.Limits{Weight: c.Original.Weight}, model.RuleRestore, model.CauseNone, because}

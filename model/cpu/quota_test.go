@@ -54,6 +54,21 @@ func TestAnSLOAtStakeGoesAboveItsLimitOnAFullHost(t *testing.T) {
 	}
 }
 
+func TestAnSLOThatNeedsARaisedQuotaHoldsAgainAfterASlowDependency(t *testing.T) {
+	for _, slow := range []time.Duration{10 * time.Second, 30 * time.Second, 3 * hold} {
+		s := newSim(t, 2, 0)
+		web := s.add("web", 0.2, "slo=100ms").serves(3*ms, steady(0.4))
+		s.hogs(3)
+		s.run(time.Minute)
+		web.sleep = 300 * ms
+		s.run(slow)
+		web.sleep = 0
+		s.run(time.Minute)
+		between(t, "the lateness after a wait of "+slow.String(), web.lateness(30), 0, 1)
+		between(t, "the count of writes", len(web.decided(model.KnobCPU)), 1, 10)
+	}
+}
+
 func TestOnlyCPUMinLetsAQuotaGoUnderTheDeclaredLimit(t *testing.T) {
 	s := newSim(t, 1, 0)
 	web := s.add("web", 0, "slo=50ms")

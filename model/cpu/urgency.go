@@ -55,8 +55,8 @@ type feedback struct {
 	steppedAt time.Time
 	// The last times at which it was eligible, waited for busy CPUs, and so called for ranking among its rivals.
 	eligibleAt, contendedAt, rankingAt time.Time
-	// The last times at which its SLO was at stake, and at which it gave up quota.
-	atStakeAt, gaveWayAt time.Time
+	// The last times at which its SLO was at stake, at which its own requests overloaded it, and at which it gave up quota.
+	atStakeAt, overloadedAt, gaveWayAt time.Time
 	// missedSince begins an unbroken miss with no progress. Worst is the highest lateness of the miss,
 	// and drainedTo the lowest since, so that noise does not pass for progress over and over.
 	missedSince      time.Time
@@ -96,14 +96,18 @@ func (p *pass) assessUrgency(c *claim) {
 	if c.base = c.baseRank(deadline); c.fresh {
 		p.noteEvidence(c, deadline, helps)
 	}
-	// A service that more CPU did not help loses its boost and its rank. If its own packets show
-	// that it merely has too many requests, it keeps the rank that its deadline gives it.
+	// A service that more CPU did not help loses its boost, its rank and its raised quota. If its own packets
+	// show that it merely has too many requests, it keeps the quota, and the rank that its deadline gives it.
 	withdrawn := p.now.Sub(f.withdrawnAt) < retryAfter
 	if withdrawn {
 		f.proportional, f.integral = 0, 0
 	}
-	f.eligible = p.now.Sub(f.eligibleAt) < patience && (!withdrawn || c.overloaded() && helps && c.objective.timing.requests > 0)
-	c.eligible, c.atStake = f.eligible, !withdrawn && p.now.Sub(f.atStakeAt) < hold
+	overloaded := c.overloaded() && helps && c.objective.timing.requests > 0
+	if overloaded {
+		f.overloadedAt = p.now
+	}
+	f.eligible = p.now.Sub(f.eligibleAt) < patience && (!withdrawn || overloaded)
+	c.eligible, c.atStake = f.eligible, p.now.Sub(f.atStakeAt) < hold && (!withdrawn || p.now.Sub(f.overloadedAt) < hold)
 }
 
 // baseRank rises by one for each halving of the deadline and for each class, and by a half for each level of sensitivity to throttling.

@@ -16,6 +16,13 @@ func (s *sim) hogs(n int) (hogs []*service) {
 	return hogs
 }
 
+func (s *sim) pause(v *service) {
+	for _, d := range s.ctl.Freeze(s.now(), v.Container) {
+		s.apply(d)
+	}
+	v.Active = false
+}
+
 func TestClassWeights(t *testing.T) {
 	for _, tc := range []struct {
 		class string
@@ -164,10 +171,42 @@ func TestAPausedServiceNoLongerGivesWay(t *testing.T) {
 	reports := s.add("reports", 0, "slo=4s").serves(40*ms, steady(0.4))
 	s.run(10 * time.Second)
 	between(t, "the factor", reports.factor(), 0, 0.5)
-	for _, d := range s.ctl.Freeze(s.now(), reports.Container) {
-		s.apply(d)
-	}
+	s.pause(reports)
 	between(t, "the factor once paused", reports.factor(), 1, 1)
+}
+
+func TestBronzeKeepsHalfWhicheverServiceIsPaused(t *testing.T) {
+	for _, rivalLabel := range []string{"class=gold", "slo=50ms"} {
+		for _, paused := range []string{"bronze", "rival"} {
+			s := newSim(t, 1, 0)
+			bronze := s.add("bronze", 0, "class=bronze").spins(1)
+			if s.run(time.Second); paused == "bronze" {
+				s.pause(bronze)
+			}
+			rival := s.add("rival", 0, rivalLabel).serves(3*ms, steady(0.3)).spins(1)
+			if s.run(5 * time.Second); paused == "rival" {
+				s.pause(rival)
+			}
+			if got := s.uses(10 * time.Second)[bronze]; got < 0.24 {
+				t.Errorf("beside %s, with %s paused, it gets %.2f cores", rivalLabel, paused, got)
+			}
+		}
+	}
+}
+
+func TestOnlyAnUrgentServiceIsCalledThat(t *testing.T) {
+	s := newSim(t, 2, 0)
+	s.add("web", 0, "slo=50ms").serves(2*ms, steady(0.5))
+	reports := s.add("reports", 0, "slo=4s").serves(2*ms, steady(0.01))
+	s.run(10 * time.Second)
+	s.hogs(2)
+	s.run(10 * time.Second)
+	between(t, "the factor", reports.factor(), 0.5, 0.5)
+	for _, d := range reports.decisions {
+		if strings.Contains(d.Reason, "nearest") {
+			t.Errorf("it got %v", d)
+		}
+	}
 }
 
 func TestContentionFromOutsideTheParentCgroupIsReported(t *testing.T) {
@@ -217,9 +256,7 @@ func TestWhatHogsBearTogetherEndsWithAPause(t *testing.T) {
 	s.hogs(8)
 	s.run(10 * time.Second)
 	between(t, "the factor", web.factor(), 8, 8)
-	for _, d := range s.ctl.Freeze(s.now(), web.Container) {
-		s.apply(d)
-	}
+	s.pause(web)
 	between(t, "the factor once paused", web.factor(), 2, 2)
 }
 

@@ -24,6 +24,9 @@ const (
 	firstBackoff, longestBackoff = time.Minute, 16 * time.Minute
 	// The bounds on the wait before a cap that missed is tried again.
 	soonestRetry, latestRetry = 3 * time.Second, 5 * time.Minute
+	// A service may be near its target whatever the job does. So a cap that has stood for
+	// probeAfter is multiplied by probeStep, although the latency shows no room for that.
+	probeAfter, probeStep = time.Minute, 1.25
 )
 
 // deviceCap is the feedback loop of one device. Its rates are in bytes a second, for each batch container and direction.
@@ -94,9 +97,12 @@ func (d *deviceCap) step(now time.Time, containers []Container) {
 		d.remove(now, fmt.Sprintf("batch work has stayed far below the cap for %.0f s", removeAfter.Seconds()))
 	case rate > 0 && v.condition == holding:
 		d.held, d.backoff, d.stuckAt = d.rate, 0, now
+		if now.Sub(d.changedAt) >= probeAfter {
+			v.headroom = max(v.headroom, probeStep)
+		}
 		d.raise(now, v.headroom, fmt.Sprintf("%s is inside its SLO (%v)", v.service, v.latency))
 	case rate > 0 && v.condition == slowOtherwise && now.Sub(d.changedAt) >= soonestRetry:
-		d.raise(now, 1.25, fmt.Sprintf("%s is slow (%v), but not because of this disk", v.service, v.latency))
+		d.raise(now, probeStep, fmt.Sprintf("%s is slow (%v), but not because of this disk", v.service, v.latency))
 	}
 }
 

@@ -175,6 +175,17 @@ func TestTheCapEnds(t *testing.T) {
 	}
 }
 
+func TestTheCapEndsAtAnyLatencyThatTheJobDoesNotCause(t *testing.T) {
+	for percent := time.Duration(70); percent <= 100; percent += 5 {
+		s := newSim(1)
+		s.run(10)
+		s.slowest = func(float64) time.Duration { return target * percent / 100 }
+		if s.run(3600); s.job.Current.Disk != "" {
+			t.Errorf("at %d%% of the target, the cap is still %v", percent, s.job.Current.Disk)
+		}
+	}
+}
+
 func TestAHopelessSLOCostsTheJobLittle(t *testing.T) {
 	s := newSim(1)
 	s.slowest = func(rate float64) time.Duration { return time.Second + 50*proportional(rate) }
