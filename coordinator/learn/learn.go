@@ -48,3 +48,5 @@ func putJSON[T any](b batch, key store.Key, value T) {
 func (b batch) delete(key store.Key) { b.changes[key] = nil }
 
 func (b batch) save() { b.store.SaveEntries(b.bucket, b.changes) }
+
+func (b batch) saveLater() { b.store.SaveEntriesLater(b.bucket, b.changes) }

@@ -74,15 +74,18 @@ func appendDecoded[T any](list []T, data []byte) ([]T, error) {
 	return append(list, value), nil
 }
 
-// save queues what has changed.
+// save queues what has changed. Examples come every few seconds, so they are not worth a write of their own.
 func (s *scalerStore) save(news scaler.Changes) {
-	changes := newBatch(s.store, store.Scaler)
+	examples := newBatch(s.store, store.Scaler)
 	for _, e := range news.Learned {
-		putJSON(changes, exampleKey(e), e)
+		putJSON(examples, exampleKey(e), e)
 	}
 	for _, e := range news.Forgotten {
-		changes.delete(exampleKey(e))
+		examples.delete(exampleKey(e))
 	}
+	examples.saveLater()
+
+	changes := newBatch(s.store, store.Scaler)
 	for _, b := range news.Baselines {
 		putJSON(changes, baselineKey(b.Service), b)
 	}

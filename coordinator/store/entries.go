@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"maps"
 	"slices"
+	"time"
 
 	"go.etcd.io/bbolt"
 )
@@ -49,6 +50,20 @@ func (s *Store) SaveEntries(bucket Bucket, changes map[Key][]byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for key, value := range changes {
+		s.queue(entryID{bucket, key}, value)
+		s.entriesDueAt = time.Time{}
+	}
+	s.startWriter()
+}
+
+// SaveEntriesLater is SaveEntries for frequent changes of which a crash may lose a minute. They go with the next write, or start one after that minute.
+func (s *Store) SaveEntriesLater(bucket Bucket, changes map[Key][]byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key, value := range changes {
+		if len(s.queued) == 0 {
+			s.entriesDueAt = time.Now().Add(writeDelay)
+		}
 		s.queue(entryID{bucket, key}, value)
 	}
 	s.startWriter()

@@ -34,9 +34,9 @@ const (
 	saveWait = 2 * time.Second
 	// slowWrite is the time after which a write in progress is a problem.
 	slowWrite = 5 * time.Second
-	// historyDelay is how long the history may wait in memory after a disk cap has changed. A write ends with a sync,
-	// which flushes the device's cache, and that can stall the reads that the cap protects for 80 ms.
-	historyDelay = time.Minute
+	// writeDelay is how long frequent changes may wait in memory. A write ends with a sync, which flushes
+	// the device's cache. Beside a job that writes, that can stall every other container's reads for 80 ms.
+	writeDelay = time.Minute
 )
 
 // Config is what a store needs.
@@ -80,9 +80,9 @@ type Store struct {
 	writingSince time.Time
 	written      chan struct{}
 	retryAt      time.Time
-	// historyDueAt is set while new records alone start no write.
-	historyDueAt time.Time
-	closed       bool
+	// New records start no write before historyDueAt, and queued entries none before entriesDueAt.
+	historyDueAt, entriesDueAt time.Time
+	closed                     bool
 	// failing is set while writes fail, and broken once the file has been found damaged.
 	failing, broken *model.Problem
 }
@@ -237,7 +237,7 @@ func (s *Store) Save(latest state.Durable, records []state.Record) {
 		s.durable, s.retryAt = latest, time.Time{}
 	}
 	if s.historyDueAt.IsZero() && slices.ContainsFunc(fit, func(r state.Record) bool { return r.Rule == model.RuleCap }) {
-		s.historyDueAt = time.Now().Add(historyDelay)
+		s.historyDueAt = time.Now().Add(writeDelay)
 	}
 	s.history = append(s.history, fit...)
 	s.history = s.history[max(len(s.history)-MaxHistory, 0):]
@@ -292,7 +292,7 @@ func (s *Store) Problems() (problems []model.Problem) {
 func (s *Store) Flush() {
 	s.awaitWriter()
 	s.mu.Lock()
-	s.retryAt, s.historyDueAt = time.Time{}, time.Time{}
+	s.retryAt, s.historyDueAt, s.entriesDueAt = time.Time{}, time.Time{}, time.Time{}
 	s.startWriter()
 	s.mu.Unlock()
 	s.awaitWriter()

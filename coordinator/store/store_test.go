@@ -78,6 +78,32 @@ func TestChangesOfADiskCapAreSyncedOnceAMinute(t *testing.T) {
 	})
 }
 
+func TestEntriesThatCanWaitAreSyncedOnceAMinute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := open(t, t.TempDir())
+		s.Save(state.Durable{Revision: 1}, nil)
+		s.awaitWriter()
+		before := s.stored.Writes
+		for i := range byte(30) {
+			s.SaveEntriesLater(Scaler, map[Key][]byte{{i}: {i}})
+			s.SaveEntries(Scaler, nil)
+			s.awaitWriter()
+			time.Sleep(5 * time.Second)
+		}
+		if writes := s.stored.Writes - before; writes != 2 {
+			t.Errorf("30 entries in 150 s took %d writes, want 2", writes)
+		}
+		s.SaveEntries(Scaler, map[Key][]byte{{30}: {30}})
+		if s.awaitWriter(); s.stored.Entries[Scaler] != 31 {
+			t.Errorf("an entry that cannot wait left %d on disk", s.stored.Entries[Scaler])
+		}
+		s.SaveEntriesLater(Scaler, map[Key][]byte{{31}: {31}})
+		if s.Flush(); s.stored.Entries[Scaler] != 32 {
+			t.Errorf("a stop left %d entries on disk", s.stored.Entries[Scaler])
+		}
+	})
+}
+
 // stalledLog is a log on a disk that hangs.
 type stalledLog struct{ entered, release chan struct{} }
 

@@ -24,7 +24,8 @@ func (s *Store) startWriter() {
 func (s *Store) due() bool {
 	now := time.Now()
 	history := s.lastRecord > s.stored.LastRecord && !now.Before(s.historyDueAt)
-	unsaved := history || s.durable.Revision > s.stored.Revision || len(s.queued) > 0
+	entries := len(s.queued) > 0 && !now.Before(s.entriesDueAt)
+	unsaved := history || entries || s.durable.Revision > s.stored.Revision
 	return unsaved && !s.closed && !now.Before(s.retryAt)
 }
 
@@ -59,7 +60,7 @@ func (s *Store) writeOnce() (again bool) {
 func (s *Store) takeBatch() batch {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.historyDueAt = time.Time{}
+	s.historyDueAt, s.entriesDueAt = time.Time{}, time.Time{}
 	s.inFlight, s.queued = s.queued, entries{}
 	counts := map[Bucket]int{}
 	maps.Copy(counts, s.stored.Entries)

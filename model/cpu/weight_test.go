@@ -199,6 +199,8 @@ func TestOnlyAnUrgentServiceIsCalledThat(t *testing.T) {
 	s.add("web", 0, "slo=50ms").serves(2*ms, steady(0.5))
 	reports := s.add("reports", 0, "slo=4s").serves(2*ms, steady(0.01))
 	s.run(10 * time.Second)
+	reports.rate = nil
+	s.run(2 * time.Second)
 	s.hogs(2)
 	s.run(10 * time.Second)
 	between(t, "the factor", reports.factor(), 0.5, 0.5)
