@@ -26,7 +26,7 @@ const (
 	soonestRetry, latestRetry = 3 * time.Second, 5 * time.Minute
 	// A service may be near its target whatever the job does. So a cap that has stood for
 	// probeAfter is multiplied by probeStep, although the latency shows no room for that.
-	probeAfter, probeStep = time.Minute, 1.25
+	probeAfter, probeStep = 5 * time.Minute, 1.25
 )
 
 // deviceCap is the feedback loop of one device. Its rates are in bytes a second, for each batch container and direction.

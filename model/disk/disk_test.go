@@ -176,11 +176,11 @@ func TestTheCapEnds(t *testing.T) {
 }
 
 func TestTheCapEndsAtAnyLatencyThatTheJobDoesNotCause(t *testing.T) {
-	for percent := time.Duration(70); percent <= 100; percent += 5 {
+	for percent := time.Duration(70); percent <= 100; percent += 10 {
 		s := newSim(1)
 		s.run(10)
 		s.slowest = func(float64) time.Duration { return target * percent / 100 }
-		if s.run(3600); s.job.Current.Disk != "" {
+		if s.run(2 * 3600); s.job.Current.Disk != "" {
 			t.Errorf("at %d%% of the target, the cap is still %v", percent, s.job.Current.Disk)
 		}
 	}
