@@ -159,13 +159,14 @@ func (d *deviceCap) judge(now time.Time, containers []Container, jobsActive bool
 	return worst
 }
 
-// cut lowers the cap after a miss. Latency is taken to be proportional to the batch work's rate.
+// cut lowers the cap after a miss. Latency is taken to be proportional to the batch work's rate. A cut goes
+// further than that calls for, because a search that comes from above would stop at the very edge of the SLO.
 func (d *deviceCap) cut(now time.Time, rate float64, v verdict) {
 	if d.capped() && d.rate <= d.floor() {
 		d.considerWithdrawing(now, v)
 		return
 	}
-	to := min(max(0.8/v.ratio, 0.1), 0.8)
+	to := min(max(0.6/v.ratio, 0.1), 0.6)
 	switch {
 	case !d.capped():
 		d.begin(now, rate, v.late)
@@ -174,7 +175,7 @@ func (d *deviceCap) cut(now time.Time, rate float64, v verdict) {
 		// The first miss at a cap may be chance, so the cut is mild. The cap is not tried
 		// again until the requests that follow have made up for the late ones twice over.
 		d.missedAt(now, d.rate, 2*v.cost)
-		to = d.rate * min(max(0.9/v.ratio, 0.75), 0.9)
+		to = d.rate * min(max(0.8/v.ratio, 0.7), 0.8)
 		if v.late > 0.2 {
 			to = min(to, d.held)
 		}

@@ -114,11 +114,11 @@ func (e *evidence) byRequests(slo model.SLO, capped bool) verdict {
 		return verdict{}
 	}
 	v := r.verdict(slo)
-	// A cap is raised only as far as 80% of the target, since an SLO that is held at its edge is missed half of the time.
+	// A cap is raised only as far as 85% of the target, since an SLO that is held at its edge is missed half of the time.
 	// A p99 from a few hundred requests is usually too low, so the margin is then wider. A batch is 100 requests at p99.
 	switch batches := float64(r.requests) * (1 - slo.Quantile); {
 	case batches >= 4 || r.seconds >= 5:
-		v.condition, v.headroom = holding, 0.8/v.ratio
+		v.condition, v.headroom = holding, 0.85/v.ratio
 	case batches >= 0.8 && r.requests >= 20:
 		v.condition, v.headroom = holding, 0.65/v.ratio
 	default:
@@ -137,7 +137,7 @@ func byReport(c *Container, settled bool) verdict {
 	case settled && l.Slack() < 0:
 		v.condition, v.late, v.cost = missing, 1, slo.Window
 	case settled:
-		v.condition, v.headroom = holding, 0.8/v.ratio
+		v.condition, v.headroom = holding, 0.85/v.ratio
 	}
 	return v
 }
