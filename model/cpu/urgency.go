@@ -274,9 +274,20 @@ func (p *pass) findObjective(c *claim) (deadline time.Duration) {
 	if own, measured := p.ownObjective(c.Container); measured && own.ShareOf == "" {
 		consider(own)
 	} else if measured && !c.measured {
-		consider(p.callersObjective(own.ShareOf, own.Latency))
+		consider(p.callersObjective(own.ShareOf, p.wholeOf(own.Latency)))
 	}
 	return deadline
+}
+
+// wholeOf replaces a stage's share of a caller's SLO with that SLO, if the caller waits on any container of this host.
+// A share is a far tighter deadline, and the other stages of the same request would have to give way to it.
+func (p *pass) wholeOf(share model.Latency) model.Latency {
+	for _, c := range p.claims {
+		if i := slices.IndexFunc(c.Policy.Waiters, func(w model.Waiter) bool { return w.Service == share.ShareOf }); i >= 0 {
+			return c.Policy.Waiters[i].Latency
+		}
+	}
+	return share
 }
 
 // ownObjective prefers the last second's packets to the policy's latency, which is slow to show a change.

@@ -104,6 +104,20 @@ func TestACalleeInheritsItsCallersUrgency(t *testing.T) {
 	}
 }
 
+func TestTheStagesOfOneRequestRankAlikeHoweverTheirCallerIsKnown(t *testing.T) {
+	for _, share := range []time.Duration{5 * ms, 20 * ms, 100 * ms} {
+		s := newSim(t, 1, 0)
+		byPackets, bySpans := s.add("db", 0, "enable=true").serves(2*ms, steady(0.3)), s.add("cache", 0, "enable=true").serves(2*ms, steady(0.3))
+		whole := model.Latency{SLO: model.SLO{Quantile: 0.99, Target: 200 * ms}, Observed: 80 * ms}
+		byPackets.Policy.Waiters = []model.Waiter{{Service: "web", Class: model.Silver, Share: 0.5, Latency: whole}}
+		bySpans.Policy.Latency = model.Some(model.Latency{SLO: model.SLO{Quantile: 0.99, Target: share}, Observed: share / 2, ShareOf: "web"})
+		s.add("reports", 0, "slo=4s").serves(20*ms, steady(0.3))
+		s.run(10 * time.Second)
+		between(t, "the factor", bySpans.factor(), 2, 2)
+		between(t, "the factor beside a share of "+share.String(), byPackets.factor(), 2, 2)
+	}
+}
+
 func TestTheLowerClassGivesWayWhenNotEverySLOCanHold(t *testing.T) {
 	for _, classes := range [][2]string{{"gold", "silver"}, {"gold", "bronze"}, {"silver", "bronze"}} {
 		for _, slos := range [][2]string{{"300ms", "300ms"}, {"2s", "100ms"}} {
