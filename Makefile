@@ -1,4 +1,6 @@
 export CGO_ENABLED := 0
+# Tests and releases are built alike, so that they share the build cache.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 GOTEST := bin/gotestsum --format pkgname -- -count=1 -vet=off
 # One package at a time: tests that measure CPU must not compete for it.
@@ -17,7 +19,7 @@ MODERN := $(TRIMTAB_TEST_CACHE)/modern
 .PHONY: build filter package demo lab chaos test test-long test-shared test-alone test-full test-race modern test-modern test-vm lint bench bench-page clean
 
 build:
-	go build -trimpath -o bin/trimtab ./cmd/trimtab
+	go build -o bin/trimtab ./cmd/trimtab
 
 # Compiles the packet filter, whose object is committed. Needs clang-14, llvm-14 and libbpf-dev.
 filter:

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -155,7 +156,7 @@ func (s swarm) limits(service string, tasks int, what string, pass func(model.Li
 		}
 		for _, task := range all {
 			if k, err := task.Kernel(); err != nil || !pass(k.Limits) {
-				return fmt.Errorf("on %s: %+v, %w", task.Node.Hostname, k.Limits, err)
+				return errors.Join(fmt.Errorf("on %s: %+v", task.Node.Hostname, k.Limits), err)
 			}
 		}
 		return unless(len(all) == tasks, hostsOf(all))

@@ -68,9 +68,8 @@ func TestTwinAcrossThreeNodes(t *testing.T) {
 	})
 
 	s.step("the service's labels change limits", func(s swarm) {
-		s.limits(store, 1, "has the weight of its class", func(l model.Limits) bool {
-			return l.Weight.Shares > 1024 || l.Weight.Shares > 100 && l.Weight.Shares < 1024
-		})
+		// On a busy machine the SLO soon calls for another weight than the class does.
+		s.limits(store, 1, "has a weight of its own", func(l model.Limits) bool { return l.Weight.Shares != 1024 && l.Weight.Shares != 100 })
 		advised, err := testbed.Ask[api.Recommendation](s.t.Context(), worker, "recommend")
 		s.must(err)
 		s.must(unless(len(advised.Services) == 13 && slices.ContainsFunc(advised.Services, func(a advice.Service) bool { return a.Service == store }), advised))
