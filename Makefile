@@ -60,10 +60,11 @@ test-full: test test-long test-race
 	RAPID_CHECKS=10000 $(TEST) -timeout 1h ./model/... ./tracing/...
 
 # The race detector, on the packages' own tests and then in the binary that the end-to-end and lab tests run. RUN selects some. Needs gcc.
+# The detector's own memory does not fit the tests that cap Trimtab's.
 test-race: bin/gotestsum
 	CGO_ENABLED=1 $(TEST) -race -run '$(RUN)' ./agent/... ./cmd/... ./coordinator/... ./internal/... ./tracing/...
 	rm -rf build/races && mkdir -p build/races
-	TRIMTAB_TEST_RACE=1 GORACE="atexit_sleep_ms=0 log_path=$(CURDIR)/build/races/race" $(TEST) -parallel 4 -timeout 1h -run '$(RUN)' ./test/e2e ./test/lab
+	TRIMTAB_TEST_RACE=1 GORACE="atexit_sleep_ms=0 log_path=$(CURDIR)/build/races/race" $(TEST) -parallel 4 -timeout 1h -run '$(RUN)' -skip UnderAMemoryCap ./test/e2e ./test/lab
 	! grep -r '' build/races
 
 # Debian sid, with the newest Docker, runc and Compose that Debian has. Needs root.
