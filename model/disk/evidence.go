@@ -15,6 +15,9 @@ const (
 	evidenceFor = 10 * time.Second
 	// leastWait is the least share of its time that a service waits for disk before a cap is first set.
 	leastWait = 0.02
+	// raiseUpTo is the share of its target that a service's latency may reach as a cap is raised.
+	// An SLO that is held at its edge is missed half of the time.
+	raiseUpTo = 0.85
 )
 
 // condition orders services from the one that asks least of a cap to the one that asks most.
@@ -114,11 +117,10 @@ func (e *evidence) byRequests(slo model.SLO, capped bool) verdict {
 		return verdict{}
 	}
 	v := r.verdict(slo)
-	// A cap is raised only as far as 85% of the target, since an SLO that is held at its edge is missed half of the time.
 	// A p99 from a few hundred requests is usually too low, so the margin is then wider. A batch is 100 requests at p99.
 	switch batches := float64(r.requests) * (1 - slo.Quantile); {
 	case batches >= 4 || r.seconds >= 5:
-		v.condition, v.headroom = holding, 0.85/v.ratio
+		v.condition, v.headroom = holding, raiseUpTo/v.ratio
 	case batches >= 0.8 && r.requests >= 20:
 		v.condition, v.headroom = holding, 0.65/v.ratio
 	default:
@@ -137,7 +139,7 @@ func byReport(c *Container, settled bool) verdict {
 	case settled && l.Slack() < 0:
 		v.condition, v.late, v.cost = missing, 1, slo.Window
 	case settled:
-		v.condition, v.headroom = holding, 0.85/v.ratio
+		v.condition, v.headroom = holding, raiseUpTo/v.ratio
 	}
 	return v
 }
