@@ -57,6 +57,8 @@ func TestAModelEarnsTrustJoinsInAStepAndSurvivesAKill(t *testing.T) {
 	}
 
 	windows, limits := h.trimtab("model", "export"), target.limits()
+	// Windows may wait a minute for the store's next write. A pin starts one, and waits for it.
+	h.trimtab("pin", "healthy0", "--cpus=0.14", "--state-dir", h.stateDir)
 	d.kill()
 	d = h.up(flags...)
 	if e := d.explain(target); !e.Scaler.Model.Trusted || e.Scaler.Baseline.CPU.Or(0) < limits.CPU.Or(1) || e.Scaler.Step == nil {
