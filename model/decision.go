@@ -33,6 +33,8 @@ const (
 	RuleRepair  Rule = "repair"  // something else changed the value
 	RuleRestore Rule = "restore" // the original value goes back
 
+	RuleReplicas Rule = "replicas" // a service's count of replicas changes, or such a change is judged
+
 	RuleCap Rule = "cap" // batch work gives up disk bandwidth for a service's SLO
 
 	RuleOOMScore Rule = "oom-score" // the container becomes the OOM killer's first choice, or ceases to be

@@ -43,6 +43,9 @@ type Labels struct {
 	MoveSingleton     bool `json:"move_singleton,omitzero"`
 	MoveMounts        bool `json:"move_mounts,omitzero"`
 	MoveNoHealthCheck bool `json:"move_no_healthcheck,omitzero"`
+	// Without ReplicasMax the count of replicas is never changed.
+	ReplicasMin Optional[int] `json:"replicas_min,omitzero"`
+	ReplicasMax Optional[int] `json:"replicas_max,omitzero"`
 }
 
 // labelParsers lists every label, without the "trimtab." prefix, and parses its value into its field of Labels.
@@ -67,6 +70,8 @@ var labelParsers = map[string]func(l *Labels, value string) error{
 	"trace-name":      func(l *Labels, v string) error { l.TraceName = v; return nil },
 	"placement":       func(l *Labels, v string) (err error) { l.AutoPlacement, err = parsePlacement(v); return },
 	"placement.allow": parseAllowed,
+	"replicas.min":    func(l *Labels, v string) (err error) { l.ReplicasMin, err = parseReplicas(v); return },
+	"replicas.max":    func(l *Labels, v string) (err error) { l.ReplicasMax, err = parseReplicas(v); return },
 	"http.port":       func(l *Labels, v string) (err error) { l.HTTPPort, err = parsePort(v); return },
 	"http.host":       func(l *Labels, v string) error { l.HTTPHost = strings.ToLower(v); return nil },
 }
@@ -117,6 +122,9 @@ func ParseLabels(raw RawLabels, declared Declared) (Labels, []LabelError) {
 
 	if top, ok := labels.CPUMax.Get(); ok && labels.CPUMin.Or(0) > top {
 		reject(typed["cpu.min"], fmt.Errorf("above trimtab.cpu.max, which is %v", top))
+	}
+	if top, ok := labels.ReplicasMax.Get(); ok && labels.ReplicasMin.Or(0) > top {
+		reject(typed["replicas.min"], fmt.Errorf("above trimtab.replicas.max, which is %d", top))
 	}
 	if top, ok := labels.MemoryMax.Get(); ok {
 		switch {

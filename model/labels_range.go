@@ -1,7 +1,7 @@
 package model
 
 // Range bounds a limit, and says where it starts.
-type Range[T Cores | Bytes] struct{ Min, Start, Max T }
+type Range[T Cores | Bytes | int] struct{ Min, Start, Max T }
 
 // Clamp returns the value in the range nearest to v.
 func (r Range[T]) Clamp(v T) T { return min(max(v, r.Min), r.Max) }
@@ -32,6 +32,14 @@ func (l Labels) CPURange(d Declared) (Range[Cores], bool) {
 func (l Labels) CPUPinRange(r Range[Cores]) Range[Cores] {
 	r.Min = l.CPUMin.Or(minCores)
 	return r
+}
+
+// ReplicaRange returns the range of the count of replicas, by default from the declared count, or false if the count is to stay.
+func (l Labels) ReplicaRange(declared int) (Range[int], bool) {
+	most, scaled := l.ReplicasMax.Get()
+	r := Range[int]{Min: l.ReplicasMin.Or(min(declared, most)), Max: most}
+	r.Start = r.Clamp(declared)
+	return r, scaled
 }
 
 // MemoryRange returns the range of the memory limit, by default 1 to 2 times the declared one, or false if there is to be no limit.

@@ -37,7 +37,7 @@ func OwnLabels(all map[string]string) RawLabels {
 func (r RawLabels) ForOneOff() RawLabels {
 	rest := maps.Clone(r)
 	maps.DeleteFunc(rest, func(key, _ string) bool {
-		return slices.Contains([]string{"slo", "slo.ports", "slo.exclude", "trace-name", "http.port", "http.host"}, strings.TrimPrefix(foldKey(key), labelPrefix))
+		return slices.Contains([]string{"slo", "slo.ports", "slo.exclude", "trace-name", "http.port", "http.host", "replicas.min", "replicas.max"}, strings.TrimPrefix(foldKey(key), labelPrefix))
 	})
 	return rest
 }

@@ -35,6 +35,8 @@ func TestLabelsAsPeopleTypeThem(t *testing.T) {
 		{"net.ingress", []string{"1mibit"}, Labels{Ingress: LimitOf[Bitrate](1 << 20)}},
 		{"trace-name", []string{"Nginx-Web"}, Labels{TraceName: "Nginx-Web"}},
 		{"placement", []string{"AUTO"}, Labels{AutoPlacement: true}},
+		{"replicas.min", []string{"2", " 2", `"2"`, "02"}, Labels{ReplicasMin: Some(2)}},
+		{"replicas.max", []string{"8"}, Labels{ReplicasMax: Some(8)}},
 		{"http.port", []string{"8080"}, Labels{HTTPPort: Some(8080)}},
 		{"http.host", []string{"Shop.Example"}, Labels{HTTPHost: "shop.example"}},
 	} {
@@ -57,6 +59,9 @@ func TestBadLabelsNameTheirCause(t *testing.T) {
 		"enable=ture":                       "true or false",
 		"enabled=true":                      "did you mean trimtab.enable?",
 		"cpu_max=2":                         "did you mean trimtab.cpu.max?",
+		"replicas.max=0":                    "from 1 to 1000",
+		"replicas.max=2.5":                  "whole number",
+		"replicas.min=3 replicas.max=2":     "above trimtab.replicas.max",
 		"colour=red":                        "no such label",
 		"class=platinum":                    "gold, silver, bronze or batch",
 		"class=":                            "empty",

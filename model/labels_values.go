@@ -16,6 +16,8 @@ const (
 	// minMemory is Docker's own floor. It catches a forgotten unit.
 	minMemory = 6 * MiB
 	maxMemory = 1 << 20 * GiB
+	// maxReplicas catches a slip of the finger.
+	maxReplicas = 1000
 )
 
 func parseSwitch(s string) (bool, error) {
@@ -65,6 +67,15 @@ func parsePort(s string) (Optional[int], error) {
 		return Optional[int]{}, errors.New("want a port from 1 to 65535")
 	}
 	return Some(int(port)), nil
+}
+
+// parseReplicas refuses zero, since a service with no replica gets no request to show that it needs one.
+func parseReplicas(s string) (Optional[int], error) {
+	count, err := strconv.Atoi(s)
+	if err != nil || count < 1 || count > maxReplicas {
+		return Optional[int]{}, fmt.Errorf("want a whole number from 1 to %d", maxReplicas)
+	}
+	return Some(count), nil
 }
 
 func parseSLO(s string) (Optional[SLO], error) {

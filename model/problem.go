@@ -28,6 +28,7 @@ const (
 const (
 	ProblemErrors        ProblemCode = "errors"
 	ProblemSLOUnmeasured ProblemCode = "slo-unmeasured"
+	ProblemReplicas      ProblemCode = "needs-replicas"
 )
 
 // Problems of a host, or of one container on it.
