@@ -14,6 +14,7 @@ type Container struct {
 	Service string
 	// ShortName is Service less its stack or project prefix.
 	ShortName string
+	Created   time.Time
 	// PID and Started tell one run of the container from the next.
 	PID     int
 	Started time.Time

@@ -28,6 +28,8 @@ type Report struct {
 	Node    string    `json:"node"`
 	Time    time.Time `json:"time"`
 	Mode    Mode      `json:"mode"`
+	// Leaving is set in the last report of an agent that stops in good order.
+	Leaving bool `json:"leaving,omitzero"`
 	// Epoch is the highest epoch of any policy that the agent has seen.
 	Epoch uint64 `json:"epoch"`
 	// Revision acknowledges the catalog of that epoch which the agent holds.
@@ -113,6 +115,10 @@ type ContainerReport struct {
 	Listening []uint16 `json:"listening,omitempty"`
 	// Starting is set while the container is starting up, when its use says little of what it will need.
 	Starting bool `json:"starting,omitzero"`
+	// Deployed is when the container was created. It is zero for a Swarm task, since Swarm also creates one after a crash.
+	Deployed time.Time `json:"deployed,omitzero"`
+	// Exit says how its latest run ended, as in "with status 1", while it is down or restarting.
+	Exit string `json:"exit,omitempty"`
 	// Usage is unknown until two samples are in, and once they go stale.
 	Usage Optional[Usage] `json:"usage"`
 	// Disk is zero where the agent cannot read the container's cgroup.
