@@ -171,6 +171,7 @@ found and merged as Compose does it, and the override's first line names them.`,
 	flags := command.Flags()
 	flags.Var(choice(&c.out.Format, "text", "text", "json", "compose"), "format", "form of the report")
 	flags.StringVar(&project, "project", "", "`name` of the running project or stack (default as in Compose)")
+	c.wideFlag(command)
 	files.addFlags(command)
 	c.connectionFlags(command, forToken)
 	return command

@@ -63,7 +63,8 @@ func (s *shell) expect(line string, status int, says ...string) string {
 		lookupEnv: func(name string) (string, bool) { value, set := s.env[name]; return value, set },
 	})
 	all := stdout.String() + stderr.String()
-	if got != status || slices.ContainsFunc(says, func(part string) bool { return !strings.Contains(all, part) }) {
+	unwrapped := strings.Join(strings.Fields(all), " ")
+	if got != status || slices.ContainsFunc(says, func(part string) bool { return !strings.Contains(all, part) && !strings.Contains(unwrapped, part) }) {
 		s.t.Errorf("trimtab %s: want status %d and %q, got %d and\n%s", line, status, says, got, all)
 	}
 	return stdout.String()
@@ -128,7 +129,7 @@ Not measured
 Problems
   shop_web_1: at its ceiling; raise trimtab.cpu.max
 `
-	if got := s.expect("status", 0); got != want {
+	if got := s.expect("status --wide", 0); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
 }

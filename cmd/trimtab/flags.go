@@ -22,6 +22,11 @@ const (
 
 func (c *app) formatFlag(command *cobra.Command) {
 	command.Flags().Var(choice(&c.out.Format, "text", "text", "json"), "format", "form of the report")
+	c.wideFlag(command)
+}
+
+func (c *app) wideFlag(command *cobra.Command) {
+	command.Flags().BoolVar(&c.out.Wide, "wide", false, "show every column and wrap no line, even past 80 columns")
 }
 
 // clientFlags adds the flags of a command that asks the daemon.

@@ -30,7 +30,7 @@ func TestSimulate(t *testing.T) {
 			t.Errorf("%s, one of %d: %+v", plot, len(plots), svg)
 		}
 	}
-	if tables, err := os.ReadFile(filepath.Join(s.dir, "out", "tables.txt")); err != nil || string(tables) != s.expect(small, 0, "FullProfile", "wrr-slotted") {
+	if tables, err := os.ReadFile(filepath.Join(s.dir, "out", "tables.txt")); err != nil || string(tables) != s.expect(small+"--wide", 0, "FullProfile", "wrr-slotted") {
 		t.Errorf("the saved tables differ from those printed: %v", err)
 	}
 	s.expect(small+"--ablations --profile ../../model/profile/shipped/socialnetwork.json --load 0", 0, "stage times × 1.", "v-MLP-no-stretch")

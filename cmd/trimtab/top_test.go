@@ -25,7 +25,7 @@ func TestTopPrintsOnceIntoAPipe(t *testing.T) {
 }
 
 func TestTopFitsATerminalAndLeavesItAsItWas(t *testing.T) {
-	const rows, columns = 13, 60
+	const rows, columns = 12, 60
 	const enterScreen, leaveScreen = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
 	const home, endLine, endScreen = "\x1b[H", "\x1b[K", "\x1b[J"
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR, 0)
@@ -59,11 +59,11 @@ func TestTopFitsATerminalAndLeavesItAsItWas(t *testing.T) {
 	first, _, _ := strings.Cut(strings.TrimPrefix(shown.String(), enterScreen+home), endScreen)
 	lines := strings.Split(strings.ReplaceAll(first, endLine, ""), "\r\n")
 	for _, line := range lines {
-		if utf8.RuneCountInString(line) >= columns || strings.Contains(line, "\x1b") {
+		if utf8.RuneCountInString(line) > columns || strings.Contains(line, "\x1b") {
 			t.Errorf("the line %q", line)
 		}
 	}
-	if len(lines) > rows || !strings.Contains(first, "and 2 more") || !strings.HasSuffix(shown.String(), leaveScreen) {
+	if len(lines) > rows || !strings.Contains(first, "and 3 more") || !strings.Contains(first, "Latest changes") || !strings.HasSuffix(shown.String(), leaveScreen) {
 		t.Errorf("it showed %q", shown.String())
 	}
 }

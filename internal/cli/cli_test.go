@@ -75,7 +75,7 @@ func TestRestoreFailsOnlyForWhatCouldHaveGoneBack(t *testing.T) {
 func TestNamesStayPlainText(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := func(name string) string {
-			var p term.Page
+			p := term.Page{Wide: true} // so that only a name could add a line
 			Status(&p, api.Status{
 				Nodes:      []api.Node{{Name: name}},
 				Pauses:     []api.Pause{{Pause: model.Pause{Service: name}}},

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -29,8 +30,12 @@ func writeContainers(p *term.Page, containers []api.Container, withNode bool) {
 			if c.CPU.Limit.Limited() {
 				throttled = percentCell(c.Throttled)
 			}
+			latency := latencyCell(c)
+			if t, _ := c.Traffic.Get(); latency == unknown && t.P99MS.Known() && !p.Wide {
+				latency = "p99 " + millisecondsCell(t.P99MS) // a narrow page has no room for the column P99
+			}
 			rows = append(rows, slices.Concat(
-				[]string{c.Name, containerState(c), class, useAndLimit(c.CPU), throttled, useAndLimit(c.Memory)}, trafficCells(c), []string{latencyCell(c), c.Node}))
+				[]string{containerName(p, c.Name), containerState(c), class, useAndLimit(c.CPU), throttled, useAndLimit(c.Memory)}, trafficCells(c), []string{latency, c.Node}))
 		}
 	}
 	if !withNode {
@@ -38,7 +43,7 @@ func writeContainers(p *term.Page, containers []api.Container, withNode bool) {
 			rows[i] = row[:len(row)-1]
 		}
 	}
-	p.Table("", rows)
+	p.Table("", rows, "P99", "P50", "CLASS", "THROTTLED", "ERRORS", "NODE", "REQ/S")
 
 	var caps []string
 	for _, c := range containers {
@@ -47,6 +52,17 @@ func writeContainers(p *term.Page, containers []api.Container, withNode bool) {
 		}
 	}
 	p.Section("Disk caps", caps)
+}
+
+// swarmTask matches the name of a Swarm task's container: the service, then a slot or a node's ID, then the task's ID.
+var swarmTask = regexp.MustCompile(`^(.+\.(?:\d{1,9}|[a-z0-9]{4}))(?:[a-z0-9]{21})?\.[a-z0-9]{25}$`)
+
+// containerName leaves the task's ID out of the name of a Swarm task, unless the page is wide.
+func containerName(p *term.Page, name string) string {
+	if p.Wide {
+		return name
+	}
+	return swarmTask.ReplaceAllString(name, "$1")
 }
 
 func stopped(c api.Container) bool {

@@ -34,7 +34,7 @@ func writeLatestChanges(p *term.Page, actions []api.Action) {
 	if len(actions) > 0 {
 		p.Gap()
 		p.Line("Latest changes")
-		p.Table("  ", actionRows(actions))
+		p.Table("  ", actionRows(p, actions))
 	}
 }
 
@@ -42,7 +42,7 @@ func writeLatestChanges(p *term.Page, actions []api.Action) {
 func History(p *term.Page, h api.History, query api.HistoryQuery) {
 	switch {
 	case len(h.Actions) > 0:
-		p.Table("", append([][]string{{"TIME", "CONTAINER", "CHANGE"}}, actionRows(h.Actions)...))
+		p.Table("", append([][]string{{"TIME", "CONTAINER", "CHANGE"}}, actionRows(p, h.Actions)...))
 	case query.Since > 0:
 		p.Line("No limit was changed in that time. A longer --since goes further back.")
 	case query.Service != "":
@@ -60,7 +60,7 @@ func History(p *term.Page, h api.History, query api.HistoryQuery) {
 	}
 }
 
-func actionRows(actions []api.Action) [][]string {
+func actionRows(p *term.Page, actions []api.Action) [][]string {
 	var rows [][]string
 	for _, a := range actions {
 		change := a.Summary
@@ -70,7 +70,7 @@ func actionRows(actions []api.Action) [][]string {
 		case model.OutcomeFailed:
 			change = "(failed) " + change + "; " + a.Error
 		}
-		rows = append(rows, []string{term.Clock(a.Time), a.Name, change})
+		rows = append(rows, []string{term.Clock(a.Time), containerName(p, a.Name), change})
 	}
 	return rows
 }

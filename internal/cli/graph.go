@@ -35,7 +35,7 @@ func writeServiceMap(p *term.Page, edges []calls.Edge) {
 			percentCell(e.ErrorRate), strconv.Itoa(e.Unanswered), percentCell(e.WaitShare),
 		})
 	}
-	p.Table("", rows)
+	p.Table("", rows, "P50", "UNANSWERED")
 }
 
 func calleeName(e calls.Edge) string { return cmp.Or(e.Callee, "(others)") }

@@ -2,10 +2,12 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/csv"
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,7 +51,7 @@ func PrintPredictions(out Output, m *trees.Model, table sheet.Table) error {
 }
 
 // encodePredictions goes row by row, since the whole is many times the size of the data.
-func encodePredictions(w io.Writer, m *trees.Model, table sheet.Table) error {
+func encodePredictions(w Output, m *trees.Model, table sheet.Table) error {
 	out, features, separator := bufio.NewWriter(w), m.Features(), ""
 	fmt.Fprint(out, "[")
 	for i, row := range table.Rows {
@@ -71,25 +73,29 @@ func encodePredictions(w io.Writer, m *trees.Model, table sheet.Table) error {
 	return out.Flush()
 }
 
-func writePredictions(w io.Writer, m *trees.Model, table sheet.Table) error {
+func writePredictions(w Output, m *trees.Model, table sheet.Table) error {
 	if len(table.Rows) == 0 {
 		_, err := fmt.Fprintln(w, "There are no rows under the header.")
 		return err
 	}
 	signed := func(v float64) string { return fmt.Sprintf("%+.3f", v) }
-	rows := [][]string{append([]string{"LINE", "PROBABILITY", "MARGIN", "BASE"}, m.Features()...)}
+	features := m.Features()
+	rows := [][]string{append([]string{"LINE", "PROBABILITY", "MARGIN", "BASE"}, features...)}
+	weight := map[string]float64{}
 	for i, row := range table.Rows {
 		e := m.Explain(row)
 		cells := []string{strconv.Itoa(table.Lines[i]), fmt.Sprintf("%.3f", trees.Probability(e.Margin)), signed(e.Margin), signed(e.Base)}
-		for _, v := range e.Contributions {
+		for f, v := range e.Contributions {
 			cells = append(cells, signed(v))
+			weight[features[f]] += math.Abs(v)
 		}
 		last := i == len(table.Rows)-1
 		if rows = append(rows, cells); len(rows) <= rowsPerHeading && !last {
 			continue
 		}
-		var p term.Page
-		p.Table("", rows)
+		// The features that have moved the predictions least are the first to be left out.
+		p := term.Page{Wide: w.Wide}
+		p.Table("", rows, slices.SortedStableFunc(slices.Values(features), func(a, b string) int { return cmp.Compare(weight[a], weight[b]) })...)
 		if rows = rows[:1]; !last {
 			p.Line("")
 		}

@@ -27,6 +27,8 @@ const (
 type Output struct {
 	io.Writer
 	Format Format
+	// Wide lets text be wider than term.Columns.
+	Wide bool
 }
 
 // Print prints a value as JSON, or as the text that write makes of it.
@@ -34,7 +36,9 @@ func Print[Value any](out Output, value Value, write func(*term.Page, Value)) er
 	if out.Format == JSON {
 		return PrintJSON(out, value)
 	}
-	return printText(out, Render(value, write))
+	p := term.Page{Wide: out.Wide}
+	write(&p, value)
+	return printText(out, p.String())
 }
 
 // PrintJSON prints a value as indented JSON.
@@ -46,9 +50,9 @@ func PrintJSON[Value any](w io.Writer, value Value) error {
 	return printText(w, string(data)+"\n")
 }
 
-// Render returns the text that write makes of a value.
+// Render returns the text that write makes of a value, with nothing wrapped or left out.
 func Render[Value any](value Value, write func(*term.Page, Value)) string {
-	var p term.Page
+	p := term.Page{Wide: true}
 	write(&p, value)
 	return p.String()
 }

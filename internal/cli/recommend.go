@@ -31,7 +31,7 @@ func Recommendation(p *term.Page, r api.Recommendation) {
 			reasons = append(reasons, []string{"", "slo", s.SLO.Reason + "; consider the label trimtab.slo=" + label})
 		}
 	}
-	p.Table("", rows)
+	p.Table("", rows, "REPLICAS", "WATCHED", "RESERVE")
 	if p.Gap(); len(reasons) == 0 {
 		p.Line("Advice starts once a service has been watched for a minute.")
 		return

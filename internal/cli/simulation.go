@@ -45,6 +45,6 @@ func Simulation(p *term.Page, s simulation.Result) {
 				fmt.Sprintf("%.2f", q.Latency), fmt.Sprintf("%.0f, %.0f, %.0f", q.Makespan[0], q.Makespan[1], q.Makespan[2]), fmt.Sprintf("%.0f", q.Spread),
 			})
 		}
-		p.Table("", rows)
+		p.Table("", rows, "SPREAD", "MAKESPAN")
 	}
 }

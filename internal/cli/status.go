@@ -119,7 +119,7 @@ func writeGateway(p *term.Page, g api.Gateway) {
 		waiting := strings.ReplaceAll(strings.Trim(fmt.Sprint(q.Waiting), "[]"), " ", ", ")
 		rows = append(rows, []string{q.Service, fmt.Sprint(q.Replicas), fmt.Sprint(q.Kinds), fmt.Sprint(q.InFlight, " / ", limit), waiting})
 	}
-	p.Table("  ", rows)
+	p.Table("  ", rows, "REQUEST TYPES")
 }
 
 func nodeState(n api.Node, containers []api.Container) string {

@@ -45,13 +45,12 @@ func Top(ctx context.Context, out Output, every time.Duration, look func() (Over
 	fmt.Fprint(out, enterScreen)
 	defer fmt.Fprint(out, leaveScreen)
 	for tick := time.Tick(every); ; g, err = look() {
-		var p term.Page
 		size := cmp.Or(out.screenSize(), &unix.Winsize{Row: 1, Col: 1})
+		p := &term.Page{Wide: out.Wide}
 		if err != nil { // the daemon may be restarting
 			p.Line("%v", err)
 		} else {
-			// Six lines go to the headings, the gaps and the count of containers left out.
-			writeOverview(&p, g, max(int(size.Row)-6-TopChanges, 1))
+			p = fitOverview(g, int(size.Row), out.Wide)
 		}
 		fmt.Fprint(out, home, clip(p.String(), size), endScreen)
 		select {
@@ -74,11 +73,25 @@ func (o Output) screenSize() *unix.Winsize {
 
 func clip(text string, size *unix.Winsize) string {
 	lines := strings.Split(strings.TrimSuffix(text, "\n"), "\n")
-	lines = lines[:min(len(lines), int(size.Row))]
+	lines = append(lines[:min(len(lines), int(size.Row)-1)], "") // the cursor rests on an empty line
 	for i, line := range lines {
-		lines[i] = fmt.Sprintf("%.*s%s", int(size.Col)-1, line, endLine)
+		// After a full line the cursor stays on the last character, which erasing would remove.
+		if lines[i] = term.Clip(line, int(size.Col)); term.Width(lines[i]) < int(size.Col) {
+			lines[i] += endLine
+		}
 	}
 	return strings.Join(lines, "\n")
+}
+
+// fitOverview shows as many containers as leave room for the latest changes, but gives them at least a third of the screen.
+func fitOverview(g Overview, height int, wide bool) *term.Page {
+	for most := min(len(g.Containers), height); ; most-- {
+		p := &term.Page{Wide: wide}
+		writeOverview(p, g, most)
+		if most <= max(height/3, 1) || strings.Count(p.String(), "\n") < height {
+			return p
+		}
+	}
 }
 
 func writeOverview(p *term.Page, g Overview, most int) {

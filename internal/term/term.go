@@ -1,17 +1,23 @@
-// Package term lays out plain text for a terminal: lines, tables and sections.
+// Package term lays out plain text for a terminal: lines, tables and sections, in 80 columns.
 // It strips control characters, so a container's name cannot move the cursor.
 package term
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
-	"text/tabwriter"
 	"time"
 	"unicode"
 )
 
+// Columns is the width of a page.
+const Columns = 80
+
 // Page is text for a terminal. Its lines pass through Plain, since names come from labels and spans.
 type Page struct {
+	// Wide lifts the limit of Columns: no line is wrapped, and no column is left out.
+	Wide bool
+
 	text  strings.Builder
 	space bool
 }
@@ -24,29 +30,59 @@ func (p *Page) Verbatim(text string) { p.text.WriteString(text) }
 // Gap asks for one empty line, if there is text both before and after it.
 func (p *Page) Gap() { p.space = p.text.Len() > 0 }
 
-// Line adds one line, formatted as by fmt.Sprintf.
+// Line adds a paragraph, formatted as by fmt.Sprintf. If it is too long for one line, it continues
+// on further ones, which are indented by two columns more.
 func (p *Page) Line(format string, args ...any) {
+	text := Plain(fmt.Sprintf(format, args...))
+	words := strings.TrimLeft(text, " ")
+	indent := text[:len(text)-len(words)]
+	p.hang(indent, indent+"  ", words)
+}
+
+// Command adds a shell command for the reader to copy. A long one continues after a backslash, and
+// is never broken inside a word.
+func (p *Page) Command(prefix, command string) {
+	words := shellWord.FindAllString(Plain(command), -1)
+	line := prefix
+	for i, word := range words {
+		switch {
+		case i == 0:
+			line += word
+		case p.Wide || Width(line+" "+word+` \`) <= Columns:
+			line += " " + word
+		default:
+			p.write(line + ` \`)
+			line = spaces(min(Width(prefix)+2, Columns-Width(word+` \`))) + word
+		}
+	}
+	p.write(line)
+}
+
+// shellWord matches one word of a command, with any spaces that it holds in single quotes.
+var shellWord = regexp.MustCompile(`(?:\\.|'[^']*'|[^ ])+`)
+
+// hang writes text after first, and whatever does not fit on that line after rest.
+func (p *Page) hang(first, rest, text string) {
+	if p.Wide {
+		p.write(first + text)
+		return
+	}
+	for prefix := first; ; prefix = rest {
+		var line string
+		line, text = breakLine(text, Columns-Width(prefix), Columns-Width(rest))
+		p.write(prefix + line)
+		if text == "" {
+			return
+		}
+	}
+}
+
+func (p *Page) write(line string) {
 	if p.space {
 		p.text.WriteByte('\n')
 		p.space = false
 	}
-	p.text.WriteString(strings.TrimRight(Plain(fmt.Sprintf(format, args...)), " ") + "\n")
-}
-
-// Table aligns rows in columns.
-func (p *Page) Table(indent string, rows [][]string) {
-	var aligned strings.Builder
-	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		for _, cell := range row {
-			fmt.Fprint(w, Plain(cell), "\t")
-		}
-		fmt.Fprintln(w)
-	}
-	_ = w.Flush() // a strings.Builder cannot fail
-	for line := range strings.Lines(aligned.String()) {
-		p.Line("%s%s", indent, strings.TrimSuffix(line, "\n"))
-	}
+	p.text.WriteString(strings.TrimRight(line, " ") + "\n")
 }
 
 // Section lists items under a title, unless there are none.

@@ -147,8 +147,9 @@ func unless[T any](ok bool, seen T) error {
 }
 
 func mentions(text string, words ...string) error {
+	unwrapped := strings.Join(strings.Fields(text), " ")
 	for _, word := range words {
-		if !strings.Contains(text, word) {
+		if !strings.Contains(text, word) && !strings.Contains(unwrapped, word) {
 			return fmt.Errorf("no %q in %q", word, text)
 		}
 	}

@@ -72,5 +72,5 @@ func TestAModelEarnsTrustJoinsInAStepAndSurvivesAKill(t *testing.T) {
 	data, trained := filepath.Join(t.TempDir(), "windows.csv"), filepath.Join(t.TempDir(), "model.json")
 	h.must(os.WriteFile(data, []byte(windows), 0o600))
 	h.trimtab("model", "train", "--data", data, "--label", "violation", "--ignore", "time,service", "--out", trained)
-	h.must(mentions(h.trimtab("model", "explain", "--data", data, "--model", trained), "cpu_limit", "throttled"))
+	h.must(mentions(h.trimtab("model", "explain", "--wide", "--data", data, "--model", trained), "cpu_limit", "throttled"))
 }

@@ -176,6 +176,7 @@ func unless[T any](ok bool, seen T) error {
 }
 
 func mentions(text string, words ...string) error {
-	missing := slices.DeleteFunc(words, func(word string) bool { return strings.Contains(text, word) })
+	unwrapped := strings.Join(strings.Fields(text), " ")
+	missing := slices.DeleteFunc(words, func(word string) bool { return strings.Contains(text, word) || strings.Contains(unwrapped, word) })
 	return unless(len(missing) == 0, fmt.Sprintf("no %q in %s", missing, text))
 }

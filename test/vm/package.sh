@@ -16,7 +16,7 @@ quota() { [ "$(file cpu.max 2>/dev/null)" = "$1" ]; }
 says() {
 	words=$1
 	shift
-	"$@" 2>&1 | tee /tmp/said | grep -- "$words" >/dev/null
+	TRIMTAB_WIDE=true "$@" 2>&1 | tee /tmp/said | grep -- "$words" >/dev/null
 }
 fails() { ! "$@"; }
 pid() { systemctl show --value --property MainPID "$1"; }

@@ -11,7 +11,7 @@ state() { [ "$(systemctl show --value --property ActiveState "$1")" = "$2" ]; }
 says() {
 	words=$1
 	shift
-	"$@" 2>&1 | grep -- "$words" >/dev/null
+	TRIMTAB_WIDE=true "$@" 2>&1 | grep -- "$words" >/dev/null
 }
 logged() { says "$2" journalctl "_SYSTEMD_INVOCATION_ID=$(systemctl show --value --property InvocationID "$1")"; }
 connected() { trimtab status --format json 2>/dev/null | jq '(.nodes | length) == 1 and all(.nodes[].problems[]; .code != "engine-unreachable")' | grep -q true; }
