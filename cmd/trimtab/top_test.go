@@ -63,7 +63,7 @@ func TestTopFitsATerminalAndLeavesItAsItWas(t *testing.T) {
 			t.Errorf("the line %q", line)
 		}
 	}
-	if len(lines) > rows || !strings.Contains(first, "and 3 more") || !strings.Contains(first, "Latest changes") || !strings.HasSuffix(shown.String(), leaveScreen) {
+	if len(lines) > rows || !strings.Contains(first, "and 2 more") || !strings.Contains(first, "Latest changes") || !strings.HasSuffix(shown.String(), leaveScreen) {
 		t.Errorf("it showed %q", shown.String())
 	}
 }

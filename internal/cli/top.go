@@ -83,12 +83,13 @@ func clip(text string, size *unix.Winsize) string {
 	return strings.Join(lines, "\n")
 }
 
-// fitOverview shows as many containers as leave room for the latest changes, but gives them at least a third of the screen.
+// fitOverview shows as many containers as leave room for the latest changes, but gives them at least half of the screen.
 func fitOverview(g Overview, height int, wide bool) *term.Page {
+	const headings = 4
 	for most := min(len(g.Containers), height); ; most-- {
 		p := &term.Page{Wide: wide}
 		writeOverview(p, g, most)
-		if most <= max(height/3, 1) || strings.Count(p.String(), "\n") < height {
+		if most <= max(height/2-headings, 1) || strings.Count(p.String(), "\n") < height {
 			return p
 		}
 	}
