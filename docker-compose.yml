@@ -69,18 +69,19 @@ services:
     volumes:
       - ./deploy/prometheus:/etc/prometheus:ro
 
+  # The tutorial starts the shop with SHOP_MANAGED=false, and opts it in while it runs.
   # The shop has no limits and sends no spans. Customers wait for these two services.
   frontend:
     <<: *shop
     command: serve --work 200us --call http://catalog:8080/
     labels:
-      trimtab.enable: "true"
+      trimtab.enable: ${SHOP_MANAGED:-true}
       trimtab.slo: 500ms
   catalog:
     <<: *shop
     command: serve --work 3500us
     labels:
-      trimtab.enable: "true"
+      trimtab.enable: ${SHOP_MANAGED:-true}
       trimtab.slo: 400ms
 
   # These three can wait for seconds, but the kernel gives each as much CPU as catalog.
@@ -88,7 +89,7 @@ services:
     <<: *shop
     command: serve --work 40ms
     labels:
-      trimtab.enable: "true"
+      trimtab.enable: ${SHOP_MANAGED:-true}
       trimtab.slo: 8s
   reports: *office
   thumbnails: *office

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"trimtab/agent/journal"
+	"trimtab/agent/statefile"
 	"trimtab/agent/taps"
 	"trimtab/cgroupctl"
 	"trimtab/internal/docker"
@@ -41,6 +42,11 @@ func Diagnose(ctx context.Context, stateDir string) (_ []Finding, spanSenders []
 	findings, containers, remote := diagnoseEngine(ctx)
 	findings = append(findings, diagnoseKernel(containers)...)
 	findings = append(findings, diagnosePackets(remote))
+	// The last policy has the labels of Swarm services and of `trimtab manage`. If it cannot be read, only the containers' own count.
+	known, _ := statefile.Read[stateData](statePath(stateDir), stateVersion)
+	for i, c := range containers {
+		containers[i].Labels = c.Labels.Overlay(known.Policy.For(c.Service).Labels)
+	}
 	findings = append(findings, diagnoseLabels(containers)...)
 	for _, c := range containers {
 		if labels, _ := model.ParseLabels(c.Labels, c.Declared); c.SendsSpans || labels.TraceName != "" {
@@ -140,7 +146,7 @@ func diagnoseLabels(containers []model.Container) (findings []Finding) {
 	}
 	found := Finding{Check: "labels", Level: LevelOK, Detail: fmt.Sprintf("%d of %d running containers have opted in", enabled, len(containers))}
 	if enabled == 0 {
-		found.Level, found.Remedy = LevelWarn, "add the label trimtab.enable=true to a container"
+		found.Level, found.Remedy = LevelWarn, "run `trimtab manage SERVICE`, or add the label trimtab.enable=true to a container"
 	}
 	return append(findings, found)
 }

@@ -20,7 +20,7 @@ func (a *Agent) release(now time.Time, t *tracked) {
 	knobs, reason := t.Pinned, "pinned by docker update"
 	switch pause, _ := t.pause.Get(); {
 	case !t.Labels.Enable:
-		knobs, reason = model.Knobs(), "no longer labelled trimtab.enable=true"
+		knobs, reason = model.Knobs(), "no longer managed"
 	case pause.Restore:
 		knobs, reason = model.Knobs(), "paused with --restore"
 	}

@@ -59,7 +59,7 @@ func (a *Agent) describe(now time.Time, t *tracked, seen []model.Problem) model.
 	a.problemLog.logNew(now, t.Info.Name, problems)
 	return model.ContainerReport{
 		ID: t.Info.ID, Name: t.Info.Name, Service: t.Info.Service, ShortName: t.Info.ShortName,
-		Managed: a.manages(t), Labels: t.Labels, Declared: t.Info.Declared, Limits: t.Current,
+		Managed: a.manages(t), Labels: t.Labels, OwnLabels: t.Info.Labels, Declared: t.Info.Declared, Limits: t.Current,
 		Heap: t.Info.Heap, HeapFollowsLimit: t.Info.HeapFollowsLimit, Writes: t.Info.Writes, Addresses: t.Info.Addresses,
 		Published: t.Info.Published, Joins: t.Info.Joins,
 		Starting: t.Starting(now), Unready: t.Info.Unready, HealthCheck: t.Info.HealthCheck,

@@ -11,7 +11,7 @@
 //	membership  the other members of the cluster
 //	swarm       the Swarm's services, and moves of their tasks
 //	view        the API's read-only answers
-//	control     pause, resume, pin and unpin
+//	control     pause, pin and manage, and their opposites
 //	httpapi     the API's routes and tokens
 //	metrics     Prometheus collectors
 //
@@ -175,7 +175,8 @@ func (c *Coordinator) wire(leader leadership, members members, placement http.Ha
 		TokenErrors: c.tokenErrors,
 	}
 	c.commands = &control.Commands{
-		State: c.state, Committer: leader, Views: c.views, Usage: c.usage, Membership: members, MaxPins: c.config.MaxServices, Log: c.config.Log,
+		State: c.state, Committer: leader, Store: c.store, Views: c.views, Usage: c.usage, Membership: members,
+		MaxServices: c.config.MaxServices, Log: c.config.Log,
 	}
 	c.handler = httpapi.Handler(c.views, c.commands, c, placement)
 }

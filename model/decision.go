@@ -34,6 +34,8 @@ const (
 	RuleRestore Rule = "restore" // the original value goes back
 
 	RuleReplicas Rule = "replicas" // a service's count of replicas changes, or such a change is judged
+	RuleManage   Rule = "manage"   // an operator has set or unset labels
+	RuleUnmanage Rule = "unmanage" // an operator has had a service no longer managed
 
 	RuleCap Rule = "cap" // batch work gives up disk bandwidth for a service's SLO
 

@@ -13,8 +13,8 @@ type Policy struct {
 	// Epoch rises with each coordinator that takes charge.
 	Epoch    uint64                   `json:"epoch"`
 	Services map[string]ServicePolicy `json:"services"`
-	// Catalog holds the Lasting policy of every Swarm service, for tasks that have yet to start on this host. It is left out once a
-	// report has acknowledged its Revision.
+	// Catalog holds the Lasting policy of every Swarm service and of every service with labels set, for containers that have yet to
+	// start on this host. It is left out once a report has acknowledged its Revision.
 	Catalog  map[string]ServicePolicy `json:"catalog,omitzero"`
 	Revision uint64                   `json:"revision,omitzero"`
 	Pauses   Pauses                   `json:"pauses"`
@@ -70,7 +70,7 @@ func (p Policy) Supersede(held Policy) (Policy, error) {
 
 // ServicePolicy is what a coordinator knows of a service that one host cannot.
 type ServicePolicy struct {
-	// Labels win over the containers' own.
+	// Labels are the Swarm service's and those of `trimtab manage`. They win over the containers' own.
 	Labels   RawLabels `json:"labels,omitempty"`
 	Outgrown Outgrown  `json:"outgrown,omitzero"`
 	// Baseline is the quota that the scaler has found the service to need. The CPU controller takes it as a floor under demand. A

@@ -96,10 +96,11 @@ type ContainerReport struct {
 	// Managed is set if the container has opted in with valid labels and the
 	// agent is able to enforce them, or would be outside a dry run.
 	Managed bool `json:"managed"`
-	// Labels are the ones in force.
-	Labels   Labels   `json:"labels"`
-	Declared Declared `json:"declared"`
-	Limits   Limits   `json:"limits"`
+	// Labels are the ones in force, and OwnLabels those on the container itself.
+	Labels    Labels    `json:"labels"`
+	OwnLabels RawLabels `json:"own_labels,omitempty"`
+	Declared  Declared  `json:"declared"`
+	Limits    Limits    `json:"limits"`
 	// Heap and HeapFollowsLimit are as in Container.
 	Heap             Bytes `json:"heap,omitzero"`
 	HeapFollowsLimit bool  `json:"heap_follows_limit,omitzero"`

@@ -20,7 +20,7 @@ func (c *app) upCommand() *cobra.Command {
 		Use:   "up",
 		Short: "Manage the containers on this host",
 		Long: `Run the agent and the coordinator for one host, in the foreground. It manages
-containers labelled trimtab.enable=true, and only watches the rest.
+services that opt in, by manage or by a label, and only watches the rest.
 Changing limits needs root.
 
 SIGTERM, SIGINT and SIGHUP put every limit back and exit. SIGUSR1 exits and leaves

@@ -98,15 +98,15 @@ func (c *app) command() *cobra.Command {
 		Short: "Keep containers inside their latency objectives, live",
 		Long: `Trimtab fits the CPU, memory and bandwidth limits of running Docker containers to
 their needs, with no restart, and gives a reason for each change. It changes only
-containers labelled trimtab.enable=true.
+services that opt in, by ` + "`trimtab manage`" + ` or the label trimtab.enable=true.
 
 Every flag can also be set by a variable (--state-dir is TRIMTAB_STATE_DIR) or by
 a key in the config file. Docker is found through DOCKER_HOST.
 
 The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
-		Example: `  docker run -d --name web --cpus 0.5 -m 256m -l trimtab.enable=true nginx
-  sudo trimtab up
+		Example: `  sudo trimtab up
   trimtab status
+  sudo trimtab manage web slo=200ms
   trimtab explain web`,
 		SilenceErrors:     true,
 		SilenceUsage:      true,
@@ -126,6 +126,7 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 	}
 	group(daemons, c.upCommand(), c.agentCommand(), c.coordinatorCommand(), c.gatewayCommand())
 	group("Ask the daemon", c.statusCommand(), c.topCommand(), c.explainCommand(), c.historyCommand(), c.recommendCommand(), c.graphCommand(), c.profileCommand())
+	group("Opt in and out", c.manageCommand(), c.unmanageCommand())
 	group("Place Swarm tasks", c.planCommand(), c.rollbackCommand())
 	group("Pause and undo", c.pauseCommand(), c.resumeCommand(), c.pinCommand(), c.unpinCommand(), c.restoreCommand())
 	group("Set up and check", c.doctorCommand(), c.configCommand(), c.checkCommand(), c.keygenCommand(), c.versionCommand())

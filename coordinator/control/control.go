@@ -1,4 +1,4 @@
-// Package control carries out the operator's commands: pause, resume, pin and unpin.
+// Package control carries out the operator's commands: pause, resume, pin, unpin, manage and unmanage.
 //
 // Each has two steps. The first checks the request and commits it to the durable state,
 // from where it reaches agents in their next policy. The second, Confirm, waits for their
@@ -13,6 +13,7 @@ import (
 
 	"trimtab/coordinator/learn"
 	"trimtab/coordinator/state"
+	"trimtab/coordinator/store"
 	"trimtab/coordinator/view"
 	"trimtab/internal/api"
 	"trimtab/model"
@@ -21,7 +22,7 @@ import (
 
 const confirmEvery = 50 * time.Millisecond
 
-// Committer makes a change to the pauses or pins last, on disk or in Swarm, and puts it in force.
+// Committer makes a change to the pauses, pins or labels last, on disk or in Swarm, and puts it in force.
 type Committer interface {
 	Commit(change func(*state.Durable)) (warnings []string, err error)
 }
@@ -33,11 +34,13 @@ type Membership interface{ Agents() []string }
 type Commands struct {
 	State      *state.State
 	Committer  Committer
+	Store      *store.Store
 	Views      *view.Views
 	Usage      *learn.Usage
 	Membership Membership
-	MaxPins    int
-	Log        *slog.Logger
+	// MaxServices bounds the services with a pin, and those with labels set.
+	MaxServices int
+	Log         *slog.Logger
 }
 
 // awaitAgents waits until ctx ends, or done holds for the latest report of every live node.

@@ -37,7 +37,7 @@ func (c *Commands) Pin(request api.Pin) (api.Pinned, error) {
 	answer, full := api.Pinned{Pin: request}, false
 	answer.Warnings, err = c.Committer.Commit(func(s *state.Durable) {
 		earlier, known := s.Pins[request.Service]
-		if full = !known && len(s.Pins) >= c.MaxPins; !full {
+		if full = !known && len(s.Pins) >= c.MaxServices; !full {
 			answer.Pin.Pin = request.Over(earlier)
 			s.SetPin(request.Service, answer.Pin.Pin)
 		}
@@ -46,7 +46,7 @@ func (c *Commands) Pin(request api.Pin) (api.Pinned, error) {
 		return api.Pinned{}, err
 	}
 	if full {
-		return api.Pinned{}, api.Conflict("the limit is %d pins; unpin some, or raise --max-services", c.MaxPins)
+		return api.Pinned{}, api.Conflict("the limit is %d pins; unpin some, or raise --max-services", c.MaxServices)
 	}
 	// A knob can be pinned here or by `docker update`, and the later of the two wins.
 	c.State.LiftUpdates(asked, request.Service, request.Knobs())

@@ -47,6 +47,8 @@ func Handler(views *view.Views, commands *control.Commands, gateways Gateways, p
 	mux.Handle(api.PathResume, command(commands.Resume, commands.ConfirmResume))
 	mux.Handle(api.PathPin, command(commands.Pin, commands.ConfirmPin))
 	mux.Handle(api.PathUnpin, command(commands.Unpin, commands.ConfirmUnpin))
+	mux.Handle(api.PathManage, command(commands.Manage, commands.ConfirmLabels))
+	mux.Handle(api.PathUnmanage, command(commands.Unmanage, commands.ConfirmLabels))
 	mux.Handle(api.PathPauseRisks, pauseRisks(commands))
 
 	mux.Handle(api.PathGateway, gateway(gateways))

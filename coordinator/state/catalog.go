@@ -3,14 +3,15 @@ package state
 import (
 	"maps"
 	"reflect"
+	"slices"
 
 	"trimtab/model"
 	"trimtab/model/placement"
 	"trimtab/model/scaler"
 )
 
-// Catalog describes every Swarm service, wherever it runs. All agents get it, so that a
-// new task has its service's labels and baseline from its first moment on any node.
+// Catalog describes every Swarm service, and every other service on which `trimtab manage` has set labels. All agents get it,
+// so that a new container has its service's labels and baseline from its first moment on any node.
 type Catalog struct {
 	// Revision rises when Policies changes. It is zero until it is known whether there is a Swarm.
 	Revision uint64
@@ -20,6 +21,8 @@ type Catalog struct {
 	Replicas map[string]int
 	// Endpoints holds each service's virtual IPs and published ports.
 	Endpoints map[string]model.Endpoint
+	// services holds the Swarm's services, with the labels of `trimtab manage` merged in.
+	services []placement.Service
 }
 
 // catalogSources is what the catalog is built from.
@@ -38,11 +41,12 @@ func (s *State) Catalog() Catalog {
 	return s.catalog
 }
 
-// SwarmServices returns the Swarm's services as they were last listed, without their tasks.
+// SwarmServices returns the Swarm's services as they were last listed, without their tasks. Their labels include those of
+// `trimtab manage`.
 func (s *State) SwarmServices() []placement.Service {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.sources.services
+	return s.catalog.services
 }
 
 // SetSwarmServices builds the catalog from a new list of the Swarm's services. Outside a Swarm there are none.
@@ -66,8 +70,13 @@ func (s *State) SetStoredLimits(baselines map[string]scaler.SharedBaseline, outg
 
 func (s *State) buildCatalog() {
 	next := Catalog{Revision: s.catalog.Revision, Policies: map[string]model.ServicePolicy{}, Replicas: map[string]int{}, Endpoints: map[string]model.Endpoint{}}
-	for i := range s.sources.services {
-		service := &s.sources.services[i]
+	for name, set := range s.durable.Labels {
+		next.Policies[name] = model.ServicePolicy{Labels: set}
+	}
+	next.services = slices.Clone(s.sources.services)
+	for i := range next.services {
+		service := &next.services[i]
+		s.durable.Relabel(service)
 		next.Replicas[service.Name], next.Endpoints[service.Name] = service.Replicas, service.Endpoint
 		p := model.ServicePolicy{Outgrown: s.sources.outgrown[service.Name]}
 		if len(service.Labels) > 0 {

@@ -15,6 +15,8 @@ type Durable struct {
 	Epoch  uint64               `json:"epoch"`
 	Pauses model.Pauses         `json:"pauses"`
 	Pins   map[string]model.Pin `json:"pins,omitempty"`
+	// Labels holds, by service, the labels that `trimtab manage` has set.
+	Labels map[string]model.RawLabels `json:"labels,omitempty"`
 	// Revision counts the changes in this process, so that the store writes each only once.
 	Revision int `json:"-"`
 }
@@ -36,7 +38,7 @@ func NextEpoch(last uint64) uint64 { return max(successor(last), uint64(max(time
 
 func successor(epoch uint64) uint64 { return min(epoch, math.MaxUint64-1) + 1 }
 
-// Durable returns the epoch, pauses and pins that are in force.
+// Durable returns the epoch, pauses, pins and labels that are in force.
 func (s *State) Durable() Durable {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -48,18 +50,28 @@ func (s *State) Durable() Durable {
 func (s *State) Update(change func(*Durable)) Durable {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	change(&s.durable)
-	s.durable.Revision++
+	next := s.durable
+	change(&next)
+	s.setDurable(next)
 	return s.durable
+}
+
+// setDurable puts a durable state in force under the next revision. The caller holds mu.
+func (s *State) setDurable(next Durable) {
+	relabelled := !sameLabels(next.Labels, s.durable.Labels)
+	next.Revision = s.durable.Revision + 1
+	if s.durable = next; relabelled && s.sources.surveyed {
+		s.buildCatalog()
+	}
 }
 
 // Adopt replaces the durable state with the one that Swarm has stored.
 func (s *State) Adopt(stored Durable) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if own := s.durable; stored.Epoch != own.Epoch || !maps.Equal(stored.Pins, own.Pins) || !slices.Equal(stored.Pauses, own.Pauses) {
-		stored.Revision = own.Revision + 1
-		s.durable = stored
+	if own := s.durable; stored.Epoch != own.Epoch || !maps.Equal(stored.Pins, own.Pins) || !slices.Equal(stored.Pauses, own.Pauses) ||
+		!sameLabels(stored.Labels, own.Labels) {
+		s.setDurable(stored)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/diagnose"
+	"trimtab/model/placement"
 	"trimtab/model/route"
 	"trimtab/model/slo"
 )
@@ -36,6 +37,8 @@ type Snapshot struct {
 	// Gateways holds the latest report of each live gateway.
 	Gateways []route.Report
 	Problems []model.Problem
+	// listed holds the Swarm's services as Docker listed them, without the labels of `trimtab manage`.
+	listed []placement.Service
 }
 
 // Service is a service's measured latency, beside its objective.
@@ -77,6 +80,7 @@ func (s *State) Snapshot() *Snapshot {
 		Strays:     s.latency.Strays(now),
 		SpanCounts: s.latency.Counts(),
 		Gateways:   s.liveGateways(now),
+		listed:     s.sources.services,
 	}
 	slos, replicas := objectives{}, map[string]int{}
 	for c := range s.running(now) {

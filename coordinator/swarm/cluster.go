@@ -73,7 +73,7 @@ func (p *Planner) measure(s *placement.Service, graph placement.Graph) {
 	s.Mean = p.Usage.Load(s.Name, profile.BandLow, s.Replicas)
 }
 
-// annotator returns a function that adds to a service what the live agents say of it:
+// annotator returns a function that adds to a service the labels of `trimtab manage`, and what the live agents say of it:
 // the health of its tasks, and whether a pause or a dry run covers any of them.
 func annotator(snap *state.Snapshot) func(*placement.Service) {
 	frozen, health := map[string]bool{}, map[string]placement.Health{}
@@ -94,6 +94,7 @@ func annotator(snap *state.Snapshot) func(*placement.Service) {
 		}
 	}
 	return func(s *placement.Service) {
+		snap.Durable.Relabel(s)
 		_, paused := snap.Durable.Pauses.Covering(snap.Now, s.Name)
 		s.Paused = paused || frozen[s.Name]
 		for i := range s.Tasks {

@@ -22,6 +22,7 @@ func (v *Views) Status() api.Status {
 		Containers: Containers(snap),
 		Pauses:     Pauses(snap),
 		Pins:       []api.Pin{},
+		Labels:     labels(snap),
 		Gateways:   []api.Gateway{},
 		Problems:   api.List(slices.Concat(v.Store.Problems(), v.TokenErrors, learned.Problems(snap.Now), snap.Problems)),
 	}

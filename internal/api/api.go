@@ -41,6 +41,8 @@ type Status struct {
 	Containers []Container `json:"containers"`
 	Pauses     []Pause     `json:"pauses"`
 	Pins       []Pin       `json:"pins"`
+	// Labels has an entry for each service on which `trimtab manage` has set any.
+	Labels []ServiceLabels `json:"labels"`
 	// Problems are the coordinator's own; nodes and containers carry theirs.
 	Problems []model.Problem `json:"problems"`
 	Gateways []Gateway       `json:"gateways"`

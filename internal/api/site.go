@@ -43,6 +43,8 @@ var routes = []endpoint{
 	{http.MethodPost, PathResume, accessAdmin, `  {"service": "NAME"}`},
 	{http.MethodPost, PathPin, accessAdmin, `  {"service": "NAME", "cpu": 0.5, "memory": 268435456}`},
 	{http.MethodPost, PathUnpin, accessAdmin, `  {"service": "NAME", "knobs": ["cpu"]}`},
+	{http.MethodPost, PathManage, accessAdmin, `  {"service": "NAME", "labels": {"slo": "150ms"}, "unset": ["class"]}`},
+	{http.MethodPost, PathUnmanage, accessAdmin, `  {"service": "NAME"}`},
 	{http.MethodPost, PathApply, accessAdmin, `  {"limit": 10}`},
 	{http.MethodPost, PathRollback, accessAdmin, `  {"service": "NAME"}`},
 }

@@ -43,6 +43,7 @@ func Status(p *term.Page, s api.Status) {
 		p.Line("Nothing is managed yet. To opt a container in, give it the label trimtab.enable=true.")
 	}
 	writeSpans(p, s)
+	writeLabels(p, s.Labels)
 
 	var gaps []string
 	for _, g := range s.Gateways {

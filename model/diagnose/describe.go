@@ -66,7 +66,7 @@ func (r *Round) adviseOnDisk(s *Subject) string {
 	case culprit.Container.Managed && culprit.Container.Labels.Class == model.Batch:
 		return ""
 	}
-	return fmt.Sprintf("if %s can wait, label it trimtab.enable=true and trimtab.class=batch, so that its I/O is capped for a service with an SLO", culprit.Name)
+	return fmt.Sprintf("if %s can wait, run `trimtab manage %[1]s class=batch`, so that its I/O is capped for a service with an SLO", culprit.Name)
 }
 
 func (s *Subject) describeCause() string {

@@ -94,6 +94,11 @@ func killedCoordinator(s swarm) {
 	leader, before := s.led()
 	standby := s.others(leader)[0]
 	s.trimtab(standby, "pin", "held", "--cpus", "0.3")
+	s.create("plain", "--limit-cpu 0.1 -l trimtab.cpu.min=0.12", "idle")
+	task := s.tasks("plain", count(1))[0]
+	s.must(mentions(s.trimtab(standby, "manage", "plain", "cpu.min=0.15"), "deploy:", "in place of 0.12"))
+	s.limits("plain", 1, "is at the floor that manage has set", cpuIs(0.15))
+	s.tasks("plain", func(tasks []testbed.Task) bool { return len(tasks) == 1 && tasks[0].ID == task.ID })
 	leader.Coordinator.Stop(syscall.SIGKILL)
 
 	s.eventually("another acts", func() error {
@@ -104,6 +109,10 @@ func killedCoordinator(s swarm) {
 		return unless(after.Cluster.Epoch > before.Cluster.Epoch && len(after.Pins) == 1, after.Cluster)
 	})
 	s.limits("held", 3, "has its pin", cpuIs(0.3))
+	s.limits("plain", 1, "is still managed", cpuIs(0.15))
+	s.trimtab(standby, "unmanage", "plain")
+	s.limits("plain", 1, "is back at its declared limit", cpuIs(0.1))
+	s.docker("service", "rm", "plain")
 	s.eventually("the history has the pin", func() error { return mentions(s.trimtab(standby, "history", "held"), "held.") })
 	// The node with no coordinator still answers, through its agent.
 	s.trimtab(leader, "pin", "held", "--cpus", "0.4")
