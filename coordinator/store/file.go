@@ -49,6 +49,9 @@ const (
 	Scaler     Bucket = "scaler"
 )
 
+// Notifications holds one entry, which is laid out in notify/notifier.go.
+const Notifications Bucket = "notify"
+
 var versionKey, stateKey = []byte("version"), []byte("state")
 
 var (

@@ -19,6 +19,8 @@ var bucketHolds = map[Bucket]struct{ records, effect string }{
 	Profiles:   {"request types", "They will be learned again"},
 	Usage:      {"services' records of use", "`trimtab recommend` starts afresh on those services"},
 	Scaler:     {"scaler's windows, baselines and models", "They will be learned again"},
+
+	Notifications: {"queues of notifications", "`trimtab incidents` lists what they held"},
 }
 
 var buckets = slices.Sorted(maps.Keys(bucketHolds))
