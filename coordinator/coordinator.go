@@ -6,6 +6,7 @@
 //
 //	state       what is known of the cluster now; one owner, which hands out snapshots
 //	store       coordinator.db, written in the background
+//	trends      30 days of each service's use and latency, for charts
 //	learn       profiles from spans, the scaler, and each service's use
 //	election    which coordinator acts, and where it commits a change
 //	membership  the other members of the cluster
@@ -42,6 +43,7 @@ import (
 	"trimtab/coordinator/state"
 	"trimtab/coordinator/store"
 	"trimtab/coordinator/swarm"
+	"trimtab/coordinator/trends"
 	"trimtab/coordinator/view"
 	"trimtab/internal/api"
 	"trimtab/internal/docker"
@@ -62,6 +64,8 @@ type Config struct {
 	StateDir string
 	// MaxServices bounds the services whose latency is measured; zero is 2,000.
 	MaxServices int
+	// MaxTrendBytes bounds the disk space of the trends; zero is the default.
+	MaxTrendBytes model.Bytes
 	// Traces and Learning bound what is learned from spans; zero is the default.
 	Traces   tracing.Limits
 	Learning profile.Limits
@@ -102,7 +106,7 @@ type Coordinator struct {
 	profiler *learn.Profiler
 	scaler   *learn.Scaler
 	usage    *learn.Usage
-	trends   *view.Trends
+	trends   *trends.Store
 
 	guard  api.Guard
 	tokens api.Tokens
@@ -149,7 +153,7 @@ func load(config Config) (*Coordinator, error) {
 		profiler: learn.NewProfiler(learn.ProfilerConfig{Traces: config.Traces, Profiles: config.Learning, Log: config.Log}, db),
 		scaler:   learn.NewScaler(config.Scaler, db, config.Log),
 		usage:    learn.NewUsage(db, config.MaxServices),
-		trends:   view.NewTrends(config.MaxServices),
+		trends:   trends.Open(trends.Config{StateDir: config.StateDir, MaxBytes: config.MaxTrendBytes, MaxServices: config.MaxServices, Log: config.Log}),
 		hurry:    func() {},
 	}
 	c.state = state.New(durable, config.MaxServices, c.profiler)
@@ -160,7 +164,7 @@ func load(config Config) (*Coordinator, error) {
 	db.Save(durable, nil)
 	db.Await(durable.Revision) // the status tells of a disk that is slow or fails
 
-	if err := c.register(db, metrics.State(c.state), metrics.Traces(c.profiler, c.state), metrics.Scaler(c.scaler)); err != nil {
+	if err := c.register(db, c.trends, metrics.State(c.state), metrics.Traces(c.profiler, c.state), metrics.Scaler(c.scaler)); err != nil {
 		_ = db.Close()
 		return nil, err
 	}
@@ -227,6 +231,7 @@ func (c *Coordinator) FollowLabels(ctx context.Context) error {
 func (c *Coordinator) Close() error {
 	c.profiler.Close()
 	c.scaler.Close()
+	c.trends.Close()
 	c.usage.Save(time.Now())
 	return c.store.Close()
 }

@@ -272,8 +272,8 @@ func TestServiceLimitIsReported(t *testing.T) {
 	report := shop()
 	report.Spans = slices.Concat(served("web", 1, time.Second), served("db", 1, time.Second))
 	f.exchange(report)
-	if problems := f.views.Status().Problems; len(problems) != 1 || !strings.Contains(problems[0].Message, "--max-services") {
-		t.Errorf("problems are %v, want the limit and its flag", problems)
+	if problems := f.views.Status().Problems; len(problems) != 2 || strings.Count(fmt.Sprint(problems), "--max-services") != 2 {
+		t.Errorf("problems are %v, want the limit and its flag, for trends and for spans", problems)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"trimtab/coordinator/learn"
 	"trimtab/coordinator/state"
+	"trimtab/coordinator/view"
 	"trimtab/model"
 	"trimtab/model/slo"
 )
@@ -48,7 +49,7 @@ func (c *Coordinator) observe(now time.Time, report *model.Report) (firstReport 
 	// This needs the whole cluster, so it runs once in each step of a trend, however many agents report.
 	if c.trends.Due(now) {
 		snap := c.state.Snapshot()
-		c.trends.Add(now, snap)
+		c.trends.Add(now, view.Samples(snap))
 		c.usage.ObserveTraffic(now, snap.Services)
 	}
 	return observed.FirstReport, nil

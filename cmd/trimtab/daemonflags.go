@@ -11,6 +11,7 @@ import (
 	"trimtab/agent/spans"
 	"trimtab/coordinator"
 	"trimtab/coordinator/gateway"
+	"trimtab/coordinator/trends"
 	"trimtab/internal/address"
 	"trimtab/internal/daemon"
 	"trimtab/model/admission"
@@ -71,6 +72,7 @@ func coordinatorFlags(flags *pflag.FlagSet, o *daemon.Options) {
 	flags.Var(count(&o.Agent.Spans.Limits.TraceSpans, o.Agent.Spans.Limits.TraceSpans), "max-trace-spans", "most spans in a trace")
 	flags.Var(count(&o.Agent.Spans.Limits.Depth, o.Agent.Spans.Limits.Depth), "max-trace-depth", "deepest nesting of spans")
 	flags.Var(size(&o.Agent.Spans.Limits.PendingBytes, coordinator.DefaultPendingBytes), "max-pending-bytes", "memory for traces that may yet get more spans")
+	flags.Var(size(&o.MaxTrendBytes, trends.DefaultMaxBytes), "max-trend-bytes", "disk space for the 30 days behind the charts; past it they lose detail, then their oldest days")
 	flags.Var(count(&o.Learning.RequestTypes, o.Learning.RequestTypes), "max-request-types", "most request types for an entry service; the least busy are pooled")
 	flags.Var(count(&o.Learning.Stages, o.Learning.Stages), "max-stages", "most stages in all graphs together")
 }

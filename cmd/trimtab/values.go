@@ -13,6 +13,7 @@ import (
 	"github.com/docker/go-units"
 	"github.com/spf13/pflag"
 
+	"trimtab/internal/api"
 	"trimtab/model"
 	"trimtab/model/cpu"
 	"trimtab/model/vmlp"
@@ -95,33 +96,17 @@ func size(target *model.Bytes, initial model.Bytes) pflag.Value {
 }
 
 func duration(target *time.Duration, initial string) pflag.Value {
-	return newOption(target, "time", initial, parseDuration)
+	return newOption(target, "time", initial, api.ParseDuration)
 }
 
 func durationIn(target *time.Duration, initial string, least, most time.Duration) pflag.Value {
 	return newOption(target, "time", initial, func(text string) (time.Duration, error) {
-		d, err := parseDuration(text)
+		d, err := api.ParseDuration(text)
 		if err != nil || d < least || d > most {
 			return 0, fmt.Errorf("want a time from %gs to %gs, with its unit", least.Seconds(), most.Seconds())
 		}
 		return d, nil
 	})
-}
-
-// parseDuration also takes days, which Go's own syntax lacks.
-func parseDuration(text string) (time.Duration, error) {
-	const day, longest = 24 * time.Hour, 3650
-	text = strings.ToLower(strings.ReplaceAll(text, " ", ""))
-	d, err := time.ParseDuration(text)
-	if number, inDays := strings.CutSuffix(text, "d"); inDays {
-		if days, bad := strconv.ParseFloat(number, 64); bad == nil && days > 0 && days <= longest {
-			d, err = time.Duration(days*float64(day)), nil
-		}
-	}
-	if err != nil || d <= 0 || d > longest*day {
-		return 0, errors.New("want a time above zero with its unit, such as 90s, 2h or 7d")
-	}
-	return d, nil
 }
 
 // list is a flag that may be repeated, or hold several values.

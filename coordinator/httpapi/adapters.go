@@ -82,7 +82,11 @@ func decode[Request any](r *http.Request) (request Request, err error) {
 
 // duration reads a query parameter, which is zero if it is absent.
 func duration(r *http.Request, name, example string) (time.Duration, error) {
-	d, err := time.ParseDuration(cmp.Or(r.URL.Query().Get(name), "0"))
+	text := cmp.Or(r.URL.Query().Get(name), "0")
+	d, err := time.ParseDuration(text)
+	if err != nil {
+		d, err = api.ParseDuration(text) // which takes days, but not zero
+	}
 	if err != nil || d < 0 {
 		return 0, api.BadRequest("%s: want a time with its unit, such as %s", name, example)
 	}

@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"net/http"
 	"strconv"
-	"time"
 
 	"trimtab/coordinator/control"
 	"trimtab/coordinator/swarm"
@@ -17,9 +16,6 @@ import (
 	"trimtab/internal/api"
 	"trimtab/model/route"
 )
-
-// defaultTrend is how far back a trend goes unless the request says.
-const defaultTrend = 10 * time.Minute
 
 // Gateways answers a gateway's report with its routing table.
 type Gateways interface {
@@ -41,7 +37,8 @@ func Handler(views *view.Views, commands *control.Commands, gateways Gateways, p
 	mux.Handle(api.PathGraph, byService(views.Graph))
 	mux.Handle(api.PathWindows, byService(views.Windows))
 	mux.Handle(api.PathHistory, history(views))
-	mux.Handle(api.PathTrend, trend(views))
+	mux.Handle(api.PathTrend, trendOf(views))
+	mux.Handle(api.PathAttainment, attainments(views))
 
 	mux.Handle(api.PathPause, command(commands.Pause, commands.ConfirmPause))
 	mux.Handle(api.PathResume, command(commands.Resume, commands.ConfirmResume))
@@ -92,16 +89,6 @@ func history(views *view.Views) http.Handler {
 			return api.History{}, api.BadRequest("limit: want a number of actions, such as 100")
 		}
 		return views.History(api.HistoryQuery{Service: query.Get("service"), Since: since, Limit: cmp.Or(limit, api.DefaultHistoryLimit)})
-	})
-}
-
-func trend(views *view.Views) http.Handler {
-	return answer(func(r *http.Request) (api.Trend, error) {
-		since, err := duration(r, "since", "90s or 2h")
-		if err != nil {
-			return api.Trend{}, err
-		}
-		return views.Trend(r.URL.Query().Get("service"), cmp.Or(since, defaultTrend))
 	})
 }
 

@@ -1,7 +1,8 @@
 package view
 
 import (
-	"sync"
+	"maps"
+	"slices"
 	"time"
 
 	"trimtab/coordinator/state"
@@ -10,60 +11,21 @@ import (
 	"trimtab/model/trend"
 )
 
-// allManaged names the series of the sum, since no service has an empty name.
-const allManaged = ""
-
-// Trends holds the recent time series behind the dashboard's charts. It is only in memory,
-// since a longer record is Prometheus's job. It is safe for concurrent use.
-type Trends struct {
-	mu     sync.Mutex
-	series *trend.Store
-	// step is the start of the latest step for which Due returned true.
-	step time.Time
-}
-
-// NewTrends returns trends for at most maxServices services, and their sum.
-func NewTrends(maxServices int) *Trends { return &Trends{series: trend.NewStore(maxServices + 1)} }
-
-// Due returns true once in each step of the series. That caller should then call Add.
-func (t *Trends) Due(now time.Time) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	last := t.step
-	t.step = now.Truncate(trend.Every)
-	return !t.step.Equal(last)
-}
-
-// Add adds a point to each service's series.
-func (t *Trends) Add(now time.Time, snap *state.Snapshot) {
-	readings := readingsOf(snap)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.series.Add(now, readings)
-}
-
-func (t *Trends) points(now time.Time, service string, since time.Duration) ([]trend.Point, time.Duration) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.series.Points(now, service, min(since, trend.Longest))
-}
-
-func readingsOf(snap *state.Snapshot) map[string]trend.Reading {
+// Samples returns one for each service that runs or should run, and one for the sum of the managed containers.
+func Samples(snap *state.Snapshot) map[string]trend.Sample {
 	zero := trend.Amounts{Used: model.Some(0.0), Limit: model.Some(0.0), Declared: model.Some(0.0)}
-	readings, all := map[string]trend.Reading{}, trend.Reading{CPU: zero, Memory: zero}
+	samples, all := map[string]trend.Sample{}, trend.Reading{CPU: zero, Memory: zero}
 	for n := range snap.Live() {
 		for i := range n.Containers {
 			c := describeContainer(snap, n.Node, n.Containers[i], model.StateRunning)
-			r, seen := readings[c.Service]
-			if l, _ := describeLatency(snap.Services[c.Service]).Get(); !seen {
-				r = trend.Reading{CPU: zero, Memory: zero, ObservedMS: l.ObservedMS, TargetMS: l.TargetMS}
-				if traffic := snap.Services[c.Service].Traffic; traffic.Source != "" {
-					r.Rate, r.ErrorRate = model.Some(traffic.Rate), model.Some(traffic.ErrorRate())
-				}
+			s, seen := samples[c.Service]
+			if !seen {
+				s = sampleRequests(snap.Services[c.Service])
+				s.CPU, s.Memory = zero, zero
 			}
 			cpu, memory := amountsOf(c.CPU), amountsOf(c.Memory)
-			r.CPU, r.Memory = r.CPU.Plus(cpu), r.Memory.Plus(memory)
-			readings[c.Service] = r
+			s.CPU, s.Memory, s.Replicas = s.CPU.Plus(cpu), s.Memory.Plus(memory), model.Some(s.Replicas.Or(0)+1)
+			samples[c.Service] = s
 			if c.Managed && cpu.Declared.Known() {
 				all.CPU = all.CPU.Plus(cpu)
 			}
@@ -72,8 +34,36 @@ func readingsOf(snap *state.Snapshot) map[string]trend.Reading {
 			}
 		}
 	}
-	readings[allManaged] = all
-	return readings
+	sampleFailed(snap, samples)
+	samples[trend.Sum] = trend.Sample{Reading: all}
+	return samples
+}
+
+func sampleRequests(service state.Service) trend.Sample {
+	l, _ := describeLatency(service).Get()
+	s := trend.Sample{Reading: trend.Reading{ObservedMS: l.ObservedMS, TargetMS: l.TargetMS}, Verdict: trend.Judge(service.SLO, service.Measurement)}
+	if service.Traffic.Source != "" {
+		s.Rate, s.ErrorRate = model.Some(service.Traffic.Rate), model.Some(service.Traffic.ErrorRate())
+	}
+	return s
+}
+
+// sampleFailed adds the services that have failed, and have no container left running. They miss any SLO that they have.
+func sampleFailed(snap *state.Snapshot, samples map[string]trend.Sample) {
+	for n := range snap.Live() {
+		for i := range n.Stopped {
+			c := &n.Stopped[i]
+			_, runs := snap.Services[c.Service]
+			if wanted, inSwarm := snap.Replicas[c.Service]; runs || c.State == model.StateStopped || inSwarm && wanted == 0 {
+				continue
+			}
+			s := trend.Sample{Reading: trend.Reading{Replicas: model.Some(0.0)}}
+			if slo, set := c.Labels.SLO.Get(); set {
+				s.TargetMS, s.Verdict = milliseconds(slo.Target), trend.Missed
+			}
+			samples[c.Service] = s
+		}
+	}
 }
 
 type amount interface {
@@ -92,12 +82,27 @@ func amountsOf[T amount](r api.Resource[T]) trend.Amounts {
 }
 
 // Trend returns one service's series, or the sum of the managed ones if name is empty.
-func (v *Views) Trend(name string, since time.Duration) (api.Trend, error) {
+// A service that no longer runs is still found, by its full name.
+func (v *Views) Trend(now time.Time, name string, within trend.Range) (api.Trend, error) {
 	name, unknown := v.fullName(name)
-	now := time.Now()
-	points, step := v.Trends.points(now, name, since)
+	found := v.Trends.Chart(now, within, name)
+	points, step := found.Points()
 	if len(points) == 0 && unknown != nil {
 		return api.Trend{}, unknown
 	}
-	return api.Trend{Service: name, Now: now, StepSeconds: step.Seconds(), Points: api.List(points)}, nil
+	answer := api.Trend{Service: name, Now: now, From: within.From, To: within.To, StepSeconds: step.Seconds(), Points: points}
+	if a, hadSLO := found.Attainment()[name]; hadSLO {
+		answer.Attainment = model.Some(a)
+	}
+	return answer, nil
+}
+
+// Attainments says how well each SLO was met in a range.
+func (v *Views) Attainments(now time.Time, within trend.Range) api.Attainments {
+	all := v.Trends.Attainments(now, within)
+	answer := api.Attainments{From: within.From, To: within.To, Services: []api.Attainment{}}
+	for _, service := range slices.Sorted(maps.Keys(all)) {
+		answer.Services = append(answer.Services, api.Attainment{Service: service, Attainment: all[service]})
+	}
+	return answer
 }

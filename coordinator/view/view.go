@@ -8,6 +8,7 @@ import (
 	"trimtab/coordinator/learn"
 	"trimtab/coordinator/state"
 	"trimtab/coordinator/store"
+	"trimtab/coordinator/trends"
 	"trimtab/internal/api"
 	"trimtab/model"
 	"trimtab/model/calls"
@@ -23,7 +24,7 @@ type Views struct {
 	Profiler   *learn.Profiler
 	Scaler     *learn.Scaler
 	Usage      *learn.Usage
-	Trends     *Trends
+	Trends     *trends.Store
 	Store      *store.Store
 	Membership Membership
 	// TokenErrors lists the token files that could not be written.

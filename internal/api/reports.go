@@ -3,14 +3,12 @@ package api
 import (
 	"context"
 	"net/url"
-	"time"
 
 	"trimtab/model"
 	"trimtab/model/advice"
 	"trimtab/model/calls"
 	"trimtab/model/profile"
 	"trimtab/model/scaler"
-	"trimtab/model/trend"
 )
 
 // PathRecommend is the route of a Recommendation.
@@ -81,17 +79,4 @@ type Windows struct {
 // Windows asks for the windows of one service, or of all if service is empty.
 func (c Client) Windows(ctx context.Context, service string) (Windows, error) {
 	return get[Windows](ctx, c, PathWindows, url.Values{"service": {service}})
-}
-
-// PathTrend is the route of a Trend.
-const PathTrend = "/api/v1/trend"
-
-// Trend is one service over time, or with no Service the sum of the managed containers that declare a limit.
-type Trend struct {
-	Service string `json:"service"`
-	// Now is by the coordinator's clock, as the points are.
-	Now         time.Time `json:"now"`
-	StepSeconds float64   `json:"step_seconds"`
-	// Points are in order, the oldest first. A step with no reading has none.
-	Points []trend.Point `json:"points"`
 }

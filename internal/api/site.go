@@ -30,6 +30,7 @@ var routes = []endpoint{
 	{http.MethodGet, PathExplain, accessRead, "?service=NAME"},
 	{http.MethodGet, PathHistory, accessRead, "?service=NAME&since=1h&limit=50"},
 	{http.MethodGet, PathTrend, accessRead, "?service=NAME&since=10m"},
+	{http.MethodGet, PathAttainment, accessRead, "?since=30d"},
 	{http.MethodGet, PathRecommend, accessRead, "?service=NAME"},
 	{http.MethodGet, PathGraph, accessRead, "?service=NAME"},
 	{http.MethodGet, PathProfile, accessRead, ""},

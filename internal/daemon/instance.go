@@ -43,7 +43,7 @@ func (s *supervisor) newInstance(o *Options) *instance {
 func (d *instance) coordinatorConfig() coordinator.Config {
 	return coordinator.Config{
 		StateDir: d.Agent.StateDir, MaxServices: d.Agent.MaxServices, Traces: d.Agent.Spans.Limits, Learning: d.Learning, Scaler: d.Scaler,
-		Log: d.log, Metrics: d.metrics,
+		MaxTrendBytes: d.MaxTrendBytes, Log: d.log, Metrics: d.metrics,
 	}
 }
 

@@ -20,6 +20,7 @@ import (
 	"trimtab/internal/address"
 	"trimtab/internal/connect"
 	"trimtab/internal/gossip"
+	"trimtab/model"
 	"trimtab/model/profile"
 	"trimtab/model/scaler"
 )
@@ -44,6 +45,8 @@ type Options struct {
 	Scaler   scaler.Config
 	Member   coordinator.MemberConfig
 	Gateway  GatewayOptions
+	// MaxTrendBytes is as in coordinator.Config.
+	MaxTrendBytes model.Bytes
 	// Conn says where each option was set, and how a gateway reaches its coordinators.
 	Conn *connect.Options
 

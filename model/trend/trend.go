@@ -1,22 +1,26 @@
-// Package trend is a round-robin time series store for the dashboard's charts. It keeps a day of each service's use, limits and
-// latency, in steps that grow with age from 2 s to 5 min. A service takes at most 60 KiB. No decision rests on it.
+// Package trend is a downsampling time series store without the I/O. It keeps 30 days of each service's use, limits,
+// latency and errors, in steps that grow with age from 2 s to 20 min. Each step has a mean and a peak, so a spike of
+// two seconds still shows a month later. No decision rests on it.
+//
+// A [Recorder] gathers samples in one head for each tier. A head that has filled its window of 15 steps becomes an
+// immutable [Segment], and is rolled up into the head of the next tier. The caller stores the segments, asks [Retain]
+// which to keep, and reads them through a [Query]. Start at recorder.go.
 package trend
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"trimtab/model"
 )
 
-// Every is the finest step, and so how often to add readings.
-const Every = 2 * time.Second
-
-// Longest is how far back points reach.
-const Longest = 24 * time.Hour
-
-var resolutions = [...]struct{ step, reach time.Duration }{{Every, 10 * time.Minute}, {20 * time.Second, time.Hour}, {5 * time.Minute, Longest}}
+const (
+	// Every is the finest step, and so how often to add samples.
+	Every = 2 * time.Second
+	// Longest is how far back points reach.
+	Longest = 30 * 24 * time.Hour
+	// Sum names the series of the managed containers together, since no service has an empty name.
+	Sum = ""
+)
 
 // Reading is one service at one time, summed over its containers.
 type Reading struct {
@@ -28,6 +32,8 @@ type Reading struct {
 	// Rate is in requests a second, and ErrorRate is the share of them that failed.
 	Rate      model.Optional[float64] `json:"rate"`
 	ErrorRate model.Optional[float64] `json:"error_rate"`
+	// Replicas counts the containers that run.
+	Replicas model.Optional[float64] `json:"replicas"`
 }
 
 // Amounts are sums over containers. Each is unknown if it is unknown or unlimited for any container.
@@ -48,104 +54,47 @@ func (a Amounts) Plus(b Amounts) Amounts {
 	return Amounts{sum(a.Used, b.Used), sum(a.Limit, b.Limit), sum(a.Declared, b.Declared)}
 }
 
-const fields = 10
-
-func (r *Reading) fields() [fields]*model.Optional[float64] {
-	return [...]*model.Optional[float64]{
-		&r.CPU.Used, &r.CPU.Limit, &r.CPU.Declared, &r.Memory.Used, &r.Memory.Limit, &r.Memory.Declared, &r.ObservedMS, &r.TargetMS, &r.Rate, &r.ErrorRate,
-	}
+// Sample is a reading, and how the service stood against its SLO at that time.
+type Sample struct {
+	Reading
+	Verdict Verdict
 }
 
-// Point is the mean of the readings in the step that begins at Time.
+// Point sums up the step that begins at Time. Its own Reading holds the means of what was known.
 type Point struct {
 	Time time.Time `json:"time"`
 	Reading
+	// Peak holds the highest of each value. They need not have come at the same moment.
+	Peak Reading `json:"peak"`
+	// MissedSeconds is how long the service missed its SLO in the step.
+	MissedSeconds float64 `json:"missed_seconds"`
 }
 
-// slot is a Point in a quarter of the space.
-type slot struct {
-	unix   uint32
-	counts [fields]uint8
-	means  [fields]float32
+// Span is the time from From up to To, in Unix seconds.
+type Span struct{ From, To int64 }
+
+func (s Span) overlaps(other Span) bool { return s.From < other.To && other.From < s.To }
+
+func (s Span) contains(other Span) bool { return s.From <= other.From && other.To <= s.To }
+
+// Tier is a resolution. Tier 0 is the finest.
+type Tier int
+
+// Coarsest is the tier that reaches back for Longest.
+const Coarsest Tier = 3
+
+// tiers holds each tier's step, and how much time it keeps, in seconds. The three coarser ones keep 2,160 steps each.
+var tiers = [Coarsest + 1]struct{ step, reach int64 }{
+	{int64(Every / time.Second), 10 * 60},
+	{20, 12 * 3600},
+	{2 * 60, 3 * 24 * 3600},
+	{20 * 60, int64(Longest / time.Second)},
 }
 
-func (s *slot) add(r Reading) {
-	for i, field := range r.fields() {
-		if x, known := field.Get(); known && s.counts[i] < 255 {
-			s.counts[i]++
-			s.means[i] += (float32(x) - s.means[i]) / float32(s.counts[i])
-		}
-	}
-}
+// Stored reports whether the tier's segments belong on disk. Those of the finest tier are too many and too short-lived.
+func (t Tier) Stored() bool { return t > 0 }
 
-func (s *slot) point() Point {
-	p := Point{Time: time.Unix(int64(s.unix), 0).UTC()}
-	for i, field := range p.fields() {
-		if s.counts[i] > 0 {
-			*field = model.Some(float64(s.means[i]))
-		}
-	}
-	return p
-}
+func (t Tier) step() int64 { return tiers[t].step }
 
-type series struct {
-	last  time.Time
-	slots [len(resolutions)][]slot
-}
-
-// Store holds the series of a bounded number of services.
-type Store struct {
-	most   int
-	series map[string]*series
-}
-
-// NewStore returns a Store for at most this many services.
-func NewStore(most int) *Store { return &Store{most, map[string]*series{}} }
-
-// Add takes the readings of all running services. The series of other services stay for a day, or until the store is full.
-func (b *Store) Add(now time.Time, readings map[string]Reading) {
-	newcomers := slices.DeleteFunc(slices.Sorted(maps.Keys(readings)), func(name string) bool { return b.series[name] != nil })
-	crowded := len(b.series)+len(newcomers) > b.most
-	maps.DeleteFunc(b.series, func(name string, s *series) bool {
-		_, runs := readings[name]
-		return !runs && (crowded || now.Sub(s.last) > Longest)
-	})
-	for _, name := range newcomers[:min(len(newcomers), b.most-len(b.series))] {
-		b.series[name] = new(series)
-	}
-	for name, r := range readings {
-		if s := b.series[name]; s != nil {
-			s.add(now, r)
-		}
-	}
-}
-
-func (s *series) add(now time.Time, r Reading) {
-	s.last = now
-	for i, resolution := range resolutions {
-		unix, slots := uint32(now.Truncate(resolution.step).Unix()), s.slots[i]
-		if len(slots) == 0 || slots[len(slots)-1].unix != unix {
-			// After the clock has been set back, some slots are in the future.
-			stale := func(s slot) bool { return s.unix >= unix || unix-s.unix > uint32(resolution.reach.Seconds()) }
-			slots = append(slices.DeleteFunc(slots, stale), slot{unix: unix})
-		}
-		slots[len(slots)-1].add(r)
-		s.slots[i] = slots
-	}
-}
-
-// Points returns a service's points over the last since, the oldest first, at the finest step that reaches back so far.
-func (b *Store) Points(now time.Time, service string, since time.Duration) (points []Point, step time.Duration) {
-	i := 0
-	for i < len(resolutions)-1 && resolutions[i].reach < since {
-		i++
-	}
-	if s := b.series[service]; s != nil {
-		for _, slot := range s.slots[i] {
-			if p := slot.point(); now.Sub(p.Time) < since+resolutions[i].step {
-				points = append(points, p)
-			}
-		}
-	}
-	return points, resolutions[i].step
-}
+// window is the time that one segment covers. Each tier's window is a whole number of the finer tier's.
+func (t Tier) window() int64 { return 15 * t.step() }
