@@ -114,6 +114,8 @@ type Agent struct {
 	hostErrs    hostErrors
 	problemLog  problemLog
 	caps        diskCaps
+	// leaving is set for the last report.
+	leaving bool
 	// background is the work that the loop starts and does not wait for.
 	background sync.WaitGroup
 
@@ -246,6 +248,7 @@ func (a *Agent) Run(ctx context.Context, uplink outbox.Uplink) error {
 	a.spans.StopListening()
 	lastReport, cancel := context.WithTimeout(context.WithoutCancel(ctx), outbox.ExchangeTimeout)
 	defer cancel()
+	a.leaving = true
 	a.report(time.Now())
 	if _, lost := a.outbox.Exchange(lastReport, uplink); lost != nil {
 		a.log.Warn("the last report did not reach the coordinator", "error", lost)

@@ -14,7 +14,7 @@ import (
 func (a *Agent) report(now time.Time) {
 	a.updateCeiling()
 	r := &model.Report{
-		Version: model.ExchangeVersion, Node: a.cfg.Node, Time: now, Mode: a.mode,
+		Version: model.ExchangeVersion, Node: a.cfg.Node, Time: now, Mode: a.mode, Leaving: a.leaving,
 		Epoch: a.policy.Epoch, Revision: a.policy.Revision, SwarmNode: a.swarmNode, Ceiling: a.ceiling, Addresses: a.snapshot.Addresses,
 		Host: a.host.Facts, Room: a.room(now), Problems: a.hostProblems(), Pauses: a.localPauses.Active(now),
 		AppliedPauses: a.appliedPauses(now), SpanCounts: a.spans.Receiver.Counts(),
@@ -31,13 +31,16 @@ func (a *Agent) report(now time.Time) {
 	review, seen := failure.NewReview(now, running, a.histories, &a.state.Kills), memory.Problems(now, a.host, a.memoryInput)
 	all := a.forCPU(now)
 	for i, t := range a.running {
-		failures := review.Problems(failure.Stopped{Container: t.Info, State: model.StateRunning}, t.ToDeclare)
-		r.Containers[i] = a.describe(now, t, slices.Concat(failures, a.cpu.Problems(now, &all[i], all), seen[i]))
+		run := failure.Stopped{Container: t.Info, State: model.StateRunning}
+		r.Containers[i] = a.describe(now, t, slices.Concat(review.Problems(run, t.ToDeclare), a.cpu.Problems(now, &all[i], all), seen[i]))
+		r.Containers[i].Exit = review.LastExit(run)
 		a.packets.describe(t, &r.Containers[i])
 	}
 	for _, s := range review.Stopped {
 		t := cmp.Or(find(a.stopped, s.Container.ID), a.newStopped(s.Container))
-		r.Stopped = append(r.Stopped, model.StoppedContainer{ContainerReport: a.describe(now, t, review.Problems(s, t.ToDeclare)), State: s.State, Exited: s.Exit.At})
+		c := a.describe(now, t, review.Problems(s, t.ToDeclare))
+		c.Exit = review.LastExit(s)
+		r.Stopped = append(r.Stopped, model.StoppedContainer{ContainerReport: c, State: s.State, Exited: s.Exit.At})
 	}
 	a.problemLog.expire(now)
 	a.outbox.Post(r)
@@ -57,12 +60,16 @@ func (a *Agent) describe(now time.Time, t *tracked, seen []model.Problem) model.
 	problems := problemList(append(t.problems(now), seen...))
 	problems.add(model.ProblemDockerRecord, "Docker's record of its memory limit is not up to date, so a restart or an update may undo its growth: %v", a.syncError(t))
 	a.problemLog.logNew(now, t.Info.Name, problems)
+	var deployed time.Time
+	if !t.Info.SwarmTask {
+		deployed = t.Info.Created
+	}
 	return model.ContainerReport{
 		ID: t.Info.ID, Name: t.Info.Name, Service: t.Info.Service, ShortName: t.Info.ShortName,
 		Managed: a.manages(t), Labels: t.Labels, OwnLabels: t.Info.Labels, Declared: t.Info.Declared, Limits: t.Current,
 		Heap: t.Info.Heap, HeapFollowsLimit: t.Info.HeapFollowsLimit, Writes: t.Info.Writes, Addresses: t.Info.Addresses,
 		Published: t.Info.Published, Joins: t.Info.Joins,
-		Starting: t.Starting(now), Unready: t.Info.Unready, HealthCheck: t.Info.HealthCheck,
+		Starting: t.Starting(now), Unready: t.Info.Unready, HealthCheck: t.Info.HealthCheck, Deployed: deployed,
 		Usage: t.Usage(now), OOMKills: a.state.Kills.Of(t.Info.ID),
 		Disk: t.disk.meter.Use(now), DiskCapped: t.diskCapped(),
 		Pinned: t.Pinned, PinnedSince: a.state.pinnedSince(t.Info.ID), Pin: t.Policy.Pin,

@@ -8,6 +8,7 @@
 //	store       coordinator.db, written in the background
 //	trends      30 days of each service's use and latency, for charts
 //	learn       profiles from spans, the scaler, and each service's use
+//	incidents   what went wrong, when and why
 //	election    which coordinator acts, and where it commits a change
 //	membership  the other members of the cluster
 //	swarm       the Swarm's services, and moves of their tasks
@@ -28,6 +29,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -37,6 +39,7 @@ import (
 	"trimtab/coordinator/dashboard"
 	"trimtab/coordinator/election"
 	"trimtab/coordinator/httpapi"
+	"trimtab/coordinator/incidents"
 	"trimtab/coordinator/learn"
 	"trimtab/coordinator/membership"
 	"trimtab/coordinator/metrics"
@@ -82,7 +85,7 @@ type Config struct {
 // and one of several on Swarm managers (election.Lease).
 type leadership interface {
 	control.Committer
-	ActingEpoch() uint64
+	incidents.Leader
 	ObserveEpoch(seen uint64, firstReport bool)
 	Fence(epoch uint64) error
 	Baselines([]model.ContainerReport) map[string]scaler.Levels
@@ -101,12 +104,15 @@ type Coordinator struct {
 	config Config
 	opened time.Time
 
-	state    *state.State
-	store    *store.Store
-	profiler *learn.Profiler
-	scaler   *learn.Scaler
-	usage    *learn.Usage
-	trends   *trends.Store
+	state     *state.State
+	store     *store.Store
+	profiler  *learn.Profiler
+	scaler    *learn.Scaler
+	usage     *learn.Usage
+	trends    *trends.Store
+	incidents *incidents.Recorder
+	// supervisor has the loops that every mode runs. A Member adds its own.
+	supervisor *supervisor
 
 	guard  api.Guard
 	tokens api.Tokens
@@ -155,8 +161,11 @@ func load(config Config) (*Coordinator, error) {
 		usage:    learn.NewUsage(db, config.MaxServices),
 		trends:   trends.Open(trends.Config{StateDir: config.StateDir, MaxBytes: config.MaxTrendBytes, MaxServices: config.MaxServices, Log: config.Log}),
 		hurry:    func() {},
+
+		supervisor: &supervisor{log: config.Log, failing: map[string]error{}},
 	}
 	c.state = state.New(durable, config.MaxServices, c.profiler)
+	c.incidents = incidents.NewRecorder(c.state, db, config.Log)
 	c.tokens, c.tokenErrors = httpapi.LoadTokens(config.StateDir, config.Log)
 	c.guard.Accept(func() []api.Tokens { return []api.Tokens{c.tokens} })
 
@@ -164,7 +173,7 @@ func load(config Config) (*Coordinator, error) {
 	db.Save(durable, nil)
 	db.Await(durable.Revision) // the status tells of a disk that is slow or fails
 
-	if err := c.register(db, c.trends, metrics.State(c.state), metrics.Traces(c.profiler, c.state), metrics.Scaler(c.scaler)); err != nil {
+	if err := c.register(db, c.trends, metrics.State(c.state), metrics.Traces(c.profiler, c.state), metrics.Scaler(c.scaler), c.incidents); err != nil {
 		_ = db.Close()
 		return nil, err
 	}
@@ -174,9 +183,11 @@ func load(config Config) (*Coordinator, error) {
 // wire builds the parts that depend on the mode. It comes before the first report or request.
 func (c *Coordinator) wire(leader leadership, members members, placement http.Handler) {
 	c.leader, c.members = leader, members
+	c.incidents.Leader = leader
+	c.supervisor.loops = append(c.supervisor.loops, loop{"incidents", incidents.StepEvery, c.incidents.Step})
 	c.views = &view.Views{
 		State: c.state, Profiler: c.profiler, Scaler: c.scaler, Usage: c.usage, Trends: c.trends, Store: c.store, Membership: members,
-		TokenErrors: c.tokenErrors,
+		TokenErrors: c.tokenErrors, Recorder: c.incidents,
 	}
 	c.commands = &control.Commands{
 		State: c.state, Committer: leader, Store: c.store, Views: c.views, Usage: c.usage, Membership: members,
@@ -225,6 +236,14 @@ func (c *Coordinator) FollowLabels(ctx context.Context) error {
 		}
 	}()
 	return nil
+}
+
+// Start runs the coordinator's loops until ctx ends or stop is called. Stop waits for them, and comes before Close.
+func (c *Coordinator) Start(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { c.supervisor.run(ctx) })
+	return func() { cancel(); running.Wait() }
 }
 
 // Close writes what is still unsaved and releases the store.

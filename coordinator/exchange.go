@@ -42,7 +42,8 @@ func (c *Coordinator) observe(now time.Time, report *model.Report) (firstReport 
 		return false, err
 	}
 	c.profiler.Observe(now, report, observed, c.state.Latencies)
-	c.scaler.Observe(now, report, observed, callGraph{observed.Names, c.profiler, c.state})
+	rounds := c.scaler.Observe(now, report, observed, callGraph{observed.Names, c.profiler, c.state})
+	c.incidents.Observe(now, rounds, observed.Records)
 	c.usage.Observe(now, report, observed.Replicas)
 	c.store.Save(c.state.Durable(), observed.Records)
 

@@ -119,7 +119,8 @@ func Join(ctx context.Context, config MemberConfig) (_ *Member, err error) {
 
 func newMember(c *Coordinator, config MemberConfig, engine *docker.Engine, mesh *gossip.Mesh) *Member {
 	m := &Member{c: c, config: config, engine: engine, sampler: membership.Sampler{State: c.state, Rate: cmp.Or(config.SpanRate, DefaultSpanRate)}}
-	m.supervisor = &supervisor{log: config.Log, loops: []loop{{housekeepLoop, 500 * time.Millisecond, m.housekeep}}, failing: map[string]error{}}
+	m.supervisor = c.supervisor
+	m.supervisor.loops = append(m.supervisor.loops, loop{housekeepLoop, 500 * time.Millisecond, m.housekeep})
 	m.gossip = &membership.Gossip{
 		Mesh: mesh, Node: config.Node, State: c.state,
 		ActingEpoch: func() uint64 { return c.leader.ActingEpoch() }, Failures: m.supervisor.failures,
@@ -158,7 +159,7 @@ func (m *Member) wireSwarm(nodeID string) error {
 		loop{"checkpoint", time.Second, whileActing(checkpointer.Step)},
 		loop{"move", 500 * time.Millisecond, whileActing(mover.Step)},
 	)
-	m.gossip.InSwarm = true
+	m.gossip.InSwarm, c.incidents.SwarmNodes = true, m.engine.Nodes
 	c.wire(lease, m.gossip, httpapi.Placement(planner))
 	gossip.Copy.Serve(m.gossip.Mesh, func(report model.Report) (struct{}, error) {
 		_, err := c.observe(time.Now(), &report)

@@ -118,7 +118,7 @@ type ContainerReport struct {
 	Starting bool `json:"starting,omitzero"`
 	// Deployed is when the container was created. It is zero for a Swarm task, since Swarm also creates one after a crash.
 	Deployed time.Time `json:"deployed,omitzero"`
-	// Exit says how its latest run ended, as in "with status 1", while it is down or restarting.
+	// Exit says how its latest run ended, as in "with status 1", if nobody asked for that and it was recent.
 	Exit string `json:"exit,omitempty"`
 	// Usage is unknown until two samples are in, and once they go stale.
 	Usage Optional[Usage] `json:"usage"`

@@ -7,6 +7,7 @@ import (
 	"trimtab/coordinator/state"
 	"trimtab/internal/docker"
 	"trimtab/model"
+	"trimtab/model/incident"
 	"trimtab/model/placement"
 	"trimtab/model/scaler"
 )
@@ -29,6 +30,8 @@ type ClusterState struct {
 	Baselines map[string]scaler.SharedBaseline `json:"baselines,omitempty"`
 	Outgrown  map[string]model.Outgrown        `json:"outgrown,omitempty"`
 	Moves     placement.Log                    `json:"moves"`
+	// Incidents holds the open ones, and the latest that have ended.
+	Incidents []incident.Incident `json:"incidents,omitempty"`
 }
 
 func decode(value string) (s ClusterState, err error) {

@@ -39,6 +39,7 @@ func Handler(views *view.Views, commands *control.Commands, gateways Gateways, p
 	mux.Handle(api.PathHistory, history(views))
 	mux.Handle(api.PathTrend, trendOf(views))
 	mux.Handle(api.PathAttainment, attainments(views))
+	mux.Handle(api.PathIncidents, incidents(views))
 
 	mux.Handle(api.PathPause, command(commands.Pause, commands.ConfirmPause))
 	mux.Handle(api.PathResume, command(commands.Resume, commands.ConfirmResume))
@@ -89,6 +90,16 @@ func history(views *view.Views) http.Handler {
 			return api.History{}, api.BadRequest("limit: want a number of actions, such as 100")
 		}
 		return views.History(api.HistoryQuery{Service: query.Get("service"), Since: since, Limit: cmp.Or(limit, api.DefaultHistoryLimit)})
+	})
+}
+
+func incidents(views *view.Views) http.Handler {
+	return answer(func(r *http.Request) (api.Incidents, error) {
+		since, err := duration(r, "since", "90m or 24h")
+		if err != nil {
+			return api.Incidents{}, err
+		}
+		return views.Incidents(r.URL.Query().Get("service"), since)
 	})
 }
 

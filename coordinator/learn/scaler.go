@@ -37,8 +37,8 @@ func NewScaler(config scaler.Config, from *store.Store, log *slog.Logger) *Scale
 // FastLoopOff reports whether the scaler's policy has agents keep every limit at its baseline.
 func (s *Scaler) FastLoopOff() bool { return s.fastLoopOff }
 
-// Observe moves the scaler on by one report.
-func (s *Scaler) Observe(now time.Time, report *model.Report, observed state.Observed, cluster diagnose.Cluster) {
+// Observe moves the scaler on by one report. It returns the windows that have closed, which must not be changed.
+func (s *Scaler) Observe(now time.Time, report *model.Report, observed state.Observed, cluster diagnose.Cluster) []*diagnose.Round {
 	s.mu.Lock()
 	s.scaler.Observe(now, report, observed.Spans)
 	s.scaler.ObserveReadings(observed.Readings)
@@ -59,6 +59,7 @@ func (s *Scaler) Observe(now time.Time, report *model.Report, observed state.Obs
 			s.log.Info(e.Text, "service", e.Service)
 		}
 	}
+	return news.Rounds
 }
 
 func (s *Scaler) train(job scaler.TrainingSet) {

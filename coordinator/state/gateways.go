@@ -83,6 +83,13 @@ func (s *State) stretch(now time.Time, node, service string) model.Healing {
 	return model.Healing{}
 }
 
+// Gateways returns the latest report of each live gateway.
+func (s *State) Gateways() []route.Report {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.liveGateways(time.Now())
+}
+
 func (s *State) liveGateways(now time.Time) (reports []route.Report) {
 	for _, g := range s.gateways {
 		if now.Sub(g.heard) < GatewayGoneAfter {

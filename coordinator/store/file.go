@@ -22,7 +22,8 @@ import (
 // JSON under "state", which bucket "meta-copy" repeats. Bucket "history" holds records
 // in JSON under consecutive big-endian numbers. Bucket "profiles" holds each request type's
 // history under a hash of its name, and bucket "use" each service's record of use in
-// the same way. Bucket "scaler" is laid out in learn/scalerstore.go.
+// the same way. Bucket "scaler" is laid out in learn/scalerstore.go. Bucket "incidents" holds
+// each incident in JSON under its big-endian id.
 //
 // Every value but the version ends in a checksum. Format 1 has no checksums and no
 // copy of the state, and is rewritten when it is opened.
@@ -47,6 +48,7 @@ const (
 	Profiles   Bucket = "profiles"
 	Usage      Bucket = "use"
 	Scaler     Bucket = "scaler"
+	Incidents  Bucket = "incidents"
 )
 
 // Notifications holds one entry, which is laid out in notify/notifier.go.

@@ -21,6 +21,7 @@ var bucketHolds = map[Bucket]struct{ records, effect string }{
 	Scaler:     {"scaler's windows, baselines and models", "They will be learned again"},
 
 	Notifications: {"queues of notifications", "`trimtab incidents` lists what they held"},
+	Incidents:     {"incidents", "`trimtab incidents` skips them"},
 }
 
 var buckets = slices.Sorted(maps.Keys(bucketHolds))

@@ -5,6 +5,7 @@ package view
 import (
 	"slices"
 
+	"trimtab/coordinator/incidents"
 	"trimtab/coordinator/learn"
 	"trimtab/coordinator/state"
 	"trimtab/coordinator/store"
@@ -25,6 +26,7 @@ type Views struct {
 	Scaler     *learn.Scaler
 	Usage      *learn.Usage
 	Trends     *trends.Store
+	Recorder   *incidents.Recorder
 	Store      *store.Store
 	Membership Membership
 	// TokenErrors lists the token files that could not be written.

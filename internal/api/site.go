@@ -29,6 +29,7 @@ var routes = []endpoint{
 	{http.MethodGet, PathStatus, accessRead, ""},
 	{http.MethodGet, PathExplain, accessRead, "?service=NAME"},
 	{http.MethodGet, PathHistory, accessRead, "?service=NAME&since=1h&limit=50"},
+	{http.MethodGet, PathIncidents, accessRead, "?service=NAME&since=24h"},
 	{http.MethodGet, PathTrend, accessRead, "?service=NAME&since=10m"},
 	{http.MethodGet, PathAttainment, accessRead, "?since=30d"},
 	{http.MethodGet, PathRecommend, accessRead, "?service=NAME"},

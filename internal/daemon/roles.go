@@ -54,6 +54,7 @@ func (d *instance) runUp(ctx context.Context) (err error) {
 	if err := cluster.FollowLabels(ctx); err != nil {
 		return err
 	}
+	defer cluster.Start(ctx)()
 	server := cluster.Server(d.metrics, host.Healthy)
 	if d.Gateway.Listen == address.Off {
 		return d.serve(server, host.Healthy, func() error { return host.Run(ctx, cluster) })

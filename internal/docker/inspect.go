@@ -132,6 +132,7 @@ func describe(c container.InspectResponse) description {
 		d.Unready = d.Starting || d.running && health.Status == container.Unhealthy
 	}
 	d.Unready = d.Unready || c.State.Paused
+	d.Created, _ = time.Parse(time.RFC3339Nano, c.Created)
 	d.Started, _ = time.Parse(time.RFC3339Nano, c.State.StartedAt) // failing that, the PID tells runs apart
 	if finished, _ := time.Parse(time.RFC3339Nano, c.State.FinishedAt); !d.running {
 		d.exit = failure.Exit{Started: d.Started, At: finished, Status: c.State.ExitCode}

@@ -69,7 +69,7 @@ func TestLiveDescription(t *testing.T) {
 		}
 	}
 	want := model.Container{
-		ID: web.ID, Name: "web", Service: "shop_web", ShortName: "web", PID: web.PID, Started: all[3].Started,
+		ID: web.ID, Name: "web", Service: "shop_web", ShortName: "web", PID: web.PID, Created: all[3].Created, Started: all[3].Started,
 		Labels: model.RawLabels{"trimtab.enable": "true"}, Heap: 100 * model.MiB, Addresses: []model.Address{{IP: netip.MustParseAddr(web.IP)}},
 		Published: []model.PublishedPort{{Published: 8081, Target: 80}, {IP: netip.MustParseAddr("127.0.0.1"), Published: 8082, Target: 81}},
 		Declared: model.Declared{
@@ -78,7 +78,7 @@ func TestLiveDescription(t *testing.T) {
 		},
 		DiskLimits: model.Some[model.DiskLimits](""),
 	}
-	if !reflect.DeepEqual(all[3], want) || want.Started.Before(began) {
+	if !reflect.DeepEqual(all[3], want) || want.Created.Before(began) || want.Started.Before(want.Created) {
 		t.Errorf("got  %+v\nwant %+v", all[3], want)
 	}
 

@@ -46,8 +46,9 @@ func (e *Engine) Nodes(ctx context.Context) ([]placement.Node, error) {
 			ID: n.ID, Hostname: d.Hostname, Role: string(n.Spec.Role), Addr: n.Status.Addr,
 			Platform: placement.Platform{OS: d.Platform.OS, Arch: d.Platform.Architecture},
 			Labels:   n.Spec.Labels, EngineLabels: d.Engine.Labels,
-			Active: n.Status.State == swarm.NodeStateReady && n.Spec.Availability == swarm.NodeAvailabilityActive,
-			Size:   resources(d.Resources.NanoCPUs, d.Resources.MemoryBytes),
+			Active:  n.Status.State == swarm.NodeStateReady && n.Spec.Availability == swarm.NodeAvailabilityActive,
+			Drained: n.Spec.Availability == swarm.NodeAvailabilityDrain,
+			Size:    resources(d.Resources.NanoCPUs, d.Resources.MemoryBytes),
 		}
 	}
 	slices.SortFunc(nodes, func(a, b placement.Node) int { return strings.Compare(a.ID, b.ID) })
@@ -177,6 +178,9 @@ func (r *rawService) describe() (placement.Service, error) {
 		RollingOut: state != "" && state != swarm.UpdateStateCompleted && state != swarm.UpdateStateRollbackCompleted,
 		Rollback:   previous != nil && !same, Override: overridden.kind, Surged: overridden.surged,
 		Revertible: same && overrideBefore.kind == "",
+	}
+	if s.RolledOut = r.CreatedAt; !same && s.Override == "" && r.UpdateStatus.StartedAt.After(r.CreatedAt) {
+		s.RolledOut = r.UpdateStatus.StartedAt
 	}
 	rolledBack := slices.Contains([]swarm.UpdateState{swarm.UpdateStateRollbackStarted, swarm.UpdateStateRollbackPaused, swarm.UpdateStateRollbackCompleted}, state)
 	// If a move's check found outdated tasks, it was reverted. Its spec stays the rollback target, which records that

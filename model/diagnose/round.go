@@ -44,6 +44,8 @@ type Input struct {
 // Round is the diagnosis of all services over one window.
 type Round struct {
 	Cluster Cluster
+	// Length is that of the window.
+	Length time.Duration
 	// Subjects are in the order of the inputs.
 	Subjects []*Subject
 	ByName   map[string]*Subject
@@ -73,7 +75,7 @@ type Subject struct {
 
 // NewRound measures each service over a window that has this end and length.
 func NewRound(end time.Time, length time.Duration, cluster Cluster, inputs []Input) *Round {
-	r := &Round{Cluster: cluster, ByName: map[string]*Subject{}}
+	r := &Round{Cluster: cluster, Length: length, ByName: map[string]*Subject{}}
 	for _, in := range inputs {
 		s := r.newSubject(in, end, length)
 		r.Subjects, r.ByName[in.Name] = append(r.Subjects, s), s
@@ -82,6 +84,26 @@ func NewRound(end time.Time, length time.Duration, cluster Cluster, inputs []Inp
 		s.Missed = r.missed(s)
 	}
 	return r
+}
+
+// Assuming returns a copy of the round in which some services have another objective, diagnosed by the kernel's evidence alone.
+func (r *Round) Assuming(objectives map[string]model.SLO) *Round {
+	next := &Round{Cluster: r.Cluster, Length: r.Length, ByName: make(map[string]*Subject, len(r.Subjects))}
+	for _, original := range r.Subjects {
+		s := new(*original)
+		s.Trouble, s.Affected, s.suspicion, s.bottleneck = nil, nil, suspicion{}, calls.Bottleneck{}
+		if objective, assumed := objectives[s.Name]; assumed {
+			s.Objective = model.Some(model.Latency{SLO: objective})
+			s.measure(s.Tally, r.Length)
+			s.OverRun, s.run = nil, s.Counts
+		}
+		next.Subjects, next.ByName[s.Name] = append(next.Subjects, s), s
+	}
+	for _, s := range next.Subjects {
+		s.Missed = next.missed(s)
+	}
+	next.Diagnose(NoModel{})
+	return next
 }
 
 func (r *Round) newSubject(in Input, end time.Time, length time.Duration) *Subject {

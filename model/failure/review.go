@@ -100,8 +100,7 @@ func (r Review) Problems(s Stopped, advised func(killedAt model.Bytes) model.Byt
 		add(model.ProblemOOMKill, r.describeKills(c, kills, advised))
 	}
 
-	exits := r.exits[replica(c)]
-	latest := slices.MaxFunc(append([]Exit{s.Exit}, exits...), func(a, b Exit) int { return a.At.Compare(b.At) })
+	exits, latest := r.exits[replica(c)], r.latestExit(s)
 	switch {
 	case len(exits) >= loopExits && r.now.Sub(latest.At) < loopOver, len(exits) > 1 && s.State == model.StateRestarting:
 		add(model.ProblemRestartLoop, fmt.Sprintf("has exited %d times in %.0f minutes, last %s; see `docker logs`", len(exits), loopWithin.Minutes(), r.describeExit(latest)))
@@ -114,6 +113,18 @@ func (r Review) Problems(s Stopped, advised func(killedAt model.Bytes) model.Byt
 		add(model.ProblemDown, fmt.Sprintf("exited %s, and has not been started again", r.describeExit(s.Exit)))
 	}
 	return problems
+}
+
+func (r Review) latestExit(s Stopped) Exit {
+	return slices.MaxFunc(append([]Exit{s.Exit}, r.exits[replica(&s.Container)]...), func(a, b Exit) int { return a.At.Compare(b.At) })
+}
+
+// LastExit says how a replica's latest recent run ended, as in "with status 1". It is empty if none ended of its own accord.
+func (r Review) LastExit(s Stopped) string {
+	if exit := r.latestExit(s); !exit.At.IsZero() && s.State != model.StateStopped {
+		return exit.how()
+	}
+	return ""
 }
 
 func (r Review) describeKills(c *model.Container, kills *Service, advised func(model.Bytes) model.Bytes) string {
@@ -137,11 +148,13 @@ func (r Review) describeKills(c *model.Container, kills *Service, advised func(m
 	return fmt.Sprintf("%s, at a limit of %v; declare at least %v", text, limit, advised(limit))
 }
 
-func (r Review) describeExit(e Exit) string {
+func (r Review) describeExit(e Exit) string { return e.how() + " " + r.ago(e.At) }
+
+func (e Exit) how() string {
 	if e.Unhealthy {
-		return "after failing its health check " + r.ago(e.At)
+		return "after failing its health check"
 	}
-	return fmt.Sprintf("with status %d %s", e.Status, r.ago(e.At))
+	return fmt.Sprintf("with status %d", e.Status)
 }
 
 func (r Review) ago(t time.Time) string {

@@ -31,6 +31,8 @@ type Node struct {
 	Labels, EngineLabels     map[string]string
 	// Active is set if Swarm would give it a task: it is ready, and neither paused nor drained.
 	Active bool
+	// Drained is set if an operator has drained it.
+	Drained bool
 	// Size is what Swarm hands out to reservations.
 	Size Resources
 
@@ -95,6 +97,8 @@ type Service struct {
 	Declared           model.Declared
 	Deployed           time.Time
 	Endpoint           model.Endpoint
+	// RolledOut is when it was created, or when its operator's latest rollout began, for as long as Swarm tells.
+	RolledOut time.Time
 	// RollingOut is set during an update or a rollback, a paused one too.
 	RollingOut bool
 	// Rollback is set if a move would overwrite a rollback target.

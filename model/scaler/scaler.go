@@ -91,6 +91,8 @@ type Changes struct {
 	Dropped []string
 	Models  *Models
 	Events  []Event
+	// Rounds holds the windows that have closed, the oldest first.
+	Rounds []*diagnose.Round
 }
 
 // Event describes one decision of the scaler's, for the log.
@@ -144,6 +146,7 @@ func (s *Scaler) Advance(now time.Time, cluster diagnose.Cluster) Changes {
 		r.adjustAll()
 		s.learner.observe(r.examples())
 		s.forget(now)
+		s.changes.Rounds = append(s.changes.Rounds, r.Round)
 	}
 	changes := s.changes
 	s.changes = Changes{}

@@ -1,0 +1,108 @@
+package incident
+
+import (
+	"slices"
+	"time"
+
+	"trimtab/model"
+)
+
+// Change is a kind of change by which Trimtab helps a service.
+type Change string
+
+// The changes. The last two are made to the culprit.
+const (
+	RaisedWeight  Change = "raised-weight"
+	RaisedCPU     Change = "raised-cpu"
+	RaisedMemory  Change = "raised-memory"
+	AddedReplicas Change = "added-replicas"
+	LoweredWeight Change = "lowered-weight"
+	CappedDisk    Change = "capped-disk"
+)
+
+// Action is a change that Trimtab made, or in a dry run would have made.
+type Action struct {
+	Change  Change    `json:"change"`
+	Service string    `json:"service"`
+	Time    time.Time `json:"time"`
+	DryRun  bool      `json:"dry_run,omitempty"`
+}
+
+const (
+	// The fast loop may act actsAhead of the window in which trouble first shows.
+	actsAhead = 5 * time.Second
+	// A change has helped if the trouble was last seen within helpsWithin of it.
+	helpsWithin = 30 * time.Second
+)
+
+// ObserveAction takes in an entry of the history.
+func (d *Detector) ObserveAction(now time.Time, a model.Action) {
+	if change := changeOf(a.Decision); change != "" && a.Outcome != model.OutcomeFailed && d.services[a.Service] != nil {
+		d.services[a.Service].changes[change] = Action{change, a.Service, stamp(now), a.Outcome == model.OutcomeDryRun}
+	}
+}
+
+func changeOf(d model.Decision) Change {
+	from, to := d.From, d.To
+	switch {
+	case slices.Contains([]model.Rule{model.RuleRestore, model.RuleRepair, model.RuleRecall, model.RuleRecord, model.RulePin}, d.Rule):
+	case d.Rule == model.RuleReplicas && d.Cause != model.CauseNone:
+		return AddedReplicas
+	case d.Rule == model.RuleCap:
+		return CappedDisk
+	case to.Weight.Shares > from.Weight.Shares:
+		return RaisedWeight
+	case to.Weight != from.Weight:
+		return LoweredWeight
+	case from.CPU.Below(to.CPU), from.CPUSet != "" && len(to.CPUSet.CPUs()) > len(from.CPUSet.CPUs()):
+		return RaisedCPU
+	case from.Memory.Below(to.Memory):
+		return RaisedMemory
+	}
+	return ""
+}
+
+// noteActions adds to an incident the changes that were made for it.
+func (d *Detector) noteActions(w *watch) {
+	note := func(name string, changes ...Change) {
+		for _, change := range changes {
+			var a Action
+			if s := d.services[name]; s != nil {
+				a = s.changes[change]
+			}
+			during := a.Time.After(w.Began.Add(-actsAhead)) && a.Time.Before(w.Seen.Add(2*actsAhead))
+			listed := slices.ContainsFunc(w.Actions, func(b Action) bool { return b.Change == change && b.DryRun == a.DryRun })
+			if during && !listed {
+				w.Actions = append(slices.Clip(w.Actions), a)
+			}
+		}
+	}
+	switch {
+	case w.Cause == model.CauseMemory:
+		note(w.Service, RaisedMemory)
+	case w.Cause == model.CauseDownstream:
+		note(w.Culprit, RaisedWeight, RaisedCPU, RaisedMemory, AddedReplicas)
+	case w.Kind == SLOMiss || w.Kind == Errors || w.Kind == Shedding:
+		note(w.Service, RaisedWeight, RaisedCPU, AddedReplicas)
+		note(w.Culprit, LoweredWeight, CappedDisk)
+	}
+}
+
+// judgeActions says whether the trouble ended soon after the latest change. No change stops a leak.
+func (w *watch) judgeActions() {
+	var latest time.Time
+	for _, a := range w.Actions {
+		if !a.DryRun && a.Time.After(latest) {
+			latest = a.Time
+		}
+	}
+	switch {
+	case latest.IsZero() || w.Kind == Leak:
+	case w.Seen.Sub(latest) > helpsWithin:
+		w.Helped = model.Some(false)
+	case w.relief == Recovered:
+		w.Helped = model.Some(true)
+	default:
+		w.Helped = model.Optional[bool]{}
+	}
+}
