@@ -125,7 +125,7 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 		}
 	}
 	group(daemons, c.upCommand(), c.agentCommand(), c.coordinatorCommand(), c.gatewayCommand())
-	group("Ask the daemon", c.statusCommand(), c.topCommand(), c.explainCommand(), c.historyCommand(), c.recommendCommand(), c.graphCommand(), c.profileCommand())
+	group("Ask the daemon", c.statusCommand(), c.topCommand(), c.explainCommand(), c.incidentsCommand(), c.historyCommand(), c.recommendCommand(), c.graphCommand(), c.profileCommand())
 	group("Opt in and out", c.manageCommand(), c.unmanageCommand())
 	group("Place Swarm tasks", c.planCommand(), c.rollbackCommand())
 	group("Pause and undo", c.pauseCommand(), c.resumeCommand(), c.pinCommand(), c.unpinCommand(), c.restoreCommand())

@@ -24,7 +24,6 @@ const (
 	longestStep = 10 * time.Second
 	// deployWithin is how long before an incident a deploy is worth a mention.
 	deployWithin = 15 * time.Minute
-	maxAffected  = 5
 )
 
 // key names what can have one open incident.
@@ -160,11 +159,8 @@ func (d *Detector) settle(now time.Time) {
 			d.open(now, w)
 		}
 	}
-	watches = slices.DeleteFunc(watches, func(w *watch) bool { return w.ID == 0 })
-	for _, w := range watches {
+	for _, w := range slices.DeleteFunc(watches, func(w *watch) bool { return w.ID == 0 }) {
 		d.link(w)
-	}
-	for _, w := range watches {
 		d.noteActions(w)
 		if w.calm >= w.endsAfter() {
 			w.Ended, w.Ending = model.Some(w.Seen), w.relief
@@ -203,7 +199,7 @@ func (d *Detector) open(now time.Time, w *watch) {
 		return
 	}
 	w.ID, w.Began, w.Relapses = last.ID, last.Began, last.Relapses+1
-	w.Deploy, w.Actions, w.Affects = last.Deploy, last.Actions, last.Affects
+	w.Deploy, w.Actions = last.Deploy, last.Actions
 	impact, before := &w.Impact, &last.Impact
 	impact.WorstMS, impact.Shed = max(impact.WorstMS, before.WorstMS), max(impact.Shed, before.Shed)
 	impact.Requests, impact.Failed, impact.Kills = impact.Requests+before.Requests, impact.Failed+before.Failed, impact.Kills+before.Kills
@@ -252,9 +248,7 @@ func (d *Detector) awaitsCallee(w *watch) bool {
 func (d *Detector) link(w *watch) {
 	switch callee, earlier := d.calleeTrouble(w), d.find(w.CausedBy); {
 	case callee != nil && callee.ID != 0:
-		if w.CausedBy = callee.ID; len(callee.Affects) < maxAffected && !slices.Contains(callee.Affects, w.Service) {
-			callee.Affects = append(slices.Clip(callee.Affects), w.Service)
-		}
+		w.CausedBy = callee.ID
 	case earlier != nil && (earlier.Service != w.Culprit || w.Seen.Sub(earlier.Seen) > endsAfter):
 		w.CausedBy = 0
 	}

@@ -69,8 +69,6 @@ type Incident struct {
 	Host      string `json:"host,omitempty"`
 	SwarmNode string `json:"swarm_node,omitempty"`
 	Impact    Impact `json:"impact,omitzero"`
-	// Affects names the first few callers whose incidents this one explains.
-	Affects []string `json:"affects,omitempty"`
 	// Throttled is set if the cause is the service's own CPU limit.
 	Throttled bool   `json:"throttled,omitempty"`
 	Deploy    Deploy `json:"deploy,omitzero"`

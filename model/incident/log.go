@@ -137,9 +137,17 @@ func (l *Log) Select(match func(*Incident) bool) (found []Incident) {
 }
 
 // Unannounced returns the incidents whose Announced stage is behind their state. It leaves out those that ended long
-// ago, so that a new receiver does not get a month's messages.
+// ago, so that a new receiver does not get a month's messages. A caller's incident is first announced only together
+// with the callee's that explains it, so that one event makes one message.
 func (l *Log) Unannounced(now time.Time) []Incident {
-	return l.Select(func(i *Incident) bool { return i.Announced < i.Stage() && (i.Open() || now.Sub(i.Seen) < newsFor) })
+	news := func(i *Incident) bool { return i.Announced < i.Stage() && (i.Open() || now.Sub(i.Seen) < newsFor) }
+	return l.Select(func(i *Incident) bool {
+		if !news(i) {
+			return false
+		}
+		cause := l.find(i.CausedBy)
+		return cause == nil || i.Announced != Unannounced || news(cause) && cause.Stage() == i.Stage()
+	})
 }
 
 // Announce records how much of some incidents has been announced.

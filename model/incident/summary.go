@@ -14,7 +14,7 @@ import (
 // summarize tells an incident in a few short sentences: what happened, why, what Trimtab did, and how it stands.
 func (i *Incident) summarize() string {
 	sentences := []string{cmp.Or(i.Service, i.Node) + ": " + i.describeTrouble()}
-	for _, s := range []string{i.describeCause(), i.describeDeploy(), i.describeCallers(), i.describeOutcome(), i.advise()} {
+	for _, s := range []string{i.describeCause(), i.describeDeploy(), i.describeOutcome(), i.advise()} {
 		if s != "" {
 			sentences = append(sentences, strings.ToUpper(s[:1])+s[1:])
 		}
@@ -112,13 +112,6 @@ func (i *Incident) describeDeploy() string {
 		return fmt.Sprintf("began %s a deploy", when)
 	}
 	return fmt.Sprintf("began %s %s was deployed", when, i.Deploy.Service)
-}
-
-func (i *Incident) describeCallers() string {
-	if len(i.Affects) == 0 {
-		return ""
-	}
-	return "also affects " + strings.Join(i.Affects, ", ")
 }
 
 func (i *Incident) describeOutcome() string {
