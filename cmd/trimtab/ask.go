@@ -17,29 +17,6 @@ import (
 	"trimtab/internal/term"
 )
 
-func (c *app) statusCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use:   "status",
-		Short: "Show each container's use, limits, latency and problems",
-		Long: `Show each container's use against its limits, its throttling in the last second,
-its requests in the last 30 s, and its service's latency against the SLO.
-Problems follow, with their remedies.
-
-A container is managed, watched (never changed), paused, or has a limit pinned
-by ` + "`trimtab pin` or `docker update`" + `. One that is restarting, or that failed or
-had an OOM kill in the last hour, is listed too.`,
-		Example: `  trimtab status
-  trimtab status --format json | jq '.containers[] | select(.managed) | .name'
-  trimtab status --addr 10.0.0.5:7380 --token-file read.token`,
-		Args: takes(""),
-		RunE: func(command *cobra.Command, _ []string) error {
-			return ask(c, func(client api.Client) (api.Status, error) { return client.Status(command.Context()) }, cli.Status)
-		},
-	}
-	c.clientFlags(command, forToken)
-	return command
-}
-
 func (c *app) topCommand() *cobra.Command {
 	var every time.Duration
 	command := &cobra.Command{

@@ -104,14 +104,19 @@ func shop() model.Report {
 
 func TestStatusText(t *testing.T) {
 	s := newShell(t)
-	s.expect("status", 0, "no agent has reported yet")
+	s.expect("status", 0, "No agent has reported yet")
 	s.report(model.Report{Node: "one", Mode: model.ModeWatch})
 	s.expect("status", 0, "cannot enforce", "No containers are running")
 	s.report(model.Report{Node: "one", Mode: model.ModeDryRun, Containers: shop().Containers[:1]})
-	s.expect("status", 0, "dry run, so no limit is changed", "give it the label trimtab.enable=true")
+	s.expect("status", 0, "dry run, so no limit is changed", "UNKNOWN", "db is not measured")
 
 	s.report(shop())
-	const want = `one: managing 3 of 4 containers.
+	const want = `WARNING   shop_web misses its SLO: p99 20 ms against 10 ms
+  Why     at its ceiling; raise trimtab.cpu.max
+  Next    double its ceiling:
+          trimtab manage shop_web cpu.max=1.2
+
+one: managing 3 of 4 containers.
 
 CONTAINER    STATE              CLASS   CPU / LIMIT  THROTTLED  MEMORY / LIMIT    REQ/S  P50     P99     ERRORS  LATENCY / SLO
 shop_cart_1  paused             silver  0.50 / 1.00  20%        90 MiB / 256 MiB  -      -       -       -       not measured / 80 ms
@@ -140,7 +145,8 @@ func TestAStoppedServiceHasItsRowAndItsCause(t *testing.T) {
 	r.Stopped = []model.StoppedContainer{{ContainerReport: job, State: model.StateRestarting}}
 	r.OOMKills = []model.OOMKills{{Service: job.Service, Count: 3, Limit: model.Some(32 * model.MiB)}}
 	s.report(r)
-	s.expect("status", 0, "managing 3 of 4", "shop_job_1   restarting", "shop_job_1: keeps restarting", "shop_job_1: a process was killed")
+	s.expect("status", 0, "CRITICAL  shop_job keeps restarting", "a process was killed", "trimtab recommend shop_job")
+	s.expect("status --wide", 0, "managing 3 of 4", "shop_job_1   restarting", "shop_job_1: keeps restarting", "shop_job_1: a process was killed")
 	s.expect("status --format json", 0, `"state": "restarting"`)
 	s.expect("top", 0, "shop_job_1   restarting", "3 problems")
 	s.expect("explain job", 0, "Cause    memory", "at a limit of 32 MiB", "keeps restarting")

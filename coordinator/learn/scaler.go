@@ -104,6 +104,13 @@ func (s *Scaler) Status(now time.Time, service string) scaler.Status {
 	return s.scaler.Status(now, service)
 }
 
+// Troubles returns the latest diagnosis of each service that is in trouble.
+func (s *Scaler) Troubles(now time.Time) map[string]*diagnose.Diagnosis {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.scaler.Troubles(now)
+}
+
 // Windows returns the labelled windows that models are trained on.
 func (s *Scaler) Windows() []scaler.Example {
 	s.mu.Lock()

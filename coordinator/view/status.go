@@ -45,6 +45,7 @@ func (v *Views) Status() api.Status {
 		}
 	}
 	v.Membership.Describe(&s)
+	s.Findings = v.findings(snap, s)
 	return s
 }
 

@@ -11,6 +11,7 @@ import (
 	"trimtab/model/headroom"
 	"trimtab/model/scaler"
 	"trimtab/model/slo"
+	"trimtab/model/triage"
 )
 
 // Where a daemon listens unless told otherwise. An agent that runs on its own has the second.
@@ -36,6 +37,9 @@ const (
 
 // Status is the present state of everything.
 type Status struct {
+	// Findings say whether anything is slow or dying, why, and what to do. There is at least one, and the most urgent is first.
+	Findings []triage.Finding `json:"findings"`
+
 	Nodes      []Node      `json:"nodes"`
 	Spans      Spans       `json:"spans"`
 	Containers []Container `json:"containers"`

@@ -12,11 +12,10 @@ import (
 	"trimtab/model"
 )
 
-// Status writes the nodes, containers, gateways and problems.
+// Status writes the findings, and then the nodes, containers, gateways and remaining problems.
 func Status(p *term.Page, s api.Status) {
-	if len(s.Nodes) == 0 {
-		p.Line("The daemon is starting: no agent has reported yet.")
-	}
+	later := writeFirstScreen(p, s.Findings)
+	p.Gap()
 	if s.Cluster != nil {
 		writeCluster(p, s.Cluster)
 	}
@@ -34,14 +33,8 @@ func Status(p *term.Page, s api.Status) {
 	p.Gap()
 	writeContainers(p, s.Containers, len(s.Nodes) > 1)
 	p.Gap()
-	switch {
-	case len(s.Nodes) == 0:
-	case len(s.Containers) == 0:
-		p.Line("No containers are running. Start one with a limit and the label, as in:")
-		p.Line("  docker run -d --cpus 0.5 -m 256m -l trimtab.enable=true IMAGE")
-	case !slices.ContainsFunc(s.Containers, func(c api.Container) bool { return c.Managed }) && s.Nodes[0].Mode != model.ModeWatch:
-		p.Line("Nothing is managed yet. To opt a container in, give it the label trimtab.enable=true.")
-	}
+	writeFindings(p, later)
+	p.Gap()
 	writeSpans(p, s)
 	writeLabels(p, s.Labels)
 
@@ -55,7 +48,11 @@ func Status(p *term.Page, s api.Status) {
 		}
 	}
 	p.Section("Not measured", notMeasured(s.Containers))
-	p.Section("Problems", allProblems(s))
+	if p.Wide {
+		p.Section("Problems", allProblems(s))
+	} else {
+		p.Section("Other problems", allProblems(withoutFindings(s)))
+	}
 	if slices.Sort(gaps); len(gaps) > 0 {
 		p.Gap()
 		p.Line("Not available here: %s. `trimtab doctor` says what that costs.", strings.Join(slices.Compact(gaps), ", "))

@@ -89,7 +89,7 @@ func fitOverview(g Overview, height int, wide bool) *term.Page {
 	for most := min(len(g.Containers), height); ; most-- {
 		p := &term.Page{Wide: wide}
 		writeOverview(p, g, most)
-		if most <= max(height/2-headings, 1) || strings.Count(p.String(), "\n") < height {
+		if most <= max(height/2-headings, 1) || p.Lines() < height {
 			return p
 		}
 	}

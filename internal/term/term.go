@@ -24,6 +24,9 @@ type Page struct {
 
 func (p *Page) String() string { return p.text.String() }
 
+// Lines returns how many lines the page has so far.
+func (p *Page) Lines() int { return strings.Count(p.text.String(), "\n") }
+
 // Verbatim adds text that the caller has already made safe.
 func (p *Page) Verbatim(text string) { p.text.WriteString(text) }
 
@@ -38,6 +41,9 @@ func (p *Page) Line(format string, args ...any) {
 	indent := text[:len(text)-len(words)]
 	p.hang(indent, indent+"  ", words)
 }
+
+// Item adds a paragraph after a label. Its further lines begin under its first word.
+func (p *Page) Item(label, text string) { p.hang(label, spaces(Width(label)), Plain(text)) }
 
 // Command adds a shell command for the reader to copy. A long one continues after a backslash, and
 // is never broken inside a word.

@@ -43,7 +43,7 @@ func (s *Scaler) Status(now time.Time, service string) Status {
 	}
 	status.Baseline, status.Step = v.Levels, cmp.Or(v.proposed, v.Step)
 	switch {
-	case now.Sub(v.latest.End) > 2*s.config.Window+slo.LongestBatch:
+	case s.stale(now, v.latest.End):
 	case v.trouble != nil:
 		status.Diagnosis = new(*v.trouble)
 	default:
@@ -51,6 +51,22 @@ func (s *Scaler) Status(now time.Time, service string) Status {
 		status.Diagnosis.Prediction = s.learner.predictor().Predict(&v.latest)
 	}
 	return status
+}
+
+// Troubles returns, by service, the latest diagnosis of each one that is in trouble. Unlike Status, it makes no prediction.
+func (s *Scaler) Troubles(now time.Time) map[string]*diagnose.Diagnosis {
+	all := map[string]*diagnose.Diagnosis{}
+	for name, v := range s.services {
+		if v.trouble != nil && !s.stale(now, v.latest.End) {
+			all[name] = new(*v.trouble)
+		}
+	}
+	return all
+}
+
+// stale reports whether a window ended too long ago to describe the present.
+func (s *Scaler) stale(now, end time.Time) bool {
+	return now.Sub(end) > 2*s.config.Window+slo.LongestBatch
 }
 
 // ModelStatus is the same for every service, since they share one model.

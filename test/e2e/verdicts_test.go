@@ -32,7 +32,10 @@ func TestFailingAndUnmeasuredServicesAreProblems(t *testing.T) {
 		rows := d.status().Containers
 		return unless(len(rows) == 3 && rows[0].Has(model.ProblemErrors) && len(rows[1].Problems) == 0 && rows[2].Has(model.ProblemSLOUnmeasured), rows)
 	})
-	h.must(mentions(h.trimtab("status"), "100% FAILING", "silent: its SLO is not measured"))
+	h.must(mentions(h.trimtab("status", "--wide"), "100% FAILING", "silent: its SLO is not measured"))
+	if r := h.try("status", "--check"); r.status != 1 || !strings.Contains(r.stdout, "failing fails requests") || strings.Contains(r.stdout, "silent") {
+		t.Errorf("status --check exits with %d, and says %s", r.status, r.output())
+	}
 	h.must(mentions(report[api.Explanation](d, "explain", "failing").Reason, "requests failed"))
 	h.must(mentions(report[api.Explanation](d, "explain", "refusing").Reason, "inside its SLO"))
 }
