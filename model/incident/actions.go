@@ -28,12 +28,8 @@ type Action struct {
 	DryRun  bool      `json:"dry_run,omitempty"`
 }
 
-const (
-	// The fast loop may act actsAhead of the window in which trouble first shows.
-	actsAhead = 5 * time.Second
-	// A change has helped if the trouble was last seen within helpsWithin of it.
-	helpsWithin = 30 * time.Second
-)
+// A change has helped if the trouble was last seen within helpsWithin of it.
+const helpsWithin = 30 * time.Second
 
 // ObserveAction takes in an entry of the history.
 func (d *Detector) ObserveAction(now time.Time, a model.Action) {
@@ -70,7 +66,7 @@ func (d *Detector) noteActions(w *watch) {
 			if s := d.services[name]; s != nil {
 				a = s.changes[change]
 			}
-			during := a.Time.After(w.Began.Add(-actsAhead)) && a.Time.Before(w.Seen.Add(2*actsAhead))
+			during := a.Time.After(w.Began.Add(-datedWithin)) && a.Time.Before(w.Seen.Add(2*datedWithin))
 			listed := slices.ContainsFunc(w.Actions, func(b Action) bool { return b.Change == change && b.DryRun == a.DryRun })
 			if during && !listed {
 				w.Actions = append(slices.Clip(w.Actions), a)

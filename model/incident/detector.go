@@ -22,6 +22,8 @@ const (
 	settleFor = 20 * time.Second
 	// A step that comes after longestStep shows that the coordinator itself was away.
 	longestStep = 10 * time.Second
+	// datedWithin is how far off the time of a beginning or an end may be, since it comes from a window.
+	datedWithin = 5 * time.Second
 	// deployWithin is how long before an incident a deploy is worth a mention.
 	deployWithin = 15 * time.Minute
 )
@@ -210,14 +212,15 @@ func (d *Detector) open(now time.Time, w *watch) {
 	d.put(w.Incident)
 }
 
-func (d *Detector) deployBefore(w *watch) Deploy {
+// deployBefore returns the latest deploy of the service or its culprit, if that was just before the trouble.
+func (d *Detector) deployBefore(w *watch) (found Deploy) {
+	after, before := w.Began.Add(-deployWithin), w.Began.Add(datedWithin)
 	for _, name := range []string{w.Service, w.Culprit} {
-		// An incident is dated from the start of its first window, which may be a little before the deploy.
-		if s := d.services[name]; s != nil && s.deployed.After(w.Began.Add(-deployWithin)) && s.deployed.Before(w.Began.Add(opensAfter/3)) {
-			return Deploy{name, stamp(s.deployed)}
+		if s := d.services[name]; s != nil && s.deployed.After(after) && s.deployed.Before(before) {
+			found, after = Deploy{name, stamp(s.deployed)}, s.deployed
 		}
 	}
-	return Deploy{}
+	return found
 }
 
 // calleeKinds are the kinds of a callee's trouble that can explain a caller's, the gravest first.

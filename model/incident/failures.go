@@ -134,7 +134,9 @@ func (d *Detector) checkLeak(s *survey, name string, v *deployment) *watch {
 func (d *Detector) checkRelief(s *survey, w *watch) {
 	v := s.services[w.Service]
 	running, byContainers := v != nil && len(v.running) > 0, w.Kind == Leak || slices.Contains(failureKinds, w.Kind)
-	switch {
+	switch cause := d.failure(w.Service); {
+	case slices.Contains(failureKinds, w.Kind) && cause != w && cause.calm == 0:
+		// The service still fails, and a later kill has taken over.
 	case running && !byContainers:
 		w.Host = v.running[0].node.Node // requests and gateways say whether it is over
 	case running && (s.watched[w.Host] || v.whole()):

@@ -98,7 +98,7 @@ func (d *Detector) ObserveRound(round *diagnose.Round) {
 		}
 		if d.acting {
 			d.checkLatency(w, slow)
-			d.checkErrors(w, slow)
+			d.checkErrors(w)
 		}
 	}
 }
@@ -171,17 +171,17 @@ func (d *Detector) checkLatency(w window, slow bool) {
 		d.relieve(k, w.round.Length, Recovered)
 	}
 	if found := d.watches[k]; found != nil && w.Took.Known() {
-		found.Impact.LatestMS = milliseconds(w.Took.Or(0))
+		found.Impact.LatestMS, found.Managed = milliseconds(w.Took.Or(0)), w.Container.Managed
 	}
 }
 
-func (d *Detector) checkErrors(w window, slow bool) {
-	k, counts, tolerated := key{service: w.Name, kind: Errors}, w.Counts, unusualShare
-	if w.hasSLO() {
-		tolerated = slo.ToleratedErrors
+func (d *Detector) checkErrors(w window) {
+	k, counts, tolerated := key{service: w.Name, kind: Errors}, w.Counts, slo.ToleratedErrors
+	if !w.hasSLO() {
+		tolerated, counts.Stalled = unusualShare, 0 // one request that waits may be a long poll
 	}
 	// Requests that time out are part of a miss. Only those that fail sooner are trouble of another kind.
-	if slow {
+	if d.watches[key{service: w.Name, kind: SLOMiss}] != nil {
 		counts.Failed, counts.Stalled = counts.Total-counts.Fast-counts.Slow, 0
 	}
 	switch rare := counts.ErrorRate() <= tolerated; {

@@ -36,7 +36,7 @@ func (i *Incident) describeTrouble() string {
 		}
 		return fmt.Sprintf("%s of requests failed %s", model.Percent(share(m.Failed, m.Requests)), lasted)
 	case OOMKill:
-		return m.describeKills(lasted)
+		return i.describeKills(lasted)
 	case RestartLoop, Down:
 		return m.describeExits(lasted)
 	case Leak:
@@ -56,8 +56,8 @@ func (m *Impact) describeObjective() string {
 	return latency(m.TargetMS)
 }
 
-func (m *Impact) describeKills(lasted string) string {
-	text := "killed for lack of memory"
+func (i *Incident) describeKills(lasted string) string {
+	m, text := &i.Impact, "killed for lack of memory"
 	if m.Kills > 1 {
 		text += fmt.Sprintf(" %d times", m.Kills)
 	}
@@ -66,11 +66,8 @@ func (m *Impact) describeKills(lasted string) string {
 	} else {
 		text += ", when its host or a parent cgroup ran out"
 	}
-	switch m.State {
-	case model.StateDown:
-		return text + ", and down " + lasted
-	case model.StateRestarting:
-		return text + ", and restarting " + lasted
+	if m.State != "" && i.Duration() >= opensAfter {
+		text += fmt.Sprintf(", and %s %s", m.State, lasted)
 	}
 	return text
 }
