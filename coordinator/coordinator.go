@@ -11,7 +11,7 @@
 //	incidents   what went wrong, when and why
 //	election    which coordinator acts, and where it commits a change
 //	membership  the other members of the cluster
-//	swarm       the Swarm's services, and moves of their tasks
+//	swarm       the Swarm's services, the moves of their tasks, and their counts of replicas
 //	view        the API's read-only answers
 //	control     pause, pin and manage, and their opposites
 //	httpapi     the API's routes and tokens
@@ -109,6 +109,7 @@ type Coordinator struct {
 	profiler  *learn.Profiler
 	scaler    *learn.Scaler
 	usage     *learn.Usage
+	meters    *learn.Meters
 	trends    *trends.Store
 	incidents *incidents.Recorder
 	// supervisor has the loops that every mode runs. A Member adds its own.
@@ -137,7 +138,7 @@ func Open(config Config) (*Coordinator, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.wire(c.standalone(), membership.Local{}, httpapi.NoPlacement())
+	c.wire(c.standalone(), membership.Local{}, httpapi.NoPlacement(), c.adviser())
 	return c, nil
 }
 
@@ -164,6 +165,7 @@ func load(config Config) (*Coordinator, error) {
 
 		supervisor: &supervisor{log: config.Log, failing: map[string]error{}},
 	}
+	c.meters = learn.NewMeters(c.scaler, config.MaxServices)
 	c.state = state.New(durable, config.MaxServices, c.profiler)
 	c.incidents = incidents.NewRecorder(c.state, db, config.Log)
 	c.tokens, c.tokenErrors = httpapi.LoadTokens(config.StateDir, config.Log)
@@ -181,17 +183,17 @@ func load(config Config) (*Coordinator, error) {
 }
 
 // wire builds the parts that depend on the mode. It comes before the first report or request.
-func (c *Coordinator) wire(leader leadership, members members, placement http.Handler) {
+func (c *Coordinator) wire(leader leadership, members members, placement http.Handler, scaling control.Scaling) {
 	c.leader, c.members = leader, members
 	c.incidents.Leader = leader
 	c.supervisor.loops = append(c.supervisor.loops, loop{"incidents", incidents.StepEvery, c.incidents.Step})
 	c.views = &view.Views{
 		State: c.state, Profiler: c.profiler, Scaler: c.scaler, Usage: c.usage, Trends: c.trends, Store: c.store, Membership: members,
-		TokenErrors: c.tokenErrors, Recorder: c.incidents,
+		TokenErrors: c.tokenErrors, Recorder: c.incidents, Scaling: scaling,
 	}
 	c.commands = &control.Commands{
 		State: c.state, Committer: leader, Store: c.store, Views: c.views, Usage: c.usage, Membership: members,
-		MaxServices: c.config.MaxServices, Log: c.config.Log,
+		Scaling: scaling, MaxServices: c.config.MaxServices, Log: c.config.Log,
 	}
 	c.handler = httpapi.Handler(c.views, c.commands, c, placement)
 }
@@ -199,6 +201,8 @@ func (c *Coordinator) wire(leader leadership, members members, placement http.Ha
 func (c *Coordinator) standalone() election.Standalone {
 	return election.Standalone{State: c.state, Store: c.store, Scaler: c.scaler}
 }
+
+func (c *Coordinator) adviser() swarm.Adviser { return swarm.Adviser{State: c.state, Meters: c.meters} }
 
 func (c *Coordinator) register(collectors ...prometheus.Collector) error {
 	for _, collector := range collectors {

@@ -44,6 +44,7 @@ func (c *Coordinator) observe(now time.Time, report *model.Report) (firstReport 
 	c.profiler.Observe(now, report, observed, c.state.Latencies)
 	rounds := c.scaler.Observe(now, report, observed, callGraph{observed.Names, c.profiler, c.state})
 	c.incidents.Observe(now, rounds, observed.Records)
+	c.meters.Observe(now, report, observed)
 	c.usage.Observe(now, report, observed.Replicas)
 	c.store.Save(c.state.Durable(), observed.Records)
 

@@ -41,7 +41,7 @@ type MemberConfig struct {
 	Join   []string
 	// SpanRate is how many spans a second agents may send in all; zero is the default.
 	SpanRate int
-	// DryRun moves no task.
+	// DryRun moves no task, and changes no count of replicas.
 	DryRun bool
 	// MovesPerHour and Settle restrain automatic moves, as in swarm.NewMover; zero MovesPerHour is the default.
 	MovesPerHour int
@@ -104,7 +104,7 @@ func Join(ctx context.Context, config MemberConfig) (_ *Member, err error) {
 		err = m.wireSwarm(info.Swarm.NodeID)
 	} else {
 		c.state.SetSwarmServices(nil)
-		c.wire(c.standalone(), m.gossip, httpapi.NoPlacement())
+		c.wire(c.standalone(), m.gossip, httpapi.NoPlacement(), c.adviser())
 	}
 	if err := errors.Join(err, c.register(metrics.Members(m.gossip))); err != nil {
 		return nil, err
@@ -140,6 +140,7 @@ func (m *Member) wireSwarm(nodeID string) error {
 		Engine: m.engine, Lease: lease, State: c.state, Profiler: c.profiler, Usage: c.usage, DryRun: m.config.DryRun, Log: log,
 	}
 	mover := swarm.NewMover(planner, cmp.Or(m.config.MovesPerHour, DefaultMovesPerHour), m.config.Settle)
+	autoscaler := &swarm.Autoscaler{Planner: planner, Meters: c.meters, Store: c.store}
 
 	acting := func() bool { return lease.ActingEpoch() != 0 }
 	whileActing := func(step func(context.Context) error) func(context.Context) error {
@@ -158,9 +159,10 @@ func (m *Member) wireSwarm(nodeID string) error {
 		loop{"survey", time.Second, func(ctx context.Context) error { return surveyor.Step(ctx, acting()) }},
 		loop{"checkpoint", time.Second, whileActing(checkpointer.Step)},
 		loop{"move", 500 * time.Millisecond, whileActing(mover.Step)},
+		loop{"replicas", 500 * time.Millisecond, autoscaler.Step},
 	)
 	m.gossip.InSwarm, c.incidents.SwarmNodes = true, m.engine.Nodes
-	c.wire(lease, m.gossip, httpapi.Placement(planner))
+	c.wire(lease, m.gossip, httpapi.Placement(planner), autoscaler)
 	gossip.Copy.Serve(m.gossip.Mesh, func(report model.Report) (struct{}, error) {
 		_, err := c.observe(time.Now(), &report)
 		return struct{}{}, err

@@ -103,7 +103,8 @@ func (c *app) unpinCommand() *cobra.Command {
 		Use:   "unpin SERVICE",
 		Short: "Let a service's pinned limits follow its needs again",
 		Long: `Lift a service's pins, whether ` + "`trimtab pin` or `docker update`" + ` made them. After
-an update, its value stays the declared one, and a later update pins it again. A
+an update, its value stays the declared one, and a later update pins it again. It
+also hands back a count of replicas that ` + "`docker service scale`" + ` has set. A
 service that no longer runs is found by its full name. This needs the admin token.`,
 		Example: `  sudo trimtab unpin web
   sudo trimtab unpin web --only memory`,
@@ -116,7 +117,7 @@ service that no longer runs is found by its full name. This needs the admin toke
 			return ask(c, func(client api.Client) (api.Unpinned, error) { return client.Unpin(command.Context(), request) }, cli.Unpinned)
 		},
 	}
-	command.Flags().Var(choice(&only, "", "cpu", "memory", "weight", "cpuset"), "only", "lift this pin alone")
+	command.Flags().Var(choice(&only, "", "cpu", "memory", "weight", "cpuset", api.KnobReplicas), "only", "lift this pin alone")
 	c.clientFlags(command, forToken)
 	return command
 }

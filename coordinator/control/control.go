@@ -30,6 +30,12 @@ type Committer interface {
 // Membership names the nodes that have an agent, whether or not it reports.
 type Membership interface{ Agents() []string }
 
+// Scaling lifts the pin that an operator's update has put on a service's count of replicas.
+type Scaling interface {
+	view.Scaling
+	UnpinReplicas(service string) (pinned bool, err error)
+}
+
 // Commands is safe for concurrent use.
 type Commands struct {
 	State      *state.State
@@ -38,6 +44,7 @@ type Commands struct {
 	Views      *view.Views
 	Usage      *learn.Usage
 	Membership Membership
+	Scaling    Scaling
 	// MaxServices bounds the services with a pin, and those with labels set.
 	MaxServices int
 	Log         *slog.Logger

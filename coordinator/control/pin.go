@@ -126,18 +126,19 @@ func checkPin(live []state.Node, pin api.Pin, usage *learn.Usage) error {
 	return nil
 }
 
-// Unpin lifts a service's pins, both those of Pin and those of `docker update`.
+// Unpin lifts a service's pins, those of Pin, of `docker update` and of `docker service scale`.
 func (c *Commands) Unpin(request api.UnpinRequest) (api.Unpinned, error) {
-	knobs := request.Knobs
+	all, knobs := append(model.Knobs(), api.KnobReplicas), request.Knobs
 	if len(knobs) == 0 {
-		knobs = model.Knobs()
+		knobs = all
 	}
-	if request.Service == "" || slices.ContainsFunc(knobs, func(k model.Knob) bool { return !slices.Contains(model.Knobs(), k) }) {
+	if request.Service == "" || slices.ContainsFunc(knobs, func(k model.Knob) bool { return !slices.Contains(all, k) }) {
 		return api.Unpinned{}, api.BadRequest(`name a service, and perhaps some of its knobs, as in {"service": "web", "knobs": ["cpu", "memory"]}`)
 	}
 	// A pin can outlive its service.
 	service := request.Service
-	if _, pinned := c.State.Durable().Pins[service]; !pinned {
+	scaled := slices.ContainsFunc(c.Scaling.Replicas(), func(r api.Replicas) bool { return r.Service == service })
+	if _, pinned := c.State.Durable().Pins[service]; !pinned && !scaled {
 		target, err := c.Views.Find(service)
 		if err != nil {
 			return api.Unpinned{}, err
@@ -159,6 +160,13 @@ func (c *Commands) Unpin(request api.UnpinRequest) (api.Unpinned, error) {
 	}
 	held := slices.Concat(pinned, c.State.LiftUpdates(asked, service, knobs))
 	answer := api.Unpinned{Service: service, Lifted: api.List(common(knobs, held)), Warnings: warnings}
+	if slices.Contains(knobs, api.KnobReplicas) {
+		if pinned, err := c.Scaling.UnpinReplicas(service); err != nil {
+			return api.Unpinned{}, err
+		} else if pinned {
+			answer.Lifted = append(answer.Lifted, api.KnobReplicas)
+		}
+	}
 	if len(answer.Lifted) > 0 {
 		c.Log.Info("unpinned through the API", "service", service, "knobs", answer.Lifted)
 	}

@@ -9,6 +9,7 @@ import (
 	"trimtab/model"
 	"trimtab/model/incident"
 	"trimtab/model/placement"
+	"trimtab/model/replicas"
 	"trimtab/model/scaler"
 )
 
@@ -32,6 +33,7 @@ type ClusterState struct {
 	Moves     placement.Log                    `json:"moves"`
 	// Incidents holds the open ones, and the latest that have ended.
 	Incidents []incident.Incident `json:"incidents,omitempty"`
+	Replicas  replicas.Journal    `json:"replicas,omitzero"`
 }
 
 func decode(value string) (s ClusterState, err error) {

@@ -185,4 +185,14 @@ func (u *Usage) Load(service string, band profile.Band, replicas int) model.Opti
 	return model.Optional[placement.Load]{}
 }
 
+// DailyPeak returns the CPU that a Swarm service uses in the daily peak that begins about now, if one does.
+func (u *Usage) DailyPeak(now time.Time, service string) model.Optional[model.Cores] {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if use := u.uses[service]; use != nil && use.Demand != nil {
+		return use.Demand.DailyPeak(now)
+	}
+	return model.Optional[model.Cores]{}
+}
+
 func (u *Usage) of(service string) *advice.Use { return &cmp.Or(u.uses[service], &storedUse{}).Use }

@@ -52,19 +52,19 @@ func (m *Mover) Step(ctx context.Context) error {
 	return errors.Join(err, m.advance(ctx, services))
 }
 
-// finishRollback completes a rollback that a move has spoiled. A move overwrites the previous spec
+// finishRollback completes a rollback that a move or a change of the count has spoiled. Either overwrites the previous spec
 // that Swarm keeps, so Swarm rolls back to the spec that the service already has, and the real target is applied here.
-func (m *Mover) finishRollback(ctx context.Context, s *placement.Service) error {
-	if m.DryRun || time.Since(s.RolledBack) > rollbackWithin {
+func (p *Planner) finishRollback(ctx context.Context, s *placement.Service) error {
+	if p.DryRun || time.Since(s.RolledBack) > rollbackWithin {
 		return nil
 	}
-	switch err := m.Engine.FinishRollback(ctx, s); {
+	switch err := p.Engine.FinishRollback(ctx, s); {
 	case errors.Is(err, docker.ErrNoRollback), errors.Is(err, docker.ErrChanged):
 		return nil
 	case err != nil:
 		return fmt.Errorf("finish the rollback of %s: %w", s.Name, err)
 	}
-	m.Log.Info("finished a rollback from the target that was saved before a move", "service", s.Name)
+	p.Log.Info("finished a rollback from the saved target", "service", s.Name)
 	return nil
 }
 

@@ -5,8 +5,9 @@
 //   - [Checkpointer] copies to Swarm what the next acting coordinator will need.
 //   - [Planner] answers requests for placement, and queues moves.
 //   - [Mover] carries the queued moves out.
+//   - [Autoscaler] sets the counts of replicas, and [Adviser] only says what they should be.
 //
-// What to move, and each step of a move, is decided in model/placement.
+// What to move, and each step of a move, is decided in model/placement, and the counts in model/replicas.
 package swarm
 
 // pollDuty bounds the load on the managers: a poll takes at most one part in 20 of the time.

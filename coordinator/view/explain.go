@@ -51,5 +51,10 @@ func (v *Views) Explain(name string) (api.Explanation, error) {
 	if d := answer.Scaler.Diagnosis; d != nil && verdict.Cause == model.CauseDownstream {
 		answer.Callee = d.Callee
 	}
+	for _, r := range v.Scaling.Replicas() {
+		if r.Service == target.Service {
+			answer.Replicas = &r
+		}
+	}
 	return answer, nil
 }

@@ -44,6 +44,12 @@ func (v *Views) Status() api.Status {
 			s.Spans.Unmatched = append(s.Spans.Unmatched, api.Unmatched{Name: stray.Name, Spans: stray.Spans})
 		}
 	}
+	s.Replicas = api.List(v.Scaling.Replicas())
+	for _, r := range s.Replicas {
+		if problem, has := r.Problem(); has {
+			s.Problems = append(s.Problems, problem)
+		}
+	}
 	v.Membership.Describe(&s)
 	s.Findings = v.findings(snap, s)
 	return s

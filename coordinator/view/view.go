@@ -19,6 +19,9 @@ import (
 // Membership adds to a status what is known of the cluster's other members.
 type Membership interface{ Describe(*api.Status) }
 
+// Scaling describes the services whose counts of replicas follow their load.
+type Scaling interface{ Replicas() []api.Replicas }
+
 // Views is safe for concurrent use.
 type Views struct {
 	State      *state.State
@@ -29,6 +32,7 @@ type Views struct {
 	Recorder   *incidents.Recorder
 	Store      *store.Store
 	Membership Membership
+	Scaling    Scaling
 	// TokenErrors lists the token files that could not be written.
 	TokenErrors []model.Problem
 }

@@ -46,7 +46,8 @@ type Status struct {
 	Pauses     []Pause     `json:"pauses"`
 	Pins       []Pin       `json:"pins"`
 	// Labels has an entry for each service on which `trimtab manage` has set any.
-	Labels []ServiceLabels `json:"labels"`
+	Labels   []ServiceLabels `json:"labels"`
+	Replicas []Replicas      `json:"replicas"`
 	// Problems are the coordinator's own; nodes and containers carry theirs.
 	Problems []model.Problem `json:"problems"`
 	Gateways []Gateway       `json:"gateways"`
@@ -247,10 +248,12 @@ type Explanation struct {
 	// Culprit is the neighbouring service that takes the CPU or the disk, if one does.
 	Culprit string `json:"culprit,omitempty"`
 	// Callee is the service at the end of the wait, if the cause is downstream and it is known.
-	Callee     string        `json:"callee,omitempty"`
-	Scaler     scaler.Status `json:"scaler"`
-	DryRun     bool          `json:"dry_run"`
-	Containers []Container   `json:"containers"`
+	Callee string        `json:"callee,omitempty"`
+	Scaler scaler.Status `json:"scaler"`
+	// Replicas is set if the service has the label trimtab.replicas.max.
+	Replicas   *Replicas   `json:"replicas,omitempty"`
+	DryRun     bool        `json:"dry_run"`
+	Containers []Container `json:"containers"`
 	// Actions are the latest few, the oldest first.
 	Actions []Action `json:"actions"`
 }

@@ -20,6 +20,7 @@ func Explanation(p *term.Page, e api.Explanation) {
 		p.Gap()
 		p.Line("This is a dry run, so no limit is changed.")
 	}
+	writeReplicas(p, e.Replicas)
 	writeScaling(p, e.Scaler)
 	p.Gap()
 	writeContainers(p, e.Containers, false)

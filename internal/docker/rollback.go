@@ -15,7 +15,7 @@ import (
 	"trimtab/model/placement"
 )
 
-// A move updates a service, which overwrites the previous spec that `docker service rollback` returns to. So that
+// A move or a change of the count updates a service, which overwrites the previous spec that `docker service rollback` returns to. So that
 // rollback target is first saved as the data of a config. The config's labels hold the format's version, the
 // fingerprint of the spec that it rolls back from, and whether an operator deployed that spec during a move.
 const (
@@ -29,7 +29,7 @@ const (
 )
 
 // ErrNoRollback means that Swarm's own rollback target is the one to use, if there is any.
-var ErrNoRollback = errors.New("no move has overwritten its rollback target; use `docker service rollback`")
+var ErrNoRollback = errors.New("Trimtab has not overwritten its rollback target; use `docker service rollback`")
 
 func (e *Engine) saveRollback(ctx context.Context, s *placement.Service, raw *rawService) error {
 	own, _, err := raw.previous()

@@ -177,11 +177,12 @@ func (r *rawService) describe() (placement.Service, error) {
 		Labels: model.OwnLabels(spec.Labels), Endpoint: describeEndpoint(&r.Endpoint),
 		RollingOut: state != "" && state != swarm.UpdateStateCompleted && state != swarm.UpdateStateRollbackCompleted,
 		Rollback:   previous != nil && !same, Override: overridden.kind, Surged: overridden.surged,
-		Revertible: same && overrideBefore.kind == "",
+		Revertible: same && overrideBefore.kind == "", Replicated: spec.Mode.Replicated != nil && spec.TaskTemplate.ContainerSpec != nil,
 	}
 	if s.RolledOut = r.CreatedAt; !same && s.Override == "" && r.UpdateStatus.StartedAt.After(r.CreatedAt) {
 		s.RolledOut = r.UpdateStatus.StartedAt
 	}
+	r.describeScaling(&s, same && s.Override == "" && overrideBefore.kind == "")
 	rolledBack := slices.Contains([]swarm.UpdateState{swarm.UpdateStateRollbackStarted, swarm.UpdateStateRollbackPaused, swarm.UpdateStateRollbackCompleted}, state)
 	// If a move's check found outdated tasks, it was reverted. Its spec stays the rollback target, which records that
 	// finding.

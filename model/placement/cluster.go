@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/replicas"
 )
 
 // Cluster is a Swarm with what agents have measured of it.
@@ -92,6 +93,11 @@ type Service struct {
 	// Version changes with anything about it, and Fingerprint only with its operator's spec.
 	Version     uint64
 	Fingerprint string
+	// Release changes only with what its tasks run. Mark is set while its spec has a note of a count that Trimtab set.
+	Release string
+	Mark    model.Optional[replicas.Mark]
+	// Replicated is set unless it is a global service, a job or a plugin.
+	Replicated bool
 	// Labels are the service's own, and TaskLabels those of its containers.
 	Labels, TaskLabels model.RawLabels
 	Declared           model.Declared

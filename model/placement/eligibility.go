@@ -57,9 +57,14 @@ func (t *workload) obstacle() string {
 	return ""
 }
 
+// ParseLabels parses the labels that are in force for the service's tasks.
+func (s *Service) ParseLabels() (model.Labels, []model.LabelError) {
+	return model.ParseLabels(s.TaskLabels.Overlay(s.Labels), s.Declared)
+}
+
 // labels returns the service's parsed labels, or none if any is bad.
 func (s *Service) labels() model.Labels {
-	labels, errs := model.ParseLabels(s.TaskLabels.Overlay(s.Labels), s.Declared)
+	labels, errs := s.ParseLabels()
 	if len(errs) > 0 {
 		return model.Labels{}
 	}
