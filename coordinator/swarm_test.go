@@ -44,7 +44,7 @@ func onSwarm(t *testing.T, swarm *fakeSwarm, node string) (fixture, *election.Le
 		Node: node, Swarm: swarm, Peers: swarm, State: f.state, Scaler: f.scaler, Log: f.config.Log,
 		Survey: func(context.Context) error { return nil },
 	})
-	f.wire(lease, membership.Local{}, httpapi.NoPlacement())
+	f.wire(lease, membership.Local{}, httpapi.NoPlacement(), f.adviser())
 	return f, lease
 }
 

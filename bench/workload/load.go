@@ -31,6 +31,8 @@ func loadCommand(flags *flag.FlagSet) func(context.Context) error {
 	peak := flags.Float64("peak", 100, "requests per second that the curve's peak is scaled to")
 	flags.Uint64Var(&plan.Seed, "seed", 1, "seed of the arrival times")
 	flags.DurationVar(&plan.Timeout, "timeout", 10*time.Second, "time after which a request has failed")
+	flags.DurationVar(&plan.SLO, "slo", 0, "latency against which seconds over the SLO are counted")
+	balanced := flags.Bool("balance", false, "take turns among all the addresses of the URL's host, and follow them as they change")
 	flags.IntVar(&plan.MaxInFlight, "max-in-flight", 1000, "concurrent requests beyond which more are shed")
 
 	return func(ctx context.Context) error {
@@ -48,7 +50,13 @@ func loadCommand(flags *flag.FlagSet) func(context.Context) error {
 		}
 		plan.Curve = curve.WithPeak(*peak)
 
-		get := load.Get(&http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: plan.MaxInFlight}}, urls...)
+		client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: plan.MaxInFlight}}
+		get := load.Get(client, urls...)
+		if *balanced {
+			if get, err = balance(ctx, client, urls[0]); err != nil {
+				return err
+			}
+		}
 		if err := awaitReady(ctx, get, len(urls)); err != nil {
 			return err
 		}

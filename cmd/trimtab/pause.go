@@ -117,7 +117,7 @@ service that no longer runs is found by its full name. This needs the admin toke
 			return ask(c, func(client api.Client) (api.Unpinned, error) { return client.Unpin(command.Context(), request) }, cli.Unpinned)
 		},
 	}
-	command.Flags().Var(choice(&only, "", "cpu", "memory", "weight", "cpuset", api.KnobReplicas), "only", "lift this pin alone")
+	command.Flags().Var(choice(&only, "", "cpu", "memory", "weight", "cpuset", "replicas"), "only", "lift this pin alone")
 	c.clientFlags(command, forToken)
 	return command
 }

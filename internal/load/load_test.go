@@ -72,6 +72,19 @@ func TestStallDelaysEveryRequestThatFellDueInIt(t *testing.T) {
 	})
 }
 
+func TestSecondsOverTheSLOAreThoseInWhichSlowRequestsFellDue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		plan := Plan{Curve: Curve{100, 100, 0, 100, 100}, Timeout: time.Minute, MaxInFlight: 1000, SLO: time.Second}
+		result := run(t, plan, func(ctx context.Context, _ int) error {
+			return Sleep(ctx, time.Since(start)/time.Second%2*10*time.Second)
+		})
+		if result.SecondsOver != 2 {
+			t.Errorf("got %+v, want the two odd seconds", result)
+		}
+	})
+}
+
 func TestFailuresCountAsTheWholeTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		plan := Plan{Curve: Curve{1000}, Timeout: time.Second, MaxInFlight: 1000}

@@ -41,6 +41,8 @@ type Result struct {
 	Failed   int `json:"failed"`
 	Shed     int `json:"shed"`
 	InTime   int `json:"in_time,omitzero"`
+	// SecondsOver counts the seconds of the curve whose requests had a p99 over the plan's SLO, if it has one.
+	SecondsOver int `json:"seconds_over,omitzero"`
 	// FirstError is why the first failed request failed.
 	FirstError string        `json:"first_error,omitempty"`
 	P50        time.Duration `json:"p50_ns"`
@@ -114,6 +116,9 @@ func (p Plan) Run(ctx context.Context, request Request) (Result, error) {
 		return Result{}, fmt.Errorf("generate load: %w", err)
 	}
 
+	if p.SLO > 0 {
+		result.SecondsOver = secondsOver(p.SLO, schedule, latencies)
+	}
 	sinceSent := make([]time.Duration, len(schedule))
 	for n := range sinceSent {
 		sinceSent[n] = latencies[n] - lags[n]
@@ -126,6 +131,17 @@ func (p Plan) Run(ctx context.Context, request Request) (Result, error) {
 	result.P99, result.Max = Quantile(latencies, 0.99), Quantile(latencies, 1)
 	result.LagP99, result.SentP99 = Quantile(lags, 0.99), Quantile(sinceSent, 0.99)
 	return result, nil
+}
+
+func secondsOver(slo time.Duration, schedule, latencies []time.Duration) (over int) {
+	for from := 0; from < len(schedule); {
+		to, _ := slices.BinarySearch(schedule, schedule[from].Truncate(time.Second)+time.Second)
+		if Quantile(slices.Sorted(slices.Values(latencies[from:to])), 0.99) > slo {
+			over++
+		}
+		from = to
+	}
+	return over
 }
 
 // Get returns a Request that fetches the URLs in turn. Any status but 200 is a failure.

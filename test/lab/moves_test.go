@@ -68,6 +68,7 @@ func TestMoves(t *testing.T) {
 		s.must(mentions(s.trimtab(s.Nodes[1], "plan"), "bare from n1", "Needs trimtab.placement.allow=no-healthcheck"))
 	})
 	s.step("a rollback goes past a move", rollBack)
+	s.step("a rollback goes past a change of the count", rollBackPastScaling)
 	s.step("the dashboard shows the outcomes", shows("Moves that were ordered", "moved", "undone"))
 }
 
