@@ -141,6 +141,7 @@ func (m *Member) wireSwarm(nodeID string) error {
 	}
 	mover := swarm.NewMover(planner, cmp.Or(m.config.MovesPerHour, DefaultMovesPerHour), m.config.Settle)
 	autoscaler := &swarm.Autoscaler{Planner: planner, Meters: c.meters, Store: c.store}
+	drained := &swarm.DrainWatcher{Planner: planner}
 
 	acting := func() bool { return lease.ActingEpoch() != 0 }
 	whileActing := func(step func(context.Context) error) func(context.Context) error {
@@ -159,9 +160,10 @@ func (m *Member) wireSwarm(nodeID string) error {
 		loop{"survey", time.Second, func(ctx context.Context) error { return surveyor.Step(ctx, acting()) }},
 		loop{"checkpoint", time.Second, whileActing(checkpointer.Step)},
 		loop{"move", 500 * time.Millisecond, whileActing(mover.Step)},
+		loop{"drained", 3 * time.Second, whileActing(drained.Step)},
 		loop{"replicas", 500 * time.Millisecond, autoscaler.Step},
 	)
-	m.gossip.InSwarm, c.incidents.SwarmNodes = true, m.engine.Nodes
+	m.gossip.InSwarm, m.gossip.Problems, c.incidents.SwarmNodes = true, drained.Problems, m.engine.Nodes
 	c.wire(lease, m.gossip, httpapi.Placement(planner), autoscaler)
 	gossip.Copy.Serve(m.gossip.Mesh, func(report model.Report) (struct{}, error) {
 		_, err := c.observe(time.Now(), &report)

@@ -13,6 +13,8 @@ import (
 	"trimtab/internal/command/plan"
 	"trimtab/internal/compose"
 	"trimtab/internal/config"
+	"trimtab/model"
+	"trimtab/model/placement"
 )
 
 type planOptions struct {
@@ -20,23 +22,34 @@ type planOptions struct {
 	moves   int
 	project string
 	files   composeFiles
+
+	consolidate, force bool
+	tolerate           int
 }
 
 func (c *app) planCommand() *cobra.Command {
-	var o planOptions
+	o := planOptions{tolerate: placement.DefaultTolerate}
 	command := &cobra.Command{
 		Use:   "plan [FILE...]",
-		Short: "Show which Swarm tasks should move, and move them",
+		Short: "Show which Swarm tasks should move, or which nodes can go",
 		Long: `Show the moves that would even the cluster out, each with its reason and predicted gain.
 
 --apply makes them one at a time, starting each new task before the old one stops,
 and needs the admin token. The exit status is 1 unless all succeed. Ctrl-C
 does not stop them; ` + "`trimtab pause`" + ` does, after the one under way.
 
+--consolidate shows the nodes that can be given up, and what holds the others.
+With --apply it empties them while it watches the SLOs, and then drains them. It
+moves the tasks back if an SLO suffers. It removes no node, and leaves managers
+alone. On less than a day's measurements it also needs --force.
+
 Given a stack's files, merged in order, it instead prints an override with the
 stack's first placement.`,
 		Example: `  trimtab plan
   sudo trimtab plan --apply
+
+  trimtab plan --consolidate --tolerate 2
+  sudo trimtab plan --consolidate --apply
 
   trimtab plan stack.yml --project shop > placed.yml
   docker stack deploy -c stack.yml -c placed.yml shop`,
@@ -44,7 +57,16 @@ stack's first placement.`,
 		RunE: func(command *cobra.Command, args []string) error {
 			// A file in the environment or the config file is meant for other commands.
 			ctx, hasFiles := command.Context(), len(args) > 0 || c.conn.Sources["file"] == config.FromFlag
+			given := func(flag string) bool { return c.conn.Sources[flag] == config.FromFlag }
 			switch {
+			case o.consolidate && (hasFiles || given("max-moves")):
+				return c.misuse(errors.New("--consolidate takes no file, and no --max-moves"))
+			case !o.consolidate && given("tolerate"):
+				return c.misuse(errors.New("--tolerate goes with --consolidate"))
+			case (!o.consolidate || !o.apply) && given("force"):
+				return c.misuse(errors.New("--force goes with --consolidate --apply"))
+			case o.consolidate:
+				return c.consolidate(ctx, o)
 			case hasFiles && o.apply:
 				return c.misuse(errors.New("--apply takes no file; deploy the override with `docker stack deploy`"))
 			case o.moves > api.MaxMoves:
@@ -63,11 +85,28 @@ stack's first placement.`,
 	}
 	flags := command.Flags()
 	flags.BoolVar(&o.apply, "apply", false, "carry the moves out, and wait for them")
+	flags.BoolVar(&o.consolidate, "consolidate", false, "plan for as few nodes as the tasks need")
+	flags.Var(between(&o.tolerate, 0, api.MaxTolerate), "tolerate", "how many of the remaining nodes may be lost")
+	flags.BoolVar(&o.force, "force", false, "consolidate on less than a day's measurements")
 	flags.Var(count(&o.moves, api.DefaultMoves), "max-moves", "most moves to plan")
 	flags.StringVar(&o.project, "project", "", "`name` of the stack, now or to come, which finds its services' history")
 	o.files.addFlags(command)
 	c.clientFlags(command, forToken)
 	return command
+}
+
+func (c *app) consolidate(ctx context.Context, o planOptions) error {
+	if !o.apply {
+		return ask(c, func(client api.Client) (api.ConsolidationPlan, error) {
+			return client.PlanConsolidation(ctx, o.tolerate)
+		}, cli.ConsolidationPlan)
+	}
+	request := api.ConsolidateRequest{Tolerate: model.Some(o.tolerate), Force: o.force}
+	applied, succeeded, err := plan.Consolidate(ctx, &c.conn, request, cli.MoveProgress{Output: c.out})
+	if err == nil && c.out.Format == cli.JSON {
+		err = cli.PrintJSON(c.out, applied)
+	}
+	return verdict(succeeded, err)
 }
 
 func (c *app) printFirstPlacement(ctx context.Context, name string, in compose.Input) error {

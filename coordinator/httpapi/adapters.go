@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strconv"
 	"time"
 
 	"trimtab/internal/api"
@@ -78,6 +79,15 @@ func decode[Request any](r *http.Request) (request Request, err error) {
 		return request, api.BadRequest("the body is empty; send a JSON object, which for a pause of every service is {}")
 	}
 	return request, api.BadRequest("read the request: %v", err)
+}
+
+// count reads a query parameter. It is negative if that is no number, for the caller to refuse while naming the range.
+func count(r *http.Request, name string, absent int) int {
+	n, err := strconv.Atoi(cmp.Or(r.URL.Query().Get(name), strconv.Itoa(absent)))
+	if err != nil {
+		return -1
+	}
+	return n
 }
 
 // duration reads a query parameter, which is zero if it is absent.

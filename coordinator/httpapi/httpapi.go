@@ -14,6 +14,7 @@ import (
 	"trimtab/coordinator/swarm"
 	"trimtab/coordinator/view"
 	"trimtab/internal/api"
+	"trimtab/model/placement"
 	"trimtab/model/route"
 )
 
@@ -23,7 +24,7 @@ type Gateways interface {
 }
 
 // Handler serves the API. The routes of placement go to the last argument, which is Placement or NoPlacement.
-func Handler(views *view.Views, commands *control.Commands, gateways Gateways, placement http.Handler) http.Handler {
+func Handler(views *view.Views, commands *control.Commands, gateways Gateways, placing http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle(api.PathStatus, get(views.Status))
 	mux.Handle(api.PathProfile, get(views.Profile))
@@ -50,7 +51,7 @@ func Handler(views *view.Views, commands *control.Commands, gateways Gateways, p
 	mux.Handle(api.PathPauseRisks, pauseRisks(commands))
 
 	mux.Handle(api.PathGateway, gateway(gateways))
-	mux.Handle("/", placement)
+	mux.Handle("/", placing)
 	return mux
 }
 
@@ -58,12 +59,12 @@ func Handler(views *view.Views, commands *control.Commands, gateways Gateways, p
 func Placement(planner *swarm.Planner) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle(api.PathPlan, answer(func(r *http.Request) (api.Plan, error) {
-		limit, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("limit"), "0"))
-		if err != nil {
-			limit = -1 // which Plan refuses, naming the range
-		}
-		return planner.Plan(r.Context(), limit)
+		return planner.Plan(r.Context(), count(r, "limit", 0))
 	}))
+	mux.Handle(api.PathConsolidation, answer(func(r *http.Request) (api.ConsolidationPlan, error) {
+		return planner.PlanConsolidation(r.Context(), count(r, "tolerate", placement.DefaultTolerate))
+	}))
+	mux.Handle(api.PathConsolidate, post(planner.Consolidate))
 	mux.Handle(api.PathMoves, get(planner.Moves))
 	mux.Handle(api.PathApply, post(planner.Apply))
 	mux.Handle(api.PathFirst, post(planner.First))

@@ -175,6 +175,13 @@ func (u *Usage) Held(service string) model.Bytes {
 	return u.of(service).Held()
 }
 
+// Watched returns how long a service's use has been measured, within the days that are kept.
+func (u *Usage) Watched(service string) time.Duration {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.of(service).Watched()
+}
+
 // Load returns what each replica of a Swarm service needs through the day, for placement.
 func (u *Usage) Load(service string, band profile.Band, replicas int) model.Optional[placement.Load] {
 	u.mu.Lock()

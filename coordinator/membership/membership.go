@@ -48,6 +48,8 @@ type Gossip struct {
 	ActingEpoch func() uint64
 	// Failures returns the errors of the coordinator's loops that are failing.
 	Failures func() []error
+	// Problems returns those of the Swarm's nodes. It is set with InSwarm.
+	Problems func() []model.Problem
 }
 
 // OneHost is false.
@@ -100,7 +102,9 @@ func (g *Gossip) Describe(s *api.Status) {
 	}
 
 	coordinators := g.Mesh.Members(gossip.Coordinator)
-	if !g.InSwarm && len(coordinators) > 1 {
+	if g.InSwarm {
+		s.Problems = append(s.Problems, g.Problems()...)
+	} else if len(coordinators) > 1 {
 		add(problemSwarm, "outside a Swarm, coordinators share nothing; run only one")
 	}
 	reporting := map[string]bool{}

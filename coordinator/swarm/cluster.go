@@ -45,7 +45,7 @@ func (p *Planner) cluster(ctx context.Context) (placement.Cluster, error) {
 				mean, _ := p.demandOf(c, profile.BandLow)
 				node.Others.Add(&load, 1)
 				othersMean.Add(&mean, 1)
-				node.Unmeasured = node.Unmeasured || !known
+				node.Unmeasured, node.Plain = node.Unmeasured || !known, append(node.Plain, c.Name)
 			}
 		}
 		node.OthersMean = model.Some(othersMean)
@@ -70,7 +70,7 @@ func (p *Planner) graph() placement.Graph {
 // measure adds a service's load and peers.
 func (p *Planner) measure(s *placement.Service, graph placement.Graph) {
 	s.Load, s.Peers = p.Usage.Load(s.Name, graph.Bands[s.Name], s.Replicas), graph.Peers(s.Name)
-	s.Mean = p.Usage.Load(s.Name, profile.BandLow, s.Replicas)
+	s.Mean, s.Observed = p.Usage.Load(s.Name, profile.BandLow, s.Replicas), p.Usage.Watched(s.Name)
 }
 
 // annotator returns a function that adds to a service the labels of `trimtab manage`, and what the live agents say of it:

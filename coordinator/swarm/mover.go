@@ -25,12 +25,15 @@ const (
 )
 
 // Mover carries out the moves that are queued in the cluster state, one at a time, and queues
-// automatic ones. It stores each step before it takes it, so that a successor can carry on.
+// automatic ones and those of a consolidation. It stores each step before it takes it, so that a
+// successor can carry on.
 type Mover struct {
 	*Planner
-	perHour        int
-	settle         time.Duration
-	nextConsidered time.Time
+	perHour int
+	settle  time.Duration
+	created time.Time
+	// These are the earliest times for the next search for an automatic move, and for the next step of a consolidation that waits.
+	nextConsidered, nextReplanned time.Time
 
 	mu    sync.Mutex
 	ended map[placement.Outcome]int64
@@ -39,7 +42,7 @@ type Mover struct {
 // NewMover returns a mover that starts no automatic move while the last hour has had perHour
 // moves, nor one of a service that was deployed less than settle ago.
 func NewMover(planner *Planner, perHour int, settle time.Duration) *Mover {
-	return &Mover{Planner: planner, perHour: perHour, settle: settle, ended: map[placement.Outcome]int64{}}
+	return &Mover{Planner: planner, perHour: perHour, settle: settle, created: time.Now(), ended: map[placement.Outcome]int64{}}
 }
 
 // Step does whatever is due next. Only one goroutine may call it, and only while this coordinator acts.
@@ -69,6 +72,9 @@ func (p *Planner) finishRollback(ctx context.Context, s *placement.Service) erro
 }
 
 func (m *Mover) advance(ctx context.Context, surveyed []placement.Service) error {
+	if err := m.guard(ctx); err != nil {
+		return err
+	}
 	switch log := m.Lease.Stored().Moves; {
 	case log.Migration != nil:
 		return m.continueMove(ctx, *log.Migration)
@@ -83,6 +89,8 @@ func (m *Mover) advance(ctx context.Context, surveyed []placement.Service) error
 			}
 			return l.Start(time.Now().UTC(), cluster)
 		})
+	case log.Consolidation.Running():
+		return m.consolidate(ctx, log)
 	case time.Now().After(m.nextConsidered) && !m.DryRun:
 		began := time.Now()
 		defer func() { m.nextConsidered = time.Now().Add(max(considerEvery, pollDuty*time.Since(began))) }()
@@ -138,6 +146,9 @@ func (m *Mover) changeLog(ctx context.Context, change func(placement.Log) placem
 	})
 	if err != nil {
 		return err
+	}
+	if was, r := before.Consolidation, after.Consolidation; was != nil && (r.Stage != was.Stage || r.Reason != was.Reason) {
+		m.Log.Info("a consolidation has gone on", "nodes", r.Names(), "stage", r.Stage, "reason", r.Reason)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

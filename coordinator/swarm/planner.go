@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"trimtab/coordinator/election"
@@ -35,13 +36,16 @@ type Planner struct {
 	// DryRun allows plans, and refuses every change.
 	DryRun bool
 	Log    *slog.Logger
+
+	// searching lets one plan of a consolidation be made at a time, so that requests cannot take every core.
+	searching sync.Mutex
 }
 
 // Moves lists the moves that are waiting, under way and done.
 func (p *Planner) Moves() api.Moves { return describeLog(p.Lease.Stored().Moves) }
 
 func describeLog(l placement.Log) api.Moves {
-	return api.Moves{Waiting: api.List(l.Queue), Current: l.Migration, Done: api.List(l.Done)}
+	return api.Moves{Waiting: api.List(l.Queue), Current: l.Migration, Done: api.List(l.Done), Consolidation: l.Consolidation}
 }
 
 // Plan proposes at most limit moves, or the default number if limit is zero.
@@ -56,7 +60,10 @@ func (p *Planner) Plan(ctx context.Context, limit int) (api.Plan, error) {
 	return api.Plan{Plan: placement.Make(cluster, cmp.Or(limit, api.DefaultMoves)), Log: p.Moves()}, nil
 }
 
-var errDryRun = api.Conflict("the acting coordinator runs with --dry-run, so it changes no service")
+var (
+	errDryRun = api.Conflict("the acting coordinator runs with --dry-run, so it changes no service")
+	errBusy   = api.Conflict("earlier moves are under way; `trimtab plan` shows them")
+)
 
 // Apply makes a plan and queues its moves.
 func (p *Planner) Apply(request api.ApplyRequest) (api.Plan, error) {
@@ -68,23 +75,30 @@ func (p *Planner) Apply(request api.ApplyRequest) (api.Plan, error) {
 	if err != nil {
 		return api.Plan{}, err
 	}
-	// A plan that was made while a task was between nodes is not to be trusted.
+	plan.Log, err = p.order(ctx, earlier, func(l placement.Log) placement.Log { return l.Enqueue(time.Now().UTC(), plan.Moves, false) })
+	if err == nil {
+		p.Log.Info("moves ordered through the API", "moves", len(plan.Moves))
+	}
+	return plan, err
+}
+
+// order adds work to the log, unless a task has been on its way since earlier was read. A plan that was made then is not to be trusted.
+func (p *Planner) order(ctx context.Context, earlier placement.Log, add func(placement.Log) placement.Log) (log api.Moves, err error) {
 	busy := earlier.Busy()
 	err = p.Lease.Update(ctx, func(s *election.ClusterState) {
 		busy = busy || s.Moves.Busy() || s.Moves.Last != earlier.Last
 		if !busy {
-			s.Moves = s.Moves.Enqueue(time.Now().UTC(), plan.Moves, false)
+			s.Moves = add(s.Moves)
 		}
-		plan.Log = describeLog(s.Moves)
+		log = describeLog(s.Moves)
 	})
 	switch {
 	case err != nil:
-		return api.Plan{}, api.Unavailable(err)
+		return log, api.Unavailable(err)
 	case busy:
-		return api.Plan{}, api.Conflict("earlier moves are under way; `trimtab plan` shows them")
+		return log, errBusy
 	}
-	p.Log.Info("moves ordered through the API", "moves", len(plan.Moves))
-	return plan, nil
+	return log, nil
 }
 
 // First chooses nodes for a stack that is about to be deployed.

@@ -4,7 +4,8 @@
 //   - [Surveyor] lists the services, for their labels, declared limits and addresses.
 //   - [Checkpointer] copies to Swarm what the next acting coordinator will need.
 //   - [Planner] answers requests for placement, and queues moves.
-//   - [Mover] carries the queued moves out.
+//   - [Mover] carries the queued moves out, and consolidations.
+//   - [DrainWatcher] says when a node that was drained is needed again.
 //   - [Autoscaler] sets the counts of replicas, and [Adviser] only says what they should be.
 //
 // What to move, and each step of a move, is decided in model/placement, and the counts in model/replicas.

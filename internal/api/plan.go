@@ -35,6 +35,8 @@ type Moves struct {
 	// Current is the move that is under way, or nil.
 	Current *placement.Migration `json:"flight"`
 	Done    []placement.Record   `json:"done"`
+	// Consolidation is the one that is running, or else the latest. It is nil if there has been none.
+	Consolidation *placement.Consolidation `json:"consolidation"`
 }
 
 // ApplyRequest orders the moves that are due. A zero Limit is DefaultMoves.

@@ -38,6 +38,7 @@ var routes = []endpoint{
 	{http.MethodGet, PathWindows, accessRead, "?service=NAME"},
 	{http.MethodGet, PathPauseRisks, accessRead, "?service=NAME&restore=false&node=NAME"},
 	{http.MethodGet, PathPlan, accessRead, "?limit=10"},
+	{http.MethodGet, PathConsolidation, accessRead, "?tolerate=1"},
 	{http.MethodGet, PathMoves, accessRead, ""},
 	{http.MethodPost, PathFirst, accessRead, `  {"services": [{"name": "shop_web", "replicas": 2}]}`},
 	{http.MethodPost, PathGateway, accessGateway, `  {"version": 1, "id": "NAME"}`},
@@ -48,6 +49,7 @@ var routes = []endpoint{
 	{http.MethodPost, PathManage, accessAdmin, `  {"service": "NAME", "labels": {"slo": "150ms"}, "unset": ["class"]}`},
 	{http.MethodPost, PathUnmanage, accessAdmin, `  {"service": "NAME"}`},
 	{http.MethodPost, PathApply, accessAdmin, `  {"limit": 10}`},
+	{http.MethodPost, PathConsolidate, accessAdmin, `  {"tolerate": 1, "force": false}`},
 	{http.MethodPost, PathRollback, accessAdmin, `  {"service": "NAME"}`},
 }
 

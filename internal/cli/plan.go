@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 
 	"trimtab/internal/api"
@@ -18,35 +19,54 @@ func Plan(p *term.Page, plan api.Plan) {
 		p.Gap()
 		p.Line("`trimtab plan --apply` carries them out.")
 	}
-	var advice, held, log []string
+	var advice, held []string
 	for _, m := range plan.Advice {
 		advice = append(advice, fmt.Sprintf("%s: %s. Needs %s.", describeMove(m), m.Reason, m.Needs))
 	}
 	for _, h := range plan.Held {
 		held = append(held, h.Service+": "+h.Reason)
 	}
-	for _, r := range plan.Log.Done[max(len(plan.Log.Done)-recentMoves, 0):] {
-		log = append(log, term.Clock(r.Ended)+" "+describeRecord(r))
-	}
-	if f := plan.Log.Current; f != nil {
-		log = append(log, fmt.Sprintf("Now: %s: %s, with %s waiting", describeMove(f.Move), f.Phase, term.Count(len(plan.Log.Waiting), "move")))
-	}
 	p.Section("Advice for services that have not opted in", advice)
 	p.Section("Staying where they are", held)
-	p.Section("Latest moves", log)
+	writeLog(p, plan.Log)
 }
 
-func writeMoves(p *term.Page, plan placement.Plan) {
+func writeLog(p *term.Page, log api.Moves) {
+	var lines []string
+	for _, r := range log.Done[max(len(log.Done)-recentMoves, 0):] {
+		lines = append(lines, term.Clock(r.Ended)+" "+describeRecord(r))
+	}
+	if f := log.Current; f != nil {
+		line := fmt.Sprintf("Now: %s: %s", describeMove(f.Move), f.Phase)
+		if len(log.Waiting) > 0 {
+			line += ", with " + term.Count(len(log.Waiting), "move") + " waiting"
+		}
+		lines = append(lines, line)
+	}
+	p.Section("Latest moves", lines)
+	if r := log.Consolidation; r != nil {
+		p.Section("Latest consolidation", []string{term.Clock(r.Since) + " " + describeConsolidation(r)})
+	}
+}
+
+// writeNodes writes each node's load before and after a plan, and marks those that it drains.
+func writeNodes(p *term.Page, nodes []placement.NodeLoad, drain []string) {
 	rows := [][]string{{"NODE", "TASKS", "PEAK CPU", "MEMORY"}}
-	for _, n := range plan.Nodes {
+	for _, n := range nodes {
 		row := []string{n.Name, change(strconv.Itoa(n.Before.Tasks), strconv.Itoa(n.After.Tasks)),
 			change(percent(n.Before.CPU), percent(n.After.CPU)), change(percent(n.Before.Memory), percent(n.After.Memory))}
-		if n.Closed != "" {
+		if slices.Contains(drain, n.Name) {
+			row = append(row, "drain")
+		} else if n.Closed != "" {
 			row = append(row, "takes no task: "+n.Closed)
 		}
 		rows = append(rows, row)
 	}
 	p.Table("", rows)
+}
+
+func writeMoves(p *term.Page, plan placement.Plan) {
+	writeNodes(p, plan.Nodes, nil)
 	if p.Gap(); len(plan.Moves) == 0 {
 		p.Line("No move is due.")
 	}

@@ -15,6 +15,7 @@ var errNotFound = errors.New("not found")
 
 // raw calls the engine in its own latest API version. The client's version and
 // its structs would each drop what a newer engine has added to a service.
+// The answer is nil for a call that has none.
 func (e *Engine) raw(ctx context.Context, method, path string, body json.RawMessage, answer any) error {
 	ctx, cancel := context.WithTimeout(ctx, e.intervals.call)
 	defer cancel()
@@ -33,6 +34,9 @@ func (e *Engine) raw(ctx context.Context, method, path string, body json.RawMess
 	}
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusOK {
+		if answer == nil {
+			return nil
+		}
 		return json.NewDecoder(response.Body).Decode(answer)
 	}
 	var refusal struct{ Message string }

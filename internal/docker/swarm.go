@@ -49,6 +49,7 @@ func (e *Engine) Nodes(ctx context.Context) ([]placement.Node, error) {
 			Active:  n.Status.State == swarm.NodeStateReady && n.Spec.Availability == swarm.NodeAvailabilityActive,
 			Drained: n.Spec.Availability == swarm.NodeAvailabilityDrain,
 			Size:    resources(d.Resources.NanoCPUs, d.Resources.MemoryBytes),
+			Version: n.Version.Index, Standing: standingOf(&n.Spec),
 		}
 	}
 	slices.SortFunc(nodes, func(a, b placement.Node) int { return strings.Compare(a.ID, b.ID) })
@@ -178,6 +179,7 @@ func (r *rawService) describe() (placement.Service, error) {
 		RollingOut: state != "" && state != swarm.UpdateStateCompleted && state != swarm.UpdateStateRollbackCompleted,
 		Rollback:   previous != nil && !same, Override: overridden.kind, Surged: overridden.surged,
 		Revertible: same && overrideBefore.kind == "", Replicated: spec.Mode.Replicated != nil && spec.TaskTemplate.ContainerSpec != nil,
+		Global: spec.Mode.Global != nil,
 	}
 	if s.RolledOut = r.CreatedAt; !same && s.Override == "" && r.UpdateStatus.StartedAt.After(r.CreatedAt) {
 		s.RolledOut = r.UpdateStatus.StartedAt

@@ -3,6 +3,9 @@
 // eligibility.go says which services of a Cluster may move, and plan.go tries moves on the layout of layout.go. initial.go places a
 // new stack. migration.go takes one move through Swarm by temporarily overriding the service's replica count and constraints, which
 // relies on what replicas.go knows of how Swarm scales a service down.
+//
+// consolidate.go finds the nodes that can be given up, by the bin packing of packing.go and the test of tolerance.go, and holds.go
+// says why the others stay. consolidation.go empties and drains those nodes, and needed.go tells when one is needed again.
 package placement
 
 import (
@@ -36,6 +39,9 @@ type Node struct {
 	Drained bool
 	// Size is what Swarm hands out to reservations.
 	Size Resources
+	// Version changes with anything about it.
+	Version  uint64
+	Standing Standing
 
 	// Watched is set while its agent reports. The rest is known only then.
 	Watched bool
@@ -45,7 +51,24 @@ type Node struct {
 	OthersMean model.Optional[Load]
 	// Unmeasured is set if the demand of any of those is unknown.
 	Unmeasured bool
+	// Plain names those containers.
+	Plain []string
 }
+
+// Standing is how far Trimtab has taken a node out of service. Its value is stored in a label of the node.
+type Standing string
+
+// The standings.
+const (
+	Untouched Standing = ""
+	// Cordoned is Swarm's availability "pause": the node keeps its tasks, and gets no new ones.
+	Cordoned Standing = "cordoned"
+	Drained  Standing = "drained"
+	// Overruled is a node that still has the label, though an operator has since changed its availability.
+	Overruled Standing = "overruled"
+)
+
+func (n *Node) manager() bool { return n.Role == "manager" }
 
 // Platform is what an image can run on. An empty part fits any node.
 type Platform struct{ OS, Arch string }
@@ -90,6 +113,8 @@ type Spec struct {
 type Service struct {
 	Spec
 	ID string
+	// Global is set if it runs a task on every node that suits it.
+	Global bool
 	// Version changes with anything about it, and Fingerprint only with its operator's spec.
 	Version     uint64
 	Fingerprint string
@@ -133,6 +158,8 @@ type Service struct {
 	// Load is what one task demands. Mean is the same without the volatility, which
 	// comes from spans. It may be left unknown where it equals Load.
 	Load, Mean model.Optional[Load]
+	// Observed is how long its use has been measured.
+	Observed time.Duration
 	// Paused is set if a pause or a dry run covers any of its tasks.
 	Paused bool
 	// Peers are the services that it calls or is called by.

@@ -57,6 +57,17 @@ func (t *workload) obstacle() string {
 	return ""
 }
 
+// immobility says why no task of a workload may move, by its state or by its labels.
+func (t *workload) immobility() string {
+	if obstacle := t.obstacle(); obstacle != "" {
+		return obstacle
+	}
+	if labels := t.missingLabels(); labels != "" {
+		return "it needs " + labels
+	}
+	return ""
+}
+
 // ParseLabels parses the labels that are in force for the service's tasks.
 func (s *Service) ParseLabels() (model.Labels, []model.LabelError) {
 	return model.ParseLabels(s.TaskLabels.Overlay(s.Labels), s.Declared)

@@ -10,6 +10,9 @@ import (
 // full is the share of a host's CPU or memory that a move must not fill it past.
 const full = 0.8
 
+// slop absorbs the rounding in sums of CPU.
+const slop = 1e-9
+
 // layout is a mutable copy of a cluster, on which moves are tried.
 type layout struct {
 	// hosts are the least loaded first, and workloads by name.
@@ -34,6 +37,8 @@ type host struct {
 	tasks int
 	// open is set if it can take a task, and all that it runs has been measured.
 	open bool
+	// leaving is set while it is being emptied, or is taken to be lost.
+	leaving bool
 }
 
 // workload is a service in a layout.
@@ -61,7 +66,7 @@ func newLayout(c Cluster) *layout {
 		n := &c.Nodes[i]
 		h := &host{Node: n, index: i, cores: min(n.Size.CPU, n.Ceiling.Or(n.Size.CPU)), load: n.Others, count: map[*workload]int{}}
 		h.open = n.Active && n.Watched && !n.Unmeasured && h.cores > 0 && n.Size.Memory > 0
-		h.peak = h.peakWith(&Load{}, 0)
+		h.peak, h.leaving = h.peakWith(&Load{}, 0), n.Standing == Cordoned
 		b.hosts, b.byID[n.ID] = append(b.hosts, h), h
 	}
 	byName := map[string]*workload{}
@@ -146,18 +151,28 @@ func (h *host) memoryWith(more model.Bytes) float64 {
 	return float64(h.load.Memory+more) / float64(max(h.Size.Memory, 1))
 }
 
-// admits reports whether Swarm would let one more task onto a host.
-func (b *layout) admits(t *workload, h *host) bool {
+// suits is the workload's own suits, from a cache.
+func (b *layout) suits(t *workload, h *host) bool {
 	if t.suited == nil {
 		t.suited = make([]model.Optional[bool], len(b.hosts))
 	}
 	if !t.suited[h.index].Known() {
 		t.suited[h.index] = model.Some(t.suits(h.Node))
 	}
-	const slop = 1e-9
-	return h.Active && t.suited[h.index].Or(false) &&
-		h.reserved.CPU+t.Reserved.CPU <= h.Size.CPU+slop && h.reserved.Memory+t.Reserved.Memory <= h.Size.Memory &&
-		(t.Rules.MaxPerNode == 0 || h.count[t] < t.Rules.MaxPerNode) && !h.takesPortOf(t)
+	return t.suited[h.index].Or(false)
+}
+
+// admits reports whether Swarm would let one more task onto a host.
+func (b *layout) admits(t *workload, h *host) bool {
+	return h.Active && !h.leaving && b.suits(t, h) && h.canReserve(t) && h.allowsAnother(t)
+}
+
+func (h *host) canReserve(t *workload) bool {
+	return h.reserved.CPU+t.Reserved.CPU <= h.Size.CPU+slop && h.reserved.Memory+t.Reserved.Memory <= h.Size.Memory
+}
+
+func (h *host) allowsAnother(t *workload) bool {
+	return (t.Rules.MaxPerNode == 0 || h.count[t] < t.Rules.MaxPerNode) && !h.takesPortOf(t)
 }
 
 func (h *host) takesPortOf(t *workload) bool {
@@ -197,4 +212,24 @@ func (t *workload) near(h *host) (share float64) {
 		share += p.share * float64(h.count[p.workload]) / float64(max(len(p.hosts), 1))
 	}
 	return share
+}
+
+// transfer is a move on a layout.
+type transfer struct {
+	*workload
+	from, to *host
+}
+
+func (m transfer) apply() {
+	m.from.put(m.workload, -1)
+	m.to.put(m.workload, 1)
+}
+
+func (m transfer) revert() { transfer{m.workload, m.to, m.from}.apply() }
+
+func (m transfer) move(cause Cause, reason string) Move {
+	return Move{
+		Service: m.Name, ServiceID: m.ID, From: m.from.Hostname, FromID: m.from.ID, To: m.to.Hostname, ToID: m.to.ID,
+		Cause: cause, Reason: reason, SavesRollback: m.Rollback,
+	}
 }

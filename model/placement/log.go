@@ -50,10 +50,12 @@ type Log struct {
 	Done      []Record   `json:"done"`
 	// Last is the highest number given out.
 	Last uint64 `json:"last"`
+	// Consolidation is the one that is running, or else the latest.
+	Consolidation *Consolidation `json:"consolidation,omitempty"`
 }
 
-// Busy reports whether any move has yet to end.
-func (l Log) Busy() bool { return l.Migration != nil || len(l.Queue) > 0 }
+// Busy reports whether any move or consolidation has yet to end.
+func (l Log) Busy() bool { return l.Migration != nil || len(l.Queue) > 0 || l.Consolidation.Running() }
 
 // Enqueue numbers moves, and puts them last.
 func (l Log) Enqueue(now time.Time, moves []Move, automatic bool) Log {
@@ -68,7 +70,8 @@ func (l Log) Enqueue(now time.Time, moves []Move, automatic bool) Log {
 func (l Log) Start(now time.Time, c Cluster) Log {
 	m := Migration{Record: l.Queue[0], Phase: PhasePreparing, Since: now}
 	l.Queue = l.Queue[1:]
-	err := recheck(c, m.Move)
+	b := newLayout(c)
+	way, err := b.recheck(m.Move)
 	if m.Automatic && now.Sub(m.Ordered) > staleAfter {
 		err = errors.New("it waited too long for its reasons to be trusted")
 	}
@@ -76,7 +79,11 @@ func (l Log) Start(now time.Time, c Cluster) Log {
 		m.Phase, m.Ended, m.Outcome, m.Result = PhaseDone, now, Skipped, err.Error()
 		return l.With(m)
 	}
-	s := c.Find(m.ServiceID)
+	s := way.Service
+	m.Cordoned, m.Rivals = way.from.leaving, map[string]string{}
+	for h := range b.rivals(way) {
+		m.Rivals[h.ID] = h.Hostname
+	}
 	m.Fingerprint, m.Deployed, m.Hosts = s.Fingerprint, l.deployed(s), s.hosts()
 	for _, t := range s.Tasks {
 		m.Tasks = append(m.Tasks, t.ID)
@@ -95,6 +102,9 @@ func (l Log) With(m Migration) Log {
 		return l
 	}
 	l.Migration, l.Done = nil, append(slices.Clip(l.Done), m.Record)
+	if l.Consolidation.Running() {
+		l.Consolidation = l.Consolidation.after(m.Record)
+	}
 	if m.Outcome != Moved {
 		for _, r := range l.Queue {
 			r.Ended, r.Outcome, r.Result = m.Ended, Skipped, "an earlier move of the plan did not succeed"

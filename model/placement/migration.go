@@ -71,6 +71,9 @@ type Migration struct {
 	Tasks []string `json:"tasks"`
 	Slots []int    `json:"slots,omitempty"`
 	Task  string   `json:"task,omitempty"`
+	// Cordoned is set if the source takes no new task. Rivals then names, by id, the nodes that will do as well as the destination.
+	Cordoned bool              `json:"cordoned,omitempty"`
+	Rivals   map[string]string `json:"rivals,omitempty"`
 }
 
 // Order is a change to a service's spec. The zero Order is none.
@@ -164,6 +167,9 @@ func (m *Migration) watch(waited time.Duration, s *Service) step {
 		return step{phase: PhaseUndoing, outcome: outcome, result: result}
 	}
 	t, late, whole := m.newTask(s), waited > startWithin, s.confirmed(s.Replicas+1)
+	if name, rival := m.Rivals[t.Node]; rival {
+		m.To, m.ToID = name, t.Node
+	}
 	switch {
 	case t.State == Ended || m.Task != "" && !t.Wanted:
 		return undo(Undone, "the new task failed: "+cmp.Or(t.Error, "it exited, or was stopped as unhealthy"))
@@ -178,7 +184,7 @@ func (m *Migration) watch(waited time.Duration, s *Service) step {
 		return undo(Undone, "the new task runs, but its agents do not report all of the service's tasks as healthy")
 	case m.Phase == PhaseStarting || !whole || m.Phase == PhaseWatching && waited < probation:
 		return step{}
-	case !s.mustExclude(m.FromID):
+	case !s.mustExclude(m.FromID, m.Cordoned):
 		return m.moved()
 	case m.Phase == PhaseWatching:
 		return step{phase: PhaseReleasing}
@@ -188,6 +194,14 @@ func (m *Migration) watch(waited time.Duration, s *Service) step {
 
 func (m *Migration) moved() step {
 	return step{phase: PhaseRestoring, outcome: Moved, result: "the new task runs on " + m.To}
+}
+
+// abort returns the migration as it is if the old task may have been stopped, and else one that is being undone.
+func (m Migration) abort(now time.Time, why string) *Migration {
+	if slices.Contains([]Phase{PhasePreparing, PhaseChecking, PhaseStarting, PhaseWatching}, m.Phase) {
+		m.Phase, m.Since, m.Outcome, m.Result = PhaseUndoing, now, Undone, why
+	}
+	return &m
 }
 
 // undo makes the added replica the one that a scale-down removes. It excludes no node that has another.

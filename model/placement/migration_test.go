@@ -76,7 +76,7 @@ func TestAMoveNeverCostsMoreThanOneHealthyReplica(t *testing.T) {
 		var possible []Move
 		for _, to := range c.Nodes {
 			for _, from := range on {
-				if m := (Move{ServiceID: "web", FromID: string(from), ToID: to.ID}); recheck(c, m) == nil {
+				if m := (Move{ServiceID: "web", FromID: string(from), ToID: to.ID}); canMake(c, m) {
 					possible = append(possible, m)
 				}
 			}

@@ -27,6 +27,9 @@ const (
 	CauseCPU    Cause = "cpu"
 	CauseSpread Cause = "spread"
 	CauseEmpty  Cause = "empty-node"
+	// CauseConsolidation empties a node, and CauseReversal brings such a task back.
+	CauseConsolidation Cause = "consolidation"
+	CauseReversal      Cause = "reversal"
 )
 
 // Move takes one task of a service to another node.
@@ -100,7 +103,7 @@ func (u *Unattended) Next(c Cluster) (Move, bool) {
 	b := newPlanningLayout(c)
 	free := map[*workload]bool{}
 	for _, t := range b.workloads {
-		free[t] = u.allows(t.Service) && t.missingLabels() == "" && t.obstacle() == ""
+		free[t] = u.allows(t.Service) && t.immobility() == ""
 	}
 	if moves, _ := b.improve(1, func(t *workload) bool { return free[t] }); len(moves) > 0 {
 		return moves[0], true
@@ -108,25 +111,22 @@ func (u *Unattended) Next(c Cluster) (Move, bool) {
 	return Move{}, false
 }
 
-// recheck says why a move that was planned earlier can no longer be made.
-func recheck(c Cluster, m Move) error {
-	b := newLayout(c)
+// recheck finds a move that was planned earlier on this layout, or says why it can no longer be made.
+func (b *layout) recheck(m Move) (transfer, error) {
 	at := slices.IndexFunc(b.workloads, func(t *workload) bool { return t.ID == m.ServiceID })
 	from, to := b.byID[m.FromID], b.byID[m.ToID]
 	if at < 0 || from == nil || to == nil {
-		return errors.New("the service or a node is gone")
+		return transfer{}, errors.New("the service or a node is gone")
 	}
 	switch t := b.workloads[at]; {
-	case t.obstacle() != "":
-		return errors.New(t.obstacle())
-	case t.missingLabels() != "":
-		return errors.New("it needs " + t.missingLabels())
+	case t.immobility() != "":
+		return transfer{}, errors.New(t.immobility())
 	case from.count[t] == 0:
-		return errors.New("it no longer runs on " + m.From)
+		return transfer{}, errors.New("it no longer runs on " + m.From)
 	case !b.takes(t, from, to):
-		return errors.New("it can no longer be sent to " + m.To)
+		return transfer{}, errors.New("it can no longer be sent to " + m.To)
 	}
-	return nil
+	return transfer{b.workloads[at], from, to}, nil
 }
 
 // improve takes one task off each host in turn, the busiest first, until no move is due.
@@ -154,8 +154,7 @@ func (b *layout) improve(limit int, free func(*workload) bool) (moves []Move, mo
 
 // option is a move under consideration, with the peaks that it would leave.
 type option struct {
-	*workload
-	from, to         *host
+	transfer
 	fromPeak, toPeak float64
 	cause            Cause
 	score            float64
@@ -166,7 +165,7 @@ func (b *layout) bestFrom(from *host, free func(*workload) bool) (best option, d
 		if !free(t) || slices.Contains(t.arrived, from) {
 			continue
 		}
-		o := option{workload: t, from: from, fromPeak: from.peakWith(&t.load, -1)}
+		o := option{transfer: transfer{workload: t, from: from}, fromPeak: from.peakWith(&t.load, -1)}
 		for o.to = range b.destinations(t, from) {
 			o.toPeak = o.to.peakWith(&t.load, 1)
 			if o.cause = o.due(); o.cause == "" {
@@ -184,15 +183,13 @@ func (b *layout) bestFrom(from *host, free func(*workload) bool) (best option, d
 // counterpart returns the same move as an option on this layout.
 func (b *layout) counterpart(o *option) *option {
 	t, from, to := b.workloads[o.index], b.byID[o.from.ID], b.byID[o.to.ID]
-	return &option{workload: t, from: from, to: to, fromPeak: from.peakWith(&t.load, -1), toPeak: to.peakWith(&t.load, 1)}
-}
-
-func (o *option) apply() {
-	o.from.put(o.workload, -1)
-	o.to.put(o.workload, 1)
+	return &option{transfer: transfer{t, from, to}, fromPeak: from.peakWith(&t.load, -1), toPeak: to.peakWith(&t.load, 1)}
 }
 
 func (b *layout) takes(t *workload, from, to *host) bool {
+	if from.leaving {
+		return b.canEvacuate(transfer{t, from, to})
+	}
 	return to.open && to.memoryWith(t.load.Memory) <= full && t.canSend(from, to) && b.admits(t, to)
 }
 
@@ -255,10 +252,9 @@ func (o *option) move() Move {
 	if o.nearer() >= smallGain {
 		reason += fmt.Sprintf("; %.0f%% of its calls then stay on one host", 100*o.near(o.to))
 	}
-	return Move{
-		Service: o.Name, ServiceID: o.ID, From: from, FromID: o.from.ID, To: to, ToID: o.to.ID,
-		Cause: o.cause, Reason: reason, Gain: o.gain(), SavesRollback: o.Rollback, Needs: o.missingLabels(),
-	}
+	m := o.transfer.move(o.cause, reason)
+	m.Gain, m.Needs = o.gain(), o.missingLabels()
+	return m
 }
 
 func (b *layout) byName() []*host {

@@ -43,6 +43,11 @@ func brief(moves []Move) string {
 	return strings.Join(words, ", ")
 }
 
+func canMake(c Cluster, m Move) bool {
+	_, err := newLayout(c).recheck(m)
+	return err == nil
+}
+
 func byDay(day, night model.Cores) model.Optional[Load] {
 	load := Flat(Resources{CPU: night})
 	for hour := 8; hour < 20; hour++ {
@@ -205,7 +210,7 @@ func TestWhichNodesCanGiveUpAReplica(t *testing.T) {
 	} {
 		c := Cluster{nodes(3), []Service{service("web", 0, test.on)}}
 		c.Services[0].LimitedRestarts = test.limited
-		if err := recheck(c, Move{ServiceID: "web", FromID: test.from, ToID: test.to}); (err == nil) != test.can {
+		if _, err := newLayout(c).recheck(Move{ServiceID: "web", FromID: test.from, ToID: test.to}); (err == nil) != test.can {
 			t.Errorf("%+v: %v", test, err)
 		}
 	}
@@ -294,7 +299,7 @@ func TestEveryMoveIsForcedAndLawfulAndPlansComeToAnEnd(t *testing.T) {
 			}
 			for i, m := range p.Moves {
 				// A plan cannot foresee the slots of the tasks that it adds, so a later move may be refused.
-				if i > 0 && recheck(c, m) != nil {
+				if i > 0 && !canMake(c, m) {
 					break
 				}
 				s := c.Find(m.ServiceID)

@@ -66,9 +66,10 @@ func occurrences(nodes []string, node string) (count int) {
 }
 
 // mustExclude reports whether a node has to be excluded, and can be, for a scale-down to take a task off it.
-func (s *Service) mustExclude(node string) bool {
+// Swarm stops no task on a cordoned node for breaking a constraint, so such a node can be excluded however many it has.
+func (s *Service) mustExclude(node string, cordoned bool) bool {
 	hosts := s.hosts()
 	count := occurrences(hosts, node)
-	return count > 0 && count <= maxExcluded &&
+	return count > 0 && (cordoned || count <= maxExcluded) &&
 		slices.ContainsFunc(hosts, func(other string) bool { return other != node && occurrences(hosts, other) >= count })
 }

@@ -68,8 +68,17 @@ func (c constraint) holds(n *Node) bool {
 
 // runsOn reports whether an image can run on a node. Engines name an architecture as the kernel does, and images as Go does.
 func (p Platform) runsOn(node Platform) bool {
-	arch := strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace
-	return (p.OS == "" || p.OS == node.OS) && (p.Arch == "" || p.Arch == node.Arch || arch(p.Arch) == arch(node.Arch))
+	return (p.OS == "" || p.OS == node.OS) && (p.Arch == "" || goArch(p.Arch) == goArch(node.Arch))
+}
+
+func goArch(arch string) string {
+	switch arch {
+	case "x86_64":
+		return "amd64"
+	case "aarch64":
+		return "arm64"
+	}
+	return arch
 }
 
 // suits reports whether a node meets the service's constraints and platforms, which depend on no other task.

@@ -1,0 +1,232 @@
+package placement
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+
+	"trimtab/model"
+)
+
+// The work of a search is counted in hosts that it looks at, so that it ends without a clock, and always with the same result.
+const (
+	// stepWork is what else it costs to place one task.
+	stepWork = 16
+	// attemptWork is how long the search for one set of nodes may go on backtracking: some tens of milliseconds.
+	attemptWork = 2_000_000
+)
+
+// packing is a layout on which the tasks of the leaving hosts are packed onto the others. That is vector bin packing, in CPU for
+// each hour, memory and reservations. It is solved by a depth-first search whose first descent is a greedy heuristic, largest task
+// first, so a small problem is solved exactly and a large one quickly. Tasks on the hosts that stay are never moved.
+type packing struct {
+	*layout
+	// tolerate is how many more hosts may be lost, and limit the share of a host that demand may fill.
+	tolerate int
+	limit    float64
+	// typical is the mean size of a host, which makes CPU and memory comparable.
+	typical Resources
+	// needs is by the workloads' indexes.
+	needs []need
+
+	work, backtrackUntil int
+	// cutShort is set once a search has given up with choices left to try.
+	cutShort bool
+	// stuck is the last workload that found no host.
+	stuck *workload
+}
+
+// need is what a workload asks of a host, whatever else runs there.
+type need struct {
+	// size is the largest share of a typical host that a task takes, of CPU or memory, in use or reserved.
+	size float64
+	// eligible says, by the hosts' indexes, which active hosts could run a task if they were empty. choices counts them.
+	eligible []bool
+	choices  int
+}
+
+// newPacking counts the nodes of one standing as active, since what they could run is part of the question.
+func newPacking(c Cluster, reopen Standing, tolerate int, limit float64) *packing {
+	c.Nodes = slices.Clone(c.Nodes)
+	for i := range c.Nodes {
+		if n := &c.Nodes[i]; n.Standing == reopen {
+			n.Active, n.Standing = true, Untouched
+		}
+	}
+	p := &packing{layout: newLayout(c), tolerate: tolerate, limit: limit, typical: Resources{slop, 1}}
+	for _, h := range p.hosts {
+		p.typical.CPU += h.cores / model.Cores(len(p.hosts))
+		p.typical.Memory += h.Size.Memory / model.Bytes(len(p.hosts))
+	}
+	for _, t := range p.workloads {
+		p.needs = append(p.needs, p.needOf(t))
+	}
+	return p
+}
+
+func (p *packing) needOf(t *workload) need {
+	peak := slices.Max(t.load.CPU[:])
+	n := need{
+		size:     max(float64(max(peak, t.Reserved.CPU)/p.typical.CPU), float64(max(t.load.Memory, t.Reserved.Memory))/float64(p.typical.Memory)),
+		eligible: make([]bool, len(p.hosts)),
+	}
+	for _, h := range p.hosts {
+		bigEnough := float64(peak) <= p.limit*float64(h.cores)+slop && float64(t.load.Memory) <= p.limit*float64(h.Size.Memory) &&
+			t.Reserved.CPU <= h.Size.CPU && t.Reserved.Memory <= h.Size.Memory
+		if h.Active && bigEnough && p.suits(t, h) {
+			n.eligible[h.index] = true
+			n.choices++
+		}
+	}
+	return n
+}
+
+// hardestFirst orders workloads by how few hosts they can choose from, and then by size.
+func (p *packing) hardestFirst(x, y *workload) int {
+	a, b := &p.needs[x.index], &p.needs[y.index]
+	return cmp.Or(cmp.Compare(a.choices, b.choices), cmp.Compare(b.size, a.size), cmp.Compare(x.index, y.index))
+}
+
+// displaced lists the tasks on the leaving hosts, the hardest first. Those of global services just stop, and are left out.
+func (p *packing) displaced() (tasks []transfer) {
+	for _, h := range p.hosts {
+		if !h.leaving {
+			continue
+		}
+		for _, t := range h.workloads {
+			if t.Fixed == "" {
+				tasks = append(tasks, slices.Repeat([]transfer{{workload: t, from: h}}, h.count[t])...)
+			}
+		}
+	}
+	slices.SortFunc(tasks, func(x, y transfer) int {
+		return cmp.Or(p.hardestFirst(x.workload, y.workload), cmp.Compare(x.from.index, y.from.index))
+	})
+	p.work += len(p.hosts) + stepWork*len(tasks)
+	return tasks
+}
+
+// hasRoom reports whether a host's measured demand stays within a share of its size with one more task.
+func (h *host) hasRoom(t *workload, limit float64) bool {
+	// This is the search's inner loop, so it stops at the first hour that is over, which peakWith does not.
+	most := model.Cores(limit)*h.cores + slop
+	for hour := range hours {
+		if h.load.CPU[hour]+t.load.CPU[hour] > most {
+			return false
+		}
+	}
+	return h.open && h.memoryWith(t.load.Memory) <= limit
+}
+
+// canEvacuate reports whether a move can take a task off a cordoned host. Unlike other moves, it may add to the replicas on a host.
+// Swarm then picks any of the service's hosts that have the fewest, so each of those must be as good a destination.
+func (b *layout) canEvacuate(m transfer) bool {
+	good := func(h *host) bool { return h.hasRoom(m.workload, full) && m.Rules.sameZone(m.from.Node, h.Node) }
+	if !good(m.to) || !b.admits(m.workload, m.to) || m.LimitedRestarts && m.to.count[m.workload] > 0 {
+		return false
+	}
+	for h := range b.rivals(m) {
+		if h.count[m.workload] < m.to.count[m.workload] || !good(h) {
+			return false
+		}
+	}
+	return true
+}
+
+// rivals yields the other hosts on which Swarm might start a move's new task. A host may come more than once.
+func (b *layout) rivals(m transfer) iter.Seq[*host] {
+	return func(yield func(*host) bool) {
+		there := m.to.count[m.workload]
+		if there == 0 {
+			return
+		}
+		for _, h := range m.hosts {
+			if h != m.to && !h.leaving && h.count[m.workload] <= there && b.admits(m.workload, h) && !yield(h) {
+				return
+			}
+		}
+	}
+}
+
+// fit is the order in which hosts are tried. Its value is the sign that a host's fullness gets.
+type fit float64
+
+const (
+	// worstFit tries the emptiest host first, which evens the load out.
+	worstFit fit = 1
+	// bestFit tries the fullest first, which leaves room for large tasks.
+	bestFit fit = -1
+)
+
+// search is one packing problem.
+type search struct {
+	fit     fit
+	allowed func(transfer) bool
+	// accept judges the layout once every task has a host.
+	accept func() bool
+}
+
+// place looks for a host for each task, and sets the tasks' destinations if it succeeds. It leaves the layout as it was.
+func (p *packing) place(tasks []transfer, s *search) bool {
+	if len(tasks) == 0 {
+		return s.accept()
+	}
+	task := &tasks[0]
+	for tried := []*host(nil); ; tried = append(tried, task.to) {
+		if task.to = p.choose(*task, s, tried); task.to == nil {
+			if tried == nil {
+				p.stuck = task.workload
+			}
+			return false
+		}
+		task.apply()
+		placed := p.place(tasks[1:], s)
+		task.revert()
+		if placed {
+			return true
+		}
+		if p.work > p.backtrackUntil {
+			p.cutShort = true
+			return false
+		}
+	}
+}
+
+// choose returns the best host for a task that has not been tried, or nil. Hosts with fewer of its replicas come first.
+func (p *packing) choose(task transfer, s *search, tried []*host) (best *host) {
+	p.work += len(p.hosts) + stepWork
+	var bestCost float64
+	for _, h := range p.hosts {
+		if h.leaving {
+			continue
+		}
+		cost := float64(s.fit) * min(h.fullness(), 1)
+		if best != nil && cost >= bestCost {
+			continue
+		}
+		if task.to = h; !s.allowed(task) || slices.Contains(tried, h) {
+			continue
+		}
+		if cost += 2 * float64(h.count[task.workload]); best == nil || cost < bestCost {
+			best, bestCost = h, cost
+		}
+	}
+	return best
+}
+
+// fullness is the larger of the shares of its CPU and of its memory that are in demand.
+func (h *host) fullness() float64 { return max(h.peak, h.memoryWith(0)) }
+
+// evacuate finds moves that empty the leaving hosts, and leave room to lose more. It prefers those that spread the load.
+func (p *packing) evacuate() (moves []transfer, found bool) {
+	if !p.enoughStay() {
+		return nil, false
+	}
+	moves, cutShort := p.displaced(), p.cutShort
+	p.backtrackUntil = 0
+	if p.place(moves, &search{worstFit, p.canEvacuate, p.survives}) {
+		return moves, true
+	}
+	p.cutShort, p.backtrackUntil = cutShort, p.work+attemptWork
+	return moves, p.place(moves, &search{bestFit, p.canEvacuate, p.survives})
+}
