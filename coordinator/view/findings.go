@@ -9,12 +9,14 @@ import (
 	"trimtab/internal/api"
 	"trimtab/model"
 	"trimtab/model/advice"
+	"trimtab/model/incident"
 	"trimtab/model/triage"
 )
 
 // findings ranks what a status holds, with the latest diagnoses and incidents.
 func (v *Views) findings(snap *state.Snapshot, s api.Status) []triage.Finding {
 	in := triage.Input{Now: snap.Now, Services: v.triageServices(snap, s.Containers), Problems: slices.Clone(s.Problems), SuggestSLO: v.suggestSLO}
+	in.Incidents = v.Recorder.Select(func(i *incident.Incident) bool { return snap.Now.Sub(i.Ended.Or(snap.Now)) <= triage.Recent })
 	for _, g := range s.Gateways {
 		for _, p := range g.Problems {
 			in.Problems = append(in.Problems, model.Problem{Code: p.Code, Message: "gateway on " + g.Node + ": " + p.Message})

@@ -171,13 +171,18 @@ func (i *Incident) advise() string {
 	switch {
 	case i.Managed || !i.Open():
 	case i.Kind == SLOMiss && i.Cause == model.CauseCPU && i.Impact.UsualMS > 0:
-		return fmt.Sprintf("to protect it, `trimtab manage` it with slo=%.0fms", 10*math.Ceil(milliseconds(tooSlow(duration(i.Impact.UsualMS)))/10))
+		return fmt.Sprintf("to protect it, `trimtab manage` it with slo=%dms", i.Impact.SuggestedSLO().Milliseconds())
 	case i.Kind == SLOMiss && i.Cause == model.CauseCPU:
 		return "to protect it, `trimtab manage` it"
 	case i.Kind == OOMKill && i.Impact.MemoryLimit > 0:
 		return "see `trimtab recommend` for a limit"
 	}
 	return ""
+}
+
+// SuggestedSLO returns the latency from which a service with this UsualMS counts as slow, rounded up to 10 ms.
+func (m *Impact) SuggestedSLO() time.Duration {
+	return duration(10 * math.Ceil(milliseconds(tooSlow(duration(m.UsualMS)))/10))
 }
 
 func latency(ms float64) string { return model.Milliseconds(duration(ms)) }

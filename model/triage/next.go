@@ -47,6 +47,9 @@ func (in *Input) relieve(s *Service, cause model.Cause, other string) Step {
 func (in *Input) prefer(s *Service, cause model.Cause) Step {
 	c := &s.Containers[0]
 	if !c.Labels.SLO.Known() {
+		if open, found := in.openMiss(s.Name); found && open.Impact.UsualMS > 0 {
+			return s.giveSLO(open.Impact.SuggestedSLO())
+		}
 		// A suggestion that is no lower than the present latency was learned during this shortage, and would change nothing.
 		if target, known := in.SuggestSLO(s).Get(); known && target < s.Traffic.P99.Or(0) {
 			return s.giveSLO(target)
@@ -99,7 +102,7 @@ func (s *Service) makeBatch() Step {
 }
 
 func (s *Service) giveSLO(target time.Duration) Step {
-	return Step{"hold " + s.Name + " to the latency that it usually keeps", s.manage(fmt.Sprintf("slo=%dms", target.Milliseconds()))}
+	return Step{"give " + s.Name + " an SLO a little above its usual latency", s.manage(fmt.Sprintf("slo=%dms", target.Milliseconds()))}
 }
 
 func (s *Service) explain() Step {

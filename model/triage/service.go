@@ -7,6 +7,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/incident"
+	"trimtab/model/slo"
 )
 
 // deadliest orders the codes of equal severity that say most about a service's state.
@@ -91,7 +92,7 @@ func (in *Input) describeFaults(s *Service, faults []fault) Finding {
 // A miss is critical only once it has lasted long enough to be an incident.
 func (in *Input) slowness(s *Service) (Finding, bool) {
 	f := Finding{Severity: Warning, harm: true}
-	open, isOpen := in.openSlowness(s.Name)
+	open, isOpen := in.openMiss(s.Name)
 	latency, measured := s.Latency.Get()
 	missed := measured && latency.Slack() < 0
 	switch d := s.Trouble; {
@@ -100,7 +101,7 @@ func (in *Input) slowness(s *Service) (Finding, bool) {
 		if isOpen {
 			f.Severity = Critical
 		}
-	case isOpen && !s.Containers[0].Labels.SLO.Known():
+	case isOpen && !s.Containers[0].Labels.SLO.Known() && in.Now.Sub(open.Seen) < slo.Window:
 		f.Code, f.What = CodeSlow, "is much slower than usual"+s.atP99()
 	case d != nil && d.Cause != model.CauseNone && s.serves() && !measured && !s.Containers[0].batch():
 		f.Code, f.What = CodeStarved, shortOf(d.Cause)+s.atP99()
@@ -124,11 +125,11 @@ func (in *Input) slowness(s *Service) (Finding, bool) {
 	return f, true
 }
 
-// openSlowness returns the service's open incident about latency. The other kinds of incident are made from problems, which
+// openMiss returns the service's open incident about latency. The other kinds of incident are made from problems, which
 // are used directly, since they clear sooner.
-func (in *Input) openSlowness(service string) (incident.Incident, bool) {
+func (in *Input) openMiss(service string) (incident.Incident, bool) {
 	for _, one := range in.Incidents {
-		if one.Service == service && !one.Ended.Known() && one.Kind == incident.SLOMiss {
+		if one.Service == service && one.Open() && one.Kind == incident.SLOMiss {
 			return one, true
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/incident"
 	"trimtab/model/slo"
 )
 
@@ -97,7 +98,7 @@ func (in *Input) recentIncidents() (Finding, bool) {
 	var latest time.Time
 	count := 0
 	for _, one := range in.Incidents {
-		if ended, over := one.Ended.Get(); over && in.Now.Sub(ended) <= Recent {
+		if ended, over := one.Ended.Get(); over {
 			if count++; !ended.Before(latest) {
 				latest, f.Why = ended, one.Summary
 			}
@@ -109,4 +110,4 @@ func (in *Input) recentIncidents() (Finding, bool) {
 	return f, count > 0
 }
 
-func ago(d time.Duration) string { return max(d, 0).Round(time.Second).String() + " ago" }
+func ago(d time.Duration) string { return incident.Span(max(d, 0)) + " ago" }
