@@ -35,7 +35,7 @@ func (p *Page) Table(indent string, rows [][]string, optional ...string) {
 	case len(omitted) > maxNamedColumns:
 		p.Line("%s(--wide adds %d columns)", indent, len(omitted))
 	case len(omitted) > 0:
-		p.Line("%s(--wide adds %s)", indent, strings.Join(omitted, ", "))
+		p.Line("%s(--wide adds %s)", indent, strings.Join(slices.Compact(omitted), ", "))
 	}
 }
 
