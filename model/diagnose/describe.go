@@ -140,6 +140,9 @@ func (w *Window) Describe(cause model.Cause) string {
 
 func (k *Resources) describeCPU() string {
 	use := fmt.Sprintf("used %v of %v cores", k.CPU, k.Quota)
+	if !k.Quota.Limited() {
+		use = fmt.Sprintf("used %v cores", k.CPU)
+	}
 	if k.Contended() {
 		return fmt.Sprintf("waited for a CPU %s of the time, and %s", model.Percent(k.CPUPressure.Or(0)), use)
 	}

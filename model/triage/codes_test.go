@@ -40,3 +40,15 @@ func TestEveryProblemCodeHasASeverity(t *testing.T) {
 		}
 	}
 }
+
+func TestTheManualListsTheCriticalCodes(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/status.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for code, m := range meanings {
+		if listed := strings.Contains(string(manual), "\n| `"+string(code)+"` |"); listed != (m.severity == Critical) {
+			t.Errorf("%s is %s, but docs/status.md says otherwise", code, m.severity)
+		}
+	}
+}
