@@ -52,12 +52,20 @@ var meanings = map[model.ProblemCode]meaning{
 	"gateway":                    {Warning, "has a fault in a gateway", false},
 	"gossip":                     {Warning, "has a fault in its gossip", false},
 	"no-report":                  {Warning, "gets no reports from an agent", false},
+	"node-needed":                {Warning, "needs a drained node again", false},
 	"notify-failing":             {Warning, "cannot send notifications", false},
 	"service-limit":              {Warning, "has lost spans", false},
 	"spans-dropped":              {Warning, "has lost spans", false},
 	"swarm":                      {Warning, "has trouble with Swarm", false},
 	"trace-limit":                {Warning, "has lost spans", false},
 	"trend-limit":                {Warning, "keeps no trends of some services", false},
+}
+
+// hostSteps has the problems of a host for which there is a better step than `trimtab doctor`.
+var hostSteps = map[model.ProblemCode]Step{
+	route.ProblemShedding: {"see what each service needs", "trimtab recommend"},
+	"node-needed":         {"see which nodes are drained", "docker node ls"},
+	"no-coordinator":      {"on a manager, check that Swarm has a majority", "docker node ls"},
 }
 
 // meaningOf takes a code that it does not know, as from a newer agent, for a warning.

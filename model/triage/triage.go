@@ -161,9 +161,7 @@ func hostFindings(node string, problems []model.Problem) (all []Finding) {
 		if node != "" {
 			f.What, f.Advice = "Trimtab on "+node+" "+m.what, "run this on "+node
 		}
-		if m.harm {
-			f.Step = Step{"see what each service needs", "trimtab recommend"}
-		}
+		f.Step = cmp.Or(hostSteps[p.Code], f.Step)
 		all = append(all, f)
 	}
 	return all
