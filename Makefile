@@ -7,7 +7,7 @@ GOTEST := bin/gotestsum --format pkgname -- -count=1 -vet=off
 TEST := $(GOTEST) -p 1
 
 # The long tests come in two halves. Those of SHARED pass on a busy machine; the lab's take longest, so they start first.
-SHARED := ./test/lab ./test/chaos ./test/vm ./deploy/twin ./deploy/package ./test/testbed
+SHARED := ./test/lab ./test/chaos ./test/vm ./deploy/twin ./deploy/container ./deploy/package ./test/testbed
 # Those of ALONE measure CPU, or need some to be idle.
 ALONE := ./test/e2e ./deploy/demo
 
@@ -16,7 +16,7 @@ export TRIMTAB_TEST_CACHE ?= $(CURDIR)/build/_systems
 MODERN := $(TRIMTAB_TEST_CACHE)/modern
 
 .NOTPARALLEL:
-.PHONY: build filter package demo lab chaos test test-long test-shared test-alone test-full test-race modern test-modern test-vm lint bench bench-page clean
+.PHONY: build filter package image demo lab chaos test test-long test-shared test-alone test-full test-race modern test-modern test-vm lint bench bench-page clean
 
 build:
 	go build -o bin/trimtab ./cmd/trimtab
@@ -28,6 +28,10 @@ filter:
 # .deb, .rpm and tar archives in dist/. VERSION, ARCHES and DIST change what and where.
 package: bin/nfpm
 	deploy/package/build.sh
+
+# The container image, from the static binary. IMAGE and VERSION change its name and the version that it reports.
+image:
+	deploy/container/build.sh
 
 demo:
 	@go run ./deploy/demo $(ARGS)

@@ -1,7 +1,7 @@
 # Trimtab beside a small shop. `make demo` builds the images and runs all of it.
 #
-# For your own project, copy the trimtab service and its volume, and give your
-# services labels as the shop's have. deploy/demo/Dockerfile makes the image.
+# For your own host, use deploy/container/compose.yml, and give your services
+# labels as the shop's have.
 
 # What each service of the shop has in common.
 x-shop: &shop
@@ -32,33 +32,12 @@ x-trainticket: &trainticket
 
 services:
   trimtab:
-    image: ${TRIMTAB_IMAGE:-trimtab}
+    extends: {file: deploy/container/compose.yml, service: trimtab}
     # It times every container's packets. Add --spans if your services send spans too, as the twins do.
     command: up ${UP_FLAGS:-}
-    restart: unless-stopped
-    # It finds containers by their processes, enters their namespaces and shapes
-    # their traffic. With the Docker socket, this amounts to root on the host.
-    # `privileged: true` serves too, but older engines cannot grant it on a host
-    # that lacks any one capability.
-    pid: host
-    # SYS_ADMIN also lets it load the filter that times packets, and NET_RAW attach it.
-    # Before Linux 5.11 that takes `ulimits: {memlock: -1}` too.
-    cap_add: [SYS_ADMIN, SYS_PTRACE, NET_ADMIN, NET_RAW]
-    security_opt: [apparmor=unconfined, label=disable]
-    # The API and /metrics are on the host's 127.0.0.1:7380.
-    network_mode: host
     volumes:
-      - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
-      - /sys/fs/cgroup:/sys/fs/cgroup:rw
-      # The lock that keeps two agents from managing one engine.
-      - /run/trimtab:/run/trimtab
-      # Limits are recorded with systemd, or `systemctl daemon-reload` would undo them.
-      # systemd also says when Docker is stopped, so that no connection starts it again.
-      - /run/systemd:/run/systemd
-      # The journal of original limits.
-      - trimtab-state:/var/lib/trimtab
-    # Time to put every limit back when stopped.
-    stop_grace_period: 1m
+      # An empty volume takes the place of the host's config, so that a demo notifies nobody.
+      - /etc/trimtab
 
   # Scrapes Trimtab and evaluates its alerts, on the host's 127.0.0.1:9090.
   prometheus:

@@ -50,7 +50,7 @@ func TestNoPackageImportsItsParentsWiring(t *testing.T) {
 }
 
 func TestDeployHoldsOnlyWhatUsersDeploy(t *testing.T) {
-	want := []string{"demo", "grafana", "package", "prometheus", "systemd", "twin", "upstream"}
+	want := []string{"container", "demo", "grafana", "package", "prometheus", "systemd", "twin", "upstream"}
 	entries, err := os.ReadDir("deploy")
 	if err != nil {
 		t.Fatal(err)

@@ -71,7 +71,7 @@ func run(ctx context.Context, seconds int, stay bool) error {
 
 func compare(ctx context.Context, p *project, seconds int) error {
 	fmt.Println("Building the images.")
-	if err := p.build(ctx, trimtabImage, "./cmd/trimtab", "deploy/demo/Dockerfile"); err != nil {
+	if err := p.build(ctx, trimtabImage, "./cmd/trimtab", "deploy/container/Dockerfile"); err != nil {
 		return err
 	}
 	if err := p.build(ctx, workloadImage, "./bench/workload", "bench/workload/Dockerfile"); err != nil {

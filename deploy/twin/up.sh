@@ -22,7 +22,7 @@ export CGO_ENABLED=0 GOOS=linux
 go build -buildvcs=false -o build/twin/trimtab/trimtab ./cmd/trimtab
 go build -buildvcs=false -o build/twin/twin/twin ./deploy/twin
 cp deploy/twin/rates.txt build/twin/twin/
-docker build --quiet --tag "${TRIMTAB_IMAGE:-trimtab}" --file deploy/demo/Dockerfile build/twin/trimtab
+docker build --quiet --tag "${TRIMTAB_IMAGE:-trimtab}" --file deploy/container/Dockerfile build/twin/trimtab
 docker build --quiet --tag trimtab-twin --file deploy/twin/Dockerfile build/twin/twin
 UP_FLAGS=--spans $compose --profile "$1" up --detach
 

@@ -78,22 +78,9 @@ func post[Answer, Request any](ctx context.Context, c Client, path string, reque
 func call[Answer any](ctx context.Context, c Client, method, path string, body []byte) (answer Answer, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, method, "http://"+c.Addr+path, bytes.NewReader(body))
+	response, err := c.roundTrip(ctx, method, path, body)
 	if err != nil {
 		return answer, err
-	}
-	if c.TLS != nil {
-		request.URL.Scheme = "https"
-	}
-	request.Header.Set("Content-Type", "application/json")
-	if token := c.TokenFor(method, path); token != "" {
-		request.Header.Set("Authorization", "Bearer "+token)
-	}
-	// A bare transport uses no proxy and follows no redirect, so a token goes
-	// only where it was addressed.
-	response, err := (&http.Transport{DisableKeepAlives: true, TLSClientConfig: c.TLS}).RoundTrip(request)
-	if err != nil {
-		return answer, fmt.Errorf("%w at %s: %w", ErrUnreachable, c.Addr, innermost(err))
 	}
 	defer response.Body.Close()
 
@@ -109,6 +96,27 @@ func call[Answer any](ctx context.Context, c Client, method, path string, body [
 		return answer, fmt.Errorf("read the answer from %s: %w; check that --addr is Trimtab's", c.Addr, err)
 	}
 	return answer, nil
+}
+
+func (c Client) roundTrip(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://"+c.Addr+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	if c.TLS != nil {
+		request.URL.Scheme = "https"
+	}
+	request.Header.Set("Content-Type", "application/json")
+	if token := c.TokenFor(method, path); token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	// A bare transport uses no proxy and follows no redirect, so a token goes
+	// only where it was addressed.
+	response, err := (&http.Transport{DisableKeepAlives: true, TLSClientConfig: c.TLS}).RoundTrip(request)
+	if err != nil {
+		return nil, fmt.Errorf("%w at %s: %w", ErrUnreachable, c.Addr, innermost(err))
+	}
+	return response, nil
 }
 
 // innermost drops the layers of a network error that only repeat the address.

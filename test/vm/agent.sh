@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs in the Debian guest: the containerized agent of docker-compose.yml,
+# Runs in the Debian guest: the containerized agent of deploy/container/compose.yml,
 # beside a container that is short of both CPU and memory.
 set -eu
 export COMPOSE_HTTP_TIMEOUT=300
@@ -7,7 +7,7 @@ export COMPOSE_HTTP_TIMEOUT=300
 
 program="docker compose"
 $program version >/dev/null 2>&1 || program=docker-compose
-compose() { $program --ansi never --project-name vm "$@"; }
+compose() { $program --ansi never --file compose.yml --project-name vm "$@"; }
 evidence() {
 	compose logs --tail 100 trimtab
 	./trimtab status

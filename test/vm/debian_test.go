@@ -75,7 +75,7 @@ func TestCgroupctlUnderSystemd(t *testing.T) {
 func TestContainerizedAgent(t *testing.T) {
 	payload := t.TempDir()
 	run(t, ".", "go", "build", "-ldflags=-s", "-o", payload, "trimtab/cmd/trimtab", "trimtab/bench/workload")
-	run(t, ".", "cp", "agent.sh", filepath.Join(testenv.Root(t), "docker-compose.yml"), payload)
+	run(t, ".", "cp", "agent.sh", filepath.Join(testenv.Root(t), "deploy/container/compose.yml"), payload)
 	onEachSystem(t, func(t *testing.T, guest debian) { guest.boot(t, payload, "", "sh agent.sh") })
 }
 
