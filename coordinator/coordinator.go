@@ -9,6 +9,7 @@
 //	trends      30 days of each service's use and latency, for charts
 //	learn       profiles from spans, the scaler, and each service's use
 //	incidents   what went wrong, when and why
+//	notify      messages about incidents
 //	election    which coordinator acts, and where it commits a change
 //	membership  the other members of the cluster
 //	swarm       the Swarm's services, the moves of their tasks, and their counts of replicas
@@ -43,6 +44,7 @@ import (
 	"trimtab/coordinator/learn"
 	"trimtab/coordinator/membership"
 	"trimtab/coordinator/metrics"
+	"trimtab/coordinator/notify"
 	"trimtab/coordinator/state"
 	"trimtab/coordinator/store"
 	"trimtab/coordinator/swarm"
@@ -74,6 +76,7 @@ type Config struct {
 	Learning profile.Limits
 	// Scaler takes its MaxServices from the field above.
 	Scaler  scaler.Config
+	Notify  notify.Config
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 
@@ -112,6 +115,7 @@ type Coordinator struct {
 	meters    *learn.Meters
 	trends    *trends.Store
 	incidents *incidents.Recorder
+	notifier  *notify.Notifier
 	// supervisor has the loops that every mode runs. A Member adds its own.
 	supervisor *supervisor
 
@@ -168,6 +172,7 @@ func load(config Config) (*Coordinator, error) {
 	c.meters = learn.NewMeters(c.scaler, config.MaxServices)
 	c.state = state.New(durable, config.MaxServices, c.profiler)
 	c.incidents = incidents.NewRecorder(c.state, db, config.Log)
+	c.notifier = notify.New(config.Notify, db, config.Log)
 	c.tokens, c.tokenErrors = httpapi.LoadTokens(config.StateDir, config.Log)
 	c.guard.Accept(func() []api.Tokens { return []api.Tokens{c.tokens} })
 
@@ -175,7 +180,7 @@ func load(config Config) (*Coordinator, error) {
 	db.Save(durable, nil)
 	db.Await(durable.Revision) // the status tells of a disk that is slow or fails
 
-	if err := c.register(db, c.trends, metrics.State(c.state), metrics.Traces(c.profiler, c.state), metrics.Scaler(c.scaler), c.incidents); err != nil {
+	if err := c.register(db, c.trends, metrics.State(c.state), metrics.Traces(c.profiler, c.state), metrics.Scaler(c.scaler), c.incidents, metrics.Notifications(c.notifier)); err != nil {
 		_ = db.Close()
 		return nil, err
 	}
@@ -187,9 +192,10 @@ func (c *Coordinator) wire(leader leadership, members members, placement http.Ha
 	c.leader, c.members = leader, members
 	c.incidents.Leader = leader
 	c.supervisor.loops = append(c.supervisor.loops, loop{"incidents", incidents.StepEvery, c.incidents.Step})
+	c.notifier.Start(c.incidents)
 	c.views = &view.Views{
 		State: c.state, Profiler: c.profiler, Scaler: c.scaler, Usage: c.usage, Trends: c.trends, Store: c.store, Membership: members,
-		TokenErrors: c.tokenErrors, Recorder: c.incidents, Scaling: scaling,
+		TokenErrors: c.tokenErrors, Recorder: c.incidents, Notifier: c.notifier, Scaling: scaling,
 	}
 	c.commands = &control.Commands{
 		State: c.state, Committer: leader, Store: c.store, Views: c.views, Usage: c.usage, Membership: members,
@@ -252,6 +258,7 @@ func (c *Coordinator) Start(ctx context.Context) (stop func()) {
 
 // Close writes what is still unsaved and releases the store.
 func (c *Coordinator) Close() error {
+	c.notifier.Close()
 	c.profiler.Close()
 	c.scaler.Close()
 	c.trends.Close()

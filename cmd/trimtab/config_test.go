@@ -53,7 +53,7 @@ func TestTheShippedConfigAndTheManualsAreSound(t *testing.T) {
 	s.config(withCert(regexp.MustCompile(`(?m)^( *)#(\S)`).ReplaceAllString(string(shipped), "$1$2")))
 	s.expect("config", 0, "dry-run", "tls-cert")
 
-	for _, page := range []string{"configuration", "install", "api"} {
+	for _, page := range []string{"configuration", "install", "notifications", "api"} {
 		text, err := os.ReadFile("../../docs/" + page + ".md")
 		must(t, err)
 		examples := regexp.MustCompile("(?s)```yaml\n(# /etc/trimtab/config.yaml.*?)```").FindAllStringSubmatch(string(text), -1)

@@ -64,6 +64,7 @@ func agentFlags(flags *pflag.FlagSet, o *daemon.Options) {
 }
 
 func coordinatorFlags(flags *pflag.FlagSet, o *daemon.Options) {
+	notifyFlag(flags, &o.NotifyURLs)
 	flags.Var(choice(&o.Scaler.Policy, string(scaler.Trimtab), string(scaler.Trimtab), string(scaler.Evidence), string(scaler.Paper), string(scaler.Both)),
 		"policy", "how baselines move; the last three are for comparison, and paper and both turn the fast loop off")
 	flags.BoolVar(&o.Scaler.FastLoopOff, "no-fast-loop", false, "for comparison: keep CPU and memory at their baselines, even ahead of an OOM kill")

@@ -89,7 +89,11 @@ func (c *app) execute(ctx context.Context) (*cobra.Command, error) {
 	c.conn.Root, c.conn.DefaultDir, c.out.Writer = c.root, c.defaultStateDir(), c.stdout
 	root := c.command()
 	root.SetArgs(append([]string{}, c.args...)) // cobra would take nil for os.Args
-	return root.ExecuteContextC(ctx)
+	command, err := root.ExecuteContextC(ctx)
+	if err != nil {
+		return command, redacted{err}
+	}
+	return command, nil
 }
 
 func (c *app) command() *cobra.Command {
@@ -129,7 +133,7 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 	group("Opt in and out", c.manageCommand(), c.unmanageCommand())
 	group("Place Swarm tasks", c.planCommand(), c.rollbackCommand())
 	group("Pause and undo", c.pauseCommand(), c.resumeCommand(), c.pinCommand(), c.unpinCommand(), c.restoreCommand())
-	group("Set up and check", c.doctorCommand(), c.configCommand(), c.checkCommand(), c.keygenCommand(), c.versionCommand())
+	group("Set up and check", c.doctorCommand(), c.healthCommand(), c.configCommand(), c.checkCommand(), c.notifyCommand(), c.keygenCommand(), c.versionCommand())
 	group("Work offline", c.analyzeCommand(), c.simulateCommand(), c.modelCommand())
 	return root
 }
@@ -177,8 +181,8 @@ func (c *app) configure(command *cobra.Command, _ []string) (err error) {
 	return nil
 }
 
-// keysOf lists the keys that the config file may hold. No section may set state-dir, since
-// `restore` and a local pause must find the same directory as the daemon.
+// keysOf lists the keys that the config file may hold. No section may set state-dir or notify, since
+// `restore`, a local pause and `trimtab notify` must find the same value as the daemon.
 func keysOf(root *cobra.Command) config.Keys {
 	keys := config.Keys{Options: []string{config.FileFlag}, Sections: map[string][]string{}}
 	for _, command := range root.Commands() {
@@ -186,7 +190,7 @@ func keysOf(root *cobra.Command) config.Keys {
 			if command.GroupID == "" || f.Name == "help" {
 				return
 			}
-			if keys.Options = append(keys.Options, f.Name); command.GroupID == daemons && f.Name != "state-dir" {
+			if keys.Options = append(keys.Options, f.Name); command.GroupID == daemons && f.Name != "state-dir" && f.Name != notifyFlagName {
 				keys.Sections[command.Name()] = append(keys.Sections[command.Name()], f.Name)
 			}
 		})

@@ -32,9 +32,12 @@ func (o *option[T]) Type() string { return o.kind }
 
 func (o *option[T]) String() string { return o.text }
 
-// TakesList lets the config file give the value as a YAML list.
-func (o *option[T]) TakesList() bool {
-	return o.kind == "list" || reflect.TypeFor[T]().Kind() == reflect.Slice
+// ListSeparator lets the config file give the value as a YAML list, unless it is empty.
+func (o *option[T]) ListSeparator() string {
+	if o.kind == "list" || reflect.TypeFor[T]().Kind() == reflect.Slice {
+		return ","
+	}
+	return ""
 }
 
 func (o *option[T]) Set(text string) error {

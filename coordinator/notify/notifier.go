@@ -136,14 +136,14 @@ func (n *Notifier) poll(ctx context.Context, now time.Time, incidents Incidents)
 		queues[i], d = o.snapshot()
 		allFailing = allFailing && d.Failure != nil
 	}
-	news := notice.Admit(notice.Since(n.turnedOn, incidents.Unannounced()), queues, allFailing)
+	news := notice.Admit(now, notice.Since(n.turnedOn, incidents.Unannounced()), queues, allFailing)
 	if !n.pacer.Due(now, news) {
 		n.stuck.Store(nil)
 		return
 	}
 	stages := make(map[uint64]incident.Stage, len(news))
 	for _, in := range news {
-		stages[in.ID] = notice.Stage(in)
+		stages[in.ID] = in.Stage()
 	}
 	if err := incidents.Announce(ctx, stages); err != nil {
 		if n.stuck.Swap(&err) == nil {

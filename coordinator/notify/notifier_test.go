@@ -38,7 +38,7 @@ func (r *record) end(id int) { r.all[id-1].Ended = model.Some(time.Now()) }
 func (r *record) Unannounced() []incident.Incident {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(r.all), func(in incident.Incident) bool { return in.Announced == notice.Stage(in) })
+	return slices.DeleteFunc(slices.Clone(r.all), func(in incident.Incident) bool { return in.Announced == in.Stage() })
 }
 
 func (r *record) Announce(_ context.Context, stages map[uint64]incident.Stage) error {

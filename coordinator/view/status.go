@@ -24,7 +24,7 @@ func (v *Views) Status() api.Status {
 		Pins:       []api.Pin{},
 		Labels:     labels(snap),
 		Gateways:   []api.Gateway{},
-		Problems:   api.List(slices.Concat(v.Store.Problems(), v.Trends.Problems(), v.TokenErrors, learned.Problems(snap.Now), snap.Problems)),
+		Problems:   api.List(slices.Concat(v.Store.Problems(), v.Trends.Problems(), v.TokenErrors, v.Notifier.Problems(), learned.Problems(snap.Now), snap.Problems)),
 	}
 	for _, service := range slices.Sorted(maps.Keys(snap.Durable.Pins)) {
 		s.Pins = append(s.Pins, api.Pin{Service: service, Pin: snap.Durable.Pins[service]})

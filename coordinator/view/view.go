@@ -7,6 +7,7 @@ import (
 
 	"trimtab/coordinator/incidents"
 	"trimtab/coordinator/learn"
+	"trimtab/coordinator/notify"
 	"trimtab/coordinator/state"
 	"trimtab/coordinator/store"
 	"trimtab/coordinator/trends"
@@ -31,6 +32,7 @@ type Views struct {
 	Trends     *trends.Store
 	Recorder   *incidents.Recorder
 	Store      *store.Store
+	Notifier   *notify.Notifier
 	Membership Membership
 	Scaling    Scaling
 	// TokenErrors lists the token files that could not be written.

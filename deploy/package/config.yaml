@@ -6,6 +6,9 @@ version: 1
 # Decide, explain and recommend, but change nothing.
 #dry-run: true
 
+# Where to send incidents. The URLs are secrets, so chmod 600 this file. `trimtab notify` sends a test.
+#notify: ["ntfy://ntfy.example.org/alerts"]
+
 #log-level: debug
 #log-format: json
 

@@ -78,14 +78,23 @@ func Apply(flags *pflag.FlagSet, keys Keys, getenv func(string) string) (Sources
 	for _, s := range settings {
 		if f := flags.Lookup(s.key); f != nil && sources[s.key] == FromDefault {
 			sources[s.key] = FromFile
-			if list, ok := f.Value.(interface{ TakesList() bool }); s.list && (!ok || !list.TakesList()) {
+			separator := listSeparator(f)
+			if value := strings.Join(s.values, separator); s.list && separator == "" {
 				errs = append(errs, &Error{path, s.line, s.key + wantOne})
-			} else if err := set(f, s.value); err != nil {
-				errs = append(errs, &Error{path, s.line, fmt.Sprintf("%s: %.80q: %v", s.key, s.value, err)})
+			} else if err := set(f, value); err != nil {
+				errs = append(errs, &Error{path, s.line, fmt.Sprintf("%s: %.80q: %v", s.key, value, err)})
 			}
 		}
 	}
 	return sources, errors.Join(errs...)
+}
+
+// listSeparator returns what a flag wants between the items of a YAML list, or nothing if it takes no list.
+func listSeparator(f *pflag.Flag) string {
+	if list, ok := f.Value.(interface{ ListSeparator() string }); ok {
+		return list.ListSeparator()
+	}
+	return ""
 }
 
 // set also takes the words that YAML and shell users have for a switch.

@@ -17,9 +17,10 @@ const (
 )
 
 type setting struct {
-	key, value string
-	line       int
-	// list is set if the value was a YAML list, whose items now have commas between them.
+	key    string
+	values []string
+	line   int
+	// list is set if the values are the items of a YAML list. Otherwise there is one.
 	list bool
 }
 
@@ -77,7 +78,7 @@ func (r *parser) read(section string, mapping *yaml.Node) {
 			continue
 		}
 		key := known[at]
-		text, plain := scalars(value)
+		values, plain := scalars(value)
 		switch _, isSection := r.Sections[key]; {
 		case lines[key] != 0:
 			reject("%s is already set on line %d", key, lines[key])
@@ -95,25 +96,24 @@ func (r *parser) read(section string, mapping *yaml.Node) {
 		case !plain:
 			reject("%s%s", key, wantOne)
 		default:
-			r.settings[section] = append(r.settings[section], setting{key, text, line, value.Kind == yaml.SequenceNode})
+			r.settings[section] = append(r.settings[section], setting{key, values, line, value.Kind == yaml.SequenceNode})
 		}
 		lines[key] = line
 	}
 }
 
 // scalars returns the text of a single value, or of a list of them.
-func scalars(n *yaml.Node) (text string, ok bool) {
+func scalars(n *yaml.Node) (items []string, ok bool) {
 	if n.Kind != yaml.SequenceNode {
-		return n.Value, n.Kind == yaml.ScalarNode
+		return []string{n.Value}, n.Kind == yaml.ScalarNode
 	}
-	var items []string
 	for _, item := range n.Content {
 		// An alias could make a short list into a huge text.
 		if items = append(items, item.Value); item.Kind != yaml.ScalarNode {
-			return "", false
+			return nil, false
 		}
 	}
-	return strings.Join(items, ","), true
+	return items, true
 }
 
 func resolved(n *yaml.Node) *yaml.Node {

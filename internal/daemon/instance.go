@@ -14,6 +14,7 @@ import (
 
 	"trimtab/agent"
 	"trimtab/coordinator"
+	"trimtab/coordinator/notify"
 	"trimtab/internal/address"
 	"trimtab/internal/config"
 	"trimtab/internal/docker"
@@ -43,7 +44,7 @@ func (s *supervisor) newInstance(o *Options) *instance {
 func (d *instance) coordinatorConfig() coordinator.Config {
 	return coordinator.Config{
 		StateDir: d.Agent.StateDir, MaxServices: d.Agent.MaxServices, Traces: d.Agent.Spans.Limits, Learning: d.Learning, Scaler: d.Scaler,
-		MaxTrendBytes: d.MaxTrendBytes, Log: d.log, Metrics: d.metrics,
+		MaxTrendBytes: d.MaxTrendBytes, Notify: notify.Config{Receivers: d.receivers, Host: d.Agent.Node}, Log: d.log, Metrics: d.metrics,
 	}
 }
 

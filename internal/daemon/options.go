@@ -17,6 +17,7 @@ import (
 	"trimtab/agent"
 	"trimtab/coordinator"
 	"trimtab/coordinator/gateway"
+	"trimtab/coordinator/notify"
 	"trimtab/internal/address"
 	"trimtab/internal/connect"
 	"trimtab/internal/gossip"
@@ -59,6 +60,10 @@ type Options struct {
 
 	KeyFile, GossipListen string
 	Join                  []string
+
+	// NotifyURLs are secrets, which Load turns into receivers.
+	NotifyURLs []string
+	receivers  []notify.Receiver
 }
 
 // GatewayOptions are those of a gateway, on its own or inside `trimtab up`.
@@ -77,6 +82,9 @@ var ErrGatewayOff = errors.New("with --gateway-listen off there is nothing to ru
 
 // Load reads the certificates, and finds the faults that no single option shows. Call it before Run.
 func (o *Options) Load() (err error) {
+	if o.receivers, err = notify.Parse(o.NotifyURLs); err != nil {
+		return err
+	}
 	if o.TLSListen != address.Off {
 		if o.TLSCert == "" {
 			return errors.New("--tls-listen needs --tls-cert")

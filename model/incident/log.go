@@ -16,8 +16,8 @@ const (
 	MaxKept = 10_000
 	// Coordinators share at most maxShared incidents: the open ones, those that ended lately, and at least the last leastSharedEnded.
 	maxShared, leastSharedEnded = 200, 30
-	// newsFor is how long after its end an incident is still worth announcing.
-	newsFor = time.Hour
+	// NewsFor is how long after its end an incident is still worth announcing.
+	NewsFor = time.Hour
 )
 
 // Log holds incidents, and remembers which have changed.
@@ -140,7 +140,7 @@ func (l *Log) Select(match func(*Incident) bool) (found []Incident) {
 // ago, so that a new receiver does not get a month's messages. A caller's incident is first announced only together
 // with the callee's that explains it, so that one event makes one message.
 func (l *Log) Unannounced(now time.Time) []Incident {
-	news := func(i *Incident) bool { return i.Announced < i.Stage() && (i.Open() || now.Sub(i.Seen) < newsFor) }
+	news := func(i *Incident) bool { return i.Announced < i.Stage() && (i.Open() || now.Sub(i.Seen) < NewsFor) }
 	return l.Select(func(i *Incident) bool {
 		if !news(i) {
 			return false
@@ -180,7 +180,7 @@ func (l *Log) Shared(now time.Time, stages map[uint64]Stage) (shared []Incident)
 	}
 	slices.SortStableFunc(ended, func(a, b *Incident) int { return b.Seen.Compare(a.Seen) })
 	for rank, i := range slices.Concat(open, ended) {
-		if rank == maxShared || rank >= len(open)+leastSharedEnded && now.Sub(i.Seen) > newsFor {
+		if rank == maxShared || rank >= len(open)+leastSharedEnded && now.Sub(i.Seen) > NewsFor {
 			break
 		}
 		next := i.announcing(stages[i.ID])

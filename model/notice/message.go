@@ -73,7 +73,7 @@ func groupByCause(queue []incident.Incident) []group {
 		groups = append(groups, g)
 	}
 	slices.SortStableFunc(groups, func(a, b group) int {
-		return cmp.Or(cmp.Compare(Stage(a[0]), Stage(b[0])), cmp.Compare(rank(a[0].Kind), rank(b[0].Kind)))
+		return cmp.Or(cmp.Compare(a[0].Stage(), b[0].Stage()), cmp.Compare(rank(a[0].Kind), rank(b[0].Kind)))
 	})
 	return groups
 }
@@ -91,7 +91,7 @@ func rootCause(queue []incident.Incident, start int) int {
 	at := start
 	for range queue {
 		next := index(queue, queue[at].CausedBy)
-		if next < 0 || Stage(queue[next]) != Stage(queue[at]) {
+		if next < 0 || queue[next].Open() != queue[at].Open() {
 			return at
 		}
 		at = next

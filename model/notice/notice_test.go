@@ -76,7 +76,7 @@ func TestPlain(t *testing.T) {
 		"shop_api-2.1: 5% (nginx:1.27) at 03:00; größer": "shop_api-2.1: 5% (nginx:1.27) at 03:00; größer",
 		"a <b>x</b> &lt;":             "a ＜b＞x＜/b＞ ＆lt;",
 		"a @everyone <!here> #ops":    "a ＠everyone ＜!here＞ ＃ops",
-		"a *b* _c_ d__e `f` ~g~ ||h":  "a ＊b＊ ＿c＿ d＿＿e ｀f｀ ～g～ ｜｜h",
+		"a *b* _c_ d__e `f` ~g~ ||h":  "a ＊b＊ ＿c＿ d＿＿e 'f' ～g～ ｜｜h",
 		"a [b](https://example.org)":  "a ［b］(https：//example.org)",
 		"/poll a\r\nBcc: b\u202e\x1b": "／poll a Bcc: b",
 	} {
@@ -120,6 +120,9 @@ func TestMerge(t *testing.T) {
 	if fmt.Sprint(got) != fmt.Sprint(want) || dropped != 0 || queue[0].Ended.Known() {
 		t.Errorf("got %v, and dropped %d", got, dropped)
 	}
+	if got, _ = Merge(list(ended(api, incident.BeginningAnnounced)), list(api)); len(got) != 0 {
+		t.Errorf("a relapse left %v", got)
+	}
 	if got, dropped = Merge(nil, storm(MaxQueued+2)); len(got) != MaxQueued || dropped != 2 || got[0].ID != 3 {
 		t.Errorf("a full queue holds %d from id %d, and dropped %d", len(got), got[0].ID, dropped)
 	}
@@ -129,8 +132,10 @@ func TestWhatIsAnnounced(t *testing.T) {
 	api, web := began(1, "api"), began(2, "web")
 	news, queues := list(ended(api, incident.BeginningAnnounced), web), [][]incident.Incident{{api}}
 	for name, c := range map[string]struct{ got, want []incident.Incident }{
-		"while a receiver works":   {Admit(news, queues, false), news},
-		"while all fail":           {Admit(news, queues, true), news[:1]},
+		"while a receiver works":   {Admit(night, news, queues, false), news},
+		"held for too long":        {Admit(night.Add(incident.NewsFor), news, nil, true), news[:1]},
+		"held for a while":         {Admit(night.Add(2*time.Minute), news, nil, true), nil},
+		"while all fail":           {Admit(night, news, queues, true), news[:1]},
 		"turned on before the end": {Since(night.Add(time.Second), news), news},
 		"turned on after that end": {Since(night.Add(time.Hour), news), news[1:]},
 	} {

@@ -35,7 +35,7 @@ type Pacer struct {
 func (p *Pacer) Due(now time.Time, news []incident.Incident) bool {
 	steps := 0
 	for _, in := range news {
-		steps += int(Stage(in) - in.Announced)
+		steps += int(in.Stage() - in.Announced)
 	}
 	if p.steps == 0 {
 		p.first = now
@@ -53,14 +53,6 @@ func (p *Pacer) Announced(now time.Time) {
 		p.fullAt = now
 	}
 	p.steps, p.fullAt = 0, p.fullAt.Add(interval)
-}
-
-// Stage returns the stage that an incident reaches when it is announced as it stands.
-func Stage(in incident.Incident) incident.Stage {
-	if in.Ended.Known() {
-		return incident.EndAnnounced
-	}
-	return incident.BeginningAnnounced
 }
 
 // Since leaves out the incidents that had ended by the time that notifications were turned on.

@@ -6,7 +6,7 @@ import (
 )
 
 // markup holds the characters that start a tag, an entity, a link, a mention or an emphasis in some service.
-const markup = "<>&@#*`~|[]\\"
+const markup = "<>&@#*~|[]\\"
 
 // toFullwidth is the distance from a printable ASCII character to its fullwidth form, which looks alike and has no meaning in any markup.
 const toFullwidth = '！' - '!'
@@ -15,10 +15,13 @@ const toFullwidth = '！' - '!'
 // none, so the characters are replaced instead. A usual name, such as shop_api-2.1, is left as it is.
 func plain(text string) string {
 	text = strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
+		switch {
+		case r == '`':
+			return '\'' // summaries quote commands with it
+		case !unicode.IsPrint(r):
+			return ' '
 		}
-		return ' '
+		return r
 	}, text)
 	runes := []rune(strings.Join(strings.Fields(text), " "))
 	isWord := func(i int) bool {
