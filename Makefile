@@ -8,7 +8,7 @@ TEST := $(GOTEST) -p 1
 
 # The long tests come in two halves. Those of SHARED pass on a busy machine; the lab's take longest, so they start first.
 SHARED := ./test/lab ./test/chaos ./test/vm ./deploy/twin ./deploy/container ./deploy/package ./test/testbed
-# Those of ALONE measure CPU, or need some to be idle.
+# Those of ALONE measure CPU, or need some to be idle. So do the lab's whose names begin with TestAlone.
 ALONE := ./test/e2e ./deploy/demo
 
 # Where the Debian systems that tests build are kept. The underscore keeps `go build ./...` out of them.
@@ -52,11 +52,12 @@ test: bin/gotestsum
 test-long: test-shared test-alone
 
 test-shared: bin/gotestsum
-	$(GOTEST) -p 2 -timeout 20m $(SHARED)
+	$(GOTEST) -p 2 -timeout 20m -skip ^TestAlone $(SHARED)
 
 # Tests that are marked parallel mostly wait, so more of them run than there are cores.
 test-alone: bin/gotestsum
 	$(TEST) -parallel 4 -timeout 20m $(ALONE)
+	$(TEST) -run ^TestAlone ./test/lab
 
 # All of those, then their longer forms, the race detector, and a hundred times the cases for each property.
 test-full: test test-long test-race

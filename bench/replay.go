@@ -21,6 +21,7 @@ func (*capacityShift) replay(m json.RawMessage) (report, error) { return reportO
 func (*crowded) replay(m json.RawMessage) (report, error)       { return reportOn(m, crowdedReport) }
 func (*harmless) replay(m json.RawMessage) (report, error)      { return reportOn(m, harmlessReport) }
 func (*relief) replay(m json.RawMessage) (report, error)        { return reportOn(m, reliefReport) }
+func (*scaling) replay(m json.RawMessage) (report, error)       { return reportOn(m, scalingReport) }
 
 func reportOn[Raw any](measurements json.RawMessage, build func(Raw) report) (report, error) {
 	var raw Raw

@@ -109,7 +109,7 @@ func TestHungServerIsBoundedInTimeAndRequests(t *testing.T) {
 		start := time.Now()
 		plan := Plan{Curve: Curve{100}, Timeout: 5 * time.Second, MaxInFlight: 10}
 		result := run(t, plan, func(ctx context.Context, _ int) error { return Sleep(ctx, time.Hour) })
-		if result.Failed != 10 || result.Shed != result.Requests-10 || result.P50 != plan.Timeout {
+		if result.Failed != 10 || result.TimedOut != 10 || result.Shed != result.Requests-10 || result.P50 != plan.Timeout {
 			t.Errorf("got %+v, want 10 timed out and the rest shed", result)
 		}
 		if took := time.Since(start); took > 6*time.Second {

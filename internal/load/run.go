@@ -39,6 +39,8 @@ type Request func(ctx context.Context, n int) error
 type Result struct {
 	Requests int `json:"requests"`
 	Failed   int `json:"failed"`
+	// TimedOut counts the failed requests that got no answer at all within the timeout.
+	TimedOut int `json:"timed_out,omitzero"`
 	Shed     int `json:"shed"`
 	InTime   int `json:"in_time,omitzero"`
 	// SecondsOver counts the seconds of the curve whose requests had a p99 over the plan's SLO, if it has one.
@@ -89,6 +91,9 @@ func (p Plan) Run(ctx context.Context, request Request) (Result, error) {
 		}
 		failures.Lock()
 		defer failures.Unlock()
+		if ctx.Err() != nil {
+			result.TimedOut++
+		}
 		if result.Failed++; result.Failed == 1 {
 			result.FirstError = err.Error()
 		}

@@ -83,10 +83,11 @@ func (d *decider) afterRedeploy() Step {
 	if r.Reset == 0 {
 		return Step{}
 	}
-	peak, _ := d.peak(d.now.Add(-time.Minute))
+	peak, whole := d.peak(d.now.Add(-recentSpan - reactWithin))
 	to := min(d.replicaSize().needs(peak), r.Reset, d.allowed.Max)
 	// What was learned of a replica's capacity goes with the old release, so a miss counts as well.
-	if d.trouble.Trouble {
+	// A coordinator that has just started does not know the load, and trusts the count that was found to be needed.
+	if d.trouble.Trouble || !whole {
 		to = min(r.Reset, d.allowed.Max)
 	}
 	if to <= d.service.Count && d.now.Sub(d.service.Changed) > judgeWithin {

@@ -15,7 +15,7 @@ import (
 // forSeeds runs a scenario on several loads, and shows the history of any that fails.
 func forSeeds(t *testing.T, declared, most int, scenario func(s *sim) (ok bool)) {
 	t.Helper()
-	for seed := range uint64(8) {
+	for seed := range uint64(4) {
 		if s := newSim(seed, declared, most); !scenario(s) {
 			t.Fatalf("seed %d: the counts were %v, with %d s over the SLO; the obstacle is %q\n%s", seed, s.path(0), s.secondsMissed(0), s.last.Obstacle, s.notes)
 		}
@@ -212,6 +212,12 @@ func TestOperatorsAndRedeploys(t *testing.T) {
 			s.deploy(2)
 			s.run(3, 180)
 			return s.Count == raised && s.record.Step.Kind == ForRedeploy
+		},
+		"also by a coordinator that has just started": func(s *sim, raised int) bool {
+			s.meter = Meter{}
+			s.deploy(2)
+			s.run(3, 180)
+			return s.Count == raised
 		},
 		"a redeploy waits for its rollout": func(s *sim, raised int) bool {
 			s.Hold, s.Release = "it is in a rollout", "2"

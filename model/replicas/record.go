@@ -102,7 +102,10 @@ func (d *decider) follow() {
 		r.Declared = s.Count
 		return
 	case s.Count == r.Declared:
-		r.Pinned, r.Reset = false, was
+		if !r.Pinned {
+			r.Reset = was
+		}
+		r.Pinned = false
 		d.note("%d → %d: a return to the declared count, which is taken for a redeploy", was, s.Count)
 	default:
 		if r.Pinned, r.Reset = true, 0; fromFile {

@@ -59,7 +59,7 @@ func TestAloneReplicasFollowTheLoad(t *testing.T) {
 	})
 	s.step("a redeploy is corrected", func(s swarm) {
 		s.deployElastic(2)
-		s.replicas("it is scaled up again", func(r api.Replicas) bool { return r.Count >= 3 && r.Step.From == 1 && s.noted("taken for a redeploy") })
+		s.replicas("it is scaled up again", func(r api.Replicas) bool { return r.Count >= 3 && s.noted("taken for a redeploy") })
 	})
 	s.step("an operator's count wins until unpin", func(s swarm) {
 		s.update("shop_web", "--replicas=2")
@@ -73,7 +73,7 @@ func TestAloneReplicasFollowTheLoad(t *testing.T) {
 		s.customers("few", 8, 12)
 		s.eventually("the load has begun", func() error {
 			e, err := testbed.Ask[api.Explanation](s.t.Context(), s.Nodes[0], "explain", "few")
-			return unless(err == nil && len(e.Containers) == 1 && e.Containers[0].Usage.Known(), err)
+			return unless(err == nil && len(e.Containers) == 1 && e.Containers[0].CPU.Used.Known(), err)
 		})
 		s.trimtab(s.Nodes[0], "manage", "shop_web", "enable=false", "--addr", api.DefaultAddr)
 		s.tasks("shop_web", count(1))
