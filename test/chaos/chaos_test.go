@@ -12,7 +12,7 @@ func shortCampaign(t *testing.T, binary string, patience time.Duration) outcome 
 	testenv.NeedRoot(t)
 	testenv.NeedProgram(t, "dockerd", "docker", "nsenter", "ip", "tc", "iptables")
 	// The first faults are one of each kind.
-	o, err := plan{faults: 22, seed: 1, meanGap: 400 * time.Millisecond, binary: binary, patience: patience, log: slog.New(slog.NewTextHandler(t.Output(), nil))}.run(t.Context())
+	o, err := plan{faults: 23, seed: 1, meanGap: 400 * time.Millisecond, binary: binary, patience: patience, log: slog.New(slog.NewTextHandler(t.Output(), nil))}.run(t.Context())
 	if err != nil || o.readings == 0 {
 		t.Fatalf("after %d readings: %v", o.readings, err)
 	}

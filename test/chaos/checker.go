@@ -100,6 +100,7 @@ func (c *checker) watch(ctx context.Context) {
 	for _, n := range c.nodes {
 		engine := engineClient(n)
 		loops.Go(func() { c.followEvents(ctx, n) })
+		loops.Go(func() { c.watchCount(ctx, n) })
 		loops.Go(func() {
 			for ok := true; ok; ok = load.Sleep(ctx, listEvery) == nil {
 				c.list(engine, n)

@@ -31,6 +31,7 @@ func shuffled(dice *rand.Rand) []fault {
 	kinds := []fault{
 		{"SIGKILL of an agent", 5, (*campaign).killAgent},
 		{"SIGKILL of a coordinator", 4, (*campaign).killCoordinator},
+		{"SIGKILL of a coordinator that scales", 2, (*campaign).killDuringScaling},
 		{"SIGKILL of a gateway", 3, (*campaign).killGateway},
 		{"Reload or handover", 2, (*campaign).signal},
 		{"dockerd restart", 1, (*campaign).restartEngine},

@@ -43,6 +43,7 @@ func (c *campaign) review(ctx context.Context) error {
 		return err
 	}
 	err = errors.Join(err, c.converge(ctx, "gateway down", c.gatewaysServe), c.converge(ctx, "restart loop not cured", c.loopsCured))
+	err = errors.Join(err, c.converge(ctx, "count not as labelled", c.countFollowsLabels))
 	took := time.Since(began).Round(time.Second)
 	c.longestRecovery = max(c.longestRecovery, took)
 	c.leaks.Wait()
@@ -153,7 +154,7 @@ func (c *campaign) unconstrained(ctx context.Context) error {
 	}
 	all, err := specs(n)
 	for _, s := range all {
-		if left := s.leftovers(); left != "" {
+		if left := s.leftovers(); left != "" && s.Name != elastic {
 			return fmt.Errorf("%s has %s", s.Name, left)
 		}
 	}

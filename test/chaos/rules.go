@@ -25,6 +25,7 @@ var allowed = map[string]bounds{
 	"chaos_pinned":  {0.01, 0.8, 0},
 	"chaos_roamer":  {0.2, 0.8, 0},
 	"chaos_drifter": {0.2, 0.8, 0},
+	elastic:         {0.2, 0.8, 0},
 	solo:            {0.01, 0.4, 128 * model.MiB},
 	leaker:          {0.2, 0.8, parentMemory - neighbourMemory},
 	curable:         {0.2, 0.8, 128 * model.MiB},

@@ -64,6 +64,15 @@ services:
       mode: replicated
       replicas: 3
       labels: {trimtab.enable: "true", trimtab.placement.allow: no-healthcheck}
+  # Its count of replicas is changed again and again. Its constraint keeps it from being crowded.
+  elastic:
+    <<: *service
+    deploy:
+      <<: *deploy
+      mode: replicated
+      replicas: 1
+      placement: {constraints: [node.role==manager]}
+      labels: {trimtab.enable: "true"}
   stranger:
     <<: *service
     command: spin --threads 1
