@@ -3,6 +3,7 @@ package dashboard_test
 import (
 	"log/slog"
 	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"net/url"
 	"path/filepath"
@@ -107,15 +108,28 @@ func busyShop(t *testing.T) (site http.Handler, dir string) {
 	return site, dir
 }
 
+// lookAt checks a page on a desktop and on a phone. Drawn selects an element that it must have.
+func lookAt(tab browser.Tab, name, address, drawn string, words ...string) {
+	tab.Visit(address, words...)
+	tab.Holds(`document.querySelector('` + drawn + `') && !document.querySelector('main img') && !window.ran && !/NaN|undefined|null|Infinity|\[object/.test(document.querySelector('main').innerHTML)`)
+	tab.Holds(`performance.getEntriesByType('resource').every(r => r.name.startsWith(location.origin))`)
+	tab.Shoot(name)
+	tab.Look(360, "dark")
+	tab.Holds(`document.documentElement.scrollWidth <= 360 && parseInt(getComputedStyle(document.body).backgroundColor.slice(4)) < 64`)
+	tab.Shoot(name + "-phone")
+	tab.Look(1280, "light")
+}
+
 func TestEveryPage(t *testing.T) {
-	site, _ := busyShop(t)
+	t.Parallel()
+	site, dir := busyShop(t)
 	tab := browser.Open(t, site)
 	service := "service?name=" + url.QueryEscape(tag)
 	for _, page := range []struct {
 		address, drawn string
 		words          []string
 	}{
-		{"overview", ".bar", []string{"SLO missed " + tag, "at its ceiling " + tag, "/ 4.00 cores", "none, limited by " + tag, "0.50 / 0.50", "throttled " + tag}},
+		{"overview", ".bar", []string{tag + " misses its SLO", "trimtab manage '" + tag + "'", "SLO attainment", "/ 4.00 cores", "none, limited by " + tag, "0.50 / 0.50", "throttled " + tag}},
 		{service, "circle.mark", []string{"cause: cpu", "Why the model gives a miss", "SHAP values", "SLO 200 ms", "limit 256 MiB", "cpu 0.25 → 0.50"}},
 		{"service?name=db", ".line.used", []string{"Requests a second", "7.1 ms", "packets", "trimtab.slo=15ms"}},
 		{"graphs", ".edge.critical", []string{tag + " /cart<img", "Critical path", "query", "Service map", "client" + tag, "198.51.100.1:443 2 unanswered"}},
@@ -123,24 +137,26 @@ func TestEveryPage(t *testing.T) {
 		{"gateway", ".bad .bar", []string{"On edge", "540", "Waiting, " + tag, "4321", "full"}},
 	} {
 		name, _, _ := strings.Cut(page.address, "?")
-		tab.Look(1280, "light")
-		tab.Visit(page.address, page.words...)
-		tab.Holds(`document.querySelector('` + page.drawn + `') && !document.querySelector('main img') && !window.ran && !/NaN|undefined|null|\[object/.test(document.querySelector('main').innerHTML)`)
-		tab.Holds(`performance.getEntriesByType('resource').every(r => r.name.startsWith(location.origin))`)
-		tab.Shoot(name)
-		tab.Look(360, "dark")
-		tab.Holds(`document.documentElement.scrollWidth <= 360 && parseInt(getComputedStyle(document.body).backgroundColor.slice(4)) < 64`)
-		tab.Shoot(name + "-phone")
+		lookAt(tab, name, page.address, page.drawn, page.words...)
 	}
 
 	t.Log("by keyboard: past the header to the first concern, whose focus outlasts an update")
-	tab.Visit("overview", "SLO missed")
-	tab.Type(strings.Repeat(kb.Tab, 6))
+	tab.Visit("overview", "its SLO")
+	tab.Type(strings.Repeat(kb.Tab, 7))
 	tab.Holds(`(window.seen ??= document.querySelector('.changes').innerText) !== document.querySelector('.changes').innerText`)
 	tab.Type(kb.Enter)
 	tab.Shows("SHAP values")
-	tab.Type(strings.Repeat(kb.Tab, 2) + kb.Enter + kb.Tab + kb.Tab + kb.ArrowLeft)
+	tab.Type(strings.Repeat(kb.Tab, 2) + kb.Enter + strings.Repeat(kb.Tab, 6) + kb.ArrowLeft)
 	tab.Holds(`document.querySelector('.picker [aria-current]').innerText === '1h' && document.querySelector('.plot .cursor')`)
+
+	t.Log("a label says where it came from")
+	token, err := api.ReadToken(filepath.Join(dir, api.AdminTokenFile))
+	must(t, err)
+	manage := httptest.NewRequest(http.MethodPost, api.PathManage, strings.NewReader(`{"service": "db", "labels": {"slo": "150ms"}}`))
+	manage.Header.Set("Authorization", "Bearer "+token)
+	site.ServeHTTP(httptest.NewRecorder(), manage)
+	tab.Visit("service?name=db", "Set by", "150ms", "trimtab manage")
+	tab.Shoot("labels")
 }
 
 func TestEmptyPagesSayWhatToDo(t *testing.T) {
@@ -156,18 +172,18 @@ func TestEmptyPagesSayWhatToDo(t *testing.T) {
 	tab.Visit("hosts", "systemctl enable --now trimtab-agent")
 	tab.Visit("gateway", "gateway-listen")
 	tab.Visit("service?name=web", "no containers are running", "See all services")
-	tab.Visit("nonsense?range=__proto__", "trimtab doctor", "docker run -d", "No limit has changed")
+	tab.Visit("nonsense?range=__proto__", "trimtab doctor", "Start any container", "No limit has changed")
 	tab.Shoot("empty")
 
 	down.Store(true)
-	tab.Shows("does not answer", "what you see is from", "docker run -d")
+	tab.Shows("does not answer", "what you see is from", "Start any container")
 	down.Store(false)
 	tab.Holds(`!document.querySelector('#trouble').innerText`)
 
 	t.Log("what is unknown is neither met nor zero")
 	unknown := second(0, false)
 	unknown.Spans, unknown.Packets, unknown.Containers[0].Usage = nil, nil, model.Optional[model.Usage]{}
-	for page, word := range map[string]string{"overview": "No SLO is measured", "hosts": "– / 4"} {
+	for page, word := range map[string]string{"overview": "not measured", "hosts": "– / 4"} {
 		_, err := c.Exchange(t.Context(), unknown)
 		must(t, err)
 		tab.Visit(page, word)
@@ -186,7 +202,7 @@ func TestStoppedAndFailingServicesNeedAttention(t *testing.T) {
 	r.OOMKills = []model.OOMKills{{Service: "db", Count: 1, Last: r.Time, Limit: model.Some(256 * model.MiB)}}
 	tab := browser.Open(t, site)
 	for page, words := range map[string][]string{
-		"overview":        {"errors " + tag, "100% failing", "down db exited with 137", "oom-kill db"},
+		"overview":        {tag + " fails requests", "100% failing", "db is down", "exited with 137", "lack of memory"},
 		"service?name=db": {"cause: memory", "exited with 137"},
 		"hosts":           {"1 of 1"},
 	} {
@@ -207,7 +223,7 @@ func TestAnotherHostIsAskedForTheToken(t *testing.T) {
 	token, err := api.ReadToken(filepath.Join(dir, api.ReadTokenFile))
 	must(t, err)
 	tab.Visit("hosts", "wants a token")
-	tab.Type(strings.Repeat(kb.Tab, 6) + "x" + kb.Enter)
+	tab.Type(strings.Repeat(kb.Tab, 7) + "x" + kb.Enter)
 	tab.Shows("That token was refused")
 	tab.Type(kb.Backspace + token + kb.Enter)
 	tab.Shows("Placement plan")

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 
 	"trimtab/test/testenv"
@@ -120,6 +121,27 @@ func (tab Tab) Holds(expression string) {
 func (tab Tab) Type(keys string) {
 	tab.t.Helper()
 	run(tab, chromedp.KeyEvent(keys))
+}
+
+// Click presses the mouse on the first element that a CSS selector matches.
+func (tab Tab) Click(selector string) {
+	tab.t.Helper()
+	tab.Drag(selector, 0.1, 0.1)
+}
+
+// Drag moves the pressed mouse across the first element that a CSS selector matches, between two shares of its width.
+func (tab Tab) Drag(selector string, from, to float64) {
+	tab.t.Helper()
+	element := fmt.Sprintf("document.querySelector(%q)", selector)
+	tab.Holds(element)
+	box := run(tab, chromedp.Evaluate[struct{ X, Y, Width, Height float64 }](
+		"("+element+".scrollIntoView({block: 'center'}), "+element+".getClientRects()[0].toJSON())"))
+	mouse := func(event input.DispatchMouseEventType, share float64) {
+		run(tab, chromedp.MouseEvent(event, box.X+share*box.Width, box.Y+box.Height/2, chromedp.ButtonLeft, chromedp.ClickCount(1)))
+	}
+	mouse("mousePressed", from)
+	mouse("mouseMoved", to)
+	mouse("mouseReleased", to)
 }
 
 // Shoot saves the whole page as NAME.png, if TRIMTAB_SCREENSHOTS names a directory.

@@ -1,35 +1,54 @@
-// What needs attention, how full each host is, and every service.
+// What needs attention, every service, how its SLO has fared, and how full each host is.
 import {h} from './dom.js';
-import {badge, card, changes, current, empty, latencyMeter, meter, note, prose, serviceLink, stateBadge, table, total, useMeter} from './parts.js';
-import {bytes, clock, cores, counted, errors, millis, percent, small} from './words.js';
+import {finding} from './findings.js';
+import {incidentList, loadIncidents} from './incidents.js';
+import {badge, card, changes, current, empty, latencyMeter, meter, note, serviceLink, slowest, stateBadge, table, total, useMeter} from './parts.js';
+import {rangeOf, rangePicker} from './range.js';
+import {attained, bytes, clock, cores, counted, errors, lasting, millis, percent, small} from './words.js';
 
-const mostConcerns = 12;
-const grave = new Set(['down', 'restart-loop', 'oom-kill', 'errors']);
+const usualRange = '24h', mostFindings = 8, mostIncidents = 3;
 const missing = c => c.latency?.slack < 0 && !c.latency.share_of;
 
-export async function load(get) {
-  const [status, advice, history] = await Promise.all([get('status'), get('recommend'), get('history', {limit: 6})]);
-  return {status, advice, history};
+export async function load(get, query) {
+  const range = rangeOf(query, usualRange);
+  const [status, advice, history, attainment, incidents] = await Promise.all([
+    get('status'), get('recommend'), get('history', {limit: 6}), get('attainment', range.params), loadIncidents(get, range)]);
+  return {range, status, advice, history, attainment, incidents};
 }
 
-export function draw({status, advice, history}) {
-  const services = [...Map.groupBy(current(status.containers), c => c.service)].map(([name, containers]) => ({name, containers, first: containers[0]}));
-  const rank = s => 4 * missing(s.first) + 2 * s.containers.some(c => c.problems.length) + s.first.managed;
+export function draw({range, status, advice, history, attainment, incidents}, query) {
+  const services = [...Map.groupBy(current(status.containers), c => c.service)].map(([name, containers]) => ({name, containers, first: containers[0], slow: slowest(containers)}));
+  const rank = s => 4 * missing(s.slow) + 2 * s.containers.some(c => c.problems.length) + s.first.managed;
   const advised = new Map(advice.services.map(a => [a.service, a]));
   return [
     h('h1', 'Overview'),
-    card('Needs attention', attention(status, services)),
-    status.nodes.length > 0 && card('Capacity', capacity(status)),
+    card('Is anything slow or dying?', attention(status)),
     card('Services', services.length === 0
-      ? empty('No containers are running', 'Start one with a limit and the label: `docker run -d --cpus 0.5 -m 256m -l trimtab.enable=true IMAGE`')
+      ? empty('No containers are running', 'Start any container, and it shows here. It needs no label and no limit.')
       : table(['Service', 'State', 'CPU used / limit', 'Memory used / limit', '>Requests/s', '>Errors', 'Latency / SLO', '>Slack', 'Should declare'], services.sort((a, b) => rank(b) - rank(a)), s => [
         [serviceLink(s.name), s.containers.length > 1 && h('span.note', ` × ${s.containers.length}`)], stateBadge(s.first),
         useMeter(total(s.containers, 'cpu'), cores), useMeter(total(s.containers, 'memory'), bytes),
-        ...traffic(s.containers), latencyMeter(s.first), slack(s.first), briefly(advised.get(s.name)),
+        ...traffic(s.containers), latencyMeter(s.containers), slack(s.slow), briefly(advised.get(s.name)),
       ])),
+    h('div.heading', h('h2', range.fixed ? 'Looking back' : `The ${range.words}`), rangePicker('overview', query, range)),
+    h('div.columns',
+      card('SLO attainment', attainments(attainment.services, services)),
+      card('Incidents', incidents.length ? incidentList(incidents, mostIncidents) : empty('None in this time', 'Slow or failing requests, OOM kills and crashes would be listed here.'))),
+    status.nodes.some(n => n.state !== 'gone') && card('Capacity', capacity(status)),
     card('Latest changes', history.actions.length ? changes(history.actions, a => serviceLink(a.service))
-      : empty('No limit has changed yet', 'Changes to containers with the label `trimtab.enable=true` will be listed here, with their reasons.')),
+      : empty('No limit has changed yet', 'After `sudo trimtab manage SERVICE`, the changes to its limits will be listed here, with their reasons.')),
   ];
+}
+
+// attainments lists the SLO that fared worst first. A service that is gone, or has lost its SLO, is still listed for its time.
+function attainments(all, services) {
+  if (all.length === 0) return empty('No service had an SLO in this time', 'Set one with `sudo trimtab manage SERVICE slo=200ms`; `trimtab recommend` suggests a target.');
+  const latencies = new Map(services.map(s => [s.name, s.slow.latency]));
+  const objective = l => l?.target_ms == null || l.share_of ? '–' : h('span.brief', `${l.percentile} ${millis(l.target_ms)}`);
+  return table(['Service', 'SLO now', '>Met', '>Missed', '>Measured'], all.toSorted((a, b) => (a.share ?? 2) - (b.share ?? 2)), a => [
+    serviceLink(a.service), objective(latencies.get(a.service)), a.share == null ? h('span.note', 'not measured') : h('b', attained(a.share)),
+    a.missed_seconds ? lasting(a.missed_seconds) : '–', a.share == null ? '–' : lasting(a.met_seconds + a.missed_seconds),
+  ]);
 }
 
 // traffic gives the rate and the errors of a service's containers together.
@@ -42,41 +61,20 @@ function traffic(containers) {
 function briefly(advice) {
   if (!advice || advice.confidence === 'none') return h('span.note', 'still watching');
   const parts = [[advice.cpu, n => `${cores(n)} cores`], [advice.memory, bytes]].filter(([r]) => r.limit !== r.declared).map(([r, spell]) => spell(r.limit));
-  return parts.join(', ') || h('span.note', 'as it does');
+  return parts.join(', ') || h('span.note.brief', 'as it does');
 }
 
-// concerns lists what an operator may have to act on, the gravest first.
-function concerns(status, services) {
-  const host = name => h('a', {href: '#hosts'}, name);
-  const problems = (owner, list) => list.map(p => [grave.has(p.code) ? 'bad' : 'warn', p.code, owner(), p.message]);
+// attention shows the coordinator's findings, and then the pauses and stray spans, which are no faults but may surprise.
+function attention({findings = [], pauses, spans}) {
+  const notices = [
+    ...pauses.map(p => [badge('warn', 'paused'), ' ', p.service ? serviceLink(p.service) : 'Everything',
+      ` since ${clock(p.since)}, until ${p.until ? clock(p.until) : 'trimtab resume'}${p.node && ` on ${p.node}`}`]),
+    ...spans.unmatched.map(u => [badge('', 'unmatched spans'), ' ', h('b', u.name), ' is no service’s name. To match one, give it the label trimtab.trace-name']),
+  ];
+  const more = Math.max(findings.length - mostFindings, 0) + Math.max(notices.length - mostFindings, 0);
   return [
-    ...status.nodes.filter(n => n.state === 'gone').map(n =>
-      ['bad', 'agent gone', host(n.name), `silent since ${clock(n.last_report)}. Its limits stay as they were; see systemctl status trimtab-agent there`]),
-    ...services.filter(s => missing(s.first)).map(({name, first: {latency: l}}) =>
-      ['bad', 'SLO missed', serviceLink(name), `${l.percentile} is ${millis(l.observed_ms)} against ${millis(l.target_ms)}`]),
-    ...problems(() => '', status.problems),
-    ...services.flatMap(s => problems(() => serviceLink(s.name), [...new Map(s.containers.flatMap(c => c.problems).map(p => [p.code, p])).values()])),
-    ...status.nodes.flatMap(n => problems(() => host(n.name), n.problems)),
-    ...status.gateways.flatMap(g => problems(() => h('a', {href: '#gateway'}, g.node), g.problems)),
-    ...status.pauses.map(p => ['warn', 'paused', p.service ? serviceLink(p.service) : 'Everything',
-      `since ${clock(p.since)}, until ${p.until ? clock(p.until) : 'trimtab resume'}${p.node && ` on ${p.node}`}`]),
-    ...status.spans.unmatched.map(u => ['', 'unmatched spans', h('b', u.name), 'is no service’s name. To match one, give it the label trimtab.trace-name']),
-  ].sort(([a], [b]) => (b === 'bad') - (a === 'bad'));
-}
-
-function attention(status, services) {
-  const all = concerns(status, services);
-  if (status.nodes.length === 0 && all.length === 0) return empty('No agent has reported yet', 'If this lasts, run `sudo trimtab doctor` on each host.');
-  if (all.length === 0) {
-    const slos = services.map(s => s.first.latency).filter(l => l?.target_ms != null && !l.share_of);
-    const met = slos.filter(l => l.slack > 0).length, open = slos.length - met;
-    const verdict = met > 0 ? `${counted(met, 'SLO')} measured, and none missed.` : 'No SLO is measured.';
-    if (open > 0) return h('p', badge('', 'unknown'), ` ${verdict} There are too few recent requests to judge ${counted(open, 'SLO')}.`);
-    return h('p', badge('good', 'nothing'), ' ', verdict, met === 0 && prose(' Give a service the label `trimtab.slo`; `trimtab recommend` suggests one.'));
-  }
-  return [
-    h('ul.concerns', all.slice(0, mostConcerns).map(([tone, kind, owner, text]) => h('li', badge(tone, kind), ' ', owner, ' ', text))),
-    all.length > mostConcerns && note(`And ${all.length - mostConcerns} more, which \`trimtab status\` lists.`),
+    h('ul.concerns', findings.slice(0, mostFindings).map(finding), notices.slice(0, mostFindings).map(notice => h('li', notice))),
+    more > 0 && note(`And ${more} more, which \`trimtab status\` lists.`),
   ];
 }
 
@@ -96,7 +94,7 @@ function capacity(status) {
       return [h('b', n.name), meter(`${cores(n.cpu.used)} / ${cores(n.cpu.capacity)} cores`, n.cpu.used, n.cpu.capacity),
         c ? [serviceLink(c.service), ' ', slack(c)] : '–', room(n)];
     }),
-    nodes.some(n => !n.headroom) && note('An estimate needs a service with the label `trimtab.slo`, and 10 s of load.'),
+    nodes.some(n => !n.headroom) && note('An estimate needs a service with an SLO, and 10 s of load.'),
     dry > 0 && note(`On ${counted(dry, 'host')} Trimtab only watches, and changes no limit.`),
   ];
 }

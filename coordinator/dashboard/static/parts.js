@@ -5,8 +5,19 @@ import {clock, errors, millis} from './words.js';
 // mostRows keeps a page of a large cluster quick.
 const mostRows = 200;
 
-export const address = (page, query = {}) => `#${page}?${new URLSearchParams(query)}`.replace(/\?$/, '');
-export const serviceLink = name => h('a', {href: address('service', {name})}, name);
+// here reads the page's address.
+export function here() {
+  const [, page, search] = location.hash.match(/^#?(\w*)\??(.*)/);
+  return {page, query: Object.fromEntries(new URLSearchParams(search))};
+}
+
+// An address keeps the present time range, unless it is given another.
+export function address(page, query = {}) {
+  const kept = query.range || query.from ? [] : Object.entries(here().query).filter(([key]) => ['range', 'from', 'to'].includes(key));
+  return `#${page}?${new URLSearchParams({...query, ...Object.fromEntries(kept)})}`.replace(/\?$/, '');
+}
+
+export const serviceLink = (name, range) => h('a', {href: address('service', {name, ...range})}, name);
 export const card = (title, ...content) => h('section.card', h('h2', title), content);
 export const badge = (tone, text) => h(`span.badge.${tone}`, text);
 export const figure = (value, label, tone = '') => h(`div.figure.${tone}`, h('strong', value), h('span', label));
@@ -35,11 +46,26 @@ export function meter(text, part, whole, warnAt = 0.9) {
 
 export const useMeter = (r, spell) => meter(`${spell(r.used)} / ${r.limit == null ? 'no limit' : spell(r.limit)}`, r.used, r.limit);
 
-export function latencyMeter({latency: l, problems, not_measured: why}) {
-  if (!l) return why ? h('span.note', {title: why}, 'not measured') : '–';
-  if (problems.some(p => p.code === 'errors')) return badge('bad', `${errors(l.error_rate)} failing`);
+const failing = c => c.problems.some(p => p.code === 'errors');
+
+// slowest picks the replica whose latency stands for a service: one that fails, else the one with the least slack, else any that is measured.
+export function slowest(containers) {
+  const order = c => [failing(c) && c.latency ? 0 : 1, c.latency?.slack ?? Infinity, -(c.latency?.observed_ms ?? -1), c.latency ? 0 : 1, c.not_measured ? 0 : 1];
+  return containers.reduce((best, c) => {
+    const [a, b] = [order(c), order(best)], i = a.findIndex((value, i) => value !== b[i]);
+    return i >= 0 && a[i] < b[i] ? c : best;
+  });
+}
+
+export function latencyMeter(containers) {
+  const c = slowest(containers), l = c.latency, blind = containers.filter(c => c.not_measured);
+  if (!l) return c.not_measured ? h('span.note', {title: c.not_measured}, 'not measured') : '–';
+  if (failing(c)) return badge('bad', `${errors(l.error_rate)} failing`);
   const observed = l.observed_ms == null ? 'not measured' : `${l.percentile} ${millis(l.observed_ms)}`;
-  return meter(l.target_ms == null ? observed : `${observed} / ${millis(l.target_ms)}${l.share_of ? ' share' : ''}`, l.observed_ms, l.target_ms, l.slack < 0 ? 1 : Infinity);
+  return [
+    meter(l.target_ms == null ? observed : `${observed} / ${millis(l.target_ms)}${l.share_of ? ' share' : ''}`, l.observed_ms, l.target_ms, l.slack < 0 ? 1 : Infinity),
+    l.observed_ms != null && blind.length > 0 && h('span.note', {title: blind[0].not_measured}, `${blind.length} of ${containers.length} not measured`),
+  ];
 }
 
 export const stopped = c => ['restarting', 'down', 'stopped'].includes(c.state);

@@ -1,54 +1,61 @@
 // One service: the verdict, its charts, and what lies behind each decision.
-import {amountLines, chart, rangeOf, rangePicker} from './chart.js';
+import {loadActions, mostMarks, serviceCharts, unlessAbsent} from './charts.js';
 import {h, svg} from './dom.js';
-import {badge, card, changes, current, empty, note, stateBadge, table, useMeter} from './parts.js';
-import {bytes, clock, cores, errors, millis, percent, small} from './words.js';
+import {finding} from './findings.js';
+import {incidentList, loadIncidents} from './incidents.js';
+import {address, badge, card, changes, current, empty, figure, note, prose, slowest, stateBadge, table, useMeter} from './parts.js';
+import {paceOf, rangeOf, rangePicker} from './range.js';
+import {attained, bytes, clock, cores, errors, lasting, millis, percent, small} from './words.js';
 
-const mostMarks = 300, mostChanges = 15, mostBars = 8;
-const requestLines = [
-  {name: 'failed', look: 'limit', value: p => p.rate == null ? null : p.rate * p.error_rate},
-  {name: 'all', look: 'used', value: p => p.rate},
-];
+const usualRange = '10m', mostChanges = 15, mostBars = 8, mostIncidents = 5;
+const sources = new Map(Object.entries({container: 'the container', service: 'the Swarm service', manage: 'trimtab manage'}));
 
 export async function load(get, query) {
-  const service = query.name ?? '', since = rangeOf(query);
-  try {
-    const [verdict, trend, history, advice] = await Promise.all([
-      get('explain', {service}), get('trend', {service, since}), get('history', {service, since, limit: mostMarks}), get('recommend', {service})]);
-    return {verdict, trend, history, advice: advice.services[0]};
-  } catch (error) {
-    if (![400, 404, 409].includes(error.status)) throw error;
-    return {absent: error.message};
-  }
+  const service = query.name ?? '', range = rangeOf(query, usualRange);
+  const [verdict, trend, history, advice, incidents, status] = await Promise.all([
+    unlessAbsent(get('explain', {service})), unlessAbsent(get('trend', {service, ...range.params})), loadActions(get, service, range),
+    unlessAbsent(get('recommend', {service})), loadIncidents(get, range, service), get('status')]);
+  return {pace: paceOf(range), range, verdict, trend, history, advice: advice.services?.[0], incidents, status};
 }
 
-export function draw({absent, verdict, trend, history, advice}, query) {
-  if (absent) return [h('h1', query.name || 'Service'), card('Not found', h('p', absent), h('a', {href: '#overview'}, 'See all services'))];
-  const [first = verdict.containers[0]] = current(verdict.containers), range = rangeOf(query), {actions} = history;
-  const marks = knob => actions.filter(a => a.knob === knob);
-  const latency = [
-    {name: first.latency?.share_of ? 'share of SLO' : 'SLO', look: 'limit', value: p => p.target_ms},
-    {name: first.latency?.percentile ?? 'latency', look: 'used', value: p => p.observed_ms},
-  ];
+export function draw(data, query) {
+  const {range, verdict, trend, history: {actions}, advice, status} = data, picker = rangePicker('service', query, range);
+  if (verdict.absent) {
+    const heading = h('div.heading', h('h1', query.name || 'Service'), badge('', 'not running'), picker);
+    return trend.service && trend.points.length ? [heading, past(data)] : [heading, card('Not found', h('p', verdict.absent),
+      note('A service that is gone keeps its charts for 30 days, under its full name.'), h('p', h('a', {href: address('overview')}, 'See all services')))];
+  }
+  const running = current(verdict.containers), [first = verdict.containers[0]] = running;
+  const found = status.findings?.find(f => f.service === verdict.service), labels = status.labels?.find(l => l.service === verdict.service)?.labels;
   return [
-    h('div.heading', h('h1', verdict.service), stateBadge(first), first.managed && badge('', first.class), verdict.dry_run && badge('warn', 'dry run'), rangePicker('service', query)),
+    h('div.heading', h('h1', verdict.service), stateBadge(first), first.managed && badge('', first.class), verdict.dry_run && badge('warn', 'dry run'), picker),
     h('p.verdict', verdict.cause !== 'none' && [badge('warn', `cause: ${verdict.cause}`), ' '],
-      verdict.culprit && [badge('warn', `culprit: ${verdict.culprit}`), ' '], verdict.reason),
-    h('section.card.charts',
-      chart({title: 'CPU, cores', trend, range, lines: amountLines('cpu'), spell: cores, marks: marks('cpu')}),
-      chart({title: 'Memory', trend, range, lines: amountLines('memory'), spell: bytes, binary: true, marks: marks('memory')}),
-      trend.points.some(p => p.observed_ms != null)
-        ? chart({title: 'Latency', trend, range, lines: latency, spell: millis, marks: actions})
-        : empty('No latency is measured', first.not_measured ? `Not measured: ${first.not_measured}.` : 'Too few requests have reached it over the network.'),
-      trend.points.some(p => p.rate != null) && chart({title: 'Requests a second', trend, range, lines: requestLines, spell: small}),
-      history.more && note(`Only the latest ${mostMarks} decisions are marked.`)),
+      verdict.culprit && [badge('warn', `culprit: ${verdict.culprit}`), ' '], prose(verdict.reason)),
+    found && h('section.card', h('ul.concerns', finding(found))),
+    past(data, slowest(running.length ? running : verdict.containers)),
     h('div.columns', card('Diagnosis', reasons(verdict.scaler)), card('What it should declare', declaration(advice))),
     card('Containers', table(['Container', 'State', 'Host', 'CPU used / limit', '>Throttled', 'Memory used / limit', 'Problems'], verdict.containers, c => [
       c.name, stateBadge(c), c.node, useMeter(c.cpu, cores), percent(c.throttled), useMeter(c.memory, bytes), c.problems.map(p => p.message).join('; ') || '–'])),
     card('Requests in the last 30 s', table(['Container', '>Requests/s', '>p50', '>p99', '>Errors', 'Measured by'], verdict.containers, ({name, traffic: t, not_measured: why}) => [
       name, small(t?.rate), millis(t?.p50_ms), millis(t?.p99_ms), errors(t?.error_rate), t ? {wire: 'packets', spans: 'spans'}[t.source] : why ? `not measured: ${why}` : '–'])),
+    labels && card('Labels', table(['Label', 'Value', 'Set by', 'In place of'], labels, l => [l.key, h('b', l.value), sources.get(l.source) ?? l.source, l.overrides ?? '–'])),
     card('Decisions', actions.length ? changes(actions.slice(-mostChanges), a => verdict.containers.length > 1 && h('b', a.name))
-      : empty('None in this time', first.managed ? 'Its limits have fitted its needs.' : 'To let Trimtab change its limits, give it the label `trimtab.enable=true`.')),
+      : empty('None in this time', first.managed ? 'Its limits have fitted its needs.' : 'To let Trimtab change its limits, run `sudo trimtab manage` with its name.')),
+  ];
+}
+
+// past shows the range: the SLO's attainment, the charts and the incidents. Slow is the replica whose latency stands for the service, if one runs.
+function past({range, trend, history: {actions, more}, incidents}, slow) {
+  if (!trend.points?.length) return card('Charts', empty('No readings in this time', 'Either the service or Trimtab was not running.'));
+  const {latency, ...others} = serviceCharts(trend, range, {actions, latency: slow?.latency}), a = trend.attainment;
+  return [
+    h('section.card',
+      a && h('div.figures', figure(attained(a.share), `SLO met, ${range.words}`), figure(lasting(a.missed_seconds), 'missed', a.missed_seconds > 0 ? 'bad' : ''),
+        figure(lasting(a.met_seconds), 'met'), a.unmeasured_seconds > 0 && figure(lasting(a.unmeasured_seconds), 'too few requests to tell')),
+      h('div.charts', latency, Object.values(others)),
+      !latency && note(slow?.not_measured ? `No latency is measured: ${slow.not_measured}.` : 'No latency is measured, since too few requests reached it over the network.'),
+      note(`Each step of ${lasting(trend.step_seconds)} has its mean as a line, and its peak behind it. Drag across a chart to zoom in.${more ? ` Only the latest ${mostMarks} decisions are marked.` : ''}`)),
+    incidents.length > 0 && card('Incidents', incidentList(incidents, mostIncidents)),
   ];
 }
 
@@ -56,7 +63,7 @@ export function draw({absent, verdict, trend, history, advice}, query) {
 function reasons({diagnosis: d, step, model}) {
   if (!d) return empty('No diagnosis yet', 'The scaler needs the label `trimtab.slo`, on it or on its caller, and requests to measure.');
   return [
-    h('p', h('span.note', `${clock(d.time)} `), d.reason),
+    h('p', h('span.note', `${clock(d.time)} `), prose(d.reason)),
     d.prediction && [h('h3', `Why the model gives a miss a chance of ${percent(d.prediction.probability)}`), shapBars(d.prediction.contributions)],
     d.evidence?.length > 0 && [h('h3', 'The kernel’s evidence'), h('ul.concerns', d.evidence.map(f => h('li', badge(f.short ? 'bad' : '', f.cause), ' ', f.text)))],
     step && h('p.note', `The latest step, at ${clock(step.time)}, was for: ${step.diagnosis.reason}. Its outcome: ${step.outcome}.`),

@@ -17,7 +17,21 @@ export const bytes = known(n => {
 
 export const timeOfDay = (time, seconds = true) => new Date(time).toLocaleTimeString('en-GB', {timeStyle: seconds ? 'medium' : 'short'});
 
-export function clock(time) {
-  const date = new Date(time);
-  return (date.toDateString() === new Date().toDateString() ? '' : `${date.toLocaleDateString('sv')} `) + timeOfDay(date);
+export const dayOfMonth = time => new Date(time).toLocaleDateString('en-GB', {day: 'numeric', month: 'short'});
+
+const sameDay = (a, b) => new Date(a).toDateString() === new Date(b).toDateString();
+
+export const clock = (time, seconds = true) => (sameDay(time, Date.now()) ? '' : `${new Date(time).toLocaleDateString('sv')} `) + timeOfDay(time, seconds);
+
+export function period(from, to) {
+  const seconds = to - from < 600_000;
+  return `${clock(from, seconds)} to ${sameDay(from, to) ? timeOfDay(to, seconds) : `${new Date(to).toLocaleDateString('sv')} ${timeOfDay(to, seconds)}`}`;
 }
+
+export function lasting(seconds) {
+  const [unit, name] = [[86400, 'days'], [3600, 'h'], [60, 'min']].find(([unit]) => seconds >= 2 * unit) ?? [1, 's'];
+  return `${round(seconds / unit, unit >= 3600 ? 1 : 0)} ${name}`;
+}
+
+// attained rounds down, so that only an SLO that was never missed shows 100%.
+export const attained = known(share => `${Math.floor(10_000 * share + 1e-9) / 100}%`);
