@@ -104,7 +104,7 @@ func shop() model.Report {
 
 func TestStatusText(t *testing.T) {
 	s := newShell(t)
-	s.expect("status", 0, "No agent has reported yet")
+	s.expect("status", 0, "No agent is reporting")
 	s.report(model.Report{Node: "one", Mode: model.ModeWatch})
 	s.expect("status", 0, "cannot enforce", "No containers are running")
 	s.report(model.Report{Node: "one", Mode: model.ModeDryRun, Containers: shop().Containers[:1]})

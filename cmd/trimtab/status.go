@@ -26,7 +26,7 @@ had an OOM kill in the last hour, is listed too.
 
 --check prints only what is critical, and then exits with 1. That is a service
 that is down, keeps restarting, fails or sheds requests, keeps missing its SLO
-or had an OOM kill in the last hour. It is also a node that is gone, and a
+or had an OOM kill in the last hour. It is also a node that is lost, and a
 daemon, coordinator or Docker that does not answer. As JSON, it prints the whole
 status, with the same exit status.`,
 		Example: `  trimtab status

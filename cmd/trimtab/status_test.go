@@ -20,7 +20,7 @@ func crashing(name string) model.StoppedContainer {
 
 func TestCheckFailsAndSpeaksOnlyWhileSomethingIsCritical(t *testing.T) {
 	s, r := newShell(t), shop()
-	s.expect("status --check", 1, "No agent has reported yet")
+	s.expect("status --check", 1, "No agent is reporting")
 	s.report(r)
 	if out := s.expect("status --check", 0); out != "" {
 		t.Errorf("with only a warning, it printed %q", out)

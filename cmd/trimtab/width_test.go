@@ -55,12 +55,16 @@ func cannedAnswers(t *testing.T) string {
 	managed := api.Managed{ShortName: "api", ServiceLabels: api.ServiceLabels{Service: longService, Labels: []manage.Label{
 		{Key: "trimtab.slo.exclude", Value: "/healthz,/poll,/metrics,/internal/ready", Source: manage.FromManage, Overrides: "/healthz,/poll,/metrics"},
 	}}}
+	plan := placement.Plan{
+		Nodes: []placement.NodeLoad{{Name: longNode, Closed: "it is drained, and its agent has not reported", After: placement.Usage{Tasks: 120, CPU: 1, Memory: 1}}},
+		Moves: []placement.Move{move}, Advice: []placement.Move{move}, Held: []placement.Held{{Service: wideService, Reason: move.Reason}},
+	}
 	answers := map[string]any{
 		api.PathManage: managed, api.PathUnmanage: managed,
 		api.PathIncidents: api.Incidents{Incidents: []incident.Incident{{Kind: incident.SLOMiss, Summary: longService + ": cause: CPU, taken by " + wideService}}},
-		api.PathPlan: api.Plan{Log: api.Moves{Done: []placement.Record{{Move: move}}}, Plan: placement.Plan{
-			Nodes: []placement.NodeLoad{{Name: longNode, Closed: "it is drained, and its agent has not reported", After: placement.Usage{Tasks: 120, CPU: 1, Memory: 1}}},
-			Moves: []placement.Move{move}, Advice: []placement.Move{move}, Held: []placement.Held{{Service: wideService, Reason: move.Reason}},
+		api.PathPlan:      api.Plan{Plan: plan, Log: api.Moves{Done: []placement.Record{{Move: move}}}},
+		api.PathConsolidation: api.ConsolidationPlan{ConsolidationPlan: placement.ConsolidationPlan{
+			Plan: plan, Drain: []string{longNode}, Keep: []placement.Kept{{Node: longNode, Holds: []placement.Hold{{Name: wideService, Reason: move.Reason}}}},
 		}},
 		api.PathRollback: api.Rollback{Service: longService},
 	}
@@ -101,9 +105,11 @@ func TestEveryCommandFitsEightyColumns(t *testing.T) {
 		{line: "manage api slo=150ms" + canned + admin, names: []string{longService}},
 		{line: "unmanage api" + canned + admin, names: []string{longService}},
 		{line: "plan" + canned, names: []string{longService, wideService, longNode}},
+		{line: "plan --consolidate" + canned, names: []string{longService, wideService, longNode}},
 		{line: "rollback web" + canned + admin, names: []string{longService}},
 		{line: "restore --dry-run --state-dir DIR"},
 		{line: "doctor", status: 1},
+		{line: "notify generic+" + s.server.URL + "/nowhere", status: 1},
 		{line: "config"},
 		{line: "version"},
 		{line: "check -", stdin: file, status: 1, names: []string{longService}},

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"trimtab/model"
+	"trimtab/model/failure"
 	"trimtab/model/incident"
 	"trimtab/model/slo"
 )
@@ -28,6 +29,18 @@ func (in *Input) assessService(s *Service) (Finding, bool) {
 	}
 	f.Service, f.What, f.rate = s.Name, s.Name+" "+f.What, s.Traffic.Rate
 	return f, found
+}
+
+// stillDown describes the services that failed so long ago that no agent lists them, and have not run since. They are
+// not critical, since the operator may have removed them meanwhile.
+func (in *Input) stillDown() (all []Finding) {
+	for _, one := range in.Incidents {
+		if one.Open() && one.Impact.State == model.StateDown && in.Now.Sub(one.Seen) < slo.Window && one.Duration() > failure.ShownFor && in.service(one.Service) == nil {
+			all = append(all, Finding{Severity: Warning, Code: string(incident.Down), Service: one.Service, Node: one.Host, harm: true,
+				What: one.Service + " has not run since it failed", Why: one.Summary, Step: Step{"see what happened", command("trimtab incidents", one.Service)}})
+		}
+	}
+	return all
 }
 
 // faults lists each of the service's problems once, the worst first.

@@ -1,7 +1,8 @@
 // Package triage answers an operator's first questions: is anything slow or dying, why, and what should I do next?
 //
 // It detects nothing by itself. Assess ranks the problems, diagnoses and incidents that other packages have found. codes.go gives
-// each problem its severity, service.go and next.go describe a service in trouble, and verdict.go speaks for a host that has none.
+// each problem its severity, and hosts.go describes the nodes. service.go and next.go describe a service in trouble,
+// and verdict.go speaks for a cluster that has none.
 package triage
 
 import (
@@ -113,20 +114,7 @@ type Container struct {
 
 // Assess returns at least one finding, the most urgent first. A service has at most one, for the worst of its troubles.
 func Assess(in Input) []Finding {
-	var all []Finding
-	if len(in.Nodes) == 0 {
-		all = append(all, Finding{Severity: Critical, Code: CodeNoAgent, What: "No agent has reported yet",
-			Why: "the daemon is starting, or no agent reaches it", Step: doctor, harm: true})
-	}
-	for _, n := range in.Nodes {
-		if silent, gone := n.Silent.Get(); gone {
-			all = append(all, Finding{Severity: Critical, Code: string(incident.NodeGone), Node: n.Name, What: "The node " + n.Name + " is gone",
-				Why:  "its agent last reported " + ago(silent) + ", so nothing is known of its containers",
-				Step: Step{"run this on " + n.Name, doctor.Command}, harm: true})
-		}
-		all = append(all, hostFindings(n.Name, n.Problems)...)
-	}
-	all = append(all, hostFindings("", in.Problems)...)
+	all := slices.Concat(in.assessNodes(), hostFindings("", in.Problems), in.stillDown())
 	for i := range in.Services {
 		if f, found := in.assessService(&in.Services[i]); found {
 			all = append(all, f)
@@ -151,18 +139,4 @@ func byUrgency(a, b Finding) int {
 		return f.rate
 	}
 	return cmp.Or(cmp.Compare(a.Severity.rank(), b.Severity.rank()), cmp.Compare(weight(b), weight(a)))
-}
-
-// hostFindings describes the problems of a node or, if node is empty, of the coordinators and gateways.
-func hostFindings(node string, problems []model.Problem) (all []Finding) {
-	for _, p := range problems {
-		m := meaningOf(p.Code)
-		f := Finding{Severity: m.severity, Code: string(p.Code), Node: node, What: "Trimtab " + m.what, Why: p.Message, Step: doctor, harm: m.harm}
-		if node != "" {
-			f.What, f.Advice = "Trimtab on "+node+" "+m.what, "run this on "+node
-		}
-		f.Step = cmp.Or(hostSteps[p.Code], f.Step)
-		all = append(all, f)
-	}
-	return all
 }

@@ -156,9 +156,22 @@ func TestAssess(t *testing.T) {
 			func(s *shop) { s.Problems = []model.Problem{{Code: route.ProblemShedding, Message: "api is full"}} },
 			[]string{"critical | Trimtab sheds requests at the gateway | api is full | trimtab recommend"},
 		},
-		"a node is gone": {
-			func(s *shop) { s.Nodes = append(s.Nodes, Node{Name: "n2", Silent: model.Some(3 * time.Minute)}) },
-			[]string{"critical | The node n2 is gone | its agent last reported 3 min ago, so nothing is known of its containers | trimtab doctor"},
+		"a lost node is critical even once it is forgotten, and one that was stopped or is back is not": {
+			func(s *shop) {
+				s.Nodes = append(s.Nodes, Node{Name: "n2", Silent: model.Some(3 * time.Minute)})
+				s.Incidents = []incident.Incident{{Kind: incident.NodeGone, Node: "n1"}, {Kind: incident.NodeGone, Node: "n3", Began: now.Add(-2 * time.Hour)}}
+			},
+			[]string{
+				"critical | The node n3 is gone | its agent last reported 2 h ago, so nothing is known of its containers | trimtab doctor",
+				"warning | The node n2 does not report | its agent last reported 3 min ago, so nothing is known of its containers | trimtab doctor",
+			},
+		},
+		"a service that failed last night is still not well": {
+			func(s *shop) {
+				s.Incidents = []incident.Incident{{Kind: incident.Down, Service: "mail", Began: now.Add(-5 * time.Hour), Seen: now, Summary: "<down>",
+					Impact: incident.Impact{State: model.StateDown}}}
+			},
+			[]string{"warning | mail has not run since it failed | <down> | trimtab incidents mail"},
 		},
 		"last night is mentioned": {
 			func(s *shop) {

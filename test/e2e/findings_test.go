@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -10,19 +11,13 @@ import (
 	"trimtab/model/triage"
 )
 
-// finds waits for a finding with this code, and returns it.
-func (d *daemon) finds(code string) (found triage.Finding) {
+// finds waits for a finding with this code.
+func (d *daemon) finds(code string) {
 	d.t.Helper()
 	d.eventually("status finds "+code, func() error {
 		all := d.status().Findings
-		for _, found = range all {
-			if found.Code == code {
-				return nil
-			}
-		}
-		return unless(false, all)
+		return unless(slices.ContainsFunc(all, func(f triage.Finding) bool { return f.Code == code }), all)
 	})
-	return found
 }
 
 // The hog takes a whole CPU, so the test runs alone.
