@@ -116,7 +116,7 @@ func (h *Host) Writable() error {
 	for _, c := range []controller{cpu, memory} {
 		if m, ok := h.mounts[h.hierarchy(c)]; ok {
 			if err := unix.Access(m.point, unix.W_OK); err != nil {
-				return fmt.Errorf("write to %s: %w; in a container, run privileged and bind-mount %s read-write", m.point, err, cgroupRoot)
+				return fmt.Errorf("write to %s: %w; in a container, add the capability DAC_OVERRIDE and bind-mount %s read-write", m.point, err, cgroupRoot)
 			}
 		}
 	}

@@ -118,7 +118,7 @@ func membership(proc *dir, name string) (paths map[controller]string, err error)
 		return paths, nil
 	}
 
-	const remedy = "run the agent's container privileged and with the host's PID namespace"
+	const remedy = "give the agent's container the host's PID namespace, and the capabilities SYS_ADMIN and SYS_PTRACE"
 	ns, err := unix.Open("/proc/1/ns/cgroup", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("open the host's cgroup namespace: %w; %s", err, remedy)

@@ -53,10 +53,10 @@ func (h *Host) probe() []model.Gap {
 		"enable the io controller (blkio on cgroup v1), on a kernel with CONFIG_BLK_DEV_THROTTLING")
 	need(egressErr == nil, model.ControlEgress,
 		fmt.Sprintf("outgoing bandwidth cannot be limited: %v", egressErr),
-		"run as root (privileged, in a container), with the kernel module sch_htb")
+		"run as root (in a container, with SYS_ADMIN and NET_ADMIN), with the kernel module sch_htb")
 	need(ingressErr == nil, model.ControlIngress,
 		fmt.Sprintf("incoming bandwidth cannot be limited: %v", ingressErr),
-		"run as root (privileged, in a container), with the kernel modules sch_htb, sch_ingress, ifb, cls_u32 and act_mirred")
+		"run as root (in a container, with SYS_ADMIN and NET_ADMIN), with the kernel modules sch_htb, sch_ingress, ifb, cls_u32 and act_mirred")
 	need(hasNetCls, model.ControlClassID,
 		"no net_cls: containers get no class id for your own tc rules; bandwidth limits do not need one",
 		"mount the cgroup v1 net_cls controller before Docker starts, or match on addresses")

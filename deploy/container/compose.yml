@@ -24,7 +24,7 @@ services:
       - NET_RAW
       # To limit bandwidth.
       - NET_ADMIN
-      # To set the OOM score of a container that does not run as root.
+      # To write to cgroups, and to set the OOM score of a container that does not run as root.
       - DAC_OVERRIDE
       # A gateway on a port below 1024 needs NET_BIND_SERVICE as well.
     # Docker's AppArmor and SELinux policies keep a container from the host's processes and cgroups.

@@ -68,7 +68,7 @@ func (h host) up() string {
 
 func (h host) makeImage() {
 	h.t.Helper()
-	testenv.NeedProgram(h.t, "make")
+	testenv.NeedProgram(h.t, "make", "curl", "tc")
 	h.run("make", "-C", testenv.Root(h.t), "image")
 }
 
@@ -153,16 +153,15 @@ func TestComposeFileHasEveryRightThatTheAgentNeeds(t *testing.T) {
 	t.Parallel()
 	h := host{testbed.New(t), t, t.TempDir(), []string{"compose.yml"}}
 	h.makeImage()
-	must(t, os.WriteFile(filepath.Join(h.etc, "config.yaml"), []byte("node-name: from-the-file\n"), 0o600))
+	must(t, os.WriteFile(filepath.Join(h.etc, "config.yaml"), []byte("notify: generic+http://127.0.0.1:1/"+secret), 0o600))
 	app, trimtab := h.startApp(), h.up()
 	for name, check := range app.checks(trimtab) {
 		testenv.Eventually(t, "the agent sees to the app's "+name, check)
 	}
-	s, err := h.status(trimtab)
-	if err != nil || s.Nodes[0].Name != "from-the-file" || len(s.Nodes[0].Problems) > 0 {
+	if s, err := h.status(trimtab); err != nil || len(s.Nodes[0].Problems) > 0 {
 		t.Errorf("got %+v, %v", s.Nodes, err)
 	}
-	h.run("docker", "exec", trimtab, "trimtab", "doctor")
+	h.reportsItsDeadReceiver(trimtab)
 	if certificates := h.run("docker", "cp", trimtab+":/etc/ssl/certs/ca-certificates.crt", "-"); !strings.Contains(certificates, "BEGIN CERTIFICATE") {
 		t.Error("the image has no CA certificates")
 	}
@@ -171,6 +170,23 @@ func TestComposeFileHasEveryRightThatTheAgentNeeds(t *testing.T) {
 	h.compose("stop")
 	if quota, err := app.quota(); err != nil || quota != 0.05 || app.isShaped() == nil {
 		t.Errorf("after a stop the quota is %v (%v), or the bandwidth is still limited", quota, err)
+	}
+}
+
+const secret = "s3cr3t"
+
+// reportsItsDeadReceiver causes an incident, which the receiver in the host's config file does not take.
+func (h host) reportsItsDeadReceiver(trimtab string) {
+	h.t.Helper()
+	h.run("docker", "run", "--detach", testbed.Image, "no-such-command")
+	testenv.Eventually(h.t, "the status tells of the receiver", func() error {
+		s, err := h.status(trimtab)
+		return errors.Join(err, unless(strings.Contains(fmt.Sprint(s.Problems), "receiver 1 (generic)"), s.Problems))
+	})
+	shown := h.run("sh", "-ec", `docker logs "$1" 2>&1; curl --silent --fail "$2/metrics" "$2$3"
+		for command in doctor config incidents; do docker exec "$1" trimtab $command; done`, "sh", trimtab, api.DefaultAddr, api.PathStatus)
+	if strings.Contains(shown, secret) || !strings.Contains(shown, `trimtab_notify_failing{receiver="1",scheme="generic"} 1`) {
+		h.t.Errorf("it shows the URL, or lacks the metric:\n%s", shown)
 	}
 }
 

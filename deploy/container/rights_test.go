@@ -27,7 +27,7 @@ func TestFullEachRightIsNeeded(t *testing.T) {
 		"- SYS_PTRACE":                       "bandwidth packets",
 		"- NET_RAW":                          "packets",
 		"- NET_ADMIN":                        "bandwidth",
-		"- DAC_OVERRIDE":                     "memory",
+		"- DAC_OVERRIDE":                     "bandwidth memory quota",
 	} {
 		t.Run(line, func(t *testing.T) {
 			h := host{engine, t, t.TempDir(), []string{filepath.Join(t.TempDir(), "compose.yml")}}
