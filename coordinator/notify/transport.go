@@ -25,6 +25,8 @@ func newTransport(ctx context.Context, skipVerification bool) *transport {
 	return &transport{ctx: ctx, network: &http.Transport{
 		Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true,
 		TLSClientConfig: &tls.Config{InsecureSkipVerify: skipVerification},
+		// A handshake goes on after its request has ended, so it needs a limit of its own.
+		TLSHandshakeTimeout: sendTimeout,
 	}}
 }
 
