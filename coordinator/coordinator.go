@@ -99,7 +99,6 @@ type leadership interface {
 type members interface {
 	view.Membership
 	control.Membership
-	OneHost() bool
 }
 
 // Coordinator is safe for concurrent use. It has no lock, since its fields do not change once it is wired.

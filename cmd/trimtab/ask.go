@@ -11,6 +11,7 @@ import (
 	"trimtab/internal/api"
 	"trimtab/internal/cli"
 	"trimtab/internal/cli/diagram"
+	"trimtab/internal/command/recommend"
 	"trimtab/internal/compose"
 	"trimtab/internal/config"
 	"trimtab/internal/connect"
@@ -117,11 +118,14 @@ func (c *app) recommendCommand() *cobra.Command {
 	var project string
 	command := &cobra.Command{
 		Use:   "recommend [SERVICE]",
-		Short: "Say which limits and reservations each service should declare",
-		Long: `Advise limits and reservations for every running service, managed or not, from its
-use over the last 14 days. Nothing is changed. Advice starts after a minute, and
-no memory cut is advised on less than a day's data. A service with no SLO
-gets one suggested from its past latency.
+		Short: "Say what would free hardware, and which limits to declare",
+		Long: `Advise on every running service, managed or not, from its use over the last 14
+days. Nothing is changed. Advice starts after a minute, and no memory cut is
+advised on less than a day's data.
+
+First comes what frees hardware: spare nodes, reservations far above use, and idle
+replicas. Then come missing memory limits and SLOs, and work that could be batch,
+each with its command. Last are the limits and reservations to declare.
 
 --format compose prints an override for a Compose project or a stack. Its files are
 found and merged as Compose does it, and the override's first line names them.`,
@@ -133,16 +137,18 @@ found and merged as Compose does it, and the override's first line names them.`,
   docker stack deploy -c stack.yml -c sized.yml shop`,
 		Args: takes("[SERVICE]"),
 		RunE: func(command *cobra.Command, args []string) error {
-			recommend := func(client api.Client) (api.Recommendation, error) {
+			advise := func(client api.Client) (api.Recommendation, error) {
 				return client.Recommend(command.Context(), optional(args))
 			}
 			switch {
 			case c.out.Format == cli.Compose:
-				return c.printOverride(c.composeInput(files, nil), project, recommend)
+				return c.printOverride(c.composeInput(files, nil), project, advise)
 			case c.conn.Sources["file"] == config.FromFlag || c.conn.Sources["project"] == config.FromFlag:
 				return c.misuse(errors.New("--file and --project go with --format compose"))
 			}
-			return ask(c, recommend, cli.Recommendation)
+			return ask(c, func(client api.Client) (recommend.Result, error) {
+				return recommend.Ask(command.Context(), client, optional(args))
+			}, cli.Recommendation)
 		},
 	}
 	flags := command.Flags()
@@ -154,12 +160,12 @@ found and merged as Compose does it, and the override's first line names them.`,
 	return command
 }
 
-func (c *app) printOverride(in compose.Input, project string, recommend func(api.Client) (api.Recommendation, error)) error {
+func (c *app) printOverride(in compose.Input, project string, advise func(api.Client) (api.Recommendation, error)) error {
 	base, err := compose.ReadBase(in)
 	if err != nil {
 		return err
 	}
-	answer, err := connect.Call(&c.conn, recommend)
+	answer, err := connect.Call(&c.conn, advise)
 	if err != nil {
 		return err
 	}

@@ -8,9 +8,10 @@ import (
 	"trimtab/internal/api"
 	"trimtab/model"
 	"trimtab/model/advice"
+	"trimtab/model/profile"
 )
 
-// Recommend says what limits to declare for one service, or for all if name is empty.
+// Recommend says what to declare for one service, or for all if name is empty, and what is most worth doing.
 func (v *Views) Recommend(name string) (api.Recommendation, error) {
 	snap := v.State.Snapshot()
 	if name != "" {
@@ -20,17 +21,38 @@ func (v *Views) Recommend(name string) (api.Recommendation, error) {
 		}
 		name = target.Service
 	}
-	services, hosts := map[string]*advice.State{}, map[*state.Node]advice.Host{}
+	states, hosts := statesOf(snap)
+	for _, service := range v.State.SwarmServices() {
+		if s := states[service.Name]; s != nil {
+			// The load of a single replica is that of the whole service.
+			s.Swarm, s.Load, s.ScalesReplicas = &service.Spec, v.Usage.Load(service.Name, profile.BandHigh, 1), !v.Membership.OneHost()
+		}
+	}
+	// One service's reservation depends on those of its neighbours.
+	all := v.Usage.Advise(states)
+	advice.FitReservations(all, hosts)
+	asked := slices.DeleteFunc(all, func(s advice.Service) bool { return name != "" && s.Service != name })
+	answer := api.Recommendation{Suggestions: advice.Suggest(asked, states), Services: asked}
+	for _, s := range answer.Services {
+		answer.Saved.CPU += s.CPU.Saved
+		answer.Saved.Memory += s.Memory.Saved
+	}
+	return answer, nil
+}
+
+// statesOf describes the services on the live nodes, by name, and those nodes.
+func statesOf(snap *state.Snapshot) (map[string]*advice.State, []advice.Host) {
+	states, hosts := map[string]*advice.State{}, map[*state.Node]advice.Host{}
 	for _, container := range instancesOf(snap) {
 		if container.State == api.StateUnknown {
 			continue
 		}
-		s := services[container.Service]
+		s := states[container.Service]
 		if s == nil {
 			m := snap.Services[container.Service]
 			l, measured := m.Latency().Get()
-			s = &advice.State{MissingSLO: measured && l.Slack() < 0, Failing: m.Failing(), Removed: container.removed}
-			services[container.Service] = s
+			s = &advice.State{MissingSLO: measured && l.Slack() < 0, Failing: m.Failing(), Serving: m.Traffic.Total > 0, Removed: container.removed}
+			states[container.Service] = s
 		}
 		s.Containers = append(s.Containers, container.ContainerReport)
 		host, seen := hosts[container.node]
@@ -41,14 +63,7 @@ func (v *Views) Recommend(name string) (api.Recommendation, error) {
 		if hosts[container.node] = host; host.CPU > 0 {
 			s.HostCPUs = model.LimitOf(min(host.CPU, s.HostCPUs.Or(host.CPU)))
 		}
+		s.HostMemory = model.Some(min(host.Memory, s.HostMemory.Or(host.Memory)))
 	}
-	// One service's reservation depends on those of its neighbours.
-	all := v.Usage.Advise(services)
-	advice.FitReservations(all, slices.Collect(maps.Values(hosts)))
-	answer := api.Recommendation{Services: slices.DeleteFunc(all, func(s advice.Service) bool { return name != "" && s.Service != name })}
-	for _, s := range answer.Services {
-		answer.Saved.CPU += s.CPU.Saved
-		answer.Saved.Memory += s.Memory.Saved
-	}
-	return answer, nil
+	return states, slices.Collect(maps.Values(hosts))
 }

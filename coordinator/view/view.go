@@ -18,7 +18,11 @@ import (
 )
 
 // Membership adds to a status what is known of the cluster's other members.
-type Membership interface{ Describe(*api.Status) }
+type Membership interface {
+	Describe(*api.Status)
+	// OneHost is set under `trimtab up`, where there are no others.
+	OneHost() bool
+}
 
 // Scaling describes the services whose counts of replicas follow their load.
 type Scaling interface{ Replicas() []api.Replicas }

@@ -14,10 +14,12 @@ import (
 // PathRecommend is the route of a Recommendation.
 const PathRecommend = "/api/v1/recommend"
 
-// Recommendation is the limits and reservations that services should declare.
+// Recommendation is the limits and reservations that services should declare, and what is most worth doing.
 type Recommendation struct {
-	Services []advice.Service `json:"services"`
-	Saved    Saved            `json:"saved"`
+	// Suggestions begins with those that free hardware.
+	Suggestions []advice.Suggestion `json:"suggestions"`
+	Services    []advice.Service    `json:"services"`
+	Saved       Saved               `json:"saved"`
 }
 
 // Saved is how far the declared limits would fall in all. It is negative if they would rise.

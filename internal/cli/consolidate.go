@@ -33,7 +33,8 @@ func applyCommand(plan placement.ConsolidationPlan) string {
 	return command
 }
 
-func writeConsolidationPlan(p *term.Page, plan placement.ConsolidationPlan) {
+// writeSpareNodes says which nodes can be given up, and how long the observation behind that was.
+func writeSpareNodes(p *term.Page, plan placement.ConsolidationPlan) {
 	switch {
 	case plan.Fragile:
 		p.Line("No node can be given up: even now there is no room to lose %s.", term.Count(plan.Tolerate, "node"))
@@ -49,6 +50,10 @@ func writeConsolidationPlan(p *term.Page, plan placement.ConsolidationPlan) {
 	} else {
 		p.Line("The plan rests on measured demand: %v.", plan.Observation)
 	}
+}
+
+func writeConsolidationPlan(p *term.Page, plan placement.ConsolidationPlan) {
+	writeSpareNodes(p, plan)
 	if !plan.Exhaustive {
 		p.Line("The cluster is too large to try every choice, so fewer nodes may do.")
 	}

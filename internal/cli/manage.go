@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"fmt"
 	"strings"
 
 	"trimtab/internal/api"
@@ -36,10 +35,13 @@ func Managed(p *term.Page, r api.Managed) {
 
 // Unmanaged writes the outcome of `unmanage`.
 func Unmanaged(p *term.Page, r api.Managed) {
-	if r.Applied {
-		p.Line("%s is not managed, and has its original limits.", r.Service)
-	} else {
+	switch {
+	case !r.Applied:
 		p.Line("Ordered %s to be unmanaged.", r.Service)
+	case len(r.Warnings) > 0:
+		p.Line("%s is not managed.", r.Service)
+	default:
+		p.Line("%s is not managed, and has its original limits.", r.Service)
 	}
 	writeUnconfirmed(p, r.Receipt)
 	if len(setByManage(r.Labels)) > 0 {
@@ -49,14 +51,32 @@ func Unmanaged(p *term.Page, r api.Managed) {
 	writeWarnings(p, r.Warnings)
 }
 
-// writeLabels lists the labels of the services on which `manage` has set any.
+// writeLabels lists the labels of the services on which `manage` has set any, with a row for each of their sources.
 func writeLabels(p *term.Page, services []api.ServiceLabels) {
-	for _, s := range services {
-		p.Gap()
-		p.Line("Labels of %s", s.Service)
-		p.Table("  ", labelRows(s.Labels))
+	if len(services) == 0 {
+		return
 	}
+	rows := [][]string{{"SERVICE", "LABELS FROM", "VALUES"}}
+	for _, s := range services {
+		name := s.Service
+		for _, source := range []manage.Source{manage.FromManage, manage.FromService, manage.FromContainer} {
+			var values []string
+			for _, l := range s.Labels {
+				if l.Source == source {
+					values = append(values, assignment(l))
+				}
+			}
+			if len(values) > 0 {
+				rows, name = append(rows, []string{name, string(source), strings.Join(values, " ")}), ""
+			}
+		}
+	}
+	p.Gap()
+	p.Table("", rows)
 }
+
+// assignment spells a label as `manage` takes it.
+func assignment(l manage.Label) string { return strings.TrimPrefix(l.Key, "trimtab.") + "=" + l.Value }
 
 func labelRows(labels []manage.Label) (rows [][]string) {
 	origins := map[manage.Source]string{
@@ -65,9 +85,9 @@ func labelRows(labels []manage.Label) (rows [][]string) {
 	for _, l := range labels {
 		origin := origins[l.Source]
 		if l.Overrides != "" {
-			origin += fmt.Sprintf(", in place of %s", l.Overrides)
+			origin += ", in place of " + l.Overrides
 		}
-		rows = append(rows, []string{strings.TrimPrefix(l.Key, "trimtab.") + "=" + l.Value, origin})
+		rows = append(rows, []string{assignment(l), origin})
 	}
 	return rows
 }

@@ -2,44 +2,71 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
-	"trimtab/internal/api"
+	"trimtab/internal/command/recommend"
 	"trimtab/internal/term"
 	"trimtab/model"
 	"trimtab/model/advice"
 )
 
-// Recommendation writes the advised limits, and the reason for each.
-func Recommendation(p *term.Page, r api.Recommendation) {
+// Recommendation writes what frees hardware, then the other suggestions, and last the advised limits with the reason for each.
+func Recommendation(p *term.Page, r recommend.Result) {
 	if len(r.Services) == 0 {
 		p.Line("No containers are running, so there is nothing to advise on.")
 		return
 	}
-	rows := [][]string{{"SERVICE", "REPLICAS", "CPU LIMIT", "RESERVE", "MEMORY LIMIT", "RESERVE", "SUGGESTED SLO", "CONFIDENCE", "WATCHED"}}
-	var reasons [][]string
-	for _, s := range r.Services {
-		rows = append(rows, []string{s.Service, strconv.Itoa(s.Replicas),
-			changeCell(s.CPU.Declared, s.CPU.Limit), amountCell(s.CPU.Reservation),
-			changeCell(s.Memory.Declared, s.Memory.Limit), amountCell(s.Memory.Reservation),
-			s.SLO.Label.Or(unknown), string(s.Confidence), roughly(time.Duration(s.WatchedSeconds) * time.Second)})
-		if s.Confidence != advice.None {
-			reasons = append(reasons, []string{s.Service, "cpu", s.CPU.Reason}, []string{"", "memory", s.Memory.Reason})
-		}
-		if label, suggested := s.SLO.Label.Get(); suggested {
-			reasons = append(reasons, []string{"", "slo", s.SLO.Reason + "; consider the label trimtab.slo=" + label})
-		}
+	if r.Consolidation != nil {
+		writeSpareNodes(p, *r.Consolidation)
+		p.Line("`trimtab plan --consolidate` shows the plan, and what holds each node.")
 	}
-	p.Table("", rows, "REPLICAS", "WATCHED", "RESERVE")
-	if p.Gap(); len(reasons) == 0 {
+	writeWarnings(p, r.Warnings)
+	writeSuggestions(p, r.Recommendation)
+	p.Gap()
+	writeAdvisedLimits(p, r.Services)
+	if p.Gap(); !slices.ContainsFunc(r.Services, func(s advice.Service) bool { return s.Confidence != advice.None }) {
 		p.Line("Advice starts once a service has been watched for a minute.")
 		return
 	}
-	p.Table("", reasons)
+	writeAdviceReasons(p, r.Services)
 	p.Gap()
+	if slices.ContainsFunc(r.Services, func(s advice.Service) bool { return !s.MayCutMemory() }) {
+		p.Line("A service that was watched for under a day may not have shown its daily peak.")
+	}
 	p.Line("In all, the declared limits of CPU %s, and those of memory %s.", savedWords(r.Saved.CPU), savedWords(r.Saved.Memory))
-	p.Line("`trimtab recommend --format compose` writes this as an override file.")
+	p.Line("A lower limit frees no hardware, since it is only a ceiling.")
+	p.Line("`trimtab recommend --format compose` writes the table as an override file.")
+}
+
+func writeAdvisedLimits(p *term.Page, services []advice.Service) {
+	rows := [][]string{{"SERVICE", "REPLICAS", "CPU LIMIT", "RESERVE", "MEMORY LIMIT", "RESERVE", "SUGGESTED SLO", "CONFIDENCE", "WATCHED"}}
+	for _, s := range services {
+		rows = append(rows, []string{s.Service, strconv.Itoa(s.Replicas),
+			changeCell(s.CPU.Declared, s.CPU.Limit), reservationCell(s.CPU.Reserved, s.CPU.Reservation),
+			changeCell(s.Memory.Declared, s.Memory.Limit), reservationCell(s.Memory.Reserved, s.Memory.Reservation),
+			s.SLO.Label.Or(unknown), string(s.Confidence), watched(s)})
+	}
+	p.Table("", rows, "SUGGESTED SLO", "REPLICAS", "CONFIDENCE", "RESERVE")
+}
+
+func writeAdviceReasons(p *term.Page, services []advice.Service) {
+	var rows [][]string
+	for _, s := range services {
+		if s.Confidence != advice.None {
+			rows = append(rows, []string{s.Service, "cpu", s.CPU.Reason}, []string{"", "memory", s.Memory.Reason})
+		}
+	}
+	p.Table("", rows)
+}
+
+// reservationCell shows the declared reservation too, if there is one.
+func reservationCell[T model.Quantity](declared, advised model.Optional[T]) string {
+	if had := declared.Or(0); had > 0 {
+		return changeCell(model.LimitOf(had), model.LimitOf(advised.Or(had)))
+	}
+	return amountCell(advised)
 }
 
 func changeCell[T model.Quantity](from, to model.Limit[T]) string {

@@ -1,5 +1,8 @@
 // Package advice recommends the limits, reservations and SLO that a service should declare (right-sizing). They must carry it with
 // no agent running, so they cover its busiest hour in the last 14 days.
+//
+// Advise sizes one service from the record in use.go. FitReservations then fits all services to their hosts, and Suggest picks out
+// what is worth doing, by the rules in hardware.go and protect.go.
 package advice
 
 import (
@@ -9,6 +12,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/internal/margin"
+	"trimtab/model/placement"
 )
 
 const (
@@ -26,8 +30,6 @@ const (
 
 	// leastMemory leaves room for the runtime that starts the container.
 	leastMemory = 32 * model.MiB
-	// leastReserved is the least that Docker accepts.
-	leastReserved = 6 * model.MiB
 )
 
 // Confidence says how much of a service's life the advice rests on.
@@ -47,11 +49,23 @@ type State struct {
 	Containers []model.ContainerReport
 	// HostCPUs is the CPU count of the service's smallest host. Docker refuses a limit above it.
 	HostCPUs model.Limit[model.Cores]
+	// HostMemory is the least memory of its hosts.
+	HostMemory model.Optional[model.Bytes]
+	// Swarm is nil unless it is a Swarm service. Load is then the p99 of all its replicas together.
+	Swarm *placement.Spec
+	Load  model.Optional[placement.Load]
+	// ScalesReplicas is set if the coordinator can change the count of its replicas.
+	ScalesReplicas bool
+	// Serving is set if it has lately had requests.
+	Serving bool
 	// While it misses its SLO, or its requests fail, its use of CPU understates its need.
 	MissingSLO, Failing bool
 	// Removed is set if its containers are gone and only an OOM kill is on record, so what they declared is unknown.
 	Removed bool
 }
+
+// understated reports whether the service may need more CPU than it has used.
+func (s *State) understated(peak Day) bool { return s.MissingSLO || s.Failing || peak.CPU.Guessed }
 
 // Service is the advice on one service. Amounts are for each container, except Saved.
 type Service struct {
@@ -77,9 +91,13 @@ type amount interface {
 // Resource is the advice on CPU or on memory.
 type Resource[T amount] struct {
 	// Declared is the highest among the containers, and Limit is the same where no change is advised.
-	Declared    model.Limit[T]    `json:"declared"`
-	Limit       model.Limit[T]    `json:"limit"`
+	Declared model.Limit[T] `json:"declared"`
+	Limit    model.Limit[T] `json:"limit"`
+	// Reserved is the declared reservation, which is known only for a Swarm service. Reservation is unknown where none is advised.
+	Reserved    model.Optional[T] `json:"reserved"`
 	Reservation model.Optional[T] `json:"reservation"`
+	// Used is the mean CPU of the busiest hour, or the peak of memory. It is unknown for the first minute.
+	Used model.Optional[T] `json:"used"`
 	// Saved is the fall in the limit over all replicas, negative for a rise. A first limit saves nothing.
 	Saved  T      `json:"saved"`
 	Reason string `json:"reason"`
@@ -88,8 +106,6 @@ type Resource[T amount] struct {
 func (r *Resource[T]) set(limit T, replicas int) {
 	r.Limit, r.Saved = model.LimitOf(limit), (r.Declared.Or(limit)-limit)*T(replicas)
 }
-
-func (r *Resource[T]) reserve(amount T) { r.Reservation = model.Some(min(amount, r.Limit.Or(amount))) }
 
 // Advise says what a service should declare, and why.
 func Advise(use *Use, s State) Service {
@@ -108,6 +124,9 @@ func Advise(use *Use, s State) Service {
 		}
 	}
 	a.CPU.Limit, a.Memory.Limit, a.SLO = a.CPU.Declared, a.Memory.Declared, adviseSLO(use, peak, s)
+	if s.Swarm != nil {
+		a.CPU.Reserved, a.Memory.Reserved = model.Some(s.Swarm.Reserved.CPU), model.Some(s.Swarm.Reserved.Memory)
+	}
 
 	switch {
 	case peak.Watched < leastWatched, s.Removed:
@@ -128,8 +147,10 @@ func Advise(use *Use, s State) Service {
 	default:
 		a.Confidence = High
 	}
+	a.CPU.Used, a.Memory.Used = model.Some(peak.CPU.Mean), model.Some(peak.WorkingSet)
 	a.adviseCPU(peak, s)
 	a.adviseMemory(peak, heap, s)
+	a.reserveMemory(peak)
 	return a
 }
 
@@ -159,7 +180,6 @@ func (a *Service) adviseCPU(peak Day, s State) {
 		return
 	case need == 0:
 		r.Reason = "not seen at work since it started"
-		return
 	case limited && need > had*raiseAbove:
 		if r.set(max(within(need*cpuHeadroom), had), a.Replicas); r.Limit == r.Declared {
 			r.Reason = "short of CPU with all that its host has; add a replica or a larger host"
@@ -175,7 +195,7 @@ func (a *Service) adviseCPU(peak Day, s State) {
 	if peak.CPU.Guessed {
 		a.Confidence = Low
 	}
-	r.reserve(margin.RoundUp(max(peak.CPU.Mean, margin.BusyAbove)))
+	a.reserveCPU(peak, s)
 }
 
 func (a *Service) adviseMemory(peak Day, heap model.Bytes, s State) {
@@ -216,9 +236,5 @@ func (a *Service) adviseMemory(peak Day, heap model.Bytes, s State) {
 		r.Reason += fmt.Sprintf("; raise trimtab.memory.max to allow %v", safe)
 	case !limited || float64(cut) < float64(had)*cutBelow:
 		r.set(cut, a.Replicas)
-	}
-	// Trimtab cannot see a declared reservation, so any that it advises could be a cut.
-	if a.MayCutMemory() {
-		r.reserve(max(peak.Unreclaimable.CeilMiB(), leastReserved))
 	}
 }

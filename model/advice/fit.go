@@ -17,7 +17,8 @@ type Host struct {
 
 // FitReservations lowers reservations in proportion, until those of each host's present
 // containers fit it. Services peak at different times, so their peaks can add up to more
-// than a host has, and Swarm would leave the task that does not fit pending.
+// than a host has, and Swarm would leave the task that does not fit pending. A declared reservation
+// for which no other is advised keeps its room.
 func FitReservations(services []Service, hosts []Host) {
 	byName := make(map[string]Service, len(services))
 	for _, s := range services {
@@ -26,7 +27,9 @@ func FitReservations(services []Service, hosts []Host) {
 	for _, host := range hosts {
 		var cpu model.Cores
 		var memory model.Bytes
+		freeCPU, freeMemory := host.CPU, host.Memory
 		for _, name := range host.Services {
+			freeCPU, freeMemory = freeCPU-byName[name].CPU.kept(), freeMemory-byName[name].Memory.kept()
 			cpu, memory = cpu+byName[name].CPU.Reservation.Or(0), memory+byName[name].Memory.Reservation.Or(0)
 		}
 		for i := range services {
@@ -34,11 +37,11 @@ func FitReservations(services []Service, hosts []Host) {
 			if !slices.Contains(host.Services, s.Service) {
 				continue
 			}
-			if advised := byName[s.Service].CPU.Reservation.Or(0); host.CPU > 0 && margin.RoundUp(cpu) > host.CPU {
-				s.CPU.reserveAtMost(margin.RoundDown(advised*host.CPU/cpu), margin.BusyAbove)
+			if advised := byName[s.Service].CPU.Reservation.Or(0); host.CPU > 0 && advised > 0 && margin.RoundUp(cpu) > freeCPU {
+				s.CPU.reserveAtMost(margin.RoundDown(advised*freeCPU/cpu), margin.BusyAbove)
 			}
-			if advised := byName[s.Service].Memory.Reservation.Or(0); host.Memory > 0 && memory > host.Memory {
-				s.Memory.reserveAtMost(model.Bytes(float64(advised)*float64(host.Memory)/float64(memory))/model.MiB*model.MiB, leastReserved)
+			if advised := byName[s.Service].Memory.Reservation.Or(0); host.Memory > 0 && advised > 0 && memory > freeMemory {
+				s.Memory.reserveAtMost(model.Bytes(float64(advised)*float64(freeMemory)/float64(memory))/model.MiB*model.MiB, leastReserved)
 			}
 		}
 	}

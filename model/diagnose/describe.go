@@ -6,6 +6,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/calls"
+	"trimtab/model/internal/shell"
 )
 
 // diagnosis describes the suspicion of a subject that is in trouble.
@@ -66,7 +67,8 @@ func (r *Round) adviseOnDisk(s *Subject) string {
 	case culprit.Container.Managed && culprit.Container.Labels.Class == model.Batch:
 		return ""
 	}
-	return fmt.Sprintf("if %s can wait, run `trimtab manage %[1]s class=batch`, so that its I/O is capped for a service with an SLO", culprit.Name)
+	return fmt.Sprintf("if %s can wait, run `%s class=batch`, so that its I/O is capped for a service with an SLO",
+		culprit.Name, shell.Command("trimtab manage", culprit.Name))
 }
 
 func (s *Subject) describeCause() string {

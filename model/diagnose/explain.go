@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/internal/shell"
 	"trimtab/model/slo"
 )
 
@@ -171,7 +172,7 @@ func restraint(c model.ContainerReport) string {
 	case !c.Managed && c.Labels.Enable:
 		return "not managed: it has opted in, but the agent cannot enforce limits (`trimtab doctor` says why)"
 	case !c.Managed:
-		return "not managed: run `trimtab manage " + c.Service + "`, or add the label trimtab.enable=true to opt in"
+		return "not managed: run `" + shell.Command("trimtab manage", c.Service) + "`, or add the label trimtab.enable=true to opt in"
 	case c.Paused:
 		return "paused: its limits do not follow its needs until `trimtab resume`"
 	case len(c.Pinned) > 0:

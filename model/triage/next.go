@@ -3,12 +3,12 @@ package triage
 import (
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/internal/shell"
 )
 
 // Step is what to do next.
@@ -28,7 +28,7 @@ func (in *Input) relieve(s *Service, cause model.Cause, other string) Step {
 	case cause == model.CauseDownstream && neighbour != nil:
 		return neighbour.explain()
 	case c.Paused:
-		return Step{"it is paused, so its limits do not follow its needs", command("trimtab resume", s.Name)}
+		return Step{"it is paused, so its limits do not follow its needs", shell.Command("trimtab resume", s.Name)}
 	case cause == model.CauseMemory:
 		return s.moreMemory(c)
 	case c.WatchOnly, cause != model.CauseCPU && cause != model.CauseDisk:
@@ -87,7 +87,7 @@ func (s *Service) moreMemory(c *Container) Step {
 	case c.has(model.ProblemMemoryCeiling) && !c.Pin.Memory.Known():
 		return Step{"double its ceiling", s.manage(fmt.Sprintf("memory.max=%dm", (2*limit).CeilMiB()/model.MiB))}
 	}
-	return Step{"see what memory limit it should declare", command("trimtab recommend", s.Name)}
+	return Step{"see what memory limit it should declare", shell.Command("trimtab recommend", s.Name)}
 }
 
 // mayBeBatch reports whether the service is known to answer no requests, and has been given neither a class nor an SLO.
@@ -106,32 +106,18 @@ func (s *Service) giveSLO(target time.Duration) Step {
 }
 
 func (s *Service) explain() Step {
-	return Step{"see the evidence", command("trimtab explain", s.Name)}
+	return Step{"see the evidence", shell.Command("trimtab explain", s.Name)}
 }
 
 func (s *Service) logs(c *Container) Step {
 	if s.InSwarm {
-		return Step{"read its log", command("docker service logs --tail 50", s.Name)}
+		return Step{"read its log", shell.Command("docker service logs --tail 50", s.Name)}
 	}
-	return Step{"read its log", command("docker logs --tail 50", c.Name)}
+	return Step{"read its log", shell.Command("docker logs --tail 50", c.Name)}
 }
 
 func (s *Service) manage(labels ...string) string {
-	return strings.Join(append([]string{command("trimtab manage", s.Name)}, labels...), " ")
-}
-
-// bareWord matches what a shell takes literally with no quotes.
-var bareWord = regexp.MustCompile(`^[\w./:@-]+$`)
-
-// command appends a name to a command, so that neither a shell nor the command reads anything into it.
-func command(start, name string) string {
-	if strings.HasPrefix(name, "-") {
-		start += " --"
-	}
-	if !bareWord.MatchString(name) {
-		name = "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
-	}
-	return start + " " + name
+	return strings.Join(append([]string{shell.Command("trimtab manage", s.Name)}, labels...), " ")
 }
 
 func (in *Input) service(name string) *Service {

@@ -8,6 +8,7 @@ import (
 	"trimtab/model"
 	"trimtab/model/failure"
 	"trimtab/model/incident"
+	"trimtab/model/internal/shell"
 	"trimtab/model/slo"
 )
 
@@ -37,7 +38,7 @@ func (in *Input) stillDown() (all []Finding) {
 	for _, one := range in.Incidents {
 		if one.Open() && one.Impact.State == model.StateDown && in.Now.Sub(one.Seen) < slo.Window && one.Duration() > failure.ShownFor && in.service(one.Service) == nil {
 			all = append(all, Finding{Severity: Warning, Code: string(incident.Down), Service: one.Service, Node: one.Host, harm: true,
-				What: one.Service + " has not run since it failed", Why: one.Summary, Step: Step{"see what happened", command("trimtab incidents", one.Service)}})
+				What: one.Service + " has not run since it failed", Why: one.Summary, Step: Step{"see what happened", shell.Command("trimtab incidents", one.Service)}})
 		}
 	}
 	return all

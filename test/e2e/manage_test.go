@@ -32,7 +32,7 @@ func TestManageNeedsNoRestartAndOutlivesOne(t *testing.T) {
 	confirmed("Managing web", "manage", "web", "cpu.min=0.4", "trimtab.class=gold")
 	web.reaches("is at its new floor", quota(0.4))
 	h.must(unless(process() == before, process()))
-	h.must(mentions(h.trimtab("status"), "cpu.min=0.4", "from `trimtab manage`", "cpu.max=0.5", "from the container"))
+	h.must(mentions(h.trimtab("status"), "manage       class=gold cpu.min=0.4 enable=true", "container    cpu.max=0.5"))
 	h.must(mentions(h.trimtab("history", "web"), "manage: set trimtab.class=gold, trimtab.cpu.min=0.4"))
 
 	h.docker("rm", "--force", "web")
