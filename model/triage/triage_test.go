@@ -1,7 +1,6 @@
 package triage
 
 import (
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -230,15 +229,4 @@ func TestNothingCriticalIsHiddenAndNothingUnknownIsOK(t *testing.T) {
 			t.Fatalf("%+v", all)
 		}
 	})
-}
-
-func TestAShellPassesAnyNameOnAsItIs(t *testing.T) {
-	for name, want := range map[string]string{
-		"shop_api.1": "shop_api.1|", "a b": "a b|", "it's": "it's|", "$(echo x) `echo y`; *": "$(echo x) `echo y`; *|", "~": "~|", "注文": "注文|", "--wide": "--|--wide|",
-	} {
-		line := command(`printf '%s|'`, name)
-		if out, err := exec.CommandContext(t.Context(), "sh", "-c", line).Output(); err != nil || string(out) != want {
-			t.Errorf("%s prints %q, %v", line, out, err)
-		}
-	}
 }

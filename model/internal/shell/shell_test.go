@@ -5,10 +5,13 @@ import (
 	"testing"
 )
 
-func TestANameStaysText(t *testing.T) {
-	for _, name := range []string{"shop_web.1", "a b", "it's", "$(echo x)", "*", "a;b", "a\nb", "--help"} {
-		if out, err := exec.CommandContext(t.Context(), "sh", "-c", Command("basename", name)).Output(); err != nil || string(out) != name+"\n" {
-			t.Errorf("%q reaches the command as %q, %v", name, out, err)
+func TestAShellPassesAnyNameOnAsItIs(t *testing.T) {
+	for name, want := range map[string]string{
+		"shop_api.1": "shop_api.1|", "a b": "a b|", "it's": "it's|", "$(echo x) `echo y`; *": "$(echo x) `echo y`; *|", "~": "~|", "注文": "注文|", "--wide": "--|--wide|",
+	} {
+		line := Command(`printf '%s|'`, name)
+		if out, err := exec.CommandContext(t.Context(), "sh", "-c", line).Output(); err != nil || string(out) != want {
+			t.Errorf("%s prints %q, %v", line, out, err)
 		}
 	}
 }
