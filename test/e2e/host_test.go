@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -59,6 +60,22 @@ func (h *host) docker(args ...string) string {
 	out, err := h.Docker(h.t.Context(), args...)
 	h.must(err)
 	return out
+}
+
+// compose returns a function that runs the machine's Compose on the project shop.
+func (h *host) compose() func(args ...string) {
+	program := []string{"docker", "compose", "-p", "shop"}
+	if h.Command(h.t.Context(), "docker", "compose", "version").Run() != nil {
+		testenv.NeedProgram(h.t, "docker-compose")
+		program = []string{"docker-compose", "-p", "shop"}
+	}
+	return func(args ...string) {
+		h.t.Helper()
+		cmd := h.Command(h.t.Context(), program[0], slices.Concat(program[1:], args)...)
+		cmd.Env = append(cmd.Env, "COMPOSE_HTTP_TIMEOUT=300")
+		r := h.finish(cmd)
+		h.must(unless(r.status == 0, r))
+	}
 }
 
 // result is how a command of the binary ended.

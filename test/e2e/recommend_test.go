@@ -4,12 +4,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 
 	"trimtab/internal/api"
 	"trimtab/model"
-	"trimtab/test/testenv"
 )
 
 // No service has opted in, and each spells its limits in another way. Those that spin are
@@ -46,18 +44,11 @@ func TestRecommendedOverrideDeploysAsItIs(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	h.must(h.LoadImage(t.Context()))
-	program := []string{"docker", "compose"}
-	if h.Command(t.Context(), "docker", "compose", "version").Run() != nil {
-		testenv.NeedProgram(t, "docker-compose")
-		program = []string{"docker-compose"}
-	}
+	compose := h.compose()
 	base, sized := filepath.Join(t.TempDir(), "compose.yaml"), filepath.Join(t.TempDir(), "sized.yml")
 	deploy := func(files ...string) {
 		t.Helper()
-		cmd := h.Command(t.Context(), program[0], slices.Concat(program[1:], []string{"-p", "shop"}, files, []string{"up", "-d"})...)
-		cmd.Env = append(cmd.Env, "COMPOSE_HTTP_TIMEOUT=300")
-		r := h.finish(cmd)
-		h.must(unless(r.status == 0, r))
+		compose(append(files, "up", "-d")...)
 	}
 	h.must(os.WriteFile(base, []byte(unmanagedProject), 0o644))
 	deploy("-f", base)

@@ -25,6 +25,7 @@ func TestClusterOutlivesItsFaults(t *testing.T) {
 	// Its demand is above its ceiling, so the fast loop presses on the range throughout.
 	s.create("busy", "--mode global --limit-cpu 0.05 -l trimtab.enable=true -l trimtab.cpu.min=0.03 -l trimtab.cpu.max=0.1", "spin --threads 1")
 	s.create("held", "--mode global --limit-cpu 0.2 -l trimtab.enable=true", "idle")
+	s.create("failed", "--restart-condition none", "no-such-command")
 	s.tasks("held", count(3))
 	defer s.watchRange("busy", 0.03, 0.1)()
 
@@ -34,6 +35,7 @@ func TestClusterOutlivesItsFaults(t *testing.T) {
 	s.step("a partition heals", partition)
 	s.step("dockerd restarts", restartedEngine)
 	s.step("keys rotate, and a wrong one is refused", rotatedKeys)
+	s.openIncident(s.Nodes[0], "failed") // after all those faults it is still the only one
 
 	for _, n := range s.Nodes {
 		n.Agent.Stop(syscall.SIGTERM)
@@ -99,6 +101,7 @@ func killedCoordinator(s swarm) {
 	s.must(mentions(s.trimtab(standby, "manage", "plain", "cpu.min=0.15"), "deploy:", "in place of 0.12"))
 	s.limits("plain", 1, "is at the floor that manage has set", cpuIs(0.15))
 	s.tasks("plain", func(tasks []testbed.Task) bool { return len(tasks) == 1 && tasks[0].ID == task.ID })
+	down := s.openIncident(standby, "failed")
 	leader.Coordinator.Stop(syscall.SIGKILL)
 
 	s.eventually("another acts", func() error {
@@ -114,6 +117,10 @@ func killedCoordinator(s swarm) {
 	s.limits("plain", 1, "is back at its declared limit", cpuIs(0.1))
 	s.docker("service", "rm", "plain")
 	s.eventually("the history has the pin", func() error { return mentions(s.trimtab(standby, "history", "held"), "held.") })
+	s.eventually("the successor carries on with the incident", func() error {
+		now := s.openIncident(standby, "failed")
+		return unless(now.ID == down.ID && now.Began.Equal(down.Began) && time.Since(now.Seen) < 2*time.Second, now)
+	})
 	// The node with no coordinator still answers, through its agent.
 	s.trimtab(leader, "pin", "held", "--cpus", "0.4")
 

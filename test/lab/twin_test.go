@@ -112,7 +112,9 @@ func TestTwinAcrossThreeNodes(t *testing.T) {
 	s.docker("stack", "rm", "social")
 	for _, n := range s.Nodes {
 		n.Agent.Stop(syscall.SIGTERM)
-		s.eventually("doctor misses the agent", func() error { return mentions(s.trimtab(manager, "doctor", "--wide"), "none reports from "+n.Hostname+"\n") })
+		s.eventually("doctor misses the agent", func() error {
+			return mentions(s.trimtab(manager, "doctor", "--wide"), "none reports from "+n.Hostname+"\n")
+		})
 		s.must(n.StartAgent("--listen=0.0.0.0:7381"))
 	}
 	s.step("Prometheus finds every member through Swarm", prometheusFindsEveryone)
