@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/placement"
 )
 
 // Change is a kind of change by which Trimtab helps a service.
@@ -42,8 +43,6 @@ func changeOf(d model.Decision) Change {
 	from, to := d.From, d.To
 	switch {
 	case slices.Contains([]model.Rule{model.RuleRestore, model.RuleRepair, model.RuleRecall, model.RuleRecord, model.RulePin}, d.Rule):
-	case d.Rule == model.RuleReplicas && d.Cause != model.CauseNone:
-		return AddedReplicas
 	case d.Rule == model.RuleCap:
 		return CappedDisk
 	case to.Weight.Shares > from.Weight.Shares:
@@ -56,6 +55,15 @@ func changeOf(d model.Decision) Change {
 		return RaisedMemory
 	}
 	return ""
+}
+
+// learnReplicas notes a rise in a service's count of replicas, if Trimtab's mark shows that it was Trimtab that set the count.
+func (d *Detector) learnReplicas(now time.Time, s *placement.Service) {
+	known := d.service(now, s.Name)
+	if mark, marked := s.Mark.Get(); marked && mark.Count == s.Replicas && s.Replicas > known.replicas.Or(s.Replicas) {
+		known.changes[AddedReplicas] = Action{Change: AddedReplicas, Service: s.Name, Time: stamp(now)}
+	}
+	known.replicas = model.Some(s.Replicas)
 }
 
 // noteActions adds to an incident the changes that were made for it.

@@ -145,6 +145,9 @@ func (d *Detector) learn(s *survey) {
 			known.whole = s.now
 		}
 	}
+	for i := range s.Services {
+		d.learnReplicas(s.now, &s.Services[i])
+	}
 	maps.DeleteFunc(d.services, func(_ string, v *service) bool { return s.now.Sub(v.seen) > forgetAfter })
 }
 

@@ -63,6 +63,7 @@ type service struct {
 	seen, deployed time.Time
 	usual          usual
 	changes        map[Change]Action
+	replicas       model.Optional[int]
 	// whole is when a Swarm service last had all its tasks, so that any which failed before then have been replaced.
 	whole time.Time
 	// kills is the sum of the agents' counts. It is unknown before the first step.

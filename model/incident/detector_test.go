@@ -8,6 +8,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/placement"
+	"trimtab/model/replicas"
 )
 
 const second, minute = time.Second, time.Minute
@@ -55,6 +56,17 @@ func TestSlowServices(t *testing.T) {
 			s.raiseWeight(api, model.OutcomeApplied)
 			s.run(minute)
 		}, []string{"open slo-miss | api: p99 841 ms against 200 ms for 60 s. Cause: CPU, taken by backup. Raised its weight, which was not enough; now 841 ms."}},
+		{"replicas that Trimtab adds, after an operator has added some", func(s *sim, api, _ *app) {
+			service := s.inSwarm(api.withSLO(), 1)
+			api.latency = 840 * time.Millisecond
+			s.run(20 * second)
+			service.Replicas = 2
+			s.run(minute)
+			service.Replicas, service.Mark = 3, model.Some(replicas.Mark{Count: 3})
+			s.run(10 * second)
+			api.latency = 150 * time.Millisecond
+			s.run(minute)
+		}, []string{"over slo-miss | api: p99 841 ms against 200 ms for 2 min. No shortage or slow callee was seen. Raised its count of replicas; now 151 ms."}},
 		{"a miss of 15 s in a dry run", func(s *sim, api, backup *app) {
 			s.starve(api.withSLO(), backup)
 			s.raiseWeight(api, model.OutcomeDryRun)
@@ -186,10 +198,12 @@ func TestDyingContainers(t *testing.T) {
 			s.run(minute)
 		}, nil},
 		{"a restart loop, whose tasks are down between runs", func(s *sim, api, _ *app) {
-			s.crash(api)
-			s.run(10 * second)
+			for range 2 {
+				s.crash(api)
+				s.run(10 * second)
+			}
 			api.has(model.ProblemRestartLoop, "has exited")
-			s.run(110 * second)
+			s.run(100 * second)
 		}, []string{"open restart-loop | api: restarted again and again for 2 min. It last exited with status 1."}},
 		{"a rolling deploy, long after Swarm replaced a failed task", func(s *sim, api, _ *app) {
 			s.inSwarm(api, 1)

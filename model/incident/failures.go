@@ -77,11 +77,15 @@ func (d *Detector) checkExits(s *survey, name string, v *deployment) *watch {
 	w.Impact.State, w.Impact.Running, w.Impact.Detail = model.StateRestarting, 0, clip(c.Exit)
 	if kind == Down {
 		w.Impact.State, w.Impact.Running = model.StateDown, len(v.running)
+		// A task that fails again and again is down most of the time, but is about to count as a restart loop.
+		if w.Kind == Down {
+			w.score = min(w.score, s.now.Sub(c.exited))
+		}
 	}
 	return w
 }
 
-// failed returns a container that is in a restart loop, or else one that is down. The kind is empty if there is neither.
+// failed returns a container that is in a restart loop, or else the latest that is down. The kind is empty if there is neither.
 func (v *deployment) failed(whole time.Time) (found instance, kind Kind) {
 	for _, c := range slices.Concat(v.running, v.stopped) {
 		switch {
@@ -89,7 +93,7 @@ func (v *deployment) failed(whole time.Time) (found instance, kind Kind) {
 			// Swarm has replaced it, perhaps on another node.
 		case problem(c.Problems, model.ProblemRestartLoop) != "":
 			return c, RestartLoop
-		case c.state == model.StateDown && !v.whole():
+		case c.state == model.StateDown && !v.whole() && c.exited.After(found.exited):
 			found, kind = c, Down
 		}
 	}

@@ -97,10 +97,11 @@ func (h *host) receiver() *receiver {
 	return r
 }
 
-func (r *receiver) messages() []string {
+// messages returns those that tell of an end, or else the others.
+func (r *receiver) messages(ends bool) []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.Clone(r.bodies)
+	return slices.DeleteFunc(slices.Clone(r.bodies), func(body string) bool { return strings.HasPrefix(body, "Ended") != ends })
 }
 
 // keepRequesting makes a request on every beat until the test ends, and sends no spans.
@@ -148,8 +149,8 @@ func newUsersDay(t *testing.T, flags ...string) (*daemon, *receiver) {
 	d := h.up(flags...)
 	told := func(count int, words ...string) {
 		t.Helper()
-		h.eventually("a message comes", func() error { return unless(len(phone.messages()) >= count, phone.messages()) })
-		all := phone.messages()
+		var all []string
+		h.eventually("a message comes", func() error { all = phone.messages(false); return unless(len(all) >= count, all) })
 		t.Log(all[count-1])
 		h.must(cmp.Or(unless(len(all) == count, all), mentions(all[count-1], words...)))
 	}
@@ -187,7 +188,6 @@ func newUsersDay(t *testing.T, flags ...string) (*daemon, *receiver) {
 		return slow.ID == before["shop_api"].ID && slow.Cause == model.CauseCPU && all["shop_cache"].ID == before["shop_cache"].ID &&
 			caller.CausedBy == slow.ID && len(all) == 3
 	})
-	beginnings := slices.DeleteFunc(phone.messages(), func(m string) bool { return strings.HasPrefix(m, "Ended") })
-	h.must(unless(len(beginnings) == 2, beginnings))
+	h.must(unless(len(phone.messages(false)) == 2, phone.messages(false)))
 	return d, phone
 }
