@@ -92,6 +92,14 @@ func TestSlowServices(t *testing.T) {
 			s.run(20 * second)
 		}, []string{"open slo-miss | api: p99 841 ms against its usual 9.9 ms for 20 s. Cause: CPU, taken by backup. " +
 			"Began 3 s after backup was deployed. To protect it, `trimtab manage` it with slo=40ms."}},
+		{"no labels, and a neighbour that builds up soon after the start", func(s *sim, api, backup *app) {
+			api.Managed = true
+			for _, ms := range []time.Duration{20, 35, 45} {
+				s.starve(api, backup)
+				api.latency = ms * time.Millisecond
+				s.run(2 * minute)
+			}
+		}, []string{"open slo-miss | api: p99 45 ms against its usual 9.9 ms for 2 min. Cause: CPU, taken by backup."}},
 		{"no labels, and slow with no evidence", func(s *sim, api, _ *app) {
 			api.latency = second
 			s.run(10 * minute)

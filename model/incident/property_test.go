@@ -34,7 +34,7 @@ func TestAMissOfFifteenSecondsIsOneAndOneOfFiveIsNone(t *testing.T) {
 	})
 }
 
-func TestFlappingIsOneIncidentAndAtMostFourMessages(t *testing.T) {
+func TestFlappingIsOneIncidentAndAFewMessages(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := newSim(t)
 		api, backup := s.add("api").withSLO(), s.add("backup")

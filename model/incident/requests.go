@@ -25,7 +25,13 @@ const (
 // usual holds a service's p99 in its latest windows without trouble.
 type usual []time.Duration
 
-func (u *usual) add(p99 time.Duration) { *u = append((*u)[max(len(*u)+1-usualWindows, 0):], p99) }
+// add takes in a window. A few windows would soon be outnumbered by those of a shortage that builds up, so
+// until there are usualWindows, it leaves out one that is short of something and half again as slow.
+func (u *usual) add(p99 time.Duration, short bool) {
+	if before, known := u.p99(); !known || !short || len(*u) == usualWindows || p99 < before+before/2 {
+		*u = append((*u)[max(len(*u)+1-usualWindows, 0):], p99)
+	}
+}
 
 func (u usual) p99() (time.Duration, bool) {
 	if len(u) < leastWindows {
@@ -94,7 +100,8 @@ func (d *Detector) ObserveRound(round *diagnose.Round) {
 		w := window{Subject: s, round: round, usual: usuals[s.Name]}
 		slow := w.slow()
 		if took, timed := s.Took.Get(); timed && !slow && !s.Counts.Failing() {
-			d.service(s.End, s.Name).usual.add(took)
+			_, shortage := s.WorstShortage()
+			d.service(s.End, s.Name).usual.add(took, shortage > 0)
 		}
 		if d.acting {
 			d.checkLatency(w, slow)

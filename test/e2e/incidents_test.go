@@ -116,6 +116,17 @@ func (h *host) keepRequesting(beat time.Duration, request call) {
 	})
 }
 
+// outweighMachine gives the container's whole engine a high weight, so that its only neighbours that count are the test's own.
+func (c *container) outweighMachine() {
+	for name, weight := range map[string]string{"cpu.shares": "32768", "cpu.weight": "3200"} {
+		own, err := c.CgroupFile(name)
+		c.h.must(err)
+		if _, err := os.Stat(own); err == nil {
+			c.h.must(os.WriteFile(filepath.Join(own, "..", "..", name), []byte(weight), 0))
+		}
+	}
+}
+
 // shopApplication computes for 20 ms.
 const shopApplication = `
 import time
@@ -139,6 +150,7 @@ func newUsersDay(t *testing.T, flags ...string) (*daemon, *receiver) {
 	oneCore, code := fmt.Sprintf(" --cpuset-cpus=%d", runtime.NumCPU()-1), t.TempDir()
 	h.must(os.WriteFile(filepath.Join(code, "app.py"), []byte(shopApplication), 0o644))
 	app := h.program("api", inShop("api")+oneCore+" --tmpfs=/tmp --volume="+code+":/code:ro", "/usr/bin/gunicorn", "--bind=:8080", "--chdir=/code", "app").answering()
+	app.outweighMachine()
 	web, _ := h.nginx("web", inShop("web"), "proxy_pass "+app.url("")+";")
 	cache := h.program("cache", inShop("cache")+" --restart=always", redis, "--protected-mode", "no", "--save", "", "--enable-debug-command", "yes")
 	h.keepRequesting(80*time.Millisecond, web.fetch("/"))
