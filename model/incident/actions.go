@@ -1,6 +1,7 @@
 package incident
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -70,10 +71,7 @@ func (d *Detector) learnReplicas(now time.Time, s *placement.Service) {
 func (d *Detector) noteActions(w *watch) {
 	note := func(name string, changes ...Change) {
 		for _, change := range changes {
-			var a Action
-			if s := d.services[name]; s != nil {
-				a = s.changes[change]
-			}
+			a := cmp.Or(d.services[name], &service{}).changes[change]
 			during := a.Time.After(w.Began.Add(-datedWithin)) && a.Time.Before(w.Seen.Add(2*datedWithin))
 			listed := slices.ContainsFunc(w.Actions, func(b Action) bool { return b.Change == change && b.DryRun == a.DryRun })
 			if during && !listed {

@@ -15,6 +15,8 @@ const (
 	nodeSilence, oldSilence = 20 * time.Second, 5 * time.Minute
 	// leastShed is the fewest requests that gateways must refuse within route.ShedWindow.
 	leastShed = 10
+	// maxDeploys is enough for the replicas that a deploy creates while an incident opens.
+	maxDeploys = 32
 	// forgetAfter is how long a service that has gone is remembered.
 	forgetAfter = deployWithin
 )
@@ -61,7 +63,7 @@ type deployment struct {
 	kill  kill
 }
 
-// instance is a container with its node. A running one has no State.
+// instance is a container with its node. A running one has no state.
 type instance struct {
 	*model.ContainerReport
 	node   *Node
@@ -138,8 +140,8 @@ func (d *Detector) learn(s *survey) {
 	for name, v := range s.services {
 		known := d.service(s.now, name)
 		// A time from another clock shifts a little from one report to the next.
-		if v.deployed.Sub(known.deployed) > time.Second {
-			known.deployed = v.deployed
+		if n := len(known.deploys); n == 0 || v.deployed.Sub(known.deploys[n-1]) > time.Second {
+			known.deploys = append(known.deploys[max(n+1-maxDeploys, 0):], v.deployed)
 		}
 		if v.whole() {
 			known.whole = s.now

@@ -60,10 +60,12 @@ type Detector struct {
 
 // service is what is remembered of a service between incidents.
 type service struct {
-	seen, deployed time.Time
-	usual          usual
-	changes        map[Change]Action
-	replicas       model.Optional[int]
+	seen time.Time
+	// deploys holds the times of the latest few, the oldest first.
+	deploys  []time.Time
+	usual    usual
+	changes  map[Change]Action
+	replicas model.Optional[int]
 	// whole is when a Swarm service last had all its tasks, so that any which failed before then have been replaced.
 	whole time.Time
 	// kills is the sum of the agents' counts. It is unknown before the first step.
@@ -217,8 +219,10 @@ func (d *Detector) open(now time.Time, w *watch) {
 func (d *Detector) deployBefore(w *watch) (found Deploy) {
 	after, before := w.Began.Add(-deployWithin), w.Began.Add(datedWithin)
 	for _, name := range []string{w.Service, w.Culprit} {
-		if s := d.services[name]; s != nil && s.deployed.After(after) && s.deployed.Before(before) {
-			found, after = Deploy{name, stamp(s.deployed)}, s.deployed
+		for _, at := range cmp.Or(d.services[name], &service{}).deploys {
+			if at.After(after) && at.Before(before) {
+				found, after = Deploy{name, stamp(at)}, at
+			}
 		}
 	}
 	return found

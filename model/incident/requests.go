@@ -167,10 +167,11 @@ func (d *Detector) checkLatency(w window, slow bool) {
 	k := key{service: w.Name, kind: SLOMiss}
 	switch {
 	case slow:
-		impact, objective := &d.badWindow(k, w).Impact, w.Objective.Or(model.Latency{}).SLO
-		impact.Percentile, impact.WorstMS = objective.Percentile(), max(impact.WorstMS, milliseconds(w.Took.Or(0)))
-		if impact.TargetMS, impact.UsualMS = 0, milliseconds(w.usual); w.hasSLO() {
-			impact.TargetMS = milliseconds(objective.Target)
+		// The worst latency stays beside the objective of its own time, since an operator may set another meanwhile.
+		if impact, took := &d.badWindow(k, w).Impact, milliseconds(w.Took.Or(0)); took > impact.WorstMS {
+			objective := w.Container.Labels.SLO.Or(model.SLO{Quantile: usualQuantile})
+			impact.Percentile, impact.WorstMS = objective.Percentile(), took
+			impact.TargetMS, impact.UsualMS = milliseconds(objective.Target), milliseconds(w.usual)
 		}
 	case w.Counts.Total == 0:
 		d.relieve(k, w.round.Length, Idle)

@@ -162,7 +162,10 @@ func newUsersDay(t *testing.T, flags ...string) (*daemon, *receiver) {
 	told := func(count int, words ...string) {
 		t.Helper()
 		var all []string
-		h.eventually("a message comes", func() error { all = phone.messages(false); return unless(len(all) >= count, all) })
+		h.eventually("a message comes", func() error {
+			all = phone.messages(false)
+			return unless(len(all) >= count, d.explain(app).Scaler.Diagnosis)
+		})
 		t.Log(all[count-1])
 		h.must(cmp.Or(unless(len(all) == count, all), mentions(all[count-1], words...)))
 	}
