@@ -14,13 +14,18 @@ import (
 	"trimtab/coordinator/state"
 	"trimtab/coordinator/store"
 	"trimtab/internal/api"
+	"trimtab/internal/docker"
 	"trimtab/model"
 	"trimtab/model/placement"
 	"trimtab/model/replicas"
 )
 
-// roomLasts is how long a finding that no node has room stands, since it takes a list of every task.
-const roomLasts = 10 * time.Second
+const (
+	// roomLasts is how long a finding that no node has room stands, since it takes a list of every task.
+	roomLasts = 10 * time.Second
+	// retryAfter is the wait after an update that failed.
+	retryAfter = 15 * time.Second
+)
 
 // Autoscaler sets the counts of replicas that model/replicas decides on. It stores each step in
 // the cluster state before it takes it, so a successor can judge the step, and undo it.
@@ -42,6 +47,9 @@ type watchedService struct {
 	changed time.Time
 	// noRoomAt is when the nodes were last found to have no room for it.
 	noRoomAt time.Time
+	// failure is the error of the latest step that could not be taken, at failedAt.
+	failure  error
+	failedAt time.Time
 }
 
 // Step decides on every scaled service, if this coordinator acts. Only one goroutine may call it.
@@ -108,6 +116,9 @@ func (a *Autoscaler) scale(ctx context.Context, annotate func(*placement.Service
 		d = replicas.Decide(now, input, m, record)
 	}
 	if err := a.carryOut(ctx, now, s, record, d); err != nil {
+		if !errors.Is(err, docker.ErrChanged) && !errors.Is(err, election.ErrDeposed) {
+			w.failure, w.failedAt = err, time.Now()
+		}
 		return unchanged, err
 	}
 	return describeReplicas(input, d), nil
@@ -121,7 +132,7 @@ func (a *Autoscaler) describe(now time.Time, s *placement.Service, w *watchedSer
 	labels, errs := s.ParseLabels()
 	pause, _ := a.State.Durable().Pauses.Covering(now, s.Name)
 	input := replicas.Service{
-		Name: s.Name, Count: s.Replicas, Mark: s.Mark, Release: s.Release, Changed: w.changed, Labels: labels,
+		Name: s.Name, Count: s.Replicas, Mark: s.Mark, Release: s.Release, Changed: w.changed, Deployed: s.Deployed, Labels: labels,
 		Hold: s.ScalingHold(a.Lease.Stored().Moves), Restore: pause.Restore, Daily: a.Usage.DailyPeak(now, s.Name),
 	}
 	if now.Sub(w.noRoomAt) < roomLasts {
@@ -130,6 +141,8 @@ func (a *Autoscaler) describe(now time.Time, s *placement.Service, w *watchedSer
 	switch {
 	case a.DryRun:
 		input.Hold = "this is a dry run"
+	case now.Sub(w.failedAt) < retryAfter:
+		input.Hold = "its last update failed: " + w.failure.Error()
 	case len(errs) > 0: // a mistyped label must not take replicas away
 		input.Hold = errs[0].Error()
 	case !pause.Restore && s.Paused:
@@ -170,11 +183,7 @@ func (a *Autoscaler) carryOut(ctx context.Context, now time.Time, s *placement.S
 	if !set {
 		return nil
 	}
-	mark := model.Some(replicas.Mark{Declared: d.Record.Declared, Count: count, Deployed: s.Deployed})
-	if d.Unmark {
-		mark = model.Optional[replicas.Mark]{}
-	}
-	return a.Engine.Scale(ctx, s, count, mark)
+	return a.Engine.Scale(ctx, s, count, d.Mark)
 }
 
 // copyNotes adds the journal's new notes to this coordinator's history. A standby does so too, so the history outlasts a failover.

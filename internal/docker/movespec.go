@@ -195,7 +195,7 @@ func (r *rawService) edit() *editableSpec {
 	return e
 }
 
-// original returns the spec as its operator wrote it, in a canonical encoding, and the override that it had. It has the declared
+// original returns the spec as its operator wrote it, in a canonical encoding, and the override that it had. It has the operator's
 // count, so that scaling changes no fingerprint, and its rollback target is saved as a move's is.
 func (e *editableSpec) original() (json.RawMessage, override, error) {
 	overridden := e.removeOverride()

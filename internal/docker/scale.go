@@ -49,16 +49,16 @@ func (e *editableSpec) withCount(count int, mark model.Optional[replicas.Mark]) 
 // mark returns the spec's mark. One that does not parse, as after an edit by hand, counts as none.
 func (e *editableSpec) mark() model.Optional[replicas.Mark] {
 	var mark replicas.Mark
-	if json.Unmarshal([]byte(e.labels[markLabel]), &mark) != nil || mark.Declared < 1 {
+	if json.Unmarshal([]byte(e.labels[markLabel]), &mark) != nil || mark.Declared < 1 || mark.Replaced < 0 {
 		return model.Optional[replicas.Mark]{}
 	}
 	return model.Some(mark)
 }
 
-// removeMark takes the mark out of the spec, and puts the declared count back unless an operator has set another.
+// removeMark takes the mark out of the spec, and puts the operator's count back unless they have set another since.
 func (e *editableSpec) removeMark() {
 	if mark, marked := e.mark().Get(); marked && uint64(mark.Count) == e.replicas() {
-		e.setReplicas(uint64(mark.Declared))
+		e.setReplicas(uint64(mark.Replaced))
 	}
 	delete(e.labels, markLabel)
 }

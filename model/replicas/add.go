@@ -40,7 +40,7 @@ func (d *decider) add() Step {
 	case step.Kind == ForRedeploy: // that count has been shown to help
 		return step
 	case obstacle != "" && (step.To > s.Count || d.trouble.Trouble):
-		d.Obstacle = obstacle
+		d.Want, d.Reason, d.Obstacle = max(min(step.To, mostGrowth*s.Count), s.Count), step.Reason, obstacle
 		return Step{To: s.Count}
 	}
 	step.To = max(min(step.To, mostGrowth*s.Count), s.Count)
@@ -52,7 +52,8 @@ func (d *decider) futility() string {
 	r, t := &d.Record, &d.trouble
 	if f := r.Futile; f.To > 0 {
 		ended := !t.Trouble && d.replicaSize().fills(d.recent) < fullAt*float64(d.service.Count)
-		if d.recent.Offered > retryAbove*max(f.Load.Offered, 1) || ended && d.now.Sub(f.Judged) > retryAfter {
+		grown := d.recent.Offered > retryAbove*max(f.Load.Offered, 1) || f.Load.Offered < 1 && d.recent.Demand > retryAbove*f.Load.Demand
+		if grown || ended && d.now.Sub(f.Judged) > retryAfter {
 			r.Futile = Step{}
 		}
 	}
@@ -118,6 +119,19 @@ func (d *decider) forLoad() Step {
 		reason += "; " + d.trouble.Reason
 	}
 	return Step{To: countFor(filled), Kind: ForLoad, Reason: reason}
+}
+
+// enlarge returns the pending rise with a higher count, if the load has outgrown it before its tasks are ready. A surge is met
+// within seconds, when part of what was measured is still from before it.
+func (d *decider) enlarge() Step {
+	step, count, size := d.Record.Step, d.service.Count, d.replicaSize()
+	waiting := step.To == count && d.Running >= step.From && d.Running < count
+	if !waiting || d.latest.Growth <= 0 || size.fills(d.latest) <= fullAt*float64(count) || d.futility() != "" {
+		return Step{To: count}
+	}
+	step.To = max(min(size.needs(d.latest), mostGrowth*step.From), count)
+	step.Reason = fmt.Sprintf("the load has risen to %v, which fills %.1f replicas; %v", d.latest, size.fills(d.latest), size)
+	return step
 }
 
 // fillsAtTarget is for clients that each wait for an answer before they ask again. They never offer more than is served, so their

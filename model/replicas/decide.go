@@ -20,8 +20,11 @@ const reactWithin = 2 * time.Second
 
 // Mark is the note that Trimtab leaves in a spec whose count it has set.
 type Mark struct {
-	Declared int `json:"declared"`
-	Count    int `json:"count"`
+	Time     time.Time `json:"time"`
+	Declared int       `json:"declared"`
+	Count    int       `json:"count"`
+	// Replaced is the operator's count that Trimtab's took the place of. It differs from the declared one after an unpin.
+	Replaced int `json:"replaced"`
 	// Deployed is when an operator last updated the service. Swarm keeps only the time of the latest update, which is Trimtab's.
 	Deployed time.Time `json:"deployed"`
 }
@@ -34,7 +37,9 @@ type Service struct {
 	// Release identifies what its tasks run, and Changed is when the service was last seen to change in any way.
 	Release string
 	Changed time.Time
-	Labels  model.Labels
+	// Deployed is as in Mark.
+	Deployed time.Time
+	Labels   model.Labels
 	// Hold says why the count must not be changed now, as in "it is in a rollout".
 	Hold string
 	// Restore is set while an operator asks for the declared values back.
@@ -55,9 +60,9 @@ func (s *Service) scaled() bool {
 type Decision struct {
 	// Record replaces the one that was given, and must be stored before Set is carried out. It is zero once none is needed.
 	Record Record
-	// Set is the count to set now, if any. With Unmark the spec gets no Mark, since Trimtab has done with it.
-	Set    model.Optional[int]
-	Unmark bool
+	// Set is the count to set now, if any. Mark goes into the spec with it, and is unknown once Trimtab has done with the service.
+	Set  model.Optional[int]
+	Mark model.Optional[Mark]
 	// Want is the count that the evidence calls for, and Reason is that evidence. Without any, Want is the present count.
 	Want   int
 	Reason string
@@ -112,11 +117,11 @@ func (d *decider) release(reason string) {
 	if d.Obstacle = s.Hold; s.Hold != "" {
 		return
 	}
-	d.Set, d.Unmark = model.Some(d.Want), true
+	d.Set = model.Some(d.Want)
 	if d.Want != s.Count {
 		d.note("%d → %d: back to the declared count, since %s", s.Count, d.Want, reason)
 	}
-	d.Record.Count, d.Record.Marked = d.Want, false
+	d.Record.Count, d.Record.Marked = d.Want, time.Time{}
 }
 
 func (d *decider) scale() {
@@ -124,20 +129,27 @@ func (d *decider) scale() {
 	if r.Caution > 0 && d.now.Sub(r.Step.Time) > cautionLasts {
 		r.Caution = 0
 	}
+	if !d.trouble.Trouble && d.trouble.Slack.Known() && r.Capacity.Rate > 0 && d.recent.Served > noticeable*r.Capacity.Rate*float64(max(s.Count, d.Running)) {
+		r.Capacity = Capacity{} // the replicas serve more than that, inside the SLO
+	}
 	// A coordinator may have died between storing an undo and carrying it out.
-	if undo := r.Step; undo.Outcome == Undone && s.Count == undo.To && s.scaled() && s.Hold == "" && d.allowed.Clamp(undo.From) != s.Count {
-		d.Want, d.Reason = d.allowed.Clamp(undo.From), undo.Result
-		d.Set = model.Some(d.Want)
+	if undo := r.Step; undo.Outcome == Undone && s.Count == undo.To && s.scaled() && s.Hold == "" && d.allowed.Clamp(undo.Back) != s.Count {
+		d.Want, d.Reason = d.allowed.Clamp(undo.Back), undo.Result
+		d.set(d.Want)
 		return
 	}
 	if r.Step.Outcome == Pending {
-		if d.judge(); d.Set.Known() || r.Step.Outcome == Pending && !d.overtaken() {
+		if d.judge(); d.Set.Known() {
 			return
 		}
 	}
+	if r.Step.Outcome == Pending && !d.overtaken() {
+		d.take(d.enlarge())
+		return
+	}
 	step := Step{To: s.Count}
 	if d.Running < s.Count {
-		d.Obstacle = fmt.Sprintf("agents report only %d of its %d tasks", d.Running, s.Count)
+		d.Obstacle = fmt.Sprintf("only %d of its %d tasks are known to be ready", d.Running, s.Count)
 	} else if step = d.add(); step.To <= s.Count && d.Obstacle == "" {
 		step = d.remove()
 	}
@@ -170,15 +182,27 @@ func (d *decider) take(step Step) {
 	if last := r.Step; step.To > s.Count && last.Kind == ForQuiet && last.Outcome == Helped && d.now.Sub(last.Time) < d.quietFor() {
 		r.Caution = min(r.Caution+1, mostCaution)
 	}
-	if r.Step.Outcome == Pending {
-		d.conclude(Interrupted, "the load has changed again")
+	if step.From == 0 {
+		if step.From = s.Count; r.Step.Outcome == Pending {
+			d.conclude(Interrupted, "the load has changed again")
+		}
 	}
-	step.Time, step.From, step.Load, step.Outcome = d.now, s.Count, d.latest, Pending
+	step.Time, step.Load, step.Outcome = d.now, d.latest, Pending
 	if step.Kind == ForLabel || step.Kind == ForRedeploy {
 		step.Outcome, step.Judged = Unchecked, d.now
 	}
-	r.Step, r.Reset, d.Set = step, 0, model.Some(step.To)
-	d.note("%v: %s", step, step.Reason)
+	r.Step, r.Reset = step, 0
+	d.set(step.To)
+	d.note("%d → %d: %s", s.Count, step.To, step.Reason)
+}
+
+func (d *decider) set(count int) {
+	s := &d.service
+	mark := Mark{Time: d.now, Declared: d.Record.Declared, Count: count, Replaced: s.Count, Deployed: s.Deployed}
+	if s.scaled() {
+		mark.Replaced = s.Mark.Or(mark).Replaced
+	}
+	d.Set, d.Mark = model.Some(count), model.Some(mark)
 }
 
 func (d *decider) note(format string, args ...any) {

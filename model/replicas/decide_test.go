@@ -121,8 +121,8 @@ func TestNoReplicaIsAddedForAnotherCause(t *testing.T) {
 		"keep exiting":    problem(model.ProblemRestartLoop),
 		"not healthy":     func(s *sim) { s.alter = func(c *model.ContainerReport) { c.Unready = true } },
 		"just exited":     func(s *sim) { s.tasks[1] = &task{id: "successor", ready: s.now.Add(startTime)} },
-		"report only 1":   func(s *sim) { s.tasks[1].ready = s.now.Add(time.Hour) },
-		"report only 0":   func(s *sim) { s.alter = func(c *model.ContainerReport) { c.Usage = model.Optional[model.Usage]{} } },
+		"only 1 of its 2": func(s *sim) { s.tasks[1].ready = s.now.Add(time.Hour) },
+		"only 0 of its 2": func(s *sim) { s.alter = func(c *model.ContainerReport) { c.Usage = model.Optional[model.Usage]{} } },
 		"rollout":         func(s *sim) { s.Hold = "it is in a rollout" },
 		"no node":         func(s *sim) { s.Room = model.Some(0) },
 	} {
@@ -180,7 +180,50 @@ func TestTasksThatNeverRunAreTakenAwayAgain(t *testing.T) {
 				task.ready = s.now.Add(time.Hour)
 			}
 		}
-		return len(s.path(0)) == 3 && s.Count == 1 && s.said("report only 1")
+		return len(s.path(0)) == 3 && s.Count == 1 && s.said("only 1 of its")
+	})
+}
+
+func TestOneTaskThatNeverRunsCostsOnlyItself(t *testing.T) {
+	forSeeds(t, 2, 20, func(s *sim) bool {
+		s.run(60, 60)
+		s.run(12, 180)
+		raised := s.Count
+		s.tasks[raised-1].ready = s.now.Add(time.Hour)
+		s.run(310, 180)
+		return raised > 4 && slices.Min(s.counts[72:]) == raised-1
+	})
+}
+
+func TestASlowHealthCheckIsWaitedFor(t *testing.T) {
+	forSeeds(t, 2, 20, func(s *sim) bool {
+		s.run(60, 60)
+		s.checkTime = 90 * time.Second
+		s.run(200, 180)
+		return s.Count > 3 && s.record.Step.Outcome == Helped
+	})
+}
+
+func TestWithNoSLOOneThreadIsFullAtOneCore(t *testing.T) {
+	forSeeds(t, 4, 20, func(s *sim) bool {
+		s.quota, s.Labels.CPUMax, s.Labels.SLO, s.Labels.ReplicasMin = 1, model.Optional[model.Cores]{}, model.Optional[model.SLO]{}, model.Some(1)
+		s.alter = func(c *model.ContainerReport) {
+			c.Usage = model.Some(model.Usage{CPU: c.Usage.Or(model.Usage{}).CPU}) // its quota has been raised, so it is not throttled
+		}
+		s.run(300, 370)
+		return slices.Min(s.counts) == 4 && s.Count > 4
+	})
+}
+
+func TestASilentAgentIsNoReasonToRemove(t *testing.T) {
+	forSeeds(t, 5, 20, func(s *sim) bool {
+		s.Labels.ReplicasMin = model.Some(1)
+		s.run(60, 165)
+		s.silent = 4
+		s.run(240, 165)
+		s.silent = 0
+		s.run(60, 165)
+		return s.went(5)
 	})
 }
 
@@ -241,6 +284,14 @@ func TestOperatorsAndRedeploys(t *testing.T) {
 			s.record = s.record.Unpin()
 			s.run(30, 180)
 			return held == 3 && s.Count > 3 && s.record.Declared == 2
+		},
+		"even one that Trimtab once set": func(s *sim, raised int) bool {
+			s.run(60, 20)
+			s.update(2)
+			s.run(5, 20)
+			s.update(raised)
+			s.run(5, 20)
+			return s.record.Pinned
 		},
 		"zero wins too": func(s *sim, _ int) bool {
 			s.update(0)

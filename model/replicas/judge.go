@@ -44,14 +44,16 @@ func (d *decider) overtaken() bool {
 
 func (d *decider) judgeRise(step Step) {
 	added, ready := step.To-step.From, d.now.Sub(d.newest)
-	if d.Running < step.To || d.fault != "" {
-		// A node that has gone silent says nothing against the step.
-		if d.now.Sub(step.Time) > startWithin && d.Running >= step.From {
-			d.undoRise(cmp.Or(d.fault, fmt.Sprintf("agents report only %d of its %d tasks after %.0f minutes", d.Running, step.To, startWithin.Minutes())))
-		}
+	late := d.now.Sub(step.Time) > startWithin
+	switch {
+	// The tasks that do run may be carrying the load, so only the others are taken back.
+	case late && d.Running < step.To && d.Running >= step.From:
+		d.undoRise(d.Running, fmt.Sprintf("only %d of its %d tasks are known to be ready after %.0f minutes", d.Running, step.To, startWithin.Minutes()))
 		return
-	}
-	if ready < settleFor {
+	case late && (d.Running < step.To || d.fault != ""):
+		d.conclude(Unchecked, cmp.Or(d.fault, "some of its agents do not report"))
+		return
+	case d.Running < step.To || d.fault != "" || ready < settleFor:
 		return
 	}
 	result, helped := d.effect(step)
@@ -69,7 +71,7 @@ func (d *decider) judgeRise(step Step) {
 		}
 		d.conclude(Helped, result)
 	case ready > judgeWithin:
-		d.undoRise(result)
+		d.undoRise(step.From, result)
 	}
 }
 
@@ -84,7 +86,7 @@ func (d *decider) effect(step Step) (result string, helped bool) {
 	case !t.Trouble && filled < fullAt:
 		return fmt.Sprintf("the replicas are %s full", model.Percent(filled)), true
 	// Both spans must agree, since a few seconds of random arrivals can differ by this much.
-	case timed && min(after.Served, d.recent.Served) > noticeable*before.Served && before.Offered > before.Served*1.05,
+	case min(after.Served, d.recent.Served) > noticeable*max(before.Served, 1) && before.Offered > before.Served*1.05,
 		timed && min(after.Served, d.recent.Served) > before.Served*(1+float64(step.To)/float64(step.From))/2:
 		return fmt.Sprintf("it serves %.0f requests a second, up from %.0f", after.Served, before.Served), true
 	case timed && t.Trouble && max(after.latency(), d.recent.latency())*noticeable*noticeable < before.latency():
@@ -97,8 +99,8 @@ func (d *decider) effect(step Step) (result string, helped bool) {
 	return fmt.Sprintf("it serves no more requests, and the replicas are still %s full", model.Percent(filled)), false
 }
 
-func (d *decider) undoRise(result string) {
-	d.undo(result)
+func (d *decider) undoRise(back int, result string) {
+	d.undo(back, result)
 	d.Record.Futile = d.Record.Step
 }
 
@@ -107,10 +109,11 @@ func (d *decider) judgeRemoval(step Step) {
 	case t.Trouble && t.Time.After(step.Time) && t.Cause != model.CauseDownstream || d.recent.failing():
 		r := &d.Record
 		r.Caution = min(r.Caution+1, mostCaution)
-		if d.latest.Served >= 1 {
+		// A miss with no queue behind it says nothing of what a replica can take.
+		if own := t.Cause == model.CauseCPU || t.Cause == model.CauseNone; own && t.Trouble && d.latest.Served >= 1 && d.latest.InFlight >= queueFrom*float64(step.To) {
 			r.Capacity = Capacity{d.latest.Served / float64(step.To), d.now.Add(provenLasts)}
 		}
-		d.undo(t.Reason)
+		d.undo(step.From, t.Reason)
 	case d.now.Sub(step.Time) >= probation && d.Running == step.To:
 		d.conclude(Helped, fmt.Sprintf("the other replicas are %s full", model.Percent(d.replicaSize().fills(d.recent)/float64(step.To))))
 	case d.now.Sub(step.Time) > startWithin:
@@ -118,11 +121,11 @@ func (d *decider) judgeRemoval(step Step) {
 	}
 }
 
-func (d *decider) undo(result string) {
-	step := d.Record.Step
-	d.Record.Step.Outcome, d.Record.Step.Judged, d.Record.Step.Result = Undone, d.now, result
-	d.Want, d.Reason = d.allowed.Clamp(step.From), result
-	d.Set = model.Some(d.Want)
+func (d *decider) undo(back int, result string) {
+	step := &d.Record.Step
+	step.Outcome, step.Judged, step.Result, step.Back = Undone, d.now, result, back
+	d.Want, d.Reason = d.allowed.Clamp(back), result
+	d.set(d.Want)
 	d.note("%d → %d: undoes a step that did not help: %s", step.To, d.Want, result)
 }
 

@@ -17,6 +17,8 @@ const (
 	staleAfter = 3 * time.Second
 	// peakSpan is how long a stretch of time shares one peak.
 	peakSpan = 10 * time.Second
+	// parallelFrom is more than a program with one thread uses, with its garbage collector.
+	parallelFrom = 1.5
 	// faultLasts is how long an exit or an OOM kill keeps replicas from being added.
 	faultLasts = time.Minute
 )
@@ -27,6 +29,8 @@ type Meter struct {
 	// lostAt is when a replica last went from a node that still reports, and killedAt is the time of the latest OOM kill.
 	lostAt, killedAt time.Time
 
+	// parallel is set once a replica has used parallelFrom.
+	parallel bool
 	// calmCost is the CPU seconds that a request took when the replicas last kept up.
 	calmCost model.Optional[float64]
 	// peaks has no gap, and the oldest first. ticked is when it was last extended.
@@ -58,12 +62,14 @@ func (m *Meter) Observe(now time.Time, report *model.Report, containers []*model
 	}
 	for _, c := range containers {
 		if m.replicas[c.ID] == nil {
-			m.replicas[c.ID] = &replica{node: report.Node, first: now}
+			m.replicas[c.ID] = &replica{node: report.Node}
 		}
-		m.replicas[c.ID].observe(now, report, c, readings)
-		if c.Usage.Or(model.Usage{}).JustKilled {
+		usage := c.Usage.Or(model.Usage{})
+		if usage.JustKilled {
 			m.killedAt = now
 		}
+		m.parallel = m.parallel || usage.CPU >= parallelFrom && !c.Starting
+		m.replicas[c.ID].observe(now, report, c, readings, m.parallel)
 	}
 	maps.DeleteFunc(m.replicas, func(_ string, r *replica) bool {
 		lost := r.node == report.Node && r.listed.Before(now)
@@ -169,7 +175,7 @@ func saturated(live []*replica, l Load) bool {
 
 // Measurement is what a Meter knows of a service at one instant.
 type Measurement struct {
-	// Running counts the replicas that have fresh samples. With none, the rest is zero.
+	// Running counts the replicas that have been ready, and have fresh samples. With none, the rest is zero.
 	Running int
 	// CPU and Memory are what one more replica would take of a node.
 	CPU    model.Cores
@@ -181,7 +187,7 @@ type Measurement struct {
 	calmCost       model.Optional[float64]
 	// size is the least CPU that any replica may use.
 	size model.Cores
-	// newest is when the youngest replica was first seen, and lostAt is as in Meter.
+	// newest is when the youngest replica was first ready, and lostAt is as in Meter.
 	newest, lostAt time.Time
 	// unused counts the replicas that get next to none of the work.
 	unused int

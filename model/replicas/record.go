@@ -14,8 +14,8 @@ type Record struct {
 	Count    int `json:"count"`
 	// Pinned is set while an operator's count wins.
 	Pinned bool `json:"pinned,omitzero"`
-	// Marked is set if the spec had Trimtab's mark when the count was last seen.
-	Marked bool `json:"marked,omitzero"`
+	// Marked is the Time of the mark that the spec then had, if it had one.
+	Marked time.Time `json:"marked,omitzero"`
 	// Release is the Service.Release under which the rest was learned.
 	Release string `json:"release"`
 	// Reset is the count that a redeploy has just taken away, or zero.
@@ -70,6 +70,8 @@ type Step struct {
 	// Judged is when the outcome was found, and Result describes it.
 	Judged time.Time `json:"judged,omitzero"`
 	Result string    `json:"result,omitempty"`
+	// Back is the count to which an undone step was taken back.
+	Back int `json:"back,omitzero"`
 }
 
 // String reads like "2 → 5".
@@ -90,13 +92,15 @@ func (d *decider) follow() {
 		*r = Record{Name: s.Name, Declared: s.Mark.Or(Mark{Declared: s.Count}).Declared, Count: s.Count, Release: s.Release}
 		r.Pinned = s.Mark.Known() && !s.scaled() && s.Count != r.Declared
 	}
-	was, fromFile := r.Count, !s.Mark.Known() && (r.Marked || r.Release != s.Release && r.Count != s.Count)
+	was, fromFile := r.Count, !s.Mark.Known() && (!r.Marked.IsZero() || r.Release != s.Release && r.Count != s.Count)
 	if r.Release != s.Release {
 		r.Release, r.Capacity, r.Futile, r.Caution = s.Release, Capacity{}, Step{}, 0
 	}
-	r.Count, r.Marked = s.Count, s.Mark.Known()
+	marked := s.Mark.Or(Mark{}).Time
+	ours := s.scaled() && !marked.Equal(r.Marked)
+	r.Count, r.Marked = s.Count, marked
 	switch {
-	case s.scaled(), s.Count == was && !fromFile:
+	case ours, s.Count == was && !fromFile:
 		return
 	case s.Count == was, r.Declared == 0: // the present count has been put in the stack file, or the service has been switched on
 		r.Declared = s.Count

@@ -16,13 +16,14 @@ func (d *decider) quietFor() time.Duration { return quietFor << d.Record.Caution
 
 // remove returns the step to one replica fewer if the rest would hold the recent peak, or else a step to the present count.
 func (d *decider) remove() Step {
-	s, last, size := &d.service, d.Record.Step, d.replicaSize()
+	s, size := &d.service, d.replicaSize()
 	stay, rest, since := Step{To: s.Count}, s.Count-1, d.now.Add(-d.quietFor())
 	peak, whole := d.peak(since)
 	switch {
 	case rest < d.allowed.Min || !whole || d.Running != s.Count || d.starting || d.fault != "":
 		return stay
-	case last.To > last.From && last.Time.After(since), d.trouble.last.After(since), d.recent.failing():
+	// The peaks lack the load of a replica whose agent was silent, and that replica is then new to the meter too.
+	case d.newest.After(since), d.trouble.last.After(since), d.recent.failing():
 		return stay
 	case size.needs(peak) > rest || d.forDailyPeak().To > rest:
 		return stay

@@ -11,7 +11,7 @@ import (
 // replica is what the reports have shown of one container.
 type replica struct {
 	node string
-	// first and listed are the times of the first and the latest report that had it.
+	// first is when it was first reported as ready, and listed is the time of the latest report that had it.
 	first, listed time.Time
 	// seconds covers the recent span, the oldest first.
 	seconds []second
@@ -35,13 +35,17 @@ type second struct {
 	busy time.Duration
 }
 
-func (r *replica) observe(now time.Time, report *model.Report, c *model.ContainerReport, readings []slo.Reading) {
+func (r *replica) observe(now time.Time, report *model.Report, c *model.ContainerReport, readings []slo.Reading, parallel bool) {
 	s := second{end: now, length: now.Sub(r.listed)}
 	if s.length > staleAfter {
 		s.length = time.Second
 	}
 	r.listed = now
 	usage, sampled := c.Usage.Get()
+	if len(r.seconds) == 0 {
+		// A task gets no traffic before its first health check has passed, however long that takes.
+		r.first, sampled = now, sampled && !c.Unready
+	}
 	if !sampled {
 		return
 	}
@@ -58,7 +62,7 @@ func (r *replica) observe(now time.Time, report *model.Report, c *model.Containe
 	s.growth, r.waiting = waiting-r.waiting, waiting
 	r.seconds = append(slices.DeleteFunc(r.seconds, func(old second) bool { return now.Sub(old.end) > recentSpan }), s)
 
-	r.size, r.memory, r.starting, r.fault = sizeOf(report, c), usage.Memory, c.Starting, faultOf(c)
+	r.size, r.memory, r.starting, r.fault = sizeOf(report, c, parallel), usage.Memory, c.Starting, faultOf(c)
 	quota, room := c.Limits.CPU.Or(r.size), report.Room.Or(model.Room{}).CPU
 	refused := slices.ContainsFunc(c.Problems, func(p model.Problem) bool { return p.Cause() == model.CauseCPU })
 	r.resizable = usage.Throttled > 0 && quota < r.size && room > 0 && !refused
@@ -78,8 +82,13 @@ func (s *second) add(ports []model.PortTimings) (waiting int) {
 }
 
 // sizeOf returns the most CPU that a container can be given where it is, which resizing in place reaches first.
-func sizeOf(report *model.Report, c *model.ContainerReport) model.Cores {
+// parallel is set if the service has been seen to use several cores at once.
+func sizeOf(report *model.Report, c *model.ContainerReport, parallel bool) model.Cores {
 	host := model.Cores(max(len(report.Host.CPUs.CPUs()), 1))
+	// Many programs are full at one core, and without an SLO nothing else would show that.
+	if !parallel && !c.Labels.SLO.Known() {
+		host = 1
+	}
 	if own := len(c.Limits.CPUSet.CPUs()); own > 0 && !c.Labels.AutoCPUSet {
 		host = min(host, model.Cores(own))
 	}
@@ -90,11 +99,8 @@ func sizeOf(report *model.Report, c *model.ContainerReport) model.Cores {
 		return min(host, c.Limits.CPU.Or(host))
 	case limited:
 		return min(host, quotas.Pinned(c.Pin.CPU).Max)
-	case c.Labels.SLO.Known():
-		return host
 	}
-	// Without an SLO nothing would show that a program is full at one core, as many are.
-	return min(host, 1)
+	return host
 }
 
 func faultOf(c *model.ContainerReport) string {

@@ -29,6 +29,9 @@ type sim struct {
 	sticky bool
 	// clients, if set, each wait for an answer before they ask again, in place of the load.
 	clients int
+	// A new task gets requests once it has run for checkTime. No agent reports the first silent tasks.
+	checkTime time.Duration
+	silent    int
 	// alter changes each container's report, and cause replaces that of a miss.
 	alter func(*model.ContainerReport)
 	cause model.Cause
@@ -54,9 +57,9 @@ type sim struct {
 }
 
 type task struct {
-	id          string
-	ready, free time.Time
-	requests    []request
+	id                   string
+	ready, healthy, free time.Time
+	requests             []request
 }
 
 type request struct {
@@ -80,7 +83,7 @@ func (s *sim) update(count int) {
 	s.Count, s.Changed = count, s.now
 	for len(s.tasks) < count {
 		s.made++
-		s.tasks = append(s.tasks, &task{id: fmt.Sprint("task", s.made), ready: s.now.Add(startTime)})
+		s.tasks = append(s.tasks, &task{id: fmt.Sprint("task", s.made), ready: s.now.Add(startTime), healthy: s.now.Add(startTime + s.checkTime)})
 	}
 	s.tasks = s.tasks[:count]
 }
@@ -101,7 +104,8 @@ func (s *sim) run(seconds int, rate float64) {
 }
 
 func (s *sim) second(rate float64) {
-	running, end := s.running(), s.now.Add(time.Second)
+	reported, end := s.running(), s.now.Add(time.Second)
+	running := slices.DeleteFunc(slices.Clone(reported), func(t *task) bool { return t.healthy.After(s.now) })
 	if len(running) > 0 && s.clients > 0 {
 		s.nextAsk = append(s.nextAsk, slices.Repeat([]time.Time{s.now}, s.clients-len(s.nextAsk))...)
 		for {
@@ -117,7 +121,7 @@ func (s *sim) second(rate float64) {
 		}
 	}
 	s.now = end
-	s.report(running)
+	s.report(reported)
 	if s.now.Sub(s.began)%(5*time.Second) == 0 {
 		s.diagnose()
 	}
@@ -182,7 +186,7 @@ func (s *sim) report(running []*task) {
 		}
 		c := &model.ContainerReport{
 			ID: t.id, Labels: s.Labels, Declared: model.Declared{CPU: model.LimitOf(s.quota)}, Limits: model.Limits{CPU: model.LimitOf(s.quota)},
-			Usage: model.Some(usage), Starting: s.now.Sub(t.ready) < 30*time.Second,
+			Usage: model.Some(usage), Starting: s.now.Sub(t.ready) < 30*time.Second, Unready: t.healthy.After(s.now),
 		}
 		if s.alter != nil {
 			s.alter(c)
@@ -191,7 +195,7 @@ func (s *sim) report(running []*task) {
 		containers, readings = append(containers, c), append(readings, slo.Reading{Container: t.id, Ports: []model.PortTimings{{Port: 80, Timings: timings}}})
 	}
 	s.missed = append(s.missed, slow*100 > all)
-	s.meter.Observe(s.now, &model.Report{Node: "n1", Host: model.Host{CPUs: "0-7"}, Room: model.Some(model.Room{CPU: 4})}, containers, readings)
+	s.meter.Observe(s.now, &model.Report{Node: "n1", Host: model.Host{CPUs: "0-7"}, Room: model.Some(model.Room{CPU: 4})}, containers[s.silent:], readings)
 }
 
 func (s *sim) diagnose() {
@@ -214,10 +218,7 @@ func (s *sim) decide() {
 		s.notes = append(s.notes, fmt.Sprintf("%4.0f s: %s\n", s.now.Sub(s.began).Seconds(), note))
 	}
 	if count, set := s.last.Set.Get(); set {
-		s.Mark = model.Some(Mark{Declared: s.record.Declared, Count: count})
-		if s.last.Unmark {
-			s.Mark = model.Optional[Mark]{}
-		}
+		s.Mark = s.last.Mark
 		s.update(count)
 	}
 }
