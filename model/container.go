@@ -20,6 +20,8 @@ type Container struct {
 	Started time.Time
 	// Starting is set until the container first passes its health check, if it has one.
 	Starting bool
+	// Stopping is set once someone has told it to stop.
+	Stopping bool
 	// Unready is set while the container's health check does not pass.
 	Unready bool
 	// HealthCheck is set if the container or its image defines a health check.

@@ -116,6 +116,8 @@ type ContainerReport struct {
 	Listening []uint16 `json:"listening,omitempty"`
 	// Starting is set while the container is starting up, when its use says little of what it will need.
 	Starting bool `json:"starting,omitzero"`
+	// Stopping is as in Container.
+	Stopping bool `json:"stopping,omitzero"`
 	// Deployed is when the container was created. It is zero for a Swarm task, since Swarm also creates one after a crash.
 	Deployed time.Time `json:"deployed,omitzero"`
 	// Exit says how its latest run ended, as in "with status 1", if nobody asked for that and it was recent.

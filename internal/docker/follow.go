@@ -252,7 +252,9 @@ func (f *follower) publish(err error) {
 	described := make([]description, 0, len(f.running))
 	for id, t := range f.running {
 		if t.running {
-			described = append(described, t.description)
+			d, h := t.description, f.histories.byID[id]
+			d.Stopping = h != nil && h.Stopping(time.Now())
+			described = append(described, d)
 		} else {
 			next.Undescribed = append(next.Undescribed, id)
 		}

@@ -102,6 +102,19 @@ func TestDroppedEventsAreCaught(t *testing.T) {
 	}
 }
 
+func TestAContainerIsStoppingFromItsSignalUntilItsNextStart(t *testing.T) {
+	f := newFakeEngine(t, 1)
+	snapshots := record(t, f.connect(t, never).Follow)
+	id := snapshots.until("it is known", holds(1)).Containers[0].ID
+	for _, action := range []events.Action{events.ActionKill, events.ActionStart} {
+		f.events <- events.Message{
+			Type: events.ContainerEventType, Action: action, TimeNano: time.Now().UnixNano(),
+			Actor: events.Actor{ID: id, Attributes: map[string]string{"signal": "15"}},
+		}
+		snapshots.until("it follows the event", func(s Snapshot) bool { return s.Containers[0].Stopping == (action == events.ActionKill) })
+	}
+}
+
 func TestRelistingIsCheapAndQuiet(t *testing.T) {
 	f := newFakeEngine(t, 50)
 	snapshots := record(t, f.connect(t, 10*time.Millisecond).Follow)

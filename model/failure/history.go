@@ -93,6 +93,11 @@ func (h *History) AskStop(at time.Time) {
 	h.stopAsked, h.unhealthy = at, h.unhealthy || c.SwarmTask && c.Unready && !c.Starting
 }
 
+// Stopping reports whether its present run has been told to stop.
+func (h *History) Stopping(now time.Time) bool {
+	return now.Sub(h.stopAsked) < stopTakes && !h.unhealthy
+}
+
 // Stop notes that `docker stop` has finished, and marks the last exit as requested. That covers a custom stop signal, and a stop
 // between restarts, which sends no signal.
 func (h *History) Stop() {
@@ -104,8 +109,7 @@ func (h *History) Stop() {
 
 // Exit notes that a run ended.
 func (h *History) Exit(at time.Time, status int) {
-	requested := at.Sub(h.stopAsked) < stopTakes && !h.unhealthy
-	h.Exits = appendBounded(h.Exits, Exit{h.started, at, status, requested, h.unhealthy})
+	h.Exits = appendBounded(h.Exits, Exit{h.started, at, status, h.Stopping(at), h.unhealthy})
 }
 
 // OOM notes Docker's event of that name. One kill can cause several in a row.

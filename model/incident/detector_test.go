@@ -138,10 +138,14 @@ func TestSlowServices(t *testing.T) {
 			api.withSLO()
 			s.run(20 * second)
 		}, []string{"open errors | api: 3% of requests failed for 20 s. No shortage or slow callee was seen."}},
-		{"errors while a new container starts", func(s *sim, api, _ *app) {
-			api.Starting, api.failing = true, 20
+		{"errors of a service and its caller in a slow deploy", func(s *sim, api, caller *app) {
+			api.Stopping, api.failing, caller.failing, caller.waitsOn = true, 20, 20, "api"
+			s.run(minute)
+			api.Stopping, api.state = false, removed
+			s.run(5 * second)
+			api.Starting, api.state = true, model.StateRunning
 			s.run(20 * second)
-			api.failing = 0
+			api.failing, caller.failing = 0, 0
 			s.run(minute)
 		}, nil},
 		{"shedding", func(s *sim, api, backup *app) {

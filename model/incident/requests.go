@@ -204,18 +204,31 @@ func (d *Detector) checkErrors(w window) {
 
 // badWindow notes a window of slow or failed requests.
 func (d *Detector) badWindow(k key, w window) *watch {
-	// A service that starts, as in a deploy, gets twice as long.
-	span := w.round.Length
-	if slices.ContainsFunc(w.Tally.Replicas, func(r *diagnose.Replica) bool { return r.Latest.Starting }) {
-		span /= 2
+	blamed, span := blameOf(w.Subject), countable(w.Subject, w.round.Length)
+	if blamed.cause == model.CauseDownstream {
+		span = min(span, countable(w.round.ByName[blamed.culprit], w.round.Length))
 	}
 	found := d.trouble(k, w.End.Add(-w.round.Length), w.End, span)
-	found.vote(blameOf(w.Subject))
+	found.vote(blamed)
 	found.Managed = w.Container.Managed
 	impact := &found.Impact
 	impact.Requests, impact.Failed = impact.Requests+w.Counts.Total, impact.Failed+w.Counts.Failed
 	impact.Stalled = impact.Stalled || w.Counts.Stalled > 0
 	return found
+}
+
+// countable returns how much of a bad window counts towards an incident, given a service that may be in a deploy. None does while
+// a container has been told to stop, and half while one starts or there is none.
+func countable(s *diagnose.Subject, length time.Duration) time.Duration {
+	switch {
+	case s == nil:
+		return length / 2
+	case slices.ContainsFunc(s.Tally.Replicas, func(r *diagnose.Replica) bool { return r.Latest.Stopping }):
+		return 0
+	case slices.ContainsFunc(s.Tally.Replicas, func(r *diagnose.Replica) bool { return r.Latest.Starting }):
+		return length / 2
+	}
+	return length
 }
 
 func share(part, whole int) float64 { return float64(part) / float64(max(whole, 1)) }

@@ -16,7 +16,7 @@ import (
 	"trimtab/internal/load"
 )
 
-var healthyFor = flag.Duration("healthy-for", 3*time.Minute, "how long the healthy stack is watched")
+var healthyFor = flag.Duration("healthy-for", 4*time.Minute, "how long the healthy stack is watched")
 
 // healthyProject takes the release of its services. One of them has an SLO, and the others have no labels.
 const healthyProject = `version: "3.8"
@@ -42,6 +42,18 @@ services:
     command: idle --every=1s
 `
 
+// slowToStop closes its port when it is told to stop, and then waits to be killed.
+const slowToStop = `
+import http.server, signal, time
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+server = http.server.HTTPServer(("", 8080), Handler)
+signal.signal(signal.SIGTERM, lambda *_: (server.server_close(), time.sleep(600)))
+server.serve_forever()
+`
+
 func TestFullAHealthyStackHasNoIncident(t *testing.T) {
 	h := newHost(t)
 	h.must(h.LoadImage(t.Context()))
@@ -53,14 +65,15 @@ func TestFullAHealthyStackHasNoIncident(t *testing.T) {
 		compose("up -d")
 	}
 	deploy()
+	slow := h.program("slow", "", python, "-I", "-S", "-c", slowToStop).answering()
 	d := h.up()
-	for _, url := range []string{"http://127.0.0.1:8081/", "http://127.0.0.1:8082/"} {
+	for _, url := range []string{"http://127.0.0.1:8081/", "http://127.0.0.1:8082/", slow.url("/")} {
 		h.keepRequesting(200*time.Millisecond, h.fetch(func() string { return url }))
 	}
 
 	chores := []func(){
 		deploy,
-		func() { compose("stop admin") },
+		func() { compose("stop admin"); h.docker("restart", "-t=25", "slow") },
 		func() { compose("up -d --scale worker=0") },
 		func() { compose("up -d --scale worker=3"); compose("restart api") },
 		func() { d.stop(syscall.SIGTERM); d = h.up() },
