@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"trimtab/internal/api"
 	"trimtab/internal/command/recommend"
 	"trimtab/internal/term"
 	"trimtab/model"
@@ -35,8 +36,10 @@ func Recommendation(p *term.Page, r recommend.Result) {
 	if slices.ContainsFunc(r.Services, func(s advice.Service) bool { return !s.MayCutMemory() }) {
 		p.Line("A service that was watched for under a day may not have shown its daily peak.")
 	}
-	p.Line("In all, the declared limits of CPU %s, and those of memory %s.", savedWords(r.Saved.CPU), savedWords(r.Saved.Memory))
-	p.Line("A lower limit frees no hardware, since it is only a ceiling.")
+	if r.Saved != (api.Saved{}) {
+		p.Line("In all, the declared limits of CPU %s, and those of memory %s. A lower limit frees no hardware, since it is only a ceiling.",
+			savedWords(r.Saved.CPU), savedWords(r.Saved.Memory))
+	}
 	p.Line("`trimtab recommend --format compose` writes the table as an override file.")
 }
 
