@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// An incident is kept for KeptFor after its end, while there are no more than MaxKept.
-	KeptFor = 90 * 24 * time.Hour
-	MaxKept = 10_000
+	// An incident is kept for keptFor after its end, while there are no more than maxKept.
+	keptFor = 90 * 24 * time.Hour
+	maxKept = 10_000
 	// Coordinators share at most maxShared incidents: the open ones, those that ended lately, and at least the last leastSharedEnded.
 	maxShared, leastSharedEnded = 200, 30
 	// NewsFor is how long after its end an incident is still worth announcing.
@@ -114,9 +114,9 @@ func (l *Log) noteChange(id uint64, i *Incident) {
 
 // trim drops the oldest of the incidents that have ended.
 func (l *Log) trim(now time.Time) {
-	excess := len(l.records) - MaxKept
+	excess := len(l.records) - maxKept
 	l.records = slices.DeleteFunc(l.records, func(i *Incident) bool {
-		drop := !i.Open() && (excess > 0 || now.Sub(i.Seen) > KeptFor)
+		drop := !i.Open() && (excess > 0 || now.Sub(i.Seen) > keptFor)
 		if drop {
 			excess--
 			l.noteChange(i.ID, nil)

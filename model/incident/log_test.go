@@ -14,13 +14,13 @@ func endedAt(id uint64, at time.Time) Incident {
 }
 
 func TestTheLogIsBoundedAndKeepsWhatIsOpen(t *testing.T) {
-	stored := []Incident{{ID: 1, Service: "db", Kind: Down}, endedAt(2, noon.Add(-KeptFor-minute))}
-	for id := range uint64(MaxKept) {
+	stored := []Incident{{ID: 1, Service: "db", Kind: Down}, endedAt(2, noon.Add(-keptFor-minute))}
+	for id := range uint64(maxKept) {
 		stored = append(stored, endedAt(id+3, noon.Add(-31*24*time.Hour)))
 	}
 	l := newLog(stored)
 	l.trim(noon)
-	if dropped := l.TakeChanges().Records; len(l.records) != MaxKept || len(dropped) != 2 || l.find(1) == nil || l.find(2) != nil || l.find(3) != nil {
+	if dropped := l.TakeChanges().Records; len(l.records) != maxKept || len(dropped) != 2 || l.find(1) == nil || l.find(2) != nil || l.find(3) != nil {
 		t.Errorf("kept %d, and dropped %v", len(l.records), dropped)
 	}
 	if shared := l.Shared(noon, nil); len(shared) != 1+leastSharedEnded || shared[0].ID != 1 {
