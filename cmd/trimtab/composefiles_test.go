@@ -27,6 +27,10 @@ func TestCommandsTakeSeveralComposeFiles(t *testing.T) {
 	s.expect("recommend --format compose -f compose.yaml -f missing.yml", 1, "missing.yml")
 	s.expect("plan compose.yaml missing.yml", 1, "missing.yml")
 	s.expect("plan --apply -f compose.yaml", 2, "--apply takes no file")
+	s.expect("plan --consolidate compose.yaml", 2, "--consolidate takes no file")
+	s.expect("plan --tolerate 2", 2, "goes with --consolidate")
+	s.expect("plan --consolidate --tolerate -1", 2, "from 0 to 100")
+	s.expect("plan --consolidate --force", 2, "goes with --consolidate --apply")
 	s.env["TRIMTAB_FILE"] = "compose.override.yaml"
 	s.expect("check removed.yml --format json", 0, `"file": "removed.yml"`)
 }

@@ -3,6 +3,7 @@ package swarm
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"trimtab/coordinator/state"
 	"trimtab/model"
@@ -45,7 +46,11 @@ func (p *Planner) cluster(ctx context.Context) (placement.Cluster, error) {
 				mean, _ := p.demandOf(c, profile.BandLow)
 				node.Others.Add(&load, 1)
 				othersMean.Add(&mean, 1)
-				node.Unmeasured, node.Plain = node.Unmeasured || !known, append(node.Plain, c.Name)
+				node.Unmeasured = node.Unmeasured || !known
+				// An agent that runs in a container goes with its node.
+				if !strings.HasPrefix(c.ShortName, "trimtab") {
+					node.Plain = append(node.Plain, c.Name)
+				}
 			}
 		}
 		node.OthersMean = model.Some(othersMean)

@@ -5,7 +5,8 @@
 // relies on what replicas.go knows of how Swarm scales a service down.
 //
 // consolidate.go finds the nodes that can be given up, by the bin packing of packing.go and the test of tolerance.go, and holds.go
-// says why the others stay. consolidation.go empties and drains those nodes, and needed.go tells when one is needed again.
+// says why the others stay. consolidation.go takes those nodes out of service, with the moves of emptying.go, and needed.go tells
+// when one is needed again.
 package placement
 
 import (
@@ -51,7 +52,7 @@ type Node struct {
 	OthersMean model.Optional[Load]
 	// Unmeasured is set if the demand of any of those is unknown.
 	Unmeasured bool
-	// Plain names those containers.
+	// Plain names those of them that are not Trimtab's own.
 	Plain []string
 }
 

@@ -14,9 +14,9 @@ const (
 	fullObservation = 24 * time.Hour
 
 	// In a cluster of at most smallCluster nodes, each larger set of nodes than the heuristic found is tried, until
-	// enumerationWork has been done: about half a second.
+	// enumerationWork has been done: about a third of a second.
 	smallCluster    = 32
-	enumerationWork = 30_000_000
+	enumerationWork = 12_000_000
 )
 
 // ConsolidationPlan says which nodes can be given up. Its Plan has the moves that empty them.
@@ -77,7 +77,7 @@ func Consolidate(c Cluster, tolerate int) ConsolidationPlan {
 	}
 	holds, candidates := p.holds()
 	moves, tolerant := p.shrink(candidates)
-	plan.Fragile, plan.Exhaustive = !tolerant, !p.cutShort
+	plan.Fragile, plan.Exhaustive = !tolerant && p.allMeasured(), !p.cutShort
 	for _, m := range moves {
 		plan.Moves = append(plan.Moves, m.evacuation())
 		m.apply()
@@ -126,7 +126,7 @@ func (p *packing) observation() Observation {
 // shrink marks as many of the candidates as it can as leaving, and returns the moves that empty them. It sorts the candidates,
 // those most worth keeping first. It marks none if the cluster cannot bear the losses as it is.
 func (p *packing) shrink(candidates []*host) (moves []transfer, tolerant bool) {
-	if _, tolerant = p.evacuate(); !tolerant {
+	if _, tolerant = p.evacuate(attemptWork); !tolerant {
 		return nil, false
 	}
 	size := func(h *host) float64 {
@@ -170,7 +170,7 @@ func (p *packing) try(set []*host) (moves []transfer, possible, done bool) {
 	defer setLeaving(set, false)
 	p.backtrackUntil = p.work + attemptWork
 	if p.enoughStay() && p.survives() {
-		moves, done = p.evacuate()
+		moves, done = p.evacuate(attemptWork)
 		return moves, true, done
 	}
 	return nil, false, false
@@ -183,7 +183,7 @@ func (p *packing) shrinkGreedily(candidates []*host) []transfer {
 	for round := 0; ; round++ {
 		for p.keepForTasks(candidates) {
 		}
-		moves, done := p.evacuate()
+		moves, done := p.evacuate(0)
 		if done || !slices.ContainsFunc(candidates, func(h *host) bool { return h.leaving }) {
 			return moves
 		}

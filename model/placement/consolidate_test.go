@@ -100,10 +100,14 @@ func TestAPlanSaysWhatItRestsOnAndWhatItStops(t *testing.T) {
 	if plan := Consolidate(c, 4); !plan.Fragile || len(plan.Drain) > 0 {
 		t.Errorf("four nodes cannot lose four, but got %+v", plan)
 	}
+	c.Services[0].Load = model.Optional[Load]{}
+	if plan := Consolidate(c, 1); plan.Fragile || len(plan.Drain) > 0 {
+		t.Errorf("no node's room is known, but got %+v", plan)
+	}
 }
 
 // farm is a cluster of nodes of two sizes, with about ten tasks each, which fill a third of its CPU.
-// A tenth of the services are confined to a pool of nodes, and a fifth reserve far more than they use.
+// A tenth of the services are confined to a pool of nodes, and a fifth reserve far more than they use. One has as many replicas as there are nodes.
 func farm(size int) Cluster {
 	random := rand.New(rand.NewPCG(1, 2))
 	var c Cluster
@@ -116,6 +120,9 @@ func farm(size int) Cluster {
 	}
 	for i := range 2 * size {
 		replicas, cpu := 1+random.IntN(9), model.Cores(0.05+0.35*random.Float64())
+		if i == 2 {
+			replicas = size
+		}
 		s := service("s"+strconv.Itoa(i), 0, strings.Repeat("?", replicas))
 		load, _ := byDay(cpu, cpu*model.Cores(random.Float64())).Get()
 		load.Memory = model.Bytes(64+random.IntN(1024)) * model.MiB

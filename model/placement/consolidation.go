@@ -12,7 +12,7 @@ const (
 	// soak is how long the SLOs must hold on the remaining nodes before any node is drained. It is the window of a latency.
 	soak = 30 * time.Second
 	// patience is how long a consolidation waits for a rollout, a restart or a silent agent. A reversal waits for less, since
-	// nothing else may move or scale meanwhile.
+	// it holds up the moves that could relieve the SLO.
 	patience, reversalPatience = 3 * time.Minute, time.Minute
 	// mostFailures is how many moves in a row may fail before they are no longer tried.
 	mostFailures = 3
@@ -60,13 +60,6 @@ type Consolidation struct {
 	// Made holds the moves that a reversal would take back, and Failures counts the latest that failed in a row.
 	Made     []Route `json:"made,omitempty"`
 	Failures int     `json:"failures,omitempty"`
-}
-
-// Route is the way that a task has gone.
-type Route struct {
-	ServiceID string `json:"service_id"`
-	FromID    string `json:"from_id"`
-	ToID      string `json:"to_id"`
 }
 
 // NodeOrder gives a node another standing.
@@ -197,7 +190,7 @@ func (l Log) Consolidate(c Cluster, when Conditions) (Log, []NodeOrder) {
 		moves = r.empty(c, when)
 	case StageDraining:
 		// The tasks of global services have stopped only now, and the SLOs must hold without those too.
-		if r.soaked(when) || !slices.ContainsFunc(c.Services, func(s Service) bool { return s.Global }) {
+		if r.soaked(when) || !runsGlobalService(c, nodes) {
 			r.enter(when.Now, StageDrained, "")
 		}
 	case StageReversing:
@@ -209,6 +202,10 @@ func (l Log) Consolidate(c Cluster, when Conditions) (Log, []NodeOrder) {
 		l = l.Enqueue(when.Now, moves, false).Start(when.Now, c)
 	}
 	return l, nil
+}
+
+func runsGlobalService(c Cluster, nodes []*Node) bool {
+	return slices.ContainsFunc(newLayout(c).workloads, func(t *workload) bool { return t.Global && slices.ContainsFunc(nodes, t.suits) })
 }
 
 func (r *Consolidation) empties(nodeID string) bool {
@@ -246,104 +243,4 @@ func (r *Consolidation) orders(nodes []*Node) (orders []NodeOrder) {
 		}
 	}
 	return orders
-}
-
-func (r *Consolidation) soaked(when Conditions) bool {
-	return when.Now.Sub(r.Since) >= soak && when.Now.Sub(when.MeasuredSince) >= soak
-}
-
-// empty returns the next move off the nodes. Once there is none, it watches the SLOs for a while, and goes on to drain.
-func (r *Consolidation) empty(c Cluster, when Conditions) []Move {
-	moves, err := r.replan(c)
-	switch {
-	case errors.Is(err, errPaused), err != nil && r.blockedFor(when.Now) > patience:
-		r.enter(when.Now, StageStopping, err.Error())
-	case err != nil:
-		r.Reason = cmp.Or(r.Reason, err.Error())
-	case len(moves) > 0:
-		r.Stage, r.Reason, r.Blocked = StageEmptying, "", time.Time{}
-		return []Move{moves[0].evacuation()}
-	case r.Stage == StageEmptying || !r.Blocked.IsZero():
-		r.enter(when.Now, StageWatching, "")
-	case r.soaked(when):
-		r.enter(when.Now, StageDraining, "")
-	}
-	return nil
-}
-
-// blockedFor notes that the consolidation cannot go on, and returns how long that has been so.
-func (r *Consolidation) blockedFor(now time.Time) time.Duration {
-	if r.Blocked.IsZero() {
-		r.Blocked = now
-	}
-	return now.Sub(r.Blocked)
-}
-
-var errPaused = errors.New("is paused")
-
-// replan returns the moves that are left to make, or says why the nodes cannot be given up now.
-func (r *Consolidation) replan(c Cluster) ([]transfer, error) {
-	p := newPacking(c, Cordoned, r.Tolerate, full)
-	for _, h := range p.hosts {
-		h.leaving = r.empties(h.ID)
-	}
-	for _, task := range p.displaced() {
-		if task.Paused {
-			return nil, fmt.Errorf("%s %w", task.Name, errPaused)
-		}
-	}
-	holds, _ := p.holds()
-	for _, h := range p.hosts {
-		if h.leaving && holds[h] != nil {
-			return nil, fmt.Errorf("%s is held: %v", h.Hostname, holds[h][0])
-		}
-	}
-	if why := c.blindSpot(); why != "" {
-		return nil, errors.New(why)
-	}
-	moves, found := p.evacuate()
-	if !found {
-		return nil, errors.New("the other nodes no longer have enough room")
-	}
-	return moves, nil
-}
-
-// after returns the consolidation with the end of one of its moves noted.
-func (r Consolidation) after(m Record) *Consolidation {
-	switch {
-	case m.Outcome == Moved && m.Cause == CauseConsolidation:
-		r.Made, r.Failures = append(slices.Clip(r.Made), Route{m.ServiceID, m.FromID, m.ToID}), 0
-	case m.Outcome == Moved:
-		if at := slices.IndexFunc(r.Made, func(made Route) bool { return made.ServiceID == m.ServiceID && made.FromID == m.ToID }); at >= 0 {
-			r.Made, r.Failures = slices.Delete(slices.Clone(r.Made), at, at+1), 0
-		}
-	case m.Cause == CauseReversal:
-		r.Failures++
-	case r.advancing():
-		// A task that was unhealthy on its new node would be so again. The other failures come of races.
-		if r.Failures++; r.Failures >= mostFailures || m.Outcome == Undone || m.Outdated {
-			r.enter(m.Ended, StageStopping, fmt.Sprintf("the move of %s from %s was %s: %s", m.Service, m.From, m.Outcome, m.Result))
-		}
-	}
-	return &r
-}
-
-// reverse returns the move that takes a task back, the latest first. It ends the consolidation once no more can go back.
-func (r *Consolidation) reverse(c Cluster, now time.Time) []Move {
-	b := newLayout(c)
-	// A task whose service or node is gone has nothing to go back to.
-	r.Made = slices.DeleteFunc(slices.Clone(r.Made), func(made Route) bool { return c.Find(made.ServiceID) == nil || b.byID[made.FromID] == nil })
-	for _, made := range slices.Backward(r.Made) {
-		if back, err := b.recheck(Move{ServiceID: made.ServiceID, FromID: made.ToID, ToID: made.FromID}); err == nil && r.Failures < mostFailures {
-			r.Blocked = time.Time{}
-			return []Move{back.move(CauseReversal, r.Reason)}
-		}
-	}
-	switch {
-	case len(r.Made) == 0:
-		r.enter(now, StageReversed, r.Reason)
-	case r.Failures >= mostFailures || r.blockedFor(now) > reversalPatience:
-		r.enter(now, StageReversed, fmt.Sprintf("%s; %d of the moves could not be taken back", r.Reason, len(r.Made)))
-	}
-	return nil
 }

@@ -29,10 +29,10 @@ type host struct {
 	cores    model.Cores
 	load     Load
 	reserved Resources
-	// peak is the share of its CPU that is demanded in its busiest hour.
-	peak      float64
-	workloads []*workload
-	count     map[*workload]int
+	// peak is the share of its CPU that is demanded in its busiest hour, and fullness the larger of that and of its memory's share.
+	peak, fullness float64
+	workloads      []*workload
+	count          map[*workload]int
 	// tasks leaves out those of global services, which every node has.
 	tasks int
 	// open is set if it can take a task, and all that it runs has been measured.
@@ -67,6 +67,7 @@ func newLayout(c Cluster) *layout {
 		h := &host{Node: n, index: i, cores: min(n.Size.CPU, n.Ceiling.Or(n.Size.CPU)), load: n.Others, count: map[*workload]int{}}
 		h.open = n.Active && n.Watched && !n.Unmeasured && h.cores > 0 && n.Size.Memory > 0
 		h.peak, h.leaving = h.peakWith(&Load{}, 0), n.Standing == Cordoned
+		h.fullness = max(h.peak, h.memoryWith(0))
 		b.hosts, b.byID[n.ID] = append(b.hosts, h), h
 	}
 	byName := map[string]*workload{}
@@ -115,6 +116,7 @@ func (b *layout) sort() {
 func (h *host) put(t *workload, n int) {
 	h.peak = h.peakWith(&t.load, n)
 	h.load.Add(&t.load, n)
+	h.fullness = max(h.peak, h.memoryWith(0))
 	h.reserved.CPU += t.Reserved.CPU * model.Cores(n)
 	h.reserved.Memory += t.Reserved.Memory * model.Bytes(n)
 	if t.Fixed == "" {

@@ -49,19 +49,18 @@ func (p *packing) shortage(drained []*host, starved []string) (*workload, string
 			return t, fmt.Sprintf("%s misses its SLO on a full node", t.Name)
 		}
 	}
-	// Room is unknown, and not lacking, while a node is not wholly measured.
-	if slices.ContainsFunc(p.hosts, func(h *host) bool { return h.Active && !h.leaving && !h.open }) {
+	if !p.allMeasured() {
 		return nil, ""
 	}
 	for _, h := range slices.Backward(p.hosts) {
 		relieves := func(t *workload) bool {
 			return t.Fixed == "" && slices.ContainsFunc(p.hosts, func(to *host) bool { return to.hasRoom(t, crowded) && p.admits(t, to) })
 		}
-		if at := slices.IndexFunc(h.workloads, helped); at >= 0 && h.fullness() > crowded && !slices.ContainsFunc(h.workloads, relieves) {
-			return h.workloads[at], fmt.Sprintf("%s is %.0f%% full at its peak, and no other node has room", h.Hostname, 100*h.fullness())
+		if at := slices.IndexFunc(h.workloads, helped); at >= 0 && h.fullness > crowded && !slices.ContainsFunc(h.workloads, relieves) {
+			return h.workloads[at], fmt.Sprintf("%s is %.0f%% full at its peak, and no other node has room", h.Hostname, 100*h.fullness)
 		}
 	}
-	if _, tolerant := p.evacuate(); !tolerant {
+	if _, tolerant := p.evacuate(attemptWork); !tolerant {
 		return p.stuck, fmt.Sprintf("the active nodes no longer have room to lose %d", p.tolerate)
 	}
 	return nil, ""

@@ -28,6 +28,9 @@ type packing struct {
 	typical Resources
 	// needs is by the workloads' indexes.
 	needs []need
+	// claimed is, by the hosts' indexes, the share of each that services with fewer hosts to choose from would take if they were
+	// spread evenly. Other tasks avoid such a host, so that those services keep their room to fail over.
+	claimed []float64
 
 	work, backtrackUntil int
 	// cutShort is set once a search has given up with choices left to try.
@@ -43,6 +46,8 @@ type need struct {
 	// eligible says, by the hosts' indexes, which active hosts could run a task if they were empty. choices counts them.
 	eligible []bool
 	choices  int
+	// wide is set if its replicas may have to share hosts. That takes room on all of its hosts, so it is placed early.
+	wide bool
 }
 
 // newPacking counts the nodes of one standing as active, since what they could run is part of the question.
@@ -58,8 +63,16 @@ func newPacking(c Cluster, reopen Standing, tolerate int, limit float64) *packin
 		p.typical.CPU += h.cores / model.Cores(len(p.hosts))
 		p.typical.Memory += h.Size.Memory / model.Bytes(len(p.hosts))
 	}
+	var most int
 	for _, t := range p.workloads {
 		p.needs = append(p.needs, p.needOf(t))
+		most = max(most, p.needs[t.index].choices)
+	}
+	p.claimed = make([]float64, len(p.hosts))
+	for _, t := range p.workloads {
+		if n := &p.needs[t.index]; n.choices < most && t.Fixed == "" {
+			p.claim(n, len(t.hosts))
+		}
 	}
 	return p
 }
@@ -78,12 +91,27 @@ func (p *packing) needOf(t *workload) need {
 			n.choices++
 		}
 	}
+	n.wide = len(t.hosts) > max(n.choices/4, 1)
 	return n
 }
 
-// hardestFirst orders workloads by how few hosts they can choose from, and then by size.
+func (p *packing) claim(n *need, tasks int) {
+	for i, eligible := range n.eligible {
+		if eligible {
+			p.claimed[i] = min(p.claimed[i]+n.size*float64(tasks)/float64(n.choices), 1)
+		}
+	}
+}
+
+// hardestFirst orders workloads by how few hosts they can choose from, then the wide ones first, and then by size.
 func (p *packing) hardestFirst(x, y *workload) int {
 	a, b := &p.needs[x.index], &p.needs[y.index]
+	if a.choices == b.choices && a.wide != b.wide {
+		if a.wide {
+			return -1
+		}
+		return 1
+	}
 	return cmp.Or(cmp.Compare(a.choices, b.choices), cmp.Compare(b.size, a.size), cmp.Compare(x.index, y.index))
 }
 
@@ -104,6 +132,11 @@ func (p *packing) displaced() (tasks []transfer) {
 	})
 	p.work += len(p.hosts) + stepWork*len(tasks)
 	return tasks
+}
+
+// allMeasured reports whether the room on each staying host is known. Until it is, no room is said to be lacking.
+func (p *packing) allMeasured() bool {
+	return !slices.ContainsFunc(p.hosts, func(h *host) bool { return h.Active && !h.leaving && !h.open })
 }
 
 // hasRoom reports whether a host's measured demand stays within a share of its size with one more task.
@@ -160,7 +193,8 @@ const (
 
 // search is one packing problem.
 type search struct {
-	fit     fit
+	fit fit
+	// allowed is asked of the hosts that have room for a task's demand.
 	allowed func(transfer) bool
 	// accept judges the layout once every task has a host.
 	accept func() bool
@@ -200,25 +234,21 @@ func (p *packing) choose(task transfer, s *search, tried []*host) (best *host) {
 		if h.leaving {
 			continue
 		}
-		cost := float64(s.fit) * min(h.fullness(), 1)
-		if best != nil && cost >= bestCost {
+		cost := float64(s.fit)*min(h.fullness, 1) + p.claimed[h.index]
+		if best != nil && cost >= bestCost || !h.hasRoom(task.workload, p.limit) {
 			continue
 		}
-		if task.to = h; !s.allowed(task) || slices.Contains(tried, h) {
-			continue
-		}
-		if cost += 2 * float64(h.count[task.workload]); best == nil || cost < bestCost {
+		cost += 3 * float64(h.count[task.workload])
+		if task.to = h; (best == nil || cost < bestCost) && !slices.Contains(tried, h) && s.allowed(task) {
 			best, bestCost = h, cost
 		}
 	}
 	return best
 }
 
-// fullness is the larger of the shares of its CPU and of its memory that are in demand.
-func (h *host) fullness() float64 { return max(h.peak, h.memoryWith(0)) }
-
 // evacuate finds moves that empty the leaving hosts, and leave room to lose more. It prefers those that spread the load.
-func (p *packing) evacuate() (moves []transfer, found bool) {
+// It backtracks until it has done so much work.
+func (p *packing) evacuate(work int) (moves []transfer, found bool) {
 	if !p.enoughStay() {
 		return nil, false
 	}
@@ -227,6 +257,6 @@ func (p *packing) evacuate() (moves []transfer, found bool) {
 	if p.place(moves, &search{worstFit, p.canEvacuate, p.survives}) {
 		return moves, true
 	}
-	p.cutShort, p.backtrackUntil = cutShort, p.work+attemptWork
+	p.cutShort, p.backtrackUntil = cutShort, p.work+work
 	return moves, p.place(moves, &search{bestFit, p.canEvacuate, p.survives})
 }

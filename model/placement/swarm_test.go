@@ -93,14 +93,18 @@ func (w *swarm) excluded(node string) bool {
 	return w.allowed != nil && !slices.Contains(w.allowed, node)
 }
 
-// elect starts the updater afresh, and has the constraint enforcer stop every task on an excluded node.
+// elect starts the updater afresh, and has the constraint enforcer stop every task on an excluded node, unless that is paused.
 func (w *swarm) elect() {
 	w.updated = false
 	for i := range w.Tasks {
-		if t := &w.Tasks[i]; t.live() && t.Node != "" && w.excluded(t.Node) {
+		if t := &w.Tasks[i]; t.live() && t.Node != "" && w.excluded(t.Node) && w.active(t.Node) {
 			w.fail(t)
 		}
 	}
+}
+
+func (w *swarm) active(node string) bool {
+	return slices.ContainsFunc(w.cluster.Nodes, func(n Node) bool { return n.ID == node && n.Active })
 }
 
 func (w *swarm) fail(t *Task) {
@@ -218,7 +222,7 @@ func (w *swarm) emptiest(placement Order) (best string) {
 	for _, n := range w.cluster.Nodes {
 		count := occurrences(hosts, n.ID)
 		overridden := placement.Override != ""
-		if n.ID == w.closed || overridden && (!slices.Contains(placement.Nodes, n.ID) || placement.Override.Blocks() && count > 0) {
+		if n.ID == w.closed || !n.Active || overridden && (!slices.Contains(placement.Nodes, n.ID) || placement.Override.Blocks() && count > 0) {
 			continue
 		}
 		if best == "" || count < occurrences(hosts, best) {

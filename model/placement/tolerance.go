@@ -42,7 +42,7 @@ func (p *packing) survives() bool {
 		return p.surelySurvives(staying)
 	}
 	// The fullest hosts come first, since their loss is the likeliest to end the test.
-	slices.SortStableFunc(staying, func(x, y *host) int { return cmp.Compare(y.fullness(), x.fullness()) })
+	slices.SortStableFunc(staying, func(x, y *host) int { return cmp.Compare(y.fullness, x.fullness) })
 	for lost := range combinations(staying, min(p.tolerate, len(staying))) {
 		if !p.survivesLoss(lost) {
 			return false
@@ -74,7 +74,7 @@ func (p *packing) survivesLoss(lost []*host) bool {
 			tasks = append(tasks, task)
 		}
 	}
-	fits := func(m transfer) bool { return m.to.hasRoom(m.workload, p.limit) && p.admits(m.workload, m.to) }
+	fits := func(m transfer) bool { return p.admits(m.workload, m.to) }
 	return p.addsUp(tasks) && p.place(tasks, &search{worstFit, fits, func() bool { return true }})
 }
 
