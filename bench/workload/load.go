@@ -29,6 +29,7 @@ func loadCommand(flags *flag.FlagSet) func(context.Context) error {
 	from := flags.Int("from", 0, "second of the curve to start at")
 	seconds := flags.Int("seconds", 30, "how long the load lasts")
 	peak := flags.Float64("peak", 100, "requests per second that the curve's peak is scaled to")
+	untilStopped := flags.Bool("until-stopped", false, "on SIGTERM, print the result so far")
 	flags.Uint64Var(&plan.Seed, "seed", 1, "seed of the arrival times")
 	flags.DurationVar(&plan.Timeout, "timeout", 10*time.Second, "time after which a request has failed")
 	flags.DurationVar(&plan.SLO, "slo", 0, "latency against which seconds over the SLO are counted")
@@ -59,6 +60,9 @@ func loadCommand(flags *flag.FlagSet) func(context.Context) error {
 		}
 		if err := awaitReady(ctx, get, len(urls)); err != nil {
 			return err
+		}
+		if *untilStopped {
+			plan.Enough, ctx = ctx.Done(), context.WithoutCancel(ctx)
 		}
 		result, err := plan.Run(ctx, get)
 		if err != nil {

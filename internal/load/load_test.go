@@ -85,6 +85,18 @@ func TestSecondsOverTheSLOAreThoseInWhichSlowRequestsFellDue(t *testing.T) {
 	})
 }
 
+func TestARunThatHasHadEnoughReportsTheRequestsSoFar(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		plan := Plan{Curve: Curve{1000, 1000, 1000}, Timeout: time.Minute, MaxInFlight: 10000, SLO: 3 * time.Second, Enough: ctx.Done()}
+		result := run(t, plan, func(ctx context.Context, _ int) error { return Sleep(ctx, 2*time.Second) })
+		if result.Requests < 900 || result.Requests > 1100 || result.InTime != result.Requests || result.Max != 2*time.Second || result.SecondsOver != 0 {
+			t.Errorf("got %+v, want the first second's requests, all answered", result)
+		}
+	})
+}
+
 func TestFailuresCountAsTheWholeTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		plan := Plan{Curve: Curve{1000}, Timeout: time.Second, MaxInFlight: 1000}

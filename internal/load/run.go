@@ -29,6 +29,8 @@ type Plan struct {
 	SLO time.Duration
 	// Sleep, if set, replaces this package's Sleep in the wait for each request, which can end 1 ms late.
 	Sleep func(context.Context, time.Duration) error
+	// Enough, once it is closed, ends the run before its curve does. The result is then that of the requests so far.
+	Enough <-chan struct{}
 }
 
 // A Request makes the nth request of a run, and gives up when ctx ends.
@@ -109,6 +111,10 @@ func (p Plan) Run(ctx context.Context, request Request) (Result, error) {
 		if err = p.Sleep(ctx, time.Until(due)); err != nil {
 			break
 		}
+		if closed(p.Enough) {
+			result.Requests = n
+			break
+		}
 		select {
 		case slots <- struct{}{}:
 			inFlight.Go(func() { send(n, due) })
@@ -121,6 +127,7 @@ func (p Plan) Run(ctx context.Context, request Request) (Result, error) {
 		return Result{}, fmt.Errorf("generate load: %w", err)
 	}
 
+	schedule, latencies, lags = schedule[:result.Requests], latencies[:result.Requests], lags[:result.Requests]
 	if p.SLO > 0 {
 		result.SecondsOver = secondsOver(p.SLO, schedule, latencies)
 	}
@@ -147,6 +154,15 @@ func secondsOver(slo time.Duration, schedule, latencies []time.Duration) (over i
 		from = to
 	}
 	return over
+}
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }
 
 // Get returns a Request that fetches the URLs in turn. Any status but 200 is a failure.
