@@ -88,7 +88,11 @@ func (placing) run(ctx context.Context, s settings) (report, error) {
 
 // withLab lends use a Swarm of three nodes on which Trimtab has settled.
 func withLab(ctx context.Context, managers int, use func(*testbed.Lab) error) error {
-	lab, err := testbed.StartLab(ctx, 3, managers)
+	return withNodes(ctx, 3, managers, use)
+}
+
+func withNodes(ctx context.Context, nodes, managers int, use func(*testbed.Lab) error) error {
+	lab, err := testbed.StartLab(ctx, nodes, managers)
 	if err != nil {
 		return err
 	}
@@ -169,11 +173,10 @@ func loadLab(ctx context.Context, lab *testbed.Lab, seed uint64) (result load.Re
 	return result, heavyTogether, err
 }
 
-// simulate spreads tasks by count, as Swarm does. Their demand is log-normal and peaks at any
+// simulatedCluster spreads tasks by count, as Swarm does. Their demand is log-normal and peaks at any
 // hour; a fifth of the services are confined to a zone, and each calls two others.
-func (r *placingRun) simulate(seed uint64) {
+func simulatedCluster(seed uint64) (c placement.Cluster) {
 	random := rand.New(rand.NewPCG(seed, 2))
-	var c placement.Cluster
 	const zones = 4
 	for i := range simulatedNodes {
 		c.Nodes = append(c.Nodes, placement.Node{
@@ -200,6 +203,11 @@ func (r *placingRun) simulate(seed uint64) {
 		}
 		c.Services, tasks = append(c.Services, s), tasks+s.Replicas
 	}
+	return c
+}
+
+func (r *placingRun) simulate(seed uint64) {
+	c := simulatedCluster(seed)
 	began := time.Now()
 	plan := placement.Make(c, simulatedTasks)
 	r.Planning, r.Planned = time.Since(began), len(plan.Moves)

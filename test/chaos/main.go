@@ -25,6 +25,8 @@ import (
 type plan struct {
 	faults int
 	seed   uint64
+	// rounds is how many consolidations follow the faults.
+	rounds int
 	// binary is the Trimtab to test, or empty to build this tree's. logs, if set, is the directory that gets the daemons' logs.
 	binary, logs string
 	// race builds this tree's binary with the race detector.
@@ -50,24 +52,31 @@ type outcome struct {
 	echoed          int64
 	kills           int
 	longestRecovery time.Duration
-	violations      []string
+	// consolidations says how each ended, and consolidationKills counts the coordinators that were killed during them.
+	consolidations     []string
+	consolidationKills int
+	violations         []string
 }
 
 func main() {
 	p := plan{meanGap: 700 * time.Millisecond, log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
 	flag.IntVar(&p.faults, "faults", 500, "number of faults")
+	flag.IntVar(&p.rounds, "consolidations", len(endings), "number of consolidations, in which coordinators are killed")
 	flag.Uint64Var(&p.seed, "seed", 1, "seed of their order")
 	flag.StringVar(&p.binary, "binary", "", "`file` of another build to try")
 	flag.StringVar(&p.logs, "logs", "build/chaos", "`directory` for the daemons' logs")
 	flag.BoolVar(&p.race, "race", false, "build Trimtab with the race detector")
 	flag.DurationVar(&p.patience, "patience", 3*time.Minute, "`time` that the cluster gets to recover once the faults are healed")
 	flag.Parse()
-	if p.faults < 1 || flag.NArg() > 0 || p.race && p.binary != "" {
+	if p.faults < 1 || p.rounds < 0 || flag.NArg() > 0 || p.race && p.binary != "" {
 		fmt.Fprintln(os.Stderr, "chaos: want at least one fault, no argument, and not both --race and --binary")
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	o, err := p.run(ctx)
+	if err == nil && p.rounds > 0 {
+		err = p.consolidate(ctx, &o)
+	}
 	stop()
 
 	fmt.Print("| Fault | Times | During a move |\n|---|---|---|\n")
@@ -83,6 +92,7 @@ func main() {
 		fmt.Printf(", %d %s", ends[end], end)
 	}
 	fmt.Printf(".\nThe gateways served %d of %d requests, and %d uploads whole. The longest recovery took %v.\n", o.served, o.requests, o.echoed, o.longestRecovery)
+	fmt.Printf("%d consolidations had %d coordinators killed, and ended as %q.\n", len(o.consolidations), o.consolidationKills, o.consolidations)
 	fmt.Printf("%d readings of a container, %d OOM kills, %d violations.\n", o.readings, o.kills, len(o.violations))
 	for _, v := range o.violations {
 		fmt.Println("-", v)
