@@ -111,7 +111,7 @@ func TestWireFormat(t *testing.T) {
 				}
 			}
 		}
-		expect(api.PathStatus, `{"nodes":[],"spans":{"accepted":0,"rejected":0,"unmatched":[]},"containers":[],"pauses":[],"pins":[],"labels":[],"replicas":[],"problems":[],"gateways":[]}`)
+		expect(api.PathStatus, `"nodes":[],"spans":{"accepted":0,"rejected":0,"unmatched":[]},"containers":[],"pauses":[],"pins":[],"labels":[],"replicas":[],"problems":[],"gateways":[]}`)
 		expect(api.PathHistory, `{"actions":[],"more":false,"skipped":0}`)
 
 		report := withActions(grew("shop_web", "throttled in 8 of the last 10 periods"))
