@@ -84,6 +84,17 @@ func TestTheHighestEpochGetsReportsAndTheRestCopies(t *testing.T) {
 	})
 }
 
+func TestAnEpochWhoseUpdateWasDroppedIsGossipedAgain(t *testing.T) {
+	key := keyFile(t, NewKey())
+	coordinator := open(t, Coordinator, "one", key)
+	agent := open(t, Agent, "two", key, coordinator)
+	coordinator.epoch.Store(5)
+	testenv.Eventually(t, "the agent knows who acts", func() error {
+		_, err := agent.Acting()
+		return err
+	})
+}
+
 func TestNoReportIsLostWhileKeysRotate(t *testing.T) {
 	old, fresh := NewKey()+"\n", NewKey()+"\n"
 	files := []string{keyFile(t, old), keyFile(t, old)}

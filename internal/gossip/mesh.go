@@ -218,7 +218,8 @@ func (m *Mesh) publishDigest(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-tick:
-			if !m.reloadKeys() {
+			// memberlist drops an update that races with its refuting of what others remember from before a restart.
+			if !m.reloadKeys() && m.Self().Epoch == m.epoch.Load() {
 				continue
 			}
 		case <-m.changed:
