@@ -21,7 +21,6 @@ import (
 
 const (
 	lightNodes = 4
-	lightSLO   = 250 * time.Millisecond
 	// fillLimit is the share of a node that the manual says a consolidation may fill.
 	fillLimit = 0.8
 	// demandWindow is how long the benchmark measures demand itself, for its own search.
@@ -36,7 +35,7 @@ var lightStack = []struct {
 }{{"web", 4, 9 * time.Millisecond}, {"api", 3, 9 * time.Millisecond}, {"search", 1, 4 * time.Millisecond}}
 
 // consolidating gives up nodes under load, and compares their number with an exhaustive search.
-type consolidating struct{}
+type consolidating struct{ sloMS int }
 
 type consolidatingRun struct {
 	// TaskCores is each task's demand and GeneratorCores that of the load generators, as read from their cgroups.
@@ -46,19 +45,24 @@ type consolidatingRun struct {
 	Kept, Fewest, Moves int
 	Stage               placement.Stage
 	Reason              string
-	Took                time.Duration
+	SLO, Took           time.Duration
 	Results             []load.Result
 
 	Planning      time.Duration
 	SimulatedKept int
 }
 
-func (consolidating) name() string                { return "consolidate" }
-func (consolidating) declareFlags(*pflag.FlagSet) {}
+func (*consolidating) name() string { return "consolidate" }
 
-func (consolidating) replay(m json.RawMessage) (report, error) { return reportOn(m, consolidateReport) }
+func (b *consolidating) declareFlags(flags *pflag.FlagSet) {
+	positiveVar(flags, &b.sloMS, "consolidate-slo-ms", 250, "SLO of the services of consolidate, which a busy machine needs raised")
+}
 
-func (consolidating) run(ctx context.Context, s settings) (report, error) {
+func (*consolidating) replay(m json.RawMessage) (report, error) {
+	return reportOn(m, consolidateReport)
+}
+
+func (b *consolidating) run(ctx context.Context, s settings) (report, error) {
 	runs := make([]consolidatingRun, s.repetitions)
 	for i := range runs {
 		cluster := simulatedCluster(s.seed + uint64(i))
@@ -73,7 +77,7 @@ func (consolidating) run(ctx context.Context, s settings) (report, error) {
 			}
 		}
 		for i := range runs {
-			stack := &lightLab{Lab: lab}
+			stack := &lightLab{Lab: lab, slo: time.Duration(b.sloMS) * time.Millisecond}
 			if stack.spread(ctx, i == 0); stack.err == nil {
 				stack.measure(ctx, &runs[i], s.seed+uint64(i))
 			}
@@ -93,6 +97,7 @@ func (consolidating) run(ctx context.Context, s settings) (report, error) {
 // lightLab is the lab during one run. Its methods do nothing once one has failed.
 type lightLab struct {
 	*testbed.Lab
+	slo time.Duration
 	err error
 }
 
@@ -115,7 +120,7 @@ func (l *lightLab) spread(ctx context.Context, first bool) {
 		if first {
 			l.docker(ctx, "service create --detach --no-resolve-image --endpoint-mode dnsrr --network shop --update-parallelism 0 --update-monitor 1s "+
 				"--name %s --replicas %d -l trimtab.enable=true -l trimtab.slo=%v -l trimtab.placement.allow=singleton,no-healthcheck %s serve --work %v",
-				s.name, s.replicas, lightSLO, testbed.Image, s.work)
+				s.name, s.replicas, l.slo, testbed.Image, s.work)
 		} else {
 			l.docker(ctx, "service update --detach --no-resolve-image --force %s", s.name)
 		}
@@ -144,12 +149,12 @@ func (l *lightLab) measure(ctx context.Context, r *consolidatingRun, seed uint64
 	l.err = os.WriteFile(curve, []byte(strings.Repeat("1\n", longest)), 0o644)
 	for i, s := range lightStack {
 		l.docker(ctx, "run --detach --name load-%s --network shop --volume %s:/curve:ro %s load --url http://%[1]s:8080/ --balance --curve /curve "+
-			"--peak %[4]d --seconds %d --seed %d --slo %v --until-stopped", s.name, curve, testbed.Image, ratePerService, longest, 10*seed+uint64(i), lightSLO)
+			"--peak %[4]d --seconds %d --seed %d --slo %v --until-stopped", s.name, curve, testbed.Image, ratePerService, longest, 10*seed+uint64(i), l.slo)
 	}
 	if l.err == nil {
 		l.err = l.readDemand(ctx, r)
 	}
-	r.Fewest = fewestNodes(r.TaskCores, r.GeneratorCores, fillLimit*labNodeCores, lightNodes)
+	r.SLO, r.Fewest = l.slo, fewestNodes(r.TaskCores, r.GeneratorCores, fillLimit*labNodeCores, lightNodes)
 	l.await(ctx, "every service has been watched", func() error {
 		plan, err := testbed.Ask[api.ConsolidationPlan](ctx, manager, "plan", "--consolidate")
 		if err != nil || len(plan.Held) > 0 {

@@ -33,7 +33,7 @@ func consolidateReport(runs []consolidatingRun) report {
 	return report{
 		method: fmt.Sprintf("%d nodes of %v cores, one of them the manager, run %d services with a p99 SLO of %v and no spans. Each gets %d requests a second "+
 			"from before `plan --consolidate --apply --force` until it ends. The exhaustive search may move any task, and reads demand from the cgroups. "+
-			"The large cluster is simulated.", lightNodes, labNodeCores, len(lightStack), lightSLO, ratePerService),
+			"The large cluster is simulated.", lightNodes, labNodeCores, len(lightStack), runs[0].SLO, ratePerService),
 		tables: []table{rows, {
 			{"Simulated", "Seconds", "Nodes kept"},
 			{fmt.Sprintf("%d nodes, %d tasks", simulatedNodes, simulatedTasks), seconds.text(2),
@@ -41,7 +41,7 @@ func consolidateReport(runs []consolidatingRun) report {
 		}},
 		targets: []target{
 			{"the fewest nodes that an exhaustive search finds", fmt.Sprintf("in %d runs of %d", fewest, len(runs)), fewest == len(runs)},
-			{fmt.Sprintf("every p99 within %v", lightSLO), fmt.Sprintf("%.0f ms at worst", milliseconds(worst)), worst <= lightSLO},
+			{fmt.Sprintf("every p99 within %v", runs[0].SLO), fmt.Sprintf("%.0f ms at worst", milliseconds(worst)), worst <= runs[0].SLO},
 			{"no failed request", strconv.Itoa(failed), failed == 0},
 			{"a plan for 1,000 nodes in 5 s", seconds.text(2) + " s", slices.Max(seconds) <= 5},
 		},

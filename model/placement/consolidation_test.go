@@ -120,9 +120,7 @@ func when(due func(*site) bool, disturb func(*site)) func(*site) {
 	}
 }
 
-func at(stage Stage) func(*site) bool {
-	return func(w *site) bool { return w.log.Consolidation.Stage == stage }
-}
+func emptied(w *site) bool { return w.log.Consolidation.Stage == StageWatching }
 
 func afterMoves(n int) func(*site) bool {
 	return func(w *site) bool { return len(w.log.Done) == n && w.log.Migration == nil }
@@ -142,27 +140,27 @@ func TestConsolidations(t *testing.T) {
 		{"an SLO suffers as a new task starts", when(func(w *site) bool {
 			return len(w.log.Done) == 1 && w.log.Migration != nil && w.log.Migration.Phase == PhaseWatching
 		}, suffer), "reversed: web is slow", before},
-		{"an SLO suffers once the nodes are empty", when(at(StageWatching), suffer), "reversed: web is slow", before},
-		{"a task cannot go back", when(at(StageWatching), func(w *site) { suffer(w); w.services[2].sickOn = "d" }),
+		{"an SLO suffers once the nodes are empty", when(emptied, suffer), "reversed: web is slow", before},
+		{"a task cannot go back", when(emptied, func(w *site) { suffer(w); w.services[2].sickOn = "d" }),
 			"reversed: web is slow; 1 of the moves could not be taken back", "web:abcd api:bc cron:a"},
 		{"a pause", when(afterMoves(1), func(w *site) { w.when.Paused = true }), "stopped: Trimtab was paused", "web:abcd api:ab cron:d"},
 		{"a pause of one service", when(afterMoves(1), func(w *site) { w.Services[2].Paused = true }), "stopped: cron is paused", "web:abcd api:ab cron:d"},
 		{"the operator takes a node back", when(afterMoves(1), func(w *site) { w.Nodes[3].Active, w.Nodes[3].Standing = true, Overruled }),
 			"stopped: the availability of d was changed meanwhile", "web:abcd api:ab cron:d"},
-		{"the operator drains a node", when(at(StageWatching), func(w *site) { w.Nodes[3].Standing = Overruled }),
+		{"the operator drains a node", when(emptied, func(w *site) { w.Nodes[3].Standing = Overruled }),
 			"stopped: the availability of d was changed meanwhile", "web:aabb api:ab cron:a, d inactive"},
-		{"a node is promoted", when(at(StageWatching), func(w *site) { w.Nodes[3].Role = "manager" }), "stopped: d has become a manager", "web:aabb api:ab cron:a"},
+		{"a node is promoted", when(emptied, func(w *site) { w.Nodes[3].Role = "manager" }), "stopped: d has become a manager", "web:aabb api:ab cron:a"},
 		{"a new task is unhealthy", when(afterMoves(0), func(w *site) { w.services[1].sickOn = "a" }),
 			"stopped: the move of api from c was undone: the new task failed: unhealthy", before},
 		{"a service is scaled", when(afterMoves(1), func(w *site) { w.Services[2].Replicas, w.Services[2].Fingerprint = 2, "v2" }),
 			"drained: ", "web:aabb api:ab cron:ab, c drained, d drained"},
-		{"a service outgrows the other nodes", when(at(StageWatching), func(w *site) { w.Services[0].Replicas = 8 }),
+		{"a service outgrows the other nodes", when(emptied, func(w *site) { w.Services[0].Replicas = 8 }),
 			"stopped: the other nodes no longer have enough room", "web:aaaabbbb api:ab cron:a"},
-		{"a plain container appears", when(at(StageWatching), func(w *site) { w.Nodes[3].Plain = []string{"backup"} }),
+		{"a plain container appears", when(emptied, func(w *site) { w.Nodes[3].Plain = []string{"backup"} }),
 			"stopped: d is held: backup: it is a plain container, which Swarm cannot move", "web:aabb api:ab cron:a"},
-		{"an SLO cannot be watched", when(at(StageWatching), func(w *site) { w.Services[2].Labels["trimtab.slo"], w.services[2].silent = "1s", "a" }),
+		{"an SLO cannot be watched", when(emptied, func(w *site) { w.Services[2].Labels["trimtab.slo"], w.services[2].silent = "1s", "a" }),
 			"stopped: the SLO of cron cannot be watched, since no agent reports one of its tasks", "web:aabb api:ab cron:a"},
-		{"a task that has moved keeps failing", when(at(StageWatching), func(w *site) {
+		{"a task that has moved keeps failing", when(emptied, func(w *site) {
 			cron := w.services[2]
 			cron.startAfter = 1e6
 			cron.fail(&cron.Tasks[slices.IndexFunc(cron.Tasks, Task.live)])
@@ -192,7 +190,7 @@ func TestADrainIsTakenBackIfAnSLOSuffersWithoutTheGlobalTasks(t *testing.T) {
 func TestNoNodeIsDrainedBeforeThisCoordinatorHasMeasuredAWholeWindow(t *testing.T) {
 	w := newSite(t, shop(), 1)
 	w.run(when(func(w *site) bool {
-		return at(StageWatching)(w) && w.when.Now.Sub(w.log.Consolidation.Since) > soak-3*time.Second
+		return emptied(w) && w.when.Now.Sub(w.log.Consolidation.Since) > soak-3*time.Second
 	}, func(w *site) { w.when.MeasuredSince = w.when.Now }))
 	if watched := w.when.Now.Sub(w.when.MeasuredSince); watched < soak || watched > 2*soak {
 		t.Errorf("it ended %v after the restart", watched)
