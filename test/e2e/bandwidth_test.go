@@ -26,6 +26,7 @@ func (c *container) transfer() (egress, ingress model.Bitrate) {
 }
 
 func TestBandwidthIsShapedBothWays(t *testing.T) {
+	t.Parallel()
 	h := newHost(t)
 	web := h.serve("web", "enable=true net.egress=20mbit net.ingress=10mbit")
 	d := h.up()

@@ -23,6 +23,7 @@ func (d *daemon) descriptors() (files, sockets int) {
 }
 
 func TestChurnLeaksNothing(t *testing.T) {
+	t.Parallel()
 	h := newHost(t)
 	d := h.up()
 	// One container comes and goes first, for whatever is opened once on demand.

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"trimtab/internal/api"
+	"trimtab/internal/cli"
 	"trimtab/model"
 	"trimtab/model/scaler"
 	"trimtab/test/testbed"
@@ -97,7 +98,7 @@ func (d *daemon) explains(c *container, what string, pass func(api.Explanation) 
 	d.t.Helper()
 	d.eventually("explain shows that "+c.Name+" "+what, func() error {
 		if e = d.explain(c); !pass(e) {
-			return fmt.Errorf("saw\n%s", d.trimtab("explain", c.Name))
+			return fmt.Errorf("saw\n%s", cli.Render(e, cli.Explanation))
 		}
 		return nil
 	})
@@ -144,7 +145,18 @@ func TestDebianProgramsGainOnlyWhatTheyLack(t *testing.T) {
 	app.reaches("has more CPU", func(l model.Limits) bool { return l.CPU.Or(0) > 0.2 })
 	d.actedOn(app, model.CauseCPU)
 
+	// The load takes about 0.27 cores. It has settled once two whole periods leave it alone.
+	var baseline model.Cores
+	var since time.Time
+	settled := func(e api.Explanation) bool {
+		if now := e.Scaler.Baseline.CPU.Or(0); now != baseline {
+			baseline, since = now, time.Now()
+		}
+		return baseline > 0.2 && baseline < 0.6 && time.Since(since) > 18*time.Second
+	}
+
 	for mib := range 48 {
+		settled(d.explain(app))            // those periods may begin while Redis fills
 		time.Sleep(200 * time.Millisecond) // filled at full speed, it would be short of CPU too
 		_, err := cache.command("DEBUG", "POPULATE", "16", fmt.Sprint("key", mib), "60000")(t.Context())
 		h.must(err)
@@ -157,15 +169,7 @@ func TestDebianProgramsGainOnlyWhatTheyLack(t *testing.T) {
 		return mentions(h.trimtab("explain", "proxy"), "waits on slow", "no model is trusted yet")
 	})
 
-	// The load takes about 0.27 cores. It has settled once two whole periods leave it alone.
-	var baseline model.Cores
-	var since time.Time
-	d.explains(app, "has a baseline that has settled", func(e api.Explanation) bool {
-		if now := e.Scaler.Baseline.CPU.Or(0); now != baseline {
-			baseline, since = now, time.Now()
-		}
-		return baseline > 0.2 && baseline < 0.6 && time.Since(since) > 18*time.Second
-	})
+	d.explains(app, "has a baseline that has settled", settled)
 	t.Log("\n" + h.trimtab("explain", "app") + "\n" + h.trimtab("explain", "proxy"))
 
 	d.neverGained(app, start[app], model.KnobMemory)

@@ -144,7 +144,7 @@ func TestTwoGatewaysDivideCapacity(t *testing.T) {
 	shares("1.00")
 }
 
-func TestALateStageOfTheTwinIsHealed(t *testing.T) {
+func aLateStageOfTheTwinIsHealed(t *testing.T, meanwhile func()) {
 	h := newHost(t)
 	const front, timeline, store = "nginx-web-server", "home-timeline-service", "post-storage-service"
 	const read = "/wrk2-api/home-timeline/read?request=0&stage=0"
@@ -161,6 +161,7 @@ func TestALateStageOfTheTwinIsHealed(t *testing.T) {
 	d := h.up("--spans", "--gateway-listen=:8080", "--gateway-with=delay-slot,stretch")
 
 	stop := h.keepAsking(1, read, func(int) { time.Sleep(50 * time.Millisecond) })
+	meanwhile() // a trace counts only 25 s after its last span
 	d.queue(front, "has a plan", func(q route.Queue) bool { return q.Kinds == 1 })
 	h.eventually("inner calls follow it", func() error { return unless(d.metric("inner_calls", store, "followed") > 0, "none") })
 	stop()

@@ -19,7 +19,7 @@ func (c *container) awaitOOMKill() {
 	})
 }
 
-func TestMemoryGrowsAheadOfARamp(t *testing.T) {
+func memoryGrowsAheadOfARamp(t *testing.T) {
 	h := newHost(t)
 	d := h.up()
 	twin := h.serve("twin", small)
@@ -37,7 +37,7 @@ func TestMemoryGrowsAheadOfARamp(t *testing.T) {
 	d.decided(web, model.KnobMemory, model.RuleGrow)
 }
 
-func TestLeakDiesAtItsCeilingAlone(t *testing.T) {
+func leakDiesAtItsCeilingAlone(t *testing.T) {
 	h := newHost(t)
 	leaker, neighbour := h.serve("leaker", small+" enable=true"), h.serve("neighbour", small+" enable=true")
 	neighbour.get("/hold?mib=64")
@@ -59,7 +59,7 @@ func TestLeakDiesAtItsCeilingAlone(t *testing.T) {
 	}
 }
 
-func TestOutgrownMemoryStays(t *testing.T) {
+func outgrownMemoryStays(t *testing.T) {
 	h := newHost(t)
 	web := h.serve("web", small+" --cpus=1 enable=true class=gold memory.max=512m")
 	original := web.settings()

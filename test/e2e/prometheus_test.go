@@ -12,6 +12,7 @@ import (
 )
 
 func TestAlertRules(t *testing.T) {
+	t.Parallel()
 	testenv.NeedProgram(t, "promtool")
 	if out, err := exec.Command("promtool", "test", "rules", "../../deploy/prometheus/alerts_test.yml").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)

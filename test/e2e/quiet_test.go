@@ -7,8 +7,8 @@ import (
 	"trimtab/model"
 )
 
-// TestQuietSpell has all that takes a container's first 30 s to see.
-func TestQuietSpell(t *testing.T) {
+// quietSpell has all that takes a container's first 30 s to see.
+func quietSpell(t *testing.T, meanwhile func()) {
 	needTwoCPUs(t)
 	h := newHost(t)
 	idle := h.serve("idle", "--cpus=0.8 enable=true slo=100ms cpu.min=0.1")
@@ -20,6 +20,7 @@ func TestQuietSpell(t *testing.T) {
 	d := h.up("--memory-shrink-after", "3s")
 	d.reports(spare, "is at its peak", func(s api.Container) bool { return s.Memory.Used.Or(0) >= 80*model.MiB })
 	spare.get("/hold?mib=0")
+	meanwhile()
 
 	// Memory shrinks only by leave of memory.min, and stays clear of peak and heap.
 	spare.reaches("has shrunk", func(l model.Limits) bool { return l.Memory.Or(0) < 140*model.MiB })

@@ -41,7 +41,6 @@ services:
 `
 
 func TestRecommendedOverrideDeploysAsItIs(t *testing.T) {
-	t.Parallel()
 	h := newHost(t)
 	h.must(h.LoadImage(t.Context()))
 	compose := h.compose()
@@ -63,6 +62,7 @@ func TestRecommendedOverrideDeploysAsItIs(t *testing.T) {
 	h.eventually("one nearly fills its memory", func() error { return full.try("/hold?mib=170") })
 
 	d := h.up()
+	t.Parallel() // only here, so that the minute of watching passes while the serial tests run
 	for _, seconds := range []int64{20, 40, 60} {
 		h.eventually(fmt.Sprintf("all have been watched for %d s", seconds), func() error {
 			services := ask[api.Recommendation](d, api.PathRecommend).Services

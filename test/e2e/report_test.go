@@ -61,6 +61,7 @@ func TestReportsAgreeWithTheKernel(t *testing.T) {
 }
 
 func TestSpansFromAContainerGiveItsLatency(t *testing.T) {
+	t.Parallel()
 	h := newHost(t)
 	d := h.up("--spans", "--latency-source=spans")
 	// The network is newer than the daemon, which has to start listening on it.

@@ -11,10 +11,10 @@ import (
 )
 
 func TestFailingAndUnmeasuredServicesAreProblems(t *testing.T) {
-	t.Parallel()
 	h := newHost(t)
 	failing, refusing, silent := h.run("failing", "slo=200ms", "idle"), h.run("refusing", "slo=200ms", "idle"), h.run("silent", "slo=200ms", "idle")
 	d := h.up("--spans")
+	t.Parallel() // only here, so that the 30 s of silence pass while the serial tests run
 	d.reports(silent, "is sampled", sampled)
 
 	sent := 0
