@@ -83,6 +83,7 @@ func (c *container) command(words ...string) call {
 			return 0, err
 		}
 		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { conn.Close() })()
 		fmt.Fprintf(conn, "%s\r\n", strings.Join(words, " "))
 		answer, err := bufio.NewReader(conn).ReadString('\n')
 		return 0, unless(err == nil && answer[0] != '-', answer)

@@ -152,7 +152,7 @@ func newUsersDay(t *testing.T, flags ...string) (*daemon, *receiver) {
 	app := h.program("api", inShop("api")+oneCore+" --tmpfs=/tmp --volume="+code+":/code:ro", "/usr/bin/gunicorn", "--bind=:8080", "--chdir=/code", "app").answering()
 	app.outweighMachine()
 	web, _ := h.nginx("web", inShop("web"), "proxy_pass "+app.url("")+";")
-	cache := h.program("cache", inShop("cache")+" --restart=always", redis, "--protected-mode", "no", "--save", "", "--enable-debug-command", "yes")
+	cache := h.program("cache", inShop("cache")+" --restart=always", redis, "--protected-mode", "no", "--save", "")
 	h.keepRequesting(80*time.Millisecond, web.fetch("/"))
 	h.keepRequesting(200*time.Millisecond, cache.command("PING"))
 
@@ -187,7 +187,10 @@ func newUsersDay(t *testing.T, flags ...string) (*daemon, *receiver) {
 	// Redis has no limit to outgrow, and a test must not exhaust its machine. So it gets one at the last moment.
 	h.docker("update", "--memory=48m", "--memory-swap=48m", "cache")
 	d.reports(cache, "has a limit", func(s api.Container) bool { return s.Memory.Limit.Limited() })
-	_, err := cache.command("DEBUG", "POPULATE", "2000", "key", "60000")(t.Context())
+	// One large value kills it. With many small ones it may thrash for minutes instead.
+	soon, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	_, err := cache.command("SETRANGE", "key", "200000000", "x")(soon)
 	h.must(unless(err != nil, "Redis was not killed"))
 	told(2, "shop_cache: killed for lack of memory, at its limit of 48 MiB")
 
