@@ -196,7 +196,7 @@ func (p *packing) shrinkGreedily(candidates []*host) []transfer {
 // keepForTasks packs the displaced tasks once, without backtracking, and reports whether it had to keep a candidate.
 func (p *packing) keepForTasks(candidates []*host) (kept bool) {
 	var made []transfer
-	s := &search{fit: bestFit, allowed: p.canEvacuate}
+	s := &search{fit: bestFit, moving: true}
 	for _, task := range p.displaced() {
 		if task.from.leaving {
 			task.to = p.choose(task, s, nil)

@@ -106,7 +106,7 @@ func (p *packing) explain(holds map[*host][]Hold, blameReservations bool) []Kept
 func (p *packing) whyNeeded(h *host) Hold {
 	h.leaving = true
 	defer func() { h.leaving = false }()
-	s := &search{fit: bestFit, allowed: p.canEvacuate}
+	s := &search{fit: bestFit, moving: true}
 	for _, task := range p.displaced() {
 		if task.to = p.choose(task, s, nil); task.to == nil {
 			return p.whyStuck(task)

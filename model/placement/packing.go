@@ -154,12 +154,18 @@ func (h *host) hasRoom(t *workload, limit float64) bool {
 // canEvacuate reports whether a move can take a task off a cordoned host. Unlike other moves, it may add to the replicas on a host.
 // Swarm then picks any of the service's hosts that have the fewest, so each of those must be as good a destination.
 func (b *layout) canEvacuate(m transfer) bool {
-	good := func(h *host) bool { return h.hasRoom(m.workload, full) && m.Rules.sameZone(m.from.Node, h.Node) }
-	if !good(m.to) || !b.admits(m.workload, m.to) || m.LimitedRestarts && m.to.count[m.workload] > 0 {
-		return false
-	}
+	return m.to.hasRoom(m.workload, full) && b.admits(m.workload, m.to) && m.steerable() && b.rivalsWillDo(m)
+}
+
+// steerable reports whether a move keeps its task in its zone, and could be undone.
+func (m transfer) steerable() bool {
+	return m.Rules.sameZone(m.from.Node, m.to.Node) && (!m.LimitedRestarts || m.to.count[m.workload] == 0)
+}
+
+func (b *layout) rivalsWillDo(m transfer) bool {
+	there := m.to.count[m.workload]
 	for h := range b.rivals(m) {
-		if h.count[m.workload] < m.to.count[m.workload] || !good(h) {
+		if h.count[m.workload] < there || !h.hasRoom(m.workload, full) || !m.Rules.sameZone(m.from.Node, h.Node) {
 			return false
 		}
 	}
@@ -194,8 +200,8 @@ const (
 // search is one packing problem.
 type search struct {
 	fit fit
-	// allowed is asked of the hosts that have room for a task's demand.
-	allowed func(transfer) bool
+	// moving is set if moves take the tasks to their hosts. Otherwise Swarm starts them again after a loss.
+	moving bool
 	// accept judges the layout once every task has a host.
 	accept func() bool
 }
@@ -234,14 +240,19 @@ func (p *packing) choose(task transfer, s *search, tried []*host) (best *host) {
 		if h.leaving {
 			continue
 		}
-		cost := float64(s.fit)*min(h.fullness, 1) + p.claimed[h.index]
+		cost := float64(s.fit)*h.fullness + p.claimed[h.index]
 		if best != nil && cost >= bestCost || !h.hasRoom(task.workload, p.limit) {
 			continue
 		}
 		cost += 3 * float64(h.count[task.workload])
-		if task.to = h; (best == nil || cost < bestCost) && !slices.Contains(tried, h) && s.allowed(task) {
+		if task.to = h; (best == nil || cost < bestCost) && !slices.Contains(tried, h) &&
+			p.admits(task.workload, h) && (!s.moving || task.steerable()) {
 			best, bestCost = h, cost
 		}
+	}
+	// No other host has fewer of its replicas, so a rival that rules this one out rules them all out.
+	if task.to = best; best != nil && s.moving && !p.rivalsWillDo(task) {
+		return nil
 	}
 	return best
 }
@@ -254,9 +265,9 @@ func (p *packing) evacuate(work int) (moves []transfer, found bool) {
 	}
 	moves, cutShort := p.displaced(), p.cutShort
 	p.backtrackUntil = 0
-	if p.place(moves, &search{worstFit, p.canEvacuate, p.survives}) {
+	if p.place(moves, &search{fit: worstFit, moving: true, accept: p.survives}) {
 		return moves, true
 	}
 	p.cutShort, p.backtrackUntil = cutShort, p.work+work
-	return moves, p.place(moves, &search{bestFit, p.canEvacuate, p.survives})
+	return moves, p.place(moves, &search{fit: bestFit, moving: true, accept: p.survives})
 }

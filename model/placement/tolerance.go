@@ -74,8 +74,7 @@ func (p *packing) survivesLoss(lost []*host) bool {
 			tasks = append(tasks, task)
 		}
 	}
-	fits := func(m transfer) bool { return p.admits(m.workload, m.to) }
-	return p.addsUp(tasks) && p.place(tasks, &search{worstFit, fits, func() bool { return true }})
+	return p.addsUp(tasks) && p.place(tasks, &search{fit: worstFit, accept: func() bool { return true }})
 }
 
 func setLeaving(hosts []*host, leaving bool) {
