@@ -117,7 +117,8 @@ func describe(c container.InspectResponse) description {
 	d.DiskLimits = diskLimits(c.HostConfig.Resources)
 	d.CgroupParent, d.OOMScoreAdj, d.HookDevices = c.HostConfig.CgroupParent, c.HostConfig.OomScoreAdj, hookDevices(c.HostConfig)
 	d.AutoRemove, d.Restarts = c.HostConfig.AutoRemove, !c.HostConfig.RestartPolicy.IsNone()
-	d.OneOff = d.OneOff || d.AutoRemove && c.Config.AttachStdout
+	// StdinOnce marks a container that reads its client's input, as with `docker run -i` in the foreground.
+	d.OneOff = d.OneOff || d.AutoRemove && c.Config.AttachStdout || c.Config.StdinOnce && !d.Restarts
 	d.SharedNetwork = mode.IsHost() || mode.IsContainer()
 	d.Writes = slices.ContainsFunc(c.Mounts, func(m container.MountPoint) bool { return m.RW && m.Type != mount.TypeTmpfs })
 	// The host's network may also have been asked for by its id.

@@ -76,6 +76,25 @@ func shopWeb(more ...string) map[string]string {
 	return labels
 }
 
+func TestAnInteractiveRunIsAOneOff(t *testing.T) {
+	for name, tc := range map[string]struct {
+		config  container.Config
+		restart container.RestartPolicyMode
+		want    bool
+	}{
+		"docker run -it":                  {container.Config{AttachStdout: true, OpenStdin: true, StdinOnce: true}, "no", true},
+		"docker run -it --restart always": {container.Config{AttachStdout: true, OpenStdin: true, StdinOnce: true}, "always", false},
+		"Compose's stdin_open":            {container.Config{AttachStdout: true, OpenStdin: true}, "no", false},
+	} {
+		d := describe(container.InspectResponse{Config: &tc.config, ContainerJSONBase: &container.ContainerJSONBase{
+			State: &container.State{}, HostConfig: &container.HostConfig{RestartPolicy: container.RestartPolicy{Name: tc.restart}},
+		}})
+		if d.OneOff != tc.want {
+			t.Errorf("%s: OneOff is %v", name, d.OneOff)
+		}
+	}
+}
+
 func TestAOneOffContainerServesNoRequests(t *testing.T) {
 	labels := shopWeb("oneoff", "True")
 	maps.Copy(labels, map[string]string{"trimtab.enable": "true", "trimtab.slo": "5ms", "Trimtab.HTTP.Port": "80", "trimtab.http.host": "*", "trimtab.trace-name": "web"})
