@@ -84,7 +84,7 @@ func New(config Config, db *store.Store, log *slog.Logger) *Notifier {
 	switch wasOn, on := !last.TurnedOn.IsZero(), len(n.outboxes) > 0; {
 	case wasOn && !on:
 		db.SaveEntries(store.Notifications, map[store.Key][]byte{{}: nil})
-	case on && !wasOn:
+	case on && (!wasOn || last.TurnedOn.After(time.Now())): // the clock may have been wrong
 		n.turnedOn = time.Now()
 		n.save(nil)
 	case len(last.Queues) > 0:
@@ -134,7 +134,8 @@ func (n *Notifier) poll(ctx context.Context, now time.Time, incidents Incidents)
 	for i, o := range n.outboxes {
 		var d Delivery
 		queues[i], d = o.snapshot()
-		allFailing = allFailing && d.Failure != nil
+		// A relapse can empty the queue, and then only news can show that the receiver is back.
+		allFailing = allFailing && d.Failure != nil && d.Queued > 0
 	}
 	news := notice.Admit(now, notice.Since(n.turnedOn, incidents.Unannounced()), queues, allFailing)
 	if !n.pacer.Due(now, news) {

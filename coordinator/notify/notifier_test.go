@@ -153,6 +153,39 @@ func TestADeadReceiverIsReportedAndCatchesUpInOneMessage(t *testing.T) {
 	}
 }
 
+func TestAFailingReceiverWhoseQueueEmptiesStillGetsNews(t *testing.T) {
+	s, r := serve(t, httptest.NewServer), new(record)
+	g := open(t, t.TempDir(), r, s.webhook())
+	defer g.shutDown()
+	r.begin("api")
+	g.step()
+	s.status.Store(http.StatusBadGateway)
+	r.end(1)
+	g.step()
+	r.all[0].Ended, r.all[0].Announced = model.Optional[time.Time]{}, incident.Unannounced // a relapse cancels the end
+	g.step()
+
+	s.status.Store(0)
+	r.begin("db")
+	g.step()
+	want(t, s, "api", "db")
+}
+
+func TestAClockThatWasAheadHoldsNothingBack(t *testing.T) {
+	dir, s, r := t.TempDir(), serve(t, httptest.NewServer), new(record)
+	g := open(t, dir, r, s.webhook())
+	g.turnedOn = time.Now().AddDate(1, 0, 0)
+	g.save(nil)
+	g.shutDown()
+
+	g = open(t, dir, r, s.webhook())
+	defer g.shutDown()
+	r.begin("api")
+	r.end(1)
+	g.step()
+	want(t, s, "Began and ended: api")
+}
+
 func TestAFullQueueDropsTheOldestAndSaysSo(t *testing.T) {
 	r := new(record)
 	g := open(t, t.TempDir(), r, "generic+http://127.0.0.1:1")

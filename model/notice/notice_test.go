@@ -137,7 +137,8 @@ func TestWhatIsAnnounced(t *testing.T) {
 		"held for a while":         {Admit(night.Add(2*time.Minute), news, nil, true), nil},
 		"while all fail":           {Admit(night, news, queues, true), news[:1]},
 		"turned on before the end": {Since(night.Add(time.Second), news), news},
-		"turned on after that end": {Since(night.Add(time.Hour), news), news[1:]},
+		"turned on after that end": {Since(night.Add(time.Hour), list(ended(api, incident.Unannounced), web)), news[1:]},
+		"an end that is awaited":   {Since(night.Add(time.Hour), news), news},
 	} {
 		if fmt.Sprint(c.got) != fmt.Sprint(c.want) {
 			t.Errorf("%s: got %v", name, c.got)

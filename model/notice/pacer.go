@@ -55,10 +55,11 @@ func (p *Pacer) Announced(now time.Time) {
 	p.steps, p.fullAt = 0, p.fullAt.Add(interval)
 }
 
-// Since leaves out the incidents that had ended by the time that notifications were turned on.
+// Since leaves out the incidents that had ended by the time that notifications were turned on. An end is dated back to the
+// last trouble, so it may lie before that time although the beginning was announced after it. Such an end stays.
 func Since(turnedOn time.Time, news []incident.Incident) []incident.Incident {
 	return slices.DeleteFunc(slices.Clone(news), func(in incident.Incident) bool {
 		ended, over := in.Ended.Get()
-		return over && ended.Before(turnedOn)
+		return over && in.Announced == incident.Unannounced && ended.Before(turnedOn)
 	})
 }
