@@ -31,9 +31,10 @@ type ClusterState struct {
 	Baselines map[string]scaler.SharedBaseline `json:"baselines,omitempty"`
 	Outgrown  map[string]model.Outgrown        `json:"outgrown,omitempty"`
 	Moves     placement.Log                    `json:"moves"`
-	// Incidents holds the open ones, and the latest that have ended.
-	Incidents []incident.Incident `json:"incidents,omitempty"`
-	Replicas  replicas.Journal    `json:"replicas,omitzero"`
+	// Incidents holds the open ones, and then the latest that have ended. IncidentsBy is the node whose coordinator wrote them.
+	Incidents   []incident.Incident `json:"incidents,omitempty"`
+	IncidentsBy string              `json:"incidents_by,omitempty"`
+	Replicas    replicas.Journal    `json:"replicas,omitzero"`
 }
 
 func decode(value string) (s ClusterState, err error) {
@@ -47,9 +48,16 @@ func decode(value string) (s ClusterState, err error) {
 	return s, nil
 }
 
+// encode drops incidents until the state fits, so that they never keep out a pause or a successor's claim.
 func (s *ClusterState) encode() (string, error) {
 	s.Version = formatVersion
 	data, err := json.Marshal(s)
+	for len(data) > maxStateBytes && len(s.Incidents) > 0 {
+		if s.Incidents = s.Incidents[:len(s.Incidents)/2]; len(s.Incidents) == 0 {
+			s.IncidentsBy = ""
+		}
+		data, err = json.Marshal(s)
+	}
 	if len(data) > maxStateBytes {
 		err = fmt.Errorf("the limit is %v of pins, pauses and baselines in the Swarm config %s", model.Bytes(maxStateBytes), docker.StateConfigName)
 	}

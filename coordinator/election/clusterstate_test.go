@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"trimtab/model/incident"
 	"trimtab/model/placement"
 )
 
@@ -41,5 +42,21 @@ func TestTheSwarmStateOfAnEarlierReleaseOpens(t *testing.T) {
 	f, order := s.Moves.Migration.Next(time.Unix(1e9, 0), &placement.Service{ID: "w", Fingerprint: "f", Override: placement.AddReplica})
 	if f.Outcome != placement.Interrupted || !order.Restore {
 		t.Errorf("its move goes on as %+v with %+v", f, order)
+	}
+}
+
+func TestIncidentsGiveWayInAFullState(t *testing.T) {
+	s := ClusterState{Holder: strings.Repeat("n", maxStateBytes-10_000), Incidents: make([]incident.Incident, 200)}
+	s.Incidents[0].ID = 7
+	value, err := s.encode()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if stored, err := decode(value); err != nil || len(value) > maxStateBytes || len(stored.Incidents) == 0 || stored.Incidents[0].ID != 7 {
+		t.Errorf("%d bytes hold %d incidents: %v", len(value), len(stored.Incidents), err)
+	}
+	s.Holder += s.Holder
+	if _, err := s.encode(); err == nil {
+		t.Error("a state that is too large without incidents was encoded")
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"trimtab/coordinator/election"
 	"trimtab/coordinator/state"
 	"trimtab/coordinator/store"
@@ -26,6 +28,8 @@ const (
 	StepEvery = time.Second
 	// shareEvery is how often the progress of open incidents is shared. A beginning or an end is shared at once.
 	shareEvery = time.Minute
+	// Each write syncs a disk. So in a storm, after hurriedBurst beginnings and ends, only one each hurriedEvery is written at once.
+	hurriedBurst, hurriedEvery = 10, 15 * time.Second
 	// The Swarm's nodes are listed every listEvery, and for no longer than listTimeout.
 	listEvery, listTimeout = 10 * time.Second, 2 * time.Second
 )
@@ -34,8 +38,8 @@ const (
 type Leader interface {
 	// ActingEpoch is zero on a standby.
 	ActingEpoch() uint64
-	// SharedIncidents returns what was last shared, or false if that is not known.
-	SharedIncidents() ([]incident.Incident, bool)
+	// SharedIncidents returns what was last shared.
+	SharedIncidents() election.SharedIncidents
 	// ShareIncidents fails if this coordinator no longer acts.
 	ShareIncidents(context.Context, []incident.Incident) error
 	// AwaitStore waits briefly for the store to be written, if nothing else would outlast a crash.
@@ -51,6 +55,8 @@ type Recorder struct {
 	state *state.State
 	store *store.Store
 	log   *slog.Logger
+	// hurriedSaves and hurriedShares limit the writes to the store and to Swarm that a beginning or an end starts.
+	hurriedSaves, hurriedShares *rate.Limiter
 
 	// Only Step uses these. unshared is set while the leader lacks some progress, and urgent while it lacks a beginning or an end.
 	swarmNodes       []placement.Node
@@ -63,9 +69,9 @@ type Recorder struct {
 	// mu is taken after sharing and before the locks of the state and the store. It is never held across I/O.
 	mu       sync.Mutex
 	detector *incident.Detector
-	// epoch is the one under which the detector acts, or zero.
-	epoch  uint64
-	opened map[incident.Kind]int
+	// epoch is the one under which the detector acts, or zero. acted is the latest under which it has.
+	epoch, acted uint64
+	opened       map[incident.Kind]int
 }
 
 // NewRecorder starts from the incidents in the store.
@@ -82,6 +88,7 @@ func NewRecorder(cluster *state.State, db *store.Store, log *slog.Logger) *Recor
 	return &Recorder{
 		SwarmNodes: func(context.Context) ([]placement.Node, error) { return nil, nil },
 		state:      cluster, store: db, log: log, detector: incident.NewDetector(stored), opened: map[incident.Kind]int{},
+		hurriedSaves: rate.NewLimiter(rate.Every(hurriedEvery), hurriedBurst), hurriedShares: rate.NewLimiter(rate.Every(hurriedEvery), hurriedBurst),
 	}
 }
 
@@ -109,7 +116,6 @@ func (r *Recorder) Step(ctx context.Context) error {
 	now := time.Now()
 	changes := r.advance(now, epoch, r.cluster(now))
 	if epoch == 0 {
-		r.unshared, r.urgent = false, false
 		return nil
 	}
 	for _, id := range changes.Turned {
@@ -120,7 +126,7 @@ func (r *Recorder) Step(ctx context.Context) error {
 		}
 	}
 	r.unshared, r.urgent = r.unshared || len(changes.Records) > 0, r.urgent || len(changes.Turned) > 0
-	if due := r.urgent || r.unshared && now.Sub(r.shared) >= shareEvery; !due {
+	if due := r.urgent && r.hurriedShares.Allow() || r.unshared && now.Sub(r.shared) >= shareEvery; !due {
 		return nil
 	}
 	if err := r.share(ctx, nil); err != nil {
@@ -156,11 +162,9 @@ func (r *Recorder) advance(now time.Time, epoch uint64, cluster incident.Cluster
 	defer r.mu.Unlock()
 	if epoch == 0 || epoch != r.epoch {
 		r.detector.StandBy()
-		if shared, known := r.Leader.SharedIncidents(); known {
-			r.detector.Follow(shared)
-			r.save(r.detector.TakeChanges(), false)
-		}
+		r.catchUp()
 		if r.epoch = epoch; epoch != 0 {
+			r.acted = epoch
 			r.detector.Act()
 		}
 	}
@@ -173,6 +177,20 @@ func (r *Recorder) advance(now time.Time, epoch uint64, cluster incident.Cluster
 		}
 	}
 	return changes
+}
+
+// catchUp takes in what has been shared. The caller holds mu.
+func (r *Recorder) catchUp() {
+	switch shared := r.Leader.SharedIncidents(); {
+	case len(shared.List) == 0:
+	case r.acted != 0 && shared.Epoch == r.acted:
+		// The lease has only lapsed, as it does while Docker is slow. Nobody else has acted, so the detector knows best.
+	case shared.Own:
+		r.detector.Recall(shared.List)
+	default:
+		r.detector.Follow(shared.List)
+	}
+	r.save(r.detector.TakeChanges(), false)
 }
 
 // save queues changes for the store. Mere progress may wait for a minute, since every write syncs the disk. The caller holds mu.
@@ -189,7 +207,7 @@ func (r *Recorder) save(changes incident.Changes, atOnce bool) {
 			entries[key] = data
 		}
 	}
-	if atOnce || len(changes.Turned) > 0 {
+	if atOnce || len(changes.Turned) > 0 && r.hurriedSaves.Allow() {
 		r.store.SaveEntries(store.Incidents, entries)
 	} else {
 		r.store.SaveEntriesLater(store.Incidents, entries)

@@ -44,6 +44,8 @@ type watch struct {
 	// relief is the evidence for calm.
 	relief Ending
 	votes  map[blame]int
+	// exited is when the container that was last seen to fail had exited.
+	exited time.Time
 }
 
 // Detector opens and ends incidents. Time counts only while there is evidence, so missing data does neither.

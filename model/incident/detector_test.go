@@ -203,6 +203,29 @@ func TestDyingContainers(t *testing.T) {
 			api.state = removed
 			s.run(2 * time.Hour)
 		}, []string{"open down | api: down for 3 h. It exited with status 1."}},
+		{"a replica's crash that the agent has forgotten", func(s *sim, api, other *app) {
+			other.Service = "api"
+			s.crash(api)
+			s.run(time.Hour)
+			api.state = removed
+			s.run(2 * minute)
+		}, []string{"over down | api: a replica was down for 60 min, with 1 still running. It exited with status 1. Nothing more is known."}},
+		{"an hourly job that fails once", func(s *sim, job, _ *app) {
+			s.crash(job)
+			s.run(time.Hour)
+			job.state = model.StateRunning
+			s.run(5 * second)
+			job.state = removed
+			s.run(2 * minute)
+		}, []string{"over down | api: down for 60 min. It exited with status 1. It is running now."}},
+		{"a job that fails for hours, and is removed", func(s *sim, job, _ *app) {
+			for range 3 {
+				s.crash(job)
+				s.run(30 * minute)
+			}
+			job.state = removed
+			s.run(minute)
+		}, []string{"over down | api: down for 90 min. It exited with status 1. It has been stopped."}},
 		{"a crash that Swarm mends at once", func(s *sim, api, _ *app) {
 			s.crash(api)
 			s.run(6 * second)

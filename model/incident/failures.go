@@ -1,6 +1,7 @@
 package incident
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -73,7 +74,7 @@ func (d *Detector) checkExits(s *survey, name string, v *deployment) *watch {
 		k = w.key()
 	}
 	w := d.trouble(k, began, s.now, s.span)
-	w.Host, w.Managed = c.node.Node, w.Managed || c.Managed
+	w.Host, w.Managed, w.exited = c.node.Node, w.Managed || c.Managed, c.exited
 	w.Impact.State, w.Impact.Running, w.Impact.Detail = model.StateRestarting, 0, clip(c.Exit)
 	if kind == Down {
 		w.Impact.State, w.Impact.Running = model.StateDown, len(v.running)
@@ -143,15 +144,23 @@ func (d *Detector) checkRelief(s *survey, w *watch) {
 		// The service still fails, and a later kill has taken over.
 	case running && !byContainers:
 		w.Host = v.running[0].node.Node // requests and gateways say whether it is over
+	case running && w.unlisted() && len(v.running) <= w.Impact.Running && !v.whole():
+		d.relieve(w.key(), s.span, Unknown) // the other replicas ran all along
 	case running && (s.watched[w.Host] || v.whole()):
 		d.relieve(w.key(), s.span, Recovered)
 	case running || !s.watched[w.Host]:
 		// Nothing is known of the container that had the trouble.
-	case w.Impact.State == model.StateDown && w.Duration() > failure.ShownFor-time.Minute:
-		d.presume(s, w) // an agent lists a failed container for only so long
+	case w.unlisted():
+		d.presume(s, w)
 	default:
 		d.relieve(w.key(), s.span, Stopped)
 	}
+}
+
+// unlisted reports whether a container that was down may be missing from the reports only because an agent lists it for
+// no more than an hour. After a restart, the incident's beginning stands in for the container's exit.
+func (w *watch) unlisted() bool {
+	return w.Impact.State == model.StateDown && w.relief != Recovered && w.Seen.Sub(cmp.Or(w.exited, w.Began)) > failure.ShownFor-time.Minute
 }
 
 func clip(text string) string { return fmt.Sprintf("%.*s", maxDetail, text) }

@@ -16,7 +16,7 @@ const (
 	maxKept = 10_000
 	// Coordinators share at most maxShared incidents: the open ones, those that ended lately, and at least the last leastSharedEnded.
 	maxShared, leastSharedEnded = 200, 30
-	// NewsFor is how long after its end an incident is still worth announcing.
+	// NewsFor is how long after its end an incident that nobody has heard of is still worth announcing.
 	NewsFor = time.Hour
 )
 
@@ -137,10 +137,12 @@ func (l *Log) Select(match func(*Incident) bool) (found []Incident) {
 }
 
 // Unannounced returns the incidents whose Announced stage is behind their state. It leaves out those that ended long
-// ago, so that a new receiver does not get a month's messages. A caller's incident is first announced only together
-// with the callee's that explains it, so that one event makes one message.
+// ago and that nobody has heard of, so that a new receiver does not get a month's messages. A caller's incident is first
+// announced only together with the callee's that explains it, so that one event makes one message.
 func (l *Log) Unannounced(now time.Time) []Incident {
-	news := func(i *Incident) bool { return i.Announced < i.Stage() && (i.Open() || now.Sub(i.Seen) < NewsFor) }
+	news := func(i *Incident) bool {
+		return i.Announced < i.Stage() && (i.Open() || i.Announced != Unannounced || now.Sub(i.Seen) < NewsFor)
+	}
 	return l.Select(func(i *Incident) bool {
 		if !news(i) {
 			return false
@@ -159,11 +161,12 @@ func (l *Log) Announce(stages map[uint64]Stage) {
 	}
 }
 
-// announcing returns the incident with a stage announced. A stage that is ahead of it is that of its end before a relapse.
+// announcing returns the incident with a stage announced. A stage that is ahead of it is that of its end before a relapse,
+// which is then news again.
 func (i *Incident) announcing(stage Stage) Incident {
 	next := *i
-	if stage <= i.Stage() {
-		next.Announced = max(i.Announced, stage)
+	if next.Announced = max(i.Announced, stage); stage > i.Stage() {
+		next.Announced = Unannounced
 	}
 	return next
 }
@@ -188,6 +191,19 @@ func (l *Log) Shared(now time.Time, stages map[uint64]Stage) (shared []Incident)
 		shared = append(shared, next)
 	}
 	return shared
+}
+
+// Recall takes back what this coordinator shared before it restarted. After a crash that may be ahead of the store, and
+// otherwise it is only a part of it, so the later of two records stays.
+func (l *Log) Recall(shared []Incident) {
+	for _, i := range shared {
+		switch own := l.find(i.ID); {
+		case own == nil, i.Seen.After(own.Seen), i.Seen.Equal(own.Seen) && own.Open() && !i.Open():
+			l.put(i)
+		case i.Relapses == own.Relapses:
+			l.put(own.announcing(i.Announced))
+		}
+	}
 }
 
 // Follow takes over what the acting coordinator has shared. Any other incident is over, and was that coordinator's to announce.

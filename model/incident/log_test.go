@@ -1,6 +1,7 @@
 package incident
 
 import (
+	"reflect"
 	"testing"
 	"time"
 
@@ -45,8 +46,38 @@ func TestACoordinatorThatWasAwayAnnouncesNothingThatItMissed(t *testing.T) {
 }
 
 func TestAnEndThatIsAnnouncedAfterARelapseDoesNotCount(t *testing.T) {
-	l := newLog([]Incident{{ID: 1, Service: "db", Kind: Down, Relapses: 1}})
+	l := newLog([]Incident{{ID: 1, Service: "db", Kind: Down, Relapses: 1, Announced: BeginningAnnounced}})
 	if l.Announce(map[uint64]Stage{1: EndAnnounced, 2: EndAnnounced}); len(l.Unannounced(noon)) != 1 {
 		t.Errorf("got %+v", l.find(1))
+	}
+}
+
+func TestAnEndIsToldHoweverLateItShows(t *testing.T) {
+	s := newSim(t)
+	api := s.add("api")
+	s.crash(api)
+	s.run(minute)
+	s.announce()
+	s.now, api.state = s.now.Add(2*NewsFor), model.StateRunning
+	s.restart()
+	s.run(2 * minute)
+	if news := s.announce(); len(news) != 1 || news[0].Open() {
+		t.Errorf("announced %+v of %+v", news, s.all())
+	}
+}
+
+func TestARestartKeepsTheLaterOfWhatWasStoredAndShared(t *testing.T) {
+	open := func(id uint64, seen time.Time, told Stage) Incident {
+		return Incident{ID: id, Service: "api", Kind: Down, Began: noon, Seen: seen, Announced: told}
+	}
+	later := noon.Add(minute)
+	l := newLog([]Incident{open(1, later, Unannounced), open(2, noon, Unannounced), open(3, noon, Unannounced), open(4, noon, Unannounced)})
+	l.Recall([]Incident{open(1, noon, BeginningAnnounced), open(2, later, Unannounced), endedAt(3, noon), open(5, noon, Unannounced)})
+	for at, want := range []Incident{
+		open(1, later, BeginningAnnounced), open(2, later, Unannounced), endedAt(3, noon), open(4, noon, Unannounced), open(5, noon, Unannounced),
+	} {
+		if want.Summary = want.summarize(); !reflect.DeepEqual(*l.records[at], want) {
+			t.Errorf("got  %+v\nwant %+v", *l.records[at], want)
+		}
 	}
 }
