@@ -96,7 +96,7 @@ func TestFullAHealthyStackHasNoIncident(t *testing.T) {
 
 func TestFullANewUserIsToldOfEachEndToo(t *testing.T) {
 	d, phone := newUsersDay(t)
-	ends := func() string { return strings.Join(phone.messages(true), "\n") }
+	ends := func() string { return strings.Join(phone.Messages(true), "\n") }
 	d.eventually("both ends are told", func() error {
 		return mentions(ends(), "Ended: shop_api", "Raised its weight; now", "Ended: shop_cache")
 	})

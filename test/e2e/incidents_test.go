@@ -4,14 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -21,6 +16,7 @@ import (
 	"trimtab/internal/load"
 	"trimtab/model"
 	"trimtab/model/incident"
+	"trimtab/test/testbed"
 )
 
 // incidents waits until the incidents pass, and returns them by service. No service may have two.
@@ -74,36 +70,6 @@ func TestKillsAndCrashesAreIncidentsAndStopsAreNone(t *testing.T) {
 	})
 }
 
-// receiver keeps the bodies of the notifications that it gets.
-type receiver struct {
-	url    string
-	mu     sync.Mutex
-	bodies []string
-}
-
-func (h *host) receiver() *receiver {
-	listener, err := h.Listen()
-	h.must(err)
-	r := &receiver{url: fmt.Sprintf("generic+http://%v/", listener.Addr())}
-	server := &httptest.Server{Listener: listener, Config: &http.Server{ReadHeaderTimeout: patience}}
-	server.Config.Handler = http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
-		body, _ := io.ReadAll(request.Body) // one that is cut short fails the test
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.bodies = append(r.bodies, string(body))
-	})
-	server.Start()
-	h.t.Cleanup(server.Close)
-	return r
-}
-
-// messages returns those that tell of an end, or else the others.
-func (r *receiver) messages(ends bool) []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(r.bodies), func(body string) bool { return strings.HasPrefix(body, "Ended") != ends })
-}
-
 // keepRequesting makes a request on every beat until the test ends, and sends no spans.
 func (h *host) keepRequesting(beat time.Duration, request call) {
 	ctx, stop := context.WithCancel(context.Background())
@@ -141,7 +107,7 @@ def application(environ, start_response):
 func TestANewUserIsToldOfANeighbourAndAKill(t *testing.T) { newUsersDay(t, "--window=2s") }
 
 // newUsersDay runs nginx, gunicorn and Redis with no labels and no limits, and has two things go wrong. It fills a core, so it runs alone.
-func newUsersDay(t *testing.T, flags ...string) (*daemon, *receiver) {
+func newUsersDay(t *testing.T, flags ...string) (*daemon, *testbed.Inbox) {
 	h := newHost(t)
 	inShop := func(service string) string {
 		return "--label=com.docker.compose.project=shop --label=com.docker.compose.service=" + service
@@ -156,14 +122,14 @@ func newUsersDay(t *testing.T, flags ...string) (*daemon, *receiver) {
 	h.keepRequesting(80*time.Millisecond, web.fetch("/"))
 	h.keepRequesting(200*time.Millisecond, cache.command("PING"))
 
-	phone := h.receiver()
-	flags = append(flags, "--notify", phone.url)
+	phone := new(testbed.Inbox)
+	flags = append(flags, "--notify", phone.Open(t, h.Engine))
 	d := h.up(flags...)
 	told := func(count int, words ...string) {
 		t.Helper()
 		var all []string
 		h.eventually("a message comes", func() error {
-			all = phone.messages(false)
+			all = phone.Messages(false)
 			return unless(len(all) >= count, d.explain(app).Scaler.Diagnosis)
 		})
 		t.Log(all[count-1])
@@ -206,6 +172,6 @@ func newUsersDay(t *testing.T, flags ...string) (*daemon, *receiver) {
 		return slow.ID == before["shop_api"].ID && slow.Cause == model.CauseCPU && all["shop_cache"].ID == before["shop_cache"].ID &&
 			caller.CausedBy == slow.ID && len(all) == 3
 	})
-	h.must(unless(len(phone.messages(false)) == 2, phone.messages(false)))
+	h.must(unless(len(phone.Messages(false)) == 2, phone.Messages(false)))
 	return d, phone
 }

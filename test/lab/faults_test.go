@@ -21,7 +21,16 @@ import (
 
 func TestClusterOutlivesItsFaults(t *testing.T) {
 	t.Parallel()
-	s := newSwarm(t, 3)
+	s, phone := swarm{testbed.NewLab(t, 3, 3), t}, new(testbed.Inbox)
+	for _, n := range s.Nodes {
+		n.NotifyURL = phone.Open(t, n.Engine)
+	}
+	toldOnce := func() error {
+		told := strings.Join(phone.Messages(false), "\n")
+		return unless(strings.Count(told, "failed: down") == 1, told)
+	}
+	s.must(s.StartTrimtab())
+	s.settled(s.Nodes[0], s.Nodes...)
 	// Its demand is above its ceiling, so the fast loop presses on the range throughout.
 	s.create("busy", "--mode global --limit-cpu 0.05 -l trimtab.enable=true -l trimtab.cpu.min=0.03 -l trimtab.cpu.max=0.1", "spin --threads 1")
 	s.create("held", "--mode global --limit-cpu 0.2 -l trimtab.enable=true", "idle")
@@ -30,12 +39,15 @@ func TestClusterOutlivesItsFaults(t *testing.T) {
 	defer s.watchRange("busy", 0.03, 0.1)()
 
 	s.step("a redeploy on another node keeps outgrown memory", outgrownMemory)
+	s.eventually("the failed service is announced", toldOnce)
 	s.step("a standby takes over from a killed coordinator", killedCoordinator)
 	s.step("a killed agent comes back with no coordinator", killedAgent)
 	s.step("a partition heals", partition)
 	s.step("dockerd restarts", restartedEngine)
 	s.step("keys rotate, and a wrong one is refused", rotatedKeys)
 	s.openIncident(s.Nodes[0], "failed") // after all those faults it is still the only one
+	s.must(toldOnce())
+	t.Logf("the notifications were %q and %q", phone.Messages(false), phone.Messages(true))
 
 	for _, n := range s.Nodes {
 		n.Agent.Stop(syscall.SIGTERM)

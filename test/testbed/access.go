@@ -76,11 +76,6 @@ func (e *Engine) dial(ctx context.Context, network, address string) (net.Conn, e
 	return inNetwork(e, func() (net.Conn, error) { return new(net.Dialer).DialContext(ctx, network, address) })
 }
 
-// Listen listens on a free loopback port of the engine's network, where a daemon under test can reach it.
-func (e *Engine) Listen() (net.Listener, error) {
-	return inNetwork(e, func() (net.Listener, error) { return net.Listen("tcp", "127.0.0.1:0") })
-}
-
 // inNetwork opens a socket in the engine's network namespace, where it then stays.
 func inNetwork[Socket any](e *Engine, open func() (Socket, error)) (Socket, error) {
 	var none Socket

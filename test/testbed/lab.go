@@ -32,6 +32,8 @@ type Node struct {
 	*Engine
 	Hostname, IP string
 	Manager      bool
+	// NotifyURL is where its coordinators send incidents, if anywhere.
+	NotifyURL string
 	// Agent, Coordinator and Gateway are the latest that were started, or nil.
 	Agent, Coordinator, Gateway *Process
 	lab                         *Lab

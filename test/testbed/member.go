@@ -71,7 +71,7 @@ func (n *Node) launch(role string, flags []string) (*Process, error) {
 	}
 	defer log.Close()
 	// The lab's stacks send spans. Unlike a flag, the variable also suits a release that has no --spans.
-	p.cmd.Env = append(p.cmd.Env, "TRIMTAB_SPANS=true")
+	p.cmd.Env = append(p.cmd.Env, "TRIMTAB_SPANS=true", "TRIMTAB_NOTIFY="+n.NotifyURL)
 	p.cmd.Env, p.cmd.Stderr, p.cmd.SysProcAttr = append(p.cmd.Env, n.Env()...), log, &syscall.SysProcAttr{Setsid: true}
 	if err := p.cmd.Start(); err != nil {
 		return nil, fmt.Errorf("start the %s on %s: %w", role, n.Hostname, err)
