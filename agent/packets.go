@@ -12,6 +12,7 @@ import (
 
 	"trimtab/agent/taps"
 	"trimtab/model"
+	"trimtab/model/slo"
 )
 
 // LatencySource is where the latency of requests comes from.
@@ -56,7 +57,7 @@ func whyNoTap(c *model.Container) error {
 	case c.NoNetwork:
 		return errors.New("it has no network")
 	case c.PID == os.Getpid() || c.PID == os.Getppid(): // its span ports alone are not worth a filter on the host's network
-		return errors.New("it is the agent's own container")
+		return errors.New(slo.OwnContainer)
 	}
 	return nil
 }
@@ -84,12 +85,12 @@ func (a *Agent) receivePackets(round taps.Round) {
 // observePackets gives the CPU controller a reading. If the packets do not represent the service's requests, it passes
 // no SLO, which makes the controller forget its readings.
 func (t *tracked) observePackets(now time.Time, packets model.Packets) {
-	var slo model.Optional[model.SLO]
+	var objective model.Optional[model.SLO]
 	t.pairing.Observe(now, packets.Ports)
 	if t.usesPackets() {
-		slo = t.Labels.SLO
+		objective = t.Labels.SLO
 	}
-	t.CPU.ObservePackets(now, packets, slo)
+	t.CPU.ObservePackets(now, packets, objective)
 }
 
 // usesPackets reports whether the controllers take the container's latency from its packets. If not, the paired requests

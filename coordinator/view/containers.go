@@ -42,7 +42,7 @@ func describeContainer(snap *state.Snapshot, node string, c model.ContainerRepor
 		d.Latency, d.Traffic = describeLatency(m), describeTraffic(traffic)
 		if m.SLO.Known() && !m.Observed.Known() && !m.Failing() {
 			d.NotMeasured = diagnose.WhyUnmeasured(&c, m.Measurement, snap.Strays)
-		} else if !d.Traffic.Known() {
+		} else if !d.Traffic.Known() && traffic.Untimed != slo.OwnContainer {
 			d.NotMeasured = traffic.Untimed
 		}
 	}

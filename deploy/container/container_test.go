@@ -158,9 +158,14 @@ func TestComposeFileHasEveryRightThatTheAgentNeeds(t *testing.T) {
 	for name, check := range app.checks(trimtab) {
 		testenv.Eventually(t, "the agent sees to the app's "+name, check)
 	}
-	if s, err := h.status(trimtab); err != nil || len(s.Nodes[0].Problems) > 0 {
-		t.Errorf("got %+v, %v", s.Nodes, err)
-	}
+	testenv.Eventually(t, "the host has no problem, and Trimtab's own container is no gap", func() error {
+		s, err := h.status(trimtab)
+		if err != nil {
+			return err
+		}
+		gaps := slices.DeleteFunc(s.Containers, func(c api.Container) bool { return c.NotMeasured == "" })
+		return errors.Join(unless(len(s.Nodes[0].Problems) == 0, s.Nodes), unless(len(gaps) == 0, gaps))
+	})
 	h.reportsItsDeadReceiver(trimtab)
 	if certificates := h.run("docker", "cp", trimtab+":/etc/ssl/certs/ca-certificates.crt", "-"); !strings.Contains(certificates, "BEGIN CERTIFICATE") {
 		t.Error("the image has no CA certificates")

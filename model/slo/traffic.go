@@ -7,6 +7,9 @@ import (
 	"trimtab/model"
 )
 
+// OwnContainer is why the container that an agent runs in is not timed. That is no gap in what is measured.
+const OwnContainer = "it is the agent's own container"
+
 // Traffic describes the requests to a container or a service in the window.
 type Traffic struct {
 	Requests
