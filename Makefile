@@ -80,7 +80,7 @@ $(MODERN):
 
 # The tests that need an engine, on that one. RUN selects some of them.
 test-modern: bin/gotestsum modern
-	TRIMTAB_TEST_ENGINE=$(MODERN) $(TEST) -parallel 4 -timeout 30m -run '$(RUN)' ./test/testbed ./internal/docker ./test/e2e ./test/lab ./deploy/demo ./deploy/twin
+	TRIMTAB_TEST_ENGINE=$(MODERN) $(TEST) -parallel 4 -timeout 30m -run '$(RUN)' ./test/testbed ./internal/docker ./test/e2e ./test/lab ./deploy/container ./deploy/demo ./deploy/twin
 
 # Whole Debian guests, stable and sid, with systemd, cgroup v2 and Docker. RUN=/modern selects sid. Needs root.
 test-vm: bin/gotestsum
