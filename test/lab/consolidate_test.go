@@ -73,6 +73,7 @@ func TestConsolidation(t *testing.T) {
 	t.Parallel()
 	s := spareWorker(t)
 	spec := s.spec("shop_web")
+	s.deployRoomy()
 	s.step("the plan gives up the worker, and wants --force", func(s swarm) {
 		plan := s.spare()
 		s.must(unless(plan.Observation.Short && len(plan.Moves) == 1 && plan.Keep[0].Holds[0].Kind == placement.HoldManager, plan))
@@ -83,6 +84,7 @@ func TestConsolidation(t *testing.T) {
 		s.must(unless(err != nil && strings.Contains(err.Error(), "--force") && s.node("n3") == "active {}", err))
 		browser.Open(s.t, browser.Through(s.Nodes[2].HTTP(), api.DefaultAgentAddr)).Visit("hosts", "n3, after 1 move", "it is a manager", "--apply --force")
 	})
+	s.step("recommend leads with what frees hardware", adviceFreesHardware)
 	s.step("it outlives its coordinator, and fails no request", func(s swarm) {
 		leader, _ := s.led()
 		ended := s.consolidate()
