@@ -32,6 +32,14 @@ func TestTrendsAndAttainmentOutlastARestart(t *testing.T) {
 	})
 }
 
+func TestAQuietServiceWithNoLabelsHasALatency(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := open(t, t.TempDir())
+		f.serveBy(2, shop(), taking(1, 7*time.Second))
+		f.shows(api.PathTrend+"?service=shop_db", `"observed_ms":7`)
+	})
+}
+
 func TestBadRangesAreRefused(t *testing.T) {
 	f := open(t, t.TempDir())
 	for query, words := range map[string]string{

@@ -42,6 +42,10 @@ func Samples(snap *state.Snapshot) map[string]trend.Sample {
 func sampleRequests(service state.Service) trend.Sample {
 	l, _ := describeLatency(service).Get()
 	s := trend.Sample{Reading: trend.Reading{ObservedMS: l.ObservedMS, TargetMS: l.TargetMS}, Verdict: trend.Judge(service.SLO, service.Measurement)}
+	// Requests that are too few to judge an SLO by still have a latency, and a starved service may answer very few.
+	if p99, known := service.Traffic.P99.Get(); known && !s.ObservedMS.Known() && service.MeasuredAt.Quantile == 0.99 {
+		s.ObservedMS = milliseconds(p99)
+	}
 	if service.Traffic.Source != "" {
 		s.Rate, s.ErrorRate = model.Some(service.Traffic.Rate), model.Some(service.Traffic.ErrorRate())
 	}

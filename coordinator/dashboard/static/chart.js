@@ -98,7 +98,7 @@ export function chart({title, time, lines, spell, scale, marks = [], bands = []}
       ]),
       svg('g', ticks(from, to).map(([at, label]) => [
         svg('line.grid', {x1: pc(x(at)), x2: pc(x(at)), y1: 0, y2: '100%'}),
-        svg('text', {x: pc(x(at)), y: '100%', dy: 27, 'text-anchor': x(at) > 0.95 ? 'end' : 'middle'}, label),
+        x(at) < 0.96 && svg('text', {x: pc(x(at)), y: '100%', dy: 27, 'text-anchor': 'middle'}, label),
       ])),
       svg('g', banded.map(band => band.times.map(([began, ended]) => drawBand(band.look, x(began), x(ended))))),
       svg('svg', {viewBox: '0 0 1 1', preserveAspectRatio: 'none'}, lines.map(line => drawLine(time, line, top))),

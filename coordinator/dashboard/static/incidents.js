@@ -56,7 +56,7 @@ function headline(incident) {
   const story = incident.summary.startsWith(prefix) ? incident.summary.slice(prefix.length) : incident.summary;
   return [
     h('div.heading', h('a', {href: address('incidents', {id: incident.id})}, h('b', name), ' ', badge(incident.ended ? '' : 'bad', kinds.get(incident.kind) ?? incident.kind)),
-      h('time', clock(began), !incident.ended ? ', and not over' : ended - began >= 1000 && `, for ${lasting((ended - began) / 1000)}`)),
+      h('time', clock(began), !incident.ended ? ', ongoing' : ended - began >= 1000 && `, for ${lasting((ended - began) / 1000)}`)),
     h('p', prose(story.replace(/^[a-z](?=[a-z]* )/, first => first.toUpperCase()))),
   ];
 }

@@ -59,6 +59,9 @@ export function slowest(containers) {
 
 export function latencyMeter(containers) {
   const c = slowest(containers), l = c.latency, blind = containers.filter(c => c.not_measured);
+  // Requests that are too few to judge an SLO by still have a latency.
+  const few = containers.map(c => c.traffic?.p99_ms).filter(ms => ms != null);
+  if (!l && few.length > 0) return meter(`p99 ${millis(Math.max(...few))}`);
   if (!l) return c.not_measured ? h('span.note', {title: c.not_measured}, 'not measured') : '–';
   if (failing(c)) return badge('bad', `${errors(l.error_rate)} failing`);
   const observed = l.observed_ms == null ? 'not measured' : `${l.percentile} ${millis(l.observed_ms)}`;
