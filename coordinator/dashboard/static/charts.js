@@ -31,7 +31,7 @@ export function serviceCharts(trend, range, {actions = [], latency, incident, pr
     cpu: draw('CPU, cores', {lines: amounts('cpu'), spell: cores, marks: marks('cpu')}),
     memory: draw('Memory', {lines: amounts('memory'), spell: bytes, scale: 'bytes', marks: marks('memory')}),
     errors: ever(p => p.peak.error_rate > 0) && draw('Errors', {lines: [used('failed', r => r.error_rate)], spell: errors, scale: 'share'}),
-    replicas: ever(p => p.replicas !== 1) && draw('Replicas', {lines: [used('running', r => r.replicas)], spell: small, scale: 'count', marks: marks('replicas')}),
+    replicas: ever(p => p.replicas !== 1) && draw('Replicas', {lines: [used('running', r => r.replicas)], spell: small, scale: 'count', marks: actions.filter(a => a.rule === 'replicas')}),
   };
 }
 
