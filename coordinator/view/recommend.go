@@ -26,6 +26,7 @@ func (v *Views) Recommend(name string) (api.Recommendation, error) {
 		if s := states[service.Name]; s != nil {
 			// The load of a single replica is that of the whole service.
 			s.Swarm, s.Load, s.ScalesReplicas = &service.Spec, v.Usage.Load(service.Name, profile.BandHigh, 1), !v.Membership.OneHost()
+			s.Job = !service.Replicated && !service.Global
 		}
 	}
 	// One service's reservation depends on those of its neighbours.

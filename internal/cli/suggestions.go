@@ -21,7 +21,7 @@ var suggestionTitles = map[advice.Kind]string{
 	advice.Leak:         "Suspected leaks, with no memory limit. A limit confines the OOM kill to the service.",
 	advice.Batch:        "Heavy work. If it can wait, the class batch gives it only what is left over.",
 	advice.MemoryLimit:  "No memory limit. A limit far above use keeps a leak from taking the host.",
-	advice.Unreserved:   "No reservations, so Swarm cannot tell when a node is full.",
+	advice.Unreserved:   "No reservations, so Swarm cannot tell when a node is full. An update replaces the service's tasks.",
 	advice.SetSLO:       "No SLO. With one, a service gets the CPU first when its host is busy.",
 }
 

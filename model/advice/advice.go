@@ -54,6 +54,8 @@ type State struct {
 	// Swarm is nil unless it is a Swarm service. Load is then the p99 of all its replicas together.
 	Swarm *placement.Spec
 	Load  model.Optional[placement.Load]
+	// Job is set for a Swarm job, which any update would run again.
+	Job bool
 	// ScalesReplicas is set if the coordinator can change the count of its replicas.
 	ScalesReplicas bool
 	// Serving is set if it has lately had requests.
@@ -150,7 +152,7 @@ func Advise(use *Use, s State) Service {
 	a.CPU.Used, a.Memory.Used = model.Some(peak.CPU.Mean), model.Some(peak.WorkingSet)
 	a.adviseCPU(peak, s)
 	a.adviseMemory(peak, heap, s)
-	a.reserveMemory(peak)
+	a.reserveMemory(peak, heap)
 	return a
 }
 

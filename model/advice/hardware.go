@@ -36,7 +36,7 @@ func (r Resource[T]) fall() T {
 	return max(had-r.Reservation.Or(had), 0)
 }
 
-func lowerReservations(a *Service, _ *State) (Suggestion, bool) {
+func lowerReservations(a *Service, state *State) (Suggestion, bool) {
 	s := Suggestion{Kind: OverReserved}
 	var reasons []string
 	var lowered placement.Resources
@@ -55,12 +55,12 @@ func lowerReservations(a *Service, _ *State) (Suggestion, bool) {
 		}
 	}
 	s.Reason, s.Command = strings.Join(reasons, "; "), a.updateReservations(lowered)
-	return s, len(reasons) > 0
+	return s, len(reasons) > 0 && !state.Job
 }
 
 // addReservations is for a Swarm service that reserves nothing, and which Swarm therefore adds to any node, however full.
-func addReservations(a *Service, _ *State) (Suggestion, bool) {
-	if a.CPU.Reserved != model.Some[model.Cores](0) || a.Memory.Reserved != model.Some[model.Bytes](0) {
+func addReservations(a *Service, s *State) (Suggestion, bool) {
+	if s.Job || a.CPU.Reserved != model.Some[model.Cores](0) || a.Memory.Reserved != model.Some[model.Bytes](0) {
 		return Suggestion{}, false
 	}
 	advised := placement.Resources{CPU: a.CPU.Reservation.Or(0), Memory: a.Memory.Reservation.Or(0)}

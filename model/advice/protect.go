@@ -24,7 +24,8 @@ const (
 // makeBatch is for a service that takes much CPU and answers no requests.
 func makeBatch(a *Service, s *State) (Suggestion, bool) {
 	labels, used := s.Containers[0].Labels, a.CPU.Used.Or(0)
-	unseen := slices.ContainsFunc(s.Containers, func(c model.ContainerReport) bool { return !c.Timed && len(c.Addresses) > 0 })
+	// A container with no address of its own may still serve, on the host's network or on another container's.
+	unseen := slices.ContainsFunc(s.Containers, func(c model.ContainerReport) bool { return !c.Timed })
 	mayServe := s.Serving || unseen || a.SLO.ObservedMS.Known() || labels.SLO.Known()
 	heavy := used >= min(heavyCPU, heavyShare*s.HostCPUs.Or(heavyCPU/heavyShare))
 	return Suggestion{

@@ -23,10 +23,12 @@ func (a *Service) reserveCPU(peak Day, s State) {
 }
 
 // reserveMemory advises the peak of what cannot be reclaimed. In the first day it does so only where that is known to be no cut.
-// Outside a Swarm it never is, since a declared reservation cannot be seen.
-func (a *Service) reserveMemory(peak Day) {
-	held := max(peak.Unreclaimable.CeilMiB(), leastReserved)
-	if had, seen := a.Memory.Reserved.Get(); a.MayCutMemory() || seen && had <= held {
+// Outside a Swarm it never is, since a declared reservation cannot be seen. No reservation is cut below the size that its heap may
+// reach, since Swarm would give that memory to other tasks.
+func (a *Service) reserveMemory(peak Day, heap model.Bytes) {
+	had, seen := a.Memory.Reserved.Get()
+	held := max(peak.Unreclaimable.CeilMiB(), leastReserved, min(had, heap.CeilMiB()))
+	if a.MayCutMemory() || seen && had <= held {
 		a.Memory.reserve(held)
 	}
 }

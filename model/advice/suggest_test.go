@@ -48,7 +48,14 @@ func TestSuggestions(t *testing.T) {
 			"docker service update --reserve-cpu=0.20 web: 1.60 0 B", "reserves 500 MiB and peaked at 100 MiB, but memory is not cut"},
 		"a reservation for no work": {aDay, using(0, 300*mib), func(w *watch) { w.inSwarm(1, large, 0) },
 			"docker service update --reserve-cpu=0.01 web: 0.99 0 B", ""},
-		"no cut during a miss": {aDay, using(0.2, 300*mib), func(w *watch) { w.inSwarm(6, large, 0.2); w.MissingSLO = true }, "", ""},
+		"a heap that may yet grow": {aDay, calm, func(w *watch) {
+			w.inSwarm(1, placement.Resources{CPU: 0.1, Memory: 500 * mib}, 0.2)
+			w.c.Heap = 300 * mib
+		},
+			"docker service update --reserve-memory=300m web: 0.00 200 MiB", ""},
+		"a job that reserves much":    {aDay, calm, func(w *watch) { w.inSwarm(1, large, 0.2); w.Job = true }, "", ""},
+		"a job that reserves nothing": {short, calm, func(w *watch) { w.inSwarm(1, placement.Resources{}, 0.2); w.Job = true }, "", ""},
+		"no cut during a miss":        {aDay, using(0.2, 300*mib), func(w *watch) { w.inSwarm(6, large, 0.2); w.MissingSLO = true }, "", ""},
 		"no reservations": {short, calm, func(w *watch) { w.inSwarm(1, placement.Resources{}, 0.2) },
 			"docker service update --reserve-cpu=0.10 --reserve-memory=100m web: 0.00 0 B", ""},
 
@@ -71,7 +78,7 @@ func TestSuggestions(t *testing.T) {
 
 		"a heavy job":                {short, using(1.6, mib), func(w *watch) { w.declare(0, 512*mib) }, "sudo trimtab manage web class=batch: 0.00 0 B", "uses 0.80 cores"},
 		"a heavy server":             {short, using(1.6, mib), func(w *watch) { w.Serving = true }, "", ""},
-		"packets that are not timed": {short, using(1.6, mib), func(w *watch) { w.c.Addresses = []model.Address{{}} }, "", ""},
+		"packets that are not timed": {short, using(1.6, mib), func(w *watch) { w.c.Timed = false }, "", ""},
 		"a chosen class":             {short, using(1.6, mib), func(w *watch) { w.c.Labels.Class = model.Gold }, "", ""},
 		"requests and no SLO": {short, using(1.6, mib), func(w *watch) {
 			for i := range leastSamples {
@@ -82,7 +89,7 @@ func TestSuggestions(t *testing.T) {
 		}, "sudo trimtab manage web slo=100ms: 0.00 0 B", "p99"},
 	} {
 		w := newWatch()
-		w.c.Labels.Class, w.HostMemory = model.Silver, model.Some(4*model.GiB)
+		w.c.Labels.Class, w.c.Timed, w.HostMemory = model.Silver, true, model.Some(4*model.GiB)
 		tc.setup(w)
 		w.run(tc.watched, tc.usage)
 		var got, reasons []string
