@@ -43,12 +43,10 @@ func (p *Planner) Consolidate(request api.ConsolidateRequest) (api.Consolidation
 	}
 	plan, cluster, err := p.planConsolidation(ctx, request.Tolerate.Or(placement.DefaultTolerate))
 	switch {
-	case err != nil:
+	case err != nil, len(plan.Drain) == 0:
 		return plan, err
 	case plan.Observation.Short && !request.Force:
 		return plan, api.Conflict("%v, which may have missed the busiest hour; wait for a whole day, or add --force", plan.Observation)
-	case len(plan.Drain) == 0:
-		return plan, nil
 	}
 	run, err := plan.Begin(cluster, p.conditions())
 	if err != nil {

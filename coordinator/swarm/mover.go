@@ -90,7 +90,12 @@ func (m *Mover) advance(ctx context.Context, surveyed []placement.Service) error
 			return l.Start(time.Now().UTC(), cluster)
 		})
 	case log.Consolidation.Running():
-		return m.consolidate(ctx, log)
+		// What an interrupted move has left in a spec keeps that service from moving, and so the consolidation from going on.
+		var err error
+		if !m.DryRun && slices.ContainsFunc(surveyed, func(s placement.Service) bool { return s.Override != "" || s.OverrideInRollback }) {
+			err = m.sweep(ctx)
+		}
+		return errors.Join(err, m.consolidate(ctx, log))
 	case time.Now().After(m.nextConsidered) && !m.DryRun:
 		began := time.Now()
 		defer func() { m.nextConsidered = time.Now().Add(max(considerEvery, pollDuty*time.Since(began))) }()

@@ -120,21 +120,27 @@ func (e *Engine) tasks(ctx context.Context, only filters.Args) (map[string][]pla
 	tasks := map[string][]placement.Task{}
 	for i := range listed {
 		t := &listed[i]
-		task := placement.Task{
-			ID: t.ID, Slot: t.Slot, Node: t.NodeID, Error: t.Status.Err,
-			Wanted: !ended(t.DesiredState), Removed: t.DesiredState == swarm.TaskStateRemove,
-		}
-		if c := t.Status.ContainerStatus; c != nil {
-			task.Container = c.ContainerID
-		}
-		if t.Status.State == swarm.TaskStateRunning {
-			task.State = placement.Running
-		} else if ended(t.Status.State) {
-			task.State = placement.Ended
-		}
-		tasks[t.ServiceID] = append(tasks[t.ServiceID], task)
+		tasks[t.ServiceID] = append(tasks[t.ServiceID], describeTask(t))
 	}
 	return tasks, nil
+}
+
+func describeTask(t *swarm.Task) placement.Task {
+	// The desired state of a job's task is "complete" from its start.
+	unfinishedJob := t.DesiredState == swarm.TaskStateComplete && !ended(t.Status.State)
+	task := placement.Task{
+		ID: t.ID, Slot: t.Slot, Node: t.NodeID, Error: t.Status.Err,
+		Wanted: !ended(t.DesiredState) || unfinishedJob, Removed: t.DesiredState == swarm.TaskStateRemove,
+	}
+	if c := t.Status.ContainerStatus; c != nil {
+		task.Container = c.ContainerID
+	}
+	if t.Status.State == swarm.TaskStateRunning {
+		task.State = placement.Running
+	} else if ended(t.Status.State) {
+		task.State = placement.Ended
+	}
+	return task
 }
 
 func ended(state swarm.TaskState) bool {

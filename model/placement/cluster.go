@@ -4,9 +4,9 @@
 // new stack. migration.go takes one move through Swarm by temporarily overriding the service's replica count and constraints, which
 // relies on what replicas.go knows of how Swarm scales a service down.
 //
-// consolidate.go finds the nodes that can be given up, by the bin packing of packing.go and the test of tolerance.go, and holds.go
-// says why the others stay. consolidation.go takes those nodes out of service, with the moves of emptying.go, and needed.go tells
-// when one is needed again.
+// consolidate.go finds the nodes that can be given up, by the bin packing of packing.go and the tests of tolerance.go and
+// global.go, and holds.go says why the others stay. consolidation.go takes those nodes out of service, with the moves of
+// emptying.go, and needed.go tells when one is needed again.
 package placement
 
 import (
@@ -224,6 +224,11 @@ func (s *Service) hosts() (nodes []string) {
 }
 
 func (t Task) live() bool { return t.Wanted && t.State != Ended }
+
+// pending reports whether a task waits for a node. One that a move keeps waiting does not count.
+func (s *Service) pending() bool {
+	return s.Override == "" && slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.live() && t.Node == "" })
+}
 
 // steady reports whether it runs all its replicas, and nothing else.
 func (s *Service) steady() bool {

@@ -82,7 +82,9 @@ func Consolidate(c Cluster, tolerate int) ConsolidationPlan {
 		plan.Moves = append(plan.Moves, m.evacuation())
 		m.apply()
 	}
+	_, undo := p.shiftGlobalLoad()
 	p.after(plan.Nodes)
+	undo()
 	for _, h := range slices.Backward(candidates) {
 		if h.leaving {
 			plan.Drain, plan.drained = append(plan.Drain, h.Hostname), append(plan.drained, NodeName{h.ID, h.Hostname})
@@ -168,6 +170,8 @@ func (p *packing) shrink(candidates []*host) (moves []transfer, tolerant bool) {
 func (p *packing) try(set []*host) (moves []transfer, possible, done bool) {
 	setLeaving(set, true)
 	defer setLeaving(set, false)
+	// A set that is ruled out at once must count too, since there can be millions of those.
+	p.work += stepWork + len(p.hosts) + len(p.workloads)
 	p.backtrackUntil = p.work + attemptWork
 	if p.enoughStay() && p.survives() {
 		moves, done = p.evacuate(attemptWork)

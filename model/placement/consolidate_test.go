@@ -25,6 +25,20 @@ func global(name, on string, constraints ...string) Service {
 	return s
 }
 
+// proxy is a global service that takes requests on each of four nodes.
+func proxy(cpu model.Cores) Service {
+	s := global("edge", "abcd")
+	s.Load, s.Rules.HostPorts = model.Some(Flat(Resources{CPU: cpu})), []string{"443/tcp"}
+	return s
+}
+
+// pendingFor is a service whose only task waits for the one node that it may run on.
+func pendingFor(node string) Service {
+	s := service("new", 0.01, node)
+	s.Tasks[0], s.Rules.Constraints = Task{ID: "new", Slot: 1, Wanted: true}, []string{"node.hostname==" + node}
+	return s
+}
+
 func TestWhatHoldsANode(t *testing.T) {
 	const web, api, cron = 0, 1, 2
 	for _, test := range []struct {
@@ -62,6 +76,10 @@ func TestWhatHoldsANode(t *testing.T) {
 		{"a global service's last node", 0, func(c *Cluster) {
 			c.Services = append(c.Services, global("edge", "d", "node.hostname==d"))
 		}, "bc", "d constraint edge"},
+		{"a global service's requests", 0, func(c *Cluster) { c.Services = []Service{proxy(0.3)} }, "cd", "b capacity edge"},
+		{"room beside a global service's requests", 0, func(c *Cluster) { c.Services = append(c.Services, proxy(0.1)) }, "cd", "b capacity api"},
+		{"a job", 0, func(c *Cluster) { c.Services[cron].Fixed = "it is a job or a plugin" }, "bc", "d unmovable cron"},
+		{"a pending task", 0, func(c *Cluster) { c.Services = append(c.Services, pendingFor("d")) }, "bc", "d capacity new"},
 		{"a full node that Swarm might choose", 0, func(c *Cluster) {
 			c.Services, c.Nodes[0].Others = []Service{service("web", 0.1, "ab"), service("db", 0, "b")}, Flat(Resources{CPU: 0.9})
 			c.Services[0], c.Services[1].Storage = service("web", 0.1, "abc"), LocalVolume
@@ -103,6 +121,13 @@ func TestAPlanSaysWhatItRestsOnAndWhatItStops(t *testing.T) {
 	c.Services[0].Load = model.Optional[Load]{}
 	if plan := Consolidate(c, 1); plan.Fragile || len(plan.Drain) > 0 {
 		t.Errorf("no node's room is known, but got %+v", plan)
+	}
+}
+
+func TestTheSearchEndsThoughEachSetIsRuledOutAtOnce(t *testing.T) {
+	// There are over 500 million ways to choose 17 of these nodes, and each leaves too few.
+	if plan := Consolidate(Cluster{Nodes: nodes(smallCluster)}, 15); len(plan.Drain) != 16 {
+		t.Errorf("it drains %d nodes", len(plan.Drain))
 	}
 }
 

@@ -176,6 +176,10 @@ func (l Log) Consolidate(c Cluster, when Conditions) (Log, []NodeOrder) {
 	if why := r.overruled(nodes); why != "" {
 		r.enter(when.Now, StageStopping, why)
 	}
+	// An outage of any length may have come between the decision to drain and its orders.
+	if r.Stage == StageDraining && r.orders(nodes) != nil && !r.mayDrain(c, when) {
+		r.enter(when.Now, StageWatching, "")
+	}
 	if orders := r.orders(nodes); orders != nil {
 		if r.Stage == StageDraining {
 			r.Since = when.Now
@@ -221,7 +225,7 @@ func (r *Consolidation) overruled(nodes []*Node) string {
 		switch {
 		case n.manager():
 			return n.Hostname + " has become a manager"
-		case n.Standing == Cordoned, r.Stage == StageCordoning && n.Active, r.Stage == StageDraining && n.Standing == Drained:
+		case n.Standing == Cordoned, n.Standing == Drained, r.Stage == StageCordoning && n.Active:
 		default:
 			return "the availability of " + n.Hostname + " was changed meanwhile"
 		}

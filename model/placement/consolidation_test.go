@@ -122,6 +122,8 @@ func when(due func(*site) bool, disturb func(*site)) func(*site) {
 
 func emptied(w *site) bool { return w.log.Consolidation.Stage == StageWatching }
 
+func draining(w *site) bool { return w.log.Consolidation.Stage == StageDraining }
+
 func afterMoves(n int) func(*site) bool {
 	return func(w *site) bool { return len(w.log.Done) == n && w.log.Migration == nil }
 }
@@ -165,6 +167,16 @@ func TestConsolidations(t *testing.T) {
 			cron.startAfter = 1e6
 			cron.fail(&cron.Tasks[slices.IndexFunc(cron.Tasks, Task.live)])
 		}), "stopped: not all tasks of cron are running", "web:aabb api:ab cron:a"},
+		{"a node is lost just before the drain", when(draining, func(w *site) { w.Nodes[1].Active = false }),
+			"stopped: the other nodes no longer have enough room", "web:aabb api:ab cron:a, b inactive"},
+		{"a plain container appears once one node is drained", when(draining, func(w *site) {
+			w.Nodes[2].Standing, w.Nodes[3].Plain = Drained, []string{"backup"}
+		}), "stopped: d is held: backup: it is a plain container, which Swarm cannot move", "web:aabb api:ab cron:a"},
+		{"a task appears just before the drain", when(draining, func(w *site) {
+			w.Services[2].Tasks[slices.IndexFunc(w.Services[2].Tasks, Task.live)].Node = "d"
+		}), "drained: ", drained},
+		{"a deploy waits for a cordoned node", when(emptied, func(w *site) { w.Services = append(w.Services, pendingFor("d")) }),
+			"stopped: d is held: new: it has a pending task, which may need this node", "web:aabb api:ab cron:a"},
 		{"a rollout is waited for", func(w *site) { w.Services[2].RollingOut = w.second < 100 }, "drained: ", drained},
 		{"no coordinator runs for long", func(w *site) { w.unattended = w.second > 20 && w.second < 2000 }, "drained: ", drained},
 	} {

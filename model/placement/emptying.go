@@ -21,6 +21,12 @@ func (r *Consolidation) soaked(when Conditions) bool {
 	return when.Now.Sub(r.Since) >= soak && when.Now.Sub(when.MeasuredSince) >= soak
 }
 
+// mayDrain reports whether the nodes are still empty and spare, and this coordinator would know of a missed SLO.
+func (r *Consolidation) mayDrain(c Cluster, when Conditions) bool {
+	moves, err := r.replan(c)
+	return err == nil && len(moves) == 0 && when.Now.Sub(when.MeasuredSince) >= soak
+}
+
 // empty returns the next move off the nodes. Once there is none, it watches the SLOs for a while, and goes on to drain.
 func (r *Consolidation) empty(c Cluster, when Conditions) []Move {
 	moves, err := r.replan(c)

@@ -63,6 +63,13 @@ func (p *packing) holds() (holds map[*host][]Hold, candidates []*host) {
 				}
 			}
 		}
+		if t.pending() {
+			for _, h := range p.hosts {
+				if p.needs[t.index].eligible[h.index] {
+					holds[h] = append(holds[h], Hold{HoldCapacity, t.Name, "it has a pending task, which may need this node"})
+				}
+			}
+		}
 	}
 	return holds, slices.DeleteFunc(slices.Clone(p.hosts), func(h *host) bool { return !h.Active || holds[h] != nil })
 }
@@ -106,6 +113,11 @@ func (p *packing) explain(holds map[*host][]Hold, blameReservations bool) []Kept
 func (p *packing) whyNeeded(h *host) Hold {
 	h.leaving = true
 	defer func() { h.leaving = false }()
+	crowding, undo := p.shiftGlobalLoad()
+	defer undo()
+	if crowding != nil {
+		return Hold{HoldCapacity, crowding.Name, "it is a global service, and the remaining nodes lack the CPU for all of its requests"}
+	}
 	s := &search{fit: bestFit, moving: true}
 	for _, task := range p.displaced() {
 		if task.to = p.choose(task, s, nil); task.to == nil {

@@ -112,11 +112,16 @@ func (b *layout) sort() {
 	})
 }
 
+// carry adds a load to a host n times, which may be negative.
+func (h *host) carry(load *Load, n int) {
+	h.peak = h.peakWith(load, n)
+	h.load.Add(load, n)
+	h.fullness = max(h.peak, h.memoryWith(0))
+}
+
 // put adds one task to a host, or with n of -1 takes one away.
 func (h *host) put(t *workload, n int) {
-	h.peak = h.peakWith(&t.load, n)
-	h.load.Add(&t.load, n)
-	h.fullness = max(h.peak, h.memoryWith(0))
+	h.carry(&t.load, n)
 	h.reserved.CPU += t.Reserved.CPU * model.Cores(n)
 	h.reserved.Memory += t.Reserved.Memory * model.Bytes(n)
 	if t.Fixed == "" {

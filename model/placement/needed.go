@@ -40,10 +40,9 @@ func (p *packing) shortage(drained []*host, starved []string) (*workload, string
 		return t.Fixed == "" && slices.ContainsFunc(drained, func(h *host) bool { return p.needs[t.index].eligible[h.index] })
 	}
 	for _, t := range p.workloads {
-		pending := slices.ContainsFunc(t.Tasks, func(task Task) bool { return task.live() && task.Node == "" })
 		switch {
 		case !helped(t):
-		case pending && t.Override == "" && !slices.ContainsFunc(p.hosts, func(h *host) bool { return p.admits(t, h) }):
+		case t.pending() && !slices.ContainsFunc(p.hosts, func(h *host) bool { return p.admits(t, h) }):
 			return t, fmt.Sprintf("no active node can take a task of %s", t.Name)
 		case slices.Contains(starved, t.Name):
 			return t, fmt.Sprintf("%s misses its SLO on a full node", t.Name)

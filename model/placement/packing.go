@@ -31,6 +31,8 @@ type packing struct {
 	// claimed is, by the hosts' indexes, the share of each that services with fewer hosts to choose from would take if they were
 	// spread evenly. Other tasks avoid such a host, so that those services keep their room to fail over.
 	claimed []float64
+	// servingGlobals are the global services that take requests.
+	servingGlobals []*workload
 
 	work, backtrackUntil int
 	// cutShort is set once a search has given up with choices left to try.
@@ -67,6 +69,9 @@ func newPacking(c Cluster, reopen Standing, tolerate int, limit float64) *packin
 	for _, t := range p.workloads {
 		p.needs = append(p.needs, p.needOf(t))
 		most = max(most, p.needs[t.index].choices)
+		if t.Global && t.takesRequests() {
+			p.servingGlobals = append(p.servingGlobals, t)
+		}
 	}
 	p.claimed = make([]float64, len(p.hosts))
 	for _, t := range p.workloads {
@@ -261,6 +266,12 @@ func (p *packing) choose(task transfer, s *search, tried []*host) (best *host) {
 // It backtracks until it has done so much work.
 func (p *packing) evacuate(work int) (moves []transfer, found bool) {
 	if !p.enoughStay() {
+		return nil, false
+	}
+	crowding, undo := p.shiftGlobalLoad()
+	defer undo()
+	if crowding != nil {
+		p.stuck = crowding
 		return nil, false
 	}
 	moves, cutShort := p.displaced(), p.cutShort

@@ -152,6 +152,7 @@ func (p *packing) surelySurvives(staying []*host) bool {
 		if t.Fixed != "" || len(t.hosts) == 0 || p.tied(t) {
 			continue
 		}
+		p.work += len(p.hosts) + stepWork
 		for _, h := range t.hosts {
 			lostSize[h.index] += n.size
 			published[h.index] += min(len(t.Rules.HostPorts), 1)
