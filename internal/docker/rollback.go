@@ -29,7 +29,7 @@ const (
 )
 
 // ErrNoRollback means that Swarm's own rollback target is the one to use, if there is any.
-var ErrNoRollback = errors.New("Trimtab has not overwritten its rollback target; use `docker service rollback`")
+var ErrNoRollback = errors.New("no move or scaling has overwritten its rollback target; use `docker service rollback`")
 
 func (e *Engine) saveRollback(ctx context.Context, s *placement.Service, raw *rawService) error {
 	own, _, err := raw.previous()
