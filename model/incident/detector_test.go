@@ -210,6 +210,17 @@ func TestDyingContainers(t *testing.T) {
 			api.state = removed
 			s.run(2 * minute)
 		}, []string{"over down | api: a replica was down for 60 min, with 1 still running. It exited with status 1. Nothing more is known."}},
+		{"a miss long after a replica's crash", func(s *sim, api, _ *app) {
+			twin := s.add("api-2")
+			twin.Service = "api"
+			s.crash(twin)
+			s.run(10 * minute)
+			api.withSLO().latency = 840 * time.Millisecond
+			s.run(20 * second)
+		}, []string{
+			"open down | api: a replica was down for 10 min, with 1 still running. It exited with status 1.",
+			"open slo-miss | api: p99 841 ms against 200 ms for 20 s. No shortage or slow callee was seen.",
+		}},
 		{"an hourly job that fails once", func(s *sim, job, _ *app) {
 			s.crash(job)
 			s.run(time.Hour)

@@ -117,7 +117,12 @@ func (d *Detector) followsFailure(w *watch) bool {
 	if cause == nil || cause == w || w.Kind == Leak || w.Kind == Shedding {
 		return false
 	}
-	if w.Seen.Sub(cause.Seen) < endsAfter/2 {
+	last := cause.Seen
+	// A replica that stays down while others run explains only the moments after its exit.
+	if cause.Impact.State == model.StateDown && cause.Impact.Running > 0 {
+		last = cmp.Or(cause.exited, cause.Began)
+	}
+	if w.Seen.Sub(last) < endsAfter/2 {
 		w.score = min(w.score, opensAfter/3)
 		return true
 	}
