@@ -84,10 +84,13 @@ func (r *Consolidation) replan(c Cluster) ([]transfer, error) {
 		}
 	}
 	moves, found := p.evacuate(attemptWork)
-	if !found {
-		return nil, errors.New("the other nodes no longer have enough room")
+	switch {
+	case found:
+		return moves, nil
+	case !p.allMeasured():
+		return nil, errors.New("not all of the other nodes have been watched for a minute")
 	}
-	return moves, nil
+	return nil, errors.New("the other nodes no longer have enough room")
 }
 
 // after returns the consolidation with the end of one of its moves noted.

@@ -171,8 +171,7 @@ func (c *consolidations) round(ctx context.Context, round int) error {
 	return c.until(ctx, c.patience, c.reset)
 }
 
-// kill kills the acting coordinator, and at times the other too. It returns the time until the next kill, which is long after both,
-// since they then have to measure the services again.
+// kill kills the acting coordinator, and at times the other too. It returns the time until the next kill.
 func (c *consolidations) kill(ctx context.Context) time.Duration {
 	status, err := testbed.Ask[api.Status](ctx, c.worker(), "status")
 	if err != nil || status.Cluster == nil || status.Cluster.Acting == "" {
@@ -185,9 +184,9 @@ func (c *consolidations) kill(ctx context.Context) time.Duration {
 			c.killed++
 		}
 	}
-	// A coordinator drains a node only once it has measured for 30 s, so some gaps must be longer than that.
-	if both || c.dice.IntN(4) == 0 {
-		return time.Minute
+	// A restarted coordinator may need 30 s to measure demand and 30 s more to watch the SLOs, so some gaps must be longer than that.
+	if both || c.dice.IntN(3) == 0 {
+		return 100 * time.Second
 	}
 	return upTo(c.dice, 2*meanKillGap)
 }
