@@ -52,7 +52,7 @@ test: bin/gotestsum
 test-long: test-shared test-alone
 
 test-shared: bin/gotestsum
-	$(GOTEST) -p 2 -timeout 20m -skip ^TestAlone $(SHARED)
+	$(GOTEST) -p 2 -parallel 3 -timeout 20m -skip ^TestAlone $(SHARED)
 
 # Tests that are marked parallel mostly wait, so more of them run than there are cores.
 test-alone: bin/gotestsum
