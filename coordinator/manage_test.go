@@ -50,7 +50,9 @@ func TestManagedLabelsWinEverywhereAndOutliveARestart(t *testing.T) {
 func TestBadLabelsChangeNothing(t *testing.T) {
 	f, r := open(t, t.TempDir()), shop()
 	r.Containers[0].OwnLabels = model.RawLabels{"trimtab.cpu.max": "1"}
+	r.Containers[1].OwnLabels = model.RawLabels{"trimtab.memory.max": "70m"}
 	f.exchange(r)
+	f.order(api.PathManage, `{"service": "db"}`, 409, "could get it killed")
 	f.order(api.PathManage, `{}`, 400, "name a service")
 	f.order(api.PathManage, `{"service": "wb"}`, 404, "shop_web")
 	f.order(api.PathUnmanage, `{"service": "wb"}`, 404, "shop_web")

@@ -3,7 +3,6 @@ package control
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"time"
 
@@ -28,7 +27,7 @@ func (c *Commands) Manage(request api.ManageRequest) (api.Managed, error) {
 	if err != nil {
 		return api.Managed{}, err
 	}
-	if err := c.checkMemoryMax(t.name, request.Edit); err != nil {
+	if err := c.checkMemoryMax(t, request.Edit); err != nil {
 		return api.Managed{}, err
 	}
 	return c.relabel(t, model.RuleManage, func(held model.RawLabels) (model.RawLabels, error) {
@@ -73,17 +72,20 @@ func (c *Commands) findTarget(name string) (target, error) {
 	return target{found.Service, found.Containers[0].ShortName, own[found.Service]}, nil
 }
 
-// checkMemoryMax refuses a new trimtab.memory.max that could get a running container OOM-killed.
-func (c *Commands) checkMemoryMax(service string, edit manage.Edit) error {
-	// Service.Check reports the faults of the labels themselves.
-	set, _ := manage.Edit{Set: edit.Set}.Apply(nil)
-	labels, _ := model.ParseLabels(set, model.Declared{})
+// checkMemoryMax refuses an edit that brings into force a trimtab.memory.max that could get a running container OOM-killed.
+func (c *Commands) checkMemoryMax(t target, edit manage.Edit) error {
+	held := c.State.Durable().Labels[t.name]
+	next, err := edit.Apply(held)
+	if err != nil {
+		return api.BadRequest("cannot manage %s: %v", t.name, err)
+	}
 	for container := range state.ContainersOn(c.State.LiveNodes()) {
-		if container.Service != service {
+		if container.Service != t.name {
 			continue
 		}
-		if err := (model.Pin{Memory: labels.MemoryMax}).CheckCut(container.Limits.Memory, c.Usage.SafeMemory(container)); err != nil {
-			return api.Conflict("cannot set trimtab.memory.max of %s: %v", service, err)
+		ceiling := t.own.NewMemoryMax(manage.Container{Labels: container.OwnLabels, Declared: container.Declared}, held, next)
+		if err := (model.Pin{Memory: ceiling}).CheckCut(container.Limits.Memory, c.Usage.SafeMemory(container)); err != nil {
+			return api.Conflict("cannot manage %s with its trimtab.memory.max: %v; set a higher memory.max", t.name, err)
 		}
 	}
 	return nil
@@ -152,7 +154,7 @@ func (c *Commands) ConfirmLabels(ctx context.Context, answer *api.Managed) {
 			if !runsIt(container) || !has(&n) {
 				continue
 			}
-			if why := notFollowing(container, n.Mode, answer.Enabled); why != "" {
+			if why := manage.NotFollowing(container, n.Mode, answer.Enabled); why != "" {
 				answer.Applied = false
 				answer.Warnings = append(answer.Warnings, container.Name+" "+why)
 			}
@@ -166,24 +168,4 @@ func (c *Commands) ConfirmLabels(ctx context.Context, answer *api.Managed) {
 			}
 		}
 	}
-}
-
-// notFollowing says why a container whose agent has the new labels is not as they ask. It is empty if it is.
-func notFollowing(c *model.ContainerReport, mode model.Mode, enabled bool) string {
-	bad := slices.IndexFunc(c.Problems, func(p model.Problem) bool { return p.Code == model.ProblemBadLabel })
-	switch {
-	case !enabled && c.Managed:
-		return fmt.Sprintf("is still managed; `trimtab manage %s enable=false` overrides its own labels", c.Service)
-	case !enabled:
-		return ""
-	case bad >= 0:
-		return "has a bad " + c.Problems[bad].Message
-	case !c.Managed:
-		return fmt.Sprintf("cannot be managed; `trimtab explain %s` says why", c.Service)
-	case c.Paused:
-		return "keeps its limits for now, since it is paused"
-	case mode == model.ModeDryRun:
-		return "keeps its limits, since this is a dry run"
-	}
-	return ""
 }

@@ -46,7 +46,7 @@ func Unmanaged(p *term.Page, r api.Managed) {
 	writeUnconfirmed(p, r.Receipt)
 	if len(setByManage(r.Labels)) > 0 {
 		p.Line("Its own labels opt it in, so trimtab.enable=false now overrides them.")
-		p.Line("Undo that with `trimtab manage %s --unset enable`.", r.Service)
+		p.Line("Undo that with `%s`.", manage.UndoOverride(r.Service))
 	}
 	writeWarnings(p, r.Warnings)
 }

@@ -98,6 +98,17 @@ func (s Service) Enabled(set model.RawLabels) bool {
 	})
 }
 
+// NewMemoryMax returns the trimtab.memory.max that comes into force for a container when the labels that are set go from held to next.
+// It need not be among those: opting in, or unsetting a label, can bring one of the service's own into force.
+func (s Service) NewMemoryMax(c Container, held, next model.RawLabels) model.Optional[model.Bytes] {
+	before, faults := model.ParseLabels(s.merge(c, held), c.Declared)
+	after, _ := model.ParseLabels(s.merge(c, next), c.Declared)
+	if !after.Enable || before.Enable && len(faults) == 0 && before.MemoryMax == after.MemoryMax {
+		return model.Optional[model.Bytes]{}
+	}
+	return after.MemoryMax
+}
+
 // Unmanaged returns the labels that `unmanage` leaves set. There are none, unless the service's own labels would keep it managed.
 // While no container shows those, an override that is among the held labels stays.
 func (s Service) Unmanaged(held model.RawLabels) model.RawLabels {

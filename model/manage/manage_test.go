@@ -105,3 +105,35 @@ func TestUnmanagedOverridesOnlyWhatItMust(t *testing.T) {
 		}
 	})
 }
+
+func TestNewMemoryMaxIsWhateverComesIntoForce(t *testing.T) {
+	for _, c := range []struct {
+		own, held, next string
+		wantMiB         model.Bytes
+	}{
+		{next: "enable=true memory.max=70m", wantMiB: 70},
+		{next: "enable=false memory.max=70m"},
+		{held: "enable=false memory.max=70m", next: "enable=true memory.max=70m", wantMiB: 70},
+		{own: "memory.max=70m", next: "enable=true", wantMiB: 70},
+		{own: "memory.max=70m", held: "enable=true memory.max=1g", next: "enable=true", wantMiB: 70},
+		{own: "enable=true memory.max=70m slo=soon", next: "enable=true slo=1s", wantMiB: 70},
+		{own: "enable=true memory.max=70m", next: "enable=true slo=1s"},
+	} {
+		if got := (Service{}).NewMemoryMax(Container{Labels: full(c.own)}, full(c.held), full(c.next)); got.Or(0) != c.wantMiB*model.MiB {
+			t.Errorf("%+v gives %v", c, got)
+		}
+	}
+}
+
+func TestSuggestedCommandsQuoteTheName(t *testing.T) {
+	const name = "a_b; echo $HOME"
+	for _, text := range []string{
+		UndoOverride(name),
+		NotFollowing(&model.ContainerReport{Service: name, Managed: true}, model.ModeEnforce, false),
+		NotFollowing(&model.ContainerReport{Service: name}, model.ModeEnforce, true),
+	} {
+		if !strings.Contains(text, " '"+name+"'") {
+			t.Errorf("the name is not quoted in %s", text)
+		}
+	}
+}
