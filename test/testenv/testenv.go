@@ -76,11 +76,12 @@ func Data(t testing.TB, name string) string {
 // that never happens.
 func Eventually(t testing.TB, what string, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	began := time.Now()
 	for err := check(); err != nil; err = check() {
-		if time.Now().After(deadline) {
+		if time.Since(began) > patience {
 			t.Fatalf("gave up waiting until %s: %v", what, err)
 		}
-		time.Sleep(50 * time.Millisecond)
+		// Many checks run a command, so a long wait at full pace would take a core.
+		time.Sleep(min(50*time.Millisecond+time.Since(began)/8, 500*time.Millisecond))
 	}
 }
