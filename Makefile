@@ -16,7 +16,7 @@ export TRIMTAB_TEST_CACHE ?= $(CURDIR)/build/_systems
 MODERN := $(TRIMTAB_TEST_CACHE)/modern
 
 .NOTPARALLEL:
-.PHONY: build filter package image demo lab chaos test test-long test-shared test-alone test-full test-race modern test-modern test-vm lint bench bench-page clean
+.PHONY: build filter package image demo lab chaos test test-long test-shared test-alone test-lab-alone test-full test-race modern test-modern test-vm lint bench bench-page clean
 
 build:
 	go build -o bin/trimtab ./cmd/trimtab
@@ -49,14 +49,16 @@ test: bin/gotestsum
 	$(TEST) -parallel 4 -timeout 10m $$(go list ./... | grep -vxF "$$(go list $(SHARED) $(ALONE))")
 
 # The end-to-end tests, the lab, the guests and the fault campaign. Needs root.
-test-long: test-shared test-alone
+test-long: test-shared test-alone test-lab-alone
 
 test-shared: bin/gotestsum
 	$(GOTEST) -p 2 -parallel 3 -timeout 20m -skip ^TestAlone $(SHARED)
 
 # Tests that are marked parallel mostly wait, so more of them run than there are cores.
 test-alone: bin/gotestsum
-	$(TEST) -parallel 4 -timeout 20m $(ALONE)
+	$(TEST) -parallel 6 -timeout 20m $(ALONE)
+
+test-lab-alone: bin/gotestsum
 	$(TEST) -run ^TestAlone ./test/lab
 
 # All of those, then their longer forms, the race detector, and a hundred times the cases for each property.
