@@ -13,10 +13,10 @@ import (
 )
 
 // forSeeds runs a scenario on several loads, and shows the history of any that fails.
-func forSeeds(t *testing.T, declared, most int, scenario func(s *sim) (ok bool)) {
+func forSeeds(t *testing.T, declared int, scenario func(s *sim) (ok bool)) {
 	t.Helper()
 	for seed := range uint64(4) {
-		if s := newSim(seed, declared, most); !scenario(s) {
+		if s := newSim(seed, declared, 20); !scenario(s) {
 			t.Fatalf("seed %d: the counts were %v, with %d s over the SLO; the obstacle is %q\n%s", seed, s.path(0), s.secondsMissed(0), s.last.Obstacle, s.notes)
 		}
 	}
@@ -37,7 +37,7 @@ func TestAStepInLoadGetsTheCountThatItNeedsAtOnce(t *testing.T) {
 	} {
 		for _, calm := range []int{0, 60} { // a new service has no calm time to learn from
 			t.Run(name, func(t *testing.T) {
-				forSeeds(t, 2, 20, func(s *sim) bool {
+				forSeeds(t, 2, func(s *sim) bool {
 					prepare(s)
 					s.run(calm, 60)
 					s.run(30, 180)
@@ -51,7 +51,7 @@ func TestAStepInLoadGetsTheCountThatItNeedsAtOnce(t *testing.T) {
 }
 
 func TestClientsThatWaitForAnswersAreSizedByLatency(t *testing.T) {
-	forSeeds(t, 1, 20, func(s *sim) bool {
+	forSeeds(t, 1, func(s *sim) bool {
 		s.withWorkers()
 		s.run(30, 10)
 		s.clients = 50
@@ -62,7 +62,7 @@ func TestClientsThatWaitForAnswersAreSizedByLatency(t *testing.T) {
 }
 
 func TestASlowRiseIsMetBeforeTheSLOIsMissed(t *testing.T) {
-	forSeeds(t, 2, 20, func(s *sim) bool {
+	forSeeds(t, 2, func(s *sim) bool {
 		for second := range 1800 {
 			s.second(wave(second, 1200, 50, 250))
 		}
@@ -73,7 +73,7 @@ func TestASlowRiseIsMetBeforeTheSLOIsMissed(t *testing.T) {
 func TestReplicasGoOneAtATimeOnceTheLoadHasStayedLow(t *testing.T) {
 	for name, prepare := range map[string]func(*sim){"CPU": func(*sim) {}, "workers": (*sim).withWorkers} {
 		t.Run(name, func(t *testing.T) {
-			forSeeds(t, 1, 20, func(s *sim) bool {
+			forSeeds(t, 1, func(s *sim) bool {
 				prepare(s)
 				s.run(120, 150)
 				high := s.Count
@@ -127,7 +127,7 @@ func TestNoReplicaIsAddedForAnotherCause(t *testing.T) {
 		"no node":         func(s *sim) { s.Room = model.Some(0) },
 	} {
 		t.Run(obstacle, func(t *testing.T) {
-			forSeeds(t, 2, 20, func(s *sim) bool {
+			forSeeds(t, 2, func(s *sim) bool {
 				s.run(60, 20)
 				fault(s)
 				s.run(45, 180)
@@ -138,7 +138,7 @@ func TestNoReplicaIsAddedForAnotherCause(t *testing.T) {
 }
 
 func TestResizingInPlaceComesFirst(t *testing.T) {
-	forSeeds(t, 2, 20, func(s *sim) bool {
+	forSeeds(t, 2, func(s *sim) bool {
 		s.Labels.CPUMax = model.Some[model.Cores](2) // the agent has yet to raise the quota, and the host has room
 		s.run(60, 180)
 		return s.went(2)
@@ -146,7 +146,7 @@ func TestResizingInPlaceComesFirst(t *testing.T) {
 }
 
 func TestAFullHostGetsReplicasElsewhere(t *testing.T) {
-	forSeeds(t, 2, 20, func(s *sim) bool {
+	forSeeds(t, 2, func(s *sim) bool {
 		s.Labels.CPUMax = model.Some[model.Cores](2)
 		s.alter = func(c *model.ContainerReport) { c.Problems = []model.Problem{{Code: model.ProblemHostCPU}} }
 		s.run(30, 180)
@@ -162,7 +162,7 @@ func TestAStepThatDoesNotHelpIsUndoneAndNotRepeated(t *testing.T) {
 		"serves no more requests": func(s *sim) { s.cpu, s.lag = time.Millisecond, 400*time.Millisecond },
 	} {
 		t.Run(result, func(t *testing.T) {
-			forSeeds(t, 1, 20, func(s *sim) bool {
+			forSeeds(t, 1, func(s *sim) bool {
 				fault(s)
 				s.run(900, 70)
 				path := s.path(0)
@@ -173,7 +173,7 @@ func TestAStepThatDoesNotHelpIsUndoneAndNotRepeated(t *testing.T) {
 }
 
 func TestTasksThatNeverRunAreTakenAwayAgain(t *testing.T) {
-	forSeeds(t, 1, 20, func(s *sim) bool {
+	forSeeds(t, 1, func(s *sim) bool {
 		for range 600 {
 			s.second(100)
 			for _, task := range s.tasks[1:] {
@@ -185,7 +185,7 @@ func TestTasksThatNeverRunAreTakenAwayAgain(t *testing.T) {
 }
 
 func TestOneTaskThatNeverRunsCostsOnlyItself(t *testing.T) {
-	forSeeds(t, 2, 20, func(s *sim) bool {
+	forSeeds(t, 2, func(s *sim) bool {
 		s.run(60, 60)
 		s.run(12, 180)
 		raised := s.Count
@@ -196,7 +196,7 @@ func TestOneTaskThatNeverRunsCostsOnlyItself(t *testing.T) {
 }
 
 func TestASlowHealthCheckIsWaitedFor(t *testing.T) {
-	forSeeds(t, 2, 20, func(s *sim) bool {
+	forSeeds(t, 2, func(s *sim) bool {
 		s.run(60, 60)
 		s.checkTime = 90 * time.Second
 		s.run(200, 180)
@@ -205,7 +205,7 @@ func TestASlowHealthCheckIsWaitedFor(t *testing.T) {
 }
 
 func TestWithNoSLOOneThreadIsFullAtOneCore(t *testing.T) {
-	forSeeds(t, 4, 20, func(s *sim) bool {
+	forSeeds(t, 4, func(s *sim) bool {
 		s.quota, s.Labels.CPUMax, s.Labels.SLO, s.Labels.ReplicasMin = 1, model.Optional[model.Cores]{}, model.Optional[model.SLO]{}, model.Some(1)
 		s.alter = func(c *model.ContainerReport) {
 			c.Usage = model.Some(model.Usage{CPU: c.Usage.Or(model.Usage{}).CPU}) // its quota has been raised, so it is not throttled
@@ -216,7 +216,7 @@ func TestWithNoSLOOneThreadIsFullAtOneCore(t *testing.T) {
 }
 
 func TestASilentAgentIsNoReasonToRemove(t *testing.T) {
-	forSeeds(t, 5, 20, func(s *sim) bool {
+	forSeeds(t, 5, func(s *sim) bool {
 		s.Labels.ReplicasMin = model.Some(1)
 		s.run(60, 165)
 		s.silent = 4
@@ -228,7 +228,7 @@ func TestASilentAgentIsNoReasonToRemove(t *testing.T) {
 }
 
 func TestARemovalThatCausesAMissIsUndoneAndNotRepeated(t *testing.T) {
-	forSeeds(t, 3, 20, func(s *sim) bool {
+	forSeeds(t, 3, func(s *sim) bool {
 		s.withWorkers()
 		s.Labels.ReplicasMin = model.Some(1)
 		s.run(1800, 65)
@@ -237,7 +237,7 @@ func TestARemovalThatCausesAMissIsUndoneAndNotRepeated(t *testing.T) {
 }
 
 func TestTheDailyPeakIsPreparedFor(t *testing.T) {
-	forSeeds(t, 1, 20, func(s *sim) bool {
+	forSeeds(t, 1, func(s *sim) bool {
 		s.run(60, 20)
 		s.Daily = model.Some[model.Cores](1.5)
 		s.run(600, 20)
@@ -331,7 +331,7 @@ func TestOperatorsAndRedeploys(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			forSeeds(t, 2, 20, func(s *sim) bool {
+			forSeeds(t, 2, func(s *sim) bool {
 				s.run(90, 180)
 				return s.Count > 3 && scenario(s, s.Count)
 			})
