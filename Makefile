@@ -46,7 +46,7 @@ chaos:
 
 # Every test but the long ones, in under five minutes. It ends with what it skipped, and why.
 test: bin/gotestsum
-	$(TEST) -parallel 4 -timeout 10m $$(go list ./... | grep -vxF "$$(go list $(SHARED) $(ALONE))")
+	$(GOTEST) -p 2 -parallel 4 -timeout 10m $$(go list ./... | grep -vxF "$$(go list $(SHARED) $(ALONE))")
 
 # The end-to-end tests, the lab, the guests and the fault campaign. Needs root.
 test-long: test-shared test-alone test-lab-alone

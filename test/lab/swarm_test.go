@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"trimtab/internal/api"
 	"trimtab/model"
@@ -40,9 +41,14 @@ func (s swarm) must(err error) {
 	}
 }
 
+// eventually polls less often the longer it waits. Its checks run commands, and at full pace would take a core.
 func (s swarm) eventually(what string, check func() error) {
 	s.t.Helper()
-	testenv.Eventually(s.t, what, check)
+	began := time.Now()
+	testenv.Eventually(s.t, what, func() error {
+		time.Sleep(min(time.Since(began)/8, 500*time.Millisecond))
+		return check()
+	})
 }
 
 func (s swarm) docker(args ...string) string {

@@ -76,12 +76,11 @@ func Data(t testing.TB, name string) string {
 // that never happens.
 func Eventually(t testing.TB, what string, check func() error) {
 	t.Helper()
-	began := time.Now()
+	deadline := time.Now().Add(patience)
 	for err := check(); err != nil; err = check() {
-		if time.Since(began) > patience {
+		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s: %v", what, err)
 		}
-		// Many checks run a command, so a long wait at full pace would take a core.
-		time.Sleep(min(50*time.Millisecond+time.Since(began)/8, 500*time.Millisecond))
+		time.Sleep(50 * time.Millisecond)
 	}
 }
