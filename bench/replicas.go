@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,11 +26,11 @@ import (
 
 const (
 	// A replica is small so that every arm can run at once, on the same load, on two cores.
-	replicaCores model.Cores = 0.04
+	replicaCores model.Cores = 0.03
 	replicaWork              = 2 * time.Millisecond
-	replicaSLO               = 500 * time.Millisecond
+	replicaSLO               = time.Second
 	// baseRate fills about one replica.
-	baseRate                    = 16
+	baseRate                    = 10
 	leastReplicas, mostReplicas = 2, 12
 )
 
@@ -59,7 +61,7 @@ const stepLoad, waveLoad, noisyLoad = "3 × step", "Slow wave", "Noisy"
 func scalingCurve(name string, seconds int, seed uint64) load.Curve {
 	curve, random, noise := make(load.Curve, seconds), rand.New(rand.NewPCG(seed, 0)), 0.0
 	// The step comes at a random point between two of the HPA's syncs.
-	stepAt := 45 + random.IntN(int(hpaSync.Seconds()))
+	stepAt := 30 + random.IntN(int(hpaSync.Seconds()))
 	for s := range curve {
 		switch {
 		case name == waveLoad:
@@ -69,7 +71,7 @@ func scalingCurve(name string, seconds int, seed uint64) load.Curve {
 				noise = 0.6*random.Float64() - 0.3
 			}
 			curve[s] = 2 * baseRate * (1 + noise)
-		case s >= stepAt && s < stepAt+100:
+		case s >= stepAt && s < stepAt+80:
 			curve[s] = 3 * baseRate
 		default:
 			curve[s] = baseRate
@@ -94,7 +96,7 @@ type scalingTrial struct {
 func (*scaling) name() string { return "replicas" }
 
 func (b *scaling) declareFlags(flags *pflag.FlagSet) {
-	positiveVar(flags, &b.seconds, "replicas-seconds", 540, "length of each load of replicas")
+	positiveVar(flags, &b.seconds, "replicas-seconds", 360, "length of each load of replicas")
 }
 
 func (b *scaling) run(ctx context.Context, s settings) (report, error) {
@@ -180,24 +182,44 @@ func (t *scalingTrial) readHistory(ctx context.Context, manager *testbed.Node) e
 	return err
 }
 
+// statusOf asks without the command line, which would take CPU that the arms need.
+func statusOf(ctx context.Context, client *http.Client) (status api.Status, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+api.DefaultAddr+api.PathStatus, nil)
+	if err != nil {
+		return status, err
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return status, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return status, fmt.Errorf("ask for the status: %s", response.Status)
+	}
+	err = json.NewDecoder(response.Body).Decode(&status)
+	return status, err
+}
+
 // watch notes every count each second, and runs the HPAs, for as long as the load lasts.
 func (b *scaling) watch(ctx context.Context, manager *testbed.Node, trials []scalingTrial) error {
-	began, used := time.Now(), map[string]model.Cores{}
+	began, used, counts, client := time.Now(), map[string]model.Cores{}, map[string]int{}, manager.HTTP()
+	defer client.CloseIdleConnections()
 	for second := range b.seconds {
 		if err := load.Sleep(ctx, time.Until(began.Add(time.Duration(second)*time.Second))); err != nil {
 			return err
 		}
-		counts, err := manager.ReplicaCounts(ctx)
+		// The status stands in for the metrics server. It measures unmanaged containers too.
+		status, err := statusOf(ctx, client)
 		if err != nil {
 			return err
+		}
+		for _, r := range status.Replicas {
+			counts[r.Service] = r.Count
 		}
 		for i := range trials {
-			trials[i].Counts = append(trials[i].Counts, counts[trials[i].service])
-		}
-		// The status stands in for the metrics server. It measures unmanaged containers too.
-		status, err := testbed.Ask[api.Status](ctx, manager, "status")
-		if err != nil {
-			return err
+			t := &trials[i]
+			counts[t.service] = cmp.Or(counts[t.service], leastReplicas)
+			t.Counts = append(t.Counts, counts[t.service])
 		}
 		for _, c := range status.Containers {
 			used[c.Service] += c.CPU.Used.Or(0) / model.Cores(hpaSync.Seconds())
@@ -210,6 +232,7 @@ func (b *scaling) watch(ctx context.Context, manager *testbed.Node, trials []sca
 				continue
 			}
 			if next := t.hpa.sync(counts[t.service], used[t.service]); next != counts[t.service] {
+				counts[t.service] = next
 				if _, err := manager.Docker(ctx, "service", "update", "--detach", "--no-resolve-image", "--replicas", strconv.Itoa(next), t.service); err != nil {
 					return err
 				}

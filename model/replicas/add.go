@@ -13,6 +13,8 @@ const (
 	persistence = 2
 	// queueFrom is the number of requests in flight on each replica from which they may be waiting for a worker.
 	queueFrom = 0.75
+	// leastUse is the CPU from which a replica counts as working.
+	leastUse = 0.05
 	// surgeFrom is how full the latest seconds must find the replicas for a step to be taken on those alone.
 	surgeFrom = 1.15
 	// ampleSlack is the share of its objective that a service must have left over for full replicas to be no reason for more.
@@ -157,6 +159,9 @@ func (d *decider) forMiss() Step {
 	step := Step{To: d.service.Count, Kind: ForMiss}
 	switch {
 	case t.windows < persistence || d.resizable || d.draining():
+		return step
+	// With no latency to go by, a wait for CPU counts only beside some work. An idle or starting task waits too.
+	case !t.Slack.Known() && l.InFlight < queueFrom*count && (d.starting || l.CPU < leastUse*model.Cores(count)):
 		return step
 	case t.Cause == model.CauseCPU:
 		step.Reason = fmt.Sprintf("%s; its range or its host has no more CPU to give, under a load of %v", t.Reason, l)

@@ -188,18 +188,3 @@ func (l *Lab) Close() error {
 	}
 	return closes.Wait()
 }
-
-// ReplicaCounts asks this manager how many replicas each replicated service should have.
-func (n *Node) ReplicaCounts(ctx context.Context) (map[string]int, error) {
-	out, err := n.Docker(ctx, "service", "ls", "--filter", "mode=replicated", "--format", "{{.Name}} {{.Replicas}}")
-	counts := map[string]int{}
-	for line := range strings.Lines(out) {
-		var name string
-		var running, wanted int
-		if _, err := fmt.Sscanf(line, "%s %d/%d", &name, &running, &wanted); err != nil {
-			return nil, fmt.Errorf("read the service %q: %w", line, err)
-		}
-		counts[name] = wanted
-	}
-	return counts, err
-}
