@@ -156,6 +156,18 @@ func TestAFullHostGetsReplicasElsewhere(t *testing.T) {
 	})
 }
 
+func TestWithNoLatencyAWaitForCPUCountsOnlyBesideWork(t *testing.T) {
+	for rate, rises := range map[float64]bool{0.1: false, 40: true} {
+		forSeeds(t, 2, func(s *sim) bool {
+			s.Labels.SLO, s.contended = model.Optional[model.SLO]{}, true
+			s.run(25, rate)
+			starting := s.Count
+			s.run(20, rate)
+			return starting == 2 && s.Count > 2 == rises
+		})
+	}
+}
+
 func TestAStepThatDoesNotHelpIsUndoneAndNotRepeated(t *testing.T) {
 	for result, fault := range map[string]func(*sim){
 		"no traffic reaches":      func(s *sim) { s.sticky = true },

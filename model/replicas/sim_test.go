@@ -35,6 +35,8 @@ type sim struct {
 	// alter changes each container's report, and cause replaces that of a miss.
 	alter func(*model.ContainerReport)
 	cause model.Cause
+	// With contended, the kernel shows a wait for CPU that is trouble by itself.
+	contended bool
 
 	Service
 	record Record
@@ -203,7 +205,9 @@ func (s *sim) diagnose() {
 	if l, measured := s.window.Measure(objective, 3).Against(objective).Get(); measured && s.Labels.SLO.Known() {
 		d.Slack, d.Trouble, d.Reason = model.Some(l.Slack()), l.Slack() < 0, l.String()
 	}
-	if d.Trouble && s.cause != "" {
+	if s.contended {
+		d.Trouble, d.Cause = true, model.CauseCPU
+	} else if d.Trouble && s.cause != "" {
 		d.Cause, d.Callee = s.cause, "db"
 	} else if d.Trouble && s.throttled {
 		d.Cause = model.CauseCPU
