@@ -56,9 +56,13 @@ func scalingReport(runs [][]scalingTrial) report {
 	arms := scalingArms()
 	hpas := slices.DeleteFunc(slices.Clone(arms), func(a scalingArm) bool { return a.threshold == 0 })
 	best := slices.MinFunc(hpas, func(a, b scalingArm) int { return int(over(a.name).median() - over(b.name).median()) }).name
+	against := table{{"Both loads", "Against", "Seconds over, ratio", "Replica-seconds, ratio"}}
 	for _, arm := range arms {
 		if !strings.HasPrefix(arm.name, "Trimtab") {
 			continue
+		}
+		for _, h := range hpas {
+			against = append(against, []string{arm.name, h.name, over(arm.name).over(over(h.name)).text(2), cost(arm.name).over(cost(h.name)).text(2)})
 		}
 		ours, theirs, ratio := over(arm.name).median(), over(best).median(), cost(arm.name).over(cost(best))
 		targets = append(targets, target{
@@ -70,7 +74,7 @@ func scalingReport(runs [][]scalingTrial) report {
 	return report{
 		method: fmt.Sprintf("Each replica has %v cores, and a request takes %v. The SLO is a p99 of %v. Every arm runs at once, for %d s.",
 			replicaCores, replicaWork, replicaSLO, len(runs[0][0].Counts)),
-		tables: []table{rows},
+		tables: []table{rows, against},
 		targets: append(targets,
 			target{"no flapping under a steady or noisy load", flaps.text(0) + " rises after a fall", slices.Max(flaps) == 0},
 			target{"no failed request as replicas are removed", errors.text(0), slices.Max(errors) == 0}),
