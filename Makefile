@@ -10,6 +10,8 @@ TEST := $(GOTEST) -p 1
 SHARED := ./test/lab ./test/chaos ./test/vm ./deploy/twin ./deploy/container ./deploy/package ./test/testbed
 # Those of ALONE measure CPU, or need some to be idle. So do the lab's whose names begin with TestAlone.
 ALONE := ./test/e2e ./deploy/demo
+# SKIP leaves some of either half out, as go test -skip does.
+SKIP ?= ^TestNone
 
 # Where the Debian systems that tests build are kept. The underscore keeps `go build ./...` out of them.
 export TRIMTAB_TEST_CACHE ?= $(CURDIR)/build/_systems
@@ -52,11 +54,11 @@ test: bin/gotestsum
 test-long: test-shared test-alone test-lab-alone
 
 test-shared: bin/gotestsum
-	$(GOTEST) -p 2 -parallel 3 -timeout 20m -skip ^TestAlone $(SHARED)
+	$(GOTEST) -p 2 -parallel 3 -timeout 20m -skip '^TestAlone|$(SKIP)' $(SHARED)
 
 # Tests that are marked parallel mostly wait, so more of them run than there are cores.
 test-alone: bin/gotestsum
-	$(TEST) -parallel 6 -timeout 20m $(ALONE)
+	$(TEST) -parallel 6 -timeout 20m -skip '$(SKIP)' $(ALONE)
 
 test-lab-alone: bin/gotestsum
 	$(TEST) -run ^TestAlone ./test/lab
