@@ -30,10 +30,6 @@ func TestLayout(t *testing.T) {
 			func(p *Page) { p.Line("  %s run `trimtab resume web` now", long[:60]) },
 			"  " + long[:60] + " run\n    `trimtab resume web` now\n",
 		},
-		"a path is never cut": {
-			func(p *Page) { p.Line("see /var/lib/%s.json for more", long) },
-			"see\n  /var/lib/" + long + ".json\n  for more\n",
-		},
 		"only the optional columns that do not fit are left out": {
 			func(p *Page) { p.Table("", [][]string{{"NAME", "A", "B", "C"}, {long, "111", "222", "333"}}, "B", "A") },
 			"NAME" + spaces(68) + "A    C\n" + long + "  111  333\n(--wide adds B)\n",

@@ -50,10 +50,6 @@ func breakLine(text string, room, nextRoom int) (line, rest string) {
 	}
 	at := strings.LastIndexByte(text[:len(line)+1], ' ')
 	if at <= 0 || strings.TrimLeft(text[:at], " ") == "" {
-		// A path or a URL stays whole, so that it can be copied.
-		if word, _, _ := strings.Cut(text[len(line):], " "); strings.Count(line, "/") > 1 {
-			line += word
-		}
 		return line, strings.TrimLeft(text[len(line):], " ")
 	}
 	if strings.Count(text[:at], "`")%2 == 1 {

@@ -205,11 +205,12 @@ func (s *sim) diagnose() {
 	if l, measured := s.window.Measure(objective, 3).Against(objective).Get(); measured && s.Labels.SLO.Known() {
 		d.Slack, d.Trouble, d.Reason = model.Some(l.Slack()), l.Slack() < 0, l.String()
 	}
-	if s.contended {
+	switch {
+	case s.contended:
 		d.Trouble, d.Cause = true, model.CauseCPU
-	} else if d.Trouble && s.cause != "" {
+	case d.Trouble && s.cause != "":
 		d.Cause, d.Callee = s.cause, "db"
-	} else if d.Trouble && s.throttled {
+	case d.Trouble && s.throttled:
 		d.Cause = model.CauseCPU
 	}
 	s.diagnosis, s.window, s.throttled = &d, slo.Served{}, false

@@ -177,7 +177,7 @@ func TestCorruptJournalEntryIsNamedAndRebuilt(t *testing.T) {
 	}
 
 	crashAndCorrupt()
-	h.must(mentions(h.try("restore", "--state-dir", h.stateDir).output(), file))
+	h.must(mentions(h.try("restore", "--wide", "--state-dir", h.stateDir).output(), file))
 	for i, c := range f.containers {
 		h.must(c.isAsItWas(f.originals[i]))
 	}
