@@ -65,8 +65,8 @@ func (p *Page) row(indent string, cells []string, widths []int) {
 // wrapCell writes a cell that would pass the edge of the page, after the start of its line. If a word of the cell
 // is too long for its column, the cell goes on lines of its own, after margin.
 func (p *Page) wrapCell(line, margin, cell string) {
-	start := Width(line)
-	cramped := slices.ContainsFunc(strings.Fields(cell), func(word string) bool { return start+Width(word) > Columns })
+	start, cell := Width(line), strings.TrimLeft(cell, " ")
+	cramped := start > Columns-2 || slices.ContainsFunc(strings.Fields(cell), func(word string) bool { return start+Width(word) > Columns })
 	if !cramped || start <= Width(margin) {
 		p.hang(line, spaces(start), cell)
 		return
