@@ -97,21 +97,25 @@ func (r *rig) withDaemon(ctx context.Context, dir string, flags []string, use fu
 func stateIn(dir string) string { return filepath.Join(dir, "state") }
 
 // explain asks the daemon on a port of the engine's loopback.
-func (r *rig) explain(ctx context.Context, port int, service string) (e api.Explanation, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d%s?service=%s", port, api.PathExplain, service), nil)
+func (r *rig) explain(ctx context.Context, port int, service string) (api.Explanation, error) {
+	return getJSON[api.Explanation](ctx, r.client, fmt.Sprintf("http://127.0.0.1:%d%s?service=%s", port, api.PathExplain, service))
+}
+
+func getJSON[Answer any](ctx context.Context, client *http.Client, url string) (answer Answer, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
-		return e, err
+		return answer, err
 	}
-	response, err := r.client.Do(request)
+	response, err := client.Do(request)
 	if err != nil {
-		return e, err
+		return answer, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return e, fmt.Errorf("explain %s: %s", service, response.Status)
+		return answer, fmt.Errorf("get %s: %s", url, response.Status)
 	}
-	err = json.NewDecoder(response.Body).Decode(&e)
-	return e, err
+	err = json.NewDecoder(response.Body).Decode(&answer)
+	return answer, err
 }
 
 // ask runs a command of trimtab against the daemon, and returns its output.

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -182,24 +181,6 @@ func (t *scalingTrial) readHistory(ctx context.Context, manager *testbed.Node) e
 	return err
 }
 
-// statusOf asks without the command line, which would take CPU that the arms need.
-func statusOf(ctx context.Context, client *http.Client) (status api.Status, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+api.DefaultAddr+api.PathStatus, nil)
-	if err != nil {
-		return status, err
-	}
-	response, err := client.Do(request)
-	if err != nil {
-		return status, err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return status, fmt.Errorf("ask for the status: %s", response.Status)
-	}
-	err = json.NewDecoder(response.Body).Decode(&status)
-	return status, err
-}
-
 // watch notes every count each second, and runs the HPAs, for as long as the load lasts.
 func (b *scaling) watch(ctx context.Context, manager *testbed.Node, trials []scalingTrial) error {
 	began, used, counts, client := time.Now(), map[string]model.Cores{}, map[string]int{}, manager.HTTP()
@@ -209,7 +190,8 @@ func (b *scaling) watch(ctx context.Context, manager *testbed.Node, trials []sca
 			return err
 		}
 		// The status stands in for the metrics server. It measures unmanaged containers too.
-		status, err := statusOf(ctx, client)
+		// The command line would take CPU that the arms need.
+		status, err := getJSON[api.Status](ctx, client, "http://"+api.DefaultAddr+api.PathStatus)
 		if err != nil {
 			return err
 		}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -181,21 +180,11 @@ func (b *trendBench) load(ctx context.Context, s settings, dir string, r *trendR
 
 // timeCold adds to r how long a request took, up to the end of its decoding.
 func timeCold[Answer any](ctx context.Context, r *trendRun, dir, name, url string) (answer Answer, _ error) {
-	errEvict := eachTrendFile(dir, func(fd int) error { return errors.Join(unix.Fdatasync(fd), unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED)) })
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err := errors.Join(errEvict, err); err != nil {
+	if err := eachTrendFile(dir, func(fd int) error { return errors.Join(unix.Fdatasync(fd), unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED)) }); err != nil {
 		return answer, err
 	}
 	began := time.Now()
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return answer, err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return answer, fmt.Errorf("get %s: %s", url, response.Status)
-	}
-	err = json.NewDecoder(response.Body).Decode(&answer)
+	answer, err := getJSON[Answer](ctx, http.DefaultClient, url)
 	r.Loads[name] = append(r.Loads[name], milliseconds(time.Since(began)))
 	return answer, err
 }

@@ -38,14 +38,14 @@ func (d *decider) add() Step {
 		step = d.forMiss()
 	}
 	obstacle := d.futility()
-	switch {
-	case step.Kind == ForRedeploy: // that count has been shown to help
+	if step.Kind == ForRedeploy { // that count has been shown to help
 		return step
-	case obstacle != "" && (step.To > s.Count || d.trouble.Trouble):
-		d.Want, d.Reason, d.Obstacle = max(min(step.To, mostGrowth*s.Count), s.Count), step.Reason, obstacle
-		return Step{To: s.Count}
 	}
 	step.To = max(min(step.To, mostGrowth*s.Count), s.Count)
+	if obstacle != "" && (step.To > s.Count || d.trouble.Trouble) {
+		d.Want, d.Reason, d.Obstacle = step.To, step.Reason, obstacle
+		return Step{To: s.Count}
+	}
 	return step
 }
 

@@ -53,8 +53,8 @@ func TestAloneReplicasFollowTheLoad(t *testing.T) {
 		leader.Coordinator.Stop(syscall.SIGKILL)
 		s.replicas("a successor finds that it helped", func(r api.Replicas) bool { return r.Step != nil && r.Step.Outcome == replicas.Helped })
 		other := s.others(leader)[0]
-		s.must(mentions(words(s.trimtab(other, "history", "shop_web")), "replicas: 1 → ", "requests a second", "holds"))
-		s.must(mentions(words(s.trimtab(other, "explain", "shop_web")), "in a range of 1 to 4; 1 declared", "helped"))
+		s.must(mentions(s.trimtab(other, "history", "shop_web"), "replicas: 1 → ", "requests a second", "holds"))
+		s.must(mentions(s.trimtab(other, "explain", "shop_web"), "in a range of 1 to 4; 1 declared", "helped"))
 		s.must(leader.StartCoordinator())
 	})
 	s.step("a redeploy is corrected", func(s swarm) {
@@ -125,8 +125,5 @@ func (s swarm) replicas(what string, pass func(api.Replicas) bool) {
 }
 
 func (s swarm) noted(text string) bool {
-	return strings.Contains(words(s.trimtab(s.Nodes[0], "history", "shop_web")), text)
+	return mentions(s.trimtab(s.Nodes[0], "history", "shop_web"), text) == nil
 }
-
-// words undoes the wrapping of a command's output.
-func words(text string) string { return strings.Join(strings.Fields(text), " ") }
