@@ -53,8 +53,9 @@ test: bin/gotestsum
 # The end-to-end tests, the lab, the guests and the fault campaign. Needs root.
 test-long: test-shared test-alone test-lab-alone
 
+# At most three Swarms run at once. On two cores, the daemons of a fourth leave too little CPU to start a task.
 test-shared: bin/gotestsum
-	$(GOTEST) -p 2 -parallel 3 -timeout 20m -skip '^TestAlone|$(SKIP)' $(SHARED)
+	$(GOTEST) -p 2 -parallel 2 -timeout 25m -skip '^TestAlone|$(SKIP)' $(SHARED)
 
 # Tests that are marked parallel mostly wait, so more of them run than there are cores.
 test-alone: bin/gotestsum

@@ -41,13 +41,17 @@ func (s swarm) must(err error) {
 	}
 }
 
-// eventually polls less often the longer it waits. Its checks run commands, and at full pace would take a core.
+// eventually polls less often the longer it waits, and the longer a check takes. Its checks run commands, which would starve the lab of a busy machine.
 func (s swarm) eventually(what string, check func() error) {
 	s.t.Helper()
 	began := time.Now()
 	testenv.Eventually(s.t, what, func() error {
-		time.Sleep(min(time.Since(began)/8, 500*time.Millisecond))
-		return check()
+		asked := time.Now()
+		err := check()
+		if err != nil {
+			time.Sleep(min(time.Since(began)/16+2*time.Since(asked), 2*time.Second))
+		}
+		return err
 	})
 }
 

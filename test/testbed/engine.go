@@ -89,6 +89,8 @@ func (e *Engine) PID() int { return e.dockerd.Pid }
 
 func (e *Engine) socket() string { return filepath.Join(e.dir, "docker.sock") }
 
+func (e *Engine) logFile() string { return filepath.Join(e.dir, "log") }
+
 func (e *Engine) keeperPID() string { return strconv.Itoa(e.keeper.Process.Pid) }
 
 func (e *Engine) startKeeper() error {
@@ -119,7 +121,7 @@ func (e *Engine) startKeeper() error {
 
 // Start starts dockerd again after Stop.
 func (e *Engine) Start(ctx context.Context) error {
-	log, err := os.Create(filepath.Join(e.dir, "log"))
+	log, err := os.Create(e.logFile())
 	if err != nil {
 		return err
 	}

@@ -122,12 +122,17 @@ func (p *Process) Log() string {
 // Logs returns the end of every process's log.
 func (l *Lab) Logs() string {
 	var all strings.Builder
+	add := func(name string, n *Node, text string) {
+		fmt.Fprintf(&all, "== %s on %s\n%s", name, n.Hostname, text[max(len(text)-3000, 0):])
+	}
 	for _, n := range l.Nodes {
 		for _, p := range []*Process{n.Coordinator, n.Agent, n.Gateway} {
 			if p != nil {
-				text := p.Log()
-				fmt.Fprintf(&all, "== %s on %s\n%s", filepath.Base(p.logFile), n.Hostname, text[max(len(text)-3000, 0):])
+				add(filepath.Base(p.logFile), n, p.Log())
 			}
+		}
+		if text, err := os.ReadFile(n.logFile()); err == nil {
+			add("dockerd", n, string(text))
 		}
 	}
 	return all.String()

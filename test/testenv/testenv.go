@@ -12,7 +12,7 @@ import (
 
 // patience is far longer than anything should take: tests assert that things
 // converge, never how fast.
-const patience = 90 * time.Second
+const patience = 3 * time.Minute
 
 // Skip skips the test, or fails it in CI.
 func Skip(t testing.TB, why string) {

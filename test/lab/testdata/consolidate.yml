@@ -5,7 +5,7 @@ services:
     image: trimtab-workload
     command: serve --work 1ms
     networks: [shop]
-    healthcheck: {test: [CMD, /workload, probe], interval: 1s, timeout: 30s, retries: 10}
+    healthcheck: {test: [CMD, /workload, probe], interval: 3s, timeout: 30s, retries: 10}
     deploy:
       replicas: 3
       endpoint_mode: dnsrr

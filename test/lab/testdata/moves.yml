@@ -6,7 +6,7 @@ services:
     command: serve --work 1ms
     environment: [RELEASE=1]
     networks: [shop]
-    healthcheck: {test: [CMD, /workload, probe], interval: 1s, timeout: 30s, retries: 10}
+    healthcheck: {test: [CMD, /workload, probe], interval: 3s, timeout: 30s, retries: 10}
     deploy:
       replicas: 2
       endpoint_mode: dnsrr
@@ -23,7 +23,7 @@ services:
     command: serve
     hostname: "{{.Node.Hostname}}"
     networks: [shop]
-    healthcheck: {test: [CMD, /workload, probe, --only-on, n1], interval: 1s, timeout: 30s, retries: 3}
+    healthcheck: {test: [CMD, /workload, probe, --only-on, n1], interval: 3s, timeout: 30s, retries: 2}
     deploy:
       replicas: 2
       endpoint_mode: dnsrr
