@@ -52,7 +52,7 @@ func (c *Coordinator) observe(now time.Time, report *model.Report) (firstReport 
 	if c.trends.Due(now) {
 		snap := c.state.Snapshot()
 		c.trends.Add(now, view.Samples(snap))
-		c.usage.ObserveTraffic(now, snap.Services)
+		c.usage.ObserveTraffic(now, snap.Services, c.incidents.UnusuallySlow())
 	}
 	return observed.FirstReport, nil
 }

@@ -113,3 +113,23 @@ func TestShortLivedContainersPushOutOnlyEachOther(t *testing.T) {
 		}
 	})
 }
+
+func TestAnIncidentDoesNotRaiseTheSuggestedSLO(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := open(t, t.TempDir())
+		serve := func(seconds int, took time.Duration, cpuWait float64) {
+			for range seconds {
+				time.Sleep(time.Second)
+				web := container("shop", "web")
+				web.Labels, web.Usage = model.Labels{}, model.Some(model.Usage{CPU: 0.25, CPUPressure: model.Some(cpuWait)})
+				f.exchange(model.Report{Node: "one", Time: time.Now(), Containers: []model.ContainerReport{web}, Spans: served("web", 20, took)})
+				must(t, f.incidents.Step(t.Context()))
+			}
+		}
+		serve(45, 40*time.Millisecond, 0)
+		serve(180, 900*time.Millisecond, 0.6)
+		if got := f.advice("web").SLO; got.Label.Or("") != "100ms" {
+			t.Errorf("the advice is %+v", got)
+		}
+	})
+}

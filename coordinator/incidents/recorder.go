@@ -263,3 +263,12 @@ func (r *Recorder) Select(match func(*incident.Incident) bool) []incident.Incide
 	defer r.mu.Unlock()
 	return r.detector.Select(match)
 }
+
+// UnusuallySlow returns the services that have no SLO, and an open incident for being far slower than usual.
+func (r *Recorder) UnusuallySlow() map[string]bool {
+	slow := map[string]bool{}
+	for _, i := range r.Select(func(i *incident.Incident) bool { return i.Open() && i.Impact.UsualMS > 0 }) {
+		slow[i.Service] = true
+	}
+	return slow
+}

@@ -82,12 +82,13 @@ func (u *Usage) observeContainers(now time.Time, containers []model.ContainerRep
 	}
 }
 
-// ObserveTraffic takes in the services' latencies, from which SLOs are suggested.
-func (u *Usage) ObserveTraffic(now time.Time, services map[string]state.Service) {
+// ObserveTraffic takes in the services' latencies, from which SLOs are suggested. It leaves out those that
+// are far slower than usual, since an SLO that allows for an incident would not prevent the next one.
+func (u *Usage) ObserveTraffic(now time.Time, services map[string]state.Service, unusuallySlow map[string]bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for name, m := range services {
-		if use := u.uses[name]; use != nil {
+		if use := u.uses[name]; use != nil && !unusuallySlow[name] {
 			use.ObserveTraffic(now, m.Traffic)
 		}
 	}

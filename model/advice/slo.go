@@ -18,9 +18,9 @@ const (
 	// No SLO is suggested from fewer samples or requests than these.
 	leastSamples, leastRequests = 4, 100
 	leastLatency                = 100 * time.Microsecond
-	// The usual p99 is the one that a service keeps to for usualShare of the time.
-	usualShare  = 0.95
-	sloHeadroom = 1.5
+	// The usual p99 leaves out the slowest unusualShare of the time, which is 72 minutes of a day.
+	unusualShare = 0.05
+	sloHeadroom  = 1.5
 	// leastSLO is about what a busy host's scheduler alone can add to a request.
 	leastSLO = 10 * time.Millisecond
 )
@@ -28,7 +28,7 @@ const (
 // latencyScale counts latencies in buckets that are 10% apart.
 var latencyScale = stats.Scale{Base: float64(leastLatency), Ratio: 1.1}
 
-// Latencies is what a day showed of a service's latency, while its requests were not failing.
+// Latencies is what a day showed of a service's latency, while it was neither failing nor far slower than usual.
 type Latencies struct {
 	Requests float64 `json:"requests"`
 	// P99 counts the samples of its p99, on latencyScale.
@@ -41,7 +41,7 @@ type SLO struct {
 	// for a service that has an SLO, and with too little evidence.
 	Label    model.Optional[string]  `json:"label"`
 	TargetMS model.Optional[float64] `json:"target_ms"`
-	// ObservedMS is the p99 that the service kept to for 95% of the time.
+	// ObservedMS is the p99 that the service usually keeps to.
 	ObservedMS model.Optional[float64] `json:"observed_ms"`
 	Reason     string                  `json:"reason"`
 }
@@ -57,6 +57,9 @@ func (u *Use) ObserveTraffic(now time.Time, t slo.Traffic) {
 }
 
 // usualP99 returns the p99 that the service keeps to for 95% of the time. It is unknown with too little evidence.
+//
+// A short observation may hold all of a day's slow minutes. So it leaves out as many as a whole day would, but never more
+// than half of its samples. For the first two hours the result is therefore the median.
 func (u *Use) usualP99() model.Optional[time.Duration] {
 	all, requests := stats.Histogram{}, 0.0
 	for _, d := range u.Days {
@@ -66,7 +69,8 @@ func (u *Use) usualP99() model.Optional[time.Duration] {
 		}
 	}
 	if samples := all.Count(); samples >= leastSamples && requests >= leastRequests {
-		usual := all.Highest(latencyScale, int(float64(samples)*(1-usualShare)))
+		slowest := int(unusualShare * float64(max(samples, int(day/latencyEvery))))
+		usual := all.Highest(latencyScale, min(slowest, samples/2))
 		return model.Some(time.Duration(min(usual, float64(time.Hour))))
 	}
 	return model.Optional[time.Duration]{}
