@@ -27,6 +27,12 @@ func (r Receiver) String() string { return fmt.Sprintf("%d (%s)", r.Position, r.
 // markupOptions lists, by scheme, the options that would make a service parse a message. They are dropped.
 var markupOptions = map[string]string{"discord": "json", "ntfy": "markdown", "smtp": "usehtml", "telegram": "parsemode"}
 
+// webhooks turn the addresses that Slack and Discord hand out into shoutrrr's URLs.
+var webhooks = map[*regexp.Regexp]string{
+	regexp.MustCompile(`https://hooks\.slack\.com/services/(\w+)/(\w+)/(\w+)`):     "slack://hook:$1-$2-$3@webhook",
+	regexp.MustCompile(`https://discord(?:app)?\.com/api/webhooks/(\d+)/([\w-]+)`): "discord://$2@$1",
+}
+
 // schemes are shoutrrr's, but for "logger", which sends nothing.
 func schemes() []string {
 	all := slices.DeleteFunc(new(router.ServiceRouter).ListServices(), func(scheme string) bool { return scheme == "logger" })
@@ -42,6 +48,9 @@ func Split(text string) []string {
 
 // Redact hides each receiver's URL in a text. It is for errors that quote what a user typed in the wrong place.
 func Redact(text string) string {
+	for address := range webhooks {
+		text = address.ReplaceAllString(text, "https://…")
+	}
 	return regexp.MustCompile(`(?i)((?:`+strings.Join(schemes(), "|")+`)(?:\+\w+)?://)[^\s"]+`).ReplaceAllString(text, "$1…")
 }
 
@@ -66,6 +75,11 @@ func Parse(urls []string) ([]Receiver, error) {
 }
 
 func parse(text string) (Receiver, error) {
+	for address, form := range webhooks {
+		if strings.HasPrefix(text, "https:") {
+			text = address.ReplaceAllString(text, form)
+		}
+	}
 	u, err := url.Parse(text)
 	if err != nil || u.Opaque != "" || u.Scheme == "" || strings.Contains(text, "#") {
 		return Receiver{}, errors.New("is malformed; want SERVICE://…, with each space, # or % inside it percent-encoded, and each / or ? in a password")
@@ -88,6 +102,9 @@ func parse(text string) (Receiver, error) {
 			}
 		}
 		u.RawQuery = options.Encode()
+	}
+	if scheme == "discord" && u.Path == "/raw" { // another spelling of its option json
+		u.Path = ""
 	}
 	r := Receiver{Scheme: scheme, url: u}
 	return r, r.check()

@@ -30,12 +30,9 @@ func (r Receiver) send(ctx context.Context, message notice.Message, finished fun
 	defer cancel()
 	result := make(chan error, 1)
 	go func() {
-		requests := newTransport(ctx, r.skipsVerification())
-		err := r.withService(newClient(requests), func(service types.Service) error {
-			return service.Send(message.Body, r.title(service, message.Title))
-		})
+		err := r.sendThrough(newTransport(ctx, r.skipsVerification()), message)
 		finished()
-		result <- cmp.Or(requests.failure, err)
+		result <- err
 	}()
 	select {
 	case err := <-result:
@@ -43,6 +40,13 @@ func (r Receiver) send(ctx context.Context, message notice.Message, finished fun
 	case <-ctx.Done():
 		return classify(ctx.Err())
 	}
+}
+
+func (r Receiver) sendThrough(requests *transport, message notice.Message) error {
+	err := r.withService(newClient(requests), func(service types.Service) error {
+		return service.Send(message.Body, r.title(service, message.Title))
+	})
+	return cmp.Or(requests.failure, err)
 }
 
 // check has the service read its URL. Matrix also tries to log in, which the offline transport prevents.

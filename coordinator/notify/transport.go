@@ -16,7 +16,7 @@ const maxAnswerBytes = 1 << 20
 type transport struct {
 	// ctx is here because shoutrrr's services take none.
 	ctx     context.Context
-	network *http.Transport
+	network http.RoundTripper
 	// failure is that of the latest request. A service may have got past an earlier one by trying again.
 	failure error
 }
@@ -37,6 +37,11 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	if response.StatusCode >= http.StatusMultipleChoices {
 		t.failure = httpStatus(response.StatusCode)
+	}
+	// Discord's service would sleep and try again until after the deadline, which hides the status. The outbox does the retrying.
+	if response.StatusCode == http.StatusTooManyRequests || response.StatusCode >= http.StatusInternalServerError {
+		response.Body.Close()
+		return nil, t.failure
 	}
 	response.Body = http.MaxBytesReader(nil, response.Body, maxAnswerBytes)
 	return response, nil
