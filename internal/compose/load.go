@@ -19,6 +19,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/cli"
@@ -133,6 +134,9 @@ func (in Input) find() (paths []string, lookup Lookup, err error) {
 	if list := lookup.get("COMPOSE_ENV_FILES"); len(envFiles) == 0 && list != "" {
 		envFiles = strings.Split(list, ",")
 	}
+	if disabled, _ := strconv.ParseBool(lookup.get(consts.ComposeDisableDefaultEnvFile)); disabled && len(envFiles) == 0 {
+		envFiles = []string{os.DevNull}
+	}
 	if lookup, err = lookup.withFiles(projectDir(paths), envFiles, in.Limit); err != nil || len(paths) > 0 {
 		return paths, lookup, err
 	}
@@ -152,7 +156,9 @@ func (in Input) find() (paths []string, lookup Lookup, err error) {
 	if len(paths) == 0 {
 		return nil, nil, errors.New("there is no compose.yaml or docker-compose.yml here or in a directory above; name the file with --file")
 	}
-	lookup, err = lookup.withFiles(projectDir(paths), envFiles, in.Limit)
+	if len(envFiles) == 0 && projectDir(paths) != "." { // a pipe can be read only once
+		lookup, err = lookup.withFiles(projectDir(paths), nil, in.Limit)
+	}
 	return paths, lookup, err
 }
 

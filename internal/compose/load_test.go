@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/compose-spec/compose-go/v2/loader"
@@ -198,4 +199,24 @@ func TestCopiesMergeAsTheOriginalsDo(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestTheDefaultEnvFileIsReadAsComposeReadsIt(t *testing.T) {
+	const file = "services: {web: {mem_limit: '${SIZE:-1m}'}}"
+	check := func(in Input, want string) {
+		t.Helper()
+		if got, err := Check(in); err != nil || summary(got) != want {
+			t.Errorf("got %q, %v; want %q", summary(got), err, want)
+		}
+	}
+	disabled := inTree(t, tree{"compose.yaml": file, ".env": "SIZE=8m"})
+	disabled.Lookup = disabled.Lookup.or(map[string]string{"COMPOSE_DISABLE_ENV_FILE": "1"})
+	check(disabled, "web silver 1")
+
+	piped := inTree(t, tree{"compose.yaml": file})
+	if err := syscall.Mkfifo(".env", 0o600); err != nil {
+		t.Fatal(err)
+	}
+	go func() { _ = os.WriteFile(".env", []byte("SIZE=8m"), 0) }() // the check fails if this does
+	check(piped, "web silver 8")
 }

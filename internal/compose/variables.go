@@ -37,9 +37,9 @@ func (l Lookup) or(more map[string]string) Lookup {
 
 // withFiles adds the variables of some env files or, given none, those of the .env in dir.
 func (l Lookup) withFiles(dir string, paths []string, limit model.Bytes) (Lookup, error) {
-	// A Python virtual environment is often called .env too.
+	// A Python virtual environment is often called .env too. A password manager may make it a named pipe.
 	usual := filepath.Join(dir, dotenv.DotEnv)
-	if info, err := os.Stat(usual); len(paths) == 0 && err == nil && info.Mode().IsRegular() {
+	if info, err := os.Stat(usual); len(paths) == 0 && err == nil && !info.IsDir() {
 		paths = []string{usual}
 	}
 	variables := map[string]string{}
