@@ -16,7 +16,7 @@ umask 022
 
 files=$work/trimtab
 mkdir -p "$files/man" "$files/completions" "$files/deploy"
-cp -r LICENSE README.md docs deploy/systemd deploy/package/config.yaml "$files"
+cp -r LICENSE README.md CHANGELOG.md docs deploy/systemd deploy/package/config.yaml "$files"
 cp -r deploy/prometheus deploy/grafana "$files/deploy"
 cp deploy/package/*.sh "$work"
 # systemd goes by dates, and must not take a unit for changed when it is not: see postinstall.sh.

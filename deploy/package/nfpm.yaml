@@ -21,6 +21,7 @@ contents:
   - {src: completions/trimtab.zsh, dst: /usr/share/zsh/site-functions/_trimtab, packager: rpm}
   - {src: LICENSE, dst: /usr/share/doc/trimtab/copyright}
   - {src: README.md, dst: /usr/share/doc/trimtab/README.md}
+  - {src: CHANGELOG.md, dst: /usr/share/doc/trimtab/CHANGELOG.md}
   - {src: docs, dst: /usr/share/doc/trimtab/docs, type: tree}
   - {src: deploy, dst: /usr/share/doc/trimtab/deploy, type: tree}
 scripts:

@@ -43,7 +43,7 @@ func TestPackagesWorkOutsideTheCheckout(t *testing.T) {
 	must(says(exec.Command("sha256sum", "--check", "SHA256SUMS"), ".deb: OK", ".rpm: OK", ".tar.gz: OK"))
 
 	name := "trimtab_1.2.3_" + runtime.GOARCH
-	parts := []string{"/config.yaml", "/trimtab.service", "/trimtab-agent.service", "/trimtab-coordinator.service", "/trimtab-restore.timer", "/trimtab-up.1.gz", "/trimtab.fish", "/install.md"}
+	parts := []string{"/config.yaml", "/trimtab.service", "/trimtab-agent.service", "/trimtab-coordinator.service", "/trimtab-restore.timer", "/trimtab-up.1.gz", "/trimtab.fish", "/install.md", "/CHANGELOG.md"}
 	must(says(exec.Command("dpkg-deb", "--vextract", name+".deb", "deb"), parts...))
 	must(says(exec.Command("tar", "-xvf", name+".tar.gz"), parts...))
 	must(says(exec.Command("rpm", "--dbpath", filepath.Join(dir, "rpmdb"), "-qpl", name+".rpm"), parts...))
