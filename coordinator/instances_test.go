@@ -88,6 +88,19 @@ func TestAKillIsReportedWhateverBecameOfItsContainer(t *testing.T) {
 	}
 }
 
+func TestAGlobalServiceIsDownOnOneNodeUntilItIsUpdated(t *testing.T) {
+	f, failed := open(t, t.TempDir()), killed(time.Minute, model.StateDown, model.ProblemDown)
+	failed.OOMKills, failed.Stopped[0].Exited = nil, failed.Time.Add(-time.Minute)
+	f.exchange(failed)
+	f.exchange(model.Report{Node: "two", Containers: killed(0, model.StateRunning).Containers})
+	for updatedAgo, want := range map[time.Duration]string{time.Hour: "two running; one down down", time.Second: "two running"} {
+		f.state.SetSwarmServices([]placement.Service{{Spec: placement.Spec{Name: "shop_web"}, Global: true, Deployed: time.Now().Add(-updatedAgo)}})
+		if got := f.rows("shop_web"); got != want {
+			t.Errorf("%v after an update the rows are %q", updatedAgo, got)
+		}
+	}
+}
+
 func TestAKillOutlastsItsProblemInTheAdvice(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := open(t, t.TempDir())

@@ -24,6 +24,8 @@ type Container struct {
 	Stopping bool
 	// Unready is set while the container's health check does not pass.
 	Unready bool
+	// Unhealthy is set while it runs and has failed its health check too often in a row. A paused container is only Unready.
+	Unhealthy bool
 	// HealthCheck is set if the container or its image defines a health check.
 	HealthCheck bool
 	Addresses   []Address

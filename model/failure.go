@@ -12,6 +12,8 @@ const (
 	StateRestarting RunState = "restarting"
 	// StateDown is a container that has failed, and that Docker has not started again.
 	StateDown RunState = "down"
+	// StateUnhealthy is a container that runs, but fails its health check. Reports list it as running, with the problem "down".
+	StateUnhealthy RunState = "unhealthy"
 	// StateStopped is a container that ended in good order, and is listed only for a recent OOM kill.
 	StateStopped RunState = "stopped"
 )

@@ -3,6 +3,7 @@ package state
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"time"
 
 	"trimtab/model"
@@ -124,6 +125,12 @@ func (s *Snapshot) Live() iter.Seq[*Node] {
 			}
 		}
 	}
+}
+
+// Replaced reports whether Swarm has made up for a container that failed on a node, given how many of its service run now.
+func (s *Snapshot) Replaced(n *Node, c *model.StoppedContainer, running int) bool {
+	at := slices.IndexFunc(s.listed, func(l placement.Service) bool { return l.Name == c.Service })
+	return at >= 0 && s.listed[at].Replaced(n.Heard.Add(c.Exited.Sub(n.Time)), running)
 }
 
 // NodeSnapshot is the part of the state that goes into one node's policy.

@@ -73,8 +73,7 @@ func instancesOf(snap *state.Snapshot) []instance {
 	}
 	for n := range snap.Live() {
 		for _, c := range n.Stopped {
-			// Swarm replaces a failed task, perhaps on another node.
-			if wanted, inSwarm := snap.Replicas[c.Service]; !inSwarm || running[c.Service] < max(wanted, 1) {
+			if !snap.Replaced(n, &c, running[c.Service]) {
 				all = append(all, instance{StoppedContainer: c, node: n})
 			}
 		}

@@ -131,6 +131,8 @@ func describe(c container.InspectResponse) description {
 	if health := c.State.Health; health != nil {
 		d.HealthCheck, d.Starting = true, d.running && health.Status == container.Starting
 		d.Unready = d.Starting || d.running && health.Status == container.Unhealthy
+		// It also calls a paused one unhealthy, and goes on doing so after the pause until the next check.
+		d.Unhealthy = d.Unready && !d.Starting && !c.State.Paused && health.FailingStreak > 0
 	}
 	d.Unready = d.Unready || c.State.Paused
 	d.Created, _ = time.Parse(time.RFC3339Nano, c.Created)

@@ -95,6 +95,28 @@ func TestAnInteractiveRunIsAOneOff(t *testing.T) {
 	}
 }
 
+func TestOnlyFailedChecksMakeAContainerUnhealthy(t *testing.T) {
+	for name, tc := range map[string]struct {
+		running, paused bool
+		health          container.Health
+		want            bool
+	}{
+		"failing":            {true, false, container.Health{Status: container.Unhealthy, FailingStreak: 3}, true},
+		"one check failed":   {true, false, container.Health{Status: container.Healthy, FailingStreak: 1}, false},
+		"starting":           {true, false, container.Health{Status: container.Starting, FailingStreak: 2}, false},
+		"paused":             {true, true, container.Health{Status: container.Unhealthy, FailingStreak: 1}, false},
+		"just after a pause": {true, false, container.Health{Status: container.Unhealthy}, false},
+		"exited":             {false, false, container.Health{Status: container.Unhealthy, FailingStreak: 3}, false},
+	} {
+		d := describe(container.InspectResponse{Config: &container.Config{}, ContainerJSONBase: &container.ContainerJSONBase{
+			State: &container.State{Running: tc.running, Paused: tc.paused, Pid: 1, Health: &tc.health}, HostConfig: &container.HostConfig{},
+		}})
+		if d.Unhealthy != tc.want {
+			t.Errorf("%s: Unhealthy is %v", name, d.Unhealthy)
+		}
+	}
+}
+
 func TestAOneOffContainerServesNoRequests(t *testing.T) {
 	labels := shopWeb("oneoff", "True")
 	maps.Copy(labels, map[string]string{"trimtab.enable": "true", "trimtab.slo": "5ms", "Trimtab.HTTP.Port": "80", "trimtab.http.host": "*", "trimtab.trace-name": "web"})

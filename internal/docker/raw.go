@@ -43,7 +43,8 @@ func (e *Engine) raw(ctx context.Context, method, path string, body json.RawMess
 	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<16)).Decode(&refusal) // the status is then all there is to say
 	switch {
 	case response.StatusCode == http.StatusNotFound:
-		return errNotFound
+		// An update is also refused so if a network or a secret that its spec names is gone.
+		return fmt.Errorf("%w: %s", errNotFound, refusal.Message)
 	case strings.Contains(refusal.Message, "not a swarm manager") && !strings.Contains(refusal.Message, "being prepared"):
 		return ErrNotManager
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/api/types/swarm"
@@ -63,7 +64,7 @@ func resources(nanoCPUs, memory int64) placement.Resources {
 // Services returns the Swarm's services, without their tasks.
 func (e *Engine) Services(ctx context.Context) ([]placement.Service, error) {
 	var listed []rawService
-	if err := e.raw(ctx, http.MethodGet, "/services", nil, &listed); err != nil {
+	if err := e.raw(ctx, http.MethodGet, "/services?status=true", nil, &listed); err != nil {
 		return nil, fmt.Errorf("list the Swarm's services: %w", err)
 	}
 	services := make([]placement.Service, len(listed))
@@ -104,6 +105,9 @@ func (e *Engine) Service(ctx context.Context, id string) (*placement.Service, er
 		return nil, err
 	}
 	tasks, err := e.tasks(ctx, filters.NewArgs(filters.Arg("service", id)))
+	if errdefs.IsNotFound(err) { // the engine looks the service up again for the filter
+		return nil, nil
+	}
 	s.Tasks = tasks[id]
 	return &s, err
 }
@@ -156,6 +160,7 @@ type rawService struct {
 	ID                 string
 	Spec, PreviousSpec json.RawMessage
 	Endpoint           swarm.Endpoint
+	ServiceStatus      swarm.ServiceStatus
 	UpdateStatus       struct {
 		State     swarm.UpdateState
 		StartedAt time.Time
@@ -210,9 +215,12 @@ func (r *rawService) describe() (placement.Service, error) {
 	case bytes.Contains(own, []byte(".Task.Slot")):
 		s.Unmovable = "its spec uses {{.Task.Slot}}, and a moved task gets another slot"
 	}
-	if p := spec.TaskTemplate.RestartPolicy; p != nil {
-		s.LimitedRestarts = p.Condition != "" && p.Condition != swarm.RestartPolicyConditionAny || p.MaxAttempts != nil && *p.MaxAttempts > 0
-	}
+	restarts := cmp.Or(spec.TaskTemplate.RestartPolicy, &swarm.RestartPolicy{})
+	mayEnd := cmp.Or(restarts.Condition, swarm.RestartPolicyConditionAny) != swarm.RestartPolicyConditionAny
+	s.LimitedRestarts = mayEnd || restarts.MaxAttempts != nil && *restarts.MaxAttempts > 0
+	// A service that may end, or that restarts after a long delay, is how people run a job now and then.
+	continuous := (s.Replicated || s.Global) && !mayEnd && (restarts.Delay == nil || *restarts.Delay < time.Minute)
+	s.Unstarted = continuous && r.ServiceStatus.DesiredTasks > 0 && r.ServiceStatus.RunningTasks == 0
 	if c := spec.TaskTemplate.ContainerSpec; c != nil {
 		s.TaskLabels = model.OwnLabels(c.Labels)
 		s.HealthCheck = c.Healthcheck != nil && len(c.Healthcheck.Test) > 1 && slices.Contains([]string{"CMD", "CMD-SHELL"}, c.Healthcheck.Test[0])

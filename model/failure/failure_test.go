@@ -164,6 +164,12 @@ func TestWhoHasARow(t *testing.T) {
 	stop := func(h *History) { h.AskStop(second(9)) }
 	crashes := func(h *History) { h.Exit(second(8), 1); h.Exit(second(9), 1) }
 	sibling := container("b")
+	unhealthy := func(edit func(*model.Container)) []model.Container {
+		c := container("b")
+		c.Unhealthy = true
+		edit(&c)
+		return []model.Container{c}
+	}
 	stoppedLater := ended(Exited, 1, crashes)
 	stoppedLater.Stop()
 	for name, tc := range map[string]struct {
@@ -187,6 +193,9 @@ func TestWhoHasARow(t *testing.T) {
 		"up again after one":       {ended(Running, 1), []model.Container{container("a")}, 20, "running:"},
 		"up again after three":     {ended(Running, 1, crashes), []model.Container{container("a")}, 20, "running: restart-loop"},
 		"up for minutes since":     {ended(Running, 1, crashes), []model.Container{container("a")}, 200, "running:"},
+		"unhealthy":                {History{}, unhealthy(func(*model.Container) {}), 20, "running: down"},
+		"unhealthy as it stops":    {History{}, unhealthy(func(c *model.Container) { c.Stopping = true }), 20, "running:"},
+		"an unhealthy command":     {History{}, unhealthy(func(c *model.Container) { c.OneOff = true }), 20, "running:"},
 		"an unhealthy task":        {ended(Exited, 0, func(h *History) { h.Container.SwarmTask, h.Container.Unready = true, true }, stop), nil, 20, "down: down"},
 	} {
 		review := NewReview(second(tc.at), tc.running, []History{tc.history}, new(KillTracker))

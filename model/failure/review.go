@@ -109,8 +109,11 @@ func (r Review) Problems(s Stopped, advised func(killedAt model.Bytes) model.Byt
 	case s.State == model.StateRestarting:
 		add(model.ProblemRestartLoop, "Docker is restarting it; see `docker logs`")
 	}
-	if s.State == model.StateDown {
+	switch {
+	case s.State == model.StateDown:
 		add(model.ProblemDown, fmt.Sprintf("exited %s, and has not been started again", r.describeExit(s.Exit)))
+	case s.State == model.StateRunning && c.Unhealthy && !c.Stopping && !c.OneOff && !c.SwarmTask: // Swarm replaces an unhealthy task
+		add(model.ProblemDown, "runs, but fails its health check")
 	}
 	return problems
 }

@@ -55,8 +55,8 @@ type survey struct {
 // deployment is a service on the watched nodes.
 type deployment struct {
 	running, stopped []instance
-	// wanted is how many tasks a Swarm service should have, and zero for any other.
-	wanted   int
+	// swarm is nil unless it is a Swarm service.
+	swarm    *placement.Service
 	deployed time.Time
 	// kills sums the agents' counts, and kill is the latest.
 	kills int64
@@ -84,9 +84,8 @@ func newSurvey(now time.Time, span time.Duration, c Cluster) *survey {
 		}
 	}
 	for i := range c.Services {
-		// Swarm gives a global service no count.
 		v := s.service(c.Services[i].Name)
-		v.wanted, v.deployed = max(c.Services[i].Replicas, 1), c.Services[i].RolledOut
+		v.swarm, v.deployed = &c.Services[i], c.Services[i].RolledOut
 	}
 	return s
 }
@@ -122,8 +121,15 @@ func (s *survey) service(name string) *deployment {
 	return s.services[name]
 }
 
-// whole reports whether a Swarm service has all its tasks.
-func (v *deployment) whole() bool { return v.wanted > 0 && len(v.running) >= v.wanted }
+// whole reports whether a Swarm service has all its replicas. A global service has no count to go by.
+func (v *deployment) whole() bool {
+	return v.swarm != nil && !v.swarm.Global && len(v.running) >= max(v.swarm.Replicas, 1)
+}
+
+// replaced reports whether Swarm has made up for a container that failed.
+func (v *deployment) replaced(c instance) bool {
+	return v.swarm != nil && v.swarm.Replaced(c.exited, len(v.running))
+}
 
 // problem returns the message of the problem that has a code, or "".
 func problem(problems []model.Problem, code model.ProblemCode) string {
@@ -145,6 +151,12 @@ func (d *Detector) learn(s *survey) {
 		}
 		if v.whole() {
 			known.whole = s.now
+		}
+		// A task whose health check has yet to pass is not running to Swarm, but has a container.
+		if v.swarm == nil || !v.swarm.Unstarted || len(v.running) > 0 {
+			known.unstarted = time.Time{}
+		} else if known.unstarted.IsZero() {
+			known.unstarted = s.now
 		}
 	}
 	for i := range s.Services {

@@ -70,6 +70,8 @@ type service struct {
 	replicas model.Optional[int]
 	// whole is when a Swarm service last had all its tasks, so that any which failed before then have been replaced.
 	whole time.Time
+	// unstarted is since when Swarm has been unable to run any of its tasks, or zero.
+	unstarted time.Time
 	// kills is the sum of the agents' counts. It is unknown before the first step.
 	kills model.Optional[int64]
 }

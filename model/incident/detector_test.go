@@ -275,6 +275,100 @@ func TestDyingContainers(t *testing.T) {
 	})
 }
 
+func TestOutagesWithoutAnExit(t *testing.T) {
+	unstarted := func(s *sim, a *app) *placement.Service {
+		service := s.inSwarm(a, 1)
+		a.state, service.Replicated, service.Unstarted = removed, true, true
+		return service
+	}
+	tell(t, []story{
+		{"a health check that fails for hours", func(s *sim, api, _ *app) {
+			api.has(model.ProblemDown, "fails")
+			s.run(2 * time.Hour)
+			api.Problems = nil
+			s.run(minute)
+		}, []string{"over down | api: failed its health check for 120 min. It is healthy now."}},
+		{"one that fails for a moment", func(s *sim, api, _ *app) {
+			api.has(model.ProblemDown, "fails")
+			s.run(10 * second)
+			api.Problems = nil
+			s.run(minute)
+		}, nil},
+		{"one that fails in one replica", func(s *sim, api, twin *app) {
+			twin.Service = "api"
+			api.has(model.ProblemDown, "fails")
+			s.run(31 * second)
+		}, []string{"open down | api: a replica failed its health check for 30 s, with 1 still passing."}},
+		{"one that always fails hides no other trouble", func(s *sim, api, _ *app) {
+			api.has(model.ProblemDown, "fails")
+			s.run(10 * minute)
+			s.kill(api)
+			s.run(2 * minute)
+			api.withSLO().latency = 840 * time.Millisecond
+			s.run(20 * second)
+		}, []string{
+			"open down | api: failed its health check for 12 min.",
+			"over oom-kill | api: killed for lack of memory, at its limit of 64 MiB. It is running now.",
+			"open slo-miss | api: p99 841 ms against 200 ms for 20 s. No shortage or slow callee was seen.",
+		}},
+		{"one that fails after a kill", func(s *sim, api, _ *app) {
+			s.kill(api)
+			s.run(30 * second)
+			api.has(model.ProblemDown, "fails")
+			s.run(5 * minute)
+		}, []string{"open oom-kill | api: killed for lack of memory, at its limit of 64 MiB, and unhealthy for 6 min. See `trimtab recommend` for a limit."}},
+		{"an image that takes a while to pull", func(s *sim, api, _ *app) {
+			service := unstarted(s, api)
+			s.run(2 * minute)
+			api.state = model.StateRunning
+			s.run(10 * minute)
+			service.Unstarted = false
+			s.run(minute)
+		}, nil},
+		{"a task that never starts, through a restart", func(s *sim, api, _ *app) {
+			unstarted(s, api)
+			s.run(5 * minute)
+			s.restart()
+			s.run(5 * minute)
+		}, []string{"open down | api: down for 10 min. Swarm ran none of its tasks. See `docker service ps --no-trunc` for the reason."}},
+		{"one that starts at last, on a node with no agent", func(s *sim, api, _ *app) {
+			service := unstarted(s, api)
+			s.run(5 * minute)
+			service.Unstarted = false
+			s.run(minute)
+		}, []string{"over down | api: down for 5 min. Swarm ran none of its tasks. It is running now."}},
+		{"one whose service is removed", func(s *sim, api, _ *app) {
+			unstarted(s, api)
+			s.run(5 * minute)
+			s.cluster.Services = nil
+			s.run(minute)
+		}, []string{"over down | api: down for 5 min. Swarm ran none of its tasks. It has been stopped."}},
+	})
+}
+
+func TestAGlobalServiceThatFailsOnOneNode(t *testing.T) {
+	fail := func(s *sim, task, other *app) *placement.Service {
+		service := s.inSwarm(task, 0)
+		service.Global, other.Service = true, task.Service
+		s.crash(task)
+		s.run(5 * minute)
+		return service
+	}
+	const summary = "api: a replica was down for 5 min, with 1 still running. It exited with status 1."
+	tell(t, []story{
+		{"stays down", func(s *sim, task, other *app) { fail(s, task, other) }, []string{"open down | " + summary}},
+		{"until it is updated", func(s *sim, task, other *app) {
+			fail(s, task, other).Deployed = s.now
+			s.run(minute)
+		}, []string{"over down | " + summary + " It is running now."}},
+		{"or its node is drained", func(s *sim, task, other *app) {
+			fail(s, task, other)
+			s.node.SwarmNode, s.cluster.SwarmNodes = "id", []placement.Node{{ID: "id", Drained: true}}
+			s.run(minute)
+		}, []string{"over down | " + summary + " It is running now."}},
+	})
+}
+
 func TestSilentNodes(t *testing.T) {
 	inSwarm := func(s *sim) *placement.Node {
 		s.node.SwarmNode, s.cluster.SwarmNodes = "id", []placement.Node{{ID: "id"}, {ID: "other"}}

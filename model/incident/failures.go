@@ -13,6 +13,8 @@ import (
 const (
 	// reportLag is how late a report may show an exit.
 	reportLag = 3 * time.Second
+	// startsWithin is how long Swarm may take to start a service's first task, which may need its image pulled.
+	startsWithin = 2 * time.Minute
 	// maxDetail bounds an agent's text in a record, in characters.
 	maxDetail = 160
 )
@@ -25,7 +27,12 @@ func (d *Detector) checkContainers(s *survey) {
 	troubled := map[*watch]bool{}
 	for name, v := range s.services {
 		troubled[d.checkKills(s, name, v)] = true
-		troubled[d.checkExits(s, name, v)] = true
+		if w := d.checkExits(s, name, v); w != nil {
+			troubled[w] = true
+		} else {
+			troubled[d.checkHealth(s, name, v)] = true
+			troubled[d.checkStart(s, name)] = true
+		}
 		troubled[d.checkLeak(s, name, v)] = true
 	}
 	for k, w := range d.watches {
@@ -35,7 +42,7 @@ func (d *Detector) checkContainers(s *survey) {
 	}
 }
 
-// checkKills returns the watch of a kill that no incident has yet, or nil. The next two methods do the same for their trouble.
+// checkKills returns the watch of a kill that no incident has yet, or nil. The other checks do the same for their trouble.
 func (d *Detector) checkKills(s *survey, name string, v *deployment) *watch {
 	k, known := key{service: name, kind: OOMKill}, d.services[name]
 	added := max(v.kills-known.kills.Or(v.kills), 1)
@@ -58,7 +65,7 @@ func (d *Detector) checkKills(s *survey, name string, v *deployment) *watch {
 }
 
 func (d *Detector) checkExits(s *survey, name string, v *deployment) *watch {
-	c, kind := v.failed(d.services[name].whole)
+	c, kind := s.failed(v, d.services[name].whole)
 	if kind == "" {
 		return nil
 	}
@@ -86,15 +93,49 @@ func (d *Detector) checkExits(s *survey, name string, v *deployment) *watch {
 	return w
 }
 
+// checkHealth finds containers that run, but fail their health check.
+func (d *Detector) checkHealth(s *survey, name string, v *deployment) *watch {
+	unhealthy := slices.DeleteFunc(slices.Clone(v.running), func(c instance) bool { return problem(c.Problems, model.ProblemDown) == "" })
+	if len(unhealthy) == 0 {
+		return nil
+	}
+	w := d.trouble(d.outage(name), s.now, s.now, s.span)
+	w.Host, w.Managed = unhealthy[0].node.Node, w.Managed || unhealthy[0].Managed
+	w.Impact.State, w.Impact.Running, w.Impact.Detail = model.StateUnhealthy, len(v.running)-len(unhealthy), ""
+	return w
+}
+
+// checkStart finds a Swarm service of which no task starts, as when its image is missing or no node suits it.
+func (d *Detector) checkStart(s *survey, name string) *watch {
+	since := d.services[name].unstarted
+	if since.IsZero() || s.now.Sub(since) < startsWithin && d.failure(name) == nil {
+		return nil
+	}
+	w := d.trouble(d.outage(name), since, s.now, s.span)
+	w.Impact.State, w.Impact.Running, w.Impact.Detail = Unstarted, 0, ""
+	return w
+}
+
+// outage names the watch for a service that is down with no exit. That is a kill's or a crash's, if that came first.
+func (d *Detector) outage(service string) key {
+	k := key{service: service, kind: Down}
+	if earlier := d.failure(service); earlier != nil && d.watches[k] == nil {
+		return earlier.key()
+	}
+	return k
+}
+
 // failed returns a container that is in a restart loop, or else the latest that is down. The kind is empty if there is neither.
-func (v *deployment) failed(whole time.Time) (found instance, kind Kind) {
+func (s *survey) failed(v *deployment, whole time.Time) (found instance, kind Kind) {
 	for _, c := range slices.Concat(v.running, v.stopped) {
 		switch {
 		case c.state != "" && c.exited.Before(whole.Add(-reportLag)):
 			// Swarm has replaced it, perhaps on another node.
+		case c.state != "" && v.swarm != nil && v.swarm.Global && s.retired(c.node.Node, c.node.SwarmNode):
+			// Its node is no longer meant to have a task.
 		case problem(c.Problems, model.ProblemRestartLoop) != "":
 			return c, RestartLoop
-		case c.state == model.StateDown && !v.whole() && c.exited.After(found.exited):
+		case c.state == model.StateDown && !v.replaced(c) && c.exited.After(found.exited):
 			found, kind = c, Down
 		}
 	}
@@ -118,8 +159,9 @@ func (d *Detector) followsFailure(w *watch) bool {
 		return false
 	}
 	last := cause.Seen
-	// A replica that stays down while others run explains only the moments after its exit.
-	if cause.Impact.State == model.StateDown && cause.Impact.Running > 0 {
+	// A replica that stays down while others run explains only the moments after its exit. So does a failing health check, since
+	// the check itself may be what is broken.
+	if cause.Impact.State == model.StateDown && cause.Impact.Running > 0 || cause.Impact.State == model.StateUnhealthy {
 		last = cmp.Or(cause.exited, cause.Began)
 	}
 	if w.Seen.Sub(last) < endsAfter/2 {
@@ -147,6 +189,8 @@ func (d *Detector) checkRelief(s *survey, w *watch) {
 	switch cause := d.failure(w.Service); {
 	case slices.Contains(failureKinds, w.Kind) && cause != w && cause.calm == 0:
 		// The service still fails, and a later kill has taken over.
+	case byContainers && w.Impact.State == Unstarted:
+		d.checkStarted(s, w, v)
 	case running && !byContainers:
 		w.Host = v.running[0].node.Node // requests and gateways say whether it is over
 	case running && w.unlisted() && len(v.running) <= w.Impact.Running && !v.whole():
@@ -159,6 +203,16 @@ func (d *Detector) checkRelief(s *survey, w *watch) {
 		d.presume(s, w)
 	default:
 		d.relieve(w.key(), s.span, Stopped)
+	}
+}
+
+// checkStarted goes by what Swarm says, since the service's tasks may run on nodes that have no agent.
+func (d *Detector) checkStarted(s *survey, w *watch, v *deployment) {
+	switch {
+	case v == nil || v.swarm == nil || v.swarm.Replicated && v.swarm.Replicas == 0:
+		d.relieve(w.key(), s.span, Stopped)
+	case !v.swarm.Unstarted:
+		d.relieve(w.key(), s.span, Recovered)
 	}
 }
 

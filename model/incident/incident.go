@@ -109,7 +109,7 @@ type Impact struct {
 	Kills       int64       `json:"kills,omitempty"`
 	LastKill    time.Time   `json:"last_kill,omitzero"`
 	MemoryLimit model.Bytes `json:"memory_limit,omitempty"`
-	// State is down or restarting if a container was last seen so. Running counts the service's other containers at that time.
+	// State is down, restarting or unhealthy if a container was last seen so, or else Unstarted. Running counts the service's other containers at that time.
 	State   model.RunState `json:"state,omitempty"`
 	Running int            `json:"running,omitempty"`
 	// Detail is the agent's account of an exit or a leak.
@@ -119,6 +119,9 @@ type Impact struct {
 	// Containers is how many a node ran when it was last heard.
 	Containers int `json:"containers,omitempty"`
 }
+
+// Unstarted is the state of a Swarm service of which no task starts.
+const Unstarted model.RunState = "unstarted"
 
 // Deploy is a deploy, shortly before an incident, of its service or of its culprit.
 type Deploy struct {

@@ -77,6 +77,12 @@ func (m *Impact) describeExits(lasted string) string {
 	switch {
 	case m.State == model.StateRestarting:
 		return fmt.Sprintf("restarted again and again %s. It last %s", lasted, exited)
+	case m.State == Unstarted:
+		return "down " + lasted + ". Swarm ran none of its tasks"
+	case m.State == model.StateUnhealthy && m.Running > 0:
+		return fmt.Sprintf("a replica failed its health check %s, with %d still passing", lasted, m.Running)
+	case m.State == model.StateUnhealthy:
+		return "failed its health check " + lasted
 	case m.Running > 0:
 		return fmt.Sprintf("a replica was down %s, with %d still running. It %s", lasted, m.Running, exited)
 	}
@@ -160,6 +166,8 @@ func (i *Incident) describeState() string {
 		return "it reports again"
 	case i.Kind == Leak:
 		return "it has stopped growing"
+	case m.State == model.StateUnhealthy:
+		return "it is healthy now"
 	case slices.Contains(failureKinds, i.Kind):
 		return "it is running now"
 	}
@@ -169,6 +177,8 @@ func (i *Incident) describeState() string {
 // advise says how to opt in, if that would help.
 func (i *Incident) advise() string {
 	switch {
+	case i.Open() && i.Impact.State == Unstarted:
+		return "see `docker service ps --no-trunc` for the reason"
 	case i.Managed || !i.Open():
 	case i.Kind == SLOMiss && i.Cause == model.CauseCPU && i.Impact.UsualMS > 0:
 		return fmt.Sprintf("to protect it, `trimtab manage` it with slo=%dms", i.Impact.SuggestedSLO().Milliseconds())

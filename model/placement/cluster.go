@@ -141,6 +141,8 @@ type Service struct {
 	HealthCheck bool
 	// LimitedRestarts is set if its restart policy can leave a replica stopped.
 	LimitedRestarts bool
+	// Unstarted is set if it should always have a task running, and Swarm says that it has none. Only a list of services tells.
+	Unstarted bool
 	// Unmovable says what in its spec rules out a move.
 	Unmovable string
 	// Outdated is set from a check that found outdated tasks until the service's next update.

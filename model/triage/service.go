@@ -32,11 +32,17 @@ func (in *Input) assessService(s *Service) (Finding, bool) {
 	return f, found
 }
 
-// stillDown describes the services that failed so long ago that no agent lists them, and have not run since. They are
-// not critical, since the operator may have removed them meanwhile.
+// stillDown describes the services that are down although no agent lists them. One that failed too long ago to be
+// listed is not critical, since the operator may have removed it meanwhile.
 func (in *Input) stillDown() (all []Finding) {
 	for _, one := range in.Incidents {
-		if one.Open() && one.Impact.State == model.StateDown && in.Now.Sub(one.Seen) < slo.Window && one.Duration() > failure.ShownFor && in.service(one.Service) == nil {
+		switch {
+		case !one.Open() || in.Now.Sub(one.Seen) >= slo.Window || in.service(one.Service) != nil:
+		case one.Impact.State == incident.Unstarted:
+			all = append(all, Finding{Severity: Critical, Code: string(incident.Down), Service: one.Service, harm: true,
+				What: one.Service + " is down", Why: "Swarm has run none of its tasks for " + incident.Span(one.Duration()),
+				Step: Step{"see Swarm's reason", shell.Command("docker service ps --no-trunc", one.Service)}})
+		case one.Impact.State == model.StateDown && one.Duration() > failure.ShownFor:
 			all = append(all, Finding{Severity: Warning, Code: string(incident.Down), Service: one.Service, Node: one.Host, harm: true,
 				What: one.Service + " has not run since it failed", Why: one.Summary, Step: Step{"see what happened", shell.Command("trimtab incidents", one.Service)}})
 		}
@@ -83,6 +89,10 @@ func (in *Input) describeFaults(s *Service, faults []fault) Finding {
 		}
 	}
 	killed := slices.IndexFunc(faults, func(f fault) bool { return f.Code == model.ProblemOOMKill })
+	unhealthy := worst.Code == model.ProblemDown && worst.container.State == model.StateRunning
+	if unhealthy {
+		f.What = "is unhealthy"
+	}
 	switch d := s.Trouble; {
 	case worst.Code == model.ProblemErrors && d != nil && d.Cause == model.CauseDownstream:
 		reasons, f.Step = append(reasons, d.Reason), in.relieve(s, d.Cause, d.Callee)
@@ -90,12 +100,14 @@ func (in *Input) describeFaults(s *Service, faults []fault) Finding {
 		f.Step = s.logs(worst.container)
 	case killed >= 0:
 		f.Step = s.moreMemory(faults[killed].container)
+	case unhealthy:
+		f.Step = Step{"read what the check printed", shell.Command("docker inspect -f '{{json .State.Health}}'", worst.container.Name)}
 	case worst.Code == model.ProblemDown, worst.Code == model.ProblemRestartLoop:
 		f.Step = s.logs(worst.container)
 	default:
 		f.Step = in.relieve(s, worst.Cause(), "")
 	}
-	if len(s.Containers) > 1 && worst.container.State != model.StateRunning {
+	if len(s.Containers) > 1 && (unhealthy || worst.container.State != model.StateRunning) {
 		f.What = "has a replica that " + f.What
 	}
 	f.Why = strings.Join(reasons, "; ")

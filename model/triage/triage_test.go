@@ -95,6 +95,16 @@ func TestAssess(t *testing.T) {
 			func(s *shop) { s.openMiss(20) },
 			[]string{"warning | api is much slower than usual, at a p99 of 120 ms | <summary> | trimtab manage api slo=60ms"},
 		},
+		"a container that runs and is down fails its health check": {
+			func(s *shop) { s.api.suffer(model.ProblemDown) },
+			[]string{"critical | api is unhealthy | <down> | docker inspect -f '{{json .State.Health}}' api-1"},
+		},
+		"a service whose tasks never start has no container": {
+			func(s *shop) {
+				s.Incidents = []incident.Incident{{Service: "mail", Began: now.Add(-3 * time.Minute), Seen: now, Impact: incident.Impact{State: incident.Unstarted}}}
+			},
+			[]string{"critical | mail is down | Swarm has run none of its tasks for 3 min | docker service ps --no-trunc mail"},
+		},
 		"a new miss is a warning": {
 			func(s *shop) { s.api.miss(); s.api.starve("db") },
 			[]string{"warning | api misses its SLO: p99 120 ms against 50 ms | <waits> | trimtab manage api"},

@@ -75,6 +75,7 @@ export const stopped = c => ['restarting', 'down', 'stopped'].includes(c.state);
 
 export function stateBadge(c) {
   if (c.state !== 'running') return badge(stopped(c) ? 'bad' : 'warn', c.state);
+  if (c.problems.some(p => p.code === 'down')) return badge('bad', 'unhealthy');
   if (!c.managed) return badge('', 'watched');
   if (c.paused) return badge('warn', 'paused');
   if (c.disk?.capped) return badge('warn', 'disk capped');
