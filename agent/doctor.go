@@ -115,6 +115,10 @@ func diagnoseKernel(containers []model.Container) []Finding {
 		if i := slices.IndexFunc(facts.Gaps, func(g model.Gap) bool { return g.Control == control }); i >= 0 {
 			found.Level, found.Detail, found.Remedy = LevelWarn, facts.Gaps[i].Effect, facts.Gaps[i].Remedy
 		}
+		// No host with cgroup v2 has class ids, and Trimtab itself needs none.
+		if control == model.ControlClassID {
+			found.Level, found.Remedy = LevelOK, ""
+		}
 		findings = append(findings, found)
 	}
 	return findings

@@ -15,5 +15,5 @@ func TestDoctorFollowsSpans(t *testing.T) {
 	s.report(shop())
 	s.expect("doctor", 1, "12 accepted", "measures the SLO of shop_cart: ", `no service goes by "\x1b]0;x\a"`, "trimtab.trace-name")
 	s.server.Close()
-	s.expect("doctor", 1, "spans were not checked")
+	s.expect("doctor", 1, "no daemon answers")
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -28,6 +29,9 @@ needs the admin token.`,
   sudo trimtab manage backup class=batch memory.max=2g
   sudo trimtab manage api --unset slo`,
 		Args: func(command *cobra.Command, args []string) (err error) {
+			if len(args) > 0 && strings.Contains(args[0], "=") {
+				return fmt.Errorf("manage needs a SERVICE before %.80q", args[0])
+			}
 			if err = takes("SERVICE")(command, args[:min(len(args), 1)]); err == nil {
 				request.Service = args[0]
 				request.Set, err = parseAssignments(args[1:])
@@ -43,6 +47,9 @@ needs the admin token.`,
 	return command
 }
 
+// joinedAssignments matches the value in slo=150ms,class=gold, and no list of ports, paths or hosts.
+var joinedAssignments = regexp.MustCompile(`^[^/]*,[a-z][a-z.-]*=`)
+
 // parseAssignments splits each argument at its first "=", since a value may hold another, as in slo=p95=80ms.
 func parseAssignments(args []string) (model.RawLabels, error) {
 	labels := model.RawLabels{}
@@ -50,6 +57,9 @@ func parseAssignments(args []string) (model.RawLabels, error) {
 		key, value, found := strings.Cut(arg, "=")
 		if !found {
 			return nil, fmt.Errorf("manage takes one SERVICE and then KEY=VALUE, as in slo=150ms, and got %.80q", arg)
+		}
+		if joinedAssignments.MatchString(value) {
+			return nil, fmt.Errorf("put a space and not a comma between the labels in %.80q", arg)
 		}
 		if earlier, twice := labels[key]; twice && earlier != value {
 			return nil, fmt.Errorf("%.80q is given twice, with different values", key)

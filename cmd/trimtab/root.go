@@ -88,7 +88,11 @@ func run(ctx context.Context, args []string, p process) int {
 func (c *app) execute(ctx context.Context) (*cobra.Command, error) {
 	c.conn.Root, c.conn.DefaultDir, c.out.Writer = c.root, c.defaultStateDir(), c.stdout
 	root := c.command()
-	root.SetArgs(append([]string{}, c.args...)) // cobra would take nil for os.Args
+	args := append([]string{}, c.args...) // cobra would take nil for os.Args
+	if optional(args) == "--version" {
+		args[0] = "version"
+	}
+	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
 	if err != nil {
 		return command, redacted{err}
@@ -116,6 +120,7 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 		SilenceUsage:      true,
 		PersistentPreRunE: c.configure,
 	}
+	root.SetFlagErrorFunc(hintAtFlag)
 	root.SetOut(c.stdout)
 	root.SetErr(c.stderr)
 	root.PersistentFlags().String(config.FileFlag, config.DefaultFile, "YAML `file` whose keys are the flags' names; \"\" reads none")
@@ -123,7 +128,7 @@ The exit status is 0 for success, 1 for a failure and 2 for wrong usage.`,
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 		for _, command := range commands {
-			command.GroupID = title
+			command.GroupID, command.SuggestFor = title, otherNames[command.Name()]
 			command.Flags().SortFlags = false
 			root.AddCommand(command)
 		}

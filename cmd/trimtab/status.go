@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -33,7 +34,12 @@ status, with the same exit status.`,
   trimtab status --check
   trimtab status --format json | jq -r '.findings[] | .what, .next'
   trimtab status --addr 10.0.0.5:7380 --token-file read.token`,
-		Args: takes(""),
+		Args: func(command *cobra.Command, args []string) error {
+			if err := takes("")(command, args); err != nil {
+				return fmt.Errorf("%w; `trimtab explain SERVICE` shows one service", err)
+			}
+			return nil
+		},
 		RunE: func(command *cobra.Command, _ []string) error {
 			status, err := connect.Call(&c.conn, func(client api.Client) (api.Status, error) { return client.Status(command.Context()) })
 			switch {

@@ -7,7 +7,11 @@ import (
 	"strings"
 )
 
-const maxNamesShown = 10
+const (
+	maxNamesShown = 10
+	// shortIDLength is how much of a container's id `docker ps` shows.
+	shortIDLength = 12
+)
 
 // Target is the service or container that a name typed by a user refers to.
 type Target struct {
@@ -17,8 +21,8 @@ type Target struct {
 	Containers []Container
 }
 
-// Find resolves a service's full name, a container's name or a service's short
-// name, in that order. Letter case counts only where it tells two apart.
+// Find resolves a service's full name, a container's name, a service's short
+// name or a container's id, in that order. Letter case counts only where it tells two apart.
 func (s Status) Find(name string) (Target, error) {
 	exact := func(a, b string) bool { return a == b }
 	for _, equal := range []func(a, b string) bool{exact, strings.EqualFold} {
@@ -29,8 +33,9 @@ func (s Status) Find(name string) (Target, error) {
 			{key: func(c Container) string { return c.Service }},
 			{key: func(c Container) string { return c.Name }, container: true},
 			{key: func(c Container) string { return c.ShortName }},
+			{key: func(c Container) string { return c.ID[:min(len(c.ID), max(len(name), shortIDLength))] }, container: true},
 		} {
-			found := slices.DeleteFunc(slices.Clone(s.Containers), func(c Container) bool { return !equal(by.key(c), name) })
+			found := slices.DeleteFunc(slices.Clone(s.Containers), func(c Container) bool { return name == "" || !equal(by.key(c), name) })
 			// A service that is left only on a gone node makes no name ambiguous.
 			if live := slices.DeleteFunc(slices.Clone(found), func(c Container) bool { return c.State == StateUnknown }); len(servicesOf(found)) > 1 && len(live) > 0 {
 				found = live

@@ -44,7 +44,9 @@ func Status(p *term.Page, s api.Status) {
 	}
 	for _, n := range s.Nodes {
 		for _, gap := range n.Host.Gaps {
-			gaps = append(gaps, string(gap.Control))
+			if gap.Control != model.ControlClassID { // every host with cgroup v2 lacks it, at no cost
+				gaps = append(gaps, string(gap.Control))
+			}
 		}
 	}
 	p.Section("Not measured", notMeasured(s.Containers))

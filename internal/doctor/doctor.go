@@ -44,7 +44,7 @@ func (f *findings) add(level agent.Level, check, remedy, format string, args ...
 func checkDeployment(ctx context.Context, conn *connect.Options, spanSenders []string) (f findings) {
 	status, err := connect.Call(conn, func(client api.Client) (api.Status, error) { return client.Status(ctx) })
 	if err != nil {
-		f.add(agent.LevelWarn, "daemon", "", "spans were not checked: %v", err)
+		f.add(agent.LevelWarn, "daemon", "", "%v", err)
 		if len(spanSenders) > 0 {
 			f.add(agent.LevelWarn, "span flow", "if those are for Trimtab, "+openSpanPorts,
 				"the settings of %s show that spans are sent, and no span port is open by default", api.Abridge(spanSenders))
