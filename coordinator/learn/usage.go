@@ -14,7 +14,6 @@ import (
 	"trimtab/model"
 	"trimtab/model/advice"
 	"trimtab/model/placement"
-	"trimtab/model/profile"
 )
 
 // Usage keeps what each service has used, whether it is managed or not. It is safe for concurrent use.
@@ -183,24 +182,46 @@ func (u *Usage) Watched(service string) time.Duration {
 	return u.of(service).Watched()
 }
 
-// Load returns what each replica of a Swarm service needs through the day, for placement.
-func (u *Usage) Load(service string, band profile.Band, replicas int) model.Optional[placement.Load] {
+// Window returns the moments at which the loads of Swarm services can be compared.
+func (u *Usage) Window(now time.Time) *placement.Window {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if use := u.uses[service]; use != nil && use.Demand != nil {
-		return use.Demand.Load(band, replicas)
+	var all []*placement.Demand
+	for _, use := range u.uses {
+		if use.Demand != nil {
+			all = append(all, use.Demand)
+		}
 	}
-	return model.Optional[placement.Load]{}
+	window := placement.NewWindow(now, all)
+	return &window
+}
+
+// Load returns what each replica of a Swarm service needs through the day and in a window, for placement.
+func (u *Usage) Load(service string, window *placement.Window, replicas int) model.Optional[placement.Load] {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.demandOf(service).Load(window, replicas)
+}
+
+// P99 returns the p99 of a Swarm service's CPU use in each hour of the day, for all its replicas together.
+func (u *Usage) P99(service string) model.Optional[placement.Load] {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.demandOf(service).P99()
 }
 
 // DailyPeak returns the CPU that a Swarm service uses in the daily peak that begins about now, if one does.
 func (u *Usage) DailyPeak(now time.Time, service string) model.Optional[model.Cores] {
 	u.mu.Lock()
 	defer u.mu.Unlock()
+	return u.demandOf(service).DailyPeak(now)
+}
+
+func (u *Usage) demandOf(service string) *placement.Demand {
 	if use := u.uses[service]; use != nil && use.Demand != nil {
-		return use.Demand.DailyPeak(now)
+		return use.Demand
 	}
-	return model.Optional[model.Cores]{}
+	return &placement.Demand{}
 }
 
 func (u *Usage) of(service string) *advice.Use { return &cmp.Or(u.uses[service], &storedUse{}).Use }

@@ -4,15 +4,20 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"trimtab/coordinator/state"
 	"trimtab/model"
 	"trimtab/model/placement"
-	"trimtab/model/profile"
 )
 
 // cluster is the input to placement: what Swarm knows, joined with what agents have measured.
 func (p *Planner) cluster(ctx context.Context) (placement.Cluster, error) {
+	return p.clusterIn(ctx, p.Usage.Window(time.Now()))
+}
+
+// clusterIn is cluster with the loads' samples from a given window.
+func (p *Planner) clusterIn(ctx context.Context, window *placement.Window) (placement.Cluster, error) {
 	ctx, cancel := context.WithTimeout(ctx, planTimeout)
 	defer cancel()
 	cluster, err := p.Engine.Cluster(ctx)
@@ -23,7 +28,7 @@ func (p *Planner) cluster(ctx context.Context) (placement.Cluster, error) {
 	annotate, services := annotator(snap), map[string]*placement.Service{}
 	for i := range cluster.Services {
 		s := &cluster.Services[i]
-		p.measure(s, graph)
+		p.measure(s, graph, window)
 		annotate(s)
 		services[s.Name] = s
 	}
@@ -36,16 +41,13 @@ func (p *Planner) cluster(ctx context.Context) (placement.Cluster, error) {
 		}
 		node := &cluster.Nodes[at]
 		node.Watched, node.Ceiling = true, n.Ceiling
-		var othersMean placement.Load
 		for i := range n.Containers {
 			c := &n.Containers[i]
 			if s := services[c.Service]; s != nil && c.Writes {
 				s.Storage = max(s.Storage, placement.Mounts)
 			} else if s == nil {
-				load, known := p.demandOf(c, graph.Bands[c.Service])
-				mean, _ := p.demandOf(c, profile.BandLow)
+				load, known := p.demandOf(c, window)
 				node.Others.Add(&load, 1)
-				othersMean.Add(&mean, 1)
 				node.Unmeasured = node.Unmeasured || !known
 				// An agent that runs in a container goes with its node.
 				if !strings.HasPrefix(c.ShortName, "trimtab") {
@@ -53,14 +55,13 @@ func (p *Planner) cluster(ctx context.Context) (placement.Cluster, error) {
 				}
 			}
 		}
-		node.OthersMean = model.Some(othersMean)
 	}
 	return cluster, nil
 }
 
 // demandOf returns the load of a container that is no Swarm task. Until its service has a history, that is its present use.
-func (p *Planner) demandOf(container *model.ContainerReport, band profile.Band) (load placement.Load, known bool) {
-	if load, known = p.Usage.Load(container.Service, band, 1).Get(); known {
+func (p *Planner) demandOf(container *model.ContainerReport, window *placement.Window) (load placement.Load, known bool) {
+	if load, known = p.Usage.Load(container.Service, window, 1).Get(); known {
 		return load, true
 	}
 	usage, known := container.Usage.Get()
@@ -73,9 +74,8 @@ func (p *Planner) graph() placement.Graph {
 }
 
 // measure adds a service's load and peers.
-func (p *Planner) measure(s *placement.Service, graph placement.Graph) {
-	s.Load, s.Peers = p.Usage.Load(s.Name, graph.Bands[s.Name], s.Replicas), graph.Peers(s.Name)
-	s.Mean, s.Observed = p.Usage.Load(s.Name, profile.BandLow, s.Replicas), p.Usage.Watched(s.Name)
+func (p *Planner) measure(s *placement.Service, graph placement.Graph, window *placement.Window) {
+	s.Load, s.Peers, s.Observed = p.Usage.Load(s.Name, window, s.Replicas), graph.Peers(s.Name), p.Usage.Watched(s.Name)
 }
 
 // annotator returns a function that adds to a service the labels of `trimtab manage`, and what the live agents say of it:

@@ -215,25 +215,26 @@ func (m *Mover) restore(ctx context.Context, listed *placement.Service) error {
 	return m.Engine.ApplyOrder(ctx, s, order)
 }
 
-// consider queues an automatic move, if one is allowed and worth making.
+// consider queues an automatic move or swap, if one is allowed and worth making.
 func (m *Mover) consider(ctx context.Context, log placement.Log) error {
 	now := time.Now()
-	if log.Within(now.Add(-time.Hour)) >= m.perHour ||
-		!slices.ContainsFunc(m.State.SwarmServices(), func(s placement.Service) bool { return s.Automatic() }) {
+	allowed := m.perHour - log.Within(now.Add(-time.Hour))
+	if allowed <= 0 || !slices.ContainsFunc(m.State.SwarmServices(), func(s placement.Service) bool { return s.Automatic() }) {
 		return nil
 	}
-	cluster, err := m.cluster(ctx)
+	window := m.Usage.Window(now)
+	cluster, err := m.clusterIn(ctx, window)
 	if err != nil {
 		return err
 	}
-	move, due := (&placement.Unattended{Now: now, Settle: m.settle, Log: log}).Next(cluster)
-	if !due {
+	moves := (&placement.Unattended{Now: now, Settle: m.settle, Sampled: window.Span, Log: log}).Next(cluster, allowed)
+	if len(moves) == 0 {
 		return nil
 	}
 	return m.changeLog(ctx, func(l placement.Log) placement.Log {
 		if l.Busy() {
 			return l
 		}
-		return l.Enqueue(now.UTC(), []placement.Move{move}, true)
+		return l.Enqueue(now.UTC(), moves, true)
 	})
 }

@@ -103,16 +103,16 @@ func (p *Planner) order(ctx context.Context, earlier placement.Log, add func(pla
 
 // First chooses nodes for a stack that is about to be deployed.
 func (p *Planner) First(request api.FirstRequest) (placement.Initial, error) {
-	graph, replicas := p.graph(), 0
+	graph, window, replicas := p.graph(), p.Usage.Window(time.Now()), 0
 	stack := make([]placement.Service, len(request.Services))
 	for i, spec := range request.Services {
 		if replicas += min(max(spec.Replicas, 1), maxReplicas+1); replicas > maxReplicas {
 			return placement.Initial{}, api.BadRequest("the limit is %d tasks in a stack", maxReplicas)
 		}
 		stack[i].Spec = spec
-		p.measure(&stack[i], graph)
+		p.measure(&stack[i], graph, window)
 	}
-	cluster, err := p.cluster(context.Background())
+	cluster, err := p.clusterIn(context.Background(), window)
 	if err != nil {
 		return placement.Initial{}, api.Unavailable(err)
 	}

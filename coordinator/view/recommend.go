@@ -8,7 +8,6 @@ import (
 	"trimtab/internal/api"
 	"trimtab/model"
 	"trimtab/model/advice"
-	"trimtab/model/profile"
 )
 
 // Recommend says what to declare for one service, or for all if name is empty, and what is most worth doing.
@@ -24,8 +23,7 @@ func (v *Views) Recommend(name string) (api.Recommendation, error) {
 	states, hosts := statesOf(snap)
 	for _, service := range v.State.SwarmServices() {
 		if s := states[service.Name]; s != nil {
-			// The load of a single replica is that of the whole service.
-			s.Swarm, s.Load, s.ScalesReplicas = &service.Spec, v.Usage.Load(service.Name, profile.BandHigh, 1), !v.Membership.OneHost()
+			s.Swarm, s.Load, s.ScalesReplicas = &service.Spec, v.Usage.P99(service.Name), !v.Membership.OneHost()
 			s.Job = !service.Replicated && !service.Global
 		}
 	}

@@ -67,7 +67,7 @@ func writeNodes(p *term.Page, nodes []placement.NodeLoad, drain []string) {
 
 func writeMoves(p *term.Page, plan placement.Plan) {
 	writeNodes(p, plan.Nodes, nil)
-	if p.Gap(); len(plan.Moves) == 0 {
+	if p.Gap(); len(plan.Moves) == 0 && !plan.More {
 		p.Line("No move is due.")
 	}
 	for i, m := range plan.Moves {

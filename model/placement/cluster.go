@@ -1,6 +1,7 @@
 // Package placement decides on which nodes Swarm tasks should run, and moves them there.
 //
-// eligibility.go says which services of a Cluster may move, and plan.go tries moves on the layout of layout.go. initial.go places a
+// demand.go and series.go keep what each service has used, and turn it into the Load of load.go. eligibility.go says which services
+// of a Cluster may move. plan.go tries moves on the layout of layout.go, and option.go says which are due. initial.go places a
 // new stack. migration.go takes one move through Swarm by temporarily overriding the service's replica count and constraints, which
 // relies on what replicas.go knows of how Swarm scales a service down.
 //
@@ -47,9 +48,8 @@ type Node struct {
 	// Watched is set while its agent reports. The rest is known only then.
 	Watched bool
 	Ceiling model.Limit[model.Cores]
-	// Others is the load of its containers that are not Swarm's, and OthersMean is the same without volatility, like Service.Mean.
-	Others     Load
-	OthersMean model.Optional[Load]
+	// Others is the load of its containers that are not Swarm's.
+	Others Load
 	// Unmeasured is set if the demand of any of those is unknown.
 	Unmeasured bool
 	// Plain names those of them that are not Trimtab's own.
@@ -158,9 +158,8 @@ type Service struct {
 	// Tasks are in the order of their slots.
 	Tasks []Task
 
-	// Load is what one task demands. Mean is the same without the volatility, which
-	// comes from spans. It may be left unknown where it equals Load.
-	Load, Mean model.Optional[Load]
+	// Load is what one task demands.
+	Load model.Optional[Load]
 	// Observed is how long its use has been measured.
 	Observed time.Duration
 	// Paused is set if a pause or a dry run covers any of its tasks.
@@ -235,23 +234,6 @@ func (s *Service) pending() bool {
 // steady reports whether it runs all its replicas, and nothing else.
 func (s *Service) steady() bool {
 	return len(s.hosts()) == s.Replicas && !slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.Wanted && t.State != Running })
-}
-
-// withoutSpans returns the cluster as it would be if no span had arrived.
-func (c Cluster) withoutSpans() Cluster {
-	c = Cluster{slices.Clone(c.Nodes), slices.Clone(c.Services)}
-	for i := range c.Nodes {
-		n := &c.Nodes[i]
-		n.Others = n.OthersMean.Or(n.Others)
-	}
-	for i := range c.Services {
-		s := &c.Services[i]
-		s.Peers = nil
-		if s.Mean.Known() {
-			s.Load = s.Mean
-		}
-	}
-	return c
 }
 
 // Find returns the service with an id, or nil.

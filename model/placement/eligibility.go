@@ -122,7 +122,9 @@ type Unattended struct {
 	Now time.Time
 	// Settle is how long a service is left alone after a deploy, and after a move that failed.
 	Settle time.Duration
-	Log    Log
+	// Sampled is the span of the window that the loads' samples are from.
+	Sampled time.Duration
+	Log     Log
 }
 
 func (u *Unattended) allows(s *Service) bool {

@@ -28,14 +28,11 @@ func (p *packing) shiftGlobalLoad() (crowding *workload, undo func()) {
 		if len(staying) == 0 || len(staying) == len(t.hosts) {
 			continue
 		}
-		var extra Load
-		for hour, cpu := range t.load.CPU {
-			extra.CPU[hour] = cpu * model.Cores(len(t.hosts)-len(staying)) / model.Cores(len(staying))
-		}
+		extra := t.load.cpuTimes(model.Cores(len(t.hosts)-len(staying)) / model.Cores(len(staying)))
 		for _, h := range staying {
 			// A host that is already too full is no reason to keep another, unless it gains a noticeable share.
-			before := h.peak
-			if h.carry(&extra, 1); h.peak > max(p.limit+slop, before+negligible) {
+			before := h.need
+			if h.carry(&extra, 1); h.need > max(p.limit+slop, before+negligible) {
 				crowding = t
 			}
 			shares = append(shares, share{h, &extra})

@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
@@ -11,23 +10,17 @@ import (
 
 // Graph is what traces and packets say of the services, by their full names.
 type Graph struct {
-	// Bands holds the band of the most volatile request that visits each.
-	Bands map[string]profile.Band
 	calls map[string]map[string]float64
 }
 
 // NewGraph builds a Graph from a profile, and from the pairs that packets show. resolve turns a name in spans into a service's.
 // Traces are sampled and packets are not, so a service that is in any pair has its peers from packets alone.
 func NewGraph(p profile.Profile, resolve func(name string) (string, bool), pairs []calls.Pair) Graph {
-	g := Graph{map[string]profile.Band{}, map[string]map[string]float64{}}
-	calmestFirst := slices.SortedStableFunc(slices.Values(p.Requests), func(a, b profile.Request) int { return cmp.Compare(a.Volatility, b.Volatility) })
-	for _, r := range calmestFirst {
+	g := Graph{map[string]map[string]float64{}}
+	for _, r := range p.Requests {
 		visits := slices.Repeat([]float64{float64(r.Estimated)}, len(r.Stages))
 		for i := range r.Stages {
 			caller, known := resolve(r.Stages[i].Service)
-			if known {
-				g.Bands[caller] = r.Band
-			}
 			for _, call := range r.Stages[i].Calls {
 				visits[call] = visits[i] * r.Stages[call].Share
 				if callee, runs := resolve(r.Stages[call].Service); known && runs && callee != caller && visits[call] > 0 {

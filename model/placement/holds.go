@@ -163,7 +163,7 @@ func (p *packing) whyStuck(task transfer) Hold {
 // peak returns the most that one task demands, which is zero if that is unknown.
 func (s *Service) peak() Resources {
 	load := s.Load.Or(Load{})
-	return Resources{slices.Max(load.CPU[:]), load.Memory}
+	return Resources{load.maxima().peak(), load.Memory}
 }
 
 func (s *Service) overReserves() bool {

@@ -47,8 +47,9 @@ func Place(c Cluster, stack []Service) (Initial, error) {
 	workloads := slices.DeleteFunc(slices.Clone(b.workloads), func(t *workload) bool { return !placed[t.Name] })
 	for _, t := range workloads {
 		t.load = t.Load.Or(Flat(t.guess()))
+		t.maxima = t.load.maxima()
 	}
-	slices.SortStableFunc(workloads, func(x, y *workload) int { return cmp.Compare(slices.Max(y.load.CPU[:]), slices.Max(x.load.CPU[:])) })
+	slices.SortStableFunc(workloads, func(x, y *workload) int { return cmp.Compare(y.maxima.peak(), x.maxima.peak()) })
 	for _, t := range workloads {
 		if err := cmp.Or(t.unreadable, b.assign(t)); err != nil {
 			return Initial{}, fmt.Errorf("place %s: %w", t.Name, err)
@@ -79,19 +80,24 @@ func (s *Spec) guess() Resources {
 
 // assign gives each replica a host, and spreads them as evenly as Swarm itself will.
 func (b *layout) assign(t *workload) error {
+	floor := t.load.floor()
 	for replica := range t.Replicas {
 		var best *host
 		var bestCost float64
-		for _, h := range b.hosts {
-			if !b.admits(t, h) {
-				continue
-			}
+		beats := func(h *host, peak float64) (cost float64, better bool) {
 			// Rounded, so that among hosts that are alike the one with fewer tasks wins.
-			cost := math.Round(100 * (h.peakWith(&t.load, 1) - nearWeight*t.near(h)))
+			cost = math.Round(100 * (peak - nearWeight*t.near(h)))
 			if !h.Watched || h.memoryWith(t.load.Memory) > full {
 				cost += math.MaxInt16
 			}
-			if best == nil || cmp.Or(cmp.Compare(h.count[t], best.count[t]), cmp.Compare(cost, bestCost), cmp.Compare(h.tasks, best.tasks)) < 0 {
+			return cost, best == nil || cmp.Or(cmp.Compare(h.count[t], best.count[t]), cmp.Compare(cost, bestCost), cmp.Compare(h.tasks, best.tasks)) < 0
+		}
+		for _, h := range b.hosts {
+			// The lowest peak that a host could get rules most out, and is far quicker to find.
+			if _, hopeful := beats(h, h.peak+h.share(floor)); !hopeful || !b.admits(t, h) {
+				continue
+			}
+			if cost, better := beats(h, h.peakWith(&t.load)); better {
 				best, bestCost = h, cost
 			}
 		}
@@ -117,6 +123,6 @@ func (t *workload) start(nodes []Node) Assignment {
 		source = "going by its reservation or limit"
 	}
 	s.Constraints = append([]string{}, Confine(ids, nodes)...)
-	s.Reason = fmt.Sprintf("on %s; a task peaks at %v cores, %s", strings.Join(s.Nodes, ", "), slices.Max(t.load.CPU[:]), source)
+	s.Reason = fmt.Sprintf("on %s; a task peaks at %v cores, %s", strings.Join(s.Nodes, ", "), t.maxima.peak(), source)
 	return s
 }

@@ -19,8 +19,8 @@ type layout struct {
 	hosts     []*host
 	workloads []*workload
 	byID      map[string]*host
-	// measured is the same layout without what spans say. A move must be due there too, since anyone can send a span.
-	measured *layout
+	// swapsTried counts the swaps that a plan has looked at.
+	swapsTried int
 }
 
 type host struct {
@@ -29,10 +29,11 @@ type host struct {
 	cores    model.Cores
 	load     Load
 	reserved Resources
-	// peak is the share of its CPU that is demanded in its busiest hour, and fullness the larger of that and of its memory's share.
-	peak, fullness float64
-	workloads      []*workload
-	count          map[*workload]int
+	maxima   maxima
+	// peak and need are shares of its CPU, from its maxima. fullness is the larger of need and of its memory's share.
+	peak, need, fullness float64
+	workloads            []*workload
+	count                map[*workload]int
 	// tasks leaves out those of global services, which every node has.
 	tasks int
 	// open is set if it can take a task, and all that it runs has been measured.
@@ -46,11 +47,15 @@ type workload struct {
 	*Service
 	index       int
 	load        Load
+	maxima      maxima
 	constraints []constraint
 	unreadable  error
 	// hosts has an entry for each task, in the order of their slots. arrived lists the hosts that this plan has moved a task to.
 	hosts, arrived []*host
-	peers          []peer
+	// An automatic move for CPU takes no workload that is settling, and takes none back to a host that it has left for that cause.
+	settling bool
+	left     []*host
+	peers    []peer
 	// suited caches suits, by the hosts' indexes.
 	suited []model.Optional[bool]
 }
@@ -64,16 +69,17 @@ func newLayout(c Cluster) *layout {
 	b := &layout{byID: map[string]*host{}}
 	for i := range c.Nodes {
 		n := &c.Nodes[i]
-		h := &host{Node: n, index: i, cores: min(n.Size.CPU, n.Ceiling.Or(n.Size.CPU)), load: n.Others, count: map[*workload]int{}}
+		h := &host{Node: n, index: i, cores: min(n.Size.CPU, n.Ceiling.Or(n.Size.CPU)), count: map[*workload]int{}}
 		h.open = n.Active && n.Watched && !n.Unmeasured && h.cores > 0 && n.Size.Memory > 0
-		h.peak, h.leaving = h.peakWith(&Load{}, 0), n.Standing == Cordoned
-		h.fullness = max(h.peak, h.memoryWith(0))
+		h.leaving = n.Standing == Cordoned
+		h.carry(&n.Others, 1)
 		b.hosts, b.byID[n.ID] = append(b.hosts, h), h
 	}
 	byName := map[string]*workload{}
 	for i := range c.Services {
 		s := &c.Services[i]
 		t := &workload{Service: s, load: s.Load.Or(Flat(s.Reserved))}
+		t.maxima = t.load.maxima()
 		t.constraints, t.unreadable = parseConstraints(s.Rules.Constraints)
 		b.workloads, byName[s.Name] = append(b.workloads, t), t
 	}
@@ -96,13 +102,6 @@ func newLayout(c Cluster) *layout {
 	return b
 }
 
-// newPlanningLayout returns a layout with its measured twin, which planning needs.
-func newPlanningLayout(c Cluster) *layout {
-	b := newLayout(c)
-	b.measured = newLayout(c.withoutSpans())
-	return b
-}
-
 func (b *layout) sort() {
 	slices.SortFunc(b.hosts, func(x, y *host) int {
 		if x.peak != y.peak {
@@ -114,9 +113,10 @@ func (b *layout) sort() {
 
 // carry adds a load to a host n times, which may be negative.
 func (h *host) carry(load *Load, n int) {
-	h.peak = h.peakWith(load, n)
 	h.load.Add(load, n)
-	h.fullness = max(h.peak, h.memoryWith(0))
+	h.maxima = h.load.maxima()
+	h.peak, h.need = h.share(h.maxima.peak()), h.share(h.maxima.need())
+	h.fullness = max(h.need, h.memoryWith(0))
 }
 
 // put adds one task to a host, or with n of -1 takes one away.
@@ -144,15 +144,10 @@ func (h *host) put(t *workload, n int) {
 	}
 }
 
-// peakWith returns the host's peak CPU share with n more tasks of this load. It adds hour by hour, so services that are busy at
-// different times fit together.
-func (h *host) peakWith(load *Load, n int) float64 {
-	var peak model.Cores
-	for hour := range hours {
-		peak = max(peak, h.load.CPU[hour]+load.CPU[hour]*model.Cores(n))
-	}
-	return float64(peak / max(h.cores, 1e-9))
-}
+func (h *host) share(cpu model.Cores) float64 { return float64(cpu / max(h.cores, slop)) }
+
+// peakWith returns the host's peak with one more task of this load.
+func (h *host) peakWith(load *Load) float64 { return h.share(h.load.maximaWith(load, &nothing).peak()) }
 
 func (h *host) memoryWith(more model.Bytes) float64 {
 	return float64(h.load.Memory+more) / float64(max(h.Size.Memory, 1))

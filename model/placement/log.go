@@ -72,7 +72,7 @@ func (l Log) Start(now time.Time, c Cluster) Log {
 	l.Queue = l.Queue[1:]
 	b := newLayout(c)
 	way, err := b.recheck(m.Move)
-	if m.Automatic && now.Sub(m.Ordered) > staleAfter {
+	if m.Automatic && now.Sub(l.waitingSince(m.Record)) > staleAfter {
 		err = errors.New("it waited too long for its reasons to be trusted")
 	}
 	if err != nil {
@@ -92,6 +92,14 @@ func (l Log) Start(now time.Time, c Cluster) Log {
 		}
 	}
 	return l.With(m)
+}
+
+// waitingSince returns when a move could first have started. The second move of a swap has to wait for the first.
+func (l Log) waitingSince(r Record) time.Time {
+	if n := len(l.Done); n > 0 && l.Done[n-1].Ordered.Equal(r.Ordered) {
+		return l.Done[n-1].Ended
+	}
+	return r.Ordered
 }
 
 // With records the migration's progress. If it has ended without success, the queued moves are dropped, since they were planned on

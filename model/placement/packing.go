@@ -17,8 +17,8 @@ const (
 )
 
 // packing is a layout on which the tasks of the leaving hosts are packed onto the others. That is vector bin packing, in CPU for
-// each hour, memory and reservations. It is solved by a depth-first search whose first descent is a greedy heuristic, largest task
-// first, so a small problem is solved exactly and a large one quickly. Tasks on the hosts that stay are never moved.
+// each hour and each sample, memory and reservations. It is solved by a depth-first search whose first descent is a greedy heuristic,
+// largest task first, so a small problem is solved exactly and a large one quickly. Tasks on the hosts that stay are never moved.
 type packing struct {
 	*layout
 	// tolerate is how many more hosts may be lost, and limit the share of a host that demand may fill.
@@ -83,7 +83,7 @@ func newPacking(c Cluster, reopen Standing, tolerate int, limit float64) *packin
 }
 
 func (p *packing) needOf(t *workload) need {
-	peak := slices.Max(t.load.CPU[:])
+	peak := t.maxima.need()
 	n := need{
 		size:     max(float64(max(peak, t.Reserved.CPU)/p.typical.CPU), float64(max(t.load.Memory, t.Reserved.Memory))/float64(p.typical.Memory)),
 		eligible: make([]bool, len(p.hosts)),
@@ -146,11 +146,22 @@ func (p *packing) allMeasured() bool {
 
 // hasRoom reports whether a host's measured demand stays within a share of its size with one more task.
 func (h *host) hasRoom(t *workload, limit float64) bool {
-	// This is the search's inner loop, so it stops at the first hour that is over, which peakWith does not.
+	// This is the search's inner loop, so it stops at the first hour or sample that is over, and skips the parts that cannot be.
 	most := model.Cores(limit)*h.cores + slop
 	for hour := range hours {
 		if h.load.CPU[hour]+t.load.CPU[hour] > most {
 			return false
+		}
+	}
+	burst := toMillicores(most / full)
+	for part := range parts {
+		if h.maxima.sampled[part]+t.maxima.sampled[part] <= burst {
+			continue
+		}
+		for i := range partSamples {
+			if h.load.Samples[part][i]+t.load.Samples[part][i] > burst {
+				return false
+			}
 		}
 	}
 	return h.open && h.memoryWith(t.load.Memory) <= limit

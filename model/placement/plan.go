@@ -3,19 +3,16 @@ package placement
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"iter"
 	"slices"
+	"time"
 )
 
 const (
-	// A move restarts a task, so a move for CPU must take at least minGain of a host, and a tenth of its load, off the busier of the
-	// two hosts. If their loads differ by wideGap or more, smallGain is enough.
-	minGain, wideGap, smallGain = 0.05, 0.2, 0.01
 	// A task is tried on this many of the least loaded hosts, and beside peers with at most fewReplicas.
 	shortlist, fewReplicas = 24, 8
-	// These weights rank the moves that are due, in favour of an emptier host and of calls that stay on one host.
-	roomWeight, nearWeight = 0.25, 0.1
+	// mostSwaps bounds the swaps that one plan looks at, to about a third of a second. The busiest hosts come first.
+	mostSwaps = 500_000
 )
 
 // Cause is what makes a move due. Keeping calls on one host is never a cause, since anyone can send a span.
@@ -25,6 +22,7 @@ type Cause string
 const (
 	CauseMemory Cause = "memory"
 	CauseCPU    Cause = "cpu"
+	CausePeaks  Cause = "peaks"
 	CauseSpread Cause = "spread"
 	CauseEmpty  Cause = "empty-node"
 	// CauseConsolidation empties a node, and CauseReversal brings such a task back.
@@ -42,7 +40,8 @@ type Move struct {
 	ToID      string `json:"to_id"`
 	Cause     Cause  `json:"cause"`
 	Reason    string `json:"reason"`
-	// Gain is how far the busier of the two nodes is predicted to fall, as a share of its CPU.
+	// Gain is how far the busier of the two nodes is predicted to fall, as a share of its CPU. For CausePeaks it is how far
+	// the sum of the two falls, if that is more. Both moves of a swap have the gain of the whole.
 	Gain float64 `json:"gain"`
 	// SavesRollback is set if the move overwrites a rollback target, which is saved first.
 	SavesRollback bool `json:"saves_rollback"`
@@ -70,7 +69,7 @@ type NodeLoad struct {
 	After  Usage  `json:"after"`
 }
 
-// Usage has the shares of a node's CPU, in its busiest hour, and of its memory.
+// Usage has the shares of a node's CPU, at its peak, and of its memory.
 type Usage struct {
 	Tasks  int     `json:"tasks"`
 	CPU    float64 `json:"cpu"`
@@ -79,7 +78,7 @@ type Usage struct {
 
 // Make plans at most limit moves, for an operator to approve.
 func Make(c Cluster, limit int) Plan {
-	b := newPlanningLayout(c)
+	b := newLayout(c)
 	p := Plan{Nodes: b.loads(), Held: []Held{}}
 	needs := map[*workload]string{}
 	for _, t := range b.workloads {
@@ -98,17 +97,27 @@ func Make(c Cluster, limit int) Plan {
 	return p
 }
 
-// Next returns the move that is most due among the services on automatic, if any is.
-func (u *Unattended) Next(c Cluster) (Move, bool) {
-	b := newPlanningLayout(c)
+// Next returns the move or the swap that is most due among the services on automatic, if it takes at most limit moves.
+func (u *Unattended) Next(c Cluster, limit int) []Move {
+	b := newLayout(c)
 	free := map[*workload]bool{}
 	for _, t := range b.workloads {
 		free[t] = u.allows(t.Service) && t.immobility() == ""
+		// Samples of a few minutes may show what a whole day would not, as after an upgrade.
+		t.settling = u.Sampled < min(cmp.Or(u.Settle, defaultSettle), hours*time.Hour)/2
+		for _, r := range u.Log.Done {
+			if r.ServiceID == t.ID && r.Fingerprint == t.Fingerprint && r.Outcome == Moved && (r.Cause == CauseCPU || r.Cause == CausePeaks) {
+				t.left = append(t.left, b.byID[r.FromID])
+			}
+		}
 	}
-	if moves, _ := b.improve(1, func(t *workload) bool { return free[t] }); len(moves) > 0 {
-		return moves[0], true
+	for moves := range b.steps(func(t *workload) bool { return free[t] }) {
+		if len(moves) <= limit {
+			return moves
+		}
+		break
 	}
-	return Move{}, false
+	return nil
 }
 
 // recheck finds a move that was planned earlier on this layout, or says why it can no longer be made.
@@ -129,61 +138,123 @@ func (b *layout) recheck(m Move) (transfer, error) {
 	return transfer{b.workloads[at], from, to}, nil
 }
 
-// improve takes one task off each host in turn, the busiest first, until no move is due.
+// improve makes the moves that are due, up to a limit. It never makes half of a swap.
 func (b *layout) improve(limit int, free func(*workload) bool) (moves []Move, more bool) {
 	moves = []Move{}
-	for before := -1; len(moves) > before; {
-		before = len(moves)
-		for _, from := range slices.Backward(slices.Clone(b.hosts)) {
-			best, due := b.bestFrom(from, free)
-			if !due {
-				continue
-			}
-			if len(moves) == limit {
-				return moves, true
-			}
-			moves = append(moves, best.move())
-			best.apply()
-			b.measured.counterpart(&best).apply()
-			best.arrived = append(best.arrived, best.to)
-			b.sort()
+	for step := range b.steps(free) {
+		if len(moves)+len(step) > limit {
+			return moves, true
 		}
+		moves = append(moves, step...)
 	}
 	return moves, false
 }
 
-// option is a move under consideration, with the peaks that it would leave.
-type option struct {
-	transfer
-	fromPeak, toPeak float64
-	cause            Cause
-	score            float64
+// steps takes one task off each host in turn, the busiest first, until nothing is due. It yields each move or swap, and applies it
+// if the caller goes on.
+func (b *layout) steps(free func(*workload) bool) iter.Seq[[]Move] {
+	return func(yield func([]Move) bool) {
+		for moved := true; moved; {
+			moved = false
+			for _, from := range slices.Backward(slices.Clone(b.hosts)) {
+				chosen, due := best(b.movesFrom(from, free), b.swapsFrom(from, free))
+				if !due {
+					continue
+				}
+				var moves []Move
+				transfers := chosen.transfers()
+				for _, m := range transfers {
+					moves = append(moves, chosen.move(m))
+				}
+				if !yield(moves) {
+					return
+				}
+				for _, m := range transfers {
+					m.apply()
+					m.arrived = append(m.arrived, m.to)
+				}
+				b.sort()
+				moved = true
+			}
+		}
+	}
 }
 
-func (b *layout) bestFrom(from *host, free func(*workload) bool) (best option, due bool) {
-	for _, t := range from.workloads {
-		if !free(t) || slices.Contains(t.arrived, from) {
-			continue
-		}
-		o := option{transfer: transfer{workload: t, from: from}, fromPeak: from.peakWith(&t.load, -1)}
-		for o.to = range b.destinations(t, from) {
-			o.toPeak = o.to.peakWith(&t.load, 1)
-			if o.cause = o.due(); o.cause == "" {
+// best returns the option with the highest score of those that are due. Each comes with its source's side worked out.
+func best(kinds ...iter.Seq[*option]) (best option, due bool) {
+	var highest float64
+	for _, options := range kinds {
+		for o := range options {
+			// Most options fail even at the lowest peak that the destination could be left with, which is far quicker to find.
+			o.toBefore, o.toPeak = o.to.peak, o.to.peak
+			if o.back != nil {
+				o.toPeak -= o.to.share(o.back.maxima.highest())
+			}
+			if o.due(o.passes) == "" || due && o.score() <= highest {
 				continue
 			}
-			o.score = o.gain() - roomWeight*o.toPeak + nearWeight*o.nearer()
-			if (!due || o.score > best.score) && b.measured.counterpart(&o).due() != "" {
-				best, due = o, true
+			o.arrive()
+			if o.cause = o.due(o.repeats); o.cause != "" && (!due || o.score() > highest) {
+				best, highest, due = *o, o.score(), true
 			}
 		}
 	}
 	return best, due
 }
 
-// counterpart returns the same move as an option on this layout.
-func (b *layout) counterpart(o *option) *option {
-	t, from, to := b.workloads[o.index], b.byID[o.from.ID], b.byID[o.to.ID]
-	return &option{transfer: transfer{t, from, to}, fromPeak: from.peakWith(&t.load, -1), toPeak: to.peakWith(&t.load, 1)}
+// departures yields an option without a destination for each task that may leave a host.
+func departures(from *host, free func(*workload) bool) iter.Seq[*option] {
+	return func(yield func(*option) bool) {
+		for _, t := range from.workloads {
+			if !free(t) || slices.Contains(t.arrived, from) {
+				continue
+			}
+			o := &option{transfer: transfer{workload: t, from: from}}
+			if o.leave(); o.fromBefore-o.fromPeak >= o.worthwhile {
+				o.companion = t.companionOn(from)
+			}
+			if !yield(o) {
+				return
+			}
+		}
+	}
+}
+
+func (b *layout) movesFrom(from *host, free func(*workload) bool) iter.Seq[*option] {
+	return func(yield func(*option) bool) {
+		for o := range departures(from, free) {
+			for o.to = range b.destinations(o.workload, from) {
+				if !yield(o) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// swapsFrom yields the swaps whose two moves could each be made now, and so in either order.
+func (b *layout) swapsFrom(from *host, free func(*workload) bool) iter.Seq[*option] {
+	return func(yield func(*option) bool) {
+		if from.peak < busy || b.swapsTried >= mostSwaps {
+			return
+		}
+		for o := range departures(from, free) {
+			if o.fromBefore-o.fromPeak < o.worthwhile {
+				continue
+			}
+			for o.to = range b.destinations(o.workload, from) {
+				for _, o.back = range o.to.workloads {
+					b.swapsTried++
+					if o.back == o.workload || !free(o.back) || slices.Contains(o.back.arrived, o.to) || !b.takes(o.back, o.to, from) {
+						continue
+					}
+					if o.leave(); !yield(o) {
+						return
+					}
+				}
+			}
+		}
+	}
 }
 
 func (b *layout) takes(t *workload, from, to *host) bool {
@@ -214,47 +285,6 @@ func (b *layout) destinations(t *workload, from *host) iter.Seq[*host] {
 			}
 		}
 	}
-}
-
-func (o *option) gain() float64   { return max(o.from.peak, o.to.peak) - max(o.fromPeak, o.toPeak) }
-func (o *option) nearer() float64 { return o.near(o.to) - o.near(o.from) }
-
-// due returns the cause of a move, or "" if it is not worth a restart. No cause undoes what an earlier one in the list has gained,
-// so planning always ends.
-func (o *option) due() Cause {
-	switch gain := o.gain(); {
-	case o.from.count[o.workload] > o.to.count[o.workload]+1 && o.toPeak <= max(full, o.from.peak):
-		return CauseSpread
-	case o.from.memoryWith(0) > full && o.from.memoryWith(0)-o.from.memoryWith(-o.load.Memory) >= smallGain && o.toPeak <= full:
-		return CauseMemory
-	case gain >= max(minGain, o.from.peak/10),
-		gain >= smallGain && o.from.peak-o.to.peak >= wideGap && o.toPeak <= o.fromPeak:
-		return CauseCPU
-	case o.to.tasks == 0 && o.from.tasks > 1 && o.toPeak <= max(o.from.peak, minGain):
-		return CauseEmpty
-	}
-	return ""
-}
-
-func (o *option) move() Move {
-	from, to := o.from.Hostname, o.to.Hostname
-	var reason string
-	switch o.cause {
-	case CauseSpread:
-		reason = fmt.Sprintf("%s has %d of its replicas and %s has %d; ", from, o.from.count[o.workload], to, o.to.count[o.workload])
-	case CauseMemory:
-		reason = fmt.Sprintf("memory on %s falls from %.0f%% to %.0f%%; ", from, 100*o.from.memoryWith(0), 100*o.from.memoryWith(-o.load.Memory))
-	case CauseEmpty:
-		reason = fmt.Sprintf("%s has no work and %s has %d tasks; ", to, from, o.from.tasks)
-	}
-	reason += fmt.Sprintf("peak CPU goes from %.0f%% to %.0f%% on %s, and from %.0f%% to %.0f%% on %s",
-		100*o.from.peak, 100*o.fromPeak, from, 100*o.to.peak, 100*o.toPeak, to)
-	if o.nearer() >= smallGain {
-		reason += fmt.Sprintf("; %.0f%% of its calls then stay on one host", 100*o.near(o.to))
-	}
-	m := o.transfer.move(o.cause, reason)
-	m.Gain, m.Needs = o.gain(), o.missingLabels()
-	return m
 }
 
 func (b *layout) byName() []*host {

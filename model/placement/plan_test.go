@@ -109,15 +109,6 @@ func TestWhereATaskGoes(t *testing.T) {
 		{"with no health check, if a label allows it", func(_ *Cluster, web *Service) {
 			web.Tasks[0].Health, web.Labels["trimtab.placement.allow"] = Unchecked, "singleton,no-healthcheck"
 		}, toB, ""},
-		{"not for volatility alone, which comes from spans", func(c *Cluster, web *Service) {
-			web.Mean, c.Services[1].Mean = model.Some(Flat(Resources{CPU: 0.02})), model.Some(Flat(Resources{CPU: 0.02}))
-		}, "", ""},
-		{"not for the volatility of containers that are not Swarm's", func(c *Cluster, _ *Service) {
-			c.Services[1].Load, c.Nodes[0].Others, c.Nodes[0].OthersMean = model.Some(Load{}), Flat(Resources{CPU: 0.5}), model.Some(Load{})
-		}, "", ""},
-		{"away from what is volatile", func(c *Cluster, _ *Service) {
-			c.Services[2].Mean, c.Services[2].Load = c.Services[2].Load, model.Some(Flat(Resources{CPU: 0.4}))
-		}, toC, ""},
 		{"a strange constraint stays", func(_ *Cluster, web *Service) { web.Rules.Constraints = []string{"node.moon==full"} }, "", "node.moon"},
 		{"a stale node's tasks stay", func(c *Cluster, _ *Service) { c.Nodes[0].Watched = false }, "", "no agent reports from a"},
 	} {
@@ -241,7 +232,7 @@ func TestAutomaticMovesWait(t *testing.T) {
 		if c.Services[0].Deployed = test.deployed; test.label != "" {
 			c.Services[0].Labels["trimtab.placement"] = test.label
 		}
-		if _, due := (&Unattended{Now: now, Log: test.log}).Next(c); due != test.due {
+		if due := len((&Unattended{Now: now, Log: test.log}).Next(c, 1)) > 0; due != test.due {
 			t.Errorf("%s: due is %v", test.name, due)
 		}
 	}
@@ -273,6 +264,9 @@ func drawCluster(t *rapid.T) Cluster {
 		s := service("s"+strconv.Itoa(i), 0, rapid.StringOfN(anyNode, 1, 5, -1).Draw(t, "on"))
 		load, _ := byDay(share.Draw(t, "day"), share.Draw(t, "night")).Get()
 		load.Memory = model.Bytes(rapid.IntRange(0, 300).Draw(t, "memory")) * model.MiB
+		if turn := rapid.IntRange(-3, 2).Draw(t, "turn"); turn >= 0 {
+			load.Samples = inTurn(turn, 2*slices.Max(load.CPU[:])).Or(Load{}).Samples
+		}
 		s.Load, s.Reserved.CPU, s.Rules.MaxPerNode = model.Some(load), share.Draw(t, "reserved"), rapid.IntRange(0, 2).Draw(t, "most")
 		s.Peers = []Peer{{"s" + strconv.Itoa(i/2), 1}}
 		if rapid.Bool().Draw(t, "constrained") {

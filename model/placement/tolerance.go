@@ -204,7 +204,7 @@ func (p *packing) room(h *host) float64 {
 	if !h.open {
 		return math.Inf(-1)
 	}
-	cpu := min(model.Cores(p.limit-h.peak)*h.cores, h.Size.CPU-h.reserved.CPU)
+	cpu := min(model.Cores(p.limit-h.need)*h.cores, h.Size.CPU-h.reserved.CPU)
 	memory := min(p.limit*float64(h.Size.Memory)-float64(h.load.Memory), float64(h.Size.Memory-h.reserved.Memory))
 	return min(float64(cpu/p.typical.CPU), memory/float64(p.typical.Memory))
 }
