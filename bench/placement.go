@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,30 +15,35 @@ import (
 
 	"trimtab/internal/api"
 	"trimtab/internal/load"
-	"trimtab/model"
 	"trimtab/model/placement"
 	"trimtab/test/testbed"
 )
 
 const (
 	labNodeCores = 0.5
-	// Each service gets the same requests, and a heavy one works longer on each.
-	heavyServices, lightServices = 3, 6
-	heavyWork, lightWork         = 10 * time.Millisecond, time.Millisecond
-	ratePerService               = 20
-	placedSeconds                = 90
 
-	simulatedNodes, simulatedTasks = 1000, 10_000
+	// Together, the nodes of the placement benchmark have one core.
+	placedNodes, placedNodeCores = 4, 0.25
+	placedWork, placedSLO        = 3 * time.Millisecond, 250 * time.Millisecond
+	// ratePerService is the mean requests a second of a service of size 1, at a load of 1.
+	ratePerService = 20
+	trialSeconds   = 12
+	// Before it plans, Trimtab sees watchedShare of the highest load that the start can carry, for watchedSeconds.
+	watchedShare, watchedSeconds = 0.85, 66
+	// guessedUse is the share of the busiest node, in its bursts, that the requests' work takes in a search's first trial.
+	guessedUse = 0.75
 )
 
-// placing compares Swarm's own spread with the same services after `plan --apply`.
+// placing finds the highest load inside every SLO as Swarm has spread some services, and again after `plan --apply`.
 type placing struct{}
 
+// placingRun is one start.
 type placingRun struct {
-	// HeavyTogether is the most heavy services that Swarm put on one node.
-	HeavyTogether int
-	Moves         int
-	Swarm, Placed load.Result
+	Seed uint64
+	// Start and End are the spreads before and after the moves.
+	Start, End    spread
+	Moves         []placement.Move
+	Swarm, Placed loadSearch
 
 	Planning                    time.Duration
 	Planned                     int
@@ -51,39 +56,36 @@ func (placing) declareFlags(*pflag.FlagSet) {}
 func (placing) run(ctx context.Context, s settings) (report, error) {
 	runs := make([]placingRun, s.repetitions)
 	for i := range runs {
-		seed := s.seed + uint64(i)
-		runs[i].simulate(seed)
-		if err := withLab(ctx, 1, func(lab *testbed.Lab) error { return runs[i].onLab(ctx, lab, seed) }); err != nil {
-			return report{}, err
+		runs[i].Seed = s.seed + uint64(i)
+		runs[i].simulate()
+	}
+	err := withNodes(ctx, placedNodes, 1, func(lab *testbed.Lab) error {
+		for _, n := range lab.Nodes {
+			if err := n.Resize(placedNodeCores); err != nil {
+				return err
+			}
 		}
-		s.log.Info("placement", "run", fmt.Sprintf("%+v", runs[i]))
+		for i := range runs {
+			if err := (&placedStack{settings: s, lab: lab, client: lab.HTTP(), seed: runs[i].Seed}).measure(ctx, &runs[i]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return report{}, err
 	}
+	return placingReport(runs), nil
+}
 
-	rows := table{{"Run", "Heavy services on one node", "Moves", "p99 ms, Swarm's spread", "p99 ms, placed", "Ratio"}}
-	ratio := func(r placingRun) float64 { return float64(r.Placed.P99) / float64(r.Swarm.P99) }
-	for i, r := range runs {
-		rows = append(rows, []string{strconv.Itoa(i + 1), strconv.Itoa(r.HeavyTogether), strconv.Itoa(r.Moves),
-			fmt.Sprintf("%.0f", milliseconds(r.Swarm.P99)), fmt.Sprintf("%.0f", milliseconds(r.Placed.P99)), fmt.Sprintf("%.2f", ratio(r))})
+func (r *placingRun) simulate() {
+	c := simulatedCluster(r.Seed)
+	began := time.Now()
+	plan := placement.Make(c, simulatedTasks)
+	r.Planning, r.Planned = time.Since(began), len(plan.Moves)
+	for _, n := range plan.Nodes {
+		r.BusiestBefore, r.BusiestAfter = max(r.BusiestBefore, n.Before.CPU), max(r.BusiestAfter, n.After.CPU)
 	}
-	ratios, seconds := seriesOf(runs, ratio), seriesOf(runs, func(r placingRun) float64 { return r.Planning.Seconds() })
-	return report{
-		method: fmt.Sprintf("Three nodes of %v cores run %d heavy services (%v a request) and %d light ones (%v), created in a seeded random order, "+
-			"with no limits. Each gets %d requests a second for %d s as Swarm placed them, and the same again after `plan --apply`. "+
-			"The large cluster is simulated, and planned with no limit on moves.",
-			labNodeCores, heavyServices, heavyWork, lightServices, lightWork, ratePerService, placedSeconds),
-		tables: []table{rows, {
-			{"Simulated", "Seconds", "Moves", "Busiest node before, %", "After, %"},
-			{fmt.Sprintf("%d nodes, %d tasks", simulatedNodes, simulatedTasks), seconds.text(2),
-				seriesOf(runs, func(r placingRun) float64 { return float64(r.Planned) }).text(0),
-				seriesOf(runs, func(r placingRun) float64 { return 100 * r.BusiestBefore }).text(0),
-				seriesOf(runs, func(r placingRun) float64 { return 100 * r.BusiestAfter }).text(0)},
-		}},
-		targets: []target{
-			{"p99 30% below Swarm's own spread", ratios.text(2) + " ×", ratios.median() <= 0.7},
-			{"a plan in 2 s", seconds.text(2) + " s", seconds.median() <= 2},
-		},
-		raw: runs,
-	}, nil
 }
 
 // withLab lends use a Swarm of three nodes on which Trimtab has settled.
@@ -108,110 +110,132 @@ func withNodes(ctx context.Context, nodes, managers int, use func(*testbed.Lab) 
 	return errors.Join(err, lab.Close())
 }
 
-func placedName(i int) string { return "service" + strconv.Itoa(i) }
+// placedStack is the services of one start.
+type placedStack struct {
+	settings
+	lab    *testbed.Lab
+	client *http.Client
+	seed   uint64
+	// on and urls say where the services ran when they were last located.
+	on   spread
+	urls [placedServices]string
+}
+
+// serviceName has the seed in it, so that no start finds the history of an earlier one.
+func (p *placedStack) serviceName(i int) string { return fmt.Sprintf("run%d_%s", p.seed, shortName(i)) }
+
 func placedPort(i int) string { return strconv.Itoa(8100 + i) }
 
-func (r *placingRun) onLab(ctx context.Context, lab *testbed.Lab, seed uint64) error {
-	manager := lab.Nodes[0]
-	for _, n := range lab.Nodes {
-		if err := n.Resize(labNodeCores); err != nil {
-			return err
-		}
-	}
-	for _, i := range rand.New(rand.NewPCG(seed, 0)).Perm(heavyServices + lightServices) {
-		work := lightWork
-		if i < heavyServices {
-			work = heavyWork
-		}
+func (p *placedStack) measure(ctx context.Context, r *placingRun) (err error) {
+	defer p.client.CloseIdleConnections()
+	manager, names := p.lab.Nodes[0], []string{}
+	for _, i := range rand.New(rand.NewPCG(p.seed, 0)).Perm(placedServices) {
+		names = append(names, p.serviceName(i))
 		if _, err := manager.Docker(ctx, strings.Fields(fmt.Sprintf(
-			"service create --detach --no-resolve-image --name %s --publish mode=host,published=%s,target=8080 "+
-				"-l trimtab.enable=true -l trimtab.placement.allow=singleton,no-healthcheck %s serve --work %v", placedName(i), placedPort(i), testbed.Image, work))...); err != nil {
+			"service create --detach --no-resolve-image --name %s --publish mode=host,published=%s,target=8080 -l trimtab.enable=true -l trimtab.slo=%v "+
+				"-l trimtab.placement.allow=singleton,no-healthcheck %s serve --work %v", p.serviceName(i), placedPort(i), placedSLO, testbed.Image, placedWork))...); err != nil {
 			return err
 		}
 	}
-	var err error
-	if r.Swarm, r.HeavyTogether, err = loadLab(ctx, lab, seed); err != nil {
+	if err := p.locate(ctx); err != nil {
+		return err
+	}
+	settled := time.Now().Add(settledAge)
+	r.Start = p.on
+	if r.Swarm, err = p.search(ctx); err != nil {
+		return err
+	}
+	if _, err := p.try(ctx, watchedShare*r.Swarm.Highest, watchedSeconds+int(max(time.Until(settled).Seconds(), 0))); err != nil {
 		return err
 	}
 	plan, err := testbed.Ask[api.Plan](ctx, manager, "plan", "--apply")
 	if err != nil {
 		return err
 	}
-	r.Moves = len(plan.Moves)
-	r.Placed, _, err = loadLab(ctx, lab, seed)
-	return err
-}
-
-// loadLab sends the load to wherever the services now run.
-func loadLab(ctx context.Context, lab *testbed.Lab, seed uint64) (result load.Result, heavyTogether int, err error) {
-	client, urls, heavy := lab.HTTP(), make([]string, heavyServices+lightServices), map[*testbed.Node]int{}
-	defer client.CloseIdleConnections()
-	for i := range urls {
-		var node *testbed.Node
-		if err := await(ctx, placedName(i)+" answers", func() error {
-			tasks, err := lab.Tasks(ctx, placedName(i))
-			if err != nil || len(tasks) != 1 {
-				return errors.Join(err, fmt.Errorf("it has %d tasks", len(tasks)))
+	r.Moves = plan.Moves
+	for _, m := range r.Moves {
+		p.log.Info("placement", "moved", m.Service, "to", m.To, "reason", m.Reason)
+	}
+	if err := p.locate(ctx); err != nil {
+		return err
+	}
+	r.End = p.on
+	if r.Placed, err = p.search(ctx); err != nil {
+		return err
+	}
+	if _, err := manager.Docker(ctx, append([]string{"service", "rm"}, names...)...); err != nil {
+		return err
+	}
+	// Swarm counts a task that is stopping, so the next start would not be even.
+	return await(ctx, "the tasks are gone", func() error {
+		for _, n := range p.lab.Nodes {
+			if left, err := n.Docker(ctx, "ps", "--all", "--quiet"); err != nil || left != "" {
+				return errors.Join(err, fmt.Errorf("%s has %q", n.Hostname, left))
 			}
-			node, urls[i] = tasks[0].Node, "http://"+tasks[0].Node.IP+":"+placedPort(i)+"/"
-			return load.Get(client, urls[i])(ctx, 0)
-		}); err != nil {
-			return result, 0, err
 		}
-		if i < heavyServices {
-			heavy[node]++
-			heavyTogether = max(heavyTogether, heavy[node])
-		}
-	}
-	plan := load.Plan{Curve: slices.Repeat(load.Curve{float64(ratePerService * len(urls))}, placedSeconds), Seed: seed, Timeout: 10 * time.Second, MaxInFlight: 1000}
-	random := rand.New(rand.NewPCG(seed, 1))
-	targets := make([]string, 2*placedSeconds*ratePerService*len(urls))
-	for i := range targets {
-		targets[i] = urls[random.IntN(len(urls))] // taking turns would make each service's arrivals regular
-	}
-	result, err = plan.Run(ctx, load.Get(client, targets...))
-	return result, heavyTogether, err
+		return nil
+	})
 }
 
-// simulatedCluster spreads tasks by count, as Swarm does. Their demand is log-normal and peaks at any
-// hour; a fifth of the services are confined to a zone, and each calls two others.
-func simulatedCluster(seed uint64) (c placement.Cluster) {
-	random := rand.New(rand.NewPCG(seed, 2))
-	const zones = 4
-	for i := range simulatedNodes {
-		c.Nodes = append(c.Nodes, placement.Node{
-			ID: strconv.Itoa(i), Hostname: "node" + strconv.Itoa(i), Active: true, Watched: true,
-			Labels: map[string]string{"zone": strconv.Itoa(i % zones)}, Size: placement.Resources{CPU: 16, Memory: 64 * model.GiB},
-		})
-	}
-	for tasks := 0; tasks < simulatedTasks; {
-		i := len(c.Services)
-		s := placement.Service{ID: strconv.Itoa(i), Labels: model.RawLabels{"trimtab.enable": "true", "trimtab.placement.allow": "singleton"}}
-		s.Name, s.Replicas = placedName(i), min(1+random.IntN(9), simulatedTasks-tasks)
-		demand := placement.Load{Memory: model.Bytes(1+random.IntN(4)) * model.GiB}
-		size, phase := min(0.4*math.Exp(random.NormFloat64()), 5), 2*math.Pi*random.Float64()
-		for hour := range demand.CPU {
-			demand.CPU[hour] = model.Cores(size * (1 + 0.6*math.Sin(phase+2*math.Pi*float64(hour)/24)))
+// locate waits until each service has one task, which answers.
+func (p *placedStack) locate(ctx context.Context) error {
+	return await(ctx, "every service answers", func() error {
+		var running []string
+		for node, n := range p.lab.Nodes {
+			out, err := n.Docker(ctx, "ps", "--format", `{{.Label "com.docker.swarm.service.name"}}`)
+			if err != nil {
+				return err
+			}
+			running = append(running, strings.Fields(out)...)
+			for i := range p.on {
+				if slices.Contains(strings.Fields(out), p.serviceName(i)) {
+					p.on[i], p.urls[i] = node, "http://"+n.IP+":"+placedPort(i)+"/"
+				}
+			}
 		}
-		s.Load, s.Peers = model.Some(demand), []placement.Peer{{Service: placedName(i + 1), Share: 0.5}, {Service: placedName(i / 2), Share: 0.5}}
-		stride := 1
-		if i%5 == 0 {
-			stride, s.Rules.Constraints = zones, []string{"node.labels.zone==" + strconv.Itoa(tasks%zones)}
+		if len(running) != placedServices {
+			return fmt.Errorf("the tasks are %v", running)
 		}
-		for replica := range s.Replicas {
-			s.Tasks = append(s.Tasks, placement.Task{Node: strconv.Itoa((tasks + replica*stride) % simulatedNodes), Slot: replica + 1, State: placement.Running, Health: placement.Passing, Wanted: true})
+		for i := range p.urls {
+			if err := load.Get(p.client, p.urls[i])(ctx, 0); err != nil {
+				return err
+			}
 		}
-		c.Services, tasks = append(c.Services, s), tasks+s.Replicas
-	}
-	return c
+		return nil
+	})
 }
 
-func (r *placingRun) simulate(seed uint64) {
-	c := simulatedCluster(seed)
-	began := time.Now()
-	plan := placement.Make(c, simulatedTasks)
-	r.Planning, r.Planned = time.Since(began), len(plan.Moves)
-	for _, n := range plan.Nodes {
-		r.BusiestBefore, r.BusiestAfter = max(r.BusiestBefore, n.Before.CPU), max(r.BusiestAfter, n.After.CPU)
+func (p *placedStack) search(ctx context.Context) (search loadSearch, err error) {
+	search.Highest, err = highestLoad(guessedUse*p.on.capacity(), func(level float64) (float64, error) {
+		t, err := p.try(ctx, level, trialSeconds)
+		search.Trials = append(search.Trials, t)
+		return worstP99(t).Seconds() / placedSLO.Seconds(), err
+	})
+	if err == nil && search.Highest == 0 {
+		err = errors.New("no load was inside every SLO")
 	}
+	return search, err
+}
+
+func (p *placedStack) try(ctx context.Context, level float64, seconds int) (t trial, err error) {
+	var streams []stream
+	for i, url := range p.urls {
+		curve := make(load.Curve, seconds)
+		for second := range curve {
+			curve[second] = level * placedRate(i, second)
+		}
+		streams = append(streams, stream{endpoint{URLs: []string{url}}, curve, p.seed*100 + uint64(i)})
+	}
+	t = trial{Load: level, Seed: p.seed}
+	if t.Results, err = runStreams(ctx, p.client, streams); err == nil {
+		p.log.Info("placement", "spread", p.on, "load", fmt.Sprintf("%.2f", level), "worst_p99", worstP99(t).Round(time.Millisecond))
+	}
+	return t, err
+}
+
+func worstP99(t trial) (worst time.Duration) {
+	for _, r := range t.Results {
+		worst = max(worst, r.P99)
+	}
+	return worst
 }

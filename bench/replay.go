@@ -20,6 +20,7 @@ func (*capacity) replay(m json.RawMessage) (report, error)      { return reportO
 func (*capacityShift) replay(m json.RawMessage) (report, error) { return reportOn(m, shiftReport) }
 func (*crowded) replay(m json.RawMessage) (report, error)       { return reportOn(m, crowdedReport) }
 func (*harmless) replay(m json.RawMessage) (report, error)      { return reportOn(m, harmlessReport) }
+func (placing) replay(m json.RawMessage) (report, error)        { return reportOn(m, placingReport) }
 func (*relief) replay(m json.RawMessage) (report, error)        { return reportOn(m, reliefReport) }
 func (*scaling) replay(m json.RawMessage) (report, error)       { return reportOn(m, scalingReport) }
 
