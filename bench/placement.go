@@ -31,7 +31,7 @@ const (
 	// Before it plans, Trimtab sees watchedShare of the highest load that the start can carry, for watchedSeconds.
 	watchedShare, watchedSeconds = 0.85, 66
 	// guessedUse is the share of the busiest node, in its bursts, that the requests' work takes in a search's first trial.
-	guessedUse = 0.75
+	guessedUse = 0.65
 )
 
 // placing finds the highest load inside every SLO as Swarm has spread some services, and again after `plan --apply`.

@@ -40,6 +40,8 @@ type host struct {
 	open bool
 	// leaving is set while it is being emptied, or is taken to be lost.
 	leaving bool
+	// examined is set once a plan has looked for moves off it, until it gains or loses a task.
+	examined bool
 }
 
 // workload is a service in a layout.

@@ -11,7 +11,7 @@ import (
 const (
 	// A task is tried on this many of the least loaded hosts, and beside peers with at most fewReplicas.
 	shortlist, fewReplicas = 24, 8
-	// mostSwaps bounds the swaps that one plan looks at, to about a third of a second. The busiest hosts come first.
+	// mostSwaps bounds the swaps that one plan looks at. The busiest hosts come first.
 	mostSwaps = 500_000
 )
 
@@ -157,6 +157,11 @@ func (b *layout) steps(free func(*workload) bool) iter.Seq[[]Move] {
 		for moved := true; moved; {
 			moved = false
 			for _, from := range slices.Backward(slices.Clone(b.hosts)) {
+				// In a large cluster, a host is looked at again only once it has changed.
+				if from.examined && len(b.hosts) > shortlist {
+					continue
+				}
+				from.examined = true
 				chosen, due := best(b.movesFrom(from, free), b.swapsFrom(from, free))
 				if !due {
 					continue
@@ -171,7 +176,7 @@ func (b *layout) steps(free func(*workload) bool) iter.Seq[[]Move] {
 				}
 				for _, m := range transfers {
 					m.apply()
-					m.arrived = append(m.arrived, m.to)
+					m.arrived, m.from.examined, m.to.examined = append(m.arrived, m.to), false, false
 				}
 				b.sort()
 				moved = true
