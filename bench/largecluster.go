@@ -14,7 +14,8 @@ const simulatedNodes, simulatedTasks = 1000, 10_000
 func placedName(i int) string { return "service" + strconv.Itoa(i) }
 
 // simulatedCluster spreads tasks by count, as Swarm does. Their demand is log-normal and peaks at any
-// hour. A third of the services also burst to twice their mean, with one of 20 callers. A fifth are confined to a zone, and each calls two others.
+// hour. A third of those under 2 cores also burst to twice their mean, with one of 20 callers. A fifth of the
+// services are confined to a zone, and each calls two others.
 func simulatedCluster(seed uint64) (c placement.Cluster) {
 	random := rand.New(rand.NewPCG(seed, 2))
 	const zones, callers = 4, 20
@@ -36,7 +37,7 @@ func simulatedCluster(seed uint64) (c placement.Cluster) {
 		caller := rand.New(rand.NewPCG(seed, random.Uint64N(callers)))
 		demand.Samples.Fill(func(sample int) model.Cores {
 			switch mean := demand.CPU[sample%len(demand.CPU)]; {
-			case i%3 != 0:
+			case i%3 != 0 || size > 2:
 				return mean
 			case caller.IntN(3) == 0:
 				return 2 * mean
