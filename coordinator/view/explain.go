@@ -5,6 +5,7 @@ import (
 	"trimtab/internal/api"
 	"trimtab/model"
 	"trimtab/model/diagnose"
+	"trimtab/model/incident"
 )
 
 // explainedActions is how many actions an explanation lists.
@@ -45,11 +46,23 @@ func (v *Views) Explain(name string) (api.Explanation, error) {
 	if k, killed := killsOf(snap)[target.Service]; killed {
 		evidence.SinceKill = model.Some(k.age)
 	}
+	var callee string
+	for _, miss := range v.Recorder.Select(func(i *incident.Incident) bool {
+		return i.Service == target.Service && i.Open() && i.Kind == incident.SLOMiss
+	}) {
+		evidence.Miss = diagnose.Explanation{Cause: miss.Cause, Reason: miss.Summary, Culprit: miss.Culprit}
+		if miss.Cause == model.CauseDownstream {
+			callee, evidence.Miss.Culprit = miss.Culprit, ""
+		}
+	}
 	verdict := diagnose.Explain(snap.Now, evidence)
 	answer.Cause, answer.Reason, answer.Scaler.Diagnosis = verdict.Cause, verdict.Reason, verdict.Diagnosis
 	answer.Culprit = verdict.Culprit
-	if d := answer.Scaler.Diagnosis; d != nil && verdict.Cause == model.CauseDownstream {
-		answer.Callee = d.Callee
+	if d := answer.Scaler.Diagnosis; d != nil && d.Callee != "" {
+		callee = d.Callee
+	}
+	if verdict.Cause == model.CauseDownstream {
+		answer.Callee = callee
 	}
 	for _, r := range v.Scaling.Replicas() {
 		if r.Service == target.Service {

@@ -36,6 +36,8 @@ type Evidence struct {
 	Actions []model.Action
 	// Past is the latest problem that showed a shortage. It may have cleared.
 	Past model.Optional[Shortage]
+	// Miss is what the service's open incident blames for its slow windows, and has no reason if there is none.
+	Miss Explanation
 	// Diagnosis is that of the latest window, or nil. CalleeLate is the Late of the callee that it names.
 	Diagnosis  *Diagnosis
 	CalleeLate string
@@ -74,9 +76,17 @@ func Explain(now time.Time, e Evidence) Explanation {
 		v.Diagnosis = withFinding(v.Diagnosis, cause, reason)
 	}
 	parts := e.failures()
+	// A miss counts for 30 s, so the latest window may be a calm or an idle one between two bursts.
+	l, measured := e.latency().Get()
+	earlierMiss := measured && l.Slack() < 0 && !e.slow() && e.Miss.Reason != "" && len(e.Containers) > 0
 	switch {
 	case reason != "":
 		parts = append([]string{reason}, slices.DeleteFunc(parts, func(part string) bool { return part == reason })...)
+	case earlierMiss && e.recovered():
+		parts = slices.Concat(parts, e.restraints(), []string{e.describeLatency()}, e.lastRaise(now), []string{"before that, " + e.Miss.Reason})
+	case earlierMiss:
+		v.Cause, v.Culprit = e.Miss.Cause, e.Miss.Culprit
+		parts = append(parts, "the latest window has too few requests to judge; before that, "+e.Miss.Reason)
 	case len(e.Containers) > 0:
 		parts = slices.Concat(parts, e.restraints(), []string{e.describeLatency()}, e.lastRaise(now))
 	case len(parts) == 0:

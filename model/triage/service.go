@@ -2,6 +2,7 @@ package triage
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -14,6 +15,9 @@ import (
 
 // deadliest orders the codes of equal severity that say most about a service's state.
 var deadliest = []model.ProblemCode{model.ProblemDown, model.ProblemRestartLoop, model.ProblemErrors, model.ProblemOOMKill}
+
+// windowLatency matches the end of a diagnosis. That latency is of 5 s, and would seem to contradict the finding's, which is of 30 s.
+var windowLatency = regexp.MustCompile(`; p[\d.]+ [^;]* against [^;]*$`)
 
 // fault is a problem, and the first of a service's containers that has it.
 type fault struct {
@@ -139,7 +143,7 @@ func (in *Input) slowness(s *Service) (Finding, bool) {
 	faults := slices.DeleteFunc(s.faults(), func(f fault) bool { return !f.harm })
 	switch d := s.Trouble; {
 	case d != nil:
-		f.Why, cause, other = strings.TrimSuffix(d.Reason, "; "+latency.String()), d.Cause, cmp.Or(d.Culprit, d.Callee)
+		f.Why, cause, other = windowLatency.ReplaceAllString(d.Reason, ""), d.Cause, cmp.Or(d.Culprit, d.Callee)
 	case len(faults) > 0:
 		f.Why, cause = faults[0].Message, faults[0].Cause()
 	case isOpen:

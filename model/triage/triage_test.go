@@ -105,6 +105,10 @@ func TestAssess(t *testing.T) {
 			},
 			[]string{"critical | mail is down | Swarm has run none of its tasks for 3 min | docker service ps --no-trunc mail"},
 		},
+		"a finding has one latency": {
+			func(s *shop) { s.api.miss(); s.api.starve("db"); s.api.Trouble.Reason += "; p99 63 ms against 50 ms" },
+			[]string{"warning | api misses its SLO: p99 120 ms against 50 ms | <waits> | trimtab manage api"},
+		},
 		"a new miss is a warning": {
 			func(s *shop) { s.api.miss(); s.api.starve("db") },
 			[]string{"warning | api misses its SLO: p99 120 ms against 50 ms | <waits> | trimtab manage api"},
