@@ -53,7 +53,7 @@ func (s *ClusterState) encode() (string, error) {
 	s.Version = formatVersion
 	data, err := json.Marshal(s)
 	for len(data) > maxStateBytes && len(s.Incidents) > 0 {
-		if s.Incidents = s.Incidents[:len(s.Incidents)/2]; len(s.Incidents) == 0 {
+		if s.Incidents = s.Incidents[:len(s.Incidents)*7/8]; len(s.Incidents) == 0 {
 			s.IncidentsBy = ""
 		}
 		data, err = json.Marshal(s)

@@ -74,6 +74,8 @@ type instance struct {
 type kill struct {
 	model.OOMKills
 	node *Node
+	// at is its time by the coordinator's clock.
+	at time.Time
 }
 
 func newSurvey(now time.Time, span time.Duration, c Cluster) *survey {
@@ -108,8 +110,9 @@ func (s *survey) addNode(n *Node) {
 	}
 	for _, k := range n.OOMKills {
 		v := s.service(k.Service)
-		if v.kills += k.Count; k.Last.After(v.kill.Last) {
-			v.kill = kill{k, n}
+		v.kills += k.Count
+		if at := n.local(k.Last); at.After(v.kill.at) {
+			v.kill = kill{k, n, at}
 		}
 	}
 }

@@ -15,6 +15,8 @@ const (
 	reportLag = 3 * time.Second
 	// startsWithin is how long Swarm may take to start a service's first task, which may need its image pulled.
 	startsWithin = 2 * time.Minute
+	// slowestReport is when an agent gives up on a report.
+	slowestReport = 5 * time.Second
 	// maxDetail bounds an agent's text in a record, in characters.
 	maxDetail = 160
 )
@@ -45,23 +47,31 @@ func (d *Detector) checkContainers(s *survey) {
 // checkKills returns the watch of a kill that no incident has yet, or nil. The other checks do the same for their trouble.
 func (d *Detector) checkKills(s *survey, name string, v *deployment) *watch {
 	k, known := key{service: name, kind: OOMKill}, d.services[name]
-	added := max(v.kills-known.kills.Or(v.kills), 1)
+	added := v.kills - known.kills.Or(v.kills)
 	known.kills = model.Some(v.kills)
-	if v.kill.node == nil {
+	if v.kill.node == nil || s.now.Sub(v.kill.at) >= failure.ShownFor {
 		return nil
 	}
-	at, last := v.kill.node.local(v.kill.Last), stamp(v.kill.Last)
-	if s.now.Sub(at) >= failure.ShownFor {
+	if recorded := d.latest(k); recorded != nil && !v.kill.follows(&recorded.Impact, added > 0) {
 		return nil
 	}
-	if recorded := d.latest(k); recorded != nil && !last.After(recorded.Impact.LastKill) {
-		return nil
-	}
-	w := d.trouble(k, at, at, opensAfter)
+	w := d.trouble(k, v.kill.at, v.kill.at, opensAfter)
 	w.Cause, w.Host = model.CauseMemory, v.kill.node.Node
 	w.Managed = slices.ContainsFunc(slices.Concat(v.running, v.stopped), func(c instance) bool { return c.Managed })
-	w.Impact.Kills, w.Impact.LastKill, w.Impact.MemoryLimit = w.Impact.Kills+added, last, v.kill.Limit.Or(0)
+	w.Impact.Kills, w.Impact.MemoryLimit = w.Impact.Kills+max(added, 1), v.kill.Limit.Or(0)
+	w.Impact.KillNode, w.Impact.LastKill, w.Impact.KillTime = v.kill.node.Node, stamp(v.kill.Last), stamp(v.kill.at)
 	return w
+}
+
+// follows reports whether a kill came after the one that is recorded. One node's clock orders its own kills exactly. Kills on
+// two nodes are ordered by the coordinator's clock, which a slow report shifts, so they must be well apart unless the count has risen.
+func (k kill) follows(recorded *Impact, countRose bool) bool {
+	// An earlier release did not record the node.
+	if recorded.KillNode == k.node.Node || recorded.KillNode == "" {
+		return stamp(k.Last).After(recorded.LastKill)
+	}
+	later := k.at.Sub(recorded.KillTime)
+	return later > slowestReport || later > 0 && countRose
 }
 
 func (d *Detector) checkExits(s *survey, name string, v *deployment) *watch {

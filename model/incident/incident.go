@@ -105,9 +105,12 @@ type Impact struct {
 	Requests int  `json:"requests,omitempty"`
 	Failed   int  `json:"failed,omitempty"`
 	Stalled  bool `json:"stalled,omitempty"`
-	// Kills counts OOM kills. The latest was at LastKill by its agent's clock, under MemoryLimit if that was the container's own.
+	// Kills counts OOM kills. The latest was on KillNode, under MemoryLimit if that was the container's own. It was at
+	// LastKill by that node's clock, and at KillTime by the coordinator's.
 	Kills       int64       `json:"kills,omitempty"`
 	LastKill    time.Time   `json:"last_kill,omitzero"`
+	KillNode    string      `json:"kill_node,omitempty"`
+	KillTime    time.Time   `json:"kill_time,omitzero"`
 	MemoryLimit model.Bytes `json:"memory_limit,omitempty"`
 	// State is down, restarting or unhealthy if a container was last seen so, or else Unstarted. Running counts the service's other containers at that time.
 	State   model.RunState `json:"state,omitempty"`

@@ -14,8 +14,8 @@ const (
 	// An incident is kept for keptFor after its end, while there are no more than maxKept.
 	keptFor = 90 * 24 * time.Hour
 	maxKept = 10_000
-	// Coordinators share at most maxShared incidents: the open ones, those that ended lately, and at least the last leastSharedEnded.
-	maxShared, leastSharedEnded = 200, 30
+	// Coordinators share every open incident. Of the others they share those that ended lately, within these bounds.
+	leastSharedEnded, mostSharedEnded = 30, 200
 	// NewsFor is how long after its end an incident that nobody has heard of is still worth announcing.
 	NewsFor = time.Hour
 )
@@ -183,7 +183,7 @@ func (l *Log) Shared(now time.Time, stages map[uint64]Stage) (shared []Incident)
 	}
 	slices.SortStableFunc(ended, func(a, b *Incident) int { return b.Seen.Compare(a.Seen) })
 	for rank, i := range slices.Concat(open, ended) {
-		if rank == maxShared || rank >= len(open)+leastSharedEnded && now.Sub(i.Seen) > NewsFor {
+		if rank -= len(open); rank == mostSharedEnded || rank >= leastSharedEnded && now.Sub(i.Seen) > NewsFor {
 			break
 		}
 		next := i.announcing(stages[i.ID])

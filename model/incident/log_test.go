@@ -1,6 +1,7 @@
 package incident
 
 import (
+	"fmt"
 	"reflect"
 	"testing"
 	"time"
@@ -27,11 +28,27 @@ func TestTheLogIsBoundedAndKeepsWhatIsOpen(t *testing.T) {
 	if shared := l.Shared(noon, nil); len(shared) != 1+leastSharedEnded || shared[0].ID != 1 {
 		t.Errorf("shared %d, first %+v", len(shared), shared[0])
 	}
-	if shared := l.Shared(noon.Add(-31*24*time.Hour), nil); len(shared) != maxShared {
+	if shared := l.Shared(noon.Add(-31*24*time.Hour), nil); len(shared) != 1+mostSharedEnded {
 		t.Errorf("shared %d in a storm", len(shared))
 	}
 	if news := l.Unannounced(noon); len(news) != 1 {
 		t.Errorf("%d are news, though only one is not a month old", len(news))
+	}
+}
+
+func TestAFailoverAnnouncesNothingAgainHoweverManyAreOpen(t *testing.T) {
+	for _, count := range []int{1, mostSharedEnded + 1, 3 * mostSharedEnded} {
+		s := newSim(t)
+		for i := range count {
+			s.crash(s.add(fmt.Sprint("api", i)))
+		}
+		s.run(2 * opensAfter)
+		told := s.announce()
+		s.failOver()
+		s.run(2 * opensAfter)
+		if again := s.announce(); len(told) != count || len(again) > 0 || len(s.all()) != count {
+			t.Errorf("of %d, %d were announced and then %d again, and %d are recorded", count, len(told), len(again), len(s.all()))
+		}
 	}
 }
 
