@@ -23,6 +23,8 @@ const (
 	DefaultMaxBytes = 256 * model.MiB
 	// maxUnwritten bounds the memory for segments that wait for the disk.
 	maxUnwritten = 8 * model.MiB
+	// closeWait leaves a daemon that is stopping the time to save what matters more.
+	closeWait = 5 * time.Second
 )
 
 // Config is what a store needs.
@@ -139,11 +141,19 @@ func (s *Store) Attainments(now time.Time, within trend.Range) map[string]trend.
 // Wait returns once the writer has nothing to do, or has failed. It must not run at the same time as Add.
 func (s *Store) Wait() { s.writer.Wait() }
 
-// Close writes the samples that are only in memory. Later ones are ignored.
-func (s *Store) Close() {
+// Close writes the samples that are only in memory, unless the disk takes longer than closeWait. Later ones are ignored.
+func (s *Store) Close() { s.closeBy(time.After(closeWait)) }
+
+func (s *Store) closeBy(deadline <-chan time.Time) {
 	s.mu.Lock()
 	s.closed = true
 	s.keep(s.recorder.Flush())
 	s.mu.Unlock()
-	s.Wait()
+	written := make(chan struct{})
+	go func() { s.Wait(); close(written) }()
+	select {
+	case <-written:
+	case <-deadline:
+		s.config.Log.Warn("gave up waiting for the disk, so the charts lose their latest points", "path", s.dir)
+	}
 }

@@ -144,7 +144,7 @@ func TestAFullDiskIsReportedAndCaughtUpWith(t *testing.T) {
 	}
 }
 
-func TestAHungDiskHoldsUpNoSampleAndTakesBoundedMemory(t *testing.T) {
+func TestAHungDiskHoldsUpNoSampleOrStopAndTakesBoundedMemory(t *testing.T) {
 	f := open(t, 0)
 	// Opening a FIFO blocks until it has a reader.
 	fifo := filepath.Join(f.dir, partialName)
@@ -162,6 +162,7 @@ func TestAHungDiskHoldsUpNoSampleAndTakesBoundedMemory(t *testing.T) {
 	if waiting > int64(maxUnwritten) || f.minutes("0") != 60 {
 		t.Errorf("%d bytes wait, and the chart has %d minutes", waiting, f.minutes("0"))
 	}
+	f.closeBy(time.After(0))
 	_, err := os.ReadFile(fifo)
 	must(t, err)
 }
