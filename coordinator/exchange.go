@@ -50,7 +50,7 @@ func (c *Coordinator) observe(now time.Time, report *model.Report) (firstReport 
 
 	// This needs the whole cluster, so it runs once in each step of a trend, however many agents report.
 	if c.trends.Due(now) {
-		snap := c.state.Snapshot()
+		snap := c.state.ServiceSnapshot()
 		c.trends.Add(now, view.Samples(snap))
 		c.usage.ObserveTraffic(now, snap.Services, c.incidents.UnusuallySlow())
 	}

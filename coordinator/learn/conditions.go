@@ -64,11 +64,15 @@ func (t conditionLog) noteSpan(now time.Time, service string, span *model.Span) 
 	t[service].clock.Note(now, span)
 }
 
-func (t conditionLog) noteReport(now time.Time, report *model.Report) {
+// expire drops the containers and services that have gone silent.
+func (t conditionLog) expire(now time.Time) {
 	maps.DeleteFunc(t, func(_ string, l *serviceLog) bool {
 		maps.DeleteFunc(l.traffic, func(_ string, total trafficTotal) bool { return now.Sub(total.at) >= state.GoneAfter })
 		return l.clock.Expired(now)
 	})
+}
+
+func (t conditionLog) noteReport(now time.Time, report *model.Report) {
 	// Usage is of the second that has just ended.
 	unix, load := now.Add(-time.Second/2).Unix(), hostLoad(report)
 	for i := range report.Containers {

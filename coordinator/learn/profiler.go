@@ -192,6 +192,7 @@ func (p *Profiler) reject(err error) {
 // analyze finds the late stages and each callee's share of an SLO, and saves the profiles that are due.
 func (p *Profiler) analyze(cluster cluster) {
 	began := time.Now()
+	p.conditions.expire(p.now)
 	if p.now.Sub(p.forgotten) >= forgetEvery {
 		p.learner.Forget()
 		p.forgotten, p.changed = p.now, true

@@ -9,12 +9,15 @@ import (
 	"trimtab/model/calls"
 )
 
-// waitersEvery is how long the search for who waits on whom is cached. Every node needs the same answer.
-const waitersEvery = time.Second / 2
+// waitersEvery is how long the search for who waits on whom is cached. Every node needs the same answer. The search
+// covers the whole cluster, so past 250 nodes it is repeated less often.
+func waitersEvery(nodes int) time.Duration {
+	return min(max(time.Second/2, time.Duration(nodes)*2*time.Millisecond), 2*time.Second)
+}
 
 // waitersAt returns, by callee, the services with an SLO that wait on it. The caller holds mu.
 func (s *State) waitersAt(now time.Time) map[string][]model.Waiter {
-	if now.Sub(s.waitersFound) < waitersEvery {
+	if now.Sub(s.waitersFound) < waitersEvery(len(s.nodes)) {
 		return s.waiters
 	}
 	latencies, entries := s.latencies(now), map[string]model.Waiter{}

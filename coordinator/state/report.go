@@ -38,7 +38,7 @@ func (s *State) Observe(now time.Time, report *model.Report) (Observed, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
-	someWent := s.sweep(now)
+	s.sweep(now)
 	previous, known := s.nodes[report.Node]
 	if !known && len(s.nodes) >= maxNodes {
 		return Observed{}, fmt.Errorf("refuse the report of node %q: the limit is %d nodes", report.Node, maxNodes)
@@ -48,10 +48,11 @@ func (s *State) Observe(now time.Time, report *model.Report) (Observed, error) {
 	next.Lifts = s.remainingLifts(&previous, &next)
 	o := Observed{FirstReport: !known, Records: next.newRecords(report), Replicas: s.catalog.Replicas}
 	s.nodes[report.Node] = next
+	s.names.set(report.Node, report.Containers)
 
 	o.Readings = s.latency.ObserveReport(now, report, func(service string, port uint16) uint16 { return s.catalog.Endpoints[service].Target(port) })
-	if someWent || previous.Gone(now) || !sameServices(previous.Containers, report.Containers) {
-		s.matchServices(now)
+	if services, changed := s.names.takeChange(); changed {
+		s.latency.SetServices(services)
 	}
 	dropped := s.latency.Counts().OverLimit
 	o.Spans, o.Names = s.latency.Credit(now, report.Spans), s.latency.Names()
@@ -64,18 +65,19 @@ func (s *State) Observe(now time.Time, report *model.Report) (Observed, error) {
 	return o, nil
 }
 
-// sweep forgets the nodes that have been silent for ForgetAfter, at most once a second.
-// It reports whether any node has gone since the last sweep.
-func (s *State) sweep(now time.Time) (someWent bool) {
+// sweep forgets what has been silent for too long. It visits the whole cluster, so it runs only once a second.
+func (s *State) sweep(now time.Time) {
 	if now.Sub(s.sweptAt) < time.Second {
-		return false
+		return
 	}
-	maps.DeleteFunc(s.nodes, func(_ string, n Node) bool {
-		someWent = someWent || n.Gone(now) && !n.Gone(s.sweptAt)
+	s.sweptAt = now
+	maps.DeleteFunc(s.nodes, func(name string, n Node) bool {
+		if n.Gone(now) {
+			s.names.set(name, nil)
+		}
 		return now.Sub(n.Heard) >= ForgetAfter
 	})
-	s.sweptAt = now
-	return someWent
+	maps.DeleteFunc(s.shortages, func(_ string, past diagnose.Shortage) bool { return now.Sub(past.Seen) >= slo.Window })
 }
 
 // newRecords skips the actions that the history has. An agent sends an action again if the answer to its report was lost.
@@ -90,7 +92,6 @@ func (n *Node) newRecords(report *model.Report) (records []Record) {
 }
 
 func (s *State) noteShortages(now time.Time, containers []model.ContainerReport) {
-	maps.DeleteFunc(s.shortages, func(_ string, past diagnose.Shortage) bool { return now.Sub(past.Seen) >= slo.Window })
 	for i := range containers {
 		for _, p := range containers[i].Problems {
 			if p.Cause() != model.CauseNone {
@@ -98,21 +99,4 @@ func (s *State) noteShortages(now time.Time, containers []model.ContainerReport)
 			}
 		}
 	}
-}
-
-// matchServices has spans matched to the services that run on live nodes.
-func (s *State) matchServices(now time.Time) {
-	var services []slo.Service
-	for c := range s.running(now) {
-		services = append(services, serviceOf(c))
-	}
-	s.latency.SetServices(services)
-}
-
-func serviceOf(c *model.ContainerReport) slo.Service {
-	return slo.Service{Name: c.Service, ShortName: c.ShortName, TraceName: c.Labels.TraceName}
-}
-
-func sameServices(a, b []model.ContainerReport) bool {
-	return slices.EqualFunc(a, b, func(a, b model.ContainerReport) bool { return serviceOf(&a) == serviceOf(&b) })
 }

@@ -65,41 +65,64 @@ func (s Service) Latency() model.Optional[model.Latency] {
 	return s.Share
 }
 
-// Snapshot measures every service, so its cost grows with the cluster. A policy needs only a NodeSnapshot.
+// Inventory is a snapshot of what runs where. It measures nothing, so it is cheap, and has no Services, Traffic or Waiters.
+func (s *State) Inventory() *Snapshot {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.inventory(time.Now())
+}
+
+// ServiceSnapshot is a Snapshot with no Traffic. Measuring each container apart is most of the cost of one.
+func (s *State) ServiceSnapshot() *Snapshot {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	snap, _ := s.measureServices(time.Now())
+	return snap
+}
+
+// Snapshot measures every service and container, so its cost grows with the cluster. A policy needs only a NodeSnapshot.
 func (s *State) Snapshot() *Snapshot {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := time.Now()
-	snap := &Snapshot{
+	snap, replicas := s.measureServices(time.Now())
+	snap.Traffic = map[string]slo.Traffic{}
+	for c := range s.running(snap.Now) {
+		snap.Traffic[c.ID] = s.latency.ContainerTraffic(snap.Now, c.Service, c.ID, replicas[c.Service])
+	}
+	return snap
+}
+
+func (s *State) inventory(now time.Time) *Snapshot {
+	return &Snapshot{
 		Now:        now,
 		Durable:    s.durable,
 		Replicas:   s.catalog.Replicas,
 		Nodes:      s.sortedNodes(),
-		Services:   map[string]Service{},
-		Traffic:    map[string]slo.Traffic{},
-		Waiters:    s.waitersAt(now),
 		Strays:     s.latency.Strays(now),
 		SpanCounts: s.latency.Counts(),
 		Gateways:   s.liveGateways(now),
 		listed:     s.sources.services,
 	}
-	slos, replicas := objectives{}, map[string]int{}
+}
+
+// measureServices also returns how many containers each service runs.
+func (s *State) measureServices(now time.Time) (snap *Snapshot, replicas map[string]int) {
+	snap, replicas = s.inventory(now), map[string]int{}
+	slos := objectives{}
 	for c := range s.running(now) {
 		slos.add(c)
 		replicas[c.Service]++
 	}
-	for c := range s.running(now) {
-		snap.Traffic[c.ID] = s.latency.ContainerTraffic(now, c.Service, c.ID, replicas[c.Service])
-	}
+	snap.Services, snap.Waiters = make(map[string]Service, len(replicas)), s.waitersAt(now)
 	for service := range replicas {
 		snap.Services[service] = s.measure(now, service, slos)
 	}
 	snap.Problems = route.Shedding(snap.Gateways)
-	if now.Sub(s.overLimitAt) < slo.Window {
+	if len(replicas) > s.maxServices || now.Sub(s.overLimitAt) < slo.Window {
 		snap.Problems = append(snap.Problems, model.Problem{Code: problemServiceLimit,
-			Message: fmt.Sprintf("more than %d services send spans, so the spans of some are not counted; raise --max-services", s.maxServices)})
+			Message: fmt.Sprintf("there are more than %d services, so the spans, calls, diagnoses and advice of some are left out; raise --max-services", s.maxServices)})
 	}
-	return snap
+	return snap, replicas
 }
 
 func (s *State) measure(now time.Time, service string, slos objectives) Service {

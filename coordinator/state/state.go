@@ -44,6 +44,7 @@ type State struct {
 	// liftedAt holds when each knob was last pinned or unpinned through the API, for reportLag.
 	liftedAt map[serviceKnob]time.Time
 
+	names   serviceNames
 	latency *slo.Tracker
 	// shortages holds each service's latest shortage, for as long as that can show in its latency.
 	shortages map[string]diagnose.Shortage
@@ -70,6 +71,7 @@ func New(durable Durable, maxServices int, traces Traces) *State {
 		durable:     durable,
 		nodes:       map[string]Node{},
 		liftedAt:    map[serviceKnob]time.Time{},
+		names:       newServiceNames(),
 		latency:     slo.NewTracker(maxServices),
 		shortages:   map[string]diagnose.Shortage{},
 		calls:       calls.NewTracker(maxServices),

@@ -16,6 +16,7 @@ import (
 	"trimtab/internal/api"
 	"trimtab/internal/docker"
 	"trimtab/model"
+	"trimtab/model/manage"
 	"trimtab/model/placement"
 	"trimtab/model/replicas"
 )
@@ -61,10 +62,9 @@ func (a *Autoscaler) Step(ctx context.Context) (err error) {
 		return nil
 	}
 	records, watched := a.Lease.Stored().Replicas.Records, map[string]*watchedService{}
-	annotate := sync.OnceValue(func() func(*placement.Service) { return annotator(a.State.Snapshot()) })
+	annotate := sync.OnceValue(func() func(*placement.Service) { return annotator(a.State.Inventory()) })
 	for _, s := range a.State.SwarmServices() {
-		labels, _ := s.ParseLabels()
-		if _, recorded := records[s.ID]; !recorded && !s.Mark.Known() && !labels.ReplicasMax.Known() {
+		if _, recorded := records[s.ID]; !recorded && !s.Mark.Known() && !optedIn(&s) {
 			continue
 		}
 		if !s.Replicated {
@@ -85,6 +85,23 @@ func (a *Autoscaler) Step(ctx context.Context) (err error) {
 		}
 	}
 	return err
+}
+
+// optedIn reports whether a service has a valid trimtab.replicas.max. Few have the label, and only theirs are parsed.
+func optedIn(s *placement.Service) bool {
+	has := func(labels model.RawLabels) bool {
+		for key := range labels {
+			if manage.Key(key) == "trimtab.replicas.max" {
+				return true
+			}
+		}
+		return false
+	}
+	if !has(s.Labels) && !has(s.TaskLabels) {
+		return false
+	}
+	labels, _ := s.ParseLabels()
+	return labels.ReplicasMax.Known()
 }
 
 // scale decides on one service from the latest survey. If that calls for any change, it decides again from a fresh read, and acts on that.

@@ -28,8 +28,8 @@ func describeContainer(snap *state.Snapshot, node string, c model.ContainerRepor
 	d := api.Container{
 		ID: c.ID, Name: c.Name, Node: node, Service: c.Service, ShortName: c.ShortName,
 		Managed: c.Managed, Paused: c.Paused, Class: c.Labels.Class, State: runState,
-		CPU:      api.Resource[model.Cores]{Limit: c.Limits.CPU, Declared: c.Declared.CPU},
-		Memory:   api.Resource[model.Bytes]{Limit: c.Limits.Memory, Declared: c.Declared.Memory},
+		CPU:      cpuOf(&c),
+		Memory:   memoryOf(&c),
 		Pinned:   api.List(slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.Pinned, c.Pin.Knobs()))))),
 		Problems: api.List(c.Problems),
 	}
@@ -50,9 +50,25 @@ func describeContainer(snap *state.Snapshot, node string, c model.ContainerRepor
 		d.Disk = &api.Disk{DiskUse: c.Disk, Limits: c.Limits.Disk.ByDevice(), Capped: c.DiskCapped}
 	}
 	if usage, known := c.Usage.Get(); known {
-		d.CPU.Used, d.Memory.Used, d.Throttled = model.Some(usage.CPU), model.Some(usage.Memory), model.Some(usage.Throttled)
+		d.Throttled = model.Some(usage.Throttled)
 	}
 	return d
+}
+
+func cpuOf(c *model.ContainerReport) api.Resource[model.Cores] {
+	r := api.Resource[model.Cores]{Limit: c.Limits.CPU, Declared: c.Declared.CPU}
+	if usage, known := c.Usage.Get(); known {
+		r.Used = model.Some(usage.CPU)
+	}
+	return r
+}
+
+func memoryOf(c *model.ContainerReport) api.Resource[model.Bytes] {
+	r := api.Resource[model.Bytes]{Limit: c.Limits.Memory, Declared: c.Declared.Memory}
+	if usage, known := c.Usage.Get(); known {
+		r.Used = model.Some(usage.Memory)
+	}
+	return r
 }
 
 func milliseconds(d time.Duration) model.Optional[float64] {

@@ -17,13 +17,13 @@ func Samples(snap *state.Snapshot) map[string]trend.Sample {
 	samples, all := map[string]trend.Sample{}, trend.Reading{CPU: zero, Memory: zero}
 	for n := range snap.Live() {
 		for i := range n.Containers {
-			c := describeContainer(snap, n.Node, n.Containers[i], model.StateRunning)
+			c := &n.Containers[i]
 			s, seen := samples[c.Service]
 			if !seen {
 				s = sampleRequests(snap.Services[c.Service])
 				s.CPU, s.Memory = zero, zero
 			}
-			cpu, memory := amountsOf(c.CPU), amountsOf(c.Memory)
+			cpu, memory := amountsOf(cpuOf(c)), amountsOf(memoryOf(c))
 			s.CPU, s.Memory, s.Replicas = s.CPU.Plus(cpu), s.Memory.Plus(memory), model.Some(s.Replicas.Or(0)+1)
 			samples[c.Service] = s
 			if c.Managed && cpu.Declared.Known() {

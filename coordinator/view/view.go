@@ -44,7 +44,7 @@ type Views struct {
 }
 
 // Find resolves the name of a service or container, as a user would type it.
-func (v *Views) Find(name string) (api.Target, error) { return find(v.State.Snapshot(), name) }
+func (v *Views) Find(name string) (api.Target, error) { return find(v.State.Inventory(), name) }
 
 func find(snap *state.Snapshot, name string) (api.Target, error) {
 	return api.Status{Containers: Containers(snap)}.Find(name)

@@ -110,7 +110,7 @@ func merge(a, b model.Histogram) model.Histogram {
 	} else if len(b) == 0 {
 		return a
 	}
-	merged := make(model.Histogram, 0, max(len(a), len(b)))
+	merged := make(model.Histogram, 0, len(a)+len(b))
 	for len(a) > 0 && len(b) > 0 {
 		switch cmp.Compare(a[0].Duration, b[0].Duration) {
 		case -1:

@@ -37,6 +37,8 @@ type Tracker struct {
 	endpoints   map[string]model.Endpoint
 	callers     map[string]*caller
 	sweptAt     time.Time
+	// full is set once a search for room has failed, until the next sweep.
+	full bool
 }
 
 // caller is one service, which may have made no call yet.
@@ -141,9 +143,12 @@ func (t *Tracker) caller(now time.Time, service string) *caller {
 	if c := t.callers[service]; c != nil {
 		return c
 	}
+	if t.full {
+		return nil
+	}
 	if len(t.callers) >= t.maxServices {
 		quietest := slices.MinFunc(slices.Collect(maps.Keys(t.callers)), func(a, b string) int { return t.callers[a].heard.Compare(t.callers[b].heard) })
-		if now.Sub(t.callers[quietest].heard) < Window {
+		if t.full = now.Sub(t.callers[quietest].heard) < Window; t.full {
 			return nil
 		}
 		delete(t.callers, quietest)
@@ -166,7 +171,7 @@ func (t *Tracker) sweep(now time.Time) {
 	if now.Sub(t.sweptAt).Abs() < slotLength {
 		return
 	}
-	t.sweptAt = now
+	t.sweptAt, t.full = now, false
 	t.directory.expire(now)
 	for service, c := range t.callers {
 		c.slots = slices.DeleteFunc(c.slots, func(s slot) bool { return now.Sub(s.start).Abs() > Window })

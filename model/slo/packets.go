@@ -29,6 +29,10 @@ type service struct {
 	exclude []string
 	// containers is by id. A container that has gone stays for as long as its requests are in the window.
 	containers map[string]*container
+	// paired and served are the latest sums over its containers, made at pairedAt and servedAt. Those are zero if there is none.
+	paired             pairing
+	served             Served
+	pairedAt, servedAt time.Time
 }
 
 // container is what the packets of one container have shown.
@@ -109,7 +113,7 @@ func (t *Tracker) ObserveReport(now time.Time, report *model.Report, target Targ
 	return slices.DeleteFunc(readings, func(r Reading) bool { return t.source(now, r.Service) != Wire })
 }
 
-// container finds or adds the records of a reported container.
+// container finds or adds the records of a reported container, which are about to change.
 func (t *Tracker) container(now time.Time, reported *model.ContainerReport) (*service, *container) {
 	s := t.services[reported.Service]
 	if s == nil {
@@ -120,10 +124,13 @@ func (t *Tracker) container(now time.Time, reported *model.ContainerReport) (*se
 	if s.containers[reported.ID] == nil {
 		s.containers[reported.ID] = &container{}
 	}
+	if !s.large() {
+		s.pairedAt, s.servedAt = time.Time{}, time.Time{}
+	}
 	return s, s.containers[reported.ID]
 }
 
-// forget drops the containers whose requests no longer count, once a second.
+// forget drops the containers and spans that no longer count. It visits every service, so it runs only once a second.
 func (t *Tracker) forget(now time.Time) {
 	if now.Sub(t.forgotten) < time.Second {
 		return
@@ -133,6 +140,8 @@ func (t *Tracker) forget(now time.Time) {
 		maps.DeleteFunc(s.containers, func(_ string, c *container) bool { return now.Sub(c.seen) >= Window })
 		return len(s.containers) == 0
 	})
+	maps.DeleteFunc(t.windows, func(_ string, w *window) bool { return now.Sub(w.last) >= Window })
+	maps.DeleteFunc(t.coverage, func(_ string, c *coverage) bool { return now.Sub(c.last) >= coverageMemory })
 }
 
 func (c *container) isNew(r *model.PacketReading) bool {

@@ -46,14 +46,27 @@ func (p *pairing) add(now time.Time, c *container, slo model.SLO) {
 }
 
 // pairing sums up all of a service's containers. A nil service has none.
-func (s *service) pairing(now time.Time) (p pairing) {
-	if s != nil {
+func (s *service) pairing(now time.Time) pairing {
+	if s == nil {
+		return pairing{}
+	}
+	if !s.reuses(s.pairedAt, now) {
+		s.paired, s.pairedAt = pairing{}, now
 		for _, c := range s.containers {
-			p.add(now, c, s.slo)
+			s.paired.add(now, c, s.slo)
 		}
 	}
-	return p
+	return s.paired
 }
+
+// reuses reports whether a sum over the service's containers, made at some time, can stand for a new one.
+func (s *service) reuses(made, now time.Time) bool {
+	return !made.IsZero() && (made.Equal(now) || s.large() && now.Sub(made).Abs() < readingEvery/4)
+}
+
+// large reports whether the service's sums may lag its readings a little. Each node's report asks for the sums of its
+// services, so one that runs on all of 1,000 nodes would otherwise have a million containers added up each second.
+func (s *service) large() bool { return len(s.containers) > 32 }
 
 // sparse reports whether the paired requests are few enough to be scrapes of a metrics port.
 func (p pairing) sparse() bool { return float64(p.paired) <= scrapeRate*p.covered.Seconds() }
@@ -86,7 +99,7 @@ func (t *Tracker) source(now time.Time, name string) Source {
 		bySpans = !seen || packets.paired < MinRequests && spans >= 2*MinRequests
 	}
 	switch {
-	case bySpans && (!seen || !t.troubled(now, s)):
+	case bySpans && (!seen || !s.troubled(now)):
 		return Spans
 	case seen:
 		return Wire
@@ -95,17 +108,20 @@ func (t *Tracker) source(now time.Time, name string) Source {
 }
 
 // troubled reports whether a service's packets show a miss or failures.
-func (t *Tracker) troubled(now time.Time, s *service) bool {
-	m := t.sumPackets(now, s).Measure(s.slo, MinRequests)
+func (s *service) troubled(now time.Time) bool {
+	m := s.sumPackets(now).Measure(s.slo, MinRequests)
 	return m.Failing() || m.Misses(s.slo)
 }
 
-func (t *Tracker) sumPackets(now time.Time, s *service) *Served {
-	t.sum.clear()
-	for _, c := range s.containers {
-		c.addTo(&t.sum, now, s.slo)
+func (s *service) sumPackets(now time.Time) *Served {
+	if !s.reuses(s.servedAt, now) {
+		s.served.clear()
+		s.servedAt = now
+		for _, c := range s.containers {
+			c.addTo(&s.served, now, s.slo)
+		}
 	}
-	return &t.sum
+	return &s.served
 }
 
 func (t *Tracker) sumSpans(now time.Time, name string) *Served {
@@ -121,7 +137,7 @@ func (t *Tracker) Measure(now time.Time, name string, slo model.SLO) (m Measurem
 	s, source := t.services[name], t.source(now, name)
 	switch source {
 	case Wire:
-		m = t.sumPackets(now, s).Measure(slo, MinRequests)
+		m = s.sumPackets(now).Measure(slo, MinRequests)
 	case Spans:
 		m = t.sumSpans(now, name).Measure(slo, MinRequests)
 	}

@@ -21,9 +21,8 @@ type Credited struct {
 
 // Credit takes in a batch of spans that arrived at now. It returns those that it could match to a service.
 func (t *Tracker) Credit(now time.Time, spans []model.Span) []Credited {
-	maps.DeleteFunc(t.windows, func(_ string, w *window) bool { return now.Sub(w.last) >= Window })
+	t.forget(now)
 	t.strays = slices.DeleteFunc(t.strays, func(s Stray) bool { return now.Sub(s.seen) >= strayMemory })
-	maps.DeleteFunc(t.coverage, func(_ string, c *coverage) bool { return now.Sub(c.last) >= coverageMemory })
 	t.admitBusiest(now)
 
 	batch, strays := batch{spans: spans, inner: t.inner}, map[string]int64{}

@@ -50,7 +50,7 @@ func (t *Tracker) ServiceTraffic(now time.Time, name string) Traffic {
 		if len(s.containers) > 1 {
 			covered = max(covered, min(now.Sub(s.first), Window-paneTime))
 		}
-		return t.sumPackets(now, s).traffic(Wire, covered)
+		return s.sumPackets(now).traffic(Wire, covered)
 	}
 	return Traffic{}
 }

@@ -54,7 +54,7 @@ var meanings = map[model.ProblemCode]meaning{
 	"no-report":                  {Warning, "gets no reports from an agent", false},
 	"node-needed":                {Warning, "needs a drained node again", false},
 	"notify-failing":             {Warning, "cannot send notifications", false},
-	"service-limit":              {Warning, "has lost spans", false},
+	"service-limit":              {Warning, "leaves out some services", false},
 	"spans-dropped":              {Warning, "has lost spans", false},
 	"swarm":                      {Warning, "has trouble with Swarm", false},
 	"trace-limit":                {Warning, "has lost spans", false},
