@@ -22,15 +22,16 @@ const (
 	// maxFrameBytes is under the 20 MiB at which memberlist ends a stream.
 	maxFrameBytes   = 16 << 20
 	maxMessageBytes = 128 << 20
-	// maxServing bounds the calls that are being answered. More are dropped, and time out.
-	maxServing = 512
+	// maxServing bounds the calls that are being answered. More are dropped, and time out. An agent has one report in flight,
+	// so there is room for each of the nodes that a coordinator accepts, and for other calls beside them.
+	maxServing = 5000
 )
 
 // Route names one kind of call, with its question and its answer.
 type Route[Question, Answer any] string
 
 // header starts each message. On the wire, a byte with the protocol's version is
-// followed by the header and the body, as two JSON values, deflated.
+// followed by the header and the body, as two lines of JSON, deflated.
 type header struct {
 	// Route is empty in an answer. ID pairs an answer with its call, and is zero if no answer is wanted.
 	Route string         `json:"route,omitempty"`
@@ -40,40 +41,49 @@ type header struct {
 	stamp
 }
 
+// A receiver takes one message. The body is valid only until it returns.
+type receiver func(h header, body []byte)
+
 // callTable holds the handlers of routes, and the calls that wait for an answer. A memberlist stream goes only one way,
 // so an answer arrives on a stream of its own and must be matched to its call.
 type callTable struct {
 	serving chan struct{}
+	reports admission
 	// sender and sequence make the stamps of this member's messages.
 	sender   uint64
 	sequence atomic.Uint64
 
 	mu       sync.Mutex
-	handlers map[string]func(header, *json.Decoder)
-	waiting  map[uint64]func(header, *json.Decoder)
+	handlers map[string]receiver
+	waiting  map[uint64]receiver
 }
 
 func (s *callTable) open() {
+	s.reports.open()
 	s.serving, s.sender = make(chan struct{}, maxServing), rand.Uint64()|1
-	s.handlers, s.waiting = map[string]func(header, *json.Decoder){}, map[uint64]func(header, *json.Decoder){}
+	s.handlers, s.waiting = map[string]receiver{}, map[uint64]receiver{}
 }
 
 // Serve answers the calls on a route, each in a goroutine of its own.
 func (r Route[Question, Answer]) Serve(m *Mesh, serve func(Question) (Answer, error)) {
 	// An agent sends one report at a time. Other calls overlap, and may arrive in any order.
-	ordered := string(r) == string(Exchange) || string(r) == string(Copy)
+	isReport := string(r) == string(Exchange) || string(r) == string(Copy)
 	filter := replayFilter{latest: fair.Recent[uint64, uint64]{Size: maxSenders}}
 	m.calls.mu.Lock()
 	defer m.calls.mu.Unlock()
-	m.calls.handlers[string(r)] = func(h header, body *json.Decoder) {
-		if ordered && !filter.passes(h.stamp) {
-			return
-		}
-		var question Question
+	m.calls.handlers[string(r)] = func(h header, body []byte) {
 		var answer Answer
-		err := body.Decode(&question)
-		if err == nil {
-			answer, err = serve(question)
+		var err error
+		work := func() {
+			var question Question
+			if err = json.Unmarshal(body, &question); err == nil {
+				answer, err = serve(question)
+			}
+		}
+		if !isReport {
+			work()
+		} else if !filter.passes(h.stamp) || !m.calls.reports.do(work) {
+			return
 		}
 		if h.ID != 0 {
 			reply(m, h, answer, err)
@@ -104,10 +114,10 @@ func (r Route[Question, Answer]) Call(ctx context.Context, m *Mesh, to Member, q
 		return none, err
 	}
 	m.calls.mu.Lock()
-	m.calls.waiting[id] = func(h header, body *json.Decoder) {
+	m.calls.waiting[id] = func(h header, body []byte) {
 		var got result
 		if got.err = errors.New(h.Error); h.Error == "" {
-			got.err = body.Decode(&got.answer)
+			got.err = json.Unmarshal(body, &got.answer)
 		}
 		results <- got
 	}
@@ -131,7 +141,7 @@ func (r Route[Question, Answer]) Call(ctx context.Context, m *Mesh, to Member, q
 	return got.answer, nil
 }
 
-func (s *callTable) take(id uint64) func(header, *json.Decoder) {
+func (s *callTable) take(id uint64) receiver {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	waiter := s.waiting[id]
@@ -154,12 +164,12 @@ func (m *Mesh) receive(frame []byte) {
 	if len(frame) == 0 || frame[0] != Protocol {
 		return // the sender can see from this member's digest that the protocols differ
 	}
-	inflated := inflaters.Get().(io.Reader)
-	defer inflaters.Put(inflated)
-	_ = inflated.(flate.Resetter).Reset(bytes.NewReader(frame[1:]), nil)
-	body := json.NewDecoder(io.LimitReader(inflated, maxMessageBytes))
+	message := buffers.Get().(*bytes.Buffer)
+	defer buffers.Put(message)
+	inflate(message, frame[1:])
+	first, body, _ := bytes.Cut(message.Bytes(), []byte{'\n'})
 	var h header
-	if body.Decode(&h) != nil {
+	if json.Unmarshal(first, &h) != nil {
 		return
 	}
 	m.calls.mu.Lock()
@@ -175,11 +185,21 @@ func (m *Mesh) receive(frame []byte) {
 	}
 }
 
-// Compressors are pooled, since a deflater holds over a megabyte.
+// Compressors and buffers are pooled, since a deflater holds over a megabyte, and a coordinator reads many messages a second.
 var (
 	deflaters = sync.Pool{New: func() any { w, _ := flate.NewWriter(nil, flate.BestSpeed); return w }}
 	inflaters = sync.Pool{New: func() any { return flate.NewReader(bytes.NewReader(nil)) }}
+	buffers   = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 )
+
+// inflate replaces the contents of message. One that is damaged or too long is cut short, and then fails as JSON.
+func inflate(message *bytes.Buffer, deflated []byte) {
+	inflater := inflaters.Get().(io.Reader)
+	defer inflaters.Put(inflater)
+	_ = inflater.(flate.Resetter).Reset(bytes.NewReader(deflated), nil)
+	message.Reset()
+	_, _ = message.ReadFrom(io.LimitReader(inflater, maxMessageBytes))
+}
 
 func encode[Body any](h header, body Body) ([]byte, error) {
 	frame := bytes.NewBuffer([]byte{Protocol})

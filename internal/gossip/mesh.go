@@ -196,7 +196,7 @@ func (m *Mesh) Announce(epoch uint64) {
 	}
 }
 
-// Problems lists the faults that an operator should fix: a bad key file, and a duplicate node name.
+// Problems lists the faults that an operator should fix: a bad key file, a duplicate node name, and too little CPU for the reports.
 func (m *Mesh) Problems() (problems []model.Problem) {
 	add := func(message string) { problems = append(problems, model.Problem{Code: "gossip", Message: message}) }
 	m.mu.Lock()
@@ -206,6 +206,9 @@ func (m *Mesh) Problems() (problems []model.Problem) {
 	}
 	if time.Since(m.duplicateSeen) < time.Minute {
 		add(fmt.Sprintf("the %s at %s is called %q too; give each host its own --node-name", m.config.Role, m.duplicateAddr, m.config.Node))
+	}
+	if m.calls.reports.shedding() {
+		add(fmt.Sprintf("the coordinator on %s cannot keep up with the agents' reports, and drops some; give it more CPU", m.config.Node))
 	}
 	return problems
 }

@@ -3,6 +3,7 @@ package gossip
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -21,7 +22,8 @@ const (
 const (
 	// firstWait lets an agent join before its first report counts as lost.
 	firstWait = 3 * time.Second
-	syncEvery = 5 * time.Second
+	// About syncers agents ask the coordinators for their digests in each syncEvery, however many have failed to report.
+	syncEvery, syncers = 5 * time.Second, 32
 )
 
 // Uplink sends an agent's reports to the coordinators, and brings back its policy. It makes one exchange at a time.
@@ -59,11 +61,17 @@ func (u *Uplink) Exchange(ctx context.Context, report model.Report) (model.Polic
 
 // syncDigests asks the coordinators directly for their digests, at most once in 5 s. Gossip may miss a member, and a
 // coordinator that restarts before it is declared dead knows nobody to gossip to.
+//
+// Such an exchange carries every member's record. If all of 1,000 agents made one when a coordinator fell behind, it would
+// never catch up. So in a large cluster only a sample do, and gossip tells the rest.
 func (u *Uplink) syncDigests() {
 	if time.Since(u.synced) < syncEvery {
 		return
 	}
 	u.synced = time.Now()
+	if rand.Float64()*float64(u.list.NumMembers()) >= syncers {
+		return
+	}
 	for _, c := range u.Members(Coordinator) {
 		go func() { _, _ = u.list.Join([]string{c.Addr.String()}) }() // the next failure tries again
 	}
