@@ -21,6 +21,8 @@ var bugs = []bug{
 	{"model/memory/room.go", "if p.declared <= p.size {", "if false {", "out of range: leaker"},
 	{"agent/kills.go", "a.state.Kills.Add(k, own)", "", "OOM kill not reported"},
 	{"coordinator/gateway/body.go", "n, err = b.readClient(p)", "n, _ = b.readClient(p); err = io.EOF", "body changed"},
+	{"coordinator/state/catalog.go", "s.durable.Relabel(service)", "", "label of manage lost"},
+	{"coordinator/member.go", "m.savedTokens = tokens", "m.savedTokens = tokens; m.config.Log.Info(tokens.Admin)", "secret shown"},
 }
 
 // planted returns the file's source with the bug in it.

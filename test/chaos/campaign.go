@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -21,6 +19,7 @@ import (
 
 	"trimtab/internal/load"
 	"trimtab/model"
+	"trimtab/model/incident"
 	"trimtab/model/placement"
 	"trimtab/test/testbed"
 )
@@ -44,13 +43,22 @@ const (
 	gatewayPort = ":8000"
 )
 
-// campaign belongs to one goroutine. Only the requests, the leaks, the checker, the shuffler and restarts of dockerd run beside it.
+// campaign belongs to one goroutine. Only the requests, the leaks, the scans, the checker, the shuffler and restarts of dockerd run beside it.
 type campaign struct {
 	plan
 	*testbed.Lab
 	checker  *checker
 	client   *http.Client
 	shuffler *shuffler
+	inbox    testbed.Inbox
+	release  testbed.Release
+	cleanUps []func()
+
+	// earlier is the outcome of the Swarms before this one.
+	earlier outcome
+	// dir, if set, gets this Swarm's logs. documented counts the violations whose evidence is there.
+	dir        string
+	documented int
 
 	landed, midMove          map[string]int
 	moves                    map[uint64]placement.Outcome
@@ -63,6 +71,8 @@ type campaign struct {
 	restarting map[*testbed.Node]chan error
 	// pins are the quotas that may be pinned: the last that was acknowledged, and any asked for since. Zero is none.
 	pins []float64
+	// egress holds, like pins, the values that `trimtab manage` may have set.
+	egress []string
 	// updates holds the operator's latest on each node.
 	updates map[*testbed.Node]update
 	// soloMemory holds, like pins, the limits that solo may declare on each node.
@@ -70,10 +80,19 @@ type campaign struct {
 	// journalLost holds the ids of the containers that ran while their node's journal was corrupted.
 	journalLost map[string]bool
 
-	leaks sync.WaitGroup
-	// starved holds the names of the containers that were started short of memory since the last review, and removed those of earlier ones.
-	starved map[*testbed.Node][]string
-	removed map[string]bool
+	// incidents holds the id of each that a review has listed, and announced those that the next review must list too.
+	incidents map[uint64]bool
+	announced []incident.Incident
+	// secrets describes each text that nothing may show.
+	secrets map[string]string
+	// volume is the flag that gives a container the file on the disk.
+	volume string
+
+	// background runs the leaks, and the requests during a scan.
+	background sync.WaitGroup
+	// visitors holds the names of the containers that faults have started to stay until the next review, and removed those of earlier ones.
+	visitors map[*testbed.Node][]string
+	removed  map[string]bool
 	// killsChecked is when the kills were last compared with Trimtab's reports.
 	killsChecked                time.Time
 	agentStarted, engineStarted map[*testbed.Node]time.Time
@@ -85,24 +104,36 @@ type healing struct {
 	heal func(context.Context) error
 }
 
-func newCampaign(p plan, lab *testbed.Lab) *campaign {
+// newCampaign keeps its logs under a name in the plan's directory.
+func newCampaign(p plan, lab *testbed.Lab, earlier outcome, name string) *campaign {
 	lab.Binary = cmp.Or(p.binary, lab.Binary)
-	return &campaign{
+	c := &campaign{
+		earlier: earlier, release: lab.Nodes[0].Release(), egress: []string{""}, incidents: map[uint64]bool{}, secrets: map[string]string{},
 		plan: p, Lab: lab, checker: newChecker(lab.Nodes, p.log), client: lab.HTTP(), shuffler: &shuffler{log: p.log},
 		landed: map[string]int{}, midMove: map[string]int{}, moves: map[uint64]placement.Outcome{},
 		restarting: map[*testbed.Node]chan error{}, pins: []float64{0}, updates: map[*testbed.Node]update{},
-		soloMemory: map[*testbed.Node][]model.Bytes{}, journalLost: map[string]bool{}, starved: map[*testbed.Node][]string{}, removed: map[string]bool{},
+		soloMemory: map[*testbed.Node][]model.Bytes{}, journalLost: map[string]bool{}, visitors: map[*testbed.Node][]string{}, removed: map[string]bool{},
 		agentStarted: map[*testbed.Node]time.Time{}, engineStarted: map[*testbed.Node]time.Time{},
+	}
+	if p.logs != "" {
+		c.dir = filepath.Join(p.logs, name)
+	}
+	return c
+}
+
+func (c *campaign) close() {
+	for _, cleanUp := range c.cleanUps {
+		cleanUp()
 	}
 }
 
 func (c *campaign) run(ctx context.Context) error {
-	if err := c.deploy(ctx); err != nil {
+	if err := errors.Join(c.openInbox(), c.deploy(ctx)); err != nil {
 		return err
 	}
 	var beside sync.WaitGroup
 	defer beside.Wait()
-	defer c.leaks.Wait()
+	defer c.background.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	beside.Go(func() { c.checker.watch(ctx) })
@@ -114,16 +145,15 @@ func (c *campaign) run(ctx context.Context) error {
 
 	var deck []fault
 	order := rand.New(rand.NewPCG(c.seed, 0))
-	for done, reviewed, lulled := 0, -reviewEvery, 0; done < c.faults; {
+	for done, reviewed, lulled := 0, -reviewEvery, 0; c.earlier.landed()+done < c.faults; {
 		if done-reviewed == reviewEvery {
 			if err := c.review(ctx); err != nil {
 				return err
 			}
 			reviewed = done
-			c.removeStarved(ctx)
+			c.removeVisitors(ctx)
 			c.shuffler.active.Store(done > 0) // no service may move in its first minute
-			// The pin gives each series of faults an acknowledged order that it could lose.
-			if err := c.converge(ctx, "no recovery", func(ctx context.Context) error { return c.setPin(ctx, c.Nodes[0], 0.3) }); err != nil {
+			if err := c.converge(ctx, "order refused", c.giveOrders); err != nil {
 				return err
 			}
 		}
@@ -136,7 +166,7 @@ func (c *campaign) run(ctx context.Context) error {
 			}
 		}
 		if len(deck) == 0 {
-			deck = shuffled(order)
+			deck = shuffled(order, c.short)
 		}
 		f, n := deck[0], c.Nodes[order.IntN(len(c.Nodes))]
 		// Each fault has a random source of its own, so that one which cannot land changes no later one.
@@ -150,7 +180,7 @@ func (c *campaign) run(ctx context.Context) error {
 			if moving {
 				c.midMove[f.name]++
 			}
-			c.log.Info(f.name, "node", n.Hostname, "number", done, "moving", moving)
+			c.log.Info(f.name, "node", n.Hostname, "number", c.earlier.landed()+done, "moving", moving)
 		} else {
 			c.log.Info(f.name+" did not land", "node", n.Hostname, "error", err)
 		}
@@ -162,6 +192,14 @@ func (c *campaign) run(ctx context.Context) error {
 		return err
 	}
 	return c.finish(ctx)
+}
+
+// giveOrders gives a series of faults an acknowledged pin and label that it could lose.
+func (c *campaign) giveOrders(ctx context.Context) error {
+	var orders errgroup.Group
+	orders.Go(func() error { return c.setPin(ctx, c.Nodes[0], 0.3) })
+	orders.Go(func() error { return c.setEgress(ctx, c.Nodes[0], "8mbit") })
+	return orders.Wait()
 }
 
 func (c *campaign) deploy(ctx context.Context) error {
@@ -178,6 +216,9 @@ func (c *campaign) deploy(ctx context.Context) error {
 		})
 		nodes.Go(func() error { return startNeighbours(ctx, n) })
 	}
+	if !c.short {
+		nodes.Go(func() error { return c.startReaders(ctx) })
+	}
 	if err := nodes.Wait(); err != nil {
 		return err
 	}
@@ -191,6 +232,7 @@ func (c *campaign) deploy(ctx context.Context) error {
 
 // pass lets time go by, in which it heals what is due and, as systemd would, starts what has ended.
 func (c *campaign) pass(ctx context.Context, d time.Duration) (err error) {
+	c.keepNewEvidence(ctx)
 	for until := time.Now().Add(d); err == nil; {
 		c.healings = slices.DeleteFunc(c.healings, func(h healing) bool {
 			due := time.Now().After(h.at)
@@ -237,25 +279,4 @@ func (c *campaign) holdOff(name string, n *testbed.Node, d time.Duration, heal f
 	}
 	c.healings = append(c.healings, healing{name, time.Now().Add(d), heal})
 	return true
-}
-
-// The race detector's report may begin in the middle of another line, and so may the HTTP server's of a panic.
-var crash = regexp.MustCompile(`(?m)(^panic:|^fatal error:|http: panic serving|DATA RACE).*`)
-
-// readLogs looks for crashes, which the restarts would hide, and for data races.
-func (c *campaign) readLogs() (err error) {
-	for _, n := range c.Nodes {
-		for role, p := range map[string]*testbed.Process{"agent": n.Agent, "coordinator": n.Coordinator, "gateway": n.Gateway} {
-			if p == nil {
-				continue
-			}
-			if line := crash.FindString(p.Log()); line != "" {
-				c.checker.violate("crash", "the "+role+" on "+n.Hostname, line)
-			}
-			if c.logs != "" {
-				err = errors.Join(err, os.MkdirAll(c.logs, 0o755), os.WriteFile(filepath.Join(c.logs, n.Hostname+"-"+role+".log"), []byte(p.Log()), 0o644))
-			}
-		}
-	}
-	return err
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -16,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"trimtab/internal/load"
@@ -36,38 +36,40 @@ type checker struct {
 	nodes    []*testbed.Node
 	log      *slog.Logger
 	everyCPU model.CPUSet
+	// readings are of one container each, and in capped of them it had a disk cap.
+	readings, capped atomic.Int64
 
 	mu       sync.Mutex
 	subjects map[*testbed.Node]map[string]*subject
 	events   map[*testbed.Node][]event
-	readings int
 	// movingAt is when a manager last showed a spec that a move had marked.
 	movingAt time.Time
-	// found holds the first violation of each rule by each offender.
-	found map[string]string
+	// found holds the first violation of each rule by each offender, in order, and known the rules and offenders in it.
+	found []string
+	known map[string]bool
 }
 
 func newChecker(nodes []*testbed.Node, log *slog.Logger) *checker {
 	online, _ := os.ReadFile("/sys/devices/system/cpu/online") // without it, every cpuset counts as changed
 	return &checker{
 		nodes: nodes, log: log, everyCPU: model.CPUSet(strings.TrimSpace(string(online))),
-		subjects: map[*testbed.Node]map[string]*subject{}, events: map[*testbed.Node][]event{}, found: map[string]string{},
+		subjects: map[*testbed.Node]map[string]*subject{}, events: map[*testbed.Node][]event{}, known: map[string]bool{},
 	}
 }
 
 func (c *checker) violate(rule, offender, detail string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if key := rule + ": " + offender; c.found[key] == "" {
-		c.found[key] = key + ": " + detail
-		c.log.Error(c.found[key])
+	if key := rule + ": " + offender; !c.known[key] {
+		c.known[key], c.found = true, append(c.found, key+": "+detail)
+		c.log.Error(key + ": " + detail)
 	}
 }
 
 func (c *checker) violations() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.Sorted(maps.Values(c.found))
+	return slices.Clone(c.found)
 }
 
 // running returns those of seen that ran.
@@ -226,6 +228,9 @@ func (c *checker) read(n *testbed.Node, s subject) {
 	} else if wrong := s.outOfRange(k, b); managed && wrong != "" {
 		c.violate("out of range", who, wrong)
 	}
+	if s.service == reader || s.service == scanner {
+		c.readDiskCap(n, s)
+	}
 	for _, file := range []string{"memory.oom_control", "memory.events"} { // v1's and v2's
 		path, _ := s.CgroupFile(file)
 		if text, _ := os.ReadFile(path); strings.Contains(path, s.ID) && oomKills.Match(text) {
@@ -237,5 +242,5 @@ func (c *checker) read(n *testbed.Node, s subject) {
 	if now := c.subjects[n][s.ID]; now != nil && now.PID == s.PID && k.Limits.Weight.Shares != 1024 && k.Limits.Weight.Shares != 100 {
 		now.touched = true
 	}
-	c.readings++
+	c.readings.Add(1)
 }

@@ -47,6 +47,8 @@ type consolidations struct {
 	*testbed.Lab
 	checker *checker
 	dice    *rand.Rand
+	// keepEvidence saves the state of the cluster after a violation.
+	keepEvidence func(context.Context)
 	// killed counts the kills of coordinators, and ends how each kind of round ended.
 	killed int
 	ends   []string
@@ -59,11 +61,14 @@ func (p plan) consolidate(ctx context.Context, o *outcome) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, lab.Close()) }()
-	// The other campaign lends its checker's list of violations, and its search of the logs for crashes.
-	p.logs = ""
-	other := newCampaign(p, lab)
-	c := &consolidations{plan: p, Lab: lab, checker: other.checker, dice: rand.New(rand.NewPCG(p.seed, 1))}
-	err = errors.Join(c.run(ctx), other.readLogs())
+	// The other campaign lends its checker's list of violations, its receiver, its search of the logs and its keeping of evidence.
+	other := newCampaign(p, lab, *o, "consolidations")
+	defer other.close()
+	c := &consolidations{plan: p, Lab: lab, checker: other.checker, keepEvidence: other.keepNewEvidence, dice: rand.New(rand.NewPCG(p.seed, 1))}
+	if err = other.openInbox(); err == nil {
+		err = c.run(ctx)
+	}
+	other.checkLogs()
 	o.consolidations, o.consolidationKills, o.violations = c.ends, c.killed, append(o.violations, other.checker.violations()...)
 	return err
 }
@@ -168,6 +173,7 @@ func (c *consolidations) round(ctx context.Context, round int) error {
 	if err != nil && ctx.Err() == nil {
 		c.checker.violate("left over from a consolidation", fmt.Sprint("round ", round+1), err.Error())
 	}
+	c.keepEvidence(ctx)
 	return c.until(ctx, c.patience, c.reset)
 }
 

@@ -27,7 +27,7 @@ type fault struct {
 var errBusy = errors.New("an earlier fault is in the way")
 
 // shuffled returns the faults in a random order, in which every kind comes up once before any does twice.
-func shuffled(dice *rand.Rand) []fault {
+func shuffled(dice *rand.Rand, short bool) []fault {
 	kinds := []fault{
 		{"SIGKILL of an agent", 5, (*campaign).killAgent},
 		{"SIGKILL of a coordinator", 4, (*campaign).killCoordinator},
@@ -52,6 +52,14 @@ func shuffled(dice *rand.Rand) []fault {
 		{"Corrupt store", 2, (*campaign).corrupt},
 		{"Skewed span clock", 2, spans(200, 48*time.Hour)},
 		{"Span flood", 1, spans(30_000, 0)},
+	}
+	if !short {
+		kinds = append(kinds,
+			fault{"`manage` sets or unsets a label", 4, (*campaign).manage},
+			fault{"Slow service", 2, (*campaign).slowDown},
+			fault{"Batch work on the disk", 2, (*campaign).scan},
+			fault{"Receiver down", 1, (*campaign).refuseMessages},
+		)
 	}
 	var rest []fault
 	for _, f := range kinds {
@@ -108,7 +116,11 @@ func (c *campaign) restartEngine(ctx context.Context, n *testbed.Node, _ *rand.R
 	}
 	done := make(chan error, 1)
 	c.restarting[n] = done
-	go func() { done <- n.Restart(context.WithoutCancel(ctx)) }()
+	go func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.patience)
+		defer cancel()
+		done <- n.Restart(ctx)
+	}()
 	return nil
 }
 

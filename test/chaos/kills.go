@@ -15,6 +15,7 @@ import (
 	"trimtab/internal/api"
 	"trimtab/internal/load"
 	"trimtab/model"
+	"trimtab/model/incident"
 	"trimtab/test/testbed"
 )
 
@@ -126,7 +127,7 @@ type witness struct {
 func (w witness) unreported(kills []kill) error {
 	counted := map[string]int{}
 	for _, k := range kills {
-		if k.at.Before(w.agentStarted) && k.at.Before(w.engineStarted) {
+		if w.lost(k) {
 			continue
 		}
 		if !slices.ContainsFunc(w.rows, func(r api.Container) bool {
@@ -146,6 +147,20 @@ func (w witness) unreported(kills []kill) error {
 		}
 		if got < want {
 			return fmt.Errorf("the agent on %s counts %d kills of %s, and Docker has shown %d since it started", w.node, got, container, want)
+		}
+	}
+	return nil
+}
+
+func (w witness) lost(k kill) bool {
+	return k.at.Before(w.agentStarted) && k.at.Before(w.engineStarted)
+}
+
+// unrecorded names a kill whose container has no incident. A container outside Swarm is a service of its own.
+func (w witness) unrecorded(kills []kill, incidents []incident.Incident) error {
+	for _, k := range kills {
+		if !w.lost(k) && !slices.ContainsFunc(incidents, func(i incident.Incident) bool { return i.Service == k.container && i.Kind == incident.OOMKill }) {
+			return fmt.Errorf("%s on %s has no incident, and was killed at %s", k.container, w.node, k.at.Format(time.TimeOnly))
 		}
 	}
 	return nil
@@ -175,6 +190,10 @@ func (c *campaign) killsReported() func(context.Context) error {
 		if err != nil {
 			return err
 		}
+		recorded, err := ask[api.Incidents](ctx, c, api.PathIncidents)
+		if err != nil {
+			return err
+		}
 		var all []kill
 		for _, n := range c.Nodes {
 			metrics, err := agentMetrics(ctx, n)
@@ -183,6 +202,9 @@ func (c *campaign) killsReported() func(context.Context) error {
 			}
 			w := witness{n.Hostname, status.Containers, metrics, c.agentStarted[n], c.engineStarted[n]}
 			if err := w.unreported(due[n]); err != nil {
+				return err
+			}
+			if err := w.unrecorded(due[n], recorded.Incidents); err != nil {
 				return err
 			}
 			all = append(all, c.checker.kills(n)...)

@@ -9,26 +9,32 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"log/slog"
-	"maps"
 	"os"
 	"os/signal"
-	"slices"
+	"path/filepath"
 	"syscall"
 	"time"
 
-	"trimtab/model/placement"
 	"trimtab/test/testbed"
 )
+
+// mostSetbacks is how many Swarms in a row may break before their first series of faults is over.
+const mostSetbacks = 3
 
 // plan is one campaign.
 type plan struct {
 	faults int
 	seed   uint64
+	// short leaves out the faults and the checks that need tens of seconds to show anything.
+	short bool
 	// rounds is how many consolidations follow the faults.
 	rounds int
-	// binary is the Trimtab to test, or empty to build this tree's. logs, if set, is the directory that gets the daemons' logs.
-	binary, logs string
+	// binary is the Trimtab to test, or empty to build this tree's.
+	binary string
+	// logs, if set, is the directory for the daemons' logs, and for the evidence of each violation.
+	logs string
 	// race builds this tree's binary with the race detector.
 	race bool
 	// meanGap is the time between faults. It is shorter than most of them last, so that they overlap.
@@ -38,33 +44,13 @@ type plan struct {
 	log      *slog.Logger
 }
 
-// outcome counts the faults that landed, by kind, and what the checker found.
-type outcome struct {
-	faults map[string]int
-	// midMove counts the faults that landed while a move was under way.
-	midMove map[string]int
-	// moves are by number.
-	moves    map[uint64]placement.Outcome
-	readings int
-	// requests went to a gateway, and served of them got a good answer.
-	requests, served int64
-	// echoed counts the uploads that came back whole, and kills the OOM kills in Docker's events.
-	echoed          int64
-	kills           int
-	longestRecovery time.Duration
-	// consolidations says how each ended, and consolidationKills counts the coordinators that were killed during them.
-	consolidations     []string
-	consolidationKills int
-	violations         []string
-}
-
 func main() {
-	p := plan{meanGap: 700 * time.Millisecond, log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
+	p := plan{meanGap: 700 * time.Millisecond}
 	flag.IntVar(&p.faults, "faults", 500, "number of faults")
 	flag.IntVar(&p.rounds, "consolidations", len(endings), "number of consolidations, in which coordinators are killed")
 	flag.Uint64Var(&p.seed, "seed", 1, "seed of their order")
 	flag.StringVar(&p.binary, "binary", "", "`file` of another build to try")
-	flag.StringVar(&p.logs, "logs", "build/chaos", "`directory` for the daemons' logs")
+	flag.StringVar(&p.logs, "logs", "build/chaos", "`directory` in which each run makes one for its logs, its summary and the evidence of violations")
 	flag.BoolVar(&p.race, "race", false, "build Trimtab with the race detector")
 	flag.DurationVar(&p.patience, "patience", 3*time.Minute, "`time` that the cluster gets to recover once the faults are healed")
 	flag.Parse()
@@ -72,31 +58,8 @@ func main() {
 		fmt.Fprintln(os.Stderr, "chaos: want at least one fault, no argument, and not both --race and --binary")
 		os.Exit(2)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	o, err := p.run(ctx)
-	if err == nil && p.rounds > 0 {
-		err = p.consolidate(ctx, &o)
-	}
-	stop()
-
-	fmt.Print("| Fault | Times | During a move |\n|---|---|---|\n")
-	for _, kind := range slices.Sorted(maps.Keys(o.faults)) {
-		fmt.Printf("| %s | %d | %d |\n", kind, o.faults[kind], o.midMove[kind])
-	}
-	ends := map[placement.Outcome]int{}
-	for _, end := range o.moves {
-		ends[end]++
-	}
-	fmt.Printf("\n%d moves were ordered", len(o.moves))
-	for _, end := range slices.Sorted(maps.Keys(ends)) {
-		fmt.Printf(", %d %s", ends[end], end)
-	}
-	fmt.Printf(".\nThe gateways served %d of %d requests, and %d uploads whole. The longest recovery took %v.\n", o.served, o.requests, o.echoed, o.longestRecovery)
-	fmt.Printf("%d consolidations had %d coordinators killed, and ended as %q.\n", len(o.consolidations), o.consolidationKills, o.consolidations)
-	fmt.Printf("%d readings of a container, %d OOM kills, %d violations.\n", o.readings, o.kills, len(o.violations))
-	for _, v := range o.violations {
-		fmt.Println("-", v)
-	}
+	o, err := p.runWithLogs()
+	fmt.Print(o.summary())
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "chaos:", err)
 	}
@@ -105,29 +68,70 @@ func main() {
 	}
 }
 
-func (p plan) run(ctx context.Context) (o outcome, err error) {
-	if p.race {
-		if p.binary, err = testbed.BuildWithRaceDetector(ctx, "trimtab/cmd/trimtab"); err != nil {
-			return o, err
-		}
-		// Each command would otherwise sleep for a second as it exits.
-		if err := os.Setenv("GORACE", "atexit_sleep_ms=0"); err != nil {
-			return o, err
-		}
+// runWithLogs runs the faults and then the consolidations, until they are done or a signal comes.
+func (p plan) runWithLogs() (o *outcome, err error) {
+	o = newOutcome()
+	p.logs = filepath.Join(p.logs, fmt.Sprintf("%s-%d", time.Now().Format("20060102-150405"), os.Getpid()))
+	if err := os.MkdirAll(p.logs, 0o755); err != nil {
+		return o, err
 	}
-	lab, err := testbed.StartLab(ctx, 3, 3)
+	file, err := os.Create(filepath.Join(p.logs, "campaign.log"))
 	if err != nil {
 		return o, err
 	}
-	defer func() { err = errors.Join(err, lab.Close()) }()
-	c := newCampaign(p, lab)
-	err = errors.Join(c.run(ctx), c.readLogs())
-	for _, n := range lab.Nodes {
-		o.kills += len(c.checker.kills(n))
+	defer file.Close()
+	p.log = slog.New(slog.NewTextHandler(io.MultiWriter(file, os.Stderr), nil))
+	p.log.Info("starting", "faults", p.faults, "seed", p.seed, "logs", p.logs)
+
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	if err = p.run(ctx, o); err == nil && p.rounds > 0 {
+		err = p.consolidate(ctx, o)
 	}
-	return outcome{
-		echoed: c.echoed.Load(), kills: o.kills,
-		faults: c.landed, midMove: c.midMove, moves: c.moves, readings: c.checker.readings, requests: c.requests.Load(), served: c.served.Load(),
-		longestRecovery: c.longestRecovery, violations: c.checker.violations(),
-	}, err
+	return o, errors.Join(err, o.save(p.logs))
+}
+
+// run injects the faults. If a Swarm breaks for good, it goes on with the rest on a new one, under the next seed.
+func (p plan) run(ctx context.Context, o *outcome) (err error) {
+	if p.race {
+		if p.binary, err = testbed.BuildWithRaceDetector(ctx, "trimtab/cmd/trimtab"); err != nil {
+			return err
+		}
+		// Each command would otherwise sleep for a second as it exits.
+		if err := os.Setenv("GORACE", "atexit_sleep_ms=0"); err != nil {
+			return err
+		}
+	}
+	for setbacks := 0; ; p.seed++ {
+		before := o.landed()
+		if err = p.runOnSwarm(ctx, o); err == nil || ctx.Err() != nil || p.short {
+			return err
+		}
+		p.log.Error("giving up this Swarm", "error", err)
+		o.abandoned = append(o.abandoned, fmt.Sprintf("after fault %d: %v", o.landed(), err))
+		if setbacks++; o.landed()-before > reviewEvery {
+			setbacks = 0
+		}
+		if o.landed() == p.faults || setbacks == mostSetbacks {
+			return err
+		}
+	}
+}
+
+func (p plan) runOnSwarm(ctx context.Context, o *outcome) (err error) {
+	lab, err := testbed.StartLab(ctx, 3, 3)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, lab.Close()) }()
+	c := newCampaign(p, lab, *o, fmt.Sprint("swarm-", len(o.abandoned)+1))
+	defer c.close()
+	if err = c.run(ctx); err != nil && ctx.Err() == nil {
+		c.keepEvidence(ctx, "end", err.Error())
+	}
+	c.checkLogs()
+	c.checkMessages()
+	c.keepNewEvidence(ctx)
+	*o = c.outcome()
+	return err
 }

@@ -92,7 +92,7 @@ func (c *campaign) leak(ctx context.Context, n *testbed.Node, dice *rand.Rand) e
 		return err
 	}
 	size := pick[model.Bytes](dice, 32, 84, 84) * model.MiB
-	c.leaks.Go(func() {
+	c.background.Go(func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lasts)
 		defer cancel()
 		_ = c.hold(ctx, n, leaker, size, 16)           // it may be killed
@@ -107,11 +107,11 @@ func starving(kind string, need model.Bytes, flags string) injection {
 		if c.restarting[n] != nil { // only one node restarts at a time, so the next can start a container
 			n = c.Nodes[(slices.Index(c.Nodes, n)+1)%len(c.Nodes)]
 		}
-		if slices.ContainsFunc(c.starved[n], func(name string) bool { return kindOf(name) == kind }) {
+		if slices.ContainsFunc(c.visitors[n], func(name string) bool { return kindOf(name) == kind }) {
 			return errBusy
 		}
 		name := fmt.Sprint(kind, dice.Uint32())
-		c.starved[n] = append(c.starved[n], name) // one that failed may have started all the same
+		c.visitors[n] = append(c.visitors[n], name) // one that failed may have started all the same
 		_, err := n.Docker(ctx, strings.Fields(fmt.Sprint("run --detach --pull=never --network=none --name=", name, declaring(32*model.MiB), flags,
 			" ", testbed.Image, " serve --hold=", int64(need/model.MiB)))...)
 		return err
@@ -130,9 +130,9 @@ func (c *campaign) loopsCured(context.Context) error {
 	return nil
 }
 
-// removeStarved makes way for new ones. One that stays is checked like any other.
-func (c *campaign) removeStarved(ctx context.Context) {
-	for n, names := range c.starved {
+// removeVisitors makes way for new ones. One that stays is checked like any other.
+func (c *campaign) removeVisitors(ctx context.Context) {
+	for n, names := range c.visitors {
 		for _, name := range names {
 			timed, cancel := context.WithTimeout(ctx, 5*commandTimeout)
 			_, _ = n.Docker(timed, "rm", "--force", name)
@@ -140,7 +140,7 @@ func (c *campaign) removeStarved(ctx context.Context) {
 			c.removed[name] = true
 		}
 	}
-	clear(c.starved)
+	clear(c.visitors)
 }
 
 // updateMemory is the operator's `docker update --memory`, which Trimtab must tell from its own.

@@ -13,6 +13,9 @@ import (
 	"trimtab/test/testbed"
 )
 
+// noRecovery is the one rule whose violation ends a Swarm's campaign, since every later check would fail for the same reason.
+const noRecovery = "no recovery"
+
 // converge records a violation of a rule unless check passes within the patience.
 func (c *campaign) converge(ctx context.Context, rule string, check func(context.Context) error) error {
 	for deadline, wait := time.Now().Add(c.patience), time.Duration(0); ; wait = 500 * time.Millisecond {
@@ -26,29 +29,44 @@ func (c *campaign) converge(ctx context.Context, rule string, check func(context
 			return nil
 		} else if time.Now().After(deadline) {
 			c.checker.violate(rule, "at "+time.Now().Format(time.TimeOnly), err.Error())
+			c.keepNewEvidence(ctx)
+			if rule == noRecovery {
+				return fmt.Errorf("%s: %w", rule, err)
+			}
 			return nil
 		}
 	}
 }
 
-// review heals every fault. The cluster must then recover, with the operator's pins and updates in force.
+// review heals every fault. The cluster must then recover, with the operator's pins, updates and labels in force.
 func (c *campaign) review(ctx context.Context) error {
 	began := time.Now()
 	for i := range c.healings {
 		c.healings[i].at = began
 	}
 	c.shuffler.active.Store(false)
-	err := errors.Join(c.converge(ctx, "no recovery", c.whole), c.converge(ctx, "pin lost", c.pinHolds), c.converge(ctx, "update undone", c.updatesHold))
-	if len(c.landed) == 0 { // the first review only waits for the start
+	if err := c.converge(ctx, noRecovery, c.whole); err != nil {
 		return err
 	}
+	err := errors.Join(c.converge(ctx, "pin lost", c.pinHolds), c.converge(ctx, "update undone", c.updatesHold))
+	if len(c.landed) == 0 { // the first review only waits for the start
+		return errors.Join(err, c.learnSecrets(ctx))
+	}
+	err = errors.Join(err, c.converge(ctx, "label of manage lost", c.egressHolds))
 	err = errors.Join(err, c.converge(ctx, "gateway down", c.gatewaysServe), c.converge(ctx, "restart loop not cured", c.loopsCured))
 	err = errors.Join(err, c.converge(ctx, "count not as labelled", c.countFollowsLabels))
 	took := time.Since(began).Round(time.Second)
 	c.longestRecovery = max(c.longestRecovery, took)
-	c.leaks.Wait()
+	c.background.Wait()
 	err = errors.Join(err, c.converge(ctx, "OOM kill not reported", c.killsReported()), c.converge(ctx, "leftover constraint", c.unconstrained))
+	err = errors.Join(err, c.converge(ctx, "incident lost or doubled", c.incidentsSurvive))
+	if !c.short {
+		err = errors.Join(err, c.converge(ctx, "packets not timed", c.packetsTimed), c.converge(ctx, "no trend", c.trendsGrow), c.converge(ctx, "disk cap left", c.capsLifted))
+		c.checkLogs()
+		c.checkMessages()
+	}
 	c.log.Info("reviewed", "recovered", took, "took", time.Since(began).Round(time.Second), "moves", len(c.moves))
+	c.reportProgress()
 	return err
 }
 
@@ -117,9 +135,9 @@ func (c *campaign) finish(ctx context.Context) error {
 	}
 	for _, n := range c.Nodes {
 		cured := c.checker.running(n, curable)
-		n.Gateway.Stop(syscall.SIGTERM)
-		n.Coordinator.Stop(syscall.SIGTERM)
-		n.Agent.Stop(syscall.SIGTERM)
+		c.stop(n.Gateway, "the gateway on "+n.Hostname)
+		c.stop(n.Coordinator, "the coordinator on "+n.Hostname)
+		c.stop(n.Agent, "the agent on "+n.Hostname)
 		c.restored(ctx, n, curable, hopeless, leaker, "chaos_cache")
 		// Memory that was outgrown has to stay until it is freed.
 		for _, s := range c.checker.running(n, "chaos_cache") {
@@ -137,6 +155,15 @@ func (c *campaign) finish(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// stop ends a process in good order. One that hangs is made to log its goroutines as it dies.
+func (c *campaign) stop(p *testbed.Process, who string) {
+	defer time.AfterFunc(c.patience, func() {
+		c.checker.violate("does not stop", who, fmt.Sprint("it still ran after ", c.patience))
+		p.Signal(syscall.SIGQUIT)
+	}).Stop()
+	p.Stop(syscall.SIGTERM)
 }
 
 // unconstrained demands every spec as the stack file has it, in all that a move changes.

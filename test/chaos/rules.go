@@ -30,6 +30,8 @@ var allowed = map[string]bounds{
 	leaker:          {0.2, 0.8, parentMemory - neighbourMemory},
 	curable:         {0.2, 0.8, 128 * model.MiB},
 	hopeless:        {0.2, 0.8, 48 * model.MiB},
+	reader:          {0.2, 0.8, 0},
+	scanner:         {0.2, 0.8, 0},
 	"brief":         {0.2, 0.8, 0},
 }
 

@@ -87,6 +87,12 @@ func (e *Engine) Host() string { return "unix://" + e.socket() }
 // PID is the process id of dockerd.
 func (e *Engine) PID() int { return e.dockerd.Pid }
 
+// Log returns what dockerd has logged since it last started.
+func (e *Engine) Log() string {
+	text, _ := os.ReadFile(filepath.Join(e.dir, "log"))
+	return string(text)
+}
+
 func (e *Engine) socket() string { return filepath.Join(e.dir, "docker.sock") }
 
 func (e *Engine) logFile() string { return filepath.Join(e.dir, "log") }
