@@ -2,18 +2,18 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
-	"math/rand/v2"
-	"net/netip"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -23,41 +23,63 @@ import (
 	"trimtab/internal/gossip"
 	"trimtab/internal/load"
 	"trimtab/model"
+	"trimtab/test/fleet"
 )
 
 const (
 	// The ports are below those that the kernel hands out.
 	crowdAPI, crowdSeed, crowdFirstPort = "127.0.0.1:17380", "127.0.0.1:17383", 18000
-
-	containersPerAgent, tracesPerReport, replicasPerService = 10, 10, 5
-	steadyFor                                               = 30 * time.Second
+	// warmFor fills most of the 30 s of latencies that the coordinator keeps, and lets incidents open.
+	warmFor, steadyFor = 25 * time.Second, 15 * time.Second
+	// keepsUp is the least share of its reports, one a second, that an agent must get answered.
+	keepsUp = 0.95
 )
 
-// crowd runs many agents' gossip and reports in this process, against a real coordinator.
-type crowd struct{}
+// crowd runs many synthetic agents in this process, against a real coordinator on a core of its own.
+type crowd struct{ sizes []int }
 
 type crowdRun struct {
-	// Join runs from the start until all have a policy, and Order from a pause until all have it.
-	Join, Order time.Duration
-	// Known is the share of pairs of agents in which one knows of the other, at the end. Nothing depends on it.
-	Known          float64
-	BytesPerSecond float64
-	CPU            model.Cores
+	// Join runs from the start until all have a policy. Status is the time that `trimtab status` takes, and Order that of a pause.
+	Join, Status, Order time.Duration
+	// Confirmed is set if every agent had acknowledged the pause when the call ended.
+	Confirmed bool
+	// ReportsPerSecond and BytesPerSecond are of one agent.
+	ReportsPerSecond, BytesPerSecond float64
+	// CPU is the coordinator's, and AgentsCPU that of all the synthetic agents.
+	CPU, AgentsCPU model.Cores
 	Memory         model.Bytes
 	Lost           int64
+	// Missing names what the coordinator's answers lacked.
+	Missing []string
 }
 
-func (crowd) name() string                { return "gossip" }
-func (crowd) declareFlags(*pflag.FlagSet) {}
+func (*crowd) name() string { return "gossip" }
 
-func (crowd) run(ctx context.Context, s settings) (report, error) {
-	sizes, runs := []int{20, 200}, map[int][]crowdRun{}
-	err := withRig(ctx, func(r *rig) error {
-		for range s.repetitions {
-			for _, agents := range sizes {
-				run, err := r.crowd(ctx, agents)
+func (b *crowd) declareFlags(flags *pflag.FlagSet) {
+	flags.IntSliceVar(&b.sizes, "gossip-agents", []int{100, 300, 1000}, fmt.Sprint("`counts` of synthetic agents, in multiples of ", fleet.Step))
+}
+
+func (*crowd) replay(m json.RawMessage) (report, error) { return reportOn(m, crowdReport) }
+
+func (b *crowd) run(ctx context.Context, s settings) (report, error) {
+	if runtime.NumCPU() < 2 || slices.ContainsFunc(b.sizes, func(n int) bool { return n < 1 || n%fleet.Step != 0 }) {
+		return report{}, fmt.Errorf("want two cores, and counts of agents that are multiples of %d", fleet.Step)
+	}
+	runs := map[int][]crowdRun{}
+	err := withRig(ctx, func(r *rig) (err error) {
+		if err := confine(ctx, fmt.Sprint("1-", runtime.NumCPU()-1)); err != nil {
+			return err
+		}
+		defer func() {
+			err = errors.Join(err, confine(context.WithoutCancel(ctx), fmt.Sprint("0-", runtime.NumCPU()-1)))
+		}()
+		// Each collection scans the stacks of some ten thousand goroutines, on the agents' one core.
+		defer debug.SetGCPercent(debug.SetGCPercent(400))
+		for repetition := range s.repetitions {
+			for _, agents := range b.sizes {
+				run, err := r.crowd(ctx, fleet.Fleet(agents), s.seed+uint64(repetition))
 				if err != nil {
-					return err
+					return fmt.Errorf("with %d agents: %w", agents, err)
 				}
 				runs[agents] = append(runs[agents], run)
 				s.log.Info("gossip", "agents", agents, "run", fmt.Sprintf("%+v", run))
@@ -68,38 +90,31 @@ func (crowd) run(ctx context.Context, s settings) (report, error) {
 	if err != nil {
 		return report{}, err
 	}
-	rows := table{{"Agents", "All have a policy, s", "An order reaches all, s", "KiB/s a node", "Coordinator, cores", "Its peak memory, MiB", "Failed reports", "Members known, %"}}
-	for _, agents := range sizes {
-		of := func(quantity func(crowdRun) float64) series { return seriesOf(runs[agents], quantity) }
-		rows = append(rows, []string{strconv.Itoa(agents),
-			of(func(r crowdRun) float64 { return r.Join.Seconds() }).text(1), of(func(r crowdRun) float64 { return r.Order.Seconds() }).text(1),
-			of(func(r crowdRun) float64 { return r.BytesPerSecond / 1024 }).text(1), of(func(r crowdRun) float64 { return float64(r.CPU) }).text(3),
-			of(func(r crowdRun) float64 { return float64(r.Memory) / float64(model.MiB) }).text(0), of(func(r crowdRun) float64 { return float64(r.Lost) }).text(0),
-			of(func(r crowdRun) float64 { return 100 * r.Known }).text(3)})
+	return crowdReport(runs), nil
+}
+
+// confine moves every thread of this process to some CPUs.
+func confine(ctx context.Context, cpus string) error {
+	var err error
+	// A thread that starts meanwhile may inherit the old set, and one that ends meanwhile fails the command.
+	for range 2 {
+		err = exec.CommandContext(ctx, "taskset", "--all-tasks", "--pid", "--cpu-list", cpus, strconv.Itoa(os.Getpid())).Run()
 	}
-	return report{
-		method: fmt.Sprintf("Agents' real gossip and uplink, on loopback, report %d synthetic containers and %d spans a second to one real coordinator. "+
-			"They all start at once. Bytes are all that crossed loopback in %v, headers included, over the number of agents.",
-			containersPerAgent, 2*tracesPerReport, steadyFor),
-		tables: []table{rows}, raw: runs,
-	}, nil
+	if err != nil {
+		return fmt.Errorf("run taskset: %w", err)
+	}
+	return nil
 }
 
-// puppet is an agent with made-up containers.
-type puppet struct {
-	mesh   *gossip.Mesh
-	policy atomic.Pointer[model.Policy]
-	lost   atomic.Int64
-}
-
-func (r *rig) crowd(ctx context.Context, agents int) (run crowdRun, err error) {
+func (r *rig) crowd(ctx context.Context, size fleet.Fleet, seed uint64) (run crowdRun, err error) {
 	dir, err := os.MkdirTemp("", "trimtab-bench-")
 	if err != nil {
 		return run, err
 	}
 	defer os.RemoveAll(dir)
 	keyFile := filepath.Join(dir, "key")
-	daemon := exec.Command(r.trimtab, "coordinator", "--config=", "--state-dir", dir, "--key-file", keyFile, "--listen", crowdAPI, "--gossip-listen", crowdSeed)
+	daemon := exec.Command("taskset", "--cpu-list", "0",
+		r.trimtab, "coordinator", "--config=", "--state-dir", dir, "--key-file", keyFile, "--listen", crowdAPI, "--gossip-listen", crowdSeed)
 	daemon.Env = append(os.Environ(), "DOCKER_HOST="+r.Host())
 	if err := errors.Join(os.WriteFile(keyFile, []byte(gossip.NewKey()), 0o600), daemon.Start()); err != nil {
 		return run, err
@@ -110,120 +125,131 @@ func (r *rig) crowd(ctx context.Context, agents int) (run crowdRun, err error) {
 		return run, err
 	}
 
-	var running sync.WaitGroup
-	defer running.Wait()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	began, puppets, loopback := time.Now(), make([]puppet, agents), netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	for i := range puppets {
-		p := &puppets[i]
-		p.policy.Store(&model.Policy{})
-		if p.mesh, err = gossip.Open(gossip.Config{
-			Role: gossip.Agent, Node: "node" + strconv.Itoa(i), KeyFile: keyFile, Log: slog.New(slog.DiscardHandler),
-			Listen: netip.AddrPortFrom(loopback, uint16(crowdFirstPort+i)), Advertise: loopback,
-			Seeds: func(context.Context) []string { return []string{crowdSeed} },
-		}); err != nil {
-			return run, err
-		}
-		running.Go(func() { p.run(ctx, i, agents) })
+	began := time.Now()
+	agents, err := startAgents(ctx, size, keyFile, seed)
+	defer agents.stop()
+	if err == nil {
+		err = await(ctx, "all have a policy", agents.haveJoined)
 	}
-	all := func(pass func(*puppet) bool) func() error {
-		return func() error {
-			for i := range puppets {
-				if !pass(&puppets[i]) {
-					return fmt.Errorf("not so on node%d", i)
-				}
-			}
-			return nil
-		}
-	}
-	if err := await(ctx, "all have joined", all(func(p *puppet) bool { return p.policy.Load().Epoch > 0 })); err != nil {
+	if err != nil {
 		return run, err
 	}
 	run.Join = time.Since(began)
-
-	if err := run.watch(ctx, daemon.Process.Pid, agents); err != nil {
+	if err := errors.Join(load.Sleep(ctx, time.Until(began.Add(warmFor))), run.watch(ctx, daemon.Process.Pid, agents)); err != nil {
 		return run, err
 	}
+
+	// A coordinator that is too busy to answer is a result, and no failure of the benchmark.
 	began = time.Now()
-	if _, err = client.Pause(ctx, api.PauseRequest{}); err == nil {
-		err = await(ctx, "all are paused", all(func(p *puppet) bool { return len(p.policy.Load().Pauses) > 0 }))
+	errStatus := exec.CommandContext(ctx, r.trimtab, "status", "--config=", "--addr", crowdAPI, "--state-dir", dir).Run()
+	run.Status, run.Missing = time.Since(began), missing(ctx, client, size)
+	if errStatus != nil {
+		run.Missing = append(run.Missing, "the answer to `status`")
 	}
-	run.Order = time.Since(began)
-	for i := range puppets {
-		run.Lost += puppets[i].lost.Load()
-		run.Known += float64(len(puppets[i].mesh.Members(gossip.Agent))) / float64(agents*agents)
-	}
+	began = time.Now()
+	paused, _ := client.Pause(ctx, api.PauseRequest{}) // it then counts as unconfirmed
+	run.Order, run.Confirmed, run.Lost = time.Since(began), paused.Applied, agents.lost.Load()
+	run.Memory, err = peakResident(daemon.Process.Pid)
 	return run, err
 }
 
-func (r *crowdRun) watch(ctx context.Context, pid, agents int) (err error) {
-	read := func() (time.Duration, float64) {
+// watch measures the steady state, in which nobody asks the coordinator anything.
+func (r *crowdRun) watch(ctx context.Context, pid int, agents *syntheticAgents) (err error) {
+	type totals struct{ seconds, cpu, agentsCPU, bytes, reports float64 }
+	read := func() totals {
 		cpu, errCPU := processTime(pid)
+		own, errOwn := processTime(os.Getpid())
 		text, errText := os.ReadFile("/sys/class/net/lo/statistics/tx_bytes")
 		sent, errSent := strconv.ParseFloat(strings.TrimSpace(string(text)), 64)
-		err = errors.Join(err, errCPU, errText, errSent)
-		return cpu, sent
+		err = errors.Join(err, errCPU, errOwn, errText, errSent)
+		return totals{float64(time.Now().UnixMicro()) / 1e6, cpu.Seconds(), own.Seconds(), sent, float64(agents.answered.Load())}
 	}
-	cpu, sent := read()
-	err = errors.Join(err, load.Sleep(ctx, steadyFor))
-	cpuAfter, sentAfter := read()
-	r.CPU, r.BytesPerSecond = model.Cores(float64(cpuAfter-cpu)/float64(steadyFor)), (sentAfter-sent)/steadyFor.Seconds()/float64(agents)
-	memory, errMemory := peakResident(pid)
-	r.Memory = memory
-	return errors.Join(err, errMemory)
+	before := read()
+	errSleep := load.Sleep(ctx, steadyFor)
+	after := read()
+	seconds := after.seconds - before.seconds
+	r.CPU, r.AgentsCPU = model.Cores((after.cpu-before.cpu)/seconds), model.Cores((after.agentsCPU-before.agentsCPU)/seconds)
+	r.BytesPerSecond, r.ReportsPerSecond = (after.bytes-before.bytes)/seconds/float64(agents.size), (after.reports-before.reports)/seconds/float64(agents.size)
+	return errors.Join(err, errSleep)
 }
 
-func (p *puppet) run(ctx context.Context, index, agents int) {
-	defer p.mesh.Close()
-	uplink, random := gossip.NewUplink(p.mesh), rand.New(rand.NewPCG(uint64(index), 0))
-	services := agents * containersPerAgent / replicasPerService
-	name := func(i int) string { return placedName((index*containersPerAgent + i) % services) }
-	ids := make([]string, containersPerAgent)
-	for i := range ids {
-		ids[i] = fmt.Sprintf("%016x%016x%016x%016x", random.Uint64(), random.Uint64(), random.Uint64(), random.Uint64())
+// missing compares the coordinator's answers with the fleet, to find a bounded table that has dropped some of it.
+func missing(ctx context.Context, client api.Client, size fleet.Fleet) (lacks []string) {
+	status, errStatus := client.Status(ctx)
+	incidents, errIncidents := client.Incidents(ctx, "", 0)
+	if err := errors.Join(errStatus, errIncidents); err != nil {
+		return []string{fmt.Sprintf("an answer: %q", err)}
 	}
-	_ = load.Sleep(ctx, time.Duration(random.Int64N(int64(time.Second)))) // the loop below sees the end
-	for tick := time.Tick(time.Second); ctx.Err() == nil; <-tick {
-		held, now := *p.policy.Load(), time.Now()
-		report := model.Report{
-			Version: model.ExchangeVersion, Node: p.mesh.Self().Node, Time: now, Mode: model.ModeEnforce, Epoch: held.Epoch, Revision: held.Revision,
-			Host: model.Host{CPUs: "0-7", Memory: 32 * model.GiB}, Room: model.Some(model.Room{CPU: 4, Memory: 8 * model.GiB}),
-		}
-		for i, id := range ids {
-			report.Containers = append(report.Containers, puppetContainer(id, name(i), random))
-		}
-		for i := range tracesPerReport {
-			took := time.Duration(1+random.Int64N(20_000)) * time.Microsecond
-			root := model.Span{Trace: model.TraceID{Low: random.Uint64()}, ID: model.SpanID(random.Uint64()), Service: name(i), Name: "get /",
-				Kind: model.KindServer, Start: now.Add(-2 * took), Duration: model.Some(2 * took)}
-			child := root
-			child.ID, child.Parent, child.Service, child.Duration = root.ID+1, root.ID, name(i+1), model.Some(took)
-			report.Spans = append(report.Spans, root, child)
-		}
-		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
-		policy, err := uplink.Exchange(attempt, report)
-		if cancel(); err == nil {
-			policy, err = policy.Supersede(held)
-			p.policy.Store(&policy)
-		}
-		if err != nil {
-			p.lost.Add(1)
+	alive, timed := 0, 0
+	for _, n := range status.Nodes {
+		if n.State == api.NodeAlive {
+			alive++
 		}
 	}
+	for _, c := range status.Containers {
+		if c.Traffic.Known() {
+			timed++
+		}
+	}
+	want := func(what string, got, all int) {
+		if got < all {
+			lacks = append(lacks, fmt.Sprintf("%d of %d %s", all-got, all, what))
+		}
+	}
+	want("nodes", alive, int(size))
+	want("containers' latencies", timed, int(size)*fleet.ContainersPerNode)
+	want("incidents", len(incidents.Incidents), size.Troubled())
+	for _, p := range status.Problems {
+		if strings.HasSuffix(string(p.Code), "-limit") {
+			lacks = append(lacks, p.Message)
+		}
+	}
+	return lacks
 }
 
-func puppetContainer(id, service string, random *rand.Rand) model.ContainerReport {
-	cpu, memory := model.Cores(random.Float64()/2), model.Bytes(random.Int64N(int64(200*model.MiB)))
-	limits := model.Limits{CPU: model.LimitOf[model.Cores](1), Memory: model.LimitOf(512 * model.MiB)}
-	return model.ContainerReport{
-		ID: id, Name: service + "." + id[:25], Service: service, ShortName: service, Managed: true, Limits: limits,
-		Labels:   model.Labels{Enable: true, Class: model.Silver, SLO: model.Some(model.SLO{Quantile: 0.99, Target: 200 * time.Millisecond})},
-		Declared: model.Declared{CPU: limits.CPU, Memory: limits.Memory},
-		Usage: model.Some(model.Usage{
-			CPU: cpu, CPUPeak: model.Some(1.5 * cpu), Memory: memory, Unreclaimable: memory / 2, Charged: memory + memory/4,
-			CPUPressure: model.Some(random.Float64() / 100), CPUTime: time.Duration(random.Int64N(int64(time.Hour))), Periods: random.Int64N(1e6),
-			Traffic: model.Some(model.Traffic{Received: model.Bytes(random.Uint32()), Sent: model.Bytes(random.Uint32())}),
-		}),
+func crowdReport(runs map[int][]crowdRun) report {
+	sizes := slices.Sorted(maps.Keys(runs))
+	rows := table{{"Agents"}, {"Coordinator's CPU, cores"}, {"Its CPU for a report, ms"}, {"Its peak memory, MiB"}, {"Reports a second from each agent"},
+		{"KiB/s for each agent"}, {"All have a policy, s"}, {"`status`, s"}, {"A pause, until all have confirmed it, s"}, {"Failed reports"}, {"The synthetic agents' CPU, cores"}}
+	perReport := func(agents int) series {
+		return seriesOf(runs[agents], func(r crowdRun) float64 { return 1000 * float64(r.CPU) / r.ReportsPerSecond / float64(agents) })
+	}
+	var lacks []string
+	for _, agents := range sizes {
+		of := func(decimals int, quantity func(crowdRun) float64) string {
+			return seriesOf(runs[agents], quantity).text(decimals)
+		}
+		for i, cell := range []string{
+			strconv.Itoa(agents), of(2, func(r crowdRun) float64 { return float64(r.CPU) }), perReport(agents).text(2),
+			of(0, func(r crowdRun) float64 { return float64(r.Memory) / float64(model.MiB) }), of(2, func(r crowdRun) float64 { return r.ReportsPerSecond }),
+			of(1, func(r crowdRun) float64 { return r.BytesPerSecond / 1024 }), of(1, func(r crowdRun) float64 { return r.Join.Seconds() }),
+			of(2, func(r crowdRun) float64 { return r.Status.Seconds() }), of(1, func(r crowdRun) float64 { return r.Order.Seconds() }),
+			of(0, func(r crowdRun) float64 { return float64(r.Lost) }), of(2, func(r crowdRun) float64 { return float64(r.AgentsCPU) }),
+		} {
+			rows[i] = append(rows[i], cell)
+		}
+		for _, r := range runs[agents] {
+			if lacks = append(lacks, r.Missing...); !r.Confirmed {
+				lacks = append(lacks, fmt.Sprintf("a pause of %d agents went unconfirmed", agents))
+			}
+		}
+	}
+	least, most := sizes[0], sizes[len(sizes)-1]
+	growth := perReport(most).over(perReport(least))
+	rate := seriesOf(runs[most], func(r crowdRun) float64 { return r.ReportsPerSecond })
+	dropped := "Nothing"
+	if len(lacks) > 0 {
+		dropped = strings.Join(slices.Compact(slices.Sorted(slices.Values(lacks))), "; ")
+	}
+	return report{
+		method: fmt.Sprintf("Synthetic agents on loopback each report %d containers a second, with their packets' latencies and calls, to one real coordinator on one core. "+
+			"Up to %d of them are gossip members. They all start at once. After %v, CPU and bytes are measured for %v; bytes are all that crossed loopback, headers included.",
+			fleet.ContainersPerNode, mostMembers, warmFor, steadyFor),
+		tables: []table{rows}, raw: runs,
+		targets: []target{
+			{fmt.Sprintf("One core answers %d agents each second", most), rate.text(2) + " reports a second from each", rate.median() >= keepsUp},
+			{fmt.Sprintf("Linear: a report costs ≤ %g × as much among %d agents as among %d", flatWithin, most, least), growth.text(2) + " ×", growth.median() <= flatWithin},
+			{"No node, latency, incident or confirmation is missing", dropped, len(lacks) == 0},
+		},
 	}
 }

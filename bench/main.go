@@ -44,7 +44,7 @@ type settings struct {
 
 func benchmarks() []benchmark {
 	return []benchmark{new(latencies), new(latencyCost), new(capacity), new(capacityShift), new(harmless), new(relief), new(agentCost), new(crowded), new(diskBench), new(memoryRamp), new(ingest), boosting{}, new(diagnosis), new(memorySaved),
-		placing{}, new(consolidating), new(scaling), failover{}, crowd{}, proxying{}, new(overload), vmlp{}, acwrr{}, new(trendBench), new(soak)}
+		placing{}, new(consolidating), new(scaling), failover{}, new(crowd), proxying{}, new(overload), vmlp{}, acwrr{}, new(trendBench), new(soak)}
 }
 
 func main() {
