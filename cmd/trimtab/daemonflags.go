@@ -95,6 +95,8 @@ func gatewayFlags(flags *pflag.FlagSet, g *daemon.GatewayOptions, listen string)
 		return append(g.Rules, rules...), err
 	}), "routes", "CLASS=[METHOD ][HOST]/PATH, with commas; the first match gives the class")
 	flags.Var(choice(&g.Turns, "requests", "requests", "cost"), "turns", "what a class's weight counts: requests, or their predicted CPU time")
+	flags.Var(choice(&g.Order, string(gateway.ShortFirst), string(gateway.ShortFirst), string(gateway.ByArrival)),
+		"gateway-order", "whether long requests wait, inside their SLO, when they would delay short ones")
 	flags.Var(count(&g.MaxWaiting, 1000), "gateway-max-queue", "most requests that wait in one class for one service")
 	flags.Var(count(&g.MaxRequests, 10_000), "gateway-max-requests", "most requests that are open, streams included")
 	flags.Var(duration(&g.Drain, "8s"), "gateway-drain", "how long open requests get after a stop")

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"trimtab/model/admission"
@@ -98,6 +99,9 @@ func (c *call) arrive(now time.Duration) {
 		}
 		g.planner.track(c, kind)
 	}
+	if !strings.Contains(c.request.Route, "/") { // no span names its path
+		c.request.Route = route.Template(c.r.Method, c.r.URL.Path)
+	}
 	g.apply(now, g.admission.Arrive(now, &c.request))
 	if !c.decided {
 		c.wake = make(chan struct{})
@@ -165,7 +169,7 @@ func (c *call) close() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if c.replica != nil {
-		c.replica.Done(g.now(), c.health)
+		c.replica.Done(g.now(), c.request.Weight(), c.health)
 	}
 	if g.openBy[c.client]--; g.openBy[c.client] <= 0 {
 		delete(g.openBy, c.client)

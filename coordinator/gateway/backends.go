@@ -142,6 +142,7 @@ func (g *Gateway) fillPools() {
 			}
 		}
 		b.pool.Set(replicas)
+		b.entry.Replicas = len(replicas)
 	}
 }
 

@@ -56,7 +56,7 @@ func (c *call) RoundTrip(out *http.Request) (*http.Response, error) {
 	for len(tried) < maxDials {
 		var to *target
 		g.mu.Lock()
-		if c.replica = c.backend.pool.Take(g.now(), c.machine, tried); c.replica != nil {
+		if c.replica = c.backend.pool.Take(g.now(), c.request.Weight(), c.machine, tried); c.replica != nil {
 			to = c.backend.targets[targetKey{c.replica.ID, c.replica.Addr}]
 		}
 		g.mu.Unlock()
@@ -71,7 +71,7 @@ func (c *call) RoundTrip(out *http.Request) (*http.Response, error) {
 			break
 		}
 		g.mu.Lock()
-		c.replica.Done(g.now(), admission.Unreachable)
+		c.replica.Done(g.now(), c.request.Weight(), admission.Unreachable)
 		g.mu.Unlock()
 		g.metrics.unreachable.WithLabelValues(c.backend.name).Inc()
 		tried, c.replica = append(tried, c.replica), nil

@@ -28,6 +28,17 @@ import (
 	"trimtab/model/vmlp"
 )
 
+// Order says whether requests may overtake each other at a service that is not full.
+type Order string
+
+// The orders, by their names in --gateway-order.
+const (
+	// ShortFirst defers long requests that would delay short ones.
+	ShortFirst Order = "short-first"
+	// ByArrival sends every request on as it comes.
+	ByArrival Order = "arrival"
+)
+
 // Config sets up a gateway. Classes, the bounds, Log and Metrics are required.
 type Config struct {
 	Node    string
@@ -37,6 +48,8 @@ type Config struct {
 	// Trusted are the clients whose class and forwarding headers count.
 	Trusted    []netip.Prefix
 	Discipline admission.Discipline
+	// Order is ShortFirst if it is empty.
+	Order Order
 	// ByCost makes a class's weight count predicted CPU time, and not requests.
 	ByCost bool
 	// With turns on mechanisms of v-MLP, and Without takes some of those away.

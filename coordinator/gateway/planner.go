@@ -38,7 +38,9 @@ type planner interface {
 
 // newAdmission returns the gateway's admission controller, and the planner that its Config asks for.
 func newAdmission(g *Gateway) (*admission.Controller, planner) {
-	config := admission.Config{Weights: g.config.Classes.Weights, Discipline: g.config.Discipline, MaxWaiting: g.config.MaxWaiting}
+	config := admission.Config{
+		Weights: g.config.Classes.Weights, Discipline: g.config.Discipline, MaxWaiting: g.config.MaxWaiting, ShortFirst: g.config.Order != ByArrival,
+	}
 	off := vmlp.Off(g.config.With, g.config.Without)
 	if len(off) == len(vmlp.Mechanisms()) {
 		controller := admission.New(config)

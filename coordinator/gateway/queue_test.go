@@ -209,6 +209,19 @@ func TestARequestIsPlannedOnlyIfTimelinesAreAskedFor(t *testing.T) {
 	}
 }
 
+func TestWithNoSpansARouteIsNamedFromItsPath(t *testing.T) {
+	g := newGate(t)
+	hold := func(http.ResponseWriter, *http.Request) { <-g.opened }
+	r := newRig(t, nil, service(t, "web", true, hold, hold))
+	r.later("web.example/users/42/orders?page=2")
+	r.holds(1, 0, 0, 0)
+	r.g.mu.Lock()
+	defer r.g.mu.Unlock()
+	if request := &r.g.live[r.g.lastID].request; request.Route != "GET /users/*/orders" || request.Entry.Replicas != 2 {
+		t.Errorf("its route is %q, at a service of %d replicas", request.Route, request.Entry.Replicas)
+	}
+}
+
 func TestRoutesOutlastTheirSource(t *testing.T) {
 	r := newRig(t, nil, service(t, "web", true, echo))
 	var asked atomic.Int64

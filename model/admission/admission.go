@@ -2,9 +2,10 @@
 // is sent on now, waits or is refused, and which replica gets it. The caller tells a
 // Controller what has happened, and carries out the Decisions that it returns.
 //
-// Nothing waits until the concurrency limiter (limiter.go) has found a service to be
-// full. Requests then queue by class (entry.go), the classes take turns by weighted round
-// robin (roundrobin.go), and a request that can no longer meet its SLO is shed (dispatch.go).
+// Until the concurrency limiter (limiter.go) has found a service to be full, only long requests
+// wait, and only if they would delay short ones (shortfirst.go). At a full service all requests
+// queue by class (entry.go), the classes take turns by weighted round robin (roundrobin.go),
+// and a request that can no longer meet its SLO is shed (dispatch.go).
 //
 // Times are counted from any instant before the first call, and never go back.
 package admission
@@ -24,6 +25,8 @@ type Config struct {
 	Discipline Discipline
 	// MaxWaiting bounds the queue of each class at each entry.
 	MaxWaiting int
+	// ShortFirst defers long requests that would delay short ones.
+	ShortFirst bool
 	// QueueOnly sets no concurrency limit and sheds nothing, so that only a Planner makes requests wait.
 	QueueOnly bool
 }
@@ -54,7 +57,9 @@ type Controller struct {
 	planner Planner
 	// backlogged lists the entries at which requests wait, the one served longest ago first.
 	backlogged []*Entry
-	decisions  []Decision
+	// deferring lists the entries that have deferred requests.
+	deferring []*Entry
+	decisions []Decision
 }
 
 // New returns a controller that admits requests by latency alone.
@@ -67,7 +72,7 @@ func NewPlanned(config Config, planner Planner) *Controller {
 
 // NewEntry returns the queues for one more service.
 func (c *Controller) NewEntry() *Entry {
-	e := &Entry{turns: NewRoundRobin(c.config.Discipline, c.config.Weights), latency: map[string]*estimate{}}
+	e := &Entry{turns: NewRoundRobin(c.config.Discipline, c.config.Weights), routes: routeTable{}}
 	for range c.config.Weights {
 		e.classes = append(e.classes, class{queue: c.planner.NewQueue()})
 	}
@@ -77,6 +82,9 @@ func (c *Controller) NewEntry() *Entry {
 // Wake returns when Advance is next due, which may be Never.
 func (c *Controller) Wake() time.Duration {
 	wake := Never
+	for _, e := range c.deferring {
+		wake = min(wake, e.dueAt(e.shortFirst.deferred[0]))
+	}
 	for _, e := range c.backlogged {
 		wake = min(wake, e.retry, e.probeEnds())
 		if c.config.QueueOnly {
@@ -94,6 +102,7 @@ func (c *Controller) Wake() time.Duration {
 // Advance admits and sheds the requests whose time has come.
 func (c *Controller) Advance(now time.Duration) []Decision {
 	c.dispatch(now)
+	c.resume(now)
 	return c.flush()
 }
 

@@ -34,8 +34,10 @@ func newRig(t *testing.T) *rig {
 	return d
 }
 
-func (d *rig) arrive(now time.Duration, class int) []Decision {
-	d.requests = append(d.requests, &Request{ID: uint64(len(d.requests)), Entry: d.entry, Class: class})
+func (d *rig) arrive(now time.Duration, class int) []Decision { return d.arriveFor(now, class, "") }
+
+func (d *rig) arriveFor(now time.Duration, class int, route string) []Decision {
+	d.requests = append(d.requests, &Request{ID: uint64(len(d.requests)), Entry: d.entry, Class: class, Route: route})
 	return d.Arrive(now, d.requests[len(d.requests)-1])
 }
 
@@ -106,27 +108,30 @@ func TestAReplicaIsChosenByLoadPlanAndHealth(t *testing.T) {
 	p.Set(replicas)
 	taken := map[string]int{}
 	for range 10 {
-		taken[p.Take(0, "m", nil).Machine]++
+		taken[p.Take(0, 1, "m", nil).Machine]++
 	}
 	if taken["m"] != 6 {
 		t.Errorf("took %v, want a lead of 2 for the planned machine", taken)
 	}
-	dead := p.Take(0, "", nil)
-	dead.Done(0, Unreachable)
+	dead := p.Take(0, 1, "", nil)
+	dead.Done(0, 1, Unreachable)
 	p.Set(replicas)
-	live := p.Take(ms, "n", nil)
-	if live == dead || p.Take(ms, "", []*Replica{live}) != dead || p.Take(ms, "", []*Replica{live, dead}) != nil || p.Take(ejectFor, "", nil) != dead {
+	live := p.Take(ms, 1, "n", nil)
+	if live == dead || p.Take(ms, 1, "", []*Replica{live}) != dead || p.Take(ms, 1, "", []*Replica{live, dead}) != nil || p.Take(ejectFor, 1, "", nil) != dead {
 		t.Error("a replica that could not be reached must be the last resort, for a time")
 	}
 }
 
 func TestEachRequestIsDecidedOnceAndLeavesNoCount(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		c := New(Config{Weights: []float64{5, 3, 2}, MaxWaiting: 3, Discipline: rapid.SampledFrom([]Discipline{CarryOn, Priority, FIFO}).Draw(t, "discipline")})
+		c := New(Config{Weights: []float64{5, 3, 2}, MaxWaiting: 3, ShortFirst: true, Discipline: rapid.SampledFrom([]Discipline{CarryOn, Priority, FIFO}).Draw(t, "discipline")})
 		e := c.NewEntry()
-		e.SLO, e.limiter.limit = slo(100*ms), model.Some(2.0)
-		if rapid.Bool().Draw(t, "probing") {
-			e.limiter.probe = new(probe)
+		e.SLO = slo(100 * ms)
+		teachOneLongAtATime(e)
+		if rapid.Bool().Draw(t, "limited") {
+			if e.limiter.limit = model.Some(2.0); rapid.Bool().Draw(t, "probing") {
+				e.limiter.probe = new(probe)
+			}
 		}
 		var now time.Duration
 		var all, decided []*Request
@@ -141,7 +146,7 @@ func TestEachRequestIsDecidedOnceAndLeavesNoCount(t *testing.T) {
 		for id := range uint64(rapid.IntRange(50, 300).Draw(t, "steps")) {
 			op := rapid.IntRange(0, 9).Draw(t, "op")
 			if op < 4 || len(all) == 0 {
-				all = append(all, &Request{ID: id, Entry: e, Class: op % 3, Cost: time.Duration(op) * ms})
+				all = append(all, &Request{ID: id, Entry: e, Class: op % 3, Cost: time.Duration(op) * ms, Route: []string{"short", "long"}[op%2]})
 				apply(c.Arrive(now, all[len(all)-1]))
 				continue
 			}
@@ -158,12 +163,15 @@ func TestEachRequestIsDecidedOnceAndLeavesNoCount(t *testing.T) {
 			default:
 				now += time.Duration(rapid.IntRange(0, 60).Draw(t, "ms")) * ms
 				apply(c.Advance(now))
+				if slices.ContainsFunc(all, func(r *Request) bool { return r.state == deferred && now-r.arrived >= r.SLO/2 }) {
+					t.Fatal("a request is still deferred after half its SLO")
+				}
 			}
 		}
 		for _, r := range all {
 			apply(c.Leave(now, r))
 		}
-		if e.inFlight != 0 || e.exempt != 0 || e.admissions != 0 || e.waiting != 0 || c.Wake() != Never {
+		if e.inFlight != 0 || e.exempt != 0 || e.admissions != 0 || e.Open() != 0 || e.shortFirst.inFlight != 0 || c.Wake() != Never {
 			t.Fatalf("the entry still has %+v", e)
 		}
 	})

@@ -123,6 +123,9 @@ func (c *Controller) admit(now time.Duration, r *Request) {
 	e.addInFlight(now, 1)
 	e.admissions += now
 	r.state, r.admitted, r.ahead, r.busy = admitted, now, float64(e.inFlight), e.busy
+	if r.level = e.shortFirst.inFlight / max(e.Replicas, 1); r.long {
+		e.shortFirst.inFlight++
+	}
 	c.decisions = append(c.decisions, Decision{Admit, r})
 	c.planner.Admitted(now, r)
 }

@@ -7,17 +7,18 @@ import (
 	"trimtab/model"
 )
 
-// maxRoutes bounds the latency estimates of one entry.
-const maxRoutes = 1024
-
 // Entry is a service at which requests enter the application. It has a queue for each class, and one concurrency limit.
 type Entry struct {
 	// SLO may change between calls. While it is unknown nothing waits.
 	SLO model.Optional[model.SLO]
+	// Replicas is how many the service has. It may change between calls.
+	Replicas int
 
-	turns   *RoundRobin
-	classes []class
-	limiter concurrencyLimiter
+	turns      *RoundRobin
+	classes    []class
+	limiter    concurrencyLimiter
+	routes     routeTable
+	shortFirst shortFirst
 	// parked holds the requests that would have been refused if the limit were not still a probe. They count as waiting.
 	parked ArrivalOrder
 	// inFlight counts the admitted requests, and exempt those of them that do not count against the limit.
@@ -27,8 +28,6 @@ type Entry struct {
 	// busy is the integral of inFlight over time, in seconds, up to busyAt.
 	busy   float64
 	busyAt time.Duration
-	// latency estimates, by route, the time from admission to the answer.
-	latency map[string]*estimate
 	// usualCost is a moving average of Request.Cost.
 	usualCost float64
 	// retry is when the entry is next served. It is Never while only the end of a request can make room.
@@ -40,13 +39,12 @@ type class struct {
 	waiting int
 	// shed is the share of about the last 32 requests that were shed.
 	shed float64
+	// Until shortsUntil the class counts as having short requests.
+	shortsUntil time.Duration
 }
 
 // standing reports whether the class has a standing queue, which is one that does not drain between bursts.
 func (c *class) standing() bool { return c.shed > 0.25 }
-
-// estimate is a moving average of a time, and of its deviation.
-type estimate struct{ mean, deviation time.Duration }
 
 // Load is the state of an Entry at one instant.
 type Load struct {
@@ -68,11 +66,14 @@ func (e *Entry) Load() Load {
 	for _, r := range e.parked {
 		load.Waiting[r.queue]++
 	}
+	for _, r := range e.shortFirst.deferred {
+		load.Waiting[r.queue]++
+	}
 	return load
 }
 
 // Open counts the requests that wait or are in flight.
-func (e *Entry) Open() int { return e.waiting + e.inFlight }
+func (e *Entry) Open() int { return len(e.shortFirst.deferred) + e.waiting + e.inFlight }
 
 // counted returns how many requests count against the limit.
 func (e *Entry) counted() int { return e.inFlight - e.exempt }
@@ -83,7 +84,15 @@ func (e *Entry) addInFlight(now time.Duration, change int) {
 }
 
 func (e *Entry) exemptRequest(r *Request) {
-	r.exempt, e.exempt, e.admissions = true, e.exempt+1, e.admissions-r.admitted
+	e.uncount(r)
+	r.exempt, e.exempt = true, e.exempt+1
+}
+
+// uncount stops counting a request in flight against any limit.
+func (e *Entry) uncount(r *Request) {
+	if e.admissions -= r.admitted; r.long {
+		e.shortFirst.inFlight--
+	}
 }
 
 // meanAge is the mean time in flight of the requests that count. The sums may overflow, and their difference is still right.
@@ -98,19 +107,6 @@ func (e *Entry) meanAge(now time.Duration) time.Duration {
 func (e *Entry) concurrency(now time.Duration, r *Request) float64 {
 	e.addInFlight(now, 0)
 	return max(r.ahead, (e.busy-r.busy)/max(now-r.admitted, time.Microsecond).Seconds())
-}
-
-func (e *Entry) addLatency(r *Request, took time.Duration) {
-	l := e.latency[r.Route]
-	if l == nil {
-		if len(e.latency) >= maxRoutes {
-			clear(e.latency)
-		}
-		l = &estimate{mean: min(took, r.SLO/2)} // a route's first request often meets cold caches
-		e.latency[r.Route] = l
-	}
-	l.deviation += ((took - l.mean).Abs() - l.deviation) / 16
-	l.mean += (took - l.mean) / 16
 }
 
 func (e *Entry) push(r *Request) {
@@ -148,7 +144,7 @@ func (e *Entry) probeEnds() time.Duration {
 // Any request may wait a tenth of its SLO, and an SLO under 4 times the base latency counts as that much.
 func (e *Entry) shedAt(r *Request) time.Duration {
 	var needs time.Duration
-	if l := e.latency[r.Route]; l != nil {
+	if l := r.stats; l != nil {
 		needs = l.mean
 		if e.classes[r.queue].standing() {
 			needs += 3 * l.deviation

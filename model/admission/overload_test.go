@@ -268,7 +268,7 @@ func TestOnlyAServersErrorCountsAgainstAReplica(t *testing.T) {
 
 	r := Replica{inFlight: 5}
 	for _, h := range []Health{Failing, Untested, Failing, Untested, Failing} {
-		r.Done(0, h)
+		r.Done(0, 1, h)
 	}
 	if r.ejectedUntil == 0 {
 		t.Error("clients that left cleared a replica's failures")

@@ -20,12 +20,13 @@ type Replica struct {
 	Addr    netip.AddrPort
 	Machine string
 
+	// inFlight is the sum of the weights of its requests.
 	inFlight     int
 	failures     int
 	ejectedUntil time.Duration
 }
 
-// Pool is a least-requests load balancer for one service's replicas, with outlier ejection.
+// Pool is a weighted least-requests load balancer for one service's replicas, with outlier ejection.
 type Pool struct {
 	replicas []*Replica
 	next     int
@@ -48,9 +49,9 @@ func (p *Pool) Set(replicas []Replica) {
 // Len counts the replicas.
 func (p *Pool) Len() int { return len(p.replicas) }
 
-// Take returns the replica with the fewest requests in flight, or nil if all have been tried. It prefers
-// those on machine, which may be empty. An ejected replica is the last resort.
-func (p *Pool) Take(now time.Duration, machine string, tried []*Replica) (best *Replica) {
+// Take returns the replica with the least weight in flight, or nil if all have been tried. Weight is that of the new
+// request. It prefers the replicas on machine, which may be empty. An ejected replica is the last resort.
+func (p *Pool) Take(now time.Duration, weight int, machine string, tried []*Replica) (best *Replica) {
 	const lastResort = 1 << 30
 	least := 0
 	p.next++
@@ -68,7 +69,7 @@ func (p *Pool) Take(now time.Duration, machine string, tried []*Replica) (best *
 		}
 	}
 	if best != nil {
-		best.inFlight++
+		best.inFlight += weight
 	}
 	return best
 }
@@ -85,10 +86,10 @@ const (
 	Unreachable
 )
 
-// Done must follow each Take. One bad request does not eject a replica, but several in a row must:
+// Done must follow each Take, with the same weight. One bad request does not eject a replica, but several in a row must:
 // a replica that fails fast has the fewest in flight, and would attract every request.
-func (r *Replica) Done(now time.Duration, h Health) {
-	r.inFlight--
+func (r *Replica) Done(now time.Duration, weight int, h Health) {
+	r.inFlight -= weight
 	switch h {
 	case Untested:
 	case Healthy:

@@ -9,7 +9,7 @@ type Request struct {
 	Entry *Entry
 	// Class is an index into Config.Weights.
 	Class int
-	// Route names the request's type, if that is known. Latency is estimated for each route.
+	// Route names the request's type, as in "GET /users/*". Latency is estimated for each route.
 	Route string
 	// Cost is the CPU time that the request is expected to take. If it is set, a request
 	// of twice the usual cost uses two of its class's turns. Otherwise each uses one.
@@ -25,6 +25,15 @@ type Request struct {
 	parked, exempt bool
 	// ahead and busy are the entry's inFlight and busy just after it was admitted.
 	ahead, busy float64
+	// stats is what was known of its route at its arrival, and may be nil.
+	stats *routeStats
+	// usual is its route's cost, or zero if the request is neither long nor short.
+	usual time.Duration
+	long  bool
+	// deferredUntil is the latest time at which it goes on, if it is deferred.
+	deferredUntil time.Duration
+	// level is how many other long requests were in flight for each replica at its admission.
+	level int
 	// sample holds its latency from its answer until that has been learned.
 	sample sample
 }
@@ -32,7 +41,8 @@ type Request struct {
 type requestState uint8
 
 const (
-	waiting requestState = iota + 1
+	deferred requestState = iota + 1
+	waiting
 	admitted
 	over
 )
@@ -40,11 +50,19 @@ const (
 // Arrived returns the time that was given to Arrive.
 func (r *Request) Arrived() time.Duration { return r.arrived }
 
+// Weight is how many requests this one counts as in the choice of a replica.
+func (r *Request) Weight() int {
+	if r.long {
+		return longWeight
+	}
+	return 1
+}
+
 // Arrive takes a new request. It gets exactly one Decision, now or later, unless it leaves first.
 func (c *Controller) Arrive(now time.Duration, r *Request) []Decision {
 	e := r.Entry
 	slo, hasSLO := e.SLO.Get()
-	r.arrived, r.state = now, waiting
+	r.arrived = now
 	if r.SLO == 0 {
 		r.SLO = slo.Target
 	}
@@ -59,6 +77,20 @@ func (c *Controller) Arrive(now time.Duration, r *Request) []Decision {
 	}
 	e.limiter.arrive(now, e.meanAge(now), slo)
 	e.limiter.detectPileUp(now, e.counted(), e.meanAge(now), slo)
+	if r.stats = e.routes.find(r.Route); c.config.ShortFirst {
+		e.classify(now, r)
+	}
+	if !c.tryDefer(now, r) {
+		c.resume(now) // a limit may just have begun, and the deferred requests came first
+		c.enqueue(now, r)
+	}
+	return c.flush()
+}
+
+// enqueue puts a request in its class's queue, from which it goes on at once if there is room.
+func (c *Controller) enqueue(now time.Duration, r *Request) {
+	e := r.Entry
+	r.state = waiting
 	switch queueFull := e.classes[r.queue].waiting >= c.config.MaxWaiting; {
 	case queueFull && e.limiter.probe != nil:
 		e.park(r)
@@ -73,7 +105,6 @@ func (c *Controller) Arrive(now time.Duration, r *Request) []Decision {
 			c.serve(now, e)
 		}
 	}
-	return c.flush()
 }
 
 // Finish ends a request that was admitted, and learns from its latency.
@@ -108,6 +139,8 @@ func (c *Controller) Exempt(now time.Duration, r *Request) []Decision {
 func (c *Controller) Leave(now time.Duration, r *Request) []Decision {
 	e := r.Entry
 	switch r.state {
+	case deferred:
+		c.undefer(r)
 	case waiting:
 		c.dequeue(r)
 	case admitted:
@@ -115,7 +148,7 @@ func (c *Controller) Leave(now time.Duration, r *Request) []Decision {
 		if r.exempt {
 			e.exempt--
 		} else {
-			e.admissions -= r.admitted
+			e.uncount(r)
 		}
 	default:
 		return nil
@@ -143,6 +176,7 @@ func (c *Controller) learn(now time.Duration, r *Request) {
 	r.sample = sample{}
 	if slo, hasSLO := e.SLO.Get(); hasSLO && latest.took > 0 && !c.config.QueueOnly {
 		e.limiter.observe(now, latest, e.inFlight, e.waiting, slo)
-		e.addLatency(r, time.Duration(latest.took))
+		e.routes.add(now, r, time.Duration(latest.took))
+		e.shortFirst.learn(now, r, latest.took)
 	}
 }
