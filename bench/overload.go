@@ -43,17 +43,28 @@ type overloadArm struct {
 	Runs    [][3]load.Result
 }
 
+// overloadResults is all that one invocation measured. Its first arm is Trimtab's.
+type overloadResults struct {
+	Seconds int
+	SLO     time.Duration
+	// Capacity is the requests a second of the twin when it is never idle, and Peak the most that were inside the SLO with no proxy.
+	Capacity, Peak float64
+	Arms           []*overloadArm
+}
+
 func (*overload) name() string { return "overload" }
 
 func (o *overload) declareFlags(flags *pflag.FlagSet) {
-	positiveVar(flags, &o.seconds, "overload-seconds", 90, "length of a run of overload")
-	flags.StringArrayVar(&o.only, "overload-arm", nil, "run only this arm of overload beside Trimtab; may be repeated")
+	positiveVar(flags, &o.seconds, "overload-seconds", 30, "length of a run of overload")
+	flags.StringArrayVar(&o.only, "overload-arm", []string{"FIFO", "HAProxy"}, "an arm of overload to run beside Trimtab, or all; may be repeated")
 	flags.DurationVar(&o.slo, "overload-slo", 0, "SLO for overload (default twice the p99 at 70% of capacity)")
 }
 
 func (o *overload) run(ctx context.Context, s settings) (report, error) {
-	arms := slices.DeleteFunc([]*overloadArm{
-		{Name: "Trimtab"},
+	if slices.Contains(o.only, "all") {
+		o.only = nil
+	}
+	others, err := pick("arm of overload", []*overloadArm{
 		{Name: "FIFO", Flags: []string{"--discipline=fifo"}},
 		{Name: "Strict priority", Flags: []string{"--discipline=priority"}},
 		{Name: "WRR", Flags: []string{"--discipline=wrr"}},
@@ -65,9 +76,11 @@ func (o *overload) run(ctx context.Context, s settings) (report, error) {
 		{Name: "Steered, with delay slot", Steered: true, Flags: []string{"--gateway-with=delay-slot"}},
 		{Name: "Steered, with stretch", Steered: true, Flags: []string{"--gateway-with=stretch"}},
 		{Name: "Steered, with all", Steered: true, Flags: []string{"--gateway-with=all"}},
-	}, func(a *overloadArm) bool {
-		return o.only != nil && a.Name != "Trimtab" && !slices.Contains(o.only, a.Name)
-	})
+	}, o.only, func(a *overloadArm) string { return a.Name })
+	if err != nil {
+		return report{}, err
+	}
+	arms := append([]*overloadArm{{Name: "Trimtab"}}, others...)
 	var b overloaded
 	if err := withOneCore(ctx, func(t *oneCore) error {
 		b = overloaded{oneCore: t, overload: o, settings: s}
@@ -75,7 +88,12 @@ func (o *overload) run(ctx context.Context, s settings) (report, error) {
 	}); err != nil {
 		return report{}, err
 	}
+	return overloadReport(overloadResults{Seconds: o.seconds, SLO: b.slo, Capacity: b.capacity, Peak: b.peak, Arms: arms}), nil
+}
 
+func overloadReport(m overloadResults) report {
+	arms := m.Arms
+	goodput := func(r [3]load.Result) float64 { return 100 * inTime(r) / float64(m.Seconds) / m.Peak }
 	gold := func(r [3]load.Result) float64 { return 100 * float64(r[0].InTime) / float64(r[0].Requests) }
 	rows := table{{"Arm", "Gold inside the SLO, %", "Goodput, % of peak", "Bronze, % of those served", "Served late, %"}}
 	for _, a := range arms {
@@ -83,23 +101,23 @@ func (o *overload) run(ctx context.Context, s settings) (report, error) {
 		if a.MaxConn > 0 {
 			name += fmt.Sprintf(", `maxconn %d`", a.MaxConn)
 		}
-		rows = append(rows, []string{name, seriesOf(a.Runs, gold).text(1), seriesOf(a.Runs, b.goodput).text(0), seriesOf(a.Runs, bronzeShare).text(1),
+		rows = append(rows, []string{name, seriesOf(a.Runs, gold).text(1), seriesOf(a.Runs, goodput).text(0), seriesOf(a.Runs, bronzeShare).text(1),
 			seriesOf(a.Runs, func(r [3]load.Result) float64 { return 100 * (1 - inTime(r)/served(r[:]...)) }).text(1)})
 	}
-	golds, goodputs, bronzes := seriesOf(arms[0].Runs, gold), seriesOf(arms[0].Runs, b.goodput), seriesOf(arms[0].Runs, bronzeShare)
+	golds, goodputs, bronzes := seriesOf(arms[0].Runs, gold), seriesOf(arms[0].Runs, goodput), seriesOf(arms[0].Runs, bronzeShare)
 	return report{
 		method: fmt.Sprintf("The SocialNetwork twin on one core serves %.0f requests a second. Its SLO is %v. With no proxy, at the best of four rates, %.0f a second are inside it, which is the peak. "+
 			"Gold, silver and bronze offer %v, %v and %v × capacity for %d s. Each run starts a new gateway, which has the profile and %d s at half of capacity before the flood. "+
 			"The arms of the gateway differ in one flag. HAProxy has class priorities, a queue timeout of half the SLO, and the best `maxconn` of a sweep.",
-			b.capacity, b.slo, b.peak, classOffers[0], classOffers[1], classOffers[2], o.seconds, leadIn),
+			m.Capacity, m.SLO, m.Peak, classOffers[0], classOffers[1], classOffers[2], m.Seconds, leadIn),
 		tables: []table{rows},
 		targets: []target{
 			{"99% of gold inside the SLO", golds.text(1) + "%", golds.median() >= 99},
 			{"90% of peak goodput", goodputs.text(0) + "%", goodputs.median() >= 90},
 			{"bronze gets its 20%, to a point", bronzes.text(1) + "%", bronzes.median() >= 19},
 		},
-		raw: arms,
-	}, nil
+		raw: m,
+	}
 }
 
 func served(results ...load.Result) (n float64) {
@@ -119,10 +137,6 @@ type overloaded struct {
 	settings
 	// peak is the most requests a second that were inside the SLO with no proxy.
 	peak float64
-}
-
-func (b *overloaded) goodput(r [3]load.Result) float64 {
-	return 100 * inTime(r) / float64(b.seconds) / b.peak
 }
 
 func (b *overloaded) measure(ctx context.Context, arms []*overloadArm) error {
@@ -153,7 +167,7 @@ func (b *overloaded) measure(ctx context.Context, arms []*overloadArm) error {
 					return err
 				}
 				a.Runs = append(a.Runs, run)
-				b.log.Info("overload", "arm", a.Name, "gold", fmt.Sprint(run[0].InTime, "/", served(run[0]), "/", run[0].Requests), "goodput", b.goodput(run), "served", served(run[:]...), "bronze", bronzeShare(run))
+				b.log.Info("overload", "arm", a.Name, "gold", fmt.Sprint(run[0].InTime, "/", served(run[0]), "/", run[0].Requests), "in_time", inTime(run), "served", served(run[:]...), "bronze", bronzeShare(run))
 			}
 		}
 	}

@@ -28,13 +28,15 @@ const (
 // proxying measures the gateway with nothing to queue.
 type proxying struct{}
 
+var proxyArms = []string{"Bare `httputil.ReverseProxy`", "HAProxy", "Trimtab's gateway"}
+
 type proxyRun struct{ PerSecond, PerCPUSecond float64 }
 
 func (proxying) name() string                { return "proxy" }
 func (proxying) declareFlags(*pflag.FlagSet) {}
 
 func (proxying) run(ctx context.Context, s settings) (report, error) {
-	arms := []string{"Bare `httputil.ReverseProxy`", "HAProxy", "Trimtab's gateway"}
+	arms := proxyArms
 	runs := make([][]proxyRun, len(arms))
 	err := withDisk(ctx, func(r *rig, dir string) error {
 		workload, errBuild := testbed.Build(ctx, "trimtab/bench/workload")
@@ -67,10 +69,15 @@ func (proxying) run(ctx context.Context, s settings) (report, error) {
 	if err != nil {
 		return report{}, err
 	}
+	return proxyReport(runs), nil
+}
+
+// proxyReport takes the repetitions of each of proxyArms.
+func proxyReport(runs [][]proxyRun) report {
 	rate := func(arm int) series { return seriesOf(runs[arm], func(r proxyRun) float64 { return r.PerSecond }) }
 	thrift := func(arm int) series { return seriesOf(runs[arm], func(r proxyRun) float64 { return r.PerCPUSecond }) }
 	rows := table{{"Proxy", "Requests a second", "Against bare", "Requests for a second of its own CPU", "Against bare"}}
-	for arm, name := range arms {
+	for arm, name := range proxyArms {
 		rows = append(rows, []string{name, rate(arm).text(0), rate(arm).over(rate(0)).text(2), thrift(arm).text(0), thrift(arm).over(thrift(0)).text(2)})
 	}
 	ratio := rate(2).over(rate(0))
@@ -78,7 +85,7 @@ func (proxying) run(ctx context.Context, s settings) (report, error) {
 		method: fmt.Sprintf("%d clients fetch an empty page as fast as they can for %v, over HTTP/1.1. The service has an SLO, so each request passes the scheduler. "+
 			"Clients, proxy and service share the machine, so the rate for the proxy's own CPU is the stricter figure.", proxyClients, proxyFor),
 		tables: []table{rows}, targets: []target{{"0.8 × a bare proxy's throughput", ratio.text(2) + " ×", ratio.median() >= 0.8}}, raw: runs,
-	}, nil
+	}
 }
 
 // closedLoop returns the requests a second that some clients get through.
@@ -111,25 +118,24 @@ func (r *rig) withProgram(ctx context.Context, command []string, use func(pid in
 	return err
 }
 
+// haproxyCommand listens at front, and takes further lines for its one frontend and its one backend.
 func haproxyCommand(dir, frontend, backend string) ([]string, error) {
-	program, err := exec.LookPath("haproxy")
-	if err != nil {
-		return nil, fmt.Errorf("%w; install it, since it is a baseline", err)
-	}
-	file := filepath.Join(dir, "haproxy.cfg")
-	return []string{program, "-db", "-f", file}, os.WriteFile(file, fmt.Appendf(nil, `global
+	return haproxyWith(dir, fmt.Sprintf("frontend front\n  bind %s\n  default_backend back\n  %s\nbackend back\n  http-reuse always\n  %s\n", front, frontend, backend))
+}
+
+func haproxyWith(dir, sections string) ([]string, error) {
+	const defaults = `global
   maxconn 4000
 defaults
   mode http
   timeout connect 5s
   timeout client 30s
   timeout server 30s
-frontend front
-  bind %s
-  default_backend back
-  %s
-backend back
-  http-reuse always
-  %s
-`, front, frontend, backend), 0o644)
+`
+	program, err := exec.LookPath("haproxy")
+	if err != nil {
+		return nil, fmt.Errorf("%w; install it, since it is a baseline", err)
+	}
+	file := filepath.Join(dir, "haproxy.cfg")
+	return []string{program, "-db", "-f", file}, os.WriteFile(file, []byte(defaults+sections), 0o644)
 }

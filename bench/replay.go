@@ -24,6 +24,10 @@ func (placing) replay(m json.RawMessage) (report, error)        { return reportO
 func (*relief) replay(m json.RawMessage) (report, error)        { return reportOn(m, reliefReport) }
 func (*scaling) replay(m json.RawMessage) (report, error)       { return reportOn(m, scalingReport) }
 
+func (proxying) replay(m json.RawMessage) (report, error)   { return reportOn(m, proxyReport) }
+func (*overload) replay(m json.RawMessage) (report, error)  { return reportOn(m, overloadReport) }
+func (*shortLong) replay(m json.RawMessage) (report, error) { return reportOn(m, shortLongReport) }
+
 func reportOn[Raw any](measurements json.RawMessage, build func(Raw) report) (report, error) {
 	var raw Raw
 	if err := json.Unmarshal(measurements, &raw); err != nil {

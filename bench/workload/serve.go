@@ -94,6 +94,7 @@ func (s *service) handler(spans reporter.Reporter) (http.Handler, error) {
 	})))
 	mux.Handle("GET /tune", failWith(http.StatusBadRequest, s.tune))
 	mux.Handle("GET /work", failWith(http.StatusBadRequest, work))
+	mux.Handle("GET /work/", failWith(http.StatusBadRequest, work))
 	mux.Handle("GET /spin", failWith(http.StatusBadRequest, s.spin))
 	mux.Handle("GET /hold", failWith(http.StatusBadRequest, s.hold))
 	mux.Handle("GET /bytes", failWith(http.StatusBadRequest, sendBytes))

@@ -110,6 +110,14 @@ func (c Curve) check() error {
 	return nil
 }
 
+// Requests counts those that a Plan with this curve and seed sends.
+func (c Curve) Requests(seed uint64) (n int) {
+	for range c.arrivals(seed) {
+		n++
+	}
+	return n
+}
+
 // arrivals yields the times of a Poisson process that follows the curve. The
 // process has no memory, so it may start afresh each second at the new rate.
 func (c Curve) arrivals(seed uint64) iter.Seq[time.Duration] {
