@@ -145,9 +145,15 @@ func (l Labels) ValidFor(d Declared) bool {
 }
 
 // unknownLabel suggests the label that differs from name only in punctuation,
-// or else the one that shares most of its start.
+// or else the one that shares most of its start. Docker's name for a limit counts as that of the label for its top.
 func unknownLabel(name string) error {
 	letters := strings.NewReplacer(".", "", "-", "", "_", "").Replace
+	switch letters(name) {
+	case "cpus":
+		name = "cpu.max"
+	case "memlimit":
+		name = "memory.max"
+	}
 	best, bestShared := "", 2
 	for _, known := range slices.Sorted(maps.Keys(labelParsers)) {
 		a, b, shared := letters(name), letters(known), 0

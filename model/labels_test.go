@@ -58,6 +58,8 @@ func TestBadLabelsNameTheirCause(t *testing.T) {
 	for labels, want := range map[string]string{
 		"enable=ture":                       "true or false",
 		"enabled=true":                      "did you mean trimtab.enable?",
+		"cpus=2":                            "did you mean trimtab.cpu.max?",
+		"mem_limit=1g":                      "did you mean trimtab.memory.max?",
 		"cpu_max=2":                         "did you mean trimtab.cpu.max?",
 		"replicas.max=0":                    "from 1 to 1000",
 		"replicas.max=2.5":                  "whole number",

@@ -95,12 +95,12 @@ func objectivesOf(snap *state.Snapshot) map[string][]headroom.Objective {
 		if slo, set := service.SLO.Get(); set {
 			own := headroom.Objective{Service: name, Target: slo.Target}
 			if l, measured := service.Latency().Get(); measured {
-				own.Slack = model.Some(l.Slack())
+				own = headroom.Measured(name, l)
 			}
 			all[name] = append(all[name], own)
 		}
 		for _, w := range snap.Waiters[name] {
-			all[name] = append(all[name], headroom.Objective{Service: w.Service, Target: w.Latency.SLO.Target, Slack: model.Some(w.Latency.Slack())})
+			all[name] = append(all[name], headroom.Measured(w.Service, w.Latency))
 		}
 	}
 	return all

@@ -42,6 +42,15 @@ type Objective struct {
 	Slack model.Optional[float64]
 }
 
+// Measured returns the objective behind a latency. Too few requests to call a miss say nothing of its slack either.
+func Measured(service string, l model.Latency) Objective {
+	o := Objective{Service: service, Target: l.SLO.Target}
+	if !l.Inconclusive {
+		o.Slack = model.Some(l.Slack())
+	}
+	return o
+}
+
 // competitor is a container that does not give way to the others.
 type competitor struct {
 	use        series

@@ -134,3 +134,13 @@ func TestTheEstimateFitsTheHostAndFallsWithMoreUse(t *testing.T) {
 		}
 	})
 }
+
+func TestTooFewRequestsGiveNoEstimate(t *testing.T) {
+	recent, report, _ := observe("0-1", 30, service{name: "api", use: []model.Cores{0.04}})
+	for _, inconclusive := range []bool{false, true} {
+		l := model.Latency{SLO: model.SLO{Quantile: 0.99, Target: time.Second}, Observed: 2 * time.Second, Inconclusive: inconclusive}
+		if got := recent.Estimate(start, report, map[string][]Objective{"api": {Measured("api", l)}}); got.Known() == inconclusive {
+			t.Errorf("%v: got %+v", l, got)
+		}
+	}
+}
