@@ -86,6 +86,7 @@ const (
 	UnpairedOutOfTurn   UnpairedReason = "out-of-turn"
 	UnpairedPreexisting UnpairedReason = "preexisting"
 	UnpairedOverLimit   UnpairedReason = "over-limit"
+	UnpairedLoss        UnpairedReason = "packet-loss"
 )
 
 // Describe returns the reason as a clause that follows "not measured: ".
@@ -101,6 +102,8 @@ func (r UnpairedReason) Describe() string {
 		return "its connections were open before the agent started, in a protocol that cannot be joined midway"
 	case UnpairedOverLimit:
 		return "it has more connections than --max-connections"
+	case UnpairedLoss:
+		return "its packets are lost or reordered, or take a route that the agent does not see"
 	}
 	return string(r)
 }

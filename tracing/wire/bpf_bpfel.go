@@ -16,49 +16,69 @@ import (
 type bpfConnection struct {
 	_      structs.HostLayout
 	Halves [2]struct {
-		_         structs.HostLayout
-		NextSeq   uint32
-		GapSeq    uint32
-		GapEnd    uint32
-		NextFrame uint32
-		SentAt    uint32
-		WasLong   bool
-		HasSeq    bool
-		HasSent   bool
-		Closed    bool
+		_        structs.HostLayout
+		WholeSeq uint32
+		NextSeq  uint32
+		Http1    struct {
+			_           structs.HostLayout
+			Rest        uint32
+			Number      uint32
+			BeganAt     uint32
+			Status      uint16
+			State       uint8
+			Part        uint8
+			Word        uint8
+			Matched     uint8
+			Chunked     bool
+			HasLength   bool
+			EventStream bool
+			Excluded    bool
+			Bodiless    bool
+			_           [1]byte
+		}
+		_            [8]byte
+		SentAt       uint32
+		WasCut       bool
+		WasCutOrLong bool
+		HasSent      bool
+		Closed       bool
 	}
-	Queue       [16]uint32
-	Head        uint32
-	Tail        uint32
-	Newest      uint32
-	Carried     uint32
-	TurnSeq     uint32
-	AckedSeq    uint32
-	Active      uint32
-	RequestEnd  uint32
-	HeldLength  uint16
-	FirstLength uint16
-	TurnLength  uint16
-	Phase       uint8
-	Protocol    uint8
-	Pairing     uint8
-	Speaker     uint8
-	Tls         uint8
-	Alpn        uint8
-	Messages    uint8
-	Pushes      uint8
-	Serving     bool
-	Owed        bool
-	Uncounted   bool
-	Chunked     bool
-	Padded      bool
-	_           [1]byte
+	Bodiless     uint64
+	Queue        [16]uint32
+	Head         uint32
+	Tail         uint32
+	Newest       uint32
+	Carried      uint32
+	SynSeq       uint32
+	TurnSeq      uint32
+	AckedSeq     uint32
+	Active       uint32
+	LastStream   uint32
+	CancelledAt  uint32
+	HeldAt       uint32
+	HeldLength   uint16
+	FirstLength  uint16
+	TurnLength   uint16
+	Phase        uint8
+	Protocol     uint8
+	Pairing      uint8
+	Speaker      uint8
+	Tls          uint8
+	Alpn         uint8
+	Messages     uint8
+	Pushes       uint8
+	Serving      bool
+	Owed         bool
+	Unconfirmed  bool
+	MissedFrames bool
+	Padded       bool
+	_            [1]byte
 }
 
 type bpfCounters struct {
 	_        structs.HostLayout
 	Refused  uint32
-	Unpaired [6]uint32
+	Unpaired [7]uint32
 	Bins     [464]uint32
 }
 
@@ -80,35 +100,49 @@ type bpfFlow struct {
 }
 
 type bpfPacket struct {
-	_             structs.HostLayout
-	Flow          bpfFlow
-	Series        bpfSeries
-	Now           uint32
-	Seconds       uint32
-	Seq           uint32
-	Ack           uint32
-	Offset        uint32
-	Length        uint32
-	Start         [32]uint8
-	Outgoing      bool
-	Syn           bool
-	HasAck        bool
-	Fin           bool
-	Rst           bool
-	FromClient    bool
-	_             [2]byte
-	Requests      uint32
-	Answers       uint32
-	Failures      uint32
-	EventStream   bool
-	Chunked       bool
-	_             [2]byte
-	HeadersEnd    uint32
-	ContentLength uint32
-	Window        [1056]uint8
-	Exclusion     bpfExclusion
-	Blank         bpfConnection
-	Tls           struct {
+	_          structs.HostLayout
+	Flow       bpfFlow
+	Series     bpfSeries
+	Now        uint32
+	Seconds    uint32
+	Seq        uint32
+	Ack        uint32
+	Offset     uint32
+	Length     uint32
+	Start      [32]uint8
+	Outgoing   bool
+	Syn        bool
+	HasAck     bool
+	Fin        bool
+	Rst        bool
+	Cut        bool
+	CutOrLong  bool
+	FromClient bool
+	Http1      struct {
+		_           structs.HostLayout
+		Rest        uint32
+		Number      uint32
+		BeganAt     uint32
+		Status      uint16
+		State       uint8
+		Part        uint8
+		Word        uint8
+		Matched     uint8
+		Chunked     bool
+		HasLength   bool
+		EventStream bool
+		Excluded    bool
+		Bodiless    bool
+		_           [1]byte
+	}
+	_         [8]byte
+	At        uint32
+	Filled    uint32
+	Window    [264]uint8
+	Exclusion bpfExclusion
+	_         [4]byte
+	Blank     bpfConnection
+	Tls       struct {
 		_             structs.HostLayout
 		At            uint32
 		End           uint32
@@ -127,9 +161,9 @@ type bpfPacket struct {
 		Complete      bool
 		_             [1]byte
 	}
-	FrameAt uint32
-	_       [4]byte
-	Frame   [16]uint8
+	CommandLength uint32
+	_             [4]byte
+	Frame         [32]uint8
 }
 
 type bpfPairing uint32
@@ -141,7 +175,8 @@ const (
 	bpfPairingOUT_OF_TURN bpfPairing = 3
 	bpfPairingPREEXISTING bpfPairing = 4
 	bpfPairingOVER_LIMIT  bpfPairing = 5
-	bpfPairingPAIRINGS    bpfPairing = 6
+	bpfPairingLOSS        bpfPairing = 6
+	bpfPairingPAIRINGS    bpfPairing = 7
 )
 
 type bpfPhase uint32

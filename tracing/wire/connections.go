@@ -139,6 +139,9 @@ func (c *bpfConnection) isDead(now monotonic) bool {
 	}
 }
 
+// isOwed is is_owed in bpf/record.h.
+func (c *bpfConnection) isOwed() bool { return c.Owed && !c.Halves[client].WasCut && !c.Unconfirmed }
+
 func (c *bpfConnection) waitsLong(now monotonic) bool {
 	if bpfPairing(c.Pairing) == bpfPairingSTREAM || bpfTlsState(c.Tls) == bpfTlsStateHELD || c.idle(now) >= longestWait {
 		return false

@@ -54,7 +54,7 @@ func (h *host) serveHTTP(port int, config *tls.Config) {
 	h.t.Cleanup(func() { _ = server.Close() })
 }
 
-func certificate(t *testing.T) tls.Certificate {
+func certificate(t testing.TB) tls.Certificate {
 	file := testenv.Certificate(t)
 	return must(tls.LoadX509KeyPair(file, file))
 }

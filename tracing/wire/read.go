@@ -28,6 +28,7 @@ var reasons = [bpfPairingPAIRINGS]model.UnpairedReason{
 	bpfPairingOUT_OF_TURN: model.UnpairedOutOfTurn,
 	bpfPairingPREEXISTING: model.UnpairedPreexisting,
 	bpfPairingOVER_LIMIT:  model.UnpairedOverLimit,
+	bpfPairingLOSS:        model.UnpairedLoss,
 }
 
 // series is the latest reading of one of the kernel's histograms.

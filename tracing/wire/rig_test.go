@@ -51,12 +51,10 @@ type recorder struct {
 	seen map[*Tap][]model.Packets
 }
 
-func newRecorder(maxConnections int) *recorder {
-	return &recorder{Monitor: must(Open(maxConnections)), seen: map[*Tap][]model.Packets{}}
-}
+func recording(m *Monitor) *recorder { return &recorder{Monitor: m, seen: map[*Tap][]model.Packets{}} }
 
 // shared saves each test the loading of the program.
-var shared = sync.OnceValue(func() *recorder { return newRecorder(0) })
+var shared = sync.OnceValue(func() *recorder { return recording(must(Open(0))) })
 
 // sum reads once more, and adds up the timings that pick chooses. Unanswered is the latest.
 func (r *recorder) sum(tap *Tap, pick func(model.Packets) []model.Timings) (total model.Timings) {
@@ -80,7 +78,7 @@ func (r *recorder) sum(tap *Tap, pick func(model.Packets) []model.Timings) (tota
 
 // host is a network namespace of the test's own.
 type host struct {
-	t *testing.T
+	t testing.TB
 	*recorder
 	pid    int
 	handle netns.NsHandle
@@ -88,7 +86,7 @@ type host struct {
 	tap    *Tap
 }
 
-func newHost(t *testing.T, r *recorder) *host {
+func newHost(t testing.TB, r *recorder) *host {
 	t.Helper()
 	holder := exec.Command("sleep", "600")
 	holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET}

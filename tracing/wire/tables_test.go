@@ -2,11 +2,9 @@ package wire
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"math"
-	"math/bits"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -17,7 +15,6 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf"
-	"github.com/mdlayher/socket"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
@@ -42,105 +39,20 @@ func TestACounterMayWrap(t *testing.T) {
 	}
 }
 
-// script writes TCP segments onto a link that has no addresses, so that no kernel answers them.
-type script struct {
-	server       *host
-	toServer     *socket.Conn
-	toClient     *socket.Conn
-	serverDevice netlink.Link
-	clientDevice netlink.Link
-}
-
-func newScript(t *testing.T, r *recorder) *script {
-	server, client := newHost(t, r), newHost(t, r)
-	server.link(client, "eth0")
-	server.up("eth0")
-	client.up("eth0")
-	server.attach(Settings{})
-	open := func(h *host) *socket.Conn {
-		s := must(socket.Socket(unix.AF_PACKET, unix.SOCK_DGRAM, 0, "script", &socket.Config{NetNS: int(h.handle)}))
-		t.Cleanup(func() { _ = s.Close() })
-		return s
-	}
-	return &script{server, open(client), open(server), must(server.links.LinkByName("eth0")), must(client.links.LinkByName("eth0"))}
-}
-
-const (
-	fin = 1 << iota
-	syn
-	rst
-	_
-	ack
-)
-
-type segment struct {
-	byServer   bool
-	clientPort uint16
-	flags      byte
-	seq        uint32
-	text       string
-}
-
-func (s *script) send(segments ...segment) {
-	for _, seg := range segments {
-		from, to := netip.AddrPortFrom(netip.MustParseAddr(clientIPv4), seg.clientPort), netip.MustParseAddrPort(address)
-		out, device, peer := s.toServer, s.clientDevice, s.serverDevice
-		if seg.byServer {
-			from, to, out, device, peer = to, from, s.toClient, peer, device
-		}
-		be := binary.BigEndian
-		ip := slices.Concat(be.AppendUint16([]byte{0x45, 0}, uint16(40+len(seg.text))), []byte{0, 0, 0, 0, 64, unix.IPPROTO_TCP, 0, 0}, from.Addr().AsSlice(), to.Addr().AsSlice())
-		tcp := append(be.AppendUint32(be.AppendUint16(be.AppendUint16(nil, from.Port()), to.Port()), seg.seq), 0, 0, 0, 0, 5<<4, seg.flags, 0, 0, 0, 0, 0, 0)
-		link := &unix.SockaddrLinklayer{Protocol: bits.ReverseBytes16(unix.ETH_P_IP), Ifindex: device.Attrs().Index, Halen: 6}
-		copy(link.Addr[:], peer.Attrs().HardwareAddr)
-		check(out.Sendto(s.server.t.Context(), slices.Concat(ip, tcp, []byte(seg.text)), 0, link))
-	}
-}
-
 // first is where both sides begin to count, so that their sequence numbers wrap at once.
 const first = math.MaxUint32 - 10
 
-func handshake(clientPort uint16) []segment {
-	return []segment{{false, clientPort, syn, first - 1, ""}, {true, clientPort, syn | ack, first - 1, ""}, {false, clientPort, ack, first, ""}}
-}
-
-func TestLossAndRepetition(t *testing.T) {
-	testenv.NeedRoot(t)
-	const head, body, ok = "POST / HTTP/1.1\r\n\r\n", "the body", "HTTP/1.1 200 OK\r\n\r\n"
-	at := func(offset int) uint32 { return uint32(first + offset) }
-	var (
-		opened   = handshake(40000)
-		sendHead = segment{false, 40000, ack, first, head}
-		sendBody = segment{false, 40000, ack, at(len(head)), body}
-		sendBoth = segment{false, 40000, ack, first, head + body}
-		reply    = segment{true, 40000, ack, first, ok}
-	)
-	// A pause follows each step. The request takes so many pauses.
-	for _, tc := range []struct {
-		name   string
-		steps  [][]segment
-		pauses int
-	}{
-		{"a request that is sent again", [][]segment{opened, {sendBoth}, {sendBoth}, {reply}}, 2},
-		{"an answer that is sent again", [][]segment{opened, {sendBoth}, {reply}, {reply}}, 1},
-		{"a head that is sent again with its body", [][]segment{opened, {sendHead}, {sendBoth}, {reply}}, 1},
-		{"a head that was lost", [][]segment{opened, {sendBody}, {sendHead}, {sendHead}, {reply}}, 2},
-		{"a SYN that found the backlog full", [][]segment{opened[:1], opened[:1], opened[1:], {sendBoth}, {reply}}, 3},
-		{"ports that are used again", [][]segment{{{false, 40000, syn, 77, ""}}, opened, {sendBoth}, {reply}}, 1},
-	} {
-		t.Run(tc.name, func(t *testing.T) {
-			t.Parallel()
-			const pause = 200 * time.Millisecond
-			s, began := newScript(t, shared()), time.Now()
-			for _, step := range tc.steps {
-				s.send(step...)
-				time.Sleep(pause)
-			}
-			var want bounds
-			want.add(time.Duration(tc.pauses)*pause, time.Since(began)-time.Duration(len(tc.steps)-tc.pauses)*pause)
-			want.hold(t, s.server.serves(outcome{succeeded: 1}).Succeeded)
-		})
+// opening returns a connection's handshake, and then one segment for each text. The client sends the first.
+func opening(clientPort uint16, texts ...string) []segment {
+	e, next := fromPort(clientPort), [2]uint32{first, first}
+	all := []segment{
+		{ends: e, flags: syn, seq: first - 1}, {ends: e, byServer: true, flags: syn | ack, seq: first - 1, ack: first}, {ends: e, flags: ack, seq: first, ack: first},
 	}
+	for i, text := range texts {
+		all = append(all, segment{ends: e, byServer: i%2 == 1, flags: ack | psh, seq: next[i%2], ack: next[1-i%2], text: text})
+		next[i%2] += uint32(len(text))
+	}
+	return all
 }
 
 // tableSizes counts the connections, tables of streams and histograms of all taps.
@@ -160,7 +72,7 @@ func (r *recorder) readLater(d time.Duration) {
 func ownRecorder(t *testing.T, maxConnections int) *recorder {
 	testenv.NeedRoot(t)
 	t.Parallel()
-	r := newRecorder(maxConnections)
+	r := recording(must(Open(maxConnections)))
 	t.Cleanup(func() { check(r.Close()) })
 	return r
 }
@@ -169,22 +81,20 @@ func TestAFloodFillsNoTableForGoodAndSparesOtherNamespaces(t *testing.T) {
 	const bound = 64
 	r := ownRecorder(t, bound)
 	flooded, neighbour := newScript(t, r), newScript(t, r)
-	exchange := func(clientPort uint16) []segment {
-		return []segment{{false, clientPort, ack, first, "ping"}, {true, clientPort, ack, first, "pong"}}
-	}
-	neighbour.send(handshake(1)...)
+	older := opening(1, "ping", "pong")
+	neighbour.send(older[:3]...)
 	for clientPort := range uint16(100 * bound) {
-		flooded.send(handshake(2000 + clientPort)[:2]...)
+		flooded.send(opening(2000 + clientPort)[:2]...)
 	}
 	if n := r.tableSizes()[0]; n > bound+1 {
 		t.Errorf("%d connections are followed", n)
 	}
-	neighbour.send(slices.Concat(exchange(1), handshake(2), exchange(2))...)
-	neighbour.server.serves(outcome{succeeded: 2})
+	neighbour.send(slices.Concat(older[3:], opening(2, "ping", "pong"))...)
+	neighbour.serves(outcome{succeeded: 2})
 
-	flooded.server.serves(outcome{unpaired: model.UnpairedOverLimit})
-	flooded.send(slices.Concat(handshake(1), exchange(1))...)
-	flooded.server.serves(outcome{succeeded: 1, unpaired: model.UnpairedOverLimit})
+	flooded.serves(outcome{unpaired: model.UnpairedOverLimit})
+	flooded.send(older...)
+	flooded.serves(outcome{succeeded: 1, unpaired: model.UnpairedOverLimit})
 
 	if r.readLater(forgetUnopenedAfter + time.Second); r.tableSizes()[0] != 3 {
 		t.Errorf("after the flood the tables hold %v", r.tableSizes())
@@ -207,17 +117,20 @@ func TestAnyBytesLeaveTheTablesBoundedAndAClosedTapLeavesThemEmpty(t *testing.T)
 			text = append(text, byte(random.IntN(4)*random.IntN(86)))
 		}
 		flags := []byte{syn, syn | ack, fin | ack, rst, ack}[min(random.IntN(60), 4)]
-		s.send(segment{side == 1, uint16(40000 + clientPort), flags, next[side][clientPort] + uint32(random.IntN(20)/19*random.IntN(50)), string(text)})
+		s.send(segment{
+			ends: fromPort(uint16(40000 + clientPort)), byServer: side == 1, flags: flags | psh, text: string(text),
+			seq: next[side][clientPort] + uint32(random.IntN(20)/19*random.IntN(50)), ack: next[1-side][clientPort],
+		})
 		next[side][clientPort] += uint32(len(text))
 	}
-	if sizes := r.tableSizes(); sizes[0] > bound || sizes[1] > bound/int(bpfSizeHTTP2COST) || s.server.served().Succeeded.Count() == 0 {
-		t.Errorf("the tables hold %v, and the requests are %+v", sizes, outcomeOf(s.server.served()))
+	if sizes := r.tableSizes(); sizes[0] > bound || sizes[1] > bound/int(bpfSizeHTTP2COST) || s.served().Succeeded.Count() == 0 {
+		t.Errorf("the tables hold %v, and the requests are %+v", sizes, outcomeOf(s.served()))
 	}
-	check(s.server.tap.Close())
+	check(s.tap.Close())
 	if must(r.Read()); r.tableSizes() != [3]int{} {
 		t.Errorf("the tables still hold %v", r.tableSizes())
 	}
-	for _, line := range strings.Split(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/net/packet", s.server.pid)))), "\n") {
+	for _, line := range strings.Split(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/net/packet", s.pid)))), "\n") {
 		if strings.Contains(line, " 0003 ") {
 			t.Errorf("a packet socket is left: %s", line)
 		}
@@ -317,14 +230,14 @@ func TestARouterServesNothingThatPassesThroughIt(t *testing.T) {
 func TestNoPayloadOutlivesItsPacket(t *testing.T) {
 	r := ownRecorder(t, 0)
 	s := newScript(t, r)
-	check(s.server.tap.Configure(Settings{Exclude: []Exclusion{{Prefix: "/healthz"}}}))
-	for i, text := range []string{"POST /secret HTTP/1.1\r\nCookie: secret\r\n\r\n", command("secret"), preface + "\x00\x00\x06\x00\x00\x00\x00\x00\x01secret"} {
-		s.send(append(handshake(uint16(i)), segment{false, uint16(i), ack, first, text})...)
+	check(s.tap.Configure(Settings{Exclude: []Exclusion{{Prefix: "/healthz"}}}))
+	for i, text := range []string{"POST /secret HTTP/1.1\r\nCookie: secret\r\n\r\n", command("secret"), preface + "\x00\x00\x06\x00\x00\x00\x00\x00\x01secret", preface + frame(dataFrame, 0, 1, "secret"+filler(9))[:20]} {
+		s.send(opening(uint16(i), text)...)
 		for _, table := range []*ebpf.Map{r.kernel.Scratch, r.kernel.Connections, r.kernel.Streams, r.kernel.Histograms} {
 			testenv.Eventually(t, "the filter has returned", func() error {
 				var key []byte
 				for next := must(table.NextKeyBytes(nil)); next != nil; next = must(table.NextKeyBytes(key)) {
-					if key = next; bytes.Contains(must(table.LookupBytes(key)), []byte("secret")) {
+					if key = next; bytes.Contains(must(table.LookupBytes(key)), []byte("secr")) {
 						return fmt.Errorf("%v holds a part of %q", table, text)
 					}
 				}

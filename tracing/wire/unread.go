@@ -17,7 +17,7 @@ func (t *Tap) dropThoseRead(now monotonic, waiters []waiter) (unanswered []waite
 	t.reads = map[bpfFlow]readPosition{}
 	for _, w := range waiters {
 		switch last, known := before[w.flow]; {
-		case w.Owed:
+		case w.isOwed():
 			unanswered = append(unanswered, w)
 		case known && last.read == w.received():
 			t.reads[w.flow] = last // Nothing has come since it was all read, so the socket need not be asked.

@@ -48,8 +48,16 @@ type Monitor struct {
 // Open loads the program. Its error says what this process or kernel lacks.
 // The monitor follows at most maxConnections in each namespace; zero is the default.
 func Open(maxConnections int) (*Monitor, error) {
+	spec, err := loadBpf()
+	if err != nil {
+		return nil, fmt.Errorf("read the packet filter: %w", err)
+	}
+	return open(spec, maxConnections)
+}
+
+func open(spec *ebpf.CollectionSpec, maxConnections int) (*Monitor, error) {
 	m := &Monitor{maxConnections: cmp.Or(maxConnections, DefaultMaxConnections), taps: map[uint32]*Tap{}, series: map[bpfSeries]*series{}}
-	switch err := m.load(); {
+	switch err := m.load(spec); {
 	case errors.Is(err, unix.EPERM):
 		return nil, errors.New("this process may not load eBPF programs, which needs root with CAP_BPF and CAP_PERFMON or with CAP_SYS_ADMIN, and the bpf system call")
 	case errors.Is(err, unix.ENOSYS), errors.Is(err, ebpf.ErrNotSupported):
@@ -60,13 +68,9 @@ func Open(maxConnections int) (*Monitor, error) {
 	return m, nil
 }
 
-func (m *Monitor) load() error {
+func (m *Monitor) load(spec *ebpf.CollectionSpec) (err error) {
 	// Kernels before 5.11 charge tables to this limit. If it cannot be lifted, loading says so.
 	_ = rlimit.RemoveMemlock()
-	spec, err := loadBpf()
-	if err != nil {
-		return err
-	}
 	entries := uint32(m.maxConnections * fullNamespaces)
 	spec.Maps[bpfMapConnections].MaxEntries = entries
 	spec.Maps[bpfMapStreams].MaxEntries = max(entries/uint32(bpfSizeHTTP2COST), 1)

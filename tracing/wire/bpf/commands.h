@@ -4,7 +4,10 @@
 
 #include "turns.h"
 
-enum message { OTHER, REQUEST, NO_ANSWER, BLOCKS, SUBSCRIBES };
+enum message { OTHER, REQUEST, NO_ANSWER, BLOCKS, SUBSCRIBES, TOO_SHORT };
+
+// MAX_COMMANDS bounds the commands without an answer that are skipped in one packet.
+#define MAX_COMMANDS 64
 
 #define UPPER(word) ((word) & 0xdfdfdfdf)
 
@@ -29,7 +32,9 @@ static __always_inline enum message redis_message(struct packet *p, struct conne
 		return BLOCKS;
 	if (word == TEXT4("SUBS") || word == TEXT4("PSUB") || word == TEXT4("SSUB") || word == TEXT4("MONI") ||
 	    word == TEXT4("REPL") || word == TEXT4("PSYN"))
-		return framed || !c->halves[CLIENT].was_long ? SUBSCRIBES : OTHER;
+		return framed || !c->halves[CLIENT].was_cut_or_long ? SUBSCRIBES : OTHER;
+	if (framed == TEXT4("CLIE") && UPPER(load4(p->start + 20)) == TEXT4("REPL")) // CLIENT REPLY turns answers off.
+		return SUBSCRIBES;
 	return framed ? REQUEST : OTHER;
 }
 
@@ -39,7 +44,7 @@ static __noinline void redis_client(struct packet *p, struct connection *c)
 	enum message message = redis_message(p, c);
 	if (message == SUBSCRIBES) {
 		stop_pairing(c, STREAM);
-	} else if (message == OTHER && waiting(c)) {
+	} else if (waiting(c) && (message == OTHER || (message == REQUEST && c->halves[CLIENT].was_cut))) {
 		extend_newest(c, p->now);
 	} else {
 		if (message == BLOCKS)
@@ -54,26 +59,34 @@ static __noinline void redis_client(struct packet *p, struct connection *c)
 static __always_inline bool begins_postgres(struct packet *p)
 {
 	u32 major = big2(p->start + 4);
-	return big4(p->start) == p->length && ((major == 3 && p->start[6] == 0) || major == 1234);
+	return (big4(p->start) == p->length || (p->cut && big4(p->start) < UPLOAD)) && ((major == 3 && p->start[6] == 0) || major == 1234);
+}
+
+// has_command notes the length that a command states, and reports whether the packet can begin a command so long.
+static __always_inline bool has_command(struct packet *p, u32 length)
+{
+	p->command_length = length;
+	return length <= p->length || p->cut_or_long;
 }
 
 static __always_inline enum message postgres_message(struct packet *p)
 {
 	u8 type = p->start[0];
 	u32 length = big4(p->start + 1);
-	if (length < 4 || length >> 24)
+	if (length < 4 || length >> 24 || !has_command(p, length + 1))
 		return OTHER;
 	if (type == 'Q' || type == 'P' || type == 'B')
-		return length < p->length || p->length >= LONG_PACKET ? REQUEST : OTHER;
-	return (type == 'X' || type == 'd') && length + 1 == p->length ? NO_ANSWER : OTHER; // Terminate and CopyData
+		return REQUEST;
+	return type == 'X' || type == 'd' ? NO_ANSWER : OTHER; // Terminate and CopyData
 }
 
-static __always_inline bool is_whole_mysql_packet(struct packet *p) { return load4(p->start) + 4 == p->length; }
-static __always_inline bool is_mysql_greeting(struct packet *p) { return is_whole_mysql_packet(p) && p->start[4] == 10; }
+// The first packet of a command or greeting has 24 bits of length, and the sequence number 0.
+static __always_inline bool begins_mysql(struct packet *p) { return !p->start[3] && load4(p->start) && has_command(p, load4(p->start) + 4); }
+static __always_inline bool is_mysql_greeting(struct packet *p) { return begins_mysql(p) && p->command_length >= p->length && p->start[4] == 10; }
 
 static __always_inline enum message mysql_message(struct packet *p)
 {
-	if (!is_whole_mysql_packet(p))
+	if (!begins_mysql(p))
 		return OTHER;
 	switch (p->start[4]) {
 	case 0x03: // COM_QUERY
@@ -95,6 +108,7 @@ static __always_inline enum message mysql_message(struct packet *p)
 static __always_inline enum message thrift_message(struct packet *p)
 {
 	bool framed = p->start[0] == 0;
+	p->command_length = framed ? big4(p->start) + 4 : 0;
 	u32 word = framed ? big4(p->start + 4) : big4(p->start);
 	if (word == 0x80010001 || (framed && word >> 16 == 0x8221))
 		return REQUEST;
@@ -107,18 +121,55 @@ static __always_inline bool awaits_mongodb_news(struct packet *p)
 	return load4(p->start) == p->length && load4(p->start + 12) == 2013 && load4(p->start + 16) & 1 << 16;
 }
 
-static __noinline void command_client(struct packet *p, struct connection *c)
+// read_command returns the kind of the packet's first command. If that gets no answer, it is dropped from the packet.
+__noinline int read_command(struct __sk_buff *skb, u32 protocol)
 {
-	enum message message = OTHER;
-	if (c->protocol == POSTGRES)
-		message = postgres_message(p);
-	else if (c->protocol == MYSQL)
-		message = mysql_message(p);
-	else if (c->protocol == THRIFT)
-		message = thrift_message(p);
+	struct packet *p = this_packet();
+	if (!p)
+		return OTHER;
+	if (p->cut && p->length < sizeof(u64))
+		return TOO_SHORT;
+	enum message message = protocol == POSTGRES ? postgres_message(p) : protocol == MYSQL ? mysql_message(p) : thrift_message(p);
+	if (message != NO_ANSWER)
+		return message;
+	if (p->command_length) {
+		skip_rest(p, &p->command_length);
+		read_start(skb, p);
+	} else {
+		skip(p, p->length);
+	}
+	return NO_ANSWER;
+}
 
-	if (message == SUBSCRIBES)
+// resume_command moves to the start of the next command, which may lie in the last packet.
+static __always_inline void resume_command(struct __sk_buff *skb, struct packet *p, struct command_parser *m)
+{
+	skip_rest(p, &m->rest);
+	skip(p, -m->length);
+	read_start(skb, p);
+	*(u64 *)p->start = m->start | (load8(p->start) & ~0ULL << 8 * m->length % 64);
+	m->start = m->length = 0;
+}
+
+static __noinline void command_client(struct __sk_buff *skb, struct packet *p, struct connection *c)
+{
+	struct command_parser *m = &c->halves[CLIENT].command;
+	bool continues = c->halves[CLIENT].was_cut_or_long && c->speaker == CLIENT;
+	if (m->rest || m->length) {
+		resume_command(skb, p, m);
+		continues = false;
+	}
+	enum message message = c->protocol == OPAQUE || (continues && waiting(c)) ? OTHER : NO_ANSWER;
+#pragma nounroll
+	for (int i = 0; i < MAX_COMMANDS && message == NO_ANSWER && p->length; i++) {
+		message = read_command(skb, c->protocol);
+		m->rest = message == NO_ANSWER ? p->command_length : 0;
+	}
+
+	if (message == TOO_SHORT)
+		*m = (struct command_parser){.length = p->length, .start = load8(p->start)};
+	else if (message == SUBSCRIBES)
 		stop_pairing(c, STREAM);
-	else if (message == REQUEST || (message == OTHER && (waiting(c) || !c->halves[CLIENT].was_long || c->speaker == SERVER)))
+	else if (message == REQUEST || (message == OTHER && (waiting(c) || !continues)))
 		client_turn(p, c, message == REQUEST);
 }

@@ -1,15 +1,35 @@
-// HTTP/1 in the clear. Answers come in the order of their requests, so pipelined ones pair by a queue.
+// HTTP/1 in the clear, framed as in RFC 9112. Each direction has a parser that can stop at any byte, so it does not matter
+// how a message is cut into segments. Bodies are skipped by their lengths. Answers come in the order of their requests.
 #pragma once
 
 #include "turns.h"
 
-// An answer as slow as this is searched for the type of server-sent events.
-#define SEARCH_ANSWER_AFTER (2 * MILLISECOND)
-// MAX_AT_ONCE bounds the requests or answers that are counted in one packet.
-#define MAX_AT_ONCE 32
+// MAX_WINDOWS bounds how many windows of one packet are read. Each head or chunk takes at least one.
+#define MAX_WINDOWS 512
+// MAX_PIPELINED is the number of bits in a connection's bodiless.
+#define MAX_PIPELINED 64
+// A length from LONGEST_BODY up does not fit the parser.
+#define LONGEST_BODY 4000000000
 
-// path_offset returns where the path begins if the packet begins a request, or else zero.
-static __always_inline u32 path_offset(struct packet *p)
+// Where a parser is in a line. It looks at each byte in the states before PATH.
+enum { MESSAGE, METHOD, STATUS, LINE, NAME, LENGTH, MEDIA_TYPE, CHUNK_SIZE, PATH, REST_OF_LINE, STOPPED };
+// Where it is in a message.
+enum { HEAD, CHUNKS, TRAILER };
+
+enum { VERSION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, ACCEPT, EVENT_STREAM };
+static const char words[8][32] = {
+	[VERSION] = "HTTP/1.",
+	[CONTENT_LENGTH] = "content-length:",
+	[CONTENT_TYPE] = "content-type:",
+	[TRANSFER_ENCODING] = "transfer-encoding:",
+	[ACCEPT] = "accept:",
+	[EVENT_STREAM] = "text/event-stream",
+};
+
+static __always_inline u8 letter(u8 word, u8 place) { return words[word % 8][place % 32]; }
+
+// begins_http1 reports whether the packet begins with a usual method and its target.
+static __always_inline bool begins_http1(struct packet *p)
 {
 	u32 word = load4(p->start), at;
 	if (word == TEXT4("GET ") || word == TEXT4("PUT "))
@@ -23,186 +43,284 @@ static __always_inline u32 path_offset(struct packet *p)
 	else if (word == TEXT4("OPTI"))
 		at = 8;
 	else
-		return 0;
+		return false;
 	// A request to a proxy has a whole URL.
-	return p->start[at - 1] == ' ' && (p->start[at] == '/' || load4(p->start + at) == TEXT4("http")) ? at : 0;
+	return p->start[at - 1] == ' ' && (p->start[at] == '/' || load4(p->start + at) == TEXT4("http"));
 }
 
-// match_slash looks at the text around one slash in the window.
-__noinline int match_slash(u64 place)
+// take_method keeps the method's last four letters in number.
+static __always_inline void take_method(struct http1_parser *m, u8 c)
 {
-	struct packet *p = this_packet();
-	if (!p || place >= WINDOW)
-		return 0;
-	const u8 *at = p->window + place;
-	if (load8(at) == TEXT8("text/eve") && load8(at + 8) == TEXT8("nt-strea")) {
-		p->event_stream = true;
-	} else if (load8(at) == TEXT8("HTTP/1.1")) {
-		if (at[8] == '\r') {
-			p->requests++;
-		} else if (at[8] == ' ' && (u8)(at[9] - '2') < 4) {
-			p->failures |= (u32)(at[9] == '5') << p->answers % MAX_AT_ONCE;
-			p->answers++;
+	if (c == ' ') {
+		m->bodiless = m->number == TEXT4("HEAD");
+		m->number = 0;
+		m->state = PATH;
+	} else if ((u8)(c - 'A') < 26 || c == '-') {
+		m->number = m->number >> 8 | (u32)c << 24;
+	} else {
+		m->state = STOPPED;
+	}
+}
+
+// take_status reads the first 12 bytes of "HTTP/1.1 200 OK".
+static __always_inline void take_status(struct http1_parser *m, u8 c)
+{
+	u8 place = m->matched++;
+	if (place < 7 ? c != letter(VERSION, place) : place == 8 ? c != ' ' : !is_digit(c))
+		m->state = STOPPED;
+	else if (place > 8)
+		m->status = 10 * m->status + c - '0';
+	if (place == 11 && m->state == STATUS)
+		m->state = REST_OF_LINE;
+}
+
+// take_name leaves a header as soon as its name differs from those that matter.
+static __always_inline void take_name(struct http1_parser *m, u8 lower)
+{
+	if (m->state == LINE) {
+		m->word = lower == 'c' ? CONTENT_LENGTH : lower == 't' ? TRANSFER_ENCODING : ACCEPT;
+		m->matched = 0;
+		m->state = NAME;
+	} else if (m->word == CONTENT_LENGTH && m->matched == sizeof("content-") - 1 && lower == 't') {
+		m->word = CONTENT_TYPE;
+	}
+	if (lower != letter(m->word, m->matched++)) {
+		m->state = REST_OF_LINE;
+	} else if (lower == ':') {
+		m->matched = 0;
+		m->state = MEDIA_TYPE;
+		if (m->word == TRANSFER_ENCODING) {
+			m->chunked = true;
+			m->state = REST_OF_LINE;
+		} else if (m->word == CONTENT_LENGTH) {
+			m->has_length = true;
+			m->number = 0;
+			m->state = LENGTH;
 		}
 	}
-	return 0;
 }
 
-#define LOWER(word) ((word) | 0x2020202020202020)
-
-// match_header looks at the line that follows one newline in the window, for where the request's body ends.
-__noinline int match_header(u64 place)
+static __always_inline void take_media_type(struct http1_parser *m, u8 lower)
 {
-	struct packet *p = this_packet();
-	if (!p || place >= WINDOW)
-		return 0;
-	const u8 *at = p->window + place + 1;
-	if (at[0] == '\r') {
-		p->headers_end = place + 3;
-	} else if (LOWER(load8(at)) == TEXT8("transfer")) {
-		p->chunked = true;
-	} else if (LOWER(load8(at)) == TEXT8("content-") && LOWER(load8(at + 8)) == TEXT8("length: ")) {
-		for (int i = 16; i < 26 && is_digit(at[i]); i++)
-			p->content_length = 10 * p->content_length + at[i] - '0';
+	m->matched = lower == letter(EVENT_STREAM, m->matched) ? m->matched + 1 : 0;
+	if (m->matched == sizeof("text/event-stream") - 1) {
+		m->event_stream = true;
+		m->state = REST_OF_LINE;
 	}
-	return 0;
 }
 
-// search_slashes counts the request lines and status lines in the window, and looks for text/event-stream.
-// Each has a slash as its fifth byte.
-__noinline int search_slashes(u32 length)
+static __always_inline void take_digit(struct http1_parser *m, u8 lower, u64 base)
 {
-	struct packet *p = this_packet();
-#pragma nounroll
-	for (u64 i = 0; p && i < WINDOW - 4 && i + 4 < length; i++)
-		if (p->window[i + 4] == '/')
-			match_slash(i);
-	return 0;
+	u8 digit = is_digit(lower) ? lower - '0' : lower >= 'a' ? lower - 'a' + 10 : base;
+	u64 number = m->number * base + digit;
+	if (digit < base)
+		m->number = number < LONGEST_BODY ? number : LONGEST_BODY;
+	else if (m->state == CHUNK_SIZE) // An extension follows.
+		m->state = REST_OF_LINE;
 }
 
-__noinline int search_headers(u32 length)
+static __always_inline void take_byte(struct packet *p, struct http1_parser *m, u8 c)
 {
-	struct packet *p = this_packet();
-#pragma nounroll
-	for (u64 i = 0; p && i < WINDOW && i < length && !p->headers_end; i++)
-		if (p->window[i] == '\n')
-			match_header(i);
-	return 0;
+	if (m->state == MESSAGE)
+		*m = (struct http1_parser){.state = p->from_client ? METHOD : STATUS, .began_at = p->now};
+	u8 lower = c | 0x20;
+	if (m->state == LINE || m->state == NAME)
+		take_name(m, lower);
+	else if (m->state == MEDIA_TYPE)
+		take_media_type(m, lower);
+	else if (m->state == STATUS)
+		take_status(m, c);
+	else if (m->state == METHOD)
+		take_method(m, c);
+	else
+		take_digit(m, lower, m->state == LENGTH ? 10 : 16);
 }
 
-static __always_inline void search_window(struct __sk_buff *skb, struct packet *p, u32 from, bool headers)
-{
-	u32 length = copy_payload(skb, p, from, p->window, WINDOW);
-	if (headers)
-		search_headers(length);
-	search_slashes(p->headers_end ?: length);
-	wipe(skb, p->window, WINDOW);
-}
-
-// is_uploading reports whether the request's body has yet to end. Until then the server owes no answer.
-static __always_inline bool is_uploading(struct __sk_buff *skb, struct packet *p, struct connection *c)
-{
-	if (!c->chunked)
-		return after(c->request_end, c->halves[CLIENT].next_seq);
-	return copy_payload(skb, p, p->length - 5, p->frame, 5) < 5 || p->frame[0] != '0' || load4(p->frame + 1) != TEXT4("\r\n\r\n");
-}
-
-static __always_inline bool is_excluded(struct __sk_buff *skb, struct packet *p, struct connection *c, u32 path)
+static __always_inline bool is_excluded(struct __sk_buff *skb, struct packet *p)
 {
 	struct tap *tap = tap_of(p);
-	if (!c->serving || !tap || !tap->has_exclusions)
+	if (p->series.call || !tap || !tap->has_exclusions)
 		return false;
 	struct exclusion *e = &p->exclusion;
+	u32 length = copy_payload(skb, p, p->at, e->path, PREFIX);
 	e->tap = p->flow.tap;
 	e->port = tap->only_ports ? p->flow.local_port : 0;
-	e->bits = 8 * (sizeof(e->tap) + sizeof(e->port) + copy_payload(skb, p, path, e->path, PREFIX));
-	bool excluded = bpf_map_lookup_elem(&exclusions, e);
+	e->bits = 8 * (sizeof(e->tap) + sizeof(e->port) + length);
+	// A path that may go on in the next segment may be an excluded one.
+	bool excluded = bpf_map_lookup_elem(&exclusions, e) || (p->cut && length < PREFIX);
 	wipe(skb, e->path, PREFIX);
 	return excluded;
 }
 
-__noinline int take_further_requests(void)
+static __always_inline void begin_body(struct http1_parser *m)
 {
-	struct packet *p = this_packet();
-	struct connection *c = p ? connection_of(p) : 0;
-	for (u32 i = 1; c && i < MAX_AT_ONCE && i < p->requests; i++)
-		enqueue(c, c->newest);
-	return 0;
+	if (m->chunked) {
+		m->part = CHUNKS;
+		m->number = 0;
+		m->state = CHUNK_SIZE;
+	} else {
+		m->rest = m->number;
+		m->state = m->number < LONGEST_BODY ? MESSAGE : STOPPED;
+	}
 }
 
-static __noinline void http1_client(struct __sk_buff *skb, struct packet *p, struct connection *c)
+static __always_inline void take_request(struct packet *p, struct connection *c, struct http1_parser *m)
 {
-	// A body may begin like a request.
-	u32 path = waiting(c) && after(c->request_end, p->seq) ? 0 : path_offset(p);
-	if (!path) {
-		if (waiting(c)) {
-			extend_newest(c, p->now);
-			c->owed |= !c->uncounted && !is_uploading(skb, p, c);
-		} else {
-			c->newest = p->now; // The method may be a rare one.
-		}
-		return;
-	}
-	// Where the queue may be wrong or is full, only requests that came together can still be timed.
-	bool together = !waiting(c) || elapsed(oldest(c), p->now) <= AT_ONCE;
-	if (!together && (c->uncounted || waiting(c) >= QUEUE)) {
+	// Once the queue is full, only requests that came together can still be timed.
+	if (waiting(c) >= MAX_PIPELINED || (waiting(c) >= QUEUE && elapsed(oldest(c), p->now) > AT_ONCE)) {
 		stop_pairing(c, OUT_OF_TURN);
+		m->state = STOPPED;
 		return;
 	}
-	bool excluded = is_excluded(skb, p, c, path);
-	bool has_body = load4(p->start) != TEXT4("GET ");
-	p->requests = p->event_stream = p->chunked = p->headers_end = p->content_length = 0;
-	search_window(skb, p, 0, has_body);
-	if (p->event_stream && !excluded)
+	if (m->event_stream && !m->excluded)
 		count_unpaired(STREAM, 1);
-	// What looks like a request behind a body of unknown length may be part of that body.
-	c->uncounted = waiting(c) && (c->uncounted || c->chunked);
-	c->chunked = p->chunked;
-	c->request_end = p->seq + (p->headers_end ? p->headers_end + p->content_length : 0);
-	c->owed = !c->uncounted && !is_uploading(skb, p, c);
-	enqueue(c, p->now | (excluded || p->event_stream));
-	if (!has_body && p->requests > 1)
-		take_further_requests();
+	u64 bit = 1ULL << c->tail % MAX_PIPELINED;
+	c->bodiless = m->bodiless ? c->bodiless | bit : c->bodiless & ~bit;
+	enqueue(c, p->now | (m->excluded || m->event_stream));
+	begin_body(m);
 }
 
-__noinline int take_answers(void)
+static __always_inline void take_answer(struct connection *c, struct http1_parser *m)
+{
+	m->state = MESSAGE;
+	if (m->status == 101) {
+		stop_pairing(c, STREAM);
+		m->state = STOPPED;
+	} else if (m->status < 200) {
+		// The wait for "100 Continue" is one for the server, although the request's last byte comes after it.
+		if (m->status == 100 && waiting(c) == 1 && !c->owed) {
+			c->carried += elapsed(oldest(c), m->began_at);
+			extend_newest(c, m->began_at);
+		}
+	} else if (!waiting(c)) { // A server sends 400 and 408 unasked.
+		m->state = STOPPED;
+	} else {
+		bool bodiless = c->bodiless >> c->head % MAX_PIPELINED & 1 || m->status == 204 || m->status == 304;
+		if (m->event_stream && !(oldest(c) & UNTIMED))
+			count_unpaired(STREAM, 1);
+		finish(c, oldest(c) | m->event_stream, m->began_at, 1, m->status >= 500);
+		c->head++;
+		if (!bodiless && (m->chunked || m->has_length))
+			begin_body(m);
+		else if (!bodiless) // The body lasts until the close.
+			m->state = STOPPED;
+	}
+}
+
+__noinline int take_head(void)
 {
 	struct packet *p = this_packet();
 	struct connection *c = p ? connection_of(p) : 0;
-	for (u32 i = 0; c && i < MAX_AT_ONCE && i < p->answers && waiting(c); i++) {
-		if (p->event_stream && !(oldest(c) & UNTIMED))
-			count_unpaired(STREAM, 1);
-		finish(c, oldest(c) | p->event_stream, p->now, 1, p->failures >> i & 1);
-		c->head++;
+	if (c && p->from_client)
+		take_request(p, c, &p->http1);
+	else if (c)
+		take_answer(c, &p->http1);
+	return 0;
+}
+
+static __always_inline void end_line(struct http1_parser *m)
+{
+	if (m->state == MESSAGE || m->state == STOPPED)
+		return;
+	if (m->state == METHOD || m->state == STATUS || (m->part == CHUNKS && m->number >= LONGEST_BODY)) {
+		m->state = STOPPED;
+	} else if (m->part == CHUNKS && m->number) {
+		m->rest = m->number + sizeof("\r\n") - 1;
+		m->number = 0;
+		m->state = CHUNK_SIZE;
+	} else if (m->state != LINE) {
+		m->part = m->part == HEAD ? HEAD : TRAILER;
+		m->state = LINE;
+	} else if (m->part == HEAD) {
+		take_head();
+	} else {
+		m->part = HEAD;
+		m->state = MESSAGE;
+	}
+}
+
+#define EACH_BYTE(c) (0x0101010101010101 * (u64)(c))
+
+// next_newline searches the window eight bytes at a time. It returns the window's end if there is none.
+static __always_inline u32 next_newline(struct packet *p)
+{
+	u64 at = p->at, filled = p->filled;
+#pragma nounroll
+	for (; at < WINDOW && at < filled; at += 8) {
+		u64 bytes = load8(p->window + at) ^ EACH_BYTE('\n'), zero = (bytes - EACH_BYTE(1)) & ~bytes & EACH_BYTE(0x80);
+		if (zero) {
+			at += ((zero & -zero) >> 7) * 0x0001020304050607 >> 56; // the place of the lowest byte that is set
+			break;
+		}
+	}
+	return at < filled ? at : filled;
+}
+
+// read_line moves on in the window, by a line at most.
+__noinline int read_line(struct __sk_buff *skb)
+{
+	struct packet *p = this_packet();
+	if (!p)
+		return 0;
+	struct http1_parser *m = &p->http1;
+#pragma nounroll
+	for (int i = 0; i < 24 && m->state < PATH && p->at < p->filled; i++) {
+		u8 c = p->window[p->at % WINDOW];
+		if (c == '\n')
+			break;
+		p->at++;
+		if (c != '\r')
+			take_byte(p, m, c);
+		barrier(); // The verifier would follow each value of a state that stayed in a register.
+	}
+	if (m->state == PATH && p->at < p->filled) {
+		m->excluded = is_excluded(skb, p);
+		m->state = REST_OF_LINE;
+	}
+	if (m->state == REST_OF_LINE)
+		p->at = next_newline(p);
+	barrier();
+	if (p->at < p->filled && p->window[p->at % WINDOW] == '\n') {
+		p->at++;
+		end_line(m);
 	}
 	return 0;
 }
 
-static __noinline void http1_server(struct __sk_buff *skb, struct packet *p, struct connection *c)
+// read_window drops from the front of the packet what it has read, which ends at the next body.
+__noinline int read_window(struct __sk_buff *skb)
 {
-	bool begins = load4(p->start) == TEXT4("HTTP") && load4(p->start + 3) == TEXT4("P/1.");
-	u32 status = load4(p->start + 8);
-	if (begins && status == TEXT4(" 101")) {
-		stop_pairing(c, STREAM);
-		return;
-	}
-	bool interim = begins && p->start[9] == '1', answers = begins && !interim;
-	if (!waiting(c)) {
-		// Its request came with the newest one, uncounted. A server also sends 400 and 408 unasked.
-		if (answers && c->newest && status != TEXT4(" 400") && status != TEXT4(" 408"))
-			finish(c, c->newest, p->now, 1, p->start[9] == '5');
-		return;
-	}
+	struct packet *p = this_packet();
+	if (!p)
+		return 0;
+	p->at = 0;
+	p->filled = copy_payload(skb, p, 0, p->window, WINDOW);
+#pragma nounroll
+	for (int i = 0; i < WINDOW / 8 && p->at < p->filled && !p->http1.rest && p->http1.state != STOPPED; i++)
+		read_line(skb);
+	skip(p, p->at);
+	skip_rest(p, &p->http1.rest);
+	return 0;
+}
 
-	p->answers = answers;
-	p->failures = answers && p->start[9] == '5';
-	p->event_stream = p->headers_end = 0;
-	bool pipelined = waiting(c) > answers;
-	if (pipelined || elapsed(oldest(c), p->now) >= SEARCH_ANSWER_AFTER)
-		search_window(skb, p, begins, false);
-	take_answers();
-	if (pipelined && p->length > WINDOW) {
-		c->uncounted = true;
-		c->owed = false;
+static __always_inline bool is_in_body(struct http1_parser *m) { return m->rest || m->part != HEAD; }
+
+// http1 reports whether it can still follow the connection.
+static __noinline bool http1(struct __sk_buff *skb, struct packet *p, struct connection *c, struct half *from)
+{
+	struct http1_parser *m = &p->http1;
+	*m = from->http1;
+	if (p->from_client && is_in_body(m) && waiting(c))
+		extend_newest(c, p->now);
+	skip_rest(p, &m->rest);
+	if (p->length) {
+#pragma nounroll
+		for (int i = 0; i < MAX_WINDOWS && p->length && m->state != STOPPED; i++)
+			read_window(skb);
+		wipe(skb, p->window, WINDOW);
 	}
+	from->http1 = *m;
+	if (p->from_client)
+		c->owed = !is_in_body(m) && m->state != STOPPED;
+	return m->state != STOPPED && !p->length;
 }

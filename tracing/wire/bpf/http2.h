@@ -8,16 +8,18 @@
 #define PREFACE_LENGTH 24
 #define FRAME_HEADER 9
 // MAX_FRAMES bounds the frames that are read in one packet.
-#define MAX_FRAMES 512
+#define MAX_FRAMES 2048
 #define USUAL_MAX_FRAME 16384
+#define LAST_STREAM 0x7fffffff
 // An answer is a stream if it lasts a second, or sends several messages over more than STREAM_AFTER.
 #define STREAM_AFTER (10 * MILLISECOND)
 // An unanswered request keeps its slot from newer ones for this long.
 #define KEEP_SLOT (30 * SECOND)
 
-enum { DATA = 0, HEADERS = 1, RST_STREAM = 3, CONTINUATION = 9 };
-enum { END_STREAM = 1 };
-enum { FREE, ASKING, ASKED, ANSWERING, FAILING };
+enum { DATA = 0, HEADERS = 1, RST_STREAM = 3, GOAWAY = 7, CONTINUATION = 9 };
+enum { END_STREAM = 1, END_HEADERS = 4, PADDED = 8, PRIORITY = 0x20 };
+// A request is ENDING while only the CONTINUATION of its last headers is missing.
+enum { FREE, ASKING, ENDING, ASKED, ANSWERING, FAILING };
 
 // The entries of HPACK's static table for `:method GET`, `:method POST` and `:status 500`.
 enum { GET_FIELD = 0x82, POST_FIELD = 0x83, STATUS_500_FIELD = 0x8e };
@@ -33,6 +35,8 @@ static __always_inline bool is_frame(const u8 *frame)
 	       (stream ? stream & 1 && !(stream >> 31) : frame[3] > RST_STREAM);
 }
 
+static __always_inline u16 tag_of(u32 id) { return id / 2 / STREAMS; }
+
 static __always_inline bool begins_http2_request(struct packet *p)
 {
 	u8 field = p->start[FRAME_HEADER];
@@ -40,9 +44,12 @@ static __always_inline bool begins_http2_request(struct packet *p)
 	       FRAME_HEADER + frame_length(p->start) <= p->length;
 }
 
-// is_5xx reads a status that is indexed statically or spelled out. One from the dynamic table goes unseen.
-static __always_inline bool is_5xx(const u8 *block)
+// is_5xx reads a status that is indexed statically or spelled out. One from the dynamic table or behind padding goes unseen.
+static __always_inline bool is_5xx(const u8 *frame)
 {
+	const u8 *block = frame + FRAME_HEADER;
+	if (frame[3] != HEADERS || frame[4] & (PADDED | PRIORITY) || !frame_length(frame))
+		return false;
 	if (block[0] == STATUS_500_FIELD)
 		return true;
 	u8 name = block[0] & 0x0f;
@@ -51,14 +58,24 @@ static __always_inline bool is_5xx(const u8 *block)
 	return block[1] & 0x80 ? block[2] >> 2 == 0x1b : block[2] == '5'; // 011011 is the Huffman code of 5.
 }
 
-static __always_inline void open_stream(struct packet *p, struct connection *c, struct stream *s, u16 tag, bool ends)
+// client_frame takes a frame of a request that has yet to end.
+static __always_inline void client_frame(struct packet *p, struct stream *s, u8 type, u8 flags)
 {
+	s->asked_at = p->now;
+	if (type == CONTINUATION ? s->state == ENDING : flags & END_STREAM)
+		s->state = type == DATA || flags & END_HEADERS ? ASKED : ENDING;
+}
+
+static __always_inline void open_stream(struct packet *p, struct connection *c, struct stream *s, u32 id, u8 flags)
+{
+	c->last_stream = id;
 	enqueue(c, p->now); // The agent looks here for requests that a frozen server has not read.
 	if (s->state == ASKED && elapsed(s->asked_at, p->now) < KEEP_SLOT) {
 		count_unpaired(OVER_LIMIT, 1);
 		return;
 	}
-	*s = (struct stream){.asked_at = p->now, .tag = tag, .state = ends ? ASKED : ASKING};
+	*s = (struct stream){.tag = tag_of(id), .state = ASKING};
+	client_frame(p, s, HEADERS, flags);
 }
 
 // A cancelled request looks like a quiet stream that its client has left. It is a failure
@@ -76,7 +93,7 @@ static __always_inline void cancel_stream(struct packet *p, struct connection *c
 
 static __always_inline void end_stream(struct packet *p, struct connection *c, struct stream *s)
 {
-	u32 lasted = elapsed(s->answered_at, p->now);
+	u32 lasted = elapsed(s->answered_at, p->http2.began_at);
 	if (lasted >= SECOND || (s->messages > 1 && lasted > STREAM_AFTER))
 		count_unpaired(STREAM, 1);
 	else
@@ -87,56 +104,118 @@ static __always_inline void end_stream(struct packet *p, struct connection *c, s
 static __always_inline void server_frame(struct packet *p, struct connection *c, struct stream *s, u8 type, bool ends)
 {
 	if (type == RST_STREAM) {
-		if (s->state == ASKED && big4(p->frame + FRAME_HEADER))
-			finish(c, s->asked_at, p->now, 1, true);
+		if (s->state == ASKED && big4(p->http2.frame + FRAME_HEADER))
+			finish(c, s->asked_at, p->http2.began_at, 1, true);
 		s->state = FREE;
 		return;
 	}
-	if (s->state == ASKING) { // Both sides send at once.
+	if (s->state < ASKED) { // Both sides send at once.
 		count_unpaired(STREAM, 1);
 		s->state = FREE;
 		return;
 	}
 	if (s->state == ASKED) {
-		s->state = type == HEADERS && is_5xx(p->frame + FRAME_HEADER) ? FAILING : ANSWERING;
-		s->answered_at = p->now;
+		s->state = is_5xx(p->http2.frame) ? FAILING : ANSWERING;
+		s->answered_at = p->http2.began_at;
 		c->cancelled_at = 0;
 	}
-	u32 length = frame_length(p->frame);
+	u32 length = frame_length(p->http2.frame);
 	if (type == DATA && length && length < USUAL_MAX_FRAME && s->messages < 2)
 		s->messages++;
 	if (ends)
 		end_stream(p, c, s);
 }
 
-// take_frame takes in the frame at hand, and moves on to the next.
+// forget_streams drops the streams above an id without counting them, or all streams for 0.
+__noinline int forget_streams(u32 above)
+{
+	struct packet *p = this_packet();
+	struct stream_table *table = p ? bpf_map_lookup_elem(&streams, &p->flow) : 0;
+	for (u32 i = 0; table && i < STREAMS; i++) {
+		// A tag and a place give the 25 low bits of an id, which are enough to compare those in use.
+		u32 id = (table->slots[i].tag * STREAMS + i) * 2 + 1;
+		if (!above || after(id << 7, above << 7))
+			table->slots[i].state = FREE;
+	}
+	return 0;
+}
+
+// take_goaway forgets the requests that a server will not process, since their client sends them again on a new connection.
+static __always_inline void take_goaway(struct connection *c, u32 last)
+{
+	if (last != LAST_STREAM) {
+		c->last_stream = LAST_STREAM;
+		forget_streams(last);
+	}
+}
+
+// take_frame takes in a frame once its last byte has come.
 __noinline int take_frame(void)
 {
 	struct packet *p = this_packet();
 	if (!p)
 		return 0;
-	p->frame_at += FRAME_HEADER + frame_length(p->frame);
-	u8 type = p->frame[3];
-	u32 id = frame_stream(p->frame);
-	if (!(id & 1) || (type != DATA && type != HEADERS && type != RST_STREAM))
+	const u8 *frame = p->http2.frame;
+	u8 type = frame[3];
+	u32 id = frame_stream(frame) & LAST_STREAM;
+	bool goes_away = type == GOAWAY && !p->from_client;
+	if (!goes_away && (!(id & 1) || (type != DATA && type != HEADERS && type != RST_STREAM && type != CONTINUATION)))
 		return 0;
 	struct connection *c = connection_of(p);
 	struct stream_table *table = bpf_map_lookup_elem(&streams, &p->flow);
 	if (!c || !table)
 		return 0;
 	struct stream *s = &table->slots[id / 2 % STREAMS];
-	u16 tag = id / 2 / STREAMS;
-	bool known = s->state != FREE && s->tag == tag, ends = p->frame[4] & END_STREAM;
-	if (!known) {
-		if (p->from_client && type == HEADERS)
-			open_stream(p, c, s, tag, ends);
+	bool known = s->state != FREE && s->tag == tag_of(id);
+	if (goes_away) {
+		take_goaway(c, big4(frame + FRAME_HEADER) & LAST_STREAM);
+	} else if (!known) {
+		if (p->from_client && type == HEADERS && id > c->last_stream) // Those on an older stream are trailers.
+			open_stream(p, c, s, id, frame[4]);
 	} else if (!p->from_client) {
-		server_frame(p, c, s, type, ends);
+		server_frame(p, c, s, type, frame[4] & END_STREAM);
 	} else if (type == RST_STREAM) {
 		cancel_stream(p, c, s);
-	} else if (s->state == ASKING) {
-		s->asked_at = p->now;
-		s->state = ends ? ASKED : ASKING;
+	} else if (s->state < ASKED) {
+		client_frame(p, s, type, frame[4]);
+	}
+	return 0;
+}
+
+// needed is how many of a frame's first bytes take_frame looks at.
+static __always_inline u32 needed(struct packet *p, const u8 *frame)
+{
+	u32 length = frame_length(frame);
+	return p->from_client || (frame[3] != HEADERS && frame[3] != RST_STREAM && frame[3] != GOAWAY) ? FRAME_HEADER : FRAME_HEADER + (length < 4 ? length : 4);
+}
+
+// read_frame drops one frame from the front of the packet, or as much of it as there is.
+__noinline int read_frame(struct __sk_buff *skb)
+{
+	struct packet *p = this_packet();
+	if (!p)
+		return 0;
+	struct http2_parser *m = &p->http2;
+	if (!m->rest) {
+		u32 held = m->length % 16;
+		if (!held)
+			m->began_at = p->now;
+		__builtin_memcpy(p->frame, m->frame, sizeof(m->frame));
+		m->length = held + copy_payload(skb, p, 0, p->frame + held, FRAME_HEADER + 4);
+		__builtin_memcpy(m->frame, p->frame, sizeof(m->frame));
+		if (m->length < FRAME_HEADER || m->length < needed(p, p->frame)) {
+			skip(p, p->length);
+			return 0;
+		}
+		m->rest = FRAME_HEADER + frame_length(p->frame) - held;
+	}
+	skip_rest(p, &m->rest);
+	if (!m->rest) {
+		if (m->length) // The preface has none.
+			take_frame();
+		*m = (struct http2_parser){};
+	} else if (needed(p, m->frame) == FRAME_HEADER) { // No payload is kept that is not needed.
+		__builtin_memset(m->frame + FRAME_HEADER, 0, sizeof(m->frame) - FRAME_HEADER);
 	}
 	return 0;
 }
@@ -166,26 +245,35 @@ static __always_inline void begin_http2(struct packet *p, struct connection *c, 
 	}
 	__sync_fetch_and_add(&tap->connections_left, 1 - HTTP2_COST);
 	c->protocol = HTTP2;
-	c->halves[CLIENT].next_frame = p->seq + before;
-	c->halves[SERVER].next_frame = p->ack - 1; // Its next packet must show a frame to be believed.
+	c->halves[CLIENT].http2 = (struct http2_parser){.rest = before};
+	c->halves[SERVER].http2 = (struct http2_parser){.lost = !before || c->halves[SERVER].was_cut};
 }
 
-static __noinline void http2(struct __sk_buff *skb, struct packet *p, struct connection *c, struct half *from)
+// lose_frames follows a gap. One in the server's bytes may hide the answer to any request.
+static __always_inline void lose_frames(struct connection *c, bool of_client)
+{
+	if (of_client) {
+		c->halves[CLIENT].http2.lost = c->missed_frames = true;
+	} else {
+		c->halves[SERVER].http2.lost = true;
+		forget_streams(0);
+	}
+}
+
+// http2 reports whether it knows where the next frame begins.
+static __noinline bool http2(struct __sk_buff *skb, struct packet *p, struct connection *c, struct half *from)
 {
 	if (!p->from_client)
 		clear_queue(c);
-	if (after(p->seq, from->next_frame)) {
-		// A frame header was missed. The requests that it may have answered are never counted.
+	if (from->http2.lost) {
 		if (p->length < FRAME_HEADER || !is_frame(p->start))
-			return;
-		from->next_frame = p->seq;
+			return false;
+		from->http2 = (struct http2_parser){};
 	}
-	p->frame_at = from->next_frame - p->seq;
+	p->http2 = from->http2;
 #pragma nounroll
-	for (u32 i = 0; i < MAX_FRAMES; i++) {
-		if (copy_payload(skb, p, p->frame_at, p->frame, sizeof(p->frame)) < FRAME_HEADER)
-			break;
-		take_frame();
-	}
-	from->next_frame = p->seq + p->frame_at;
+	for (u32 i = 0; i < MAX_FRAMES && p->length; i++)
+		read_frame(skb);
+	from->http2 = p->http2;
+	return !p->length;
 }

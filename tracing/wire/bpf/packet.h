@@ -10,8 +10,8 @@
 
 #include "tables.h"
 
-// WINDOW is how far into a packet HTTP/1 headers are searched.
-#define WINDOW 1024
+// HTTP/1 is read WINDOW bytes at a time.
+#define WINDOW 256
 // A packet of LONG_PACKET bytes is taken for part of a longer message.
 #define LONG_PACKET 1000
 
@@ -25,14 +25,17 @@ struct packet {
 	// The payload has length bytes from offset, and begins with start.
 	u32 offset, length;
 	u8 start[32] __attribute__((aligned(8)));
-	bool outgoing, syn, has_ack, fin, rst, from_client;
+	// A segment is cut if it lacks the flag PSH, which TCP sets on the last one of each write.
+	bool outgoing, syn, has_ack, fin, rst, cut, cut_or_long, from_client;
 
-	// What search_http found in the window. Bit n of failures is set if answer n is a 5xx.
-	u32 requests, answers, failures;
-	bool event_stream, chunked;
-	// headers_end is zero unless the headers end in the window.
-	u32 headers_end, content_length;
-	u8 window[WINDOW + 32] __attribute__((aligned(8)));
+	// The parser of the packet's direction, while the packet is read.
+	union {
+		struct http1_parser http1;
+		struct http2_parser http2;
+	};
+	// The window has filled bytes, and HTTP/1 has read those before at.
+	u32 at, filled;
+	u8 window[WINDOW + 8] __attribute__((aligned(8)));
 	struct exclusion exclusion;
 	struct connection blank;
 
@@ -44,9 +47,10 @@ struct packet {
 		bool finished, padded, whole, has_h2, has_http1, is_1_3, resumed, complete;
 	} tls;
 
-	// The HTTP/2 frame at hand, with the first bytes of its payload.
-	u32 frame_at;
-	u8 frame[16] __attribute__((aligned(8)));
+	// command_length is what the command at the start says of its own length, or zero.
+	u32 command_length;
+	// frame has the few bytes at hand of TLS, HTTP/2 or the PROXY protocol.
+	u8 frame[32] __attribute__((aligned(8)));
 };
 
 TABLE(scratch, PERCPU_ARRAY, u32, struct packet, 1, 0);
@@ -70,8 +74,8 @@ static __always_inline bool is_digit(u8 c) { return (u8)(c - '0') < 10; }
 // after compares sequence numbers or times, both of which wrap.
 static __always_inline bool after(u32 a, u32 b) { return (s32)(a - b) > 0; }
 
-// elapsed is zero where another CPU stamped since a moment after this one read the clock.
-static __always_inline u32 elapsed(u32 since, u32 now) { return now - since > (u32)-SECOND ? 0 : now - since; }
+// elapsed is zero where since is the later time, as when another CPU stamped it after this one read the clock.
+static __always_inline u32 elapsed(u32 since, u32 now) { return now - since > HOUR ? 0 : now - since; }
 
 // copy_payload copies up to size bytes from a place in the payload, and returns how many there were.
 static __always_inline u32 copy_payload(struct __sk_buff *skb, struct packet *p, u32 from, void *to, u32 size)
@@ -97,6 +101,20 @@ static __always_inline void skip(struct packet *p, u32 bytes)
 	p->length -= bytes;
 }
 
+// skip_rest drops as much of the rest of a message as the packet has.
+static __always_inline void skip_rest(struct packet *p, u32 *rest)
+{
+	u32 bytes = *rest < p->length ? *rest : p->length;
+	skip(p, bytes);
+	*rest -= bytes;
+}
+
+static __always_inline void read_start(struct __sk_buff *skb, struct packet *p)
+{
+	__builtin_memset(p->start, 0, sizeof(p->start));
+	copy_payload(skb, p, 0, p->start, sizeof(p->start));
+}
+
 // read_ip returns the offset of the TCP header, or zero if there is none.
 static __always_inline u32 read_ip(struct __sk_buff *skb, u32 *source, u32 *target, u32 *total)
 {
@@ -104,7 +122,7 @@ static __always_inline u32 read_ip(struct __sk_buff *skb, u32 *source, u32 *targ
 	*total = skb->len;
 	if (skb->protocol == bpf_htons(ETH_P_IP)) {
 		struct iphdr ip;
-		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)) || ip.protocol != IPPROTO_TCP || ip.frag_off & bpf_htons(0x1fff))
+		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)) || ip.protocol != IPPROTO_TCP || ip.ihl < 5 || ip.frag_off & bpf_htons(0x1fff))
 			return 0;
 		source[0] = source[1] = target[0] = target[1] = 0;
 		source[2] = target[2] = bpf_htonl(0xffff);
@@ -141,7 +159,7 @@ static __always_inline bool read_headers(struct __sk_buff *skb, struct packet *p
 	struct flow *f = &p->flow;
 	struct tcphdr tcp;
 	u32 total, at = outgoing ? read_ip(skb, f->local, f->remote, &total) : read_ip(skb, f->remote, f->local, &total);
-	if (!at || bpf_skb_load_bytes(skb, at, &tcp, sizeof(tcp)) || total > skb->len || at + tcp.doff * 4 > total)
+	if (!at || bpf_skb_load_bytes(skb, at, &tcp, sizeof(tcp)) || tcp.doff < 5 || total > skb->len || at + tcp.doff * 4 > total)
 		return false;
 	f->tap = skb->cb[0]; // The agent's entry program for this namespace put it there.
 	f->local_port = bpf_ntohs(outgoing ? tcp.source : tcp.dest);
@@ -153,6 +171,7 @@ static __always_inline bool read_headers(struct __sk_buff *skb, struct packet *p
 	p->has_ack = tcp.ack;
 	p->fin = tcp.fin;
 	p->rst = tcp.rst;
+	p->cut = !tcp.psh && !tcp.fin;
 	p->offset = at + tcp.doff * 4;
 	p->length = total - p->offset;
 	return true;

@@ -1,7 +1,7 @@
 // Counting outcomes, and the queue of requests that wait on a connection.
 //
 // The verifier checks a function that is not static only once, however often it is called.
-// Such a function can take no pointer, so it looks up this CPU's packet itself.
+// Such a function can take no pointer but the skb, so it looks up this CPU's packet itself.
 #pragma once
 
 #include "packet.h"
@@ -145,6 +145,9 @@ static __always_inline void carry_wait(struct connection *c, u32 now)
 		c->carried += elapsed(oldest(c), now);
 	clear_queue(c);
 }
+
+// is_owed reports whether the server is sure to owe an answer to the waiting requests. connections.go has the same.
+static __always_inline bool is_owed(struct connection *c) { return c->owed && !c->halves[CLIENT].was_cut && !c->unconfirmed; }
 
 // stop_pairing holds for the rest of the connection.
 static __always_inline void stop_pairing(struct connection *c, enum pairing why)

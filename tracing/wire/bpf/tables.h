@@ -1,4 +1,5 @@
-// The tables that the filter shares with the agent. They hold addresses, ports, times and counts, and no payload.
+// The tables that the filter shares with the agent. They hold addresses, ports, times and counts.
+// Of the payload they keep only the first bytes of a message, while the rest of its header is still to come.
 #pragma once
 
 #include <linux/bpf.h>
@@ -16,13 +17,14 @@ typedef __s32 s32;
 // Times are microseconds of the monotonic clock, in 32 bits. Only differences mean anything.
 #define MILLISECOND 1000
 #define SECOND 1000000
+#define HOUR (3600U * SECOND)
 
 enum size {
 	// QUEUE is how many waiting requests a connection keeps the times of.
 	QUEUE = 16,
 	// STREAMS is how many HTTP/2 streams a connection times at once.
 	STREAMS = 256,
-	// An HTTP/2 connection takes as much memory as HTTP2_COST others, and is charged so.
+	// An HTTP/2 connection also has a table of streams, and is charged as HTTP2_COST others.
 	HTTP2_COST = 16,
 	// A histogram has 16 bins for each power of two.
 	BINS = 464,
@@ -45,19 +47,52 @@ struct flow {
 enum phase { PHASE_SYN, PHASE_SYN_ACKED, PHASE_OPEN };
 enum side { CLIENT, SERVER, NOBODY };
 enum protocol { OPAQUE, HTTP1, HTTP2, REDIS, POSTGRES, MYSQL, THRIFT, FORWARDED };
-enum pairing { PAIRED, STREAM, HTTP2_TLS, OUT_OF_TURN, PREEXISTING, OVER_LIMIT, PAIRINGS };
+enum pairing { PAIRED, STREAM, HTTP2_TLS, OUT_OF_TURN, PREEXISTING, OVER_LIMIT, LOSS, PAIRINGS };
+
+struct http1_parser {
+	// rest is how many bytes of a body or chunk are still to be skipped, and number the length that is being read.
+	u32 rest, number;
+	// began_at is the time of the message's first byte.
+	u32 began_at;
+	u16 status;
+	u8 state, part;
+	// The line has matched so many letters of a word.
+	u8 word, matched;
+	// bodiless is set for the method HEAD, whose answer has no body.
+	bool chunked, has_length, event_stream, excluded, bodiless;
+};
+
+struct http2_parser {
+	// rest is how many bytes of the frame are still to come, and began_at the time of its first.
+	u32 rest, began_at;
+	// frame has the first length bytes of a frame's header, and of a server's status or code after it.
+	u8 frame[16] __attribute__((aligned(8)));
+	u8 length;
+	// lost is set while it is not known where a frame begins.
+	bool lost;
+};
+
+struct command_parser {
+	// rest is how many bytes are still to come of a command that gets no answer.
+	u32 rest;
+	// start has the first length bytes of the command after it, where a segment ended too soon to tell its kind.
+	u32 length;
+	u64 start;
+};
 
 // A half is one direction of a connection.
 struct half {
-	u32 next_seq;
-	// The bytes from gap_seq to gap_end were skipped, so their retransmission is new.
-	u32 gap_seq, gap_end;
-	// next_frame is where the next HTTP/2 frame begins.
-	u32 next_frame;
-	// sent_at and was_long describe its latest packet with a payload.
+	// next_seq follows the highest byte seen. If whole_seq is lower, a gap begins there.
+	u32 whole_seq, next_seq;
+	union {
+		struct http1_parser http1;
+		struct http2_parser http2;
+		struct command_parser command;
+	};
+	// These describe its latest segment with a payload. One that is cut or long may be part of a longer message.
 	u32 sent_at;
-	bool was_long;
-	bool has_seq, has_sent, closed;
+	bool was_cut, was_cut_or_long;
+	bool has_sent, closed;
 };
 
 // The low bit of a time in the queue marks a request that is not to be timed.
@@ -65,24 +100,23 @@ struct half {
 
 struct connection {
 	struct half halves[2];
+	// Bit n of bodiless is set if HTTP/1 request n is a HEAD.
+	u64 bodiless;
 	// The requests from head to tail wait for answers. Past QUEUE of them, only the count and newest move.
 	u32 queue[QUEUE];
 	u32 head, tail, newest;
-	// carried is the wait for the TCP and TLS handshakes, which belongs to the first request.
+	// carried is the wait for the TCP and TLS handshakes or for "100 Continue", which belongs to the next request.
 	u32 carried;
-	// The client's present turn began at turn_seq, and the server's kernel has taken in all before acked_seq.
-	u32 turn_seq, acked_seq;
+	// The client's SYN had syn_seq, its present turn began at turn_seq, and the server's kernel has taken in all before acked_seq.
+	u32 syn_seq, turn_seq, acked_seq;
 	// active is the time of the latest packet that mattered, in seconds.
 	u32 active;
-	// These share a place, which keeps the kernel's entry within 256 bytes.
-	union {
-		// request_end is where the newest HTTP/1 request ends, if it says.
-		u32 request_end;
-		// cancelled_at is when an HTTP/2 client first cancelled a request since the last answer, or zero.
-		u32 cancelled_at;
-		// held_at and held_length describe a TLS record that is either a session ticket or an answer.
-		u32 held_at;
-	};
+	// last_stream is the highest HTTP/2 stream that the client has opened.
+	u32 last_stream;
+	// cancelled_at is when an HTTP/2 client first cancelled a request since the last answer, or zero.
+	u32 cancelled_at;
+	// held_at and held_length describe a TLS record that is either a session ticket or an answer.
+	u32 held_at;
 	u16 held_length;
 	// first_length and turn_length are the sizes of the first packets of the first turn and of the present one.
 	u16 first_length, turn_length;
@@ -91,8 +125,10 @@ struct connection {
 	u8 messages, pushes;
 	// serving is set if the namespace is the server, and owed if the protocol promises the waiting requests an answer.
 	bool serving, owed;
-	// uncounted is set while the queue may hold an HTTP/1 request too many, and chunked if the newest has no length.
-	bool uncounted, chunked;
+	// unconfirmed is set until the server sends on a connection whose SYN was not seen. It may have closed long ago.
+	bool unconfirmed;
+	// missed_frames is set if the filter may have missed that an HTTP/2 client cancelled a request.
+	bool missed_frames;
 	// padded is set if the client pads its TLS records.
 	bool padded;
 };

@@ -155,6 +155,7 @@ static __always_inline void take_server_hello(struct __sk_buff *skb, struct pack
 		return;
 	read_hello(skb, p);
 	read_records(skb, p);
+	p->tls.is_1_3 |= !p->tls.complete; // Only its key shares make a ServerHello too long for one segment.
 	if (p->tls.has_h2)
 		stop_pairing(c, HTTP2_TLS);
 	else if (c->alpn == EITHER_HTTP && (!p->tls.is_1_3 || declines_h2(p->tls.first)))
@@ -191,6 +192,8 @@ static __always_inline void await_handshake(struct packet *p, struct connection 
 {
 	if (!waiting(c))
 		enqueue(c, p->now);
+	else
+		extend_newest(c, p->now);
 	c->owed = true;
 }
 
@@ -214,7 +217,7 @@ static __noinline void tls_client(struct __sk_buff *skb, struct packet *p, struc
 		read_records(skb, p);
 		if (!p->tls.encrypted) {
 			// The server does not answer the Finished of a resumed session, whose flight begins with ChangeCipherSpec.
-			if (p->start[0] == HANDSHAKE && c->speaker == SERVER)
+			if (waiting(c) || (p->start[0] == HANDSHAKE && c->speaker == SERVER))
 				await_handshake(p, c);
 			return;
 		}

@@ -13,6 +13,8 @@
 // times, or after a second, sends a stream.
 #define PUSH_AFTER (50 * MILLISECOND)
 #define MAX_PUSHES 3
+// A turn of more than UPLOAD bytes can stall in the network at what looks like its end, so it is owed no answer.
+#define UPLOAD 8192
 
 // client_turn keeps two times: the queue has the first packet that may have ended the request, and newest the last.
 static __noinline void client_turn(struct packet *p, struct connection *c, bool owed)
@@ -22,13 +24,13 @@ static __noinline void client_turn(struct packet *p, struct connection *c, bool 
 		c->owed = owed;
 		c->messages = 1;
 		c->pushes = 0;
-		c->turn_length = p->length < LONG_PACKET ? p->length : LONG_PACKET;
+		c->turn_length = p->cut_or_long ? LONG_PACKET : p->length;
 		c->first_length = c->first_length ?: c->turn_length;
-	} else if (p->length >= LONG_PACKET || c->halves[CLIENT].was_long) {
+	} else if (p->cut_or_long || c->halves[CLIENT].was_cut_or_long) {
 		extend_newest(c, p->now);
 		c->messages = 1;
 	} else {
-		c->newest = p->now;
+		c->newest = p->now | (c->newest & UNTIMED);
 		if (c->messages < MAX_MESSAGES)
 			c->messages++;
 		if (c->messages == MAX_MESSAGES && elapsed(oldest(c), p->now) > MESSAGES_OVER) {
@@ -58,7 +60,7 @@ static __noinline void server_turn(struct packet *p, struct connection *c)
 		return;
 	}
 	// A known protocol may send a long result in parts, or a notification.
-	if (c->protocol != OPAQUE || !server->has_sent || server->was_long)
+	if (c->protocol != OPAQUE || !server->has_sent || server->was_cut_or_long)
 		return;
 	u32 quiet = elapsed(server->sent_at, p->now);
 	if (quiet >= SECOND || (quiet >= PUSH_AFTER && ++c->pushes >= MAX_PUSHES))
