@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"math"
 	"os"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"trimtab/bench/protocols/result"
 	"trimtab/bench/protocols/servers"
 	"trimtab/internal/load"
 )
@@ -36,6 +38,14 @@ type latencyRow struct {
 	Throttled bool         `json:"throttled"`
 	Runs      []latencyRun `json:"runs"`
 }
+
+// latencyRuns is all that the benchmark measured.
+type latencyRuns struct {
+	Rate int          `json:"rate"`
+	Rows []latencyRow `json:"rows"`
+}
+
+func (*latencies) replay(m json.RawMessage) (report, error) { return reportOn(m, latencyReport) }
 
 func (*latencies) name() string { return "latency" }
 
@@ -76,7 +86,7 @@ func (b *latencies) run(ctx context.Context, s settings) (report, error) {
 	if err != nil {
 		return report{}, err
 	}
-	return b.report(rows), nil
+	return latencyReport(latencyRuns{b.rate, rows}), nil
 }
 
 // compare sends one load, and returns a run for each server in turn.
@@ -112,49 +122,84 @@ func (r latencyRun) agrees(p99 time.Duration) bool {
 	return r.Trimtab.Source == fromPackets && math.Abs(r.Trimtab.P99-client) <= max(0.1*client, 1)
 }
 
-func (b *latencies) report(rows []latencyRow) report {
-	figures := table{{"Server", "State", "Periods throttled, %", "Client's p50, ms", "Trimtab's p50, ms", "Client's p99, ms", "From sending", "Trimtab's p99, ms", "Trimtab − client, p99 ms", "Generator's lag, p99 ms", "Runs that agree"}}
-	var agreeing, agreeingSent, all, failed, erring int
-	for _, row := range rows {
+func latencyReport(all latencyRuns) report {
+	figures := table{{"Server", "State", "Periods throttled, %", "Client's p50, ms", "Trimtab's p50, ms", "Client's p99, ms", "Trimtab's p99, ms", "Trimtab − client, p99 ms", "Runs that agree"}}
+	steps := table{{"p99, ms", "State", "Client's", "Without the generator's lag", "Without connecting", "Without the client's reading", "Without the rest of the answer", "Trimtab's"}}
+	var runs []latencyRun
+	for _, row := range all.Rows {
+		runs = append(runs, row.Runs...)
 		of := func(quantity func(latencyRun) float64) series { return seriesOf(row.Runs, quantity) }
 		client, trimtab := of(func(r latencyRun) float64 { return milliseconds(r.Client.P99) }), of(func(r latencyRun) float64 { return r.Trimtab.P99 })
-		state, decimals, agree := "calm", 2, 0
+		state, decimals := "calm", 2
 		if row.Throttled {
 			state, decimals = "throttled", 1
 		}
-		for _, r := range row.Runs {
-			if r.agrees(r.Client.P99) {
-				agree++
-			}
-			if r.agrees(r.Client.SentP99) {
-				agreeingSent++
-			}
-			if r.Trimtab.ErrorRate > 0 {
-				erring++
-			}
-			failed += r.Client.Misses()
-		}
-		agreeing, all = agreeing+agree, all+len(row.Runs)
+		agreeing, _ := agreement(row.Runs, func(c result.Client) time.Duration { return c.P99 })
 		figures = append(figures, []string{
 			row.Server, state,
 			fmt.Sprintf("%.0f", of(func(r latencyRun) float64 { return 100 * float64(r.Throttled) / (10 * latencySeconds) }).median()),
 			fmt.Sprintf("%.2f", of(func(r latencyRun) float64 { return milliseconds(r.Client.P50) }).median()),
 			fmt.Sprintf("%.2f", of(func(r latencyRun) float64 { return r.Trimtab.P50 }).median()),
-			client.text(decimals), of(func(r latencyRun) float64 { return milliseconds(r.Client.SentP99) }).text(decimals),
-			trimtab.text(decimals), trimtab.minus(client).text(decimals),
-			fmt.Sprintf("%.2f", of(func(r latencyRun) float64 { return milliseconds(r.Client.LagP99) }).median()),
-			fmt.Sprintf("%d of %d", agree, len(row.Runs)),
+			client.text(decimals), trimtab.text(decimals), trimtab.minus(client).text(decimals), fmt.Sprintf("%d of %d", agreeing, len(row.Runs)),
 		})
+		cells := []string{row.Server, state}
+		for _, p99 := range clientP99s {
+			cell := "–"
+			if median := of(func(r latencyRun) float64 { return milliseconds(p99(r.Client)) }).median(); median > 0 {
+				cell = fmt.Sprintf("%.*f", decimals, median)
+			}
+			cells = append(cells, cell)
+		}
+		steps = append(steps, append(cells, fmt.Sprintf("%.*f", decimals, trimtab.median())))
+	}
+	cells := []string{"Runs that agree", ""}
+	for _, p99 := range clientP99s {
+		agreeing, measured := agreement(runs, p99)
+		cells = append(cells, fmt.Sprintf("%d of %d", agreeing, measured))
+	}
+	steps = append(steps, append(cells, ""))
+
+	agreesWith := func(want string, p99 func(result.Client) time.Duration) target {
+		agreeing, measured := agreement(runs, p99)
+		return target{want, fmt.Sprintf("In %d runs of %d", agreeing, measured), agreeing == measured && measured > 0}
+	}
+	var failed, erring int
+	for _, r := range runs {
+		if failed += r.Client.Misses(); r.Trimtab.ErrorRate > 0 {
+			erring++
+		}
 	}
 	return report{
 		method: fmt.Sprintf("The servers run side by side, with no labels and no spans. Each gets %d requests a second for %d s, at random moments and with every other second three times as busy, from a container that shares their CPU at a far higher weight. "+
 			"A throttled server has a quota of %.2f × its mean use. The client times each request from when it was due to the last byte of its answer. "+
-			"Trimtab's figures are those of `trimtab status`, over the same requests.", b.rate, latencySeconds, servers.Headroom),
-		tables: []table{figures}, raw: rows,
+			"Trimtab's figures are those of `trimtab status`, over the same requests.", all.Rate, latencySeconds, servers.Headroom),
+		tables: []table{figures, steps}, raw: all,
 		targets: []target{
-			{"p99 within 10% or 1 ms of the client's", fmt.Sprintf("In %d runs of %d", agreeing, all), agreeing == all},
-			{"The same, with the client's timed from sending", fmt.Sprintf("In %d runs of %d", agreeingSent, all), agreeingSent == all},
+			agreesWith("p99 within 10% or 1 ms of the client's", clientP99s[0]),
+			agreesWith("The same, with the client's timed from its write to the answer's first byte", clientP99s[len(clientP99s)-1]),
 			{"No failed request, by the client or by Trimtab", fmt.Sprintf("%d by the client; Trimtab shows errors in %d runs", failed, erring), failed+erring == 0},
 		},
 	}
+}
+
+// clientP99s are the client's timings of the same requests. Each leaves out one more step, and the last is what Trimtab means by latency.
+var clientP99s = []func(result.Client) time.Duration{
+	func(c result.Client) time.Duration { return c.P99 },
+	func(c result.Client) time.Duration { return c.SentP99 },
+	func(c result.Client) time.Duration { return c.FromWrite.Done },
+	func(c result.Client) time.Duration { return c.FromWrite.LastByte },
+	func(c result.Client) time.Duration { return c.FromWrite.FirstByte },
+}
+
+// agreement counts the runs in which Trimtab agrees with one of the client's timings, and those that have this timing.
+func agreement(runs []latencyRun, p99 func(result.Client) time.Duration) (agreeing, measured int) {
+	for _, r := range runs {
+		if p99(r.Client) == 0 {
+			continue
+		}
+		if measured++; r.agrees(p99(r.Client)) {
+			agreeing++
+		}
+	}
+	return agreeing, measured
 }

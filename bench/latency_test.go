@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"trimtab/bench/protocols/result"
 	"trimtab/bench/protocols/servers"
 	"trimtab/internal/load"
 	"trimtab/model"
@@ -12,14 +13,23 @@ import (
 
 func TestLatencyVerdicts(t *testing.T) {
 	compared := func(millis, lag time.Duration, seen traffic) report {
-		run := latencyRun{servers.Outcome{Client: load.Result{P99: millis * time.Millisecond, SentP99: (millis - lag) * time.Millisecond}}, seen}
-		return new(latencies).report([]latencyRow{{Runs: []latencyRun{run}}})
+		client := result.Client{Result: load.Result{P99: millis * time.Millisecond}, FromWrite: result.FromWrite{FirstByte: (millis - lag) * time.Millisecond}}
+		return latencyReport(latencyRuns{Rows: []latencyRow{{Runs: []latencyRun{{servers.Outcome{Client: client}, seen}}}}})
 	}
-	// Untimed, a request takes 10 µs. A client in a container pays twice.
+	// Untimed, a request takes 20 µs. A client in a container pays twice. One Redis is 4 µs slower than the other, and one pair is disturbed.
 	costing := func(added float64, bpf model.Bytes) report {
-		speed := func(added float64) redisSpeed { return redisSpeed{1e6 / (10 + added), 1e6 / (20 + added)} }
-		return new(latencyCost).report(latencyCosts{
-			Redis: []redisPair{{Untimed: redisRun{speed(0), speed(0)}, Timed: redisRun{speed(added), speed(2 * added)}}},
+		pairs := func(untimed, timed float64) redisPairs {
+			speeds := func(added float64) redisSpeeds {
+				pair := redisPair{Untimed: 1e6 / untimed, Timed: 1e6 / (timed + added)}
+				return redisSpeeds{pair, pair}
+			}
+			return redisPairs{speeds(added), speeds(2 * added)}
+		}
+		half := func(untimed, timed float64) redisHalf {
+			return redisHalf{append(slices.Repeat([]redisPairs{pairs(untimed, timed)}, 3), pairs(untimed, 100)), filterTime{1, 1}}
+		}
+		return latencyCostReport(latencyCosts{
+			Redis: []redisCrossover{{half(20, 24), half(24, 20)}},
 			Fleet: []footprint{{PeakRSS: 50 * model.MiB, BPF: bpf * model.MiB}},
 		})
 	}

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"trimtab/bench/protocols/result"
 	"trimtab/internal/load"
 )
 
@@ -36,24 +37,23 @@ func loadCommand(flags *flag.FlagSet) func(context.Context) error {
 		debug.SetGCPercent(-1)
 		debug.SetMemoryLimit(512 << 20)
 
-		names, requests := flags.Args(), make([]load.Request, flags.NArg())
+		names, pools := flags.Args(), make([]*pool, flags.NArg())
 		var warming errgroup.Group
 		for i, target := range names {
 			name, address, _ := strings.Cut(target, "=")
-			newSession, err := sessionsWith(address)
+			newRequest, err := sessionsWith(address)
 			if err != nil {
 				return fmt.Errorf("%s: %w", target, err)
 			}
-			sessions := newPool(newSession)
-			names[i], requests[i] = name, sessions.request
-			warming.Go(func() error { return sessions.fill(ctx, max(*connections, 1)) })
+			names[i], pools[i] = name, newPool(newRequest)
+			warming.Go(func() error { return pools[i].fill(ctx, max(*connections, 1)) })
 		}
 		if err := errors.Join(warming.Wait(), load.Sleep(ctx, *pause)); err != nil {
 			return err
 		}
 
 		var (
-			results = map[string]load.Result{}
+			results = map[string]result.Client{}
 			mu      sync.Mutex
 			sending errgroup.Group
 		)
@@ -64,13 +64,13 @@ func loadCommand(flags *flag.FlagSet) func(context.Context) error {
 					return err
 				}
 				defer timer.file.Close()
-				result, err := load.Plan{
+				seen, err := load.Plan{
 					Curve: slices.Repeat(load.Curve{1.5 * *rate, 0.5 * *rate}, int(*seconds))[:*seconds], Seed: *seed<<16 + uint64(i),
 					Timeout: 10 * time.Second, MaxInFlight: maxInFlight, Sleep: timer.sleep,
-				}.Run(ctx, requests[i])
+				}.Run(ctx, pools[i].request)
 				mu.Lock()
 				defer mu.Unlock()
-				results[name] = result
+				results[name] = result.Client{Result: seen, FromWrite: pools[i].laps.p99()}
 				return err
 			})
 		}
@@ -82,24 +82,24 @@ func loadCommand(flags *flag.FlagSet) func(context.Context) error {
 }
 
 // sessionsWith returns what makes a pool's sessions with the server at a URL.
-func sessionsWith(address string) (func() load.Request, error) {
+func sessionsWith(address string) (func(*stopwatch) load.Request, error) {
 	u, err := url.Parse(address)
 	if err != nil {
 		return nil, err
 	}
 	switch u.Scheme {
 	case "http", "https":
-		return func() load.Request {
+		return func(watch *stopwatch) load.Request {
 			// The servers have self-signed certificates. A transport with a TLS configuration of its own offers no HTTP/2.
-			return load.Get(&http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}, address)
+			return load.Get(&http.Client{Transport: &http.Transport{DialContext: watch.dial, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}, address)
 		}, nil
 	case "redis":
-		return func() load.Request { return session(u.Host, nil, askRedis) }, nil
+		return func(watch *stopwatch) load.Request { return storeRequest(watch, u.Host, nil, askRedis) }, nil
 	case "postgres":
-		return func() load.Request { return session(u.Host, greetPostgres, askPostgres) }, nil
+		return func(watch *stopwatch) load.Request { return storeRequest(watch, u.Host, greetPostgres, askPostgres) }, nil
 	case "grpc":
 		request, err := checkHealth(u.Host)
-		return func() load.Request { return request }, err
+		return func(*stopwatch) load.Request { return request }, err
 	}
 	return nil, errors.New("want NAME=URL, with the scheme http, https, redis, postgres or grpc")
 }

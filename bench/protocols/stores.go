@@ -18,13 +18,13 @@ type connection struct {
 	answers *bufio.Reader
 }
 
-// session connects when it is first called, and then calls greet if there is one. It must not be called again after an error.
-func session(address string, greet, ask func(connection) error) load.Request {
+// storeRequest connects when it is first called, and then calls greet if there is one. It must not be called again after an error.
+func storeRequest(watch *stopwatch, address string, greet, ask func(connection) error) load.Request {
 	var c connection
 	return func(ctx context.Context, _ int) (err error) {
 		isNew := c.Conn == nil
 		if isNew {
-			if c.Conn, err = new(net.Dialer).DialContext(ctx, "tcp", address); err != nil {
+			if c.Conn, err = watch.dial(ctx, "tcp", address); err != nil {
 				return err
 			}
 			c.answers = bufio.NewReader(c.Conn)

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"trimtab/internal/load"
+	"trimtab/bench/protocols/result"
 	"trimtab/test/testbed"
 )
 
@@ -172,7 +172,7 @@ type Load struct {
 
 // Outcome is how one server fared under a load.
 type Outcome struct {
-	Client  load.Result   `json:"client"`
+	Client  result.Client `json:"client"`
 	CPUTime time.Duration `json:"cpu_time_ns"`
 	// Throttled counts the periods in which it ran out of quota.
 	Throttled int64 `json:"throttled_periods"`
@@ -204,7 +204,7 @@ func (s *Set) Send(ctx context.Context, l Load) (map[string]Outcome, error) {
 }
 
 // Send runs the client in a container, by default on the last CPU. It sends each of the named URLs a rate of requests a second.
-func (l Load) Send(ctx context.Context, engine *testbed.Engine, rate int, urls map[string]string) (map[string]load.Result, error) {
+func (l Load) Send(ctx context.Context, engine *testbed.Engine, rate int, urls map[string]string) (map[string]result.Client, error) {
 	if err := engine.LoadProgram(ctx, "bench/protocols"); err != nil {
 		return nil, err
 	}
@@ -224,7 +224,7 @@ func (l Load) Send(ctx context.Context, engine *testbed.Engine, rate int, urls m
 	if err != nil {
 		return nil, err
 	}
-	var results map[string]load.Result
+	var results map[string]result.Client
 	if err := json.Unmarshal([]byte(out), &results); err != nil {
 		return nil, fmt.Errorf("read the client's results %q: %w", out, err)
 	}
