@@ -41,6 +41,7 @@ func TestTheFinerPointsOfEachProtocol(t *testing.T) {
 	replies := func(pause time.Duration, text string) step { return step{byServer: true, pause: pause, text: text} }
 	closes := step{byServer: true, pause: ms, flags: fin | ack}
 	upload := "POST / HTTP/1.1\r\nContent-Length: 2\r\nExpect: 100-continue\r\n\r\n"
+	certified := record(2000) + record(96) + record(69)
 	p := newPlayer(t)
 	for _, tc := range []struct {
 		name      string
@@ -85,6 +86,10 @@ func TestTheFinerPointsOfEachProtocol(t *testing.T) {
 		{name: "trailers open no stream", unpaired: model.UnpairedStream, steps: []step{
 			sends(0, preface+frame(headersFrame, endHeaders, 1, "\x83")), replies(ms, frame(headersFrame, endHeaders, 1, "\x88")),
 			sends(ms, frame(headersFrame, endHeaders|endStream, 1, "trailer")), replies(stall, frame(dataFrame, endStream, 1, "")),
+		}},
+		{name: "a client's certificate is no request", latencies: []time.Duration{11 * ms}, steps: []step{
+			sends(0, tlsHello(1, offeredCiphers, 32, version13)), replies(ms, tlsHello(2, chosenCipher, 32, version13)+record(23)+record(900)+record(69)),
+			{pause: ms, text: certified[:1448], flags: ack}, sends(0, certified[1448:]), replies(ms, record(250)+record(250)), sends(stall, record(300)), replies(10*ms, record(3000)),
 		}},
 		{name: "Redis may be told not to answer", unpaired: model.UnpairedStream, steps: []step{
 			sends(0, command("client", "reply", "off")), sends(ms, command("INCR", "n")),

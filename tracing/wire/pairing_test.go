@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"pgregory.net/rapid"
-
 	"trimtab/model"
 )
 
@@ -117,16 +115,15 @@ func (p player) pair(c choose, damaged bool) error {
 	return cmp.Or(n.judge(seen[port]), neighbour.judge(seen[port+1]))
 }
 
+// checkPairing tries the first seeds. FuzzPairing goes on from there.
 func checkPairing(t *testing.T, damaged bool) {
 	t.Parallel()
 	p := newPlayer(t)
-	rapid.Check(t, func(t *rapid.T) {
-		// Rapid's own numbers lean to the low ones, which would leave most damage out.
-		random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), rapid.Uint64().Draw(t, "stream")))
-		if err := p.pair(random.IntN, damaged); err != nil {
-			t.Fatal(err)
+	for seed := range uint64(150) {
+		if err := p.pair(rand.New(rand.NewPCG(seed, 0)).IntN, damaged); err != nil {
+			t.Fatalf("seed %d: %v", seed, err)
 		}
-	})
+	}
 }
 
 func TestSegmentBoundariesChangeNoRequest(t *testing.T) { checkPairing(t, false) }

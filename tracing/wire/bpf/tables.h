@@ -73,7 +73,7 @@ struct http2_parser {
 };
 
 struct command_parser {
-	// rest is how many bytes are still to come of a command that gets no answer.
+	// rest is how many bytes are still to come of a command or TLS record that gets no answer.
 	u32 rest;
 	// start has the first length bytes of the command after it, where a segment ended too soon to tell its kind.
 	u32 length;

@@ -14,7 +14,7 @@ enum tls_state {
 	// TLS 1.2 ends its handshake when the client sends encrypted data. Its server may still be finishing.
 	HANDSHAKE_1_2,
 	FINISHING_1_2,
-	// In TLS 1.3 the client's next packet ends it. The DUE states are of a resumed session that is owed a ticket.
+	// In TLS 1.3 the client's next flight ends it. The DUE states are of a resumed session that is owed a ticket.
 	HANDSHAKE_1_3,
 	HANDSHAKE_TICKET_DUE,
 	HANDSHAKE_TICKET_SENT,
@@ -199,6 +199,13 @@ static __always_inline void await_handshake(struct packet *p, struct connection 
 
 static __noinline void tls_client(struct __sk_buff *skb, struct packet *p, struct connection *c)
 {
+	u32 *rest = &c->halves[CLIENT].command.rest;
+	if (*rest) {
+		skip_rest(p, rest);
+		read_start(skb, p);
+	}
+	if (!p->length)
+		return;
 	if (is_alert(p, c)) {
 		close_held(p, c);
 		return;
@@ -226,10 +233,13 @@ static __noinline void tls_client(struct __sk_buff *skb, struct packet *p, struc
 	} else if (is_handshake_1_3(c)) {
 		read_records(skb, p);
 		c->padded = p->tls.padded;
-		if (p->tls.encrypted)
+		// With a certificate, the client's flight takes several segments.
+		if (p->tls.finished || (p->tls.encrypted && p->tls.whole && !p->cut))
 			c->tls = c->tls == HANDSHAKE_1_3 ? TICKET_POSSIBLE : c->tls == HANDSHAKE_TICKET_DUE ? TICKET_DUE : ESTABLISHED;
-		if (!p->tls.after_finished)
+		if (!p->tls.after_finished) {
+			*rest = p->tls.at > p->length ? p->tls.at - p->length : 0;
 			return;
+		}
 	}
 	// MySQL does not answer the 9 bytes that close a statement.
 	if (c->protocol != MYSQL || (p->length != RECORD_HEADER + 9 + SEALED && p->length != RECORD_HEADER + 9 + SEALED_1_2))
