@@ -33,7 +33,7 @@ func (p player) play(start time.Duration, events []event) map[uint16]*model.Timi
 		all.Unpaired, all.Refused = append(all.Unpaired, t.Unpaired...), all.Refused+t.Refused
 	}
 	read := func(at time.Duration) {
-		packets := must(p.clock.readAt(monotonic(start + at)))[p.tap]
+		packets := must(p.readAt(monotonic(start + at)))[p.tap]
 		for _, on := range packets.Ports {
 			add(cmp.Or(on.Port, port), on.Timings)
 		}
