@@ -185,7 +185,7 @@ func TestAShortRequestAvoidsAReplicaWithALongOne(t *testing.T) {
 			t.Fatal("a short request joined the long one")
 		}
 	}
-	if p.Take(0, 1, "", nil) != busy && p.Take(0, 1, "", nil) != busy {
+	if next := []*Replica{p.Take(0, 1, "", nil), p.Take(0, 1, "", nil)}; !slices.Contains(next, busy) {
 		t.Error("the other replica gets every request, however many it has")
 	}
 }
