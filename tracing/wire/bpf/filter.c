@@ -194,7 +194,7 @@ static __always_inline void take_payload(struct __sk_buff *skb, struct packet *p
 	from->sent_at = p->now;
 	from->was_cut = p->cut;
 	from->was_cut_or_long = p->cut_or_long;
-	if (!p->from_client)
+	if (!p->from_client && c->halves[CLIENT].has_sent)
 		c->unconfirmed = false;
 }
 
@@ -228,7 +228,7 @@ static __always_inline void take_close(struct packet *p, struct connection *c, s
 			count_refusal(p, c->serving);
 		else if (c->protocol == HTTP2 && !p->from_client && !c->halves[CLIENT].closed && !c->unconfirmed && !c->missed_frames)
 			drop_streams();
-		else if (c->phase == PHASE_OPEN && waiting(c) && fails(p, c))
+		else if (c->protocol != HTTP2 && c->phase == PHASE_OPEN && waiting(c) && fails(p, c))
 			finish_all(c, p->now, true);
 	}
 	if (!p->from_client)

@@ -125,7 +125,7 @@ struct connection {
 	u8 messages, pushes;
 	// serving is set if the namespace is the server, and owed if the protocol promises the waiting requests an answer.
 	bool serving, owed;
-	// unconfirmed is set until the server sends on a connection whose SYN was not seen. It may have closed long ago.
+	// unconfirmed is set until the server answers on a connection whose SYN was not seen. It may have closed long ago.
 	bool unconfirmed;
 	// missed_frames is set if the filter may have missed that an HTTP/2 client cancelled a request.
 	bool missed_frames;
