@@ -28,7 +28,7 @@ func Scaler(s *learn.Scaler) prometheus.Collector {
 				memory(out, float64(bytes), b.Service)
 			}
 		}
-		for _, outcome := range []scaler.Outcome{scaler.Helped, scaler.Eased, scaler.StillShort, scaler.Undone, scaler.Unchecked} {
+		for _, outcome := range []scaler.Outcome{scaler.Helped, scaler.Eased, scaler.StillShort, scaler.Undone, scaler.Unchecked, scaler.Needed, scaler.Withdrawn} {
 			steps(out, float64(outcomes[outcome]), string(outcome))
 		}
 		windows(out, float64(trust.Violations), "true")

@@ -39,7 +39,11 @@ func scalerRows(s scaler.Status) (rows [][]string) {
 	if !s.FastLoop {
 		rows = append(rows, []string{"Policy", string(s.Policy) + ", with the fast loop off"})
 	}
-	return append(rows, []string{"Model", s.Model.Summary})
+	rows = append(rows, []string{"Model", s.Model.Summary})
+	if s.Forecast.Summary != "" {
+		rows = append(rows, []string{"Forecast", s.Forecast.Summary})
+	}
+	return rows
 }
 
 // writeScaling shows the latest step, and the evidence of the latest window.
@@ -79,6 +83,9 @@ func writeStep(p *term.Page, step *scaler.Step) {
 	p.Gap()
 	p.Line("Latest step, at %s: %v", term.Clock(step.Time), step)
 	p.Table("  ", [][]string{{"Because", step.Diagnosis.Reason}, {"Effect", expected}, {"Outcome", outcome}})
+	if step.Predicted.Known() {
+		writeBars(p, step.Diagnosis.Prediction)
+	}
 }
 
 // writeBars draws the SHAP values on either side of an axis, the largest first.

@@ -29,6 +29,7 @@ func (r *round) adjustAll() {
 			before.Declared = declared
 		}
 		v.note(s)
+		r.addTrial(v, s)
 		if !r.following {
 			r.strategy.adjust(r, v, s)
 		}
@@ -44,6 +45,7 @@ func (v *service) note(s *diagnose.Subject) {
 	if s.Trouble == nil {
 		v.streak = 0
 	}
+	v.load.add(s)
 }
 
 // short reports whether the latest window was in trouble for lack of CPU or memory, which a step can relieve.
@@ -64,9 +66,11 @@ func (byEvidence) adjust(r *round, v *service, s *diagnose.Subject) {
 	if short || failing || s.Container.Starting || s.Container.Paused || s.Replica.Host.DryRun {
 		v.period = period{}
 	}
-	if v.Step != nil && v.Step.Outcome == Pending {
-		r.check(v, s)
-		if v.Step.Outcome == Pending {
+	switch {
+	case v.awaitsLoad():
+		r.checkAhead(v, s)
+	case v.Step != nil && v.Step.Outcome == Pending:
+		if r.check(v, s); v.Step.Outcome == Pending {
 			return
 		}
 	}
@@ -81,7 +85,10 @@ func (byEvidence) adjust(r *round, v *service, s *diagnose.Subject) {
 	if v.Attempt.Tries > 0 {
 		r.undo(v, v.Step.Result)
 	}
-	if r.periodOver(v) {
+	if step := r.planAhead(v, s); step != nil {
+		r.take(v, s, step)
+	}
+	if r.periodOver(v) && !v.awaitsLoad() {
 		r.settle(v, s)
 		v.period = period{}
 	}
@@ -94,10 +101,13 @@ func (r *round) periodOver(v *service) bool {
 func (r *round) mayStep(v *service, s *diagnose.Subject) bool {
 	// A service with no objective gets no steps. The agent's short-lived raises are enough for it.
 	due := s.Affected.Objective.Known() || r.config.FastLoopOff
-	// What was just undone is not tried again at once.
-	rests := v.Step != nil && v.Step.Outcome == Undone && v.Step.Diagnosis.Cause == v.trouble.Cause &&
-		r.now.Sub(v.Step.Time) < time.Duration(v.holdPeriods())*r.config.Stabilization
+	rests := r.justEnded(v, Undone) && v.Step.Diagnosis.Cause == v.trouble.Cause
 	return due && !rests && v.streak >= persistence
+}
+
+// justEnded reports whether the latest step came to an outcome too recently to be tried again.
+func (r *round) justEnded(v *service, outcome Outcome) bool {
+	return v.Step != nil && v.Step.Outcome == outcome && r.now.Sub(v.Step.Time) < time.Duration(v.holdPeriods())*r.config.Stabilization
 }
 
 // take makes a step the baseline, and a floor under the fast loop.
@@ -105,6 +115,9 @@ func (r *round) take(v *service, s *diagnose.Subject, step *Step) {
 	if s.Replica.Host.DryRun {
 		step.Outcome, v.proposed = Proposed, step
 		return
+	}
+	if v.awaitsLoad() {
+		r.conclude(v, Unchecked, "another step followed")
 	}
 	switch {
 	case v.Step == nil || v.Calm >= v.holdPeriods()+relapseWithin:
@@ -114,16 +127,21 @@ func (r *round) take(v *service, s *diagnose.Subject, step *Step) {
 	}
 	if v.Attempt.Tries == 0 {
 		v.Attempt = Attempt{Before: v.Levels, Requests: s.Rate.Or(0), Used: s.CPU}
-		if judge := s.Affected; judge.Missed.Known() {
+		if judge := s.Affected; !step.Ahead && judge.Missed.Known() {
 			v.Attempt.Judge, v.Attempt.Took, v.Attempt.Requests = judge.Name, judge.Took.Or(0), judge.Rate.Or(0)
 		}
 	}
-	v.Attempt.Tries++
+	if !step.Ahead {
+		v.Attempt.Tries++
+	}
 	v.Step, v.Calm, v.period = step, 0, period{}
 	if c, changed := step.CPU.Get(); changed {
 		allowed, _ := cpuRange(s)
-		v.CPU = model.Some(max(c.To, v.CPU.Or(allowed.Start)))
-		v.Scaling.CPU, v.Scaling.CPUReason = model.Some(max(c.To, v.Scaling.CPU.Or(0))), step.reason()
+		v.CPU, v.Scaling.CPUReason = model.Some(max(c.To, v.CPU.Or(allowed.Start))), step.reason()
+		// Scaling.CPU puts the SLO at stake, which wins quota on a full host. A forecast alone gets only idle CPU.
+		if !step.Ahead {
+			v.Scaling.CPU = model.Some(max(c.To, v.Scaling.CPU.Or(0)))
+		}
 	}
 	if c, changed := step.Memory.Get(); changed {
 		v.Scaling.Memory, v.Scaling.MemoryReason = model.Some(max(c.To, v.Scaling.Memory.Or(0))), step.reason()

@@ -72,6 +72,7 @@ type service struct {
 	// overRun is the OverRun of the latest window's subject.
 	overRun []slo.Requests
 	period  period
+	load    loadHistory
 	// proposed is the step that a dry run would have taken.
 	proposed *Step
 }

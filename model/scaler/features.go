@@ -3,6 +3,7 @@ package scaler
 import (
 	"encoding/json"
 	"math"
+	"slices"
 
 	"trimtab/model"
 	"trimtab/model/diagnose"
@@ -15,30 +16,70 @@ type feature struct {
 	// cause is the one that its SHAP value counts towards.
 	cause model.Cause
 	trend trees.Trend
-	of    func(*diagnose.Window) model.Optional[float64]
+	of    func(conditions) model.Optional[float64]
 }
 
-// paperFeatures is how many of the features, from the first, are the paper's.
-const paperFeatures = 6
+// conditions are what a model is asked about: a window, and its demand as a share of the limits that it began with.
+type conditions struct {
+	*diagnose.Window
+	cpuDemand, memoryDemand model.Optional[float64]
+}
+
+// The paper's model has the first paperFeatures of the features, and the diagnosing model the first diagnosisFeatures.
+const paperFeatures, diagnosisFeatures = 6, 14
 
 // features lists the model's inputs. Add new ones only at the end, since stored rows go by position. The trends make sure that a
 // higher limit never predicts worse, which sizing a step relies on.
 var features = [...]feature{
-	{"cpu_limit", model.CauseCPU, trees.Decreasing, func(w *diagnose.Window) model.Optional[float64] { return limitIn(w.Quota, 1) }},
-	{"cpu_used", model.CauseCPU, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return model.Some(float64(w.CPU)) }},
-	{"cpu_share", model.CauseCPU, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return w.Quota.Fraction(w.CPU) }},
-	{"memory_limit_mib", model.CauseMemory, trees.Decreasing, func(w *diagnose.Window) model.Optional[float64] { return limitIn(w.MemoryLimit, model.MiB) }},
-	{"memory_used_mib", model.CauseMemory, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return inMiB(model.Some(float64(w.Memory))) }},
-	{"memory_share", model.CauseMemory, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return w.MemoryLimit.Fraction(w.Memory) }},
+	{"cpu_limit", model.CauseCPU, trees.Decreasing, func(w conditions) model.Optional[float64] { return limitIn(w.Quota, 1) }},
+	{"cpu_used", model.CauseCPU, trees.Increasing, func(w conditions) model.Optional[float64] { return model.Some(float64(w.CPU)) }},
+	{"cpu_share", model.CauseCPU, trees.Increasing, func(w conditions) model.Optional[float64] { return w.Quota.Fraction(w.CPU) }},
+	{"memory_limit_mib", model.CauseMemory, trees.Decreasing, func(w conditions) model.Optional[float64] { return limitIn(w.MemoryLimit, model.MiB) }},
+	{"memory_used_mib", model.CauseMemory, trees.Increasing, func(w conditions) model.Optional[float64] { return inMiB(model.Some(float64(w.Memory))) }},
+	{"memory_share", model.CauseMemory, trees.Increasing, func(w conditions) model.Optional[float64] { return w.MemoryLimit.Fraction(w.Memory) }},
 
-	{"throttled", model.CauseCPU, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return model.Some(w.Throttled) }},
-	{"cpu_pressure", model.CauseCPU, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return w.CPUPressure }},
-	{"memory_pressure", model.CauseMemory, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return w.MemoryPressure }},
-	{"refault_mib", model.CauseMemory, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return inMiB(w.Refaults) }},
-	{"bandwidth_share", model.CauseNetwork, trees.Increasing, func(w *diagnose.Window) model.Optional[float64] { return w.Bandwidth }},
-	{"callee_wait", model.CauseDownstream, trees.Increasing, (*diagnose.Window).CalleeWait},
-	{"request_rate", model.CauseNone, trees.Free, func(w *diagnose.Window) model.Optional[float64] { return w.Rate }},
+	{"throttled", model.CauseCPU, trees.Increasing, func(w conditions) model.Optional[float64] { return model.Some(w.Throttled) }},
+	{"cpu_pressure", model.CauseCPU, trees.Increasing, func(w conditions) model.Optional[float64] { return w.CPUPressure }},
+	{"memory_pressure", model.CauseMemory, trees.Increasing, func(w conditions) model.Optional[float64] { return w.MemoryPressure }},
+	{"refault_mib", model.CauseMemory, trees.Increasing, func(w conditions) model.Optional[float64] { return inMiB(w.Refaults) }},
+	{"bandwidth_share", model.CauseNetwork, trees.Increasing, func(w conditions) model.Optional[float64] { return w.Bandwidth }},
+	{"callee_wait", model.CauseDownstream, trees.Increasing, conditions.CalleeWait},
+	{"request_rate", model.CauseNone, trees.Free, func(w conditions) model.Optional[float64] { return w.Rate }},
 	{"slo_ms", model.CauseNone, trees.Decreasing, sloMilliseconds},
+
+	{"cpu_demand", model.CauseCPU, trees.Increasing, func(w conditions) model.Optional[float64] { return w.cpuDemand }},
+	{"memory_demand", model.CauseMemory, trees.Increasing, func(w conditions) model.Optional[float64] { return w.memoryDemand }},
+}
+
+// columns are the positions in a Row of one model's features.
+type columns []int
+
+// forecastColumns leave out every symptom, such as throttling. So the forecasting model can be asked about a load that has yet to
+// come, and about limits that have never been set. They leave out the request rate too, which would take the blame for demand.
+var forecastColumns = columnsOf("cpu_demand", "memory_demand", "slo_ms")
+
+func columnsOf(names ...string) (c columns) {
+	all := Features()
+	for _, name := range names {
+		c = append(c, slices.Index(all, name))
+	}
+	return c
+}
+
+func (c columns) names() (names []string) {
+	for _, i := range c {
+		names = append(names, features[i].name)
+	}
+	return names
+}
+
+// of returns the values that the model takes from a row.
+func (c columns) of(row Row) []float32 {
+	values := make([]float32, len(c))
+	for n, i := range c {
+		values[n] = row[i]
+	}
+	return values
 }
 
 // Features names the values of a Row.
@@ -69,7 +110,7 @@ func scaled(x model.Optional[float64], factor float64) model.Optional[float64] {
 }
 
 // sloMilliseconds is the objective's target. It lets one model serve both services that can bear throttling and those that cannot.
-func sloMilliseconds(w *diagnose.Window) model.Optional[float64] {
+func sloMilliseconds(w conditions) model.Optional[float64] {
 	if objective, set := w.Objective.Get(); set {
 		return model.Some(1000 * objective.SLO.Target.Seconds())
 	}
@@ -79,7 +120,7 @@ func sloMilliseconds(w *diagnose.Window) model.Optional[float64] {
 // Row holds a window's features. A missing one is NaN, which is null in JSON.
 type Row [len(features)]float32
 
-func rowOf(w *diagnose.Window) (r Row) {
+func rowOf(w conditions) (r Row) {
 	for i, f := range features {
 		r[i] = float32(f.of(w).Or(math.NaN()))
 	}
@@ -113,18 +154,24 @@ func (r *Row) UnmarshalJSON(data []byte) error {
 	return err
 }
 
-// Predict explains the model's view of a window. It serves the paper's model too, whose features are the first six of ours.
+// Predict explains the model's view of a window.
 func (m Trees) Predict(w *diagnose.Window) *diagnose.Prediction {
-	row := rowOf(w)
-	e := m.Explain(row[:])
+	return m.explain(rowOf(conditions{Window: w}))
+}
+
+func (m Trees) explain(row Row) *diagnose.Prediction {
+	c := columnsOf(m.Features()...)
+	e := m.Explain(c.of(row))
 	p := &diagnose.Prediction{Probability: trees.Probability(e.Margin), Margin: e.Margin, Base: e.Base}
-	for i, shap := range e.Contributions {
-		p.Contributions = append(p.Contributions, diagnose.Contribution{Feature: features[i].name, Cause: features[i].cause, Value: row.At(i), SHAP: shap})
+	for n, i := range c {
+		p.Contributions = append(p.Contributions, diagnose.Contribution{Feature: features[i].name, Cause: features[i].cause, Value: row.At(i), SHAP: e.Contributions[n]})
 	}
 	return p
 }
 
-// PredictsMiss reports whether the model gives a miss a chance of over a half.
-func (m Trees) PredictsMiss(w *diagnose.Window) bool { return predictsMiss(m.Model, rowOf(w)) }
+// PredictsMiss reports whether the model gives a miss a chance of over a half. Its features must be the first of a Row.
+func (m Trees) PredictsMiss(w *diagnose.Window) bool {
+	return predictsMiss(m.Model, rowOf(conditions{Window: w}))
+}
 
 func predictsMiss(m *trees.Model, row Row) bool { return m.Margin(row[:]) > 0 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"trimtab/model"
 	"trimtab/model/trees"
 )
 
@@ -24,24 +25,34 @@ type Example struct {
 	Service   string    `json:"service"`
 	Values    Row       `json:"values"`
 	Violation bool      `json:"violation"`
+	// Inconclusive is set if the window may or may not have missed. Only the forecasting model learns from such a window.
+	Inconclusive bool `json:"inconclusive,omitzero"`
+	// Lacked is the resource whose limit was too low, if the window missed its objective or came near to that.
+	Lacked model.Cause `json:"lacked,omitempty"`
 }
 
 // trial is a new example, with the evidence rule's prediction for it.
 type trial struct {
 	Example
 	byEvidence bool
+	// foreseen is what was expected of the window while its service's load was rising, or nil.
+	foreseen *expectation
 }
 
 // learner keeps the history and the models.
 type learner struct {
 	policy Policy
-	// missed and met hold the windows that missed and met their objective, the oldest first.
-	missed, met []Example
+	// missed and met hold the windows that missed and met their objective, the oldest first. Near holds the near misses, and
+	// inconclusive counts those of them that may have been misses.
+	missed, met, near []Example
+	inconclusive      int
 	Models
 	// unlearned counts the examples since the last TrainingSet, and training is set until its model comes back.
 	unlearned int
 	training  bool
-	changes   *Changes
+	// unforecast counts the examples, and the misses and near misses among them, that the forecasting model has yet to learn from.
+	unforecast struct{ windows, misses int }
+	changes    *Changes
 }
 
 func newLearner(policy Policy, models Models, changes *Changes) learner {
@@ -57,7 +68,8 @@ func (l *learner) observe(trials []trial) {
 		l.changes.Learned = append(l.changes.Learned, t.Example)
 	}
 	if !l.policy.Predicts() {
-		l.judge(trials)
+		l.scoreForecasts(trials)
+		l.judge(slices.DeleteFunc(trials, func(t trial) bool { return t.Inconclusive }))
 	}
 }
 
@@ -65,17 +77,39 @@ func (l *learner) remember(e Example) {
 	kept, most := &l.met, maxMet
 	if e.Violation {
 		kept, most = &l.missed, maxMissed
+	} else if e.Lacked != "" {
+		kept, most = &l.near, maxMissed
 	}
 	if *kept = append(*kept, e); len(*kept) > most {
+		if (*kept)[0].Inconclusive {
+			l.inconclusive--
+		}
 		l.changes.Forgotten = append(l.changes.Forgotten, (*kept)[0])
 		*kept = (*kept)[1:]
 	}
-	l.unlearned++
+	if e.Inconclusive {
+		l.inconclusive++
+	} else {
+		l.unlearned++
+	}
+	if e.showsLimits() {
+		if l.unforecast.windows++; e.Lacked != "" {
+			l.unforecast.misses++
+		}
+	}
 }
+
+// labelled returns the windows that are known to have missed or met their objective.
+func (l *learner) labelled() []Example {
+	return slices.DeleteFunc(slices.Concat(l.missed, l.met, l.near), func(e Example) bool { return e.Inconclusive })
+}
+
+// countMet counts those that met it.
+func (l *learner) countMet() int { return len(l.met) + len(l.near) - l.inconclusive }
 
 // History returns the labelled windows, the oldest first.
 func (s *Scaler) History() []Example {
-	all := slices.Concat(s.learner.missed, s.learner.met)
+	all := s.learner.labelled()
 	slices.SortFunc(all, func(a, b Example) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Service, b.Service)) })
 	return all
 }
@@ -83,48 +117,75 @@ func (s *Scaler) History() []Example {
 // TrainingSet is a copy of the history, to be trained on while the Scaler carries on.
 type TrainingSet struct {
 	examples []Example
-	policy   Policy
+	columns  columns
+	options  trees.Options
+	// forecasts is set if it is for the forecasting model.
+	forecasts bool
 }
 
 // StartTraining returns a training set if a new model is due. It returns no other until FinishTraining is called.
-func (s *Scaler) StartTraining() (TrainingSet, bool) {
+func (s *Scaler) StartTraining() (set TrainingSet, due bool) {
 	l := &s.learner
-	if l.policy == Evidence || l.training || l.Candidate != nil || min(len(l.missed), len(l.met)) < leastOfEach ||
-		l.unlearned < max(leastToLearn, (len(l.missed)+len(l.met))/10) {
+	if l.policy == Evidence || l.training {
+		return set, false
+	}
+	if set, due = l.diagnosisSet(); !due && l.policy == Trimtab {
+		set, due = l.forecastSet()
+	}
+	l.training = due
+	return set, due
+}
+
+func (l *learner) diagnosisSet() (TrainingSet, bool) {
+	if l.Candidate != nil || min(len(l.missed), l.countMet()) < leastOfEach || l.unlearned < l.retrainAfter() {
 		return TrainingSet{}, false
 	}
-	l.unlearned, l.training = 0, true
-	return TrainingSet{slices.Concat(l.missed, l.met), l.policy}, true
+	l.unlearned = 0
+	set := TrainingSet{examples: l.labelled(), columns: columnsOf(l.policy.features()...), options: trees.DefaultOptions()}
+	if !l.policy.Predicts() {
+		set.options = monotone(set.columns)
+	}
+	return set, true
+}
+
+func (l *learner) retrainAfter() int { return max(leastToLearn, (len(l.missed)+l.countMet())/10) }
+
+// monotone returns the options of a small model that follows its features' trends. Neighbouring windows are much alike, so there
+// is less to learn than their number suggests.
+func monotone(c columns) trees.Options {
+	options := trees.DefaultOptions()
+	options.Trees, options.Depth = 50, 4
+	for _, i := range c {
+		options.Trends = append(options.Trends, features[i].trend)
+	}
+	return options
 }
 
 // Train fits a model. It is slow, and may run concurrently with the Scaler.
 func (l TrainingSet) Train() (*trees.Model, error) {
-	data, options := trees.Data{Features: l.policy.features()}, trees.DefaultOptions()
-	if !l.policy.Predicts() {
-		// Neighbouring windows are much alike, so there is less to learn than their number suggests.
-		options.Trees, options.Depth = 50, 4
-		for _, f := range features {
-			options.Trends = append(options.Trends, f.trend)
-		}
-	}
+	data := trees.Data{Features: l.columns.names()}
 	for i := range l.examples {
 		e := &l.examples[i]
-		data.Rows, data.Labels = append(data.Rows, e.Values[:len(data.Features)]), append(data.Labels, e.Violation)
+		data.Rows, data.Labels = append(data.Rows, l.columns.of(e.Values)), append(data.Labels, e.Violation)
 	}
-	return trees.Train(data, options)
+	return trees.Train(data, l.options)
 }
 
 func (p Policy) features() []string {
 	if p.Predicts() {
 		return Features()[:paperFeatures]
 	}
-	return Features()
+	return Features()[:diagnosisFeatures]
 }
 
 // FinishTraining takes the model that was trained on the set, or nil if training failed.
 func (s *Scaler) FinishTraining(now time.Time, set TrainingSet, m *trees.Model) {
 	s.learner.training = false
-	if m != nil {
+	switch {
+	case m == nil:
+	case set.forecasts:
+		s.learner.replaceForecaster(Trees{m}, len(set.examples))
+	default:
 		s.learner.addModel(&ScoredModel{Trees: Trees{m}, Trained: now.UTC(), Windows: len(set.examples)})
 	}
 }

@@ -83,47 +83,6 @@ func TestAModelThatCriesWolfIsDroppedWithoutAMiss(t *testing.T) {
 	}
 }
 
-func TestDuringAMissAModelsStepIsNoSmallerThanTheEvidenceRulesAndGetsOneTry(t *testing.T) {
-	for need, want := range map[model.Cores]string{0.3: "helped", 0.48: "helped", 0.9: "eased helped"} {
-		s, _ := trusting(t)
-		a := s.add("web", "slo=100ms")
-		a.cpu = need
-		s.until("it has a step", func() bool { return s.of(a).Step != nil })
-		first := s.of(a).Step
-		if first.Predicted.Or(1) >= 0.5 || first.String() != "cpu 0.25 → 0.50" || first.Diagnosis.Prediction.Push(model.CauseCPU) <= 0 {
-			t.Fatalf("the first step is %v: %+v", first, first)
-		}
-		s.run(time.Minute)
-		if last := s.of(a).Step; s.outcomes(a) != want || last.Predicted.Known() != (want == "helped") {
-			t.Errorf("needing %v, got %v", need, s.events)
-		}
-	}
-}
-
-func TestAModelStillPredictsForAStepPastItsUsualMost(t *testing.T) {
-	s, _ := trusting(t)
-	a := s.add("web", "slo=100ms")
-	a.cpu = 0.3
-	s.until("it has a step", func() bool { return s.of(a).Step != nil })
-	sub := &diagnose.Subject{Window: s.services["web"].latest, Missed: model.Some(true)}
-	sub.Affected = sub
-	r := &round{Scaler: s.Scaler}
-	factor, predicted := r.size(new(service), sub, s.of(a).Step.Diagnosis, mostStep+1, func(f float64) diagnose.Window { return withCPU(sub.Window, model.Cores(0.25*f)) })
-	if factor != mostStep+1 || !predicted.Known() {
-		t.Errorf("got %v times, predicting %v", factor, predicted)
-	}
-}
-
-func TestWithNoMeasuredMissAModelSizesASmallerStep(t *testing.T) {
-	s, _ := trusting(t)
-	a := s.add("web", "slo=100ms")
-	a.cpu, a.untraced = 0.3, true
-	s.until("it has a step", func() bool { return s.of(a).Step != nil })
-	if step := s.of(a).Step; !step.Predicted.Known() || a.quota() < 0.3 || a.quota() >= 0.5 {
-		t.Errorf("the step is %v: %+v", step, step)
-	}
-}
-
 // The model has only ever seen CPU run short, so it is what SHAP proposes.
 func TestNoModelGivesCPUToAServiceThatThrashes(t *testing.T) {
 	s, _ := trusting(t)
@@ -144,25 +103,6 @@ func TestNoModelGivesCPUToAServiceThatThrashes(t *testing.T) {
 	if !proposed {
 		t.Error("the model never predicted a miss, so it was never asked")
 	}
-}
-
-func TestAHigherLimitNeverPredictsWorse(t *testing.T) {
-	s, _ := trusting(t)
-	rapid.Check(t, func(t *rapid.T) {
-		share := func(name string) float64 { return rapid.Float64Range(0, 1).Draw(t, name) }
-		quota, limit := model.Cores(0.05+share("quota")), model.Bytes(1e7+1e8*share("limit"))
-		w := diagnose.Window{Resources: diagnose.Resources{
-			Quota: model.LimitOf(quota), CPU: quota * model.Cores(share("cpu")), Throttled: 0.05 + 0.95*share("throttled"), CPUPressure: model.Some(share("pressure")),
-			MemoryLimit: model.LimitOf(limit), Memory: model.Bytes(float64(limit) * share("memory")), MemoryPressure: model.Some(share("stall")),
-		}}
-		margin := func(w diagnose.Window) float64 { row := rowOf(&w); return s.learner.Trusted.Trees.Margin(row[:]) }
-		less := 1 + share("less")
-		more := less + share("more")
-		if margin(withCPU(w, quota*model.Cores(more))) > margin(withCPU(w, quota*model.Cores(less))) ||
-			margin(withMemory(w, limit.Times(more).CeilMiB())) > margin(withMemory(w, limit.Times(less).CeilMiB())) {
-			t.Fatalf("%v times the limit looks worse than %v times", more, less)
-		}
-	})
 }
 
 func TestCalmDoesNotFlushMissesFromTheHistory(t *testing.T) {

@@ -35,6 +35,8 @@ const (
 	Undone     Outcome = "undone"
 	Unchecked  Outcome = "unchecked" // there was nothing to judge by, or the policy never does
 	Proposed   Outcome = "proposed"  // a dry run would have taken it
+	Needed     Outcome = "needed"    // it was taken ahead of a load, which came
+	Withdrawn  Outcome = "withdrawn" // it was taken ahead of a load, which did not come
 )
 
 // Attempt is a series of steps for one miss. It records the state before the first, to judge them by and to undo them.
@@ -128,23 +130,28 @@ func (r *round) effectOf(v *service, s *diagnose.Subject) effect {
 }
 
 func (r *round) undo(v *service, result string) {
-	v.Levels = v.Attempt.Before
-	// An earlier step that is still in force keeps its reason, unless the agent needs a reason for lowering the limit.
-	switch reason := "more did not help: " + result; {
-	case v.Step.CPU.Known() && (!v.Scaling.CPU.Known() || r.config.FastLoopOff):
-		v.Scaling.CPUReason = reason
-	case v.Step.Memory.Known() && !v.Scaling.Memory.Known():
-		v.Scaling.MemoryReason = reason
-	}
+	r.takeBack(v, "more did not help: "+result)
 	r.conclude(v, Undone, result)
 }
 
+// takeBack returns to the levels before an attempt. An earlier step that is still in force keeps its reason, unless the agent needs
+// a reason for lowering the limit.
+func (r *round) takeBack(v *service, reason string) {
+	v.Levels = v.Attempt.Before
+	if v.Step.CPU.Known() && (!v.Scaling.CPU.Known() || r.config.FastLoopOff) {
+		v.Scaling.CPUReason = reason
+	}
+	if v.Step.Memory.Known() && !v.Scaling.Memory.Known() {
+		v.Scaling.MemoryReason = reason
+	}
+}
+
 func (r *round) conclude(v *service, outcome Outcome, result string) {
-	switch {
-	case outcome == Undone:
-	case v.Step.CPU.Known():
+	held := outcome != Undone && outcome != Withdrawn
+	if held && v.Step.CPU.Known() {
 		v.Scaling.CPUReason = v.Step.heldReason()
-	default:
+	}
+	if held && v.Step.Memory.Known() {
 		v.Scaling.MemoryReason = v.Step.heldReason()
 	}
 	step := *v.Step

@@ -17,12 +17,15 @@ const (
 	minF1Lead = 0.02
 )
 
-// Models holds the trusted model and the candidate that is on trial. Either may be nil. It is stored as JSON.
+// Models holds the models, any of which may be nil. It is stored as JSON.
 type Models struct {
+	// Trusted is the model that joins in diagnoses, and Candidate the one that is on trial for that.
 	Trusted   *ScoredModel `json:"trusted"`
 	Candidate *ScoredModel `json:"candidate"`
 	// Verdict describes the latest promotion, rejection or demotion of a model.
 	Verdict string `json:"verdict"`
+	// Forecaster is the model that sizes steps, and takes them ahead of a miss.
+	Forecaster *Forecaster `json:"forecaster,omitempty"`
 }
 
 // ScoredModel is a model with its scores.
@@ -76,6 +79,16 @@ func (c *Alarms) add(called, missed bool) {
 	}
 }
 
+func (s *Score) add(byModel, byEvidence, missed bool) {
+	if missed {
+		s.Missed++
+	} else {
+		s.Met++
+	}
+	s.Model.add(byModel, missed)
+	s.Evidence.add(byEvidence, missed)
+}
+
 func (s Score) f1(c Alarms) float64 {
 	return 2 * float64(c.Right) / float64(max(c.Right+c.Wrong+s.Missed, 1))
 }
@@ -96,6 +109,9 @@ func (m Models) compatible(p Policy) Models {
 		if *c != nil && ((*c).Trees.Model == nil || !slices.Equal((*c).Trees.Features(), p.features())) {
 			*c = nil
 		}
+	}
+	if f := m.Forecaster; f != nil && (p != Trimtab || f.Trees.Model == nil || !slices.Equal(f.Trees.Features(), forecastColumns.names())) {
+		m.Forecaster = nil
 	}
 	return m
 }
@@ -150,15 +166,8 @@ func (l *learner) judge(trials []trial) {
 }
 
 func (c *ScoredModel) score(t trial, incumbent bool) {
-	s := &c.Running
-	if t.Violation {
-		s.Missed++
-	} else {
-		s.Met++
-	}
-	s.Model.add(predictsMiss(c.Trees.Model, t.Values), t.Violation)
-	s.Evidence.add(t.byEvidence, t.Violation)
-	s.Incumbent.add(incumbent, t.Violation)
+	c.Running.add(predictsMiss(c.Trees.Model, t.Values), t.byEvidence, t.Violation)
+	c.Running.Incumbent.add(incumbent, t.Violation)
 }
 
 func (c *ScoredModel) conclude() Score {
@@ -178,6 +187,9 @@ func (l *learner) publish() {
 		if *c != nil {
 			*c = new(**c)
 		}
+	}
+	if f := l.Forecaster; f != nil {
+		published.Forecaster = new(*f)
 	}
 	l.changes.Models = &published
 }

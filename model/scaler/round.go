@@ -17,6 +17,7 @@ type round struct {
 	frame *frame
 	// spareCPU is each host's idle CPU, less what raised baselines may yet take up.
 	spareCPU map[*diagnose.Host]model.Cores
+	trials   []trial
 }
 
 func (s *Scaler) newRound(now time.Time, f *frame, cluster diagnose.Cluster) *round {
@@ -46,12 +47,12 @@ func regulars(v *service, t *diagnose.Tally) []*diagnose.Replica {
 	return regular
 }
 
-// examples returns the round's windows as training examples. It leaves out those that may or may not have missed.
-func (r *round) examples() (all []trial) {
-	for _, s := range r.Subjects {
-		if missed, labelled := s.Missed.Get(); labelled {
-			all = append(all, trial{Example{s.End.UTC(), s.Name, rowOf(&s.Window), missed}, s.ExpectsMiss()})
-		}
+// addTrial keeps a subject's window as a training example. One that may or may not have missed is kept only as a near miss.
+func (r *round) addTrial(v *service, s *diagnose.Subject) {
+	t := v.load.example(&s.Window)
+	t.Time, t.Service, t.byEvidence = s.End.UTC(), s.Name, s.ExpectsMiss()
+	t.Violation, t.Inconclusive = s.Missed.Or(false), !s.Missed.Known()
+	if !t.Inconclusive || t.Lacked != "" {
+		r.trials = append(r.trials, t)
 	}
-	return all
 }

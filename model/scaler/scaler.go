@@ -1,8 +1,9 @@
 // Package scaler is a vertical autoscaler, and Trimtab's slow loop. It cuts samples and requests into windows of 5 s, has package
 // diagnose find the cause of each miss, and raises the baseline of that resource alone, in steps whose effect it checks. It also
-// trains a model of which conditions miss an SLO.
+// trains two models of which conditions miss an SLO: one joins in diagnoses, and one sizes steps and takes them ahead of a miss.
 //
-// A window goes through record.go, round.go and adjust.go, in that order, and then to learner.go. The policies that exist only for
+// A window goes through record.go, round.go and adjust.go, in that order, and then to learner.go. A step ahead of a miss begins with
+// the trend in load.go, is decided in ahead.go, and rests on the model in forecaster.go. The policies that exist only for
 // comparison are in paper.go.
 package scaler
 
@@ -144,7 +145,7 @@ func (s *Scaler) Advance(now time.Time, cluster diagnose.Cluster) Changes {
 		r := s.newRound(now, f, cluster)
 		s.strategy.diagnose(r)
 		r.adjustAll()
-		s.learner.observe(r.examples())
+		s.learner.observe(r.trials)
 		s.forget(now)
 		s.changes.Rounds = append(s.changes.Rounds, r.Round)
 	}

@@ -51,6 +51,8 @@ type app struct {
 	throttled float64
 	// cpuWait is its CPU pressure.
 	cpuWait float64
+	// each, if set, runs at the start of each second.
+	each func()
 	// An untraced app sends no spans, a kindless one no client spans, and a greedy one takes all its quota.
 	untraced, kindless, greedy bool
 }
@@ -169,6 +171,9 @@ func (s *sim) second() {
 	s.now, s.seconds = s.now.Add(time.Second), s.seconds+1
 	report, room := &model.Report{Node: "one", Time: s.now, Mode: s.mode, Host: model.Host{CPUs: "0-7"}, OOMKills: s.kills}, model.Room{CPU: s.cpus, Memory: s.memory}
 	for _, a := range s.apps {
+		if a.each != nil {
+			a.each()
+		}
 		a.Usage = model.Some(a.usage())
 		room.CPU -= a.usage().CPU
 		if report.Containers = append(report.Containers, a.ContainerReport); !a.untraced {

@@ -12,10 +12,12 @@ import (
 
 // Status is the scaler's state for one service, as `trimtab explain` shows it.
 type Status struct {
-	Policy   Policy      `json:"policy"`
-	FastLoop bool        `json:"fast_loop"`
-	Baseline Levels      `json:"baseline"`
-	Model    ModelStatus `json:"model"`
+	Policy   Policy `json:"policy"`
+	FastLoop bool   `json:"fast_loop"`
+	Baseline Levels `json:"baseline"`
+	// Model is the one that joins in diagnoses, and Forecast the one that sizes steps and takes them ahead of a miss.
+	Model    ModelStatus    `json:"model"`
+	Forecast ForecastStatus `json:"forecast"`
 	// Diagnosis is that of the latest window, or nil if there is no recent one.
 	Diagnosis *diagnose.Diagnosis `json:"diagnosis"`
 	// Step is the latest, or nil.
@@ -36,7 +38,7 @@ type ModelStatus struct {
 
 // Status returns the status of a service, which the scaler need not have seen.
 func (s *Scaler) Status(now time.Time, service string) Status {
-	status := Status{Policy: s.config.Policy, FastLoop: !s.config.FastLoopOff, Model: s.ModelStatus()}
+	status := Status{Policy: s.config.Policy, FastLoop: !s.config.FastLoopOff, Model: s.ModelStatus(), Forecast: s.ForecastStatus()}
 	v := s.services[service]
 	if v == nil {
 		return status
@@ -72,7 +74,7 @@ func (s *Scaler) stale(now, end time.Time) bool {
 // ModelStatus is the same for every service, since they share one model.
 func (s *Scaler) ModelStatus() ModelStatus {
 	l := &s.learner
-	t := ModelStatus{Trusted: l.Trusted != nil, Windows: len(l.missed) + len(l.met), Violations: len(l.missed)}
+	t := ModelStatus{Trusted: l.Trusted != nil, Windows: len(l.missed) + l.countMet(), Violations: len(l.missed)}
 	switch {
 	case l.policy == Evidence:
 		t.Summary = "this policy uses no model"

@@ -8,13 +8,12 @@ import (
 	"trimtab/model"
 	"trimtab/model/diagnose"
 	"trimtab/model/internal/margin"
-	"trimtab/model/trees"
 )
 
 // Steps are in multiples of the limit that was short.
 const (
-	// The search for the smallest step that is enough goes from leastStep to mostStep, by factors of leastStep.
-	leastStep, mostStep = 1.1, 3
+	// leastStep is the smallest that is worth taking.
+	leastStep = 1.1
 	// With no model, a quota grows by its throttled share but at least by leastCPUStep, and a memory limit by memoryStep.
 	leastCPUStep, memoryStep = 1.25, 1.5
 )
@@ -29,7 +28,9 @@ type Step struct {
 	Time   time.Time                           `json:"time"`
 	CPU    model.Optional[Change[model.Cores]] `json:"cpu"`
 	Memory model.Optional[Change[model.Bytes]] `json:"memory"`
-	// Diagnosis is that of the window which called for it.
+	// Ahead is set if it was taken for a miss that was only forecast.
+	Ahead bool `json:"ahead"`
+	// Diagnosis is that of the window which called for it. If a model sized the step, its Prediction is that model's.
 	Diagnosis diagnose.Diagnosis `json:"diagnosis"`
 	// Predicted is the chance of a miss after it. It is unknown unless a model sized it.
 	Predicted model.Optional[float64] `json:"predicted"`
@@ -59,8 +60,9 @@ func (s *Step) String() string {
 // reason is what the agent gives for the change of limit.
 func (s *Step) reason() string {
 	if after, sized := s.Predicted.Get(); sized {
-		return fmt.Sprintf("%s; the model expects the chance of a miss to fall from %s to %s",
-			s.Diagnosis.Reason, model.Percent(s.Diagnosis.Prediction.Probability), model.Percent(after))
+		p := s.Diagnosis.Prediction
+		return fmt.Sprintf("%s; the model expects the chance of a miss to fall from %s to %s (SHAP: cpu %+.2f, memory %+.2f)",
+			s.Diagnosis.Reason, model.Percent(p.Probability), model.Percent(after), p.Push(model.CauseCPU), p.Push(model.CauseMemory))
 	}
 	return s.Diagnosis.Reason
 }
@@ -88,9 +90,8 @@ func (r *round) plan(v *service, s *diagnose.Subject, d diagnose.Diagnosis) (ste
 		if !roomToGrow(from, most, cpu.Max) {
 			return nil, whyNot(model.KnobCPU, from, most, cpu.Max)
 		}
-		size := func(factor float64) model.Cores { return min(margin.RoundUp(from*model.Cores(factor)), most) }
-		factor, predicted := r.size(v, s, d, max(cpuRelief(&s.Resources), leastCPUStep), func(f float64) diagnose.Window { return withCPU(s.Window, size(f)) })
-		step.CPU, step.Predicted = model.Some(Change[model.Cores]{from, size(factor)}), predicted
+		to := margin.RoundUp(from * model.Cores(max(cpuRelief(&s.Resources), leastCPUStep)))
+		step.CPU = model.Some(Change[model.Cores]{from, min(to, most)})
 	case d.Cause == model.CauseMemory && !s.Thrashing() && s.KilledAt > 0 && s.KilledAt.Times(memoryStep).CeilMiB() <= s.MemoryLimit.Or(0):
 		return nil, d.Advice // the limit that killed has been raised already
 	case d.Cause == model.CauseMemory && sizesMemory && s.MemoryLimit.Limited():
@@ -98,12 +99,11 @@ func (r *round) plan(v *service, s *diagnose.Subject, d diagnose.Diagnosis) (ste
 		if !roomToGrow(from, most, memory.Max) {
 			return nil, whyNot(model.KnobMemory, from, most, memory.Max)
 		}
-		size := func(factor float64) model.Bytes { return min(from.Times(factor).CeilMiB(), most) }
-		factor, predicted := r.size(v, s, d, memoryStep, func(f float64) diagnose.Window { return withMemory(s.Window, size(f)) })
-		step.Memory, step.Predicted = model.Some(Change[model.Bytes]{from, size(factor)}), predicted
+		step.Memory = model.Some(Change[model.Bytes]{from, min(from.Times(memoryStep).CeilMiB(), most)})
 	default:
 		return nil, d.Advice
 	}
+	r.enlarge(v, s, step)
 	return step, ""
 }
 
@@ -119,57 +119,8 @@ func whyNot[T model.Quantity](k model.Knob, from, most, ceiling T) string {
 	return fmt.Sprintf(atItsCeiling, ceiling, k)
 }
 
-// size returns the smallest factor at which the model expects no miss, and the chance of a miss there. It returns evidenceFactor if
-// the model expected no miss to begin with, finds no such factor, or has just sized a step that fell short.
-func (r *round) size(v *service, s *diagnose.Subject, d diagnose.Diagnosis, evidenceFactor float64, after func(factor float64) diagnose.Window) (float64, model.Optional[float64]) {
-	fellShort := v.Step != nil && v.Calm == 0 && v.Step.Diagnosis.Cause == d.Cause && (v.Step.Outcome == Eased || v.Step.Outcome == StillShort)
-	least := leastStep
-	// The model's smallest step ends at the edge of a miss. While requests are late, too small a step costs more than too large a
-	// one.
-	if cause, _ := s.WorstShortage(); cause == d.Cause && s.Affected.Missed.Or(false) {
-		least = evidenceFactor
-	}
-	if d.Prediction != nil && d.Prediction.Margin > 0 && !fellShort {
-		for factor := least; factor <= max(mostStep, least); factor *= leastStep {
-			w := after(factor)
-			row := rowOf(&w)
-			if margin := r.learner.Trusted.Trees.Margin(row[:]); margin < 0 {
-				return factor, model.Some(trees.Probability(margin))
-			}
-		}
-	}
-	return evidenceFactor, model.Optional[float64]{}
-}
-
 // cpuRelief guesses at the multiple of its quota that would end a container's
 // throttling, which hides its demand.
 func cpuRelief(k *diagnose.Resources) float64 {
 	return max(k.Quota.Fraction(k.PeakCPU).Or(1), 1) * (1 + k.Throttled)
 }
-
-// withCPU returns the window as it would be under a higher quota. Throttling and pressure follow from the quota, so they must fade
-// as it rises, or the model would see no change.
-func withCPU(w diagnose.Window, quota model.Cores) diagnose.Window {
-	left := fade(float64(quota/w.Quota.Or(quota)), cpuRelief(&w.Resources))
-	w.Quota, w.Throttled, w.CPUPressure = model.LimitOf(quota), w.Throttled*left, scaled(w.CPUPressure, left)
-	return withoutOwnDelay(w, left)
-}
-
-// withMemory does the same for memory. Reclaim burns CPU, so throttling fades too.
-func withMemory(w diagnose.Window, limit model.Bytes) diagnose.Window {
-	left := fade(float64(limit)/float64(w.MemoryLimit.Or(limit)), memoryStep)
-	w.MemoryLimit, w.MemoryPressure, w.Refaults = model.LimitOf(limit), scaled(w.MemoryPressure, left), scaled(w.Refaults, left)
-	w.Throttled, w.CPUPressure = w.Throttled*left, scaled(w.CPUPressure, left)
-	return withoutOwnDelay(w, left)
-}
-
-// withoutOwnDelay scales down the time on calls too, since a stalled caller is late to read their answers.
-func withoutOwnDelay(w diagnose.Window, left float64) diagnose.Window {
-	if waited, calls := w.Waited.Get(); calls {
-		w.Waited = model.Some(time.Duration(float64(waited) * left))
-	}
-	return w
-}
-
-// fade falls from 1 at a factor of 1 to 0 at the factor that gives relief.
-func fade(factor, relief float64) float64 { return min(max((relief-factor)/(relief-1), 0), 1) }
