@@ -32,6 +32,8 @@ type endpoint struct {
 	// Twin, if set, names a profile whose requests are sent to Addresses instead.
 	Twin      string
 	Addresses map[string]string
+	// SLO, if set, is what a result's SecondsOver and InTime are counted against.
+	SLO time.Duration
 }
 
 // stream is the open-loop load on one application.
@@ -117,7 +119,7 @@ func runStreams(ctx context.Context, client *http.Client, streams []stream) ([]l
 		group.Go(func() error {
 			request, err := s.To.request(client, s.Seed)
 			if err == nil {
-				results[i], err = load.Plan{Curve: s.Curve, Seed: s.Seed, Timeout: streamTimeout, MaxInFlight: 1000}.Run(ctx, request)
+				results[i], err = load.Plan{Curve: s.Curve, Seed: s.Seed, Timeout: streamTimeout, MaxInFlight: 1000, SLO: s.To.SLO}.Run(ctx, request)
 			}
 			return err
 		})

@@ -1,7 +1,7 @@
 // Bench measures the real trimtab binary, on its default settings, against real
 // containers on private Docker engines. It needs root and a quiet machine.
 //
-//	go run ./bench [flags] [latency|latency-cost|capacity|capacity-shift|harmless|relief|agent-cost|crowded|disk|memory-ramp|ingest|trees|diagnosis|memory|placement|consolidate|replicas|failover|gossip|proxy|overload|short-long|v-mlp|acwrr|trends|soak]...
+//	go run ./bench [flags] [latency|latency-cost|capacity|capacity-shift|harmless|relief|agent-cost|crowded|disk|memory-ramp|ingest|trees|diagnosis|memory|rising|placement|consolidate|replicas|failover|gossip|proxy|overload|short-long|v-mlp|acwrr|trends|soak]...
 //
 // Markdown goes to standard output, progress to standard error, and every
 // measurement to a JSON file. A missed target is reported, and is not an error.
@@ -43,7 +43,7 @@ type settings struct {
 }
 
 func benchmarks() []benchmark {
-	return []benchmark{new(latencies), new(latencyCost), new(capacity), new(capacityShift), new(harmless), new(relief), new(agentCost), new(crowded), new(diskBench), new(memoryRamp), new(ingest), boosting{}, new(diagnosis), new(memorySaved),
+	return []benchmark{new(latencies), new(latencyCost), new(capacity), new(capacityShift), new(harmless), new(relief), new(agentCost), new(crowded), new(diskBench), new(memoryRamp), new(ingest), boosting{}, new(diagnosis), new(memorySaved), new(rising),
 		placing{}, new(consolidating), new(scaling), failover{}, new(crowd), proxying{}, new(overload), new(shortLong), vmlp{}, acwrr{}, new(trendBench), new(soak)}
 }
 

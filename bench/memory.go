@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -23,10 +24,13 @@ const (
 	paperCPU    model.Cores = 0.25
 	paperMemory             = 64 * model.MiB
 	sweptSteps              = 4
-	sweptFor                = 15
+	sweptFor                = 5
 	boundPeak               = 30
 	// leastSLO keeps a service that takes a millisecond from missing by scheduling noise alone.
 	leastSLO = 50 * time.Millisecond
+	// The scalers that have no fast loop get windows of 2 s in place of 5, and the load curve plays three times as fast, so that a run is short.
+	shortWindows = "--window=2s"
+	curveSpeed   = 3
 )
 
 // boundServices run side by side, and call nobody.
@@ -40,10 +44,9 @@ var memoryArms = []struct {
 	name  string
 	flags []string
 }{
-	{"Growing both", []string{"--policy=both"}},
-	{"The paper's rule", []string{"--policy=paper"}},
-	{"Evidence only, no fast loop", []string{"--policy=evidence", "--no-fast-loop"}},
-	{"Trimtab, no fast loop", []string{"--no-fast-loop"}},
+	{"Growing both", []string{"--policy=both", shortWindows}},
+	{"The paper's rule", []string{"--policy=paper", shortWindows}},
+	{"The evidence rule, no fast loop", []string{"--policy=evidence", "--no-fast-loop", shortWindows}},
 	{"Trimtab", nil},
 }
 
@@ -64,6 +67,13 @@ type boundRun struct {
 
 type boundRuns [len(boundServices)]boundRun
 
+// memoryRaw is every measurement. Runs are by arm, and then by repetition.
+type memoryRaw struct {
+	Seconds int                               `json:"seconds"`
+	SLOs    [len(boundServices)]time.Duration `json:"slos_ns"`
+	Runs    [][]boundRuns                     `json:"runs"`
+}
+
 // boundLab holds what the runs have in common.
 type boundLab struct {
 	*rig
@@ -74,14 +84,18 @@ type boundLab struct {
 func (*memorySaved) name() string { return "memory" }
 
 func (b *memorySaved) declareFlags(flags *pflag.FlagSet) {
-	positiveVar(flags, &b.seconds, "memory-seconds", 90, "length of each run")
+	positiveVar(flags, &b.seconds, "memory-seconds", 33, "length of each run")
 	flags.StringVar(&b.curve, "memory-curve", "bursty", "excerpt to report on; built-in needs no data")
 }
 
 func (b *memorySaved) run(ctx context.Context, s settings) (report, error) {
-	curve, err := excerpt(b.curve, max(b.seconds, 3))
+	whole, err := excerpt(b.curve, curveSpeed*max(b.seconds, 3))
 	if err != nil {
 		return report{}, err
+	}
+	var curve load.Curve
+	for part := range slices.Chunk(whole, curveSpeed) {
+		curve = append(curve, series(part).median())
 	}
 	runs, l := make([][]boundRuns, len(memoryArms)), &boundLab{}
 	err = withDisk(ctx, func(r *rig, dir string) error {
@@ -110,7 +124,7 @@ func (b *memorySaved) run(ctx context.Context, s settings) (report, error) {
 	if err != nil {
 		return report{}, err
 	}
-	return b.report(l.slos, runs), nil
+	return memoryReport(memoryRaw{len(curve), l.slos, runs}), nil
 }
 
 // with runs use on new containers, which start at the paper's limits once there are SLOs.
@@ -151,8 +165,8 @@ func flat(seconds int) load.Curve { return slices.Repeat(load.Curve{boundPeak}, 
 
 func (l *boundLab) findSLOs(ctx context.Context) error {
 	return l.with(ctx, func(containers []*testbed.Container) error {
-		_, errWarm := l.send(ctx, containers, flat(5), tuningSeed)
-		results, err := l.send(ctx, containers, flat(20), tuningSeed)
+		_, errWarm := l.send(ctx, containers, flat(3), tuningSeed)
+		results, err := l.send(ctx, containers, flat(12), tuningSeed)
 		for i, r := range results {
 			l.slos[i] = max(2*r.P99.Round(time.Millisecond), leastSLO)
 		}
@@ -165,7 +179,7 @@ func (l *boundLab) findSLOs(ctx context.Context) error {
 func (l *boundLab) sweep(ctx context.Context) ([]byte, error) {
 	dir, random := filepath.Join(l.dir, "sweep"), rand.New(rand.NewPCG(tuningSeed, 0))
 	err := l.with(ctx, func(containers []*testbed.Container) error {
-		return l.withDaemon(ctx, dir, []string{"--spans", "--dry-run"}, func(ctx context.Context, _ *daemon) error {
+		return l.withDaemon(ctx, dir, []string{"--spans", "--dry-run", shortWindows}, func(ctx context.Context, _ *daemon) error {
 			var orders [len(boundServices)][]int
 			for i := range orders {
 				orders[i] = random.Perm(sweptSteps * sweptSteps)
@@ -240,7 +254,10 @@ func (l *boundLab) measure(ctx context.Context, containers []*testbed.Container,
 	return nil
 }
 
-func (b *memorySaved) report(slos [len(boundServices)]time.Duration, runs [][]boundRuns) report {
+func (*memorySaved) replay(m json.RawMessage) (report, error) { return reportOn(m, memoryReport) }
+
+func memoryReport(raw memoryRaw) report {
+	slos, runs := raw.SLOs, raw.Runs
 	mebibytes := func(arm int, services ...int) series {
 		return seriesOf(runs[arm], func(r boundRuns) (sum float64) {
 			for _, i := range services {
@@ -281,8 +298,8 @@ func (b *memorySaved) report(slos [len(boundServices)]time.Duration, runs [][]bo
 	return report{
 		method: fmt.Sprintf("Three services start at %v cores and %v, under %d s of load that peaks at %d requests a second each. Memory is the limit at the end; CPU and latency are of the last third. "+
 			"Every arm starts with the windows of one sweep over %d pairs of limits. The SLO is twice the p99 with no limits, and at least %v.",
-			paperCPU, paperMemory, b.seconds, boundPeak, sweptSteps*sweptSteps, leastSLO),
+			paperCPU, paperMemory, raw.Seconds, boundPeak, sweptSteps*sweptSteps, leastSLO),
 		tables: []table{apart, together},
-		raw:    runs,
+		raw:    raw,
 	}
 }
