@@ -44,13 +44,15 @@ func (v *service) awaitsLoad() bool {
 	return v.Step != nil && v.Step.Ahead && v.Step.Outcome == Pending
 }
 
-// checkAhead keeps a step once the demand has come that the model expects to miss without it. If that takes too long it withdraws
-// the step, and counts it against the model as a false alarm.
+// checkAhead keeps a step once the demand has come that the model expects to miss without it, and counts that as a miss
+// foreseen, or a model would lose its trust by preventing misses. If the demand is too long in coming, it withdraws the step, and
+// counts a false alarm.
 func (r *round) checkAhead(v *service, s *diagnose.Subject) {
 	f := r.learner.Forecaster
 	switch {
 	case f != nil && len(v.load.points) > 0 && v.Step.used(&s.Resources) && f.expectsMiss(v, s, s.Rate.Or(0), v.held().before(v.Step)):
 		r.conclude(v, Needed, fmt.Sprintf("its load reached %s requests a second; %s", describeRate(s.Rate.Or(0)), s.Untroubled().Reason))
+		r.learner.scoreForecast(true, false, true)
 	case r.since(v.Step.Time) >= givenUpAfter*r.config.Window:
 		const result = "the demand that was forecast did not come"
 		r.takeBack(v, result)

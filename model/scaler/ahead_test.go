@@ -105,6 +105,9 @@ func TestAStepAheadRaisesOnlyWhatWillBeShortAndSaysWhy(t *testing.T) {
 		if !strings.Contains(first, "its load is rising from") || !strings.Contains(first, "SHAP: cpu") || !strings.Contains(s.outcomes(a), string(Needed)) {
 			t.Errorf("needing %+v, the events are %v", n, s.events)
 		}
+		if score := s.learner.Forecaster.Score; score.Model.Right <= learned.Score.Model.Right {
+			t.Errorf("needing %+v, a miss that it prevented left its score at %+v", n, score)
+		}
 	}
 }
 
