@@ -175,6 +175,9 @@ static __always_inline void take_payload(struct __sk_buff *skb, struct packet *p
 	// What a client sends after its server has closed is a farewell, or a request that it will repeat.
 	if (order == REPEATED || (p->from_client && c->halves[SERVER].closed))
 		return;
+	// Bytes that the server took in unseen may have been answered since.
+	if (p->from_client && c->halves[SERVER].has_sent && after(c->acked_seq, p->seq))
+		order = OUT_OF_ORDER;
 	read_start(skb, p);
 	if (p->from_client && !from->has_sent && order == IN_ORDER) {
 		p->at = proxy_header(skb, p);
