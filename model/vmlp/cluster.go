@@ -36,6 +36,8 @@ type machine struct {
 	timeline timeline
 	// held are the ready stages that wait for their reservation here.
 	held, running []*visit
+	// load sums the shares of those stages. Unlike a timeline, it can be far over the whole.
+	load [3]int64
 }
 
 // service is the planner's state for one Service.
@@ -79,6 +81,14 @@ func (p *Planner) SetCluster(now time.Duration, c Cluster) {
 	p.machines, p.services, p.clusterAt = machines, services, now
 }
 
+// nextMachine returns each of the service's machines in turn.
+func (s *service) nextMachine() *machine {
+	if s.next++; s.next >= len(s.machines) {
+		s.next = 0
+	}
+	return s.machines[s.next]
+}
+
 func (s *service) measure(elapsed time.Duration, used model.Optional[model.Cores]) {
 	const decay = 0.7
 	cores, measured := used.Get()
@@ -92,17 +102,46 @@ func (s *service) measure(elapsed time.Duration, used model.Optional[model.Cores
 	s.admitted = 0
 }
 
+// Vacant returns what a machine keeps idle, at this time, for stages that have not started. Without Form.Hold that is nothing.
+func (p *Planner) Vacant(now time.Duration, machine string) Resources {
+	m := p.machines[machine]
+	if m == nil || !p.config.Form.Hold {
+		return Resources{}
+	}
+	idle := m.timeline.before(m.timeline.after(now))
+	for _, v := range m.running {
+		if v.reserved && v.reservation.from <= now && now < v.reservation.to {
+			idle = idle.plus(v.reservation.shares, -1)
+		}
+	}
+	return Resources{
+		CPU:       m.Size.CPU * model.Cores(idle[0]) / whole,
+		Memory:    model.Bytes(float64(m.Size.Memory) * float64(idle[1]) / whole),
+		Bandwidth: model.Bitrate(float64(m.Size.Bandwidth) * float64(idle[2]) / whole),
+	}
+}
+
 // reservation returns what a stage would hold of the machine. A stage that needs more CPU than the machine has takes longer.
 func (m *machine) reservation(from, length time.Duration, need Resources, intensity float64) reservation {
-	part := func(need, size float64) float64 {
-		if size <= 0 {
-			return 0
-		}
-		return need / size
-	}
 	cpu := part(float64(need.CPU)*intensity, float64(m.Size.CPU))
-	share := func(part float64) int32 { return int32(min(max(part, 0), 1) * whole) }
-	return reservation{from, from + time.Duration(float64(length)*max(cpu, 1)), shares{
+	if cpu > 1 {
+		length = time.Duration(float64(length) * cpu)
+	}
+	return reservation{from, from + length, shares{
 		share(cpu), share(part(float64(need.Memory), float64(m.Size.Memory))), share(part(float64(need.Bandwidth), float64(m.Size.Bandwidth))),
 	}}
+}
+
+func part(need, size float64) float64 {
+	if size <= 0 || need <= 0 {
+		return 0
+	}
+	return need / size
+}
+
+func share(part float64) int32 {
+	if part < 1 {
+		return int32(part * whole)
+	}
+	return whole
 }

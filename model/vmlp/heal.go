@@ -40,7 +40,7 @@ func (p *Planner) heal(now time.Duration, late *visit) {
 	for i := range r.visits {
 		if v := &r.visits[i]; v.displaced {
 			v.displaced = false
-			v.place(v.readyAt(now+expected), admission.Never)
+			p.place(v, v.readyAt(now+expected), admission.Never)
 		}
 	}
 }

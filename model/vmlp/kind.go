@@ -36,9 +36,10 @@ type Stage struct {
 	Caller int `json:"caller"`
 	// After lists the stages that must end before it starts.
 	After []int `json:"after"`
-	// Time is what is reserved and Mean what is expected. Both are less for a call that is not always made.
+	// Time is what the request's volatility band reserves, and Mean what is expected. They and P99 are less for a call that is not always made.
 	Time        time.Duration `json:"time_ns"`
 	Mean        time.Duration `json:"mean_ns"`
+	P99         time.Duration `json:"p99_ns,omitzero"`
 	Need        Resources     `json:"need"`
 	Sensitivity int           `json:"sensitivity"`
 }
@@ -61,7 +62,7 @@ func KindOf(r *profile.Request, entry int, resolve func(string) (string, bool)) 
 		s := Stage{
 			Operation: from.Operation, Caller: caller, After: after, Sensitivity: cmp.Or(from.Terms.S, 3),
 			Time: max((cmp.Or(from.Reserve, r.Band.Reserve(own)) * profile.Millis(reach)).Duration(), shortestStage),
-			Mean: (own.Mean * profile.Millis(reach)).Duration(),
+			Mean: (own.Mean * profile.Millis(reach)).Duration(), P99: (own.P99 * profile.Millis(reach)).Duration(),
 		}
 		if service, known := resolve(from.Service); known && !from.Untraced {
 			s.Service, s.Need.CPU = service, 1

@@ -36,6 +36,9 @@ type visit struct {
 	machine     *machine
 	reservation reservation
 	reserved    bool
+	// length is the time to reserve, and load what it adds to its machine's.
+	length time.Duration
+	load   shares
 	// watched is set if the stage's call would be seen, so that it can be late. displaced is set while heal plans it again.
 	watched, displaced bool
 	started            time.Duration
@@ -97,15 +100,17 @@ func (v *visit) release() {
 	}
 }
 
-// setState also keeps the machine's lists of held and running stages up to date.
+// setState also keeps the machine's lists of held and running stages, and its load, up to date.
 func (v *visit) setState(state visitState) {
 	if list := v.list(); list != nil {
 		at := slices.Index(*list, v)
 		*list = slices.Delete(*list, at, at+1)
+		v.machine.addLoad(v.load, -1)
 	}
 	v.state = state
 	if list := v.list(); list != nil {
-		*list = append(*list, v)
+		*list, v.load = append(*list, v), v.reservation.shares
+		v.machine.addLoad(v.load, 1)
 	}
 }
 

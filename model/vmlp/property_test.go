@@ -20,6 +20,7 @@ func anyKind(t *rapid.T, route string) *Kind {
 			Service: rapid.SampledFrom([]string{"a", "b", "c", ""}).Draw(t, "service"), Time: time.Duration(rapid.IntRange(1, 40).Draw(t, "ms")) * ms,
 			Need: Resources{CPU: model.Cores(rapid.Float64Range(0.1, 3).Draw(t, "cpu")), Memory: model.Bytes(rapid.IntRange(0, 120).Draw(t, "memory"))},
 		}
+		s.P99 = time.Duration(rapid.IntRange(0, 80).Draw(t, "p99")) * ms
 		if s.Mean = s.Time; i > 0 {
 			s.After = rapid.SliceOfNDistinct(rapid.IntRange(0, i-1), 1, min(i, 2), rapid.ID).Draw(t, "after")
 		}
@@ -95,7 +96,7 @@ func (w *world) step(r *admission.Request) {
 		case !p.called[i] && !slices.ContainsFunc(s.After, func(j int) bool { return !p.ended[j] }):
 			p.called[i] = true
 			w.Ready(w.now, r, i)
-			if w.apply(nil); !w.config.Hold && !p.started[i] {
+			if w.apply(nil); !w.config.Form.Hold && !p.started[i] {
 				w.Fatalf("an inner call was made to wait")
 			}
 			return
@@ -172,7 +173,7 @@ func TestNothingIsOverReservedLostOrLeftBehind(t *testing.T) {
 				Weights: []float64{5, 3, 2}, MaxWaiting: 6, QueueOnly: rapid.Bool().Draw(t, "queue only"),
 				Discipline: rapid.SampledFrom([]admission.Discipline{admission.CarryOn, admission.PaperCarryOn, admission.Weighted, admission.Priority, admission.FIFO}).Draw(t, "discipline"),
 			},
-			Grace: 0.05, Hold: rapid.Bool().Draw(t, "hold"), Off: rapid.SliceOfN(rapid.SampledFrom(Mechanisms()), 0, 2).Draw(t, "off"),
+			Grace: 0.05, Form: rapid.Make[Form]().Draw(t, "form"), Off: rapid.SliceOfN(rapid.SampledFrom(Mechanisms()), 0, 2).Draw(t, "off"),
 		})}
 		w.recluster()
 		kinds, entries := []*Kind{anyKind(t, "/x"), anyKind(t, "/y"), nil}, []*admission.Entry{w.Admission.NewEntry(), w.Admission.NewEntry()}
@@ -221,7 +222,7 @@ func TestNothingIsOverReservedLostOrLeftBehind(t *testing.T) {
 			}
 		}
 		for _, m := range w.machines {
-			if len(m.timeline)+len(m.held)+len(m.running) > 0 {
+			if len(m.timeline)+len(m.held)+len(m.running) > 0 || m.load != [3]int64{} {
 				t.Fatalf("machine %s still has %+v", m.Name, m)
 			}
 		}

@@ -6,12 +6,8 @@ import (
 	"trimtab/model/admission"
 )
 
-const (
-	// choices bounds the machines that are tried for a stage besides its caller's, so that the cost of a plan does not grow with the cluster.
-	choices = 16
-	// planSlack is the share of its SLO for which a request's stages may be planned to wait.
-	planSlack = 0.25
-)
+// choices bounds the machines that are tried for a stage besides its caller's, so that the cost of a plan does not grow with the cluster.
+const choices = 16
 
 // reserve is the paper's Algorithm 1. It reserves every stage of a request, or none if
 // any would start more than slack later than in an empty cluster.
@@ -23,12 +19,15 @@ func (p *Planner) reserve(now time.Duration, r *plan, slack time.Duration) bool 
 	for i := range r.visits {
 		v := &r.visits[i]
 		*v = visit{Stage: &r.kind.Stages[i], plan: r, index: i}
-		v.service = p.services[v.Service]
+		v.service, v.length = p.services[v.Service], v.Time
+		if !p.config.Form.ByBand {
+			v.length = max(v.Time, v.P99)
+		}
 		ideal := now
 		for _, before := range v.After {
 			ideal = max(ideal, p.idealEnds[before])
 		}
-		if !v.place(v.readyAt(now), ideal+min(slack, admission.Never-ideal)) {
+		if !p.place(v, v.readyAt(now), ideal+min(slack, admission.Never-ideal)) {
 			for j := range i {
 				r.visits[j].release()
 			}
@@ -50,10 +49,11 @@ func (v *visit) readyAt(now time.Duration) time.Duration {
 }
 
 // place reserves the earliest start for a stage, and fails if that is after latest. Among equal starts it takes
-// the stage's present machine, then its caller's, then the one whose fullest resource stays emptiest.
-func (v *visit) place(from, latest time.Duration) bool {
+// the stage's present machine, then its caller's, then the one whose fullest resource stays emptiest. That
+// last comparison is left out if assign will choose again.
+func (p *Planner) place(v *visit, from, latest time.Duration) bool {
 	if v.service == nil || len(v.service.machines) == 0 {
-		v.machine, v.reservation = nil, reservation{from: from, to: from + v.Time}
+		v.machine, v.reservation = nil, reservation{from: from, to: from + v.length}
 		return true
 	}
 	var (
@@ -62,7 +62,7 @@ func (v *visit) place(from, latest time.Duration) bool {
 		emptiest int32
 	)
 	try := func(m *machine) {
-		b, fullest, ok := m.timeline.fit(m.reservation(from, v.Time, v.Need, v.service.intensity), latest)
+		b, fullest, ok := m.timeline.fit(m.reservation(from, v.length, v.Need, v.service.intensity), latest)
 		if ok && (best == nil || b.from < chosen.from || fullest < emptiest) {
 			best, chosen, emptiest, latest = m, b, fullest, b.from
 		}
@@ -77,8 +77,10 @@ func (v *visit) place(from, latest time.Duration) bool {
 		}
 	}
 	for range min(choices, len(v.service.machines)) {
-		v.service.next = (v.service.next + 1) % len(v.service.machines)
-		try(v.service.machines[v.service.next])
+		try(v.service.nextMachine())
+		if best != nil && chosen.from == from && !p.config.Form.ByTimeline {
+			break
+		}
 	}
 	if best != nil {
 		v.reserveOn(best, chosen)

@@ -9,7 +9,7 @@ import (
 )
 
 // Ready says that a stage has been called, and so that all before it have ended or been skipped.
-// The stage gets one order to Start: at once, or with Config.Hold when its machine has room.
+// The stage gets one order to Start: at once, or with Form.Hold when its machine has room.
 func (p *Planner) Ready(now time.Duration, request *admission.Request, stage int) {
 	r := p.active(request)
 	if r == nil || stage >= len(r.visits) || r.visits[stage].state != pending {
@@ -21,8 +21,7 @@ func (p *Planner) Ready(now time.Duration, request *admission.Request, stage int
 		r.steered[v.Service] = true
 	}
 	p.endBefore(now, v)
-	v.release()
-	v.place(now, admission.Never)
+	p.assign(now, v)
 	r.stalled = 0
 	p.startOrHold(now, v)
 	p.setAlarm(r)
@@ -65,7 +64,7 @@ func (p *Planner) end(now time.Duration, v *visit) {
 }
 
 func (p *Planner) startOrHold(now time.Duration, v *visit) {
-	if p.config.Hold && v.reservation.from > now {
+	if p.config.Form.Hold && v.reservation.from > now {
 		v.setState(held)
 		return
 	}
@@ -84,7 +83,7 @@ func (p *Planner) pullForward(now time.Duration, m *machine) (started int) {
 	for i := 0; i < len(m.held); {
 		v := m.held[i]
 		if v.plan.active {
-			v.reserveAgain(now, v.Time)
+			v.reserveAgain(now, v.length)
 			if v.reservation.from <= now {
 				p.startOrHold(now, v)
 				started++

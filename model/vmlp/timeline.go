@@ -2,7 +2,6 @@ package vmlp
 
 import (
 	"slices"
-	"sort"
 	"time"
 )
 
@@ -34,9 +33,17 @@ type step struct {
 	reserved shares
 }
 
-// after returns the index of the first step that is later than at.
+// after returns the index of the first step that is later than at. It is the planner's hottest loop, so it takes no callback.
 func (t timeline) after(at time.Duration) int {
-	return sort.Search(len(t), func(i int) bool { return t[i].at > at })
+	low, high := 0, len(t)
+	for low < high {
+		if middle := int(uint(low+high) / 2); t[middle].at > at {
+			high = middle
+		} else {
+			low = middle + 1
+		}
+	}
+	return low
 }
 
 // fit moves a reservation to the first time at which it has room, and returns how full

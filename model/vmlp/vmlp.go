@@ -4,10 +4,12 @@
 //
 // Waiting requests are ordered in reorder.go. Before one is admitted, reserve.go reserves each
 // of its stages on a machine's timeline. stages.go then follows the stages as they
-// run, and heal.go gives away the reservation of one that is late.
+// run, assign.go gives each a machine as it is called, and heal.go gives away the
+// reservation of one that is late.
 package vmlp
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -18,13 +20,29 @@ import (
 // Config is fixed for the life of a Planner.
 type Config struct {
 	Admission admission.Config
-	// Hold makes a ready stage wait for its reservation. Otherwise it starts at once, and
-	// its reservation only keeps new requests out.
-	Hold bool
+	Form      Form
+	// Slack is the share of its SLO for which a request's stages may be planned to wait. It defaults to a quarter.
+	Slack float64
 	// Grace is the share of its request's SLO by which a stage must be overdue to be late.
 	Grace float64
 	Off   []Mechanism
 }
+
+// Form says which of the paper's rules to follow to the letter. Each makes the tail longer
+// at high load, so the zero Form follows none, and its reservations only keep new requests out.
+type Form struct {
+	// Hold makes a called stage wait for its reservation. Otherwise it starts at once.
+	Hold bool
+	// ByTimeline sends a called stage to the machine whose timeline has room first. Otherwise it goes by what
+	// runs there now, since a timeline lacks the stages that overrun and has many that will be early, late or skipped.
+	ByTimeline bool
+	// ByBand reserves the time of the request's volatility band. Otherwise it reserves at least the p99. Shorter
+	// reservations expire before their stages run, so the timelines look emptiest when the cluster is furthest behind.
+	ByBand bool
+}
+
+// Literal is the paper's Form.
+var Literal = Form{Hold: true, ByTimeline: true, ByBand: true}
 
 // Verb is what an Order says.
 type Verb uint8
@@ -79,6 +97,7 @@ type Planner struct {
 
 // New returns a planner with no machines.
 func New(config Config) *Planner {
+	config.Slack = cmp.Or(config.Slack, 0.25)
 	p := &Planner{config: config, plans: map[*admission.Request]*plan{}}
 	p.Admission = admission.NewPlanned(config.Admission, hooks{p})
 	return p
@@ -136,7 +155,7 @@ func (p hooks) NewQueue() admission.Queue {
 func (p hooks) Reserve(now time.Duration, request *admission.Request, force bool) bool {
 	slack := admission.Never
 	if !force {
-		slack = time.Duration(planSlack * float64(request.SLO))
+		slack = time.Duration(p.config.Slack * float64(request.SLO))
 	}
 	r := p.plans[request]
 	return r == nil || !p.on(Timelines) || p.reserve(now, r, slack)
@@ -155,6 +174,9 @@ func (p hooks) Admitted(now time.Duration, request *admission.Request) {
 			v.watched = heals && r.steered[v.Service]
 			v.service.admitted += v.cost()
 		}
+	}
+	if !p.config.Form.ByTimeline {
+		p.assign(now, &r.visits[0])
 	}
 	p.startOrHold(now, &r.visits[0])
 	p.setAlarm(r)

@@ -148,6 +148,41 @@ func TestAStagePrefersItsCallersMachineAndThenAComplementaryOne(t *testing.T) {
 	d.want(d.arrive(0, needing("b", Resources{CPU: 1})), "start 3.0 o")
 }
 
+func TestACalledStageAvoidsAMachineWhoseStageHasOverrun(t *testing.T) {
+	for form, want := range map[Form]string{{}: "start 1.1 n", {ByTimeline: true}: "start 1.1 m"} {
+		d := newRig(t, Config{Form: form, Admission: queueOnly, Off: []Mechanism{DelaySlot, Stretch}}, "m:1:abc", "n:1:b")
+		d.want(d.arrive(0, chain("c")), "start 0.0 m")
+		d.want(d.arrive(50*ms, chain("ab")), "start 1.0 m")
+		d.want(d.ready(60*ms, d.requests[1], 1), want)
+	}
+}
+
+func TestTheP99IsReservedUnlessTheBandDecides(t *testing.T) {
+	// With a slack of 25 ms, one core takes three stages of 10 ms, or two of 20 ms.
+	for form, want := range map[Form]int{{}: 2, {ByBand: true}: 3} {
+		d, k := newRig(t, Config{Form: form, Admission: queueOnly}, "m:1:a"), chain("a")
+		k.Stages[0].P99 = 20 * ms
+		for range 5 {
+			d.arrive(0, k)
+		}
+		if got := d.entry.Load().InFlight; got != want {
+			t.Errorf("%+v admits %d, want %d", form, got, want)
+		}
+	}
+}
+
+func TestOnlyAPlannerThatHoldsKeepsALateStagesCoreVacant(t *testing.T) {
+	for form, want := range map[Form]model.Cores{{}: 0, Literal: 1} {
+		d := newRig(t, Config{Form: form, Admission: queueOnly}, "m:4:ab")
+		d.arrive(0, chain("ab"))
+		early, late := d.Vacant(5*ms, "m").CPU, d.Vacant(12*ms, "m").CPU
+		d.ready(12*ms, d.requests[0], 1)
+		if called := d.Vacant(12*ms, "m").CPU; early != 0 || late != want || called != 0 {
+			t.Errorf("%+v: %v cores before it is due, %v when late and %v once called", form, early, late, called)
+		}
+	}
+}
+
 func TestARequestThatDoesNotFitIsPassedUntilItHasAged(t *testing.T) {
 	d := newRig(t, Config{Admission: queueOnly}, "m:1:a", "n:9:c")
 	long := chain("a")
@@ -225,7 +260,7 @@ func TestALateStagesSlot(t *testing.T) {
 		d.want(d.advance(time.Second), "")
 	})
 	t.Run("goes to a ready stage first", func(t *testing.T) {
-		d := newRig(t, Config{Hold: true, Admission: queueOnly}, "m:2:a", "n:1:bc")
+		d := newRig(t, Config{Form: Literal, Admission: queueOnly}, "m:2:a", "n:1:bc")
 		first := chain("ab")
 		first.Stages[1].Time = 20 * ms
 		d.arrive(0, first)
