@@ -1,7 +1,7 @@
 // Bench measures the real trimtab binary, on its default settings, against real
 // containers on private Docker engines. It needs root and a quiet machine.
 //
-//	go run ./bench [flags] [latency|latency-cost|capacity|capacity-shift|harmless|relief|agent-cost|crowded|disk|memory-ramp|ingest|trees|diagnosis|memory|rising|placement|consolidate|replicas|failover|gossip|proxy|overload|short-long|v-mlp|acwrr|trends|soak]...
+//	go run ./bench [flags] [latency|latency-cost|capacity|capacity-shift|harmless|relief|agent-cost|crowded|disk|memory-ramp|ingest|trees|diagnosis|memory|rising|placement|consolidate|replicas|failover|gossip|proxy|overload|short-long|v-mlp|calibration|acwrr|trends|soak]...
 //
 // Markdown goes to standard output, progress to standard error, and every
 // measurement to a JSON file. A missed target is reported, and is not an error.
@@ -21,6 +21,8 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"trimtab/model"
 )
 
 // quiet is the most CPU that other work may use without a warning in the report.
@@ -44,7 +46,7 @@ type settings struct {
 
 func benchmarks() []benchmark {
 	return []benchmark{new(latencies), new(latencyCost), new(capacity), new(capacityShift), new(harmless), new(relief), new(agentCost), new(crowded), new(diskBench), new(memoryRamp), new(ingest), boosting{}, new(diagnosis), new(memorySaved), new(rising),
-		placing{}, new(consolidating), new(scaling), failover{}, new(crowd), proxying{}, new(overload), new(shortLong), vmlp{}, acwrr{}, new(trendBench), new(soak)}
+		placing{}, new(consolidating), new(scaling), failover{}, new(crowd), proxying{}, new(overload), new(shortLong), new(vmlp), new(calibration), acwrr{}, new(trendBench), new(soak)}
 }
 
 func main() {
@@ -125,7 +127,7 @@ func runAll(ctx context.Context, benchmarks []benchmark, s settings, dir string)
 	var failures []error
 	for _, b := range benchmarks {
 		began := time.Now()
-		others, err := awaitQuiet(ctx)
+		others, err := awaitQuietFor(ctx, b)
 		if err != nil {
 			return err
 		}
@@ -153,6 +155,16 @@ func runAll(ctx context.Context, benchmarks []benchmark, s settings, dir string)
 		s.log.Info("ended", "benchmark", b.name(), "ok", err == nil, "took", time.Since(began).Round(time.Second))
 	}
 	return errors.Join(failures...)
+}
+
+// A simulation is a benchmark whose figures do not depend on what else the machine does.
+type simulation interface{ simulated() }
+
+func awaitQuietFor(ctx context.Context, b benchmark) (model.Cores, error) {
+	if _, is := b.(simulation); is {
+		return 0, nil
+	}
+	return awaitQuiet(ctx)
 }
 
 // positive is a flag that counts from one.

@@ -6,6 +6,7 @@
 //	workload lookup  an HTTP service that reads from disk
 //	workload scan    a batch job that reads or writes a disk flat out
 //	workload idle    a container that does next to nothing
+//	workload stage   a fixed amount of work, repeated and timed
 //	workload load    open-loop load, summarized as JSON
 //	workload mix     the same for several services, each at a rate of its own
 //	workload probe   one request, as for a health check
@@ -35,9 +36,9 @@ type command func(*flag.FlagSet) func(context.Context) error
 
 func main() {
 	commands := map[string]command{"serve": serveCommand, "spin": spinCommand, "idle": idleCommand, "load": loadCommand, "probe": probeCommand, "proxy": proxyCommand,
-		"mix": mixCommand, "lookup": lookupCommand, "scan": scanCommand}
+		"mix": mixCommand, "lookup": lookupCommand, "scan": scanCommand, "stage": stageCommand}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
-		fmt.Fprintln(os.Stderr, "usage: workload serve|spin|idle|load|mix|probe|proxy|lookup|scan [flags]")
+		fmt.Fprintln(os.Stderr, "usage: workload serve|spin|idle|load|mix|probe|proxy|lookup|scan|stage [flags]")
 		os.Exit(2)
 	}
 	flags := flag.NewFlagSet("workload "+os.Args[1], flag.ExitOnError)

@@ -2,12 +2,14 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"trimtab/internal/cli"
 	"trimtab/internal/command/simulation"
+	"trimtab/model/simulate"
 )
 
 func (c *app) simulateCommand() *cobra.Command {
@@ -21,7 +23,10 @@ figures. It needs no Docker.
 
 Stage times are multiplied by one factor, so that the peak asks for --load of all CPU.`,
 		Example: `  trimtab simulate
-  trimtab simulate --ablations --out results
+  trimtab simulate --band high --ablations --out results
+
+  # The conditions under which the paper's gain appears
+  trimtab simulate --allocating --contention 1
 
   # Your own application, at its real speed
   trimtab profile --profile shop.json
@@ -45,9 +50,12 @@ Stage times are multiplied by one factor, so that the peak asks for --load of al
 	flags.Var(count(&o.Cores, 4), "cores", "cores in each")
 	flags.Var(number(&o.Rate, "1000", 0.001, 1e6), "rate", "requests a second at the peak")
 	flags.Var(number(&o.Load, "0.9", 0, 3), "load", "share of all CPU that the peak asks for; 0 keeps the profile's own times")
+	flags.Var(choice(&o.Band, "", simulation.All, "mixed", "low", "mid", "high"), "band", "volatility of the requests; all runs each of the others (default all, or mixed with --profile)")
+	flags.Var(number(&o.Contention, fmt.Sprint(simulate.UsualContention), 0, 10), "contention", "extra work for a stage that is left almost none of its core, as a share of its own")
+	flags.BoolVar(&o.Allocating, "allocating", false, "keep a stage's resources idle from when it is due until it starts")
 	flags.Var(durationIn(&o.Duration, "100s", time.Second, 24*time.Hour), "duration", "simulated time in which requests arrive")
 	flags.Uint64Var(&o.Seed, "seed", 1, "seed of the arrivals and their work")
-	flags.BoolVar(&o.Ablations, "ablations", false, "also run v-MLP with each mechanism off")
+	flags.BoolVar(&o.Ablations, "ablations", false, "also run the paper's form of v-MLP, and each mechanism off")
 	flags.Var(choice(&o.Experiment, simulation.All, simulation.All, simulation.VMLP, simulation.CarryOn), "experiment", "which to run; as JSON, all prints v-mlp")
 	flags.StringVar(&o.Out, "out", "", "`directory` to write the tables, JSON and SVG plots to")
 	c.formatFlag(command)

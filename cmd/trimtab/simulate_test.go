@@ -12,10 +12,10 @@ import (
 
 func TestSimulate(t *testing.T) {
 	s := newShell(t)
-	const small = "simulate --machines 4 --rate 100 --duration 5s "
+	const small = "simulate --machines 4 --rate 40 --duration 3s "
 	var results []simulate.Result
-	out := s.expect(small+"--format json --out DIR/out", 0, `"scheduler"`, `"pattern"`, `"p50_ms"`, `"p99_ms"`, `"violation_rate"`, `"utilization"`, `"throughput"`)
-	if must(t, json.Unmarshal([]byte(out), &results)); len(results) != 15 || out != s.expect(small+"--format json", 0) || out == s.expect(small+"--format json --seed 2", 0) {
+	out := s.expect(small+"--format json --out DIR/out", 0, `"scheduler"`, `"band": "mixed"`, `"band": "high"`, `"pattern"`, `"p50_ms"`, `"p99_ms"`, `"violation_rate"`, `"utilization"`, `"throughput"`)
+	if must(t, json.Unmarshal([]byte(out), &results)); len(results) != 60 || out != s.expect(small+"--format json", 0) || out == s.expect(small+"--format json --seed 2", 0) {
 		t.Errorf("%d results, which must follow from the seed", len(results))
 	}
 	plots, _ := filepath.Glob(filepath.Join(s.dir, "out", "*.svg"))
@@ -26,7 +26,7 @@ func TestSimulate(t *testing.T) {
 		}
 		data, err := os.ReadFile(plot)
 		must(t, err)
-		if must(t, xml.Unmarshal(data, &svg)); len(svg.Bars) < 5 || len(svg.Texts) < 10 || len(plots) != 5 {
+		if must(t, xml.Unmarshal(data, &svg)); len(svg.Bars) < 5 || len(svg.Texts) < 10 || len(plots) != 17 {
 			t.Errorf("%s, one of %d: %+v", plot, len(plots), svg)
 		}
 	}
@@ -34,6 +34,8 @@ func TestSimulate(t *testing.T) {
 		t.Errorf("the saved tables differ from those printed: %v", err)
 	}
 	s.expect(small+"--ablations --profile ../../model/profile/shipped/socialnetwork.json --load 0", 0, "stage times × 1.", "v-MLP-no-stretch")
+	s.expect(small+"--band low --allocating --contention 1 --wide", 0, "4 allocating machines", "contention is 1.", "low volatility")
+	s.expect(small+"--band low --profile ../../model/profile/shipped/socialnetwork.json", 1, "no request of low volatility")
 	s.expect("simulate --experiment acwrr --format json", 0, "makespan_spread")
 	s.expect("simulate --profile simulate.go", 1, "simulate.go: read profile")
 	s.expect("simulate --duration 24h", 1, "the limit is")

@@ -12,21 +12,29 @@ func PrintSimulation(out Output, s simulation.Result) error {
 	switch {
 	case out.Format != JSON:
 		return Print(out, s, Simulation)
-	case s.Experiment == nil:
+	case s.Streams == nil:
 		return PrintJSON(out, s.Queues)
 	}
-	return PrintJSON(out, s.Runs)
+	return PrintJSON(out, s.Runs())
 }
 
 // Simulation writes a table for each experiment that ran.
 func Simulation(p *term.Page, s simulation.Result) {
-	if s.Experiment != nil {
-		p.Line("v-MLP, simulated: %s of %s for %v, up to %g requests a second, stage times × %.3g.",
-			term.Count(s.Machines, "machine"), term.Count(s.Cores, "core"), s.Duration, s.Rate, s.Scale)
-		p.Line("L1 is a pulse, L2 fluctuates and L3 has wide peaks. A type's SLO is twice its p99 in an empty cluster.")
+	for i, stream := range s.Streams {
+		if i == 0 {
+			machines := "work-conserving machine"
+			if stream.Allocating {
+				machines = "allocating machine"
+			}
+			p.Line("v-MLP, simulated: %s of %s for %v, up to %g requests a second. The cost of contention is %g.",
+				term.Count(stream.Machines, machines), term.Count(stream.Cores, "core"), stream.Duration, stream.Rate, stream.Contention)
+			p.Line("L1 is a pulse, L2 fluctuates and L3 has wide peaks. A type's SLO is twice its p99 in an empty cluster.")
+		}
+		p.Gap()
+		p.Line("Requests of %s volatility, with stage times × %.3g.", stream.Band, stream.Scale)
 		p.Gap()
 		rows := [][]string{{"PATTERN", "SCHEDULER", "P50 MS", "P99 MS", "VIOLATIONS", "UTILIZATION", "REQUESTS/S"}}
-		for _, r := range s.Runs {
+		for _, r := range stream.Runs {
 			rows = append(rows, []string{
 				string(r.Pattern), string(r.Scheduler), fmt.Sprintf("%.1f", r.P50), fmt.Sprintf("%.1f", r.P99),
 				fmt.Sprintf("%.2f%%", 100*r.Violations), fmt.Sprintf("%.1f%%", 100*r.Utilization), fmt.Sprintf("%.1f", r.Throughput),

@@ -20,14 +20,15 @@ func Burn(ctx context.Context, d time.Duration) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var digest [sha256.Size]byte
-	for start := threadTime(); threadTime()-start < d && ctx.Err() == nil; {
+	for start := ThreadTime(); ThreadTime()-start < d && ctx.Err() == nil; {
 		for range 128 {
 			digest = sha256.Sum256(digest[:])
 		}
 	}
 }
 
-func threadTime() time.Duration {
+// ThreadTime is the CPU time that the calling thread has had.
+func ThreadTime() time.Duration {
 	var now unix.Timespec
 	if err := unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now); err != nil {
 		panic(err) // every Linux has this clock

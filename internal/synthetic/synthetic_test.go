@@ -9,9 +9,9 @@ import (
 func TestBurnTakesCPUTime(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	before := threadTime()
+	before := ThreadTime()
 	Burn(t.Context(), 20*time.Millisecond)
-	if used := threadTime() - before; used < 20*time.Millisecond {
+	if used := ThreadTime() - before; used < 20*time.Millisecond {
 		t.Errorf("used %v of 20ms", used)
 	}
 }

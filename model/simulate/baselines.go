@@ -9,22 +9,25 @@ import (
 	"trimtab/model/admission"
 )
 
-// baseline is one of the paper's four other schedulers. It places each stage as it becomes ready and, unlike v-MLP, compares every replica.
+// baseline is one of the paper's four other schedulers. It knows every machine's load with no delay, and compares every replica.
+// It places a stage when that is called, or on allocating machines when it is due, if that is sooner.
 type baseline struct {
 	*run
 	// score rates a machine for a task. The lowest wins, and among equals the next in turn.
 	score func(*machine, *task) float64
 	// priority is nil for first come, first served: stages start at once, and share the machine equally.
 	priority func(*task) time.Duration
-	// room tells whether a queued task may join those that have been sent to a machine.
-	room func(sent [3]float64, t *task) bool
+	// room tells whether a queued task may join those that have been granted a machine. It is nil if priority is.
+	room func(granted usage, t *task) bool
+
+	// knowsCalls is set for a scheduler with a profile.
+	knowsCalls bool
 
 	turn []int
 }
 
 func newBaseline(r *run, s Scheduler) *baseline {
-	b := &baseline{run: r, turn: make([]int, len(r.services))}
-	const full = 1 + 1e-6
+	b := &baseline{run: r, knowsCalls: s == PartProfile || s == FullProfile, turn: make([]int, len(r.services))}
 	switch s {
 	case FairSched:
 		b.score = func(*machine, *task) float64 { return 0 }
@@ -39,25 +42,56 @@ func newBaseline(r *run, s Scheduler) *baseline {
 			return 1 + float64(m.backlog)
 		}
 		b.priority = func(t *task) time.Duration { return t.request.arrived + t.request.of.slo - t.request.of.ahead[t.stage] }
-		b.room = func(sent [3]float64, t *task) bool { return sent[0]+t.service.need[0] <= full }
+		b.room = hasFreeCore
 	case FullProfile:
 		// FullProfile knows whole requests. The one expected to end first goes first, to where all resources fit best.
-		with := func(have [3]float64, t *task) float64 {
+		with := func(have usage, t *task) float64 {
 			return max(have[0]+t.service.need[0], have[1]+t.service.need[1], have[2]+t.service.need[2])
 		}
 		b.score = func(m *machine, t *task) float64 { return with(m.assigned, t) }
 		b.priority = func(t *task) time.Duration { return t.request.arrived + t.request.of.ahead[0] }
-		b.room = func(sent [3]float64, t *task) bool { return with(sent, t) <= full }
+		b.room = func(granted usage, t *task) bool { return with(granted, t) <= full }
+	}
+	if r.Allocating && b.room == nil {
+		// A core cannot be allocated twice, so the oldest request gets the next that is free.
+		b.priority, b.room = func(t *task) time.Duration { return t.request.arrived }, hasFreeCore
 	}
 	return b
 }
 
+func hasFreeCore(granted usage, t *task) bool { return granted[0]+t.service.need[0] <= full }
+
 func (b *baseline) arrive(q *request) { b.ready(&q.tasks[0]) }
 
+func (b *baseline) due(t *task) {
+	t.machine = b.choose(t)
+	t.machine.assigned.add(t.service.need, 1)
+	t.machine.backlog += t.request.of.usual[t.stage]
+	if b.Allocating {
+		b.enqueue(t)
+	}
+}
+
 func (b *baseline) ready(t *task) {
-	if t.service == nil {
-		b.start(t, nil)
-		return
+	if t.service != nil && t.machine == nil {
+		b.due(t)
+	}
+	b.send(t, t.machine)
+}
+
+func (b *baseline) reached(t *task) {
+	switch {
+	case !b.Allocating:
+		b.enqueue(t)
+	case t.vacant:
+		b.begin(t)
+	}
+}
+
+// choose returns the machine with the lowest score. A scheduler with a profile first tries the caller's, which saves the call's time.
+func (b *baseline) choose(t *task) (best *machine) {
+	if near := t.caller().machine; near != nil && b.knowsCalls && near.hosts[t.service.index] && b.room(near.assigned, t) {
+		return near
 	}
 	hosts, least := t.service.machines, math.Inf(1)
 	b.turn[t.service.index]++
@@ -66,12 +100,14 @@ func (b *baseline) ready(t *task) {
 			at = 0
 		}
 		if score := b.score(&b.machines[hosts[at]], t); score < least-1e-9 {
-			t.machine, least = &b.machines[hosts[at]], score
+			best, least = &b.machines[hosts[at]], score
 		}
 	}
+	return best
+}
+
+func (b *baseline) enqueue(t *task) {
 	m := t.machine
-	count(&m.assigned, t, 1)
-	m.backlog += t.request.of.Stages[t.stage].Mean
 	if b.priority != nil {
 		t.priority = b.priority(t)
 	}
@@ -81,28 +117,27 @@ func (b *baseline) ready(t *task) {
 
 func (b *baseline) ended(t *task) {
 	if m := t.machine; m != nil {
-		count(&m.assigned, t, -1)
-		count(&m.sent, t, -1)
-		m.backlog -= t.request.of.Stages[t.stage].Mean
+		m.assigned.add(t.service.need, -1)
+		m.granted.add(t.service.need, -1)
+		m.backlog -= t.request.of.usual[t.stage]
 		b.drain(m)
 	}
 }
 
 func (b *baseline) drain(m *machine) {
-	for len(m.queue) > 0 && (b.room == nil || b.room(m.sent, m.queue[0])) {
+	for len(m.queue) > 0 && (b.room == nil || b.room(m.granted, m.queue[0])) {
 		t := m.queue[0]
 		m.queue = slices.Delete(m.queue, 0, 1)
-		count(&m.sent, t, 1)
-		b.start(t, m)
+		m.granted.add(t.service.need, 1)
+		if t.reached {
+			b.begin(t)
+		} else {
+			b.allocate(t)
+		}
 	}
 }
 
-func count(sum *[3]float64, t *task, sign float64) {
-	for i, need := range t.service.need {
-		sum[i] += sign * need
-	}
-}
-
-func (*baseline) finished(*request)   {}
-func (*baseline) wake() time.Duration { return admission.Never }
-func (*baseline) advance()            {}
+func (*baseline) vacancy(*machine) usage { return usage{} }
+func (*baseline) finished(*request)      {}
+func (*baseline) wake() time.Duration    { return admission.Never }
+func (*baseline) advance()               {}

@@ -6,6 +6,8 @@ type eventKind uint8
 
 const (
 	arrival eventKind = iota
+	// due is when a stage is expected to be called.
+	due
 	// called is a call reaching its stage's machine, and waited is the end of a stage that holds no resource.
 	called
 	waited

@@ -26,17 +26,38 @@ const (
 	maxVisits   = 50_000_000
 	// servicesPerMachine is how many replicas a machine has, on average.
 	servicesPerMachine = 6
-	// hop is what a call to another machine adds, before times are scaled.
-	hop = 50 * time.Microsecond
+	// A call to another machine takes leastHop and an exponential time more, before times are scaled. The deviation
+	// of that time is hopNoise × (C + 1), so that its variance spans the paper's factor of four from C = 1 to C = 3.
+	leastHop = 50 * time.Microsecond
+	hopNoise = 50 * time.Microsecond
 	// Every machine has this much memory and bandwidth. Only shares of them matter.
 	machineMemory    = 32 * model.GiB
 	machineBandwidth = model.Bitrate(8e9)
 )
 
+// UsualContention is the default cost of contention. `go run ./bench calibration` measures it on real containers.
+const UsualContention = 0.1
+
+// Mixed is the Band of a stream that has every request type.
+const Mixed profile.Band = "mixed"
+
+// Bands lists the volatility bands, each of which the paper runs as a stream of its own.
+func Bands() []profile.Band {
+	return []profile.Band{profile.BandLow, profile.BandMid, profile.BandHigh}
+}
+
 // Config is one simulated cluster and its load.
 type Config struct {
-	Profile         profile.Profile
+	Profile profile.Profile
+	// Band keeps only the request types of one volatility band. It defaults to Mixed.
+	Band            profile.Band
 	Machines, Cores int
+	// Contention is the cost of a shortage. A sensitive stage that gets a share x of what
+	// it needs has 1 + Contention × (1 − x) times the work to do, as with a cold cache.
+	Contention float64
+	// Allocating sets a stage's resources aside from when it is due, so that they stand idle while
+	// it is late. Otherwise machines are work-conserving: only running stages take a share.
+	Allocating bool
 	// Rate is the requests a second at a pattern's peak.
 	Rate float64
 	// Load is the share of the cluster's CPU that the peak asks for. All of the profile's
@@ -52,8 +73,9 @@ type Config struct {
 
 // Paper returns the set-up of the v-MLP evaluation. Its three bands are equally
 // frequent, as are the types in a band, and each type has the band that the paper gives it.
+// Its stages get the sensitivity and the communication level which, with the traces' own variability, put it in that band.
 func Paper() (Config, error) {
-	c := Config{Machines: 100, Cores: 4, Rate: 1000, Load: 0.9, Duration: 100 * time.Second, Seed: 1}
+	c := Config{Machines: 100, Cores: 4, Rate: 1000, Load: 0.9, Contention: UsualContention, Duration: 100 * time.Second, Seed: 1}
 	for _, file := range []string{"socialnetwork.json", "trainticket.json"} {
 		data, errRead := shipped.Profiles.ReadFile(file)
 		p, err := profile.Parse(data)
@@ -61,13 +83,17 @@ func Paper() (Config, error) {
 			return c, err
 		}
 		for _, r := range p.Requests {
+			terms := profile.Terms{S: 2, C: 1}
 			switch r.Route {
 			case "/wrk2-api/post/compose", "/api/v1/travelplanservice/travelPlan/cheapest":
-				r.Count, r.Volatility, r.Band = 1, 0.8, profile.BandHigh
+				r.Count, r.Volatility, r.Band, terms = 1, 0.8, profile.BandHigh, profile.Terms{S: 3, C: 3}
 			case "/api/v1/travelservice/trips/left":
-				r.Count, r.Volatility, r.Band = 2, 0.5, profile.BandMid
+				r.Count, r.Volatility, r.Band, terms = 2, 0.5, profile.BandMid, profile.Terms{S: 3, C: 2}
 			default:
 				r.Count, r.Volatility, r.Band = 1, 0.2, profile.BandLow
+			}
+			for i := range r.Stages {
+				r.Stages[i].Terms = terms
 			}
 			c.Profile.Requests = append(c.Profile.Requests, r)
 		}
@@ -97,6 +123,8 @@ type requestType struct {
 	service []*service
 	// ahead is, for each stage, the expected time from its start to the request's end.
 	ahead []time.Duration
+	// usual is each stage's mean time when it is called.
+	usual []time.Duration
 	slo   time.Duration
 }
 
@@ -104,19 +132,20 @@ type service struct {
 	name  string
 	index int
 	// need is the share of a machine's CPU, memory and bandwidth that a stage takes at full speed.
-	need     [3]float64
+	need     usage
 	load     float64
 	machines []int
 }
 
 // Prepare checks a Config, scales its times, and spreads replicas over its machines.
 func Prepare(c Config) (*Experiment, error) {
+	c.Band = cmp.Or(c.Band, Mixed)
 	e := &Experiment{Config: c, Scale: 1}
 	services := map[string]*service{}
 	var cost, visits float64
 	for i := range c.Profile.Requests {
 		r := &c.Profile.Requests[i]
-		if r.Count <= 0 {
+		if r.Count <= 0 || c.Band != Mixed && r.Band != c.Band {
 			continue
 		}
 		kind, inProfile := vmlp.KindOf(r, 0, func(name string) (string, bool) { return name, true })
@@ -133,7 +162,7 @@ func Prepare(c Config) (*Experiment, error) {
 				continue
 			}
 			extra := time.Duration(float64(c.CallCost) * t.reach(j))
-			s.Time, s.Mean = s.Time+extra, s.Mean+extra
+			s.Time, s.Mean, s.P99 = s.Time+extra, s.Mean+extra, s.P99+extra
 			services[s.Service] = cmp.Or(services[s.Service], &service{name: s.Service})
 			services[s.Service].load += t.count * s.Mean.Seconds()
 			t.service = append(t.service, services[s.Service])
@@ -142,6 +171,10 @@ func Prepare(c Config) (*Experiment, error) {
 		cost, visits = cost+t.count*t.Cost().Seconds(), visits+t.count*float64(len(t.Stages))
 	}
 	switch {
+	case cost <= 0 && c.Band != Mixed:
+		return nil, fmt.Errorf("the profile has no request of %s volatility with a count and a traced stage that takes time", c.Band)
+	case !(c.Contention >= 0):
+		return nil, errors.New("want a cost of contention of zero or more")
 	case cost <= 0:
 		return nil, errors.New("the profile has no request with a count and a traced stage that takes time")
 	case c.Machines < 1 || c.Machines > maxMachines || c.Cores < 1 || !(c.Rate > 0) || !(c.Load >= 0) || c.Duration <= 0:
@@ -198,9 +231,12 @@ func (e *Experiment) spread() {
 // finishType scales a request type's times, and sets its SLO to twice its p99 in an empty cluster.
 func (e *Experiment) finishType(t *requestType, random *rand.Rand) {
 	t.next, t.ahead = make([][]int, len(t.Stages)), make([]time.Duration, len(t.Stages))
+	for _, from := range t.from {
+		t.usual = append(t.usual, e.scaled(from.Own.Mean.Duration()+e.CallCost))
+	}
 	for i := len(t.Stages) - 1; i >= 0; i-- {
 		s := &t.Stages[i]
-		s.Time, s.Mean = max(e.scaled(s.Time), 1), e.scaled(s.Mean)
+		s.Time, s.Mean, s.P99 = max(e.scaled(s.Time), 1), e.scaled(s.Mean), e.scaled(s.P99)
 		if at := t.service[i]; at != nil {
 			s.Need.Memory, s.Need.Bandwidth = model.Bytes(at.need[1]*float64(machineMemory)), model.Bitrate(at.need[2]*float64(machineBandwidth))
 		}
@@ -218,7 +254,7 @@ func (e *Experiment) finishType(t *requestType, random *rand.Rand) {
 			}
 			ends[i] += time.Duration(tasks[i].left)
 			if i > 0 && !tasks[i].skipped && e.Machines > 1 {
-				ends[i] += e.scaled(hop)
+				ends[i] += tasks[i].hop
 			}
 			if !t.detached[i] {
 				latencies[n] = max(latencies[n], ends[i])
@@ -238,16 +274,32 @@ func (e *Experiment) draw(t *requestType, random *rand.Rand) []task {
 	tasks := make([]task, len(t.Stages))
 	for i := range tasks {
 		s, from := &t.Stages[i], t.from[i]
-		own, caller := from.Own.At(random.Float64()).Duration(), &tasks[s.Caller]
-		if s.Service != "" {
+		task, caller := &tasks[i], &tasks[s.Caller]
+		task.stage, task.service, task.waitsFor, task.unstarted = i, t.service[i], len(s.After), len(s.After)
+		if task.skipped = i > 0 && (caller.skipped || from.Share <= caller.calls); task.skipped {
+			continue
+		}
+		own := from.Own.At(random.Float64()).Duration()
+		if task.service != nil {
 			own += e.CallCost
+			task.hop = e.scaled(leastHop + time.Duration(random.ExpFloat64()*float64(hopNoise)*float64(max(from.Terms.C, 1)+1)))
+			task.penalty = e.Contention * susceptibility(s.Sensitivity, random)
 		}
-		tasks[i] = task{stage: i, service: t.service[i], waitsFor: len(s.After), calls: random.Float64()}
-		if tasks[i].skipped = i > 0 && (caller.skipped || from.Share <= caller.calls); !tasks[i].skipped {
-			tasks[i].left = float64(e.scaled(own))
-		}
+		task.left, task.calls = float64(e.scaled(own)), random.Float64()
 	}
 	return tasks
+}
+
+// susceptibility is the factor on the cost of contention for one visit. The paper's three
+// levels of sensitivity are no cost, a higher mean, and a higher mean and variance.
+func susceptibility(sensitivity int, random *rand.Rand) float64 {
+	switch sensitivity {
+	case 1:
+		return 0
+	case 2:
+		return 1
+	}
+	return random.ExpFloat64()
 }
 
 func (e *Experiment) cluster() vmlp.Cluster {

@@ -9,54 +9,75 @@ import (
 // stretchedWeight is a stretched stage's claim on contended CPU, against 1 for any other.
 const stretchedWeight = 4
 
-// machine is the model of contention. A stage is one thread. While no resource is
-// overcommitted it runs at full speed; otherwise all slow down until the scarcest is just
-// full. Sharing itself costs nothing, so no scheduler gains from an assumed penalty.
+// full is all of a resource, with a margin for rounding.
+const full = 1 + 1e-6
+
+// usage is shares of a machine's CPU, memory and bandwidth.
+type usage [3]float64
+
+func (u *usage) add(v usage, sign float64) {
+	u[0], u[1], u[2] = u[0]+sign*v[0], u[1]+sign*v[1], u[2]+sign*v[2]
+}
+
+func (u *usage) fullest() float64 { return max(u[0], u[1], u[2]) }
+
+// machine is the model of contention. A stage is one thread. While no resource is overcommitted it runs at full
+// speed. Otherwise all get less, until the scarcest is just full, and each pays its penalty for what it lacks.
 type machine struct {
+	// hosts says, by a service's index, whether it has a replica here.
+	hosts   []bool
 	running []*task
+	// vacant is what is allocated to stages that have not reached it, and use is its present utilization.
+	vacant  usage
+	use     float64
 	settled time.Duration
 	version uint32
 
-	// Only the baseline schedulers use the rest. sent sums the needs of the stages that have left the queue
-	// and not ended. assigned adds those in the queue, and backlog is the time expected of both.
-	queue          []*task
-	sent, assigned [3]float64
-	backlog        time.Duration
+	// Only v-MLP uses name, and only the baselines use the rest. granted sums the needs of the stages that have left
+	// the queue and not ended. assigned adds all others that were placed here, and backlog is the time expected of those.
+	name              string
+	queue             []*task
+	granted, assigned usage
+	backlog           time.Duration
 }
 
-// settle brings the running stages up to now, and returns the use meanwhile, in machine-nanoseconds.
-func (m *machine) settle(now time.Duration) (use float64) {
+// settle brings the running stages up to now.
+func (m *machine) settle(now time.Duration) {
+	if now == m.settled {
+		return
+	}
 	for _, t := range m.running {
-		done := t.speed * float64(now-m.settled)
-		t.left -= done
-		use += done * (t.service.need[0] + t.service.need[1] + t.service.need[2]) / 3
+		t.left -= t.speed * float64(now-m.settled)
 	}
 	m.settled = now
-	return use
 }
 
-// share sets the speeds, and returns the time until a stage ends.
-func (m *machine) share(cores float64) time.Duration {
+// share sets the speeds, and returns the time until a stage ends. An idle allocation takes the same share as a running stage.
+func (m *machine) share(cores float64, idle usage) time.Duration {
 	var stretched float64
-	var demand [3]float64
+	demand := idle
 	for _, t := range m.running {
-		for i, need := range t.service.need {
-			demand[i] += need
-		}
+		demand.add(t.service.need, 1)
 		if t.stretched {
 			stretched++
 		}
 	}
-	plain := float64(len(m.running)) - stretched
-	fast := min(1, stretchedWeight*cores/(stretchedWeight*stretched+plain))
-	slow := min(1, (cores-stretched*fast)/max(plain, 1))
-	ceiling, next := 1/max(1, demand[1], demand[2]), math.Inf(1)
+	fast, slow := 1.0, 1.0
+	if demand.fullest() > full {
+		plain, ceiling := demand[0]*cores-stretched, 1/max(1, demand[1], demand[2])
+		fast = min(1, stretchedWeight*cores/(stretchedWeight*stretched+plain))
+		fast, slow = min(fast, ceiling), min((cores-stretched*fast)/max(plain, 1), ceiling)
+	}
+	next := math.Inf(1)
+	m.use = 0
 	for _, t := range m.running {
-		t.speed = min(slow, ceiling)
+		got, need := slow, &t.service.need
 		if t.stretched {
-			t.speed = min(fast, ceiling)
+			got = fast
 		}
+		t.speed = got / (1 + t.penalty*(1-got))
 		next = min(next, t.left/t.speed)
+		m.use += t.speed * (need[0] + need[1] + need[2]) * (1.0 / 3)
 	}
 	return time.Duration(math.Ceil(max(next, 0)))
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"trimtab/model/admission"
+	"trimtab/model/profile"
 )
 
 // samples is the number of points in a Result's curve.
@@ -14,14 +15,17 @@ const samples = 100
 
 // Result is one scheduler under one pattern.
 type Result struct {
-	Scheduler Scheduler `json:"scheduler"`
-	Pattern   Pattern   `json:"pattern"`
-	P50       float64   `json:"p50_ms"`
-	P99       float64   `json:"p99_ms"`
+	Scheduler Scheduler    `json:"scheduler"`
+	Pattern   Pattern      `json:"pattern"`
+	Band      profile.Band `json:"band"`
+	P50       float64      `json:"p50_ms"`
+	P99       float64      `json:"p99_ms"`
 	// Violations is the share of requests that missed their type's SLO.
 	Violations float64 `json:"violation_rate"`
-	// Utilization is the mean of CPU, memory and bandwidth use, while requests arrive.
-	Utilization float64 `json:"utilization"`
+	// Utilization is the mean of CPU, memory and bandwidth use, while requests arrive. What
+	// contention wastes is not use. PeakUtilization is that of the busiest tenth of the time.
+	Utilization     float64 `json:"utilization"`
+	PeakUtilization float64 `json:"peak_utilization"`
 	// Throughput is the requests a second that ended in that time. The rest run on, and count for latency.
 	Throughput float64 `json:"throughput"`
 	Requests   int     `json:"requests"`
@@ -47,24 +51,37 @@ type task struct {
 	request *request
 	stage   int
 	// service is nil for a wait that holds nothing.
-	service  *service
-	machine  *machine
-	waitsFor int
+	service *service
+	machine *machine
+	// waitsFor counts the stages before it that have not ended, and unstarted those that have not started.
+	waitsFor, unstarted int
+	// hop is how long its call takes from another machine, and due is when the stages before it are expected to have ended.
+	hop, due time.Duration
+	// penalty is its own cost of contention.
+	penalty float64
 	// calls is a random number from 0 to 1. The stage makes the calls whose Share in the profile is above it.
 	calls              float64
 	skipped, stretched bool
+	// reached is set once its call is at its machine, and vacant while resources there stand idle for it.
+	reached, vacant bool
 	// left is the work still to do, in nanoseconds at full speed.
 	left, speed float64
 	// priority orders a machine's queue, the lowest first.
 	priority time.Duration
 }
 
-// policy is a scheduler. It calls run.start once for each task that it is told is ready, and for the first of each arrival.
+// policy is a scheduler. It calls run.send once for each task that it is told is ready, and for the
+// first of each arrival. Once the task has reached its machine, it calls run.begin.
 type policy interface {
 	arrive(*request)
+	// due says that a task was expected to be ready by now. Only allocating machines call it.
+	due(*task)
 	ready(*task)
+	reached(*task)
 	ended(*task)
 	finished(*request)
+	// vacancy is what the scheduler has allocated on a machine to stages that have not been sent there.
+	vacancy(*machine) usage
 	// wake returns when advance is next due.
 	wake() time.Duration
 	advance()
@@ -72,10 +89,12 @@ type policy interface {
 
 type run struct {
 	*Experiment
-	policy    policy
-	now       time.Duration
-	events    events
-	machines  []machine
+	policy   policy
+	now      time.Duration
+	events   events
+	machines []machine
+	// use is the sum of the machines' present utilization.
+	use       float64
 	latencies []time.Duration
 	result    Result
 }
@@ -84,13 +103,21 @@ type run struct {
 func (e *Experiment) Run(s Scheduler, p Pattern) Result { return (&run{Experiment: e}).play(s, p) }
 
 func (r *run) play(s Scheduler, p Pattern) Result {
-	r.machines, r.result = make([]machine, r.Machines), Result{Scheduler: s, Pattern: p, Curve: make([]float64, samples)}
+	r.machines, r.result = make([]machine, r.Machines), Result{Scheduler: s, Pattern: p, Band: r.Band, Curve: make([]float64, samples)}
+	for i := range r.machines {
+		r.machines[i].hosts = make([]bool, len(r.services))
+	}
+	for _, at := range r.services {
+		for _, m := range at.machines {
+			r.machines[m].hosts[at.index] = true
+		}
+	}
 	r.policy = s.policy(r)
 	random := rand.New(rand.NewPCG(r.Seed, 1))
 	r.scheduleArrival(p, random)
 	for {
 		if wake := r.policy.wake(); wake != admission.Never && (len(r.events) == 0 || wake < r.events[0].at) {
-			r.now = max(r.now, wake)
+			r.passTo(max(r.now, wake))
 			r.policy.advance()
 			continue
 		}
@@ -98,18 +125,22 @@ func (r *run) play(s Scheduler, p Pattern) Result {
 			return r.summary()
 		}
 		next := r.events.pop()
-		r.now = next.at
+		r.passTo(next.at)
 		switch next.kind {
 		case arrival:
 			r.arrive(random)
 			r.scheduleArrival(p, random)
+		case due:
+			if next.task.waitsFor > 0 {
+				r.policy.due(next.task)
+			}
 		case called:
-			r.begin(next.task)
+			r.reach(next.task)
 		case waited:
 			r.end(next.task)
 		case progress:
 			if m := next.machine; next.version == m.version {
-				r.settle(m)
+				m.settle(r.now)
 				t := m.takeEnded()
 				r.reshare(m)
 				if t != nil {
@@ -151,23 +182,57 @@ func (r *run) arrive(random *rand.Rand) {
 	r.policy.arrive(q)
 }
 
-// start sends a task to a machine, which is nil for a wait.
-func (r *run) start(t *task, m *machine) {
+// send sends a task's call to a machine, which is nil for a wait.
+func (r *run) send(t *task, m *machine) {
 	t.machine = m
 	switch {
 	case m == nil:
 		r.events.push(event{at: r.now + time.Duration(t.left), kind: waited, task: t})
-	case m != t.request.tasks[t.request.of.Stages[t.stage].Caller].machine:
-		r.events.push(event{at: r.now + r.scaled(hop), kind: called, task: t})
+		r.expectNext(t)
+	case m != t.caller().machine:
+		r.events.push(event{at: r.now + t.hop, kind: called, task: t})
 	default:
-		r.begin(t)
+		r.reach(t)
 	}
 }
 
-func (r *run) begin(t *task) {
-	r.settle(t.machine)
-	t.machine.running = append(t.machine.running, t)
+func (t *task) caller() *task { return &t.request.tasks[t.request.of.Stages[t.stage].Caller] }
+
+func (r *run) reach(t *task) {
+	t.reached = true
+	r.policy.reached(t)
+}
+
+// allocate sets resources aside for a task that has not reached its machine.
+func (r *run) allocate(t *task) {
+	t.vacant = true
+	t.machine.vacant.add(t.service.need, 1)
 	r.reshare(t.machine)
+}
+
+func (r *run) begin(t *task) {
+	m := t.machine
+	if t.vacant {
+		m.vacant.add(t.service.need, -1)
+	}
+	m.settle(r.now)
+	m.running = append(m.running, t)
+	r.reshare(m)
+	r.expectNext(t)
+}
+
+// expectNext follows the start of a task. A stage is due once all those before it have had their mean time.
+func (r *run) expectNext(t *task) {
+	if !r.Allocating {
+		return
+	}
+	for _, i := range t.request.of.next[t.stage] {
+		next := &t.request.tasks[i]
+		next.due = max(next.due, r.now+t.request.of.usual[t.stage])
+		if next.unstarted--; next.unstarted == 0 && !next.skipped && next.service != nil {
+			r.events.push(event{at: next.due, kind: due, task: next})
+		}
+	}
 }
 
 func (r *run) end(t *task) {
@@ -199,20 +264,29 @@ func (r *run) end(t *task) {
 	}
 }
 
-// settle spreads a machine's use since it last changed over the points of the curve.
-func (r *run) settle(m *machine) {
-	from, width := float64(m.settled), float64(r.Duration)/samples
-	use := m.settle(r.now)
-	for i, to := int(from/width), float64(r.now); use > 0 && i < samples && float64(i)*width < to; i++ {
-		r.result.Curve[i] += use * (min(to, float64(i+1)*width) - max(from, float64(i)*width)) / (to - from) / width / float64(r.Machines)
+// passTo moves the clock, and adds the use meanwhile to the points of the curve.
+func (r *run) passTo(then time.Duration) {
+	from, to, width := float64(r.now), float64(then), float64(r.Duration)/samples
+	for i := int(from / width); then > r.now && i < samples && float64(i)*width < to; i++ {
+		r.result.Curve[i] += r.use * (min(to, float64(i+1)*width) - max(from, float64(i)*width)) / (width * float64(r.Machines))
 	}
+	r.now = then
 }
 
+// reshare follows each change of what runs or is allocated on a machine.
 func (r *run) reshare(m *machine) {
+	m.settle(r.now)
 	m.version++
-	if next := m.share(float64(r.Cores)); len(m.running) > 0 {
+	var idle usage
+	if r.Allocating {
+		idle = r.policy.vacancy(m)
+		idle.add(m.vacant, 1)
+	}
+	r.use -= m.use
+	if next := m.share(float64(r.Cores), idle); len(m.running) > 0 {
 		r.events.push(event{at: r.now + next, kind: progress, machine: m, version: m.version})
 	}
+	r.use += m.use
 }
 
 func (r *run) summary() Result {
@@ -223,8 +297,12 @@ func (r *run) summary() Result {
 	// A request that never ended counts as a miss.
 	s.Violations = round((s.Violations + float64(s.Requests-len(r.latencies))) / float64(max(s.Requests, 1)))
 	for i, use := range s.Curve {
-		s.Utilization, s.Curve[i] = s.Utilization+use/samples, round(use)
+		s.Utilization, s.Curve[i] = s.Utilization+use/samples, round(max(use, 0))
 	}
+	for _, use := range slices.Sorted(slices.Values(s.Curve))[samples-samples/10:] {
+		s.PeakUtilization += use / (samples / 10)
+	}
+	s.PeakUtilization = round(s.PeakUtilization)
 	s.Utilization, s.Throughput = round(s.Utilization), round(s.Throughput/r.Duration.Seconds())
 	return s
 }

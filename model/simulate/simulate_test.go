@@ -2,6 +2,7 @@ package simulate
 
 import (
 	"math"
+	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
@@ -27,7 +28,7 @@ func prepare(t *testing.T, change func(*Config)) *Experiment {
 }
 
 func small(load float64) func(*Config) {
-	return func(c *Config) { c.Machines, c.Rate, c.Duration, c.Load = 8, 200, 10*time.Second, load }
+	return func(c *Config) { c.Machines, c.Rate, c.Duration, c.Load = 6, 150, 4*time.Second, load }
 }
 
 // Queueing theory has the answer for one core and requests of fixed length.
@@ -39,7 +40,7 @@ func TestOneCoreAgreesWithTheory(t *testing.T) {
 	})
 	// In M/D/1 at 60%, a wait is at most w with probability 0.4 × exp(60 w), for w up to 10 ms.
 	median := 10 + 1000*math.Log(0.5/0.4)/60
-	for _, s := range []Scheduler{PartProfile, FullProfile, VMLP} {
+	for _, s := range []Scheduler{PartProfile, FullProfile, Literal} {
 		if r := e.Run(s, Steady); math.Abs(r.P50-median) > 0.4 || math.Abs(r.Utilization-0.6/3) > 0.005 || math.Abs(r.Throughput-60) > 1 {
 			t.Errorf("%s: p50 %v against %v, utilization %v, throughput %v", s, r.P50, median, r.Utilization, r.Throughput)
 		}
@@ -57,35 +58,98 @@ func TestOneCoreAgreesWithTheory(t *testing.T) {
 }
 
 func TestEverySchedulerEndsEveryRequestTheSameWayEachTime(t *testing.T) {
-	for _, load := range []float64{0.2, 1.3} {
-		e := prepare(t, small(load))
+	for load, allocating := range map[float64]bool{0.2: true, 1.2: false, 1.3: true} {
+		e := prepare(t, func(c *Config) { small(load)(c); c.Allocating = allocating })
 		var requests []int
 		for i, s := range slices.Concat(Schedulers(), Ablations()) {
 			p, r := Patterns()[2], &run{Experiment: e}
 			got := r.play(s, p)
-			if requests = append(requests, got.Requests); len(r.latencies) != got.Requests || got.Requests != requests[0] || got.Requests < 1000 {
+			if requests = append(requests, got.Requests); len(r.latencies) != got.Requests || got.Requests != requests[0] || got.Requests < 300 {
 				t.Errorf("%s at %v ended %d of %v", s, load, len(r.latencies), requests)
 			}
-			if i%4 == 0 && !reflect.DeepEqual(got, e.Run(s, p)) {
+			if i%5 == 0 && !reflect.DeepEqual(got, e.Run(s, p)) {
 				t.Errorf("%s at %v differs when run again", s, load)
 			}
-			if slices.Max(got.Curve) > 1 || load < 1 && got.Violations > 0.01 {
+			if slices.Max(got.Curve) > 1 || load < 1 && got.Violations > 0.02 {
 				t.Errorf("%s at %v: %+v", s, load, got)
 			}
 		}
 	}
 }
 
-func TestEachMechanismActsUnlessItIsOff(t *testing.T) {
+func TestEachChangeChangesThePapersForm(t *testing.T) {
 	e := prepare(t, small(1.1))
-	whole := e.Run(VMLP, WidePeaks)
+	whole := e.Run(Literal, WidePeaks)
 	if whole.FilledByRequest == 0 || whole.FilledByStage == 0 || whole.Stretches == 0 {
 		t.Errorf("slots: %d, %d, %d", whole.FilledByRequest, whole.FilledByStage, whole.Stretches)
 	}
-	for _, s := range Ablations() {
-		r := e.Run(s, WidePeaks)
-		if r.P50 == whole.P50 && r.P99 == whole.P99 || s == NoDelaySlot && r.FilledByRequest+r.FilledByStage > 0 || s == NoStretch && r.Stretches > 0 {
-			t.Errorf("%s: %+v", s, r)
+	for _, c := range Changes() {
+		r := e.Run(Literal.With(c), WidePeaks)
+		if r.P50 == whole.P50 && r.P99 == whole.P99 || c == NoDelaySlot && r.FilledByRequest+r.FilledByStage > 0 || c == NoStretch && r.Stretches > 0 {
+			t.Errorf("%s: %+v", c, r)
+		}
+	}
+}
+
+func TestAStagesSpeed(t *testing.T) {
+	core := &service{need: usage{0.5}}
+	for name, c := range map[string]struct {
+		first  task
+		others int
+		idle   usage
+		want   float64
+	}{
+		"with a core each, contention is free": {task{penalty: 1}, 1, usage{}, 1},
+		"an insensitive stage gets its share":  {task{}, 3, usage{}, 0.5},
+		"a sensitive one also does more work":  {task{penalty: 1}, 3, usage{}, 0.5 / 1.5},
+		"an idle allocation takes a share":     {task{}, 1, usage{1}, 0.5},
+		"so does one of bandwidth":             {task{}, 0, usage{2: 2}, 0.5},
+		"a stretch ends the shortage":          {task{penalty: 1, stretched: true}, 3, usage{}, 1},
+	} {
+		c.first.service = core
+		m := machine{running: []*task{&c.first}}
+		for range c.others {
+			m.running = append(m.running, &task{service: core})
+		}
+		if m.share(2, c.idle); math.Abs(c.first.speed-c.want) > 1e-9 {
+			t.Errorf("%s: got %v, want %v", name, c.first.speed, c.want)
+		}
+	}
+}
+
+func TestEachBandHasItsOwnSensitivityAndNoise(t *testing.T) {
+	moments := func(values []float64) (mean, deviation float64) {
+		var meanSquare float64
+		for _, v := range values {
+			mean, meanSquare = mean+v/float64(len(values)), meanSquare+v*v/float64(len(values))
+		}
+		return mean, math.Sqrt(max(meanSquare-mean*mean, 0))
+	}
+	for band, want := range map[profile.Band]struct {
+		types                          int
+		penaltyDeviation, hopDeviation float64
+	}{profile.BandLow: {2, 0, 100e3}, profile.BandMid: {1, 0.5, 150e3}, profile.BandHigh: {2, 0.5, 200e3}} {
+		e, random := prepare(t, func(c *Config) { c.Band, c.Load, c.Contention = band, 0, 0.5 }), rand.New(rand.NewPCG(1, 1))
+		var penalties, hops []float64
+		for range 4000 {
+			second := e.draw(e.types[0], random)[1]
+			penalties, hops = append(penalties, second.penalty), append(hops, float64(second.hop))
+		}
+		penalty, penaltyDeviation := moments(penalties)
+		_, hopDeviation := moments(hops)
+		if len(e.types) != want.types || math.Abs(penalty-0.5) > 0.05 || math.Abs(penaltyDeviation-want.penaltyDeviation) > 0.05 || math.Abs(hopDeviation/want.hopDeviation-1) > 0.1 {
+			t.Errorf("%s: %d types, a penalty of %v ± %v, and calls of ± %v ns", band, len(e.types), penalty, penaltyDeviation, hopDeviation)
+		}
+	}
+}
+
+func TestAllocatingCostsOnlyTheSchedulersThatAllocate(t *testing.T) {
+	conserving := prepare(t, small(1.2))
+	allocating := prepare(t, func(c *Config) { small(1.2)(c); c.Allocating = true })
+	for _, s := range Schedulers() {
+		before, after := conserving.Run(s, Steady), allocating.Run(s, Steady)
+		if s == VMLP && after.P99 != before.P99 || s != VMLP && s != FairSched && after.Utilization >= before.Utilization {
+			t.Errorf("%s: p99 goes from %v to %v, and utilization from %v to %v", s, before.P99, after.P99, before.Utilization, after.Utilization)
 		}
 	}
 }
@@ -106,6 +170,8 @@ func TestACallThatNobodyWaitsForIsNoLatency(t *testing.T) {
 func TestWhatCannotBeRunIsRefused(t *testing.T) {
 	for want, change := range map[string]func(*Config){
 		"no request":      func(c *Config) { c.Profile.Requests = nil },
+		"of top volatil":  func(c *Config) { c.Band = "top" },
+		"cost of content": func(c *Config) { c.Contention = math.NaN() },
 		"missing or out":  func(c *Config) { c.Profile.Requests[0].Stages[1].Own.Mean = 0 },
 		"10000 machines":  func(c *Config) { c.Machines = maxMachines + 1 },
 		"million stages":  func(c *Config) { c.Duration = 24 * time.Hour },

@@ -14,6 +14,7 @@ import (
 
 	"trimtab/internal/command/analyze"
 	"trimtab/internal/plot"
+	"trimtab/model/profile"
 	"trimtab/model/simulate"
 )
 
@@ -27,28 +28,42 @@ const (
 // Options are those of `trimtab simulate`.
 type Options struct {
 	simulate.Config
-	// ProfileFile replaces the paper's request types.
+	// ProfileFile replaces the paper's request types. Config.Band may also be
+	// All. If it is empty, it is All for the paper's types and Mixed for a file's.
 	ProfileFile string
 	Experiment  string
 	// Out, unless empty, is a directory that Run creates for Result.Save.
 	Out string
-	// Ablations also runs v-MLP with each of its mechanisms off.
+	// Ablations also runs the paper's form of v-MLP, and v-MLP with each of its mechanisms off.
 	Ablations bool
 }
 
 // Result is what was run.
 type Result struct {
-	// Experiment and Runs are v-MLP's, and nil if it was left out.
-	*simulate.Experiment
-	Runs []simulate.Result
+	// Streams are v-MLP's, and nil if it was left out.
+	Streams []Stream
 	// Queues are carry-on WRR's, and nil if it was left out.
 	Queues []simulate.Queues
+}
+
+// Stream is every scheduler and pattern on the requests of one band.
+type Stream struct {
+	*simulate.Experiment
+	Runs []simulate.Result
+}
+
+// Runs returns those of all streams.
+func (s Result) Runs() (all []simulate.Result) {
+	for _, stream := range s.Streams {
+		all = append(all, stream.Runs...)
+	}
+	return all
 }
 
 // Run runs the experiments, on every CPU.
 func Run(o Options) (s Result, err error) {
 	if o.Experiment != CarryOn {
-		if s.Experiment, err = o.prepare(); err != nil {
+		if s.Streams, err = o.prepare(); err != nil {
 			return s, err
 		}
 	}
@@ -57,12 +72,12 @@ func Run(o Options) (s Result, err error) {
 			return s, fmt.Errorf("create --out: %w", err)
 		}
 	}
-	if s.Experiment != nil {
-		schedulers := simulate.Schedulers()
-		if o.Ablations {
-			schedulers = append(schedulers, simulate.Ablations()...)
-		}
-		s.Runs = runAll(s.Experiment, schedulers)
+	schedulers := simulate.Schedulers()
+	if o.Ablations {
+		schedulers = append(schedulers, simulate.Ablations()...)
+	}
+	for i, stream := range s.Streams {
+		s.Streams[i].Runs = runAll(stream.Experiment, schedulers)
 	}
 	if o.Experiment != VMLP {
 		s.Queues = simulate.Rounds(o.Seed)
@@ -70,7 +85,7 @@ func Run(o Options) (s Result, err error) {
 	return s, nil
 }
 
-func (o Options) prepare() (*simulate.Experiment, error) {
+func (o Options) prepare() (streams []Stream, err error) {
 	paper, err := simulate.Paper()
 	if o.Profile = paper.Profile; o.ProfileFile != "" {
 		o.Profile, err = analyze.ReadProfile(o.ProfileFile)
@@ -78,7 +93,20 @@ func (o Options) prepare() (*simulate.Experiment, error) {
 	if err != nil {
 		return nil, err
 	}
-	return simulate.Prepare(o.Config)
+	bands := []profile.Band{o.Band}
+	if o.Band == All || o.Band == "" && o.ProfileFile == "" {
+		bands = append([]profile.Band{simulate.Mixed}, slices.DeleteFunc(simulate.Bands(), func(b profile.Band) bool {
+			return !slices.ContainsFunc(o.Profile.Requests, func(r profile.Request) bool { return r.Band == b })
+		})...)
+	}
+	for _, o.Band = range bands {
+		e, err := simulate.Prepare(o.Config)
+		if err != nil {
+			return nil, err
+		}
+		streams = append(streams, Stream{Experiment: e})
+	}
+	return streams, nil
 }
 
 func runAll(e *simulate.Experiment, schedulers []simulate.Scheduler) (results []simulate.Result) {
@@ -104,24 +132,14 @@ func (s Result) Save(dir, tables string) error {
 	}
 	save("tables.txt", []byte(tables), nil)
 
-	if s.Experiment != nil {
-		data, err := json.MarshalIndent(s.Runs, "", "  ")
+	if s.Streams != nil {
+		data, err := json.MarshalIndent(s.Runs(), "", "  ")
 		save("v-mlp.json", data, err)
-		tail := plot.Chart{Title: "p99 latency, simulated", Unit: "ms"}
-		for _, pattern := range simulate.Patterns() {
-			use := plot.Chart{Title: "Utilization under " + string(pattern) + ", simulated", Unit: "%", Labels: []string{"0 s", (s.Duration / 2).String(), s.Duration.String()}}
-			tail.Labels = append(tail.Labels, string(pattern))
-			for _, r := range s.Runs {
-				if r.Pattern == pattern {
-					tail.Add(string(r.Scheduler), r.P99)
-					for _, share := range r.Curve {
-						use.Add(string(r.Scheduler), 100*share)
-					}
-				}
-			}
-			save("utilization-"+string(pattern)+".svg", use.Lines(), nil)
+	}
+	for _, stream := range s.Streams {
+		for name, svg := range stream.plots() {
+			save(name, svg, nil)
 		}
-		save("p99.svg", tail.Bars(), nil)
 	}
 	if s.Queues != nil {
 		data, err := json.MarshalIndent(s.Queues, "", "  ")
@@ -135,4 +153,28 @@ func (s Result) Save(dir, tables string) error {
 		save("delay.svg", delay.Bars(), nil)
 	}
 	return errors.Join(errs...)
+}
+
+// plots returns a stream's SVG files by name. A name ends in the band, unless the stream is mixed.
+func (s Stream) plots() map[string][]byte {
+	files, ending, of := map[string][]byte{}, ".svg", ", simulated"
+	if s.Band != simulate.Mixed {
+		ending, of = fmt.Sprintf("-%s.svg", s.Band), fmt.Sprintf(", %s volatility, simulated", s.Band)
+	}
+	tail := plot.Chart{Title: "p99 latency" + of, Unit: "ms"}
+	for _, pattern := range simulate.Patterns() {
+		use := plot.Chart{Title: "Utilization under " + string(pattern) + of, Unit: "%", Labels: []string{"0 s", (s.Duration / 2).String(), s.Duration.String()}}
+		tail.Labels = append(tail.Labels, string(pattern))
+		for _, r := range s.Runs {
+			if r.Pattern == pattern {
+				tail.Add(string(r.Scheduler), r.P99)
+				for _, share := range r.Curve {
+					use.Add(string(r.Scheduler), 100*share)
+				}
+			}
+		}
+		files["utilization-"+string(pattern)+ending] = use.Lines()
+	}
+	files["p99"+ending] = tail.Bars()
+	return files
 }
