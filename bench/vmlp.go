@@ -71,8 +71,8 @@ func (*vmlp) name() string { return "v-mlp" }
 func (*vmlp) simulated() {}
 
 func (b *vmlp) declareFlags(flags *pflag.FlagSet) {
-	positiveVar(flags, &b.machines, "v-mlp-machines", 16, "size of the cluster; the paper has 100")
-	positiveVar(flags, &b.seconds, "v-mlp-seconds", 40, "simulated length of each run; the paper has 100")
+	positiveVar(flags, &b.machines, "v-mlp-machines", 12, "size of the cluster; the paper has 100")
+	positiveVar(flags, &b.seconds, "v-mlp-seconds", 30, "simulated length of each run; the paper has 100")
 }
 
 func (*vmlp) replay(m json.RawMessage) (report, error) { return reportOn(m, vmlpReport) }
