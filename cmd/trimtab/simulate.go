@@ -26,7 +26,7 @@ Stage times are multiplied by one factor, so that the peak asks for --load of al
   trimtab simulate --band high --ablations --out results
 
   # The conditions under which the paper's gain appears
-  trimtab simulate --allocating --contention 1
+  trimtab simulate --band high --allocating
 
   # Your own application, at its real speed
   trimtab profile --profile shop.json
