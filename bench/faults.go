@@ -1,82 +1,177 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
-	"time"
+	"slices"
 
-	"trimtab/cgroupctl"
 	"trimtab/model"
-	"trimtab/test/testbed"
 )
 
-// What each service of a chain is given, and asked.
+// faultKind is one way to make a service slow.
+type faultKind string
+
 const (
-	chainCPU     model.Cores   = 0.2
-	chainMemory                = 48 * model.MiB
-	chainEgress  model.Bitrate = 8e6
-	chainRate                  = 15
-	chainSLO                   = "p95=50ms"
-	chainHealthy               = "work=1ms&read=8"
+	cpuLimit       faultKind = "CPU limit"
+	noisyNeighbour faultKind = "Noisy neighbour"
+	smallMemory    faultKind = "Memory"
+	busyDisk       faultKind = "Disk"
+	fullLink       faultKind = "Bandwidth"
+	slowCallee     faultKind = "Slow callee"
 )
 
-var faultKinds = []model.Cause{model.CauseCPU, model.CauseMemory, model.CauseNetwork, model.CauseDownstream, model.CauseNone}
+var faultKinds = []faultKind{cpuLimit, noisyNeighbour, smallMemory, busyDisk, fullLink, slowCallee}
 
-// chain is an entry service, its callee and that one's callee.
-type chain [3]*testbed.Container
+// faultTraits says, for each kind, what a right answer calls it and what it makes each request take.
+var faultTraits = map[faultKind]struct {
+	cause model.Cause
+	// demand is a parameter of the workload's /tune, and mild a first guess at the amount of it that just misses the SLO.
+	demand string
+	mild   float64
+}{
+	cpuLimit:       {model.CauseCPU, "work=%dus", 2200},
+	noisyNeighbour: {model.CauseCPU, "work=%dus", 1200},
+	smallMemory:    {model.CauseMemory, "cached=%d", 100},
+	busyDisk:       {model.CauseDisk, "direct=%d", 7},
+	fullLink:       {model.CauseNetwork, "send=%d", 27_000},
+	slowCallee:     {model.CauseDownstream, "sleep=%dms", 115},
+}
 
-// fault is a change in what one service's requests take.
+// harmlessDemand is what a trial with no fault asks of a service: several times its usual CPU, and a quarter of its link.
+const harmlessDemand = "work=2ms&send=12500"
+
+// trialClass says how hard a trial is.
+type trialClass string
+
+const (
+	plain  trialClass = "Plain"
+	mild   trialClass = "Mild"
+	paired trialClass = "Paired"
+)
+
+const entryRole = "front"
+
+// chainRoles are the services of a chain, in the order in which they call each other.
+var chainRoles = []string{entryRole, "mid", "back"}
+
+// fault is the ground truth: what was done to which service.
 type fault struct {
-	Kind   model.Cause `json:"kind"`
-	Victim string      `json:"victim"`
-	Demand string      `json:"demand"`
-	victim *testbed.Container
+	Kind   faultKind `json:"kind"`
+	Victim string    `json:"victim"`
+	// Culprit is the job that takes the victim's CPU or disk, if one does.
+	Culprit string `json:"culprit,omitempty"`
+	// Strength is the fault's demand as a multiple of the one that just misses the SLO, and Amount is what that came to.
+	Strength float64 `json:"-"`
+	Amount   int     `json:"amount"`
 }
 
-// startChain shapes the links itself, since a dry run does not.
-func startChain(ctx context.Context, r *rig, host *cgroupctl.Host, dir string, number int) (c chain, err error) {
-	var call []string
-	for i, role := range []string{"back", "mid", "front"} {
-		flags := append(limitFlags(chainCPU, chainMemory), enable, fmt.Sprint("--label=trimtab.net.egress=", chainEgress))
-		if role == "front" {
-			flags = append(flags, "--label=trimtab.slo="+chainSLO)
-		}
-		service, err := r.serveFile(ctx, fmt.Sprint(role, number), dir, 2*chainMemory, flags, call...)
-		if err != nil {
-			return c, err
-		}
-		group, err := host.Open(service.PID, service.ID)
-		if err != nil {
-			return c, err
-		}
-		errShape := group.Write(model.KnobEgress, model.Limits{Egress: model.LimitOf(chainEgress)})
-		if err := errors.Join(errShape, group.Close(), r.get(ctx, service, "/tune?"+chainHealthy)); err != nil {
-			return c, err
-		}
-		c[len(c)-1-i], call = service, []string{"--call=" + address(service) + "/"}
-	}
-	return c, nil
+// scenario is what one trial does to one chain.
+type scenario struct {
+	Class  trialClass `json:"class"`
+	Faults []fault    `json:"faults"`
+	// Busy is the service that is given harmlessDemand, in a trial with no fault.
+	Busy string `json:"busy,omitempty"`
 }
 
-// draw makes a fault that asks for 1.1 to 1.8 times what its victim has. The one
-// that is no fault asks for more than usual too, but for no more than there is.
-func (c chain) draw(kind model.Cause, random *rand.Rand) fault {
-	f, over := fault{Kind: kind, victim: c[random.IntN(len(c))]}, 1.1+0.7*random.Float64()
-	switch kind {
-	case model.CauseCPU:
-		f.Demand = fmt.Sprintf("read=8&work=%.0fms", 1000*over*float64(chainCPU)/chainRate)
-	case model.CauseMemory:
-		f.Demand = fmt.Sprintf("work=1ms&read=%.0f", over*float64(chainMemory/model.MiB))
-	case model.CauseNetwork:
-		f.Demand = fmt.Sprintf("%s&send=%.0f", chainHealthy, over*float64(chainEgress)/8/chainRate)
-	case model.CauseDownstream:
-		f.victim = c[1+random.IntN(len(c)-1)]
-		f.Demand = fmt.Sprintf("%s&sleep=%v", chainHealthy, time.Duration(over*50)*time.Millisecond)
-	default:
-		f.Demand = fmt.Sprintf("work=%.1fms&read=%.0f&send=%.0f", 1.5*over, 12*over, 10_000*over)
+func (s scenario) has(kind faultKind) bool {
+	return slices.ContainsFunc(s.Faults, func(f fault) bool { return f.Kind == kind })
+}
+
+// drawScenarios returns n scenarios of each class, shuffled. The kinds take turns, and so do the pairs of kinds. Every fourth plain
+// scenario has no fault.
+func drawScenarios(n int, random *rand.Rand) (all []scenario) {
+	var pairs [][2]faultKind
+	for i, first := range faultKinds {
+		for _, second := range faultKinds[i+1:] {
+			pairs = append(pairs, [2]faultKind{first, second})
+		}
 	}
-	f.Victim = f.victim.Name
-	return f
+	random.Shuffle(len(pairs), func(i, j int) { pairs[i], pairs[j] = pairs[j], pairs[i] })
+	for i := range n {
+		all = append(all, mildScenario(faultKinds[i%len(faultKinds)], random), pairScenario(pairs[i%len(pairs)], random))
+		if i%4 == 3 {
+			all = append(all, scenario{Class: plain, Busy: chainRoles[random.IntN(len(chainRoles))]})
+		} else {
+			all = append(all, scenario{Class: plain, Faults: []fault{drawFault(faultKinds[(i-i/4)%len(faultKinds)], 1.3+0.3*random.Float64(), random)}})
+		}
+	}
+	random.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	return all
+}
+
+func mildScenario(kind faultKind, random *rand.Rand) scenario {
+	return scenario{Class: mild, Faults: []fault{drawFault(kind, 1, random)}}
+}
+
+// pairScenario makes two faults that would each miss the SLO alone, and that are both still there when they meet.
+func pairScenario(kinds [2]faultKind, random *rand.Rand) scenario {
+	for {
+		s := scenario{Class: paired}
+		for _, kind := range kinds {
+			s.Faults = append(s.Faults, drawFault(kind, 1.1+0.15*random.Float64(), random))
+		}
+		together := s.Faults[0].Victim == s.Faults[1].Victim
+		switch {
+		case s.has(smallMemory) && s.has(busyDisk) && !together: // the busy disk would slow both victims
+		case s.has(cpuLimit) && s.has(noisyNeighbour) && together: // the victim would never reach its limit
+		case s.has(slowCallee) && together: // naming the callee for its other fault would pass for naming both
+		default:
+			return s
+		}
+	}
+}
+
+func drawFault(kind faultKind, strength float64, random *rand.Rand) fault {
+	roles := chainRoles
+	if kind == slowCallee {
+		roles = roles[1:]
+	}
+	return fault{Kind: kind, Victim: roles[random.IntN(len(roles))], Strength: strength}
+}
+
+// mostAtLimit is how many faults of a round may use a whole quota, so that together they leave the services' core half idle.
+const mostAtLimit = 3
+
+// intoRounds packs scenarios, in order, into rounds that run side by side on at most this many chains.
+func intoRounds(scenarios []scenario, chains int) (rounds [][]scenario) {
+	for _, s := range scenarios {
+		at := slices.IndexFunc(rounds, func(round []scenario) bool {
+			return len(round) < chains && independent(append(slices.Clone(round), s))
+		})
+		if at < 0 {
+			at, rounds = len(rounds), append(rounds, nil)
+		}
+		rounds[at] = append(rounds[at], s)
+	}
+	return rounds
+}
+
+// independent reports whether no scenario of a round would slow another's chain. The victims of a job can share it, but a service
+// that lacks memory needs the disk too.
+func independent(round []scenario) bool {
+	var diskBusy, needsIdleDisk bool
+	atLimit := 0
+	for _, s := range round {
+		diskBusy = diskBusy || s.has(busyDisk)
+		needsIdleDisk = needsIdleDisk || s.has(smallMemory) && !s.has(busyDisk)
+		for _, kind := range []faultKind{cpuLimit, smallMemory} {
+			if s.has(kind) {
+				atLimit++
+			}
+		}
+	}
+	return atLimit <= mostAtLimit && (!diskBusy || !needsIdleDisk)
+}
+
+// demandOn returns the query of /tune that gives one service its part of a scenario.
+func (s scenario) demandOn(role string) (query string) {
+	if role == s.Busy {
+		return harmlessDemand
+	}
+	for _, f := range s.Faults {
+		if f.Victim == role {
+			query += fmt.Sprintf(faultTraits[f.Kind].demand+"&", f.Amount)
+		}
+	}
+	return query
 }

@@ -19,6 +19,7 @@ type replayer interface {
 func (*capacity) replay(m json.RawMessage) (report, error)      { return reportOn(m, capacityReport) }
 func (*capacityShift) replay(m json.RawMessage) (report, error) { return reportOn(m, shiftReport) }
 func (*crowded) replay(m json.RawMessage) (report, error)       { return reportOn(m, crowdedReport) }
+func (*diagnosis) replay(m json.RawMessage) (report, error)     { return reportOn(m, diagnosisReport) }
 func (*harmless) replay(m json.RawMessage) (report, error)      { return reportOn(m, harmlessReport) }
 func (placing) replay(m json.RawMessage) (report, error)        { return reportOn(m, placingReport) }
 func (*relief) replay(m json.RawMessage) (report, error)        { return reportOn(m, reliefReport) }

@@ -24,6 +24,9 @@ type demand struct {
 	work, sleep time.Duration
 	// pages is the part of the file that requests read from at random.
 	pages []byte
+	// cached and direct count the blocks that it reads from table, through the page cache and past it.
+	cached, direct int
+	table          *table
 	// send is the size of the answer.
 	send int
 }
@@ -36,6 +39,11 @@ func (d *demand) meet(ctx context.Context) error {
 			sum += d.pages[rand.IntN(len(d.pages))]
 		}
 		runtime.KeepAlive(sum)
+	}
+	if d.cached+d.direct > 0 {
+		if err := d.table.read(ctx, d.cached, d.direct); err != nil {
+			return err
+		}
 	}
 	if d.sleep > 0 {
 		return load.Sleep(ctx, d.sleep)
@@ -58,7 +66,7 @@ func mapFile(path string) ([]byte, error) {
 	return unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_SHARED)
 }
 
-// tune takes work and sleep as times, read in MiB and send in bytes. What it is not given is zero.
+// tune takes work and sleep as times, read in MiB, cached and direct in blocks, and send in bytes. What it is not given is zero.
 func (s *service) tune(_ http.ResponseWriter, r *http.Request) error {
 	var d demand
 	var errs []error
@@ -80,6 +88,7 @@ func (s *service) tune(_ http.ResponseWriter, r *http.Request) error {
 	}
 	mib := optionalCount("read", len(s.file)>>20)
 	d.send = optionalCount("send", 1<<30)
+	d.table, d.cached, d.direct = s.table, optionalCount("cached", s.table.mostReads()), optionalCount("direct", s.table.mostReads())
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}

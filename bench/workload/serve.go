@@ -27,6 +27,7 @@ type service struct {
 	name    string
 	demand  atomic.Pointer[demand]
 	file    []byte
+	table   *table
 	callees []string
 	spinner spinner
 	ballast ballast
@@ -41,6 +42,10 @@ func serveCommand(flags *flag.FlagSet) func(context.Context) error {
 	hold := flags.Int("hold", 0, "`MiB` to take before it listens, as fast as the kernel allows")
 	flags.Func("file", "`file` that /tune can make each request read from", func(path string) (err error) {
 		s.file, err = mapFile(path)
+		return err
+	})
+	flags.Func("table", "`file` that /tune can make each request read single blocks of", func(path string) (err error) {
+		s.table, err = openTable(path)
 		return err
 	})
 	flags.Func("call", "`URL` that each request fetches after its work; may be repeated", func(url string) error {

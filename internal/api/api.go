@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"trimtab/model"
+	"trimtab/model/diagnose"
 	"trimtab/model/headroom"
 	"trimtab/model/scaler"
 	"trimtab/model/slo"
@@ -248,8 +249,10 @@ type Explanation struct {
 	// Culprit is the neighbouring service that takes the CPU or the disk, if one does.
 	Culprit string `json:"culprit,omitempty"`
 	// Callee is the service at the end of the wait, if the cause is downstream and it is known.
-	Callee string        `json:"callee,omitempty"`
-	Scaler scaler.Status `json:"scaler"`
+	Callee string `json:"callee,omitempty"`
+	// Also lists the other causes, if the service has several at once.
+	Also   []diagnose.Factor `json:"also,omitempty"`
+	Scaler scaler.Status     `json:"scaler"`
 	// Replicas is set if the service has the label trimtab.replicas.max.
 	Replicas   *Replicas   `json:"replicas,omitempty"`
 	DryRun     bool        `json:"dry_run"`

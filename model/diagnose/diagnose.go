@@ -22,11 +22,21 @@ type Diagnosis struct {
 	Callee string `json:"callee,omitempty"`
 	// Culprit is the neighbouring service that takes the CPU or the disk, if one does.
 	Culprit string `json:"culprit,omitempty"`
+	// Also lists the other causes that would each be trouble alone.
+	Also []Factor `json:"also,omitempty"`
 	// Advice is set if no step of Trimtab's can help.
 	Advice   string    `json:"advice,omitempty"`
 	Evidence []Finding `json:"evidence"`
 	// Prediction is nil while no model is trusted.
 	Prediction *Prediction `json:"prediction"`
+}
+
+// Factor is a further cause of a service's trouble. Its fields mean the same as those of a Diagnosis.
+type Factor struct {
+	Cause   model.Cause `json:"cause"`
+	Reason  string      `json:"reason"`
+	Callee  string      `json:"callee,omitempty"`
+	Culprit string      `json:"culprit,omitempty"`
 }
 
 // Finding is the evidence for or against one cause.
