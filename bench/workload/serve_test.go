@@ -96,7 +96,7 @@ func TestControls(t *testing.T) {
 		t.Errorf("got %d bytes of 5000 after tuning", len(body))
 	}
 	for path, want := range map[string]string{
-		"/tune?read=1": "read must", "/tune?work=3": "work must",
+		"/tune?read=1": "read must", "/tune?direct=1": "direct must", "/tune?work=3": "work must",
 		"/work?cpu=5": "cpu must", "/spin?threads=-1": "threads must", "/hold": "mib must",
 		"/hold?mib=1&rate=fast": "rate must", "/bytes?n=1e6": "n must",
 	} {

@@ -29,6 +29,9 @@ func (v *Views) Explain(name string) (api.Explanation, error) {
 	if d := answer.Scaler.Diagnosis; d != nil {
 		evidence.CalleeLate = learned.Late[d.Callee]
 	}
+	for _, w := range snap.Waiters[target.Service] {
+		evidence.Callers = append(evidence.Callers, v.Scaler.Status(snap.Now, w.Service).Diagnosis)
+	}
 	for _, r := range records {
 		evidence.Actions = append(evidence.Actions, r.Action)
 	}
@@ -57,7 +60,7 @@ func (v *Views) Explain(name string) (api.Explanation, error) {
 	}
 	verdict := diagnose.Explain(snap.Now, evidence)
 	answer.Cause, answer.Reason, answer.Scaler.Diagnosis = verdict.Cause, verdict.Reason, verdict.Diagnosis
-	answer.Culprit = verdict.Culprit
+	answer.Culprit, answer.Also = verdict.Culprit, verdict.Also
 	if d := answer.Scaler.Diagnosis; d != nil && d.Callee != "" {
 		callee = d.Callee
 	}

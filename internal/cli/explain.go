@@ -15,7 +15,11 @@ func Explanation(p *term.Page, e api.Explanation) {
 	if e.Culprit != "" {
 		rows = append(rows, []string{"Culprit", e.Culprit})
 	}
-	p.Table("", slices.Concat(rows, [][]string{{"Reason", e.Reason}}, scalerRows(e.Scaler)))
+	rows = append(rows, []string{"Reason", e.Reason})
+	for _, f := range e.Also {
+		rows = append(rows, []string{"Also", string(f.Cause) + ": " + f.Reason})
+	}
+	p.Table("", append(rows, scalerRows(e.Scaler)...))
 	if e.DryRun {
 		p.Gap()
 		p.Line("This is a dry run, so no limit is changed.")

@@ -3,6 +3,7 @@ package calls
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -48,8 +49,11 @@ type Bottleneck struct {
 	Callee   string
 	External bool
 	Fault    Fault
-	// Share is how much of the trouble it accounts for, from a half to 1.
+	// Share is how much of the trouble it accounts for, up to 1.
 	Share float64
+	// Wait is how long one call to it takes for the requests above the SLO's quantile, if they made the longest calls.
+	// Own is how long even a quick request spends on no call at all. It is zero if it cannot be told from a queue behind the calls.
+	Wait, Own time.Duration
 	// Direct is set if single calls are long enough to account for it. Otherwise it rests on sums and counts,
 	// which calls in parallel can inflate, and a plain shortage of the service's own is the better cause.
 	Direct bool
@@ -129,20 +133,44 @@ func (t *Tracker) WaitShare(now time.Time, service string, slo model.SLO) model.
 	return model.Some(min(max(overall, ofSlow), 1))
 }
 
-// Bottleneck returns the callee that accounts for most of a service's latest trouble, if one accounts for half of it.
+// Bottleneck returns the callee that accounts for most of a service's latest trouble, and whether that is half of it or more.
 // It does not judge whether there is trouble. The SLO at stake may be that of a service further up the chain.
 // With an SLO that has no target, only failed and unanswered requests count.
 func (t *Tracker) Bottleneck(now time.Time, service string, slo model.SLO) (Bottleneck, bool) {
-	var worst Bottleneck
-	for _, e := range t.edges(now, service) {
+	var worst, minor Bottleneck
+	edges := t.edges(now, service)
+	for _, e := range edges {
 		if h := e.bottleneck(slo); h.Share > 0 && (worst.Share == 0 || h.Direct && !worst.Direct || h.Direct == worst.Direct && h.Share > worst.Share) {
 			worst = h
+		}
+		if h := e.complete(e.longCalls(slo), slo); h.Share > 0 && h.Wait > minor.Wait {
+			minor = h
 		}
 	}
 	if worst.Share == 0 {
 		worst = t.stalledCallee(now, service)
 	}
-	return worst, worst.Share > 0
+	blamed := worst.Share > 0
+	if !blamed {
+		worst = minor
+	}
+	if worst.Direct {
+		worst.Own = ownTime(edges)
+	}
+	return worst, blamed
+}
+
+// ownTime returns the time that the quickest quarter of a service's requests spend on no call. They have hardly queued.
+func ownTime(edges []edge) time.Duration {
+	const quick = 0.25
+	served := edges[0].served.durations()
+	ofQuick, share := quantile(served, quick), 1.0
+	for _, e := range edges {
+		ofQuick, share = ofQuick-quantile(e.inside, quick), share-e.share()
+	}
+	// A request may make several calls to one callee, which only the sums show.
+	mean := share * seconds(served, edges[0].span) / float64(served.Count())
+	return max(min(ofQuick, time.Duration(mean*float64(time.Second))), 0)
 }
 
 // stalledCallee finds a frozen callee whose calls cannot be seen to be unanswered, as under TLS. The callee's own packets still show
@@ -172,14 +200,21 @@ func (t *Tracker) stalledCallee(now time.Time, service string) Bottleneck {
 func (e *edge) bottleneck(slo model.SLO) Bottleneck {
 	for _, test := range []func(model.SLO) Bottleneck{e.longCalls, e.failedCalls, e.manyCalls, e.blockedWorkers} {
 		if h := test(slo); h.Share >= blamedFrom {
-			h.Callee, h.External, h.Share = e.to.String(), e.to.service == "", min(h.Share, 1)
-			if h.Fault == Slow && e.calls.succeeded() == 0 && len(e.calls.durations()) > 0 {
-				h.Fault, h.Evidence = Frozen, fmt.Sprintf("its calls to %v have had no answer after %s", e.to, model.Milliseconds(quantile(e.inside, 1)))
-			}
-			return h
+			return e.complete(h, slo)
 		}
 	}
 	return Bottleneck{}
+}
+
+// complete adds to the result of a test what is the same for every test.
+func (e *edge) complete(h Bottleneck, slo model.SLO) Bottleneck {
+	tail := max(int(math.Ceil((1-slo.Quantile)*float64(e.served.durations().Count()))), 1)
+	h.Wait = time.Duration(e.waited(longest(e.inside, tail)) / float64(tail) * float64(time.Second))
+	h.Callee, h.External, h.Share = e.to.String(), e.to.service == "", min(h.Share, 1)
+	if h.Fault == Slow && e.calls.succeeded() == 0 && len(e.calls.durations()) > 0 {
+		h.Fault, h.Evidence = Frozen, fmt.Sprintf("its calls to %v have had no answer after %s", e.to, model.Milliseconds(quantile(e.inside, 1)))
+	}
+	return h
 }
 
 // slowRequests returns the requests over the target, and at least those from the SLO's quantile up. With no SLO, it returns the ones

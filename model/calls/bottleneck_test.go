@@ -79,6 +79,27 @@ func TestBottleneck(t *testing.T) {
 	}
 }
 
+func TestACalleeAndItsCallerAreTimedApart(t *testing.T) {
+	type b = behaviour
+	for name, test := range map[string]struct {
+		behaviour
+		blamed    bool
+		wait, own time.Duration
+	}{
+		"mostly the callee": {b{rate: 20, own: 120 * ms, calls: 1, call: 300 * ms}, true, 300 * ms, 120 * ms},
+		"mostly its own":    {b{rate: 20, own: 400 * ms, calls: 1, call: 80 * ms}, false, 80 * ms, 400 * ms},
+		"several calls":     {b{rate: 20, own: ms, calls: 2, call: 200 * ms}, true, 200 * ms, 0},
+		"a queue":           {b{rate: 20, workers: 1, own: ms, calls: 1, call: 150 * ms}, true, 150 * ms, 0},
+	} {
+		s := newSim(1)
+		s.run(test.behaviour, 20*time.Second, nil)
+		near := func(got, want time.Duration) bool { return (got - want).Abs() <= want/2+30*ms }
+		if h, blamed := s.Bottleneck(s.now(), "web", slo); h.Callee != "db" || blamed != test.blamed || !near(h.Wait, test.wait) || !near(h.Own, test.own) {
+			t.Errorf("%s: got %+v, %v", name, h, blamed)
+		}
+	}
+}
+
 func TestWaitersLeaveOutBackgroundCalls(t *testing.T) {
 	s := newSim(1)
 	s.run(behaviour{rate: 20, own: 10 * ms, calls: 2, call: 15 * ms, poll: 500 * ms}, 20*time.Second, nil)

@@ -25,8 +25,7 @@ type neighbour struct {
 // neighbour if none does, as when the replica is held back by a limit of its own.
 func (c *Replica) culprit(k *Resources, cause model.Cause) neighbour {
 	switch {
-	// Pressure includes the time spent throttled.
-	case cause == model.CauseCPU && k.Contended() && k.CPUPressure.Or(0) > 2*k.Throttled:
+	case cause == model.CauseCPU && k.Contended():
 		return c.cpuCulprit(k)
 	case cause == model.CauseDisk && !k.atDiskLimit:
 		return c.diskCulprit()

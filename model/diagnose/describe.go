@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"trimtab/model"
 	"trimtab/model/calls"
@@ -11,15 +12,12 @@ import (
 
 // diagnosis describes the suspicion of a subject that is in trouble.
 func (r *Round) diagnosis(s *Subject) *Diagnosis {
-	found := s.suspicion
-	if found.cause == model.CauseDownstream {
-		callee, reason := r.describeChain(s)
-		d := s.Blame(found.cause, reason, found.prediction)
-		d.Callee = callee
-		return d
+	main := r.factor(s, s.suspicion.cause)
+	d := s.Blame(main.Cause, main.Reason, s.suspicion.prediction)
+	d.Callee, d.Culprit, d.Also = main.Callee, main.Culprit, r.furtherFactors(s)
+	for i, f := range d.Evidence {
+		d.Evidence[i].Short = f.Short || f.Cause == main.Cause || slices.Contains(s.suspicion.also, f.Cause)
 	}
-	d := s.Blame(found.cause, s.describeCause(), found.prediction)
-	d.Culprit = s.culprit().service
 	switch d.Cause {
 	case model.CauseNetwork:
 		d.Advice = fmt.Sprintf("bandwidth is a fixed ceiling: raise trimtab.net.%s, or add a replica", s.direction)
@@ -27,6 +25,30 @@ func (r *Round) diagnosis(s *Subject) *Diagnosis {
 		d.Advice = r.adviseOnDisk(s)
 	}
 	return d
+}
+
+func (r *Round) factor(s *Subject, cause model.Cause) Factor {
+	if cause == model.CauseDownstream {
+		callee, reason := r.describeChain(s)
+		return Factor{Cause: cause, Reason: reason, Callee: callee}
+	}
+	return Factor{Cause: cause, Reason: s.describeCause(cause), Culprit: s.culprit(cause).service}
+}
+
+// furtherFactors describes the further causes of a subject, and those of each service that it waits on.
+func (r *Round) furtherFactors(s *Subject) (all []Factor) {
+	for _, link := range r.chainFrom(s) {
+		for _, cause := range link.suspicion.also {
+			f := r.factor(link, cause)
+			if link != s && cause != model.CauseDownstream {
+				f = Factor{Cause: model.CauseDownstream, Reason: fmt.Sprintf("waits on %s (%s)", link.Name, f.Reason), Callee: link.Name}
+			}
+			if f.Cause != model.CauseNone && f.Callee != s.Name {
+				all = append(all, f)
+			}
+		}
+	}
+	return all
 }
 
 // Blame returns a diagnosis of trouble with this cause. It adds the evidence, and the latency of s.Affected, which must be set.
@@ -42,8 +64,11 @@ func (s *Subject) Blame(cause model.Cause, reason string, prediction *Prediction
 	return &d
 }
 
-// Untroubled returns the diagnosis of a window with no trouble.
+// Untroubled returns the diagnosis of a window with no trouble. It has a cause only after a borderline miss.
 func (w *Window) Untroubled() Diagnosis {
+	if w.likely != nil {
+		return *w.likely
+	}
 	d := Diagnosis{Time: w.End.UTC(), Cause: model.CauseNone, Reason: "no miss was measured or expected", Evidence: w.findings(false)}
 	if l, measured := w.Latency().Get(); measured {
 		d.Slack, d.Reason = model.Some(l.Slack()), l.String()
@@ -53,10 +78,10 @@ func (w *Window) Untroubled() Diagnosis {
 	return d
 }
 
-func (s *Subject) culprit() neighbour { return s.Replica.culprit(&s.Resources, s.suspicion.cause) }
+func (s *Subject) culprit(cause model.Cause) neighbour { return s.Replica.culprit(&s.Resources, cause) }
 
 func (r *Round) adviseOnDisk(s *Subject) string {
-	culprit := r.ByName[s.culprit().service]
+	culprit := r.ByName[s.culprit(model.CauseDisk).service]
 	switch {
 	case s.atDiskLimit && s.Container.Managed && s.Container.Labels.Class == model.Batch:
 		return ""
@@ -71,29 +96,33 @@ func (r *Round) adviseOnDisk(s *Subject) string {
 		culprit.Name, shell.Command("trimtab manage", culprit.Name))
 }
 
-func (s *Subject) describeCause() string {
-	switch culprit := s.culprit(); {
+func (s *Subject) describeCause(cause model.Cause) string {
+	switch culprit := s.culprit(cause); {
 	case culprit.service != "":
-		return fmt.Sprintf("%s, while %s %s", s.Describe(s.suspicion.cause), culprit.service, culprit.takes)
-	case s.suspicion.cause != model.CauseNone:
-		return s.Describe(s.suspicion.cause)
-	case s.Shortage(model.CauseCPU) > 0:
+		return fmt.Sprintf("%s, while %s %s", s.Describe(cause), culprit.service, culprit.takes)
+	case cause == model.CauseNetwork && !s.linkFull() && s.sendTime() > 0:
+		return fmt.Sprintf("%s, where answers queue, since each takes %s to send", s.Describe(cause), model.Milliseconds(s.sendTime()))
+	case cause != model.CauseNone:
+		return s.Describe(cause)
+	case s.Shortage(model.CauseCPU) > 0 && !s.Contended():
 		return fmt.Sprintf("slow, and throttling in %s of periods is too little to explain it", model.Percent(s.Throttled))
 	}
 	return "slow with no shortage of CPU, memory, disk or bandwidth"
 }
 
-// describeChain follows the chain of waiting to its end, or to where it loops, and describes the last callee.
+// describeChain follows the chain of waiting to the first callee whose main cause is its own, or else to its end, and describes that callee.
 func (r *Round) describeChain(s *Subject) (callee, reason string) {
-	caller, last, passed := s, s, map[*Subject]bool{s: true}
-	for next := r.ByName[s.suspicion.callee]; next != nil && !passed[next]; next = r.ByName[next.suspicion.callee] {
-		caller, last, passed[next] = last, next, true
+	caller, last, cause := s, s, model.CauseDownstream
+	for _, next := range r.chainFrom(s)[1:] {
+		if caller, last, cause = last, next, next.suspicion.cause; cause != model.CauseDownstream {
+			break
+		}
 	}
 	switch outside := last.suspicion.callee; {
-	case last.suspicion.cause == model.CauseNone && cmp.Or(caller.bottleneck.Fault, calls.Slow) != calls.Slow:
+	case cause == model.CauseNone && cmp.Or(caller.bottleneck.Fault, calls.Slow) != calls.Slow:
 		callee, reason = last.Name, fmt.Sprintf("waits on %s, which %s", last.Name, caller.bottleneck.Fault.Describe())
-	case last.suspicion.cause != model.CauseDownstream:
-		callee, reason = last.Name, fmt.Sprintf("waits on %s (%s)", last.Name, last.describeCause())
+	case cause != model.CauseDownstream:
+		callee, reason = last.Name, fmt.Sprintf("waits on %s (%s)", last.Name, last.describeCause(cause))
 	case last.bottleneck.External:
 		callee, reason = outside, fmt.Sprintf("waits on %s, which %s and is no container that Trimtab sees", outside, last.bottleneck.Fault.Describe())
 	case last.bottleneck.Callee != "" && r.ByName[outside] == nil:
@@ -158,7 +187,7 @@ func (k *Resources) describeMemory() string {
 		return "a process was killed for lack of memory at a limit of " + k.KilledAt.String()
 	case k.killed:
 		return "a process was killed for lack of memory, and it " + text
-	case k.Thrashing():
+	case k.rereading():
 		text = "full at " + k.MemoryLimit.String()
 	}
 	if stalled, known := k.MemoryPressure.Get(); known {

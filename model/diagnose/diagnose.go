@@ -13,6 +13,7 @@ type Diagnosis struct {
 	// Time is when the window ended.
 	Time time.Time `json:"time"`
 	// Trouble is set if the service missed its objective, was expected to, or held up a caller that did.
+	// A borderline miss has a Cause, but is no Trouble.
 	Trouble bool `json:"trouble"`
 	// Slack is unknown without an objective, or with too few requests.
 	Slack  model.Optional[float64] `json:"slack"`
@@ -49,13 +50,20 @@ type Finding struct {
 // suspicion is the cause that is found for a subject, before it is put into words.
 type suspicion struct {
 	cause model.Cause
-	// callee names the next service in the chain of waiting. It need not be a subject.
+	// also lists the further causes. Among them, none stands for time of its own that no shortage accounts for.
+	also []model.Cause
+	// callee names the next service in the chain of waiting, if any of the causes is downstream. It need not be a subject.
 	callee     string
 	prediction *Prediction
 }
 
 // Diagnose finds the subjects that are in trouble, follows each one's calls downstream to the cause, and sets Trouble and Affected.
 func (r *Round) Diagnose(predictor Predictor) {
+	r.diagnose(predictor)
+	r.diagnoseBorderline()
+}
+
+func (r *Round) diagnose(predictor Predictor) {
 	var troubled []*Subject
 	for _, s := range r.Subjects {
 		if r.inTrouble(s, predictor) {
@@ -82,7 +90,8 @@ func (r *Round) Diagnose(predictor Predictor) {
 
 func (r *Round) inTrouble(s *Subject, predictor Predictor) bool {
 	if s.Counts.Failing() {
-		if _, held := r.blamedCallee(s, model.SLO{}); held {
+		_, own := s.WorstShortage()
+		if _, held := r.blamedCallee(s, model.SLO{}, own); held {
 			return true
 		}
 	}
@@ -97,43 +106,70 @@ func (r *Round) inTrouble(s *Subject, predictor Predictor) bool {
 	return strength >= SevereFrom || strength > 0 && s.Objective.Known() && predictor.PredictsMiss(&s.Window)
 }
 
-// suspect returns the likeliest cause. Among those that the kernel confirms, it takes the one whose SHAP values push hardest towards
-// a miss. With no model, or one that predicts no miss, it takes the one with the strongest evidence.
+// suspect returns the likeliest cause, and the others that would each put the SLO at risk alone.
 func (r *Round) suspect(s *Subject, predictor Predictor) (found suspicion) {
 	found.prediction = predictor.Predict(&s.Window)
 	callee, waits := r.waitsOn(s)
-	found.cause, _ = strongest(s.blame)
-	if waits {
+	slo := s.Affected.slo()
+	causes := s.significantCauses(slo)
+	found.cause = s.likeliest(causes, waits, found.prediction)
+	if !waits {
+		s.bottleneck = r.minorCallee(s)
+		callee = s.bottleneck.Callee
+	}
+	switch {
+	case len(causes) > 0:
+	case breaksAlone(s.bottleneck.Own, slo):
+		causes = append(causes, model.CauseNone)
+	case !waits && callee != "":
 		found.cause = model.CauseDownstream
 	}
-	// A model has no feature for the disk, so it would blame something else.
-	if p := found.prediction; p != nil && p.Margin > 0 && found.cause != model.CauseDisk {
-		confirmed := slices.DeleteFunc(slices.Clone(ownCauses[:]), func(c model.Cause) bool {
-			return s.blame(c) < throttledFrom || waits && c == model.CauseCPU && (s.bottleneck.Direct || s.callsOutlastThrottling())
-		})
-		if waits {
-			confirmed = append(confirmed, model.CauseDownstream)
-		}
-		hardest := 0.0
-		for _, cause := range confirmed {
-			if push := p.Push(cause); push > hardest {
-				found.cause, hardest = cause, push
-			}
-		}
+	if found.callee = callee; callee != "" {
+		causes = append(causes, model.CauseDownstream)
 	}
-	if found.cause == model.CauseDownstream {
-		found.callee = callee
-	}
+	found.also = slices.DeleteFunc(causes, func(c model.Cause) bool { return c == found.cause })
 	return found
 }
 
-// waitsOn reports whether a callee holds the service up, and which. Packets come first, and spans cover the calls that they cannot time.
+// likeliest picks the main cause. Among those that the kernel confirms, it takes the one whose SHAP values push hardest towards
+// a miss. With no model, or one that predicts no miss, it takes the one with the strongest evidence.
+func (s *Subject) likeliest(significant []model.Cause, waits bool, p *Prediction) model.Cause {
+	likeliest, _ := strongest(s.blame)
+	if waits {
+		likeliest = model.CauseDownstream
+	}
+	// A model has no feature for the disk, so it would blame something else.
+	if p == nil || p.Margin <= 0 || likeliest == model.CauseDisk {
+		return likeliest
+	}
+	// A model chooses between real causes. It may not put a slight shortage before a significant one, or before a slow callee.
+	confirmed := significant
+	if len(significant) == 0 && !s.bottleneck.Direct {
+		confirmed = ownCauses[:]
+	}
+	confirmed = slices.DeleteFunc(slices.Clone(confirmed), func(c model.Cause) bool {
+		return s.blame(c) < throttledFrom || waits && c == model.CauseCPU && (s.bottleneck.Direct || s.callsOutlastThrottling())
+	})
+	if waits {
+		confirmed = append(confirmed, model.CauseDownstream)
+	}
+	hardest := 0.0
+	for _, cause := range confirmed {
+		if push := p.Push(cause); push > hardest {
+			likeliest, hardest = cause, push
+		}
+	}
+	return likeliest
+}
+
+// waitsOn reports whether a callee accounts for most of the trouble, and which. Packets come first, and spans cover the calls that they
+// cannot time.
 func (r *Round) waitsOn(s *Subject) (callee string, waits bool) {
-	switch {
+	switch _, own := strongest(s.blame); {
 	case s.Affected.Missed.Or(false):
-		s.bottleneck, waits = r.blamedCallee(s, s.Affected.slo())
+		s.bottleneck, waits = r.blamedCallee(s, s.Affected.slo(), own)
 	case s.Affected.Counts.Failing():
-		s.bottleneck, waits = r.blamedCallee(s, model.SLO{})
+		s.bottleneck, waits = r.blamedCallee(s, model.SLO{}, own)
 	}
 	if waits {
 		return s.bottleneck.Callee, true
@@ -141,14 +177,36 @@ func (r *Round) waitsOn(s *Subject) (callee string, waits bool) {
 	return r.waitsBySpans(s)
 }
 
-// blamedCallee returns the callee that packets blame. They time a call in the kernel, so a starved caller does not make it look
-// slow.
-func (r *Round) blamedCallee(s *Subject, slo model.SLO) (calls.Bottleneck, bool) {
-	_, own := strongest(s.blame)
+// blamedCallee returns the callee that packets blame, given the strength of the service's own worst shortage. Packets time a call in
+// the kernel, so a starved caller does not make it look slow.
+func (r *Round) blamedCallee(s *Subject, slo model.SLO, own float64) (calls.Bottleneck, bool) {
 	if h, found := r.Cluster.Bottleneck(s.Name, slo); found && (h.Direct || own < SevereFrom) {
 		return h, true
 	}
 	return calls.Bottleneck{}, false
+}
+
+// minorCallee returns a callee that is a cause of a miss though it accounts for under half of it, or else the zero value. Either its
+// calls are too long for the SLO, or they are half as long and it lacks a resource, such as a link that holds back its answers' bodies.
+func (r *Round) minorCallee(s *Subject) calls.Bottleneck {
+	if !s.Affected.Missed.Or(false) {
+		return calls.Bottleneck{}
+	}
+	slo := s.Affected.slo()
+	h, _ := r.Cluster.Bottleneck(s.Name, slo)
+	starved := r.ByName[h.Callee] != nil && len(r.ByName[h.Callee].significantCauses(slo)) > 0
+	if breaksAlone(h.Wait, slo) || starved && breaksAlone(2*h.Wait, slo) {
+		return h
+	}
+	return calls.Bottleneck{}
+}
+
+// chainFrom returns a subject, the one that it waits on, and so on, up to the end of the chain or to where it loops.
+func (r *Round) chainFrom(s *Subject) (chain []*Subject) {
+	for ; s != nil && !slices.Contains(chain, s); s = r.ByName[s.suspicion.callee] {
+		chain = append(chain, s)
+	}
+	return chain
 }
 
 // waitsBySpans is waitsOn for spans. A throttled caller's client spans look slow too, so its callee is blamed only if it looks
@@ -174,11 +232,10 @@ func (r *Round) waitsBySpans(s *Subject) (callee string, waits bool) {
 }
 
 // callsOutlastThrottling reports whether throttling is the service's worst shortage, and yet its median call is too long to be
-// explained by throttling, which delays the reading of an answer by about one 100 ms period.
+// explained by throttling, which delays the reading of an answer by about one period.
 func (s *Subject) callsOutlastThrottling() bool {
-	const period = 100 * time.Millisecond
 	cause, _ := s.WorstShortage()
-	return cause == model.CauseCPU && !s.Contended() && float64(s.Tally.calls.At(0.5))*(1-s.mostThrottled) > float64(2*period)
+	return cause == model.CauseCPU && !s.Contended() && float64(s.Tally.calls.At(0.5))*(1-s.mostThrottled) > float64(2*quotaPeriod)
 }
 
 // examine returns a callee's latency as a share of its caller's, and the strength of its worst shortage.

@@ -35,10 +35,10 @@ func (k *Resources) Shortage(cause model.Cause) float64 {
 		return throttledFrom / 2 // a danger, but seldom what makes it slow
 	case cause == model.CauseCPU && k.Thrashing():
 		return 0 // reclaim burns the quota, and more quota would only reclaim faster
-	case cause == model.CauseCPU && k.Throttled >= throttledFrom:
-		return k.Throttled
 	case cause == model.CauseCPU && k.Contended():
 		return k.CPUPressure.Or(0)
+	case cause == model.CauseCPU && k.Throttled >= throttledFrom:
+		return k.Throttled
 	case cause == model.CauseDisk && !k.Thrashing() && k.slowedBy(k.diskWait):
 		return k.diskWait.Or(0)
 	case cause == model.CauseNetwork && k.Bandwidth.Or(0) >= saturatedFrom:
@@ -47,11 +47,11 @@ func (k *Resources) Shortage(cause model.Cause) float64 {
 	return 0
 }
 
-// Thrashing reports whether the container is at its memory limit, and keeps reading back pages that were reclaimed.
-func (k *Resources) Thrashing() bool {
-	if k.diskTaken { // reading pages back is then slow because of the neighbour
-		return false
-	}
+// Thrashing reports whether the container is slowed by rereading. On a disk that a neighbour has taken, that is put down to the disk.
+func (k *Resources) Thrashing() bool { return k.rereading() && !k.diskTaken }
+
+// rereading reports whether the container is at its memory limit, and keeps reading back pages that were reclaimed.
+func (k *Resources) rereading() bool {
 	stalled := k.MemoryPressure.Or(0) >= stalledFrom && k.Refaults.Or(rereadingFrom) >= rereadingFrom
 	return k.MemoryLimit.Fraction(k.Charged).Or(0) >= fullFrom && (stalled || k.Refaults.Or(0) >= refaultingFrom*float64(k.MemoryLimit.Or(0)))
 }
@@ -61,7 +61,7 @@ func (k *Resources) linkFull() bool { return k.Bandwidth.Or(0) >= fullFrom }
 // Contended reports whether the container waits for a CPU because others use it, and not because of its quota.
 func (k *Resources) Contended() bool {
 	if k.Throttled > 0 { // CPU pressure includes the time spent throttled
-		return k.Throttled < throttledFrom && k.CPUPressure.Or(0) >= contendedFrom
+		return k.CPUPressure.Or(0) >= max(contendedFrom, 3*k.Throttled)
 	}
 	return k.slowedBy(k.CPUPressure)
 }
@@ -83,16 +83,6 @@ func strongest(rate func(model.Cause) float64) (cause model.Cause, strength floa
 		}
 	}
 	return cause, strength
-}
-
-// blame is Shortage, but ignores throttling that is too light to account for the late requests. A quota that ran out in 1 period of
-// 10 cannot have delayed every request.
-func (w *Window) blame(cause model.Cause) float64 {
-	late := float64(w.Counts.Slow)/float64(max(w.Counts.Fast+w.Counts.Slow, 1)) - (1 - w.slo().Quantile)
-	if cause == model.CauseCPU && !w.Contended() && w.mostThrottled < SevereFrom*late {
-		return 0
-	}
-	return w.Shortage(cause)
 }
 
 // ExpectsMiss predicts a miss from the kernel's evidence alone. This is the "evidence rule", which a model must beat to be trusted.

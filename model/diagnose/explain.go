@@ -41,6 +41,8 @@ type Evidence struct {
 	// Diagnosis is that of the latest window, or nil. CalleeLate is the Late of the callee that it names.
 	Diagnosis  *Diagnosis
 	CalleeLate string
+	// Callers holds the latest Diagnosis, or nil, of each service with an SLO that waits on this one.
+	Callers []*Diagnosis
 	// Predicts is set under the scaler's policies that act on predictions alone.
 	Predicts bool
 }
@@ -57,6 +59,8 @@ type Explanation struct {
 	Reason string
 	// Culprit is the neighbouring service that takes the CPU or the disk, if one does.
 	Culprit string
+	// Also lists the further causes.
+	Also []Factor
 	// Diagnosis is that of the latest window, or nil. If the cause rests on later evidence, such as a kill since the window ended,
 	// the finding on that cause is amended to say so.
 	Diagnosis *Diagnosis
@@ -70,7 +74,7 @@ func Explain(now time.Time, e Evidence) Explanation {
 	cause, reason := e.present(now)
 	v := Explanation{Cause: cause, Diagnosis: e.Diagnosis}
 	if d := v.Diagnosis; d != nil && d.Cause == cause {
-		v.Culprit = d.Culprit
+		v.Culprit, v.Also = d.Culprit, d.Also
 	}
 	if !e.byPrediction() || e.justKilled() {
 		v.Diagnosis = withFinding(v.Diagnosis, cause, reason)
@@ -82,7 +86,7 @@ func Explain(now time.Time, e Evidence) Explanation {
 	switch {
 	case reason != "":
 		parts = append([]string{reason}, slices.DeleteFunc(parts, func(part string) bool { return part == reason })...)
-	case earlierMiss && e.recovered():
+	case earlierMiss && e.judged():
 		parts = slices.Concat(parts, e.restraints(), []string{e.describeLatency()}, e.lastRaise(now), []string{"before that, " + e.Miss.Reason})
 	case earlierMiss:
 		v.Cause, v.Culprit = e.Miss.Cause, e.Miss.Culprit

@@ -33,6 +33,8 @@ func (e Evidence) present(now time.Time) (model.Cause, string) {
 		return model.CauseNone, "no miss is predicted, and this policy goes by nothing else"
 	case d.Cause == model.CauseDownstream && e.CalleeLate != "":
 		return d.Cause, d.Reason + "; " + e.CalleeLate
+	case d.Cause != model.CauseNone && d.Cause != model.CauseDownstream && e.harmless():
+		return model.CauseNone, "the services that wait on it are inside their SLOs, despite this: " + d.Reason
 	case d.Cause != model.CauseNone:
 		// Where latency is not measured, prefer the agent's message, which says more, such as which label to raise.
 		if cause, reason := e.shortage(now); cause == d.Cause && d.Culprit == "" && !d.Slack.Known() && !e.byPrediction() {
@@ -42,7 +44,11 @@ func (e Evidence) present(now time.Time) (model.Cause, string) {
 	}
 	// A window that is slow with no cause has already ruled out the service's own shortages.
 	cause, reason := model.CauseNone, ""
-	if !e.slow() {
+	switch {
+	case e.slow():
+	case e.judged():
+		cause, reason = e.memoryDanger(now)
+	default:
 		cause, reason = e.shortage(now)
 	}
 	comfortable := d != nil && e.SLO.Known() && d.Slack.Or(0) >= comfortableSlack
@@ -53,6 +59,33 @@ func (e Evidence) present(now time.Time) (model.Cause, string) {
 		return model.CauseDownstream, "waits while " + e.Waiting
 	case killed && !e.slow():
 		return model.CauseMemory, kill.Message
+	}
+	return model.CauseNone, ""
+}
+
+// judged reports whether the latest window was measured against an SLO: the service's own, or that of a service that waits on it.
+// That window then says what is slow. The agent raises a quota or a weight on the first hint, which is no proof of harm.
+func (e Evidence) judged() bool {
+	measured := func(d *Diagnosis) bool { return d != nil && d.Slack.Known() }
+	return e.Diagnosis != nil && (measured(e.Diagnosis) || slices.ContainsFunc(e.Callers, measured))
+}
+
+// harmless reports whether the service has no SLO of its own, and every SLO that depends on it holds.
+func (e Evidence) harmless() bool {
+	return !e.SLO.Known() && len(e.Callers) > 0 && !slices.ContainsFunc(e.Callers, func(d *Diagnosis) bool {
+		return d == nil || d.Slack.Or(-1) < 0 || d.Cause != model.CauseNone
+	})
+}
+
+// memoryDanger is shortage for a service that is not slow. Memory that is filling up is still a cause, since it kills.
+func (e Evidence) memoryDanger(now time.Time) (model.Cause, string) {
+	for _, a := range slices.Backward(e.Actions) {
+		if raises(a) && a.Cause == model.CauseMemory && e.stillShort(now, a) && (a.Outcome == model.OutcomeApplied || slices.ContainsFunc(e.Containers, filling)) {
+			return a.Cause, a.String()
+		}
+	}
+	if p, found := e.problem(func(p model.Problem) bool { return p.Cause() == model.CauseMemory && p.Code != model.ProblemOOMKill }); found {
+		return model.CauseMemory, p.Message
 	}
 	return model.CauseNone, ""
 }

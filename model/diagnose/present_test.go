@@ -29,16 +29,43 @@ func TestTheLatestWindowAgainstOlderEvidence(t *testing.T) {
 		{"also where nothing is measured", false, &Diagnosis{Time: now, Cause: "none"}, applied, "", "none", "last raised"},
 		{"and one that was only imagined", false, window("none", 0.5), imagined, "", "none", "inside its SLO"},
 		{"no raise explains a miss with no shortage", false, window("none", -1), action(0, "cpu", model.OutcomeApplied, ""), "", "none", "SLO"},
-		{"a raise since the window is the latest news", false, window("none", 0.5), action(time.Second, "memory", model.OutcomeDryRun, "the action"), "", "memory", "the action"},
+		{"a raise of CPU since the window is no proof of harm", false, window("none", 0.5), action(time.Second, "cpu", model.OutcomeApplied, ""), "", "none", "last raised 1 s ago"},
+		{"a raise of memory is the latest news", false, window("none", 0.5), action(time.Second, "memory", model.OutcomeApplied, "the action"), "", "memory", "the action"},
 		{"a recovery outdates late traces", false, window("none", 0.5), model.Action{}, "the traces", "none", "inside its SLO"},
 		{"a near miss does not", false, window("none", 0.1), model.Action{}, "the traces", "downstream", "the traces"},
 		{"the paper goes by predictions alone", true, &Diagnosis{Prediction: &Prediction{}}, applied, "the traces", "none", "no miss is predicted"},
-		{"once it has any", true, window("none", 0.5), action(0, "cpu", model.OutcomeApplied, "the action"), "", "cpu", "the action"},
+		{"once it has any", true, window("none", 0.5), action(0, "memory", model.OutcomeApplied, "the action"), "", "memory", "the action"},
 	} {
 		e := healthy()
 		e.Predicts, e.Diagnosis, e.Actions, e.Waiting = test.predicts, test.diagnosis, []model.Action{test.action}, test.waiting
 		if got := Explain(now, e); got.Cause != test.cause || !strings.Contains(got.Reason, test.reason) {
 			t.Errorf("%s: got %+v", test.name, got)
+		}
+	}
+}
+
+func TestACalleeIsJudgedByThoseWhoWaitOnIt(t *testing.T) {
+	calm, starved := &Diagnosis{Time: now.Add(-time.Second), Cause: "none"}, &Diagnosis{Time: now, Trouble: true, Cause: "disk", Reason: "the window"}
+	holds, misses := &Diagnosis{Slack: model.Some(0.2), Cause: "none"}, &Diagnosis{Slack: model.Some(-1.0), Trouble: true, Cause: "memory"}
+	for name, test := range map[string]struct {
+		own     *Diagnosis
+		callers []*Diagnosis
+		want    model.Cause
+	}{
+		"a raise, and nobody to judge by":         {calm, nil, "cpu"},
+		"a raise, and a caller with no window":    {calm, []*Diagnosis{nil}, "cpu"},
+		"a raise, and the SLO holds":              {calm, []*Diagnosis{holds}, "none"},
+		"a raise for a caller that is short":      {calm, []*Diagnosis{misses}, "none"},
+		"a shortage, and nobody to judge by":      {starved, nil, "disk"},
+		"a shortage, and the SLO holds":           {starved, []*Diagnosis{holds}, "none"},
+		"a shortage, and one SLO of two is lost":  {starved, []*Diagnosis{holds, misses}, "disk"},
+		"a shortage, and one SLO is not measured": {starved, []*Diagnosis{holds, {Cause: "none"}}, "disk"},
+	} {
+		e := healthy()
+		e.SLO, e.Diagnosis, e.Callers = model.Optional[model.SLO]{}, test.own, test.callers
+		e.Actions = []model.Action{action(0, "cpu", model.OutcomeDryRun, "the action")}
+		if got := Explain(now, e); got.Cause != test.want {
+			t.Errorf("%s: got %+v", name, got)
 		}
 	}
 }

@@ -2,8 +2,8 @@
 // neighbour that takes its CPU or disk.
 //
 // The scaler sums up each window of about 5 s in a Tally for each service, and starts a Round on them. Round.Diagnose
-// (diagnose.go) weighs the kernel's evidence (evidence.go) and follows calls downstream. Explain (explain.go) combines
-// the latest Diagnosis with problems and recent changes, to answer `trimtab explain`.
+// (diagnose.go) weighs the kernel's evidence (evidence.go) against the SLO (delay.go) and follows calls downstream.
+// Explain (explain.go) combines the latest Diagnosis with problems and recent changes, to answer `trimtab explain`.
 package diagnose
 
 import (
@@ -37,8 +37,8 @@ type Input struct {
 	Tally *Tally
 	// Eligible lists the replicas that the service may be diagnosed from. It has at least one.
 	Eligible []*Replica
-	// OverRun is the Subject.OverRun of the window before.
-	OverRun []slo.Requests
+	// Recent is the Subject.Recent of the window before.
+	Recent []slo.Requests
 }
 
 // Round is the diagnosis of all services over one window.
@@ -60,8 +60,8 @@ type Subject struct {
 	// is diagnosed from this one, since one slow replica is enough to raise the p99.
 	Replica   *Replica
 	Container *model.ContainerReport
-	// OverRun holds the request counts of the consecutive windows that were over the objective, this one first.
-	OverRun []slo.Requests
+	// Recent holds the request counts of the latest windows, this one first.
+	Recent []slo.Requests
 	// Missed says whether it missed its objective. It is unknown if the window cannot tell.
 	Missed model.Optional[bool]
 
@@ -88,21 +88,29 @@ func NewRound(end time.Time, length time.Duration, cluster Cluster, inputs []Inp
 
 // Assuming returns a copy of the round in which some services have another objective, diagnosed by the kernel's evidence alone.
 func (r *Round) Assuming(objectives map[string]model.SLO) *Round {
-	next := &Round{Cluster: r.Cluster, Length: r.Length, ByName: make(map[string]*Subject, len(r.Subjects))}
-	for _, original := range r.Subjects {
-		s := new(*original)
-		s.Trouble, s.Affected, s.suspicion, s.bottleneck = nil, nil, suspicion{}, calls.Bottleneck{}
+	next := r.undiagnosed()
+	for _, s := range next.Subjects {
 		if objective, assumed := objectives[s.Name]; assumed {
 			s.Objective = model.Some(model.Latency{SLO: objective})
 			s.measure(s.Tally, r.Length)
-			s.OverRun, s.run = nil, s.Counts
+			s.Recent, s.run = nil, s.Counts
 		}
-		next.Subjects, next.ByName[s.Name] = append(next.Subjects, s), s
 	}
 	for _, s := range next.Subjects {
 		s.Missed = next.missed(s)
 	}
-	next.Diagnose(NoModel{})
+	next.diagnose(NoModel{})
+	return next
+}
+
+// undiagnosed returns a copy of the round as it was before Diagnose.
+func (r *Round) undiagnosed() *Round {
+	next := &Round{Cluster: r.Cluster, Length: r.Length, ByName: make(map[string]*Subject, len(r.Subjects))}
+	for _, original := range r.Subjects {
+		s := new(*original)
+		s.Trouble, s.Affected, s.likely, s.suspicion, s.bottleneck = nil, nil, nil, suspicion{}, calls.Bottleneck{}
+		next.Subjects, next.ByName[s.Name] = append(next.Subjects, s), s
+	}
 	return next
 }
 
@@ -127,13 +135,26 @@ func (r *Round) newSubject(in Input, end time.Time, length time.Duration) *Subje
 	s.killed, s.KilledAt = s.killed || t.killed, t.killedAt
 	s.measure(t, length)
 	s.waitShare = r.Cluster.WaitShare(s.Name, s.slo())
-	if s.over() {
-		s.OverRun = append([]slo.Requests{s.Counts}, in.OverRun[:min(len(in.OverRun), longestRun-1)]...)
-	}
-	for _, counts := range s.OverRun {
+	s.Recent = append([]slo.Requests{s.Counts}, in.Recent[:min(len(in.Recent), longestRun-1)]...)
+	for _, counts := range s.Recent {
+		if !tooManySlow(counts, s.slo()) {
+			break
+		}
 		s.run = s.run.Plus(counts)
 	}
 	return s
+}
+
+// tooManySlow reports whether more requests were slow than an SLO allows, if only by chance.
+func tooManySlow(counts slo.Requests, objective model.SLO) bool {
+	return float64(counts.Fast) < objective.Quantile*float64(counts.Fast+counts.Slow)
+}
+
+func sum(windows []slo.Requests) (all slo.Requests) {
+	for _, counts := range windows {
+		all = all.Plus(counts)
+	}
+	return all
 }
 
 // missed reports whether a subject missed its objective. A callee over its share of an SLO misses only if that SLO is missed too.

@@ -31,8 +31,10 @@ type Window struct {
 	bottleneck calls.Bottleneck
 	// Counts sorts its requests into fast, slow and failed.
 	Counts slo.Requests
-	// run is the sum of Subject.OverRun.
+	// run is the sum of the consecutive windows that were over the objective, up to this one.
 	run slo.Requests
+	// likely is the diagnosis of a borderline miss, or nil.
+	likely *Diagnosis
 }
 
 // Resources is what the kernel measured of one container in one window. Memory figures are peaks, and the rest are means.

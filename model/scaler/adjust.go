@@ -41,7 +41,7 @@ func (r *round) adjustAll() {
 }
 
 func (v *service) note(s *diagnose.Subject) {
-	v.latest, v.overRun, v.trouble, v.streak = s.Window, s.OverRun, s.Trouble, v.streak+1
+	v.latest, v.recent, v.trouble, v.streak = s.Window, s.Recent, s.Trouble, v.streak+1
 	if s.Trouble == nil {
 		v.streak = 0
 	}

@@ -69,10 +69,10 @@ type service struct {
 	trouble *diagnose.Diagnosis
 	// streak counts the windows in a row that had trouble.
 	streak int
-	// overRun is the OverRun of the latest window's subject.
-	overRun []slo.Requests
-	period  period
-	load    loadHistory
+	// recent is the Recent of the latest window's subject.
+	recent []slo.Requests
+	period period
+	load   loadHistory
 	// proposed is the step that a dry run would have taken.
 	proposed *Step
 }

@@ -27,7 +27,7 @@ func (s *Scaler) newRound(now time.Time, f *frame, cluster diagnose.Cluster) *ro
 		if t, v := f.services[name], s.services[name]; len(t.Replicas) > 0 {
 			in := diagnose.Input{Name: name, Tally: t, Eligible: regulars(v, t)}
 			if v != nil {
-				in.OverRun = v.overRun
+				in.Recent = v.recent
 			}
 			inputs = append(inputs, in)
 		}

@@ -127,7 +127,7 @@ func (s *sim) Service(name string) (string, bool)         { return name, s.find(
 func (s *sim) Share(string) model.Optional[model.Latency] { return model.Optional[model.Latency]{} }
 
 func (s *sim) Callees(name string) []string {
-	if callee := s.find(name).callee; callee != nil {
+	if callee := cmp.Or(s.find(name), &app{}).callee; callee != nil {
 		return []string{callee.Service}
 	}
 	return nil

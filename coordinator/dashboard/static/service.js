@@ -31,6 +31,7 @@ export function draw(data, query) {
     h('div.heading', h('h1', verdict.service), stateBadge(first), first.managed && badge('', first.class), verdict.dry_run && badge('warn', 'dry run'), picker),
     h('p.verdict', verdict.cause !== 'none' && [badge('warn', `cause: ${verdict.cause}`), ' '],
       verdict.culprit && [badge('warn', `culprit: ${verdict.culprit}`), ' '], prose(verdict.reason)),
+    verdict.also?.map(f => h('p.verdict', badge('warn', `also: ${f.cause}`), ' ', prose(f.reason))),
     found && h('section.card', h('ul.concerns', finding(found))),
     past(data, slowest(running.length ? running : verdict.containers)),
     h('div.columns', card('Diagnosis', reasons(verdict.scaler)), card('What it should declare', declaration(advice))),
