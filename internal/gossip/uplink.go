@@ -23,7 +23,7 @@ const (
 	// firstWait lets an agent join before its first report counts as lost.
 	firstWait = 3 * time.Second
 	// About syncers agents ask the coordinators for their digests in each syncEvery, however many have failed to report.
-	syncEvery, syncers = 5 * time.Second, 32
+	syncEvery, syncers = 5 * time.Second, 200
 )
 
 // Uplink sends an agent's reports to the coordinators, and brings back its policy. It makes one exchange at a time.
