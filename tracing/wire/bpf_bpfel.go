@@ -138,9 +138,9 @@ type bpfPacket struct {
 	_         [8]byte
 	At        uint32
 	Filled    uint32
-	Window    [264]uint8
+	Window    [394]uint8
+	_         [2]byte
 	Exclusion bpfExclusion
-	_         [4]byte
 	Blank     bpfConnection
 	Tls       struct {
 		_             structs.HostLayout

@@ -111,6 +111,8 @@ func newHosts(t *testing.T) (server, client *host) {
 	t.Parallel()
 	server, client = newHost(t, shared()), newHost(t, shared())
 	server.link(client, "eth0")
+	server.receiveInOrder()
+	client.receiveInOrder()
 	server.up("eth0", serverIPv4+"/24", serverIPv6+"/64")
 	client.up("eth0", clientIPv4+"/24", clientIPv6+"/64")
 	return server, client
@@ -126,6 +128,13 @@ func newTimedHosts(t *testing.T) (server, client *host) {
 
 func (h *host) link(peer *host, name string) {
 	check(h.links.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: name}, PeerName: name, PeerNamespace: netlink.NsFd(peer.handle)}))
+}
+
+// receiveInOrder steers the packets of eth0 to one CPU. A veth reorders those that are sent from different CPUs, and the filter then leaves requests out.
+func (h *host) receiveInOrder() {
+	h.inside(func() {
+		check(exec.Command("unshare", "--mount", "sh", "-c", "mount -t sysfs sysfs /sys && echo 1 >/sys/class/net/eth0/queues/rx-0/rps_cpus").Run())
+	})
 }
 
 func (h *host) up(name string, addresses ...string) {

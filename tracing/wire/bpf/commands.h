@@ -122,7 +122,7 @@ static __always_inline bool awaits_mongodb_news(struct packet *p)
 }
 
 // read_command returns the kind of the packet's first command. If that gets no answer, it is dropped from the packet.
-__noinline int read_command(struct __sk_buff *skb, u32 protocol)
+__noinline int read_command(u32 protocol)
 {
 	struct packet *p = this_packet();
 	if (!p)
@@ -132,12 +132,10 @@ __noinline int read_command(struct __sk_buff *skb, u32 protocol)
 	enum message message = protocol == POSTGRES ? postgres_message(p) : protocol == MYSQL ? mysql_message(p) : thrift_message(p);
 	if (message != NO_ANSWER)
 		return message;
-	if (p->command_length) {
+	if (p->command_length)
 		skip_rest(p, &p->command_length);
-		read_start(skb, p);
-	} else {
+	else
 		skip(p, p->length);
-	}
 	return NO_ANSWER;
 }
 
@@ -162,8 +160,12 @@ static __noinline void command_client(struct __sk_buff *skb, struct packet *p, s
 	enum message message = c->protocol == OPAQUE || (continues && waiting(c)) ? OTHER : NO_ANSWER;
 #pragma nounroll
 	for (int i = 0; i < MAX_COMMANDS && message == NO_ANSWER && p->length; i++) {
-		message = read_command(skb, c->protocol);
-		m->rest = message == NO_ANSWER ? p->command_length : 0;
+		message = read_command(c->protocol);
+		m->rest = 0;
+		if (message == NO_ANSWER) {
+			m->rest = p->command_length;
+			read_start(skb, p);
+		}
 	}
 
 	if (message == TOO_SHORT)

@@ -57,14 +57,13 @@ __noinline int lose_track(u32 of_client)
 	struct connection *c = p ? connection_of(p) : 0;
 	if (!c || c->pairing != PAIRED)
 		return 0;
-	if (c->protocol == HTTP2) {
-		lose_frames(c, of_client);
-		clear_queue(c);
-		return 0;
-	}
 	if (waiting(c) && !(c->newest & UNTIMED))
 		count_unpaired(LOSS, waiting(c));
 	clear_queue(c);
+	if (c->protocol == HTTP2) {
+		lose_frames(c, of_client);
+		return 0;
+	}
 	c->carried = c->owed = 0;
 	if (c->protocol == HTTP1 || !c->halves[CLIENT].has_sent || (c->tls != NO_TLS && c->tls != ESTABLISHED)) {
 		c->protocol = OPAQUE;
@@ -171,6 +170,9 @@ static __always_inline bool read_payload(struct __sk_buff *skb, struct packet *p
 
 static __always_inline void take_payload(struct __sk_buff *skb, struct packet *p, struct connection *c, struct half *from)
 {
+	// A busy HTTP/2 server always has bytes in flight, so it is followed again from its next segment in sequence.
+	if (c->protocol == HTTP2 && !p->from_client && p->seq == from->next_seq)
+		from->whole_seq = from->next_seq;
 	enum order order = place(p, from);
 	// What a client sends after its server has closed is a farewell, or a request that it will repeat.
 	if (order == REPEATED || (p->from_client && c->halves[SERVER].closed))

@@ -4,8 +4,6 @@
 
 #include "turns.h"
 
-// MAX_WINDOWS bounds how many windows of one packet are read. Each head or chunk takes at least one.
-#define MAX_WINDOWS 512
 // MAX_PIPELINED is the number of bits in a connection's bodiless.
 #define MAX_PIPELINED 64
 // A length from LONGEST_BODY up does not fit the parser.
@@ -136,19 +134,20 @@ static __always_inline void take_byte(struct packet *p, struct http1_parser *m, 
 		take_digit(m, lower, m->state == LENGTH ? 10 : 16);
 }
 
-static __always_inline bool is_excluded(struct __sk_buff *skb, struct packet *p)
+static __always_inline bool is_excluded(struct packet *p)
 {
 	struct tap *tap = tap_of(p);
 	if (p->series.call || !tap || !tap->has_exclusions)
 		return false;
 	struct exclusion *e = &p->exclusion;
-	u32 length = copy_payload(skb, p, p->at, e->path, PREFIX);
+	u32 length = p->length - p->at < PREFIX ? p->length - p->at : PREFIX;
+	__builtin_memcpy(e->path, p->window + p->at % WINDOW, PREFIX);
 	e->tap = p->flow.tap;
 	e->port = tap->only_ports ? p->flow.local_port : 0;
 	e->bits = 8 * (sizeof(e->tap) + sizeof(e->port) + length);
 	// A path that may go on in the next segment may be an excluded one.
 	bool excluded = bpf_map_lookup_elem(&exclusions, e) || (p->cut && length < PREFIX);
-	wipe(skb, e->path, PREFIX);
+	__builtin_memset(e->path, 0, PREFIX);
 	return excluded;
 }
 
@@ -257,7 +256,7 @@ static __always_inline u32 next_newline(struct packet *p)
 }
 
 // read_line moves on in the window, by a line at most.
-__noinline int read_line(struct __sk_buff *skb)
+__noinline int read_line(void)
 {
 	struct packet *p = this_packet();
 	if (!p)
@@ -274,7 +273,7 @@ __noinline int read_line(struct __sk_buff *skb)
 		barrier(); // The verifier would follow each value of a state that stayed in a register.
 	}
 	if (m->state == PATH && p->at < p->filled) {
-		m->excluded = is_excluded(skb, p);
+		m->excluded = is_excluded(p);
 		m->state = REST_OF_LINE;
 	}
 	if (m->state == REST_OF_LINE)
@@ -288,16 +287,16 @@ __noinline int read_line(struct __sk_buff *skb)
 }
 
 // read_window drops from the front of the packet what it has read, which ends at the next body.
-__noinline int read_window(struct __sk_buff *skb)
+__noinline int read_window(void)
 {
 	struct packet *p = this_packet();
 	if (!p)
 		return 0;
 	p->at = 0;
-	p->filled = copy_payload(skb, p, 0, p->window, WINDOW);
+	p->filled = p->filled < WINDOW ? p->filled : WINDOW;
 #pragma nounroll
 	for (int i = 0; i < WINDOW / 8 && p->at < p->filled && !p->http1.rest && p->http1.state != STOPPED; i++)
-		read_line(skb);
+		read_line();
 	skip(p, p->at);
 	skip_rest(p, &p->http1.rest);
 	return 0;
@@ -315,9 +314,11 @@ static __noinline bool http1(struct __sk_buff *skb, struct packet *p, struct con
 	skip_rest(p, &m->rest);
 	if (p->length) {
 #pragma nounroll
-		for (int i = 0; i < MAX_WINDOWS && p->length && m->state != STOPPED; i++)
-			read_window(skb);
-		wipe(skb, p->window, WINDOW);
+		for (int i = 0; i < MAX_WINDOWS && p->length && m->state != STOPPED; i++) {
+			fill_window(skb, p);
+			read_window();
+		}
+		wipe_window(skb, p);
 	}
 	from->http1 = *m;
 	if (p->from_client)

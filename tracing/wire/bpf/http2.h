@@ -7,8 +7,8 @@
 
 #define PREFACE_LENGTH 24
 #define FRAME_HEADER 9
-// MAX_FRAMES bounds the frames that are read in one packet.
-#define MAX_FRAMES 2048
+// No more than FRAME_START bytes of a frame are looked at.
+#define FRAME_START (FRAME_HEADER + 4)
 #define USUAL_MAX_FRAME 16384
 #define LAST_STREAM 0x7fffffff
 // An answer is a stream if it lasts a second, or sends several messages over more than STREAM_AFTER.
@@ -190,7 +190,7 @@ static __always_inline u32 needed(struct packet *p, const u8 *frame)
 }
 
 // read_frame drops one frame from the front of the packet, or as much of it as there is.
-__noinline int read_frame(struct __sk_buff *skb)
+__noinline int read_frame(void)
 {
 	struct packet *p = this_packet();
 	if (!p)
@@ -201,7 +201,10 @@ __noinline int read_frame(struct __sk_buff *skb)
 		if (!held)
 			m->began_at = p->now;
 		__builtin_memcpy(p->frame, m->frame, sizeof(m->frame));
-		m->length = held + copy_payload(skb, p, 0, p->frame + held, FRAME_HEADER + 4);
+		const u8 *next = p->window + p->at % WINDOW;
+		*(u64 *)(p->frame + held) = load8(next);
+		*(u64 *)(p->frame + held + FRAME_START - 8) = load8(next + FRAME_START - 8);
+		m->length = held + (p->length < FRAME_START ? p->length : FRAME_START);
 		__builtin_memcpy(m->frame, p->frame, sizeof(m->frame));
 		if (m->length < FRAME_HEADER || m->length < needed(p, p->frame)) {
 			skip(p, p->length);
@@ -216,6 +219,26 @@ __noinline int read_frame(struct __sk_buff *skb)
 		*m = (struct http2_parser){};
 	} else if (needed(p, m->frame) == FRAME_HEADER) { // No payload is kept that is not needed.
 		__builtin_memset(m->frame + FRAME_HEADER, 0, sizeof(m->frame) - FRAME_HEADER);
+	}
+	return 0;
+}
+
+// read_frames drops from the front of the packet the frames that begin in the window.
+__noinline int read_frames(void)
+{
+	struct packet *p = this_packet();
+	if (!p)
+		return 0;
+	// Bytes of an earlier window must not be kept as part of a header that the packet's end cuts short.
+	u64 filled = p->filled;
+	if (filled <= WINDOW + PREFIX)
+		*(u64 *)(p->window + filled) = *(u64 *)(p->window + filled + 8) = 0;
+	u32 offset = p->offset;
+	p->at = 0;
+#pragma nounroll
+	for (int i = 0; i <= WINDOW / FRAME_HEADER && p->length && p->at < WINDOW; i++) {
+		read_frame();
+		p->at = p->offset - offset;
 	}
 	return 0;
 }
@@ -272,8 +295,11 @@ static __noinline bool http2(struct __sk_buff *skb, struct packet *p, struct con
 	}
 	p->http2 = from->http2;
 #pragma nounroll
-	for (u32 i = 0; i < MAX_FRAMES && p->length; i++)
-		read_frame(skb);
+	for (int i = 0; i < MAX_WINDOWS && p->length; i++) {
+		fill_window(skb, p);
+		read_frames();
+	}
+	wipe_window(skb, p);
 	from->http2 = p->http2;
 	return !p->length;
 }

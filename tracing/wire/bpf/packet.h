@@ -10,8 +10,10 @@
 
 #include "tables.h"
 
-// HTTP/1 is read WINDOW bytes at a time.
+// HTTP is read WINDOW bytes at a time. The window also holds the PREFIX bytes that follow, so that a path or frame header that begins in it is whole.
 #define WINDOW 256
+// MAX_WINDOWS bounds how many windows of one packet are read. Each head or chunk of HTTP/1 takes at least one.
+#define MAX_WINDOWS 512
 // A packet of LONG_PACKET bytes is taken for part of a longer message.
 #define LONG_PACKET 1000
 
@@ -33,9 +35,9 @@ struct packet {
 		struct http1_parser http1;
 		struct http2_parser http2;
 	};
-	// The window has filled bytes, and HTTP/1 has read those before at.
+	// The window has filled bytes, and the parser has read those before at.
 	u32 at, filled;
-	u8 window[WINDOW + 8] __attribute__((aligned(8)));
+	u8 window[WINDOW + PREFIX + 16] __attribute__((aligned(8)));
 	struct exclusion exclusion;
 	struct connection blank;
 
@@ -108,6 +110,11 @@ static __always_inline void skip_rest(struct packet *p, u32 *rest)
 	skip(p, bytes);
 	*rest -= bytes;
 }
+
+// fill_window copies the front of the payload for the parsers of HTTP. Those are global functions, which the verifier checks only once.
+// A global function that took the skb itself would need a kernel with BTF.
+static __always_inline void fill_window(struct __sk_buff *skb, struct packet *p) { p->filled = copy_payload(skb, p, 0, p->window, WINDOW + PREFIX); }
+static __always_inline void wipe_window(struct __sk_buff *skb, struct packet *p) { wipe(skb, p->window, WINDOW + PREFIX); }
 
 static __always_inline void read_start(struct __sk_buff *skb, struct packet *p)
 {
