@@ -75,7 +75,7 @@ func (p *Planner) graph() placement.Graph {
 
 // measure adds a service's load and peers.
 func (p *Planner) measure(s *placement.Service, graph placement.Graph, window *placement.Window) {
-	s.Load, s.Peers, s.Observed = p.Usage.Load(s.Name, window, s.Replicas), graph.Peers(s.Name), p.Usage.Watched(s.Name)
+	s.Load, s.Peers, s.Observed = p.Usage.Load(s.Name, window, s.Replicas), graph.Peers(s.Name), window.Observed(p.Usage.Watched(s.Name))
 }
 
 // annotator returns a function that adds to a service the labels of `trimtab manage`, and what the live agents say of it:

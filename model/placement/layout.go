@@ -21,6 +21,8 @@ type layout struct {
 	byID      map[string]*host
 	// swapsTried counts the swaps that a plan has looked at.
 	swapsTried int
+	// unattended is set if no operator approves the moves.
+	unattended bool
 }
 
 type host struct {

@@ -144,6 +144,11 @@ func (o *option) transfers() []transfer {
 	return []transfer{o.transfer, back}
 }
 
+// overloadsMidway reports whether a swap, between its two moves, would leave a host over its CPU and busier than the source is now.
+func (o *option) overloadsMidway() bool {
+	return min(o.from.peakWith(&o.back.load), o.to.peakWith(&o.load)) > max(1, o.from.peak)
+}
+
 // move describes one of the option's transfers, before any is applied.
 func (o *option) move(part transfer) Move {
 	m := part.move(o.cause, o.reason())

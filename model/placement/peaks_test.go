@@ -109,6 +109,7 @@ func TestAutomaticMovesForCPU(t *testing.T) {
 		{"not on the samples of two hours", Unattended{Sampled: 2 * time.Hour}, 10, 0},
 		{"unless services settle as fast", Unattended{Sampled: 2 * time.Hour, Settle: time.Hour}, 10, 2},
 		{"never back", Unattended{Sampled: 12 * time.Hour, Log: Log{Done: []Record{left("y1"), left("y2")}}}, 10, 0},
+		{"unless a swap was left half done", Unattended{Sampled: 12 * time.Hour, Log: Log{Done: []Record{left("y1"), left("y2"), {Outcome: Undone}}}}, 10, 2},
 	} {
 		c := taking("xx yy", 0.4)
 		for i := range c.Services {
@@ -117,6 +118,20 @@ func TestAutomaticMovesForCPU(t *testing.T) {
 		if test.u.Now = now; len(test.u.Next(c, test.limit)) != test.want {
 			t.Errorf("%s: got %q", test.name, brief(test.u.Next(c, test.limit)))
 		}
+	}
+}
+
+func TestOnlyAnOperatorApprovesASwapThatOverloadsMidway(t *testing.T) {
+	c := taking("xx yy", 0.3)
+	for i := range c.Services {
+		load, _ := c.Services[i].Load.Get()
+		steady := Flat(Resources{CPU: 0.14})
+		load.Add(&steady, 1)
+		c.Services[i].Load, c.Services[i].Labels["trimtab.placement"] = model.Some(load), "auto"
+	}
+	u := Unattended{Now: midnight.Add(100 * time.Hour), Sampled: 12 * time.Hour}
+	if approved, automatic := Make(c, 10).Moves, u.Next(c, 10); len(approved) != 2 || len(automatic) != 0 {
+		t.Errorf("planned %q, and made %q unasked", brief(approved), brief(automatic))
 	}
 }
 

@@ -106,10 +106,14 @@ func (u *Unattended) Next(c Cluster, limit int) []Move {
 		// Samples of a few minutes may show what a whole day would not, as after an upgrade.
 		t.settling = u.Sampled < min(cmp.Or(u.Settle, defaultSettle), hours*time.Hour)/2
 		for _, r := range u.Log.Done {
-			if r.ServiceID == t.ID && r.Fingerprint == t.Fingerprint && r.Outcome == Moved && (r.Cause == CauseCPU || r.Cause == CausePeaks) {
+			// A task may go back if the other half of its swap failed.
+			if r.ServiceID == t.ID && r.Fingerprint == t.Fingerprint && (r.Cause == CauseCPU || r.Cause == CausePeaks) && u.Log.allMoved(r.Ordered) {
 				t.left = append(t.left, b.byID[r.FromID])
 			}
 		}
+	}
+	if b.unattended = true; limit < 2 {
+		b.swapsTried = mostSwaps
 	}
 	for moves := range b.steps(func(t *workload) bool { return free[t] }) {
 		if len(moves) <= limit {
@@ -118,6 +122,11 @@ func (u *Unattended) Next(c Cluster, limit int) []Move {
 		break
 	}
 	return nil
+}
+
+// allMoved reports whether every finished move of one order succeeded.
+func (l Log) allMoved(ordered time.Time) bool {
+	return !slices.ContainsFunc(l.Done, func(r Record) bool { return r.Ordered.Equal(ordered) && r.Outcome != Moved })
 }
 
 // recheck finds a move that was planned earlier on this layout, or says why it can no longer be made.
@@ -251,6 +260,9 @@ func (b *layout) swapsFrom(from *host, free func(*workload) bool) iter.Seq[*opti
 				for _, o.back = range o.to.workloads {
 					b.swapsTried++
 					if o.back == o.workload || !free(o.back) || slices.Contains(o.back.arrived, o.to) || !b.takes(o.back, o.to, from) {
+						continue
+					}
+					if b.unattended && o.overloadsMidway() {
 						continue
 					}
 					if o.leave(); !yield(o) {

@@ -123,6 +123,15 @@ func NewWindow(now time.Time, all []*Demand) Window {
 	return Window{}
 }
 
+// Observed returns how much of the time for which a service was watched counts as known. A day of hourly means does not
+// show its bursts, so it counts only for as long as the window spans, as after an upgrade or an outage.
+func (w *Window) Observed(watched time.Duration) time.Duration {
+	if watched >= fullObservation && w.Span < fullObservation/2 {
+		return w.Span
+	}
+	return watched
+}
+
 // divide shares slots out among the parts, and fills each part up by repeating its own. The parts follow each other in time, so that
 // one long burst does not pass for many. A day's slots are interleaved instead, so that every part has some of the busy hours.
 func divide(slots []int64, interleave bool) (divided [parts][partSamples]int64) {

@@ -38,6 +38,17 @@ func TestTheWindowGrowsToADay(t *testing.T) {
 	}
 }
 
+func TestADayIsObservedOnlyOnceItsBurstsAreSampled(t *testing.T) {
+	const day = 24 * time.Hour
+	for _, test := range []struct{ span, watched, want time.Duration }{
+		{0, 9 * day, 0}, {2 * time.Hour, 9 * day, 2 * time.Hour}, {2 * time.Hour, 5 * time.Hour, 5 * time.Hour}, {day, 9 * day, 9 * day},
+	} {
+		if got := (&Window{Span: test.span}).Observed(test.watched); got != test.want {
+			t.Errorf("%+v: got %v", test, got)
+		}
+	}
+}
+
 func TestWaitingForCPUIsDemand(t *testing.T) {
 	for _, test := range []struct {
 		name  string
