@@ -144,7 +144,8 @@ func (e *Entry) probeEnds() time.Duration {
 // Any request may wait a tenth of its SLO, and an SLO under 4 times the base latency counts as that much.
 func (e *Entry) shedAt(r *Request) time.Duration {
 	var needs time.Duration
-	if l := r.stats; l != nil {
+	// A route that never meets the SLO, such as an export, would be shed at every wait. It may wait for the whole SLO instead.
+	if l := r.stats; l != nil && l.cost <= r.SLO {
 		needs = l.mean
 		if e.classes[r.queue].standing() {
 			needs += 3 * l.deviation

@@ -67,6 +67,8 @@ func (t routeTable) add(now time.Duration, r *Request, took time.Duration) {
 		if s.add(now, took, r.ahead); route == "" || s.cost > 0 {
 			return
 		}
+		// Other routes inherit the parent's timings, so one long poll must not pass for their usual latency.
+		took = min(took, 2*r.SLO)
 	}
 }
 

@@ -47,3 +47,16 @@ func TestARoutesCostIgnoresABusyPeriodAndFollowsALastingChange(t *testing.T) {
 		}
 	}
 }
+
+func TestASlowRouteGetsNoRouteShedAtOnce(t *testing.T) {
+	e := &Entry{routes: routeTable{}, classes: make([]class, 1)}
+	e.routes.time(0, "GET /api/users", 5*ms)
+	for range leastTimings {
+		e.routes.time(0, "GET /api/poll", 30*time.Second)
+	}
+	for _, route := range []string{"GET /api/poll", "GET /api/checkout"} {
+		if wait := e.shedAt(&Request{Route: route, SLO: time.Second, stats: e.routes.find(route)}); wait < 400*ms {
+			t.Errorf("%s is shed after %v", route, wait)
+		}
+	}
+}
