@@ -11,6 +11,8 @@ const (
 	slotsPerCore = 8
 	// longestWait leaves a report the time to be answered before its agent gives up, after 5 s.
 	longestWait = 4 * time.Second
+	// longestCopyWait is the time between two copies of an agent's reports. Nobody waits for a copy's answer, so more would pile up.
+	longestCopyWait = time.Second
 )
 
 // admission is a first come, first served queue for reports, which keeps a coordinator useful when it has too little CPU.
@@ -23,11 +25,11 @@ type admission struct {
 
 func (a *admission) open() { a.slots = make(chan struct{}, slotsPerCore*runtime.GOMAXPROCS(0)) }
 
-// do runs work in its turn. It reports false, and runs nothing, if that turn would come too late.
-func (a *admission) do(work func()) bool {
+// do runs work in its turn. It reports false, and runs nothing, if that turn would come later than wait.
+func (a *admission) do(wait time.Duration, work func()) bool {
 	select {
 	case a.slots <- struct{}{}:
-	case <-time.After(longestWait):
+	case <-time.After(wait):
 		a.shedAt.Store(time.Now().UnixNano())
 		return false
 	}

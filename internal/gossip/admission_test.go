@@ -18,7 +18,7 @@ func TestAnOverloadedQueueWorksOnlyOnReportsThatAreStillAwaited(t *testing.T) {
 			var done atomic.Int64
 			began := time.Now()
 			for range rounds * cap(a.slots) {
-				reports.Go(func() { a.do(func() { time.Sleep(cost); done.Add(1) }) })
+				reports.Go(func() { a.do(longestWait, func() { time.Sleep(cost); done.Add(1) }) })
 			}
 			reports.Wait()
 			want := min(rounds, 1+int(longestWait/cost)) * cap(a.slots)

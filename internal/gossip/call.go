@@ -68,6 +68,10 @@ func (s *callTable) open() {
 func (r Route[Question, Answer]) Serve(m *Mesh, serve func(Question) (Answer, error)) {
 	// An agent sends one report at a time. Other calls overlap, and may arrive in any order.
 	isReport := string(r) == string(Exchange) || string(r) == string(Copy)
+	wait := longestWait
+	if string(r) == string(Copy) {
+		wait = longestCopyWait
+	}
 	filter := replayFilter{latest: fair.Recent[uint64, uint64]{Size: maxSenders}}
 	m.calls.mu.Lock()
 	defer m.calls.mu.Unlock()
@@ -82,7 +86,7 @@ func (r Route[Question, Answer]) Serve(m *Mesh, serve func(Question) (Answer, er
 		}
 		if !isReport {
 			work()
-		} else if !filter.passes(h.stamp) || !m.calls.reports.do(work) {
+		} else if !filter.passes(h.stamp) || !m.calls.reports.do(wait, work) {
 			return
 		}
 		if h.ID != 0 {
