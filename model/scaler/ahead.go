@@ -13,7 +13,7 @@ func (r *round) planAhead(v *service, s *diagnose.Subject) *Step {
 	switch {
 	case !f.trusted(), len(v.load.points) == 0, !s.Replica.Host.SpareCPU.Value().Known():
 		return nil
-	case v.trouble != nil && !v.short(), s.Counts.Failing(), r.justEnded(v, Undone), r.justEnded(v, Withdrawn):
+	case v.trouble != nil && (!v.short() || s.Contended()), s.Counts.Failing(), r.justEnded(v, Undone), r.justEnded(v, Withdrawn):
 		return nil
 	}
 	t := v.load.trend()
@@ -50,6 +50,8 @@ func (v *service) awaitsLoad() bool {
 func (r *round) checkAhead(v *service, s *diagnose.Subject) {
 	f := r.learner.Forecaster
 	switch {
+	case s.Container.Paused:
+		r.conclude(v, Unchecked, "it was paused")
 	case f != nil && len(v.load.points) > 0 && v.Step.used(&s.Resources) && f.expectsMiss(v, s, s.Rate.Or(0), v.held().before(v.Step)):
 		r.conclude(v, Needed, fmt.Sprintf("its load reached %s requests a second; %s", describeRate(s.Rate.Or(0)), s.Untroubled().Reason))
 		r.learner.scoreForecast(true, false, true)
@@ -64,11 +66,11 @@ func (r *round) checkAhead(v *service, s *diagnose.Subject) {
 }
 
 // used reports whether the kernel shows use near a limit that the step raised, so that the model is not its own only judge. Requests
-// come in bursts, so a quota throttles well before a whole second's use reaches it.
+// come in bursts, so a quota throttles well before a whole second's use reaches it. Memory is the working set, since idle cache fills any limit.
 func (s *Step) used(k *diagnose.Resources) bool {
 	cpu, raisedCPU := s.CPU.Get()
 	memory, raisedMemory := s.Memory.Get()
-	return raisedCPU && k.PeakCPU >= cpu.From/2 || raisedMemory && k.Charged >= memory.From.Times(fullFrom)
+	return raisedCPU && k.PeakCPU >= cpu.From/2 || raisedMemory && k.Memory >= memory.From.Times(fullFrom)
 }
 
 func describeRate(rate float64) string {

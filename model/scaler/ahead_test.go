@@ -181,6 +181,26 @@ func TestAStepForALoadThatNeverComesIsWithdrawn(t *testing.T) {
 	}
 }
 
+func TestAPauseEndsAStepAheadAndCostsTheModelNothing(t *testing.T) {
+	s := forecasting(t)
+	a := s.turningBack(needsCPU)
+	a.Paused = true
+	if s.run(2 * time.Minute); s.outcomes(a) != string(Unchecked) {
+		t.Errorf("the events are %v", s.events)
+	}
+}
+
+func TestARiseInAStartingContainerIsNoTrend(t *testing.T) {
+	s := forecasting(t)
+	a := s.loaded(needsCPU, climb)
+	a.Starting = true
+	for range riseFor / time.Second {
+		if s.second(); s.of(a).Step != nil && s.of(a).Step.Ahead {
+			t.Fatalf("the events are %v", s.events)
+		}
+	}
+}
+
 func TestWithdrawnStepsCostTheModelItsTrust(t *testing.T) {
 	s := forecasting(t)
 	for range learned.Score.Model.Right + 1 {
