@@ -177,11 +177,17 @@ func (k *Resources) describeCPU() string {
 	if k.Contended() {
 		return fmt.Sprintf("waited for a CPU %s of the time, and %s", model.Percent(k.CPUPressure.Or(0)), use)
 	}
+	if !k.Quota.Limited() && k.Throttled == 0 {
+		return use + ", with no limit"
+	}
 	return fmt.Sprintf("throttled in %s of periods, and %s", model.Percent(k.Throttled), use)
 }
 
 func (k *Resources) describeMemory() string {
 	text := fmt.Sprintf("used %v of %v", k.Memory, k.MemoryLimit)
+	if !k.MemoryLimit.Limited() {
+		text = fmt.Sprintf("used %v, with no limit", k.Memory)
+	}
 	switch {
 	case k.killed && k.KilledAt > 0:
 		return "a process was killed for lack of memory at a limit of " + k.KilledAt.String()
