@@ -243,6 +243,10 @@ func (d *Detector) calleeTrouble(w *watch) (found *watch) {
 	for _, kind := range calleeKinds {
 		// Two services that wait on each other must not explain each other.
 		callee := d.watches[key{service: w.Culprit, kind: kind}]
+		// A health check that has long been failing may just be wrong, and its message does not tell of this trouble.
+		if callee != nil && callee.Impact.State == model.StateUnhealthy && w.Began.Sub(callee.Began) > endsAfter {
+			continue
+		}
 		if callee != nil && callee.CausedBy == 0 && w.Seen.Sub(callee.Seen) <= endsAfter && (found == nil || found.ID == 0 && callee.ID != 0) {
 			found = callee
 		}

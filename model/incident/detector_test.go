@@ -366,6 +366,12 @@ func TestAGlobalServiceThatFailsOnOneNode(t *testing.T) {
 			s.node.SwarmNode, s.cluster.SwarmNodes = "id", []placement.Node{{ID: "id", Drained: true}}
 			s.run(minute)
 		}, []string{"over down | " + summary + " It is running now."}},
+		{"or removed, with its agent", func(s *sim, task, other *app) {
+			s.node.SwarmNode = "id"
+			fail(s, task, other)
+			s.node.Node, s.node.SwarmNode, s.apps, s.cluster.SwarmNodes = "two", "other", []*app{other}, []placement.Node{{ID: "other"}}
+			s.run(minute)
+		}, []string{"over down | " + summary + " It is running now."}},
 	})
 }
 
@@ -427,6 +433,19 @@ func TestSilentNodes(t *testing.T) {
 			s.run(10 * minute)
 		}, []string{"open down | api: down for 20 s. It exited with status 1."}},
 	})
+}
+
+func TestAnOldFailingHealthCheckSilencesNoCaller(t *testing.T) {
+	s := newSim(t)
+	web, db := s.add("web"), s.add("db")
+	db.has(model.ProblemDown, "fails")
+	s.run(10 * minute)
+	s.announce()
+	web.waitsOn, web.failing = "db", 20
+	s.run(2 * minute)
+	if !slices.ContainsFunc(s.announce(), func(i Incident) bool { return i.Service == "web" }) {
+		t.Errorf("got %+v", s.all())
+	}
 }
 
 func TestACallersTroublePointsToItsCalleesAndMakesNoMessageOfItsOwn(t *testing.T) {

@@ -56,7 +56,7 @@ func (d *Detector) checkKills(s *survey, name string, v *deployment) *watch {
 		return nil
 	}
 	w := d.trouble(k, v.kill.at, v.kill.at, opensAfter)
-	w.Cause, w.Host = model.CauseMemory, v.kill.node.Node
+	w.Cause, w.Host, w.SwarmNode = model.CauseMemory, v.kill.node.Node, v.kill.node.SwarmNode
 	w.Managed = slices.ContainsFunc(slices.Concat(v.running, v.stopped), func(c instance) bool { return c.Managed })
 	w.Impact.Kills, w.Impact.MemoryLimit = w.Impact.Kills+max(added, 1), v.kill.Limit.Or(0)
 	w.Impact.KillNode, w.Impact.LastKill, w.Impact.KillTime = v.kill.node.Node, stamp(v.kill.Last), stamp(v.kill.at)
@@ -91,7 +91,7 @@ func (d *Detector) checkExits(s *survey, name string, v *deployment) *watch {
 		k = w.key()
 	}
 	w := d.trouble(k, began, s.now, s.span)
-	w.Host, w.Managed, w.exited = c.node.Node, w.Managed || c.Managed, c.exited
+	w.Host, w.SwarmNode, w.Managed, w.exited = c.node.Node, c.node.SwarmNode, w.Managed || c.Managed, c.exited
 	w.Impact.State, w.Impact.Running, w.Impact.Detail = model.StateRestarting, 0, clip(c.Exit)
 	if kind == Down {
 		w.Impact.State, w.Impact.Running = model.StateDown, len(v.running)
@@ -205,7 +205,7 @@ func (d *Detector) checkRelief(s *survey, w *watch) {
 		w.Host = v.running[0].node.Node // requests and gateways say whether it is over
 	case running && w.unlisted() && len(v.running) <= w.Impact.Running && !v.whole():
 		d.relieve(w.key(), s.span, Unknown) // the other replicas ran all along
-	case running && (s.watched[w.Host] || v.whole()):
+	case running && (s.watched[w.Host] || v.whole() || v.swarm != nil && v.swarm.Global && s.retired(w.Host, w.SwarmNode)):
 		d.relieve(w.key(), s.span, Recovered)
 	case running || !s.watched[w.Host]:
 		// Nothing is known of the container that had the trouble.

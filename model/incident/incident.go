@@ -65,7 +65,7 @@ type Incident struct {
 	Ending Ending    `json:"ending,omitempty"`
 	// Relapses counts how often the trouble came back soon after it had ended.
 	Relapses int `json:"relapses,omitempty"`
-	// Host is the node on which a service's trouble was last seen. SwarmNode is the id in Swarm of a node that is gone.
+	// Host is the node on which a service's trouble was last seen. SwarmNode is the id in Swarm of that node, or of one that is gone.
 	Host      string `json:"host,omitempty"`
 	SwarmNode string `json:"swarm_node,omitempty"`
 	Impact    Impact `json:"impact,omitzero"`
