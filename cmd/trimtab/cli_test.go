@@ -149,7 +149,7 @@ func TestAStoppedServiceHasItsRowAndItsCause(t *testing.T) {
 	s.expect("status --wide", 0, "managing 3 of 4", "shop_job_1   restarting", "shop_job_1: keeps restarting", "shop_job_1: a process was killed")
 	s.expect("status --format json", 0, `"state": "restarting"`)
 	s.expect("top", 0, "shop_job_1   restarting", "3 problems")
-	s.expect("explain job", 0, "Cause    memory", "at a limit of 32 MiB", "keeps restarting")
+	s.expect("explain job", 0, "Cause     memory", "at a limit of 32 MiB", "keeps restarting")
 	s.expect("history job", 0, "No limit of job has been changed")
 }
 
@@ -179,8 +179,8 @@ func TestReports(t *testing.T) {
 	s.expect("history", 0, "No limit has been changed yet")
 	s.report(shop())
 	s.report(shop())
-	s.expect("explain web", 0, "Cause    cpu", "Reason   cpu 0.25 → 0.60: throttled", "Latest changes", "raise trimtab.cpu.max")
-	s.expect("explain shop_cart_1", 0, "Cause    none", "paused", `no spans match "cart"`)
+	s.expect("explain web", 0, "Cause     cpu", "Reason    cpu 0.25 → 0.60: throttled", "Latest changes", "raise trimtab.cpu.max")
+	s.expect("explain shop_cart_1", 0, "Cause     none", "paused", `no spans match "cart"`)
 	s.expect("explain we", 1, "did you mean shop_web?")
 	s.expect("history web --since 1d --limit 1", 0, "shop_web_1  cpu 0.25 → 0.60: throttled", "higher --limit")
 	s.expect("history cart", 0, "No limit of cart has been changed")

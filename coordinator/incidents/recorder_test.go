@@ -96,7 +96,7 @@ func TestALapseOfTheLeaseLosesNothingThatWasNotShared(t *testing.T) {
 }
 
 func TestARestartKeepsMoreOpenIncidentsThanSwarmHolds(t *testing.T) {
-	const storm = 2000
+	const storm = 3000
 	dir, l := t.TempDir(), new(lease)
 	g := start(t, dir, l)
 	l.claim()
