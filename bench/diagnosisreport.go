@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding"
 	"fmt"
 	"slices"
 	"strings"
@@ -38,6 +39,11 @@ type claim struct {
 	// other is the culprit or the callee, if one was named.
 	other string
 }
+
+var (
+	_ encoding.TextMarshaler   = claim{}
+	_ encoding.TextUnmarshaler = (*claim)(nil)
+)
 
 func (c claim) MarshalText() ([]byte, error) {
 	return []byte(strings.TrimSpace(fmt.Sprint(c.service, " ", c.cause, " ", c.other))), nil

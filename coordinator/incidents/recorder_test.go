@@ -96,15 +96,16 @@ func TestALapseOfTheLeaseLosesNothingThatWasNotShared(t *testing.T) {
 }
 
 func TestARestartKeepsMoreOpenIncidentsThanSwarmHolds(t *testing.T) {
-	const storm = 3000
+	const storm = 2000
 	dir, l := t.TempDir(), new(lease)
 	g := start(t, dir, l)
 	l.claim()
 	g.kill(storm)
-	if err := g.share(t.Context(), nil); err != nil || len(l.shared.List) >= storm {
+	if err := g.share(t.Context(), nil); err != nil || len(l.shared.List) != storm {
 		t.Fatalf("shared %d: %v", len(l.shared.List), err)
 	}
 	g.stop()
+	l.shared.List = l.shared.List[:storm/2] // The elector drops what does not fit.
 
 	g = start(t, dir, l)
 	defer g.stop()

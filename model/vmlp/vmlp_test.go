@@ -102,8 +102,9 @@ func (d *rig) arrive(now time.Duration, k *Kind) []Order {
 	return slices.Clone(d.Orders())
 }
 
-func (d *rig) ready(now time.Duration, r *admission.Request, stage int) []Order {
-	d.Ready(now, r, stage)
+// ready calls the second stage of a request.
+func (d *rig) ready(now time.Duration, r *admission.Request) []Order {
+	d.Ready(now, r, 1)
 	return d.Orders()
 }
 
@@ -133,7 +134,7 @@ func (d *rig) want(orders []Order, want string) {
 func TestAStagePrefersItsCallersMachineAndThenAComplementaryOne(t *testing.T) {
 	d := newRig(t, Config{Admission: queueOnly}, "m:4:ab", "n:4:bc", "o:4:bd")
 	d.want(d.arrive(0, chain("ab")), "start 0.0 m")
-	d.want(d.ready(10*ms, d.requests[0], 1), "start 0.1 m")
+	d.want(d.ready(10*ms, d.requests[0]), "start 0.1 m")
 	d.want(d.finish(20*ms, d.requests[0]), "")
 
 	d = newRig(t, Config{Admission: queueOnly}, "n:4:bc", "o:4:bd")
@@ -153,7 +154,7 @@ func TestACalledStageAvoidsAMachineWhoseStageHasOverrun(t *testing.T) {
 		d := newRig(t, Config{Form: form, Admission: queueOnly, Off: []Mechanism{DelaySlot, Stretch}}, "m:1:abc", "n:1:b")
 		d.want(d.arrive(0, chain("c")), "start 0.0 m")
 		d.want(d.arrive(50*ms, chain("ab")), "start 1.0 m")
-		d.want(d.ready(60*ms, d.requests[1], 1), want)
+		d.want(d.ready(60*ms, d.requests[1]), want)
 	}
 }
 
@@ -176,7 +177,7 @@ func TestOnlyAPlannerThatHoldsKeepsALateStagesCoreVacant(t *testing.T) {
 		d := newRig(t, Config{Form: form, Admission: queueOnly}, "m:4:ab")
 		d.arrive(0, chain("ab"))
 		early, late := d.Vacant(5*ms, "m").CPU, d.Vacant(12*ms, "m").CPU
-		d.ready(12*ms, d.requests[0], 1)
+		d.ready(12*ms, d.requests[0])
 		if called := d.Vacant(12*ms, "m").CPU; early != 0 || late != want || called != 0 {
 			t.Errorf("%+v: %v cores before it is due, %v when late and %v once called", form, early, late, called)
 		}
@@ -233,7 +234,7 @@ func TestALateStagesSlot(t *testing.T) {
 		d.want(d.arrive(15*ms, chain("ab")), "")
 		d.want(d.advance(16*ms), "start 1.0 m, filled-by-request 0.1 m")
 		d.want(d.advance(60*ms), "stretch 0.0 m, stretch 0.0 m")
-		d.want(d.ready(61*ms, d.requests[0], 1), "start 0.1 m")
+		d.want(d.ready(61*ms, d.requests[0]), "start 0.1 m")
 	})
 	t.Run("or else to the running stage with the earliest deadline", func(t *testing.T) {
 		d := late(t)
@@ -265,7 +266,7 @@ func TestALateStagesSlot(t *testing.T) {
 		first.Stages[1].Time = 20 * ms
 		d.arrive(0, first)
 		d.arrive(0, chain("ac"))
-		d.want(d.ready(10*ms, d.requests[1], 1), "")
+		d.want(d.ready(10*ms, d.requests[1]), "")
 		d.want(d.advance(16*ms), "start 1.1 n, filled-by-stage 0.1 n")
 	})
 }
