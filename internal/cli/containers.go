@@ -73,7 +73,7 @@ func containerState(c api.Container) string {
 	switch {
 	case stopped(c), c.State == api.StateUnknown:
 		return string(c.State)
-	case slices.ContainsFunc(c.Problems, func(p model.Problem) bool { return p.Code == model.ProblemDown }):
+	case c.Has(model.ProblemDown):
 		return string(model.StateUnhealthy)
 	case !c.Managed:
 		return "watched"

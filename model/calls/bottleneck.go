@@ -143,8 +143,10 @@ func (t *Tracker) Bottleneck(now time.Time, service string, slo model.SLO) (Bott
 		if h := e.bottleneck(slo); h.Share > 0 && (worst.Share == 0 || h.Direct && !worst.Direct || h.Direct == worst.Direct && h.Share > worst.Share) {
 			worst = h
 		}
-		if h := e.complete(e.longCalls(slo), slo); h.Share > 0 && h.Wait > minor.Wait {
-			minor = h
+		if h := e.longCalls(slo); h.Share > 0 {
+			if h = e.complete(h, slo); h.Wait > minor.Wait {
+				minor = h
+			}
 		}
 	}
 	if worst.Share == 0 {

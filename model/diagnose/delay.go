@@ -67,7 +67,7 @@ func (s *Subject) significant(cause model.Cause, slo model.SLO) bool {
 	case cause == model.CauseMemory:
 		short = s.rereading()
 	case cause == model.CauseCPU && s.rereading(): // reclaim may be what burns the quota, but it starts no neighbour
-		short = s.Replica.culprit(&s.Resources, cause).service != ""
+		short = s.culprit(cause).service != ""
 	default:
 		short = s.Shortage(cause) > 0 && !s.tooSlight(cause, slo)
 	}

@@ -138,7 +138,7 @@ func (o *option) transfers() []transfer {
 		return []transfer{o.transfer}
 	}
 	back := transfer{o.back, o.to, o.from}
-	if o.from.peakWith(&back.load) < o.to.peakWith(&o.load) {
+	if source, destination := o.midwayPeaks(); source < destination {
 		return []transfer{back, o.transfer}
 	}
 	return []transfer{o.transfer, back}
@@ -146,7 +146,13 @@ func (o *option) transfers() []transfer {
 
 // overloadsMidway reports whether a swap, between its two moves, would leave a host over its CPU and busier than the source is now.
 func (o *option) overloadsMidway() bool {
-	return min(o.from.peakWith(&o.back.load), o.to.peakWith(&o.load)) > max(1, o.from.peak)
+	source, destination := o.midwayPeaks()
+	return min(source, destination) > max(1, o.from.peak)
+}
+
+// midwayPeaks returns the peak that each host of a swap would have while it holds both tasks.
+func (o *option) midwayPeaks() (source, destination float64) {
+	return o.from.peakWith(&o.back.load), o.to.peakWith(&o.load)
 }
 
 // move describes one of the option's transfers, before any is applied.
