@@ -7,6 +7,7 @@ import (
 
 	"trimtab/model"
 	"trimtab/model/diagnose"
+	"trimtab/model/slo"
 )
 
 const (
@@ -30,7 +31,7 @@ type Outcome string
 const (
 	Pending    Outcome = "pending"
 	Helped     Outcome = "helped"      // the trouble ended, under no less load
-	Eased      Outcome = "eased"       // it still misses, but is faster under no less load
+	Eased      Outcome = "eased"       // it is faster under no less load, but not yet inside its SLO
 	StillShort Outcome = "still-short" // not shown to be better, and short, so a further step follows
 	Undone     Outcome = "undone"
 	Unchecked  Outcome = "unchecked" // there was nothing to judge by, or the policy never does
@@ -67,11 +68,11 @@ func (r *round) check(v *service, s *diagnose.Subject) {
 	case since < judgedAfter*r.config.Window:
 	case e.persists && v.Attempt.Judge == "":
 		r.conclude(v, Unchecked, "its latency is not measured; "+e.text)
-	case e.persists && e.gain >= better && e.doubt == "":
+	case e.gain >= better && e.doubt == "":
 		r.conclude(v, Eased, e.text)
 	case e.persists && v.short() && v.Attempt.Tries < maxTries:
 		r.conclude(v, StillShort, e.String())
-	case e.persists, e.doubt == "":
+	case e.persists, e.ended && e.doubt == "":
 		r.undo(v, e.String())
 	case since >= givenUpAfter*r.config.Window:
 		r.conclude(v, Unchecked, e.String())
@@ -104,10 +105,9 @@ func (r *round) effectOf(v *service, s *diagnose.Subject) effect {
 		// With no latency to go by, the end of the shortage counts as a gain.
 		judge, e.persists, e.gain = s, s.Shortage(cause) >= diagnose.SevereFrom, math.Inf(1)
 		e.ended = !e.persists
-	case judge != nil && judge.Missed.Known():
+	case judge != nil && judge.Latency().Known():
 		l, _ := judge.Latency().Get()
-		e.persists, e.gain = judge.Missed.Or(false), float64(a.Took)/float64(l.Observed)
-		e.ended = !e.persists
+		e.persists, e.ended, e.gain = judge.Missed.Or(false), !judge.Missed.Or(true), float64(a.Took)/float64(l.Observed)
 		e.text = fmt.Sprintf("the %s of %s went from %s to %s, against %s",
 			l.SLO.Percentile(), a.Judge, model.Milliseconds(a.Took), model.Milliseconds(l.Observed), model.Milliseconds(l.SLO.Target))
 	default:
@@ -117,7 +117,7 @@ func (r *round) effectOf(v *service, s *diagnose.Subject) effect {
 	cpu, raisedCPU := v.Step.CPU.Get()
 	memory, raisedMemory := v.Step.Memory.Get()
 	switch {
-	case judge.Counts.Failing():
+	case judge.Counts.Failing(), !e.persists && judge.Counts.ErrorRate() > slo.ToleratedErrors:
 		e.doubt = "requests are failing"
 	case raisedCPU && s.Quota.Or(cpu.To) <= cpu.From, raisedMemory && s.MemoryLimit.Or(memory.To) <= memory.From:
 		e.doubt = "the limit has not risen"

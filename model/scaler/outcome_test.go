@@ -48,6 +48,20 @@ func TestWhatChangesUnderAStepDecidesItsOutcome(t *testing.T) {
 	}
 }
 
+// With 51 requests of 101 slow, no window shows on which side of its SLO the median is.
+func TestAStepIsJudgedByItsGainAtTheEdgeOfTheSLO(t *testing.T) {
+	for slowBy, want := range map[time.Duration]Outcome{110 * time.Millisecond: Eased, 320 * time.Millisecond: Unchecked} {
+		s, a := stepped(t, func(a *app) {
+			a.rate, a.Labels.SLO = 101, model.Some(model.SLO{Quantile: 0.5, Target: 100 * time.Millisecond})
+		})
+		s.run(3 * time.Second) // the window of the step is then inside the SLO, which ends the run of misses
+		a.everyOther = slowBy
+		if s.run(70 * time.Second); s.outcomes(a) != string(want) || !strings.Contains(s.of(a).Step.Result, "went from") {
+			t.Errorf("with half of the requests %v slower, the events are %v", slowBy, s.events)
+		}
+	}
+}
+
 func TestAStepIsCheckedAgainWhenItsLoadReturns(t *testing.T) {
 	s, a := stepped(t, func(*app) {})
 	a.rate = 1

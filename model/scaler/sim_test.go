@@ -41,8 +41,10 @@ type app struct {
 	memory model.Bytes
 	sends  model.Bytes
 	// sleep is own time that no resource shortens.
-	sleep  time.Duration
-	callee *app
+	sleep time.Duration
+	// everyOther is added to the first request of each pair.
+	everyOther time.Duration
+	callee     *app
 	// bottleneck is what packets would blame.
 	bottleneck calls.Bottleneck
 	// rate is its requests a second, of which failing end at once in an error.
@@ -154,8 +156,8 @@ func (s *sim) trace(a *app) {
 		span(model.KindServer, time.Millisecond, "")
 		s.pending[len(s.pending)-1].Span.Failed = true
 	}
-	for range a.rate - a.failing {
-		if span(model.KindServer, a.takes(), ""); a.callee != nil && !a.kindless {
+	for i := range a.rate - a.failing {
+		if span(model.KindServer, a.takes()+time.Duration(1-i%2)*a.everyOther, ""); a.callee != nil && !a.kindless {
 			span(model.KindClient, a.callee.takes(), a.callee.Service)
 		}
 	}

@@ -196,10 +196,13 @@ func TestStepsOnDebianProgramsGrowOnlyTheCause(t *testing.T) {
 		"proxy_pass "+app.url("")+"; add_header "+upstreamHeader+" $upstream_header_time;")
 	start := map[*container]model.Limits{web: web.limits(), app: app.limits(), proxy: proxy.limits()}
 	d := h.up("--spans", "--window=2s", "--no-fast-loop")
-	h.keepCalling("proxy", "app", 50*time.Millisecond, proxy.fetch("/"))
+	// This takes 0.14 cores, which is well above the limit and well under the first step.
+	h.keepCalling("proxy", "app", 75*time.Millisecond, proxy.fetch("/"))
 	h.keepCalling("web", "", 50*time.Millisecond, h.fetch(func() string { return web.url(fmt.Sprint("/", rand.IntN(files))) }))
 
-	helped := func(e api.Explanation) bool { return e.Scaler.Step != nil && e.Scaler.Step.Outcome == scaler.Helped }
+	helped := func(e api.Explanation) bool {
+		return e.Scaler.Step != nil && (e.Scaler.Step.Outcome == scaler.Helped || e.Scaler.Step.Outcome == scaler.Eased)
+	}
 	cpu, _ := d.explains(app, "was helped", helped).Scaler.Step.CPU.Get()
 	memory, _ := d.explains(web, "was helped", helped).Scaler.Step.Memory.Get()
 	h.must(mentions(d.decided(app, model.KnobCPU, model.RuleStep).Reason, "throttled", "proxy"))
