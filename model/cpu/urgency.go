@@ -15,6 +15,9 @@ const (
 	comfortableBelow, atStakeFrom = 0.3, 0.6
 	// The integral part of a boost rises by gain in each second of a miss, and falls by decay in each comfortable one.
 	gain, decay = 1.0, 0.1
+	// The proportional part rises at once, and falls by at most release in a second. One second's tail latency is noisy, and rivals
+	// with like SLOs would otherwise swap places every second. A slower release costs capacity when the busy service changes.
+	release = 0.2
 	// maxBoost is how far feedback may raise a service over the tightest deadline among its rivals.
 	maxBoost = 4.0
 	// contendedAbove is the utilization from which weights decide who waits.
@@ -174,9 +177,9 @@ func (p *pass) exposedToBursts(c *claim) bool {
 // step is a proportional-integral controller. The proportional part makes weight inverse to the time that is left before the
 // deadline, as least-laxity-first scheduling would. The integral part grows until a miss ends, and is slow to let go.
 func (f *feedback) step(lateness float64, short bool) {
-	f.proportional = 0
+	f.proportional = max(f.proportional-release, 0)
 	if short {
-		f.proportional = -math.Log2(max(1-lateness, math.Exp2(1-maxBoost)))
+		f.proportional = max(f.proportional, -math.Log2(max(1-lateness, math.Exp2(1-maxBoost))))
 	}
 	switch {
 	case short && lateness > 1:

@@ -81,6 +81,22 @@ func TestAnSLOHoldsBesideUnlabelledHogs(t *testing.T) {
 	}
 }
 
+func TestEqualRivalsOnAFullHostDoNotSwapPlacesEverySecond(t *testing.T) {
+	for _, slo := range []string{"100ms", "200ms"} {
+		s, writes := newSim(t, 1, 0), 0
+		var rivals []*service
+		for i := range 3 {
+			rivals = append(rivals, s.add(fmt.Sprint("web", i), 0, "slo="+slo).serves(4*ms, steady(0.85/3)))
+		}
+		s.run(5 * time.Minute)
+		for _, v := range rivals {
+			writes += len(v.decisions)
+			between(t, "the lateness", v.lateness(280), 0, 1)
+		}
+		between(t, "the writes in 300 s at "+slo, writes, 3, 100)
+	}
+}
+
 func TestAWeightReturnsOnceTheContentionEnds(t *testing.T) {
 	s := newSim(t, 1, 0)
 	web, hog := s.add("web", 0, "slo=100ms").serves(3*ms, steady(0.2)), s.hogs(1)[0]
