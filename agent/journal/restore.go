@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"trimtab/agent/statefile"
 	"trimtab/cgroupctl"
 	"trimtab/internal/docker"
 	"trimtab/model"
@@ -27,6 +28,9 @@ const (
 // Restore puts back the limits of one service or container, or of all if service is empty, while no agent runs.
 // It drops each entry that it has finished with. A dry run changes nothing.
 func (j *Journal) Restore(ctx context.Context, host *cgroupctl.Host, service string, dryRun bool) []Restoration {
+	if !dryRun {
+		statefile.RemoveUnfinished(j.dir)
+	}
 	containers, engineErr := RunningContainers(ctx)
 	for _, id := range j.IDs() {
 		j.claimGrowth(id) // a copy for a container with no entry here may belong to an agent with another state directory
@@ -164,8 +168,15 @@ func (j *Journal) RunAll(ctx context.Context, host *cgroupctl.Host, jobs []Job) 
 // restoreRecord puts the declared memory limit back in Docker's record. If the container has outgrown that limit and
 // keeps a higher one, it makes sure that Docker has the higher one instead.
 func (j *Journal) restoreRecord(ctx context.Context, host *cgroupctl.Host, connect func() (*docker.Engine, error), job Job, r *Restoration) {
+	recorded := j.growths[job.ID] != nil
+	// An update that a killed agent had sent may have landed since the limit was put back, and must not pass for an outgrown limit.
+	if recorded && !job.dryRun && len(r.Problems) == 0 {
+		job.Knobs = []model.Knob{model.KnobMemory}
+		again := job.Run(host)
+		r.Actions, r.Problems = append(r.Actions, again.Actions...), again.Problems
+	}
 	job.Declared = job.declared.Or(job.Declared)
-	g, recorded := newGrowth(job.Entry), j.growths[job.ID] != nil
+	g := newGrowth(job.Entry)
 	if recorded {
 		g = j.growths[job.ID].Growth
 	}

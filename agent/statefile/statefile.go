@@ -56,10 +56,23 @@ func Read[T any](path string, version int) (v T, err error) {
 	return v, nil
 }
 
+// unfinished ends the name of a file while it is written.
+const unfinished = ".tmp"
+
+// RemoveUnfinished removes what kills in mid-write have left in a directory. No write to it may be under way.
+func RemoveUnfinished(dir string) {
+	files, _ := os.ReadDir(dir) // a file that stays does no harm
+	for _, file := range files {
+		if filepath.Ext(file.Name()) == unfinished {
+			_ = os.Remove(filepath.Join(dir, file.Name()))
+		}
+	}
+}
+
 // Write replaces a file so that a crash or a power cut leaves either the old content or the new. Each path must have one
 // writer at a time.
 func Write(path string, content []byte) error {
-	dir, temp := filepath.Dir(path), path+".tmp"
+	dir, temp := filepath.Dir(path), path+unfinished
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}

@@ -65,7 +65,7 @@ func (w *Writer) Written() <-chan struct{} { return w.written }
 func (w *Writer) work() {
 	for path, req, ok := w.next(); ok; path, req, ok = w.next() {
 		if req.content == nil {
-			_ = os.Remove(path + ".tmp") // left by a kill in mid-write
+			_ = os.Remove(path + unfinished) // left by a kill in mid-write
 			req.receipt.err = os.Remove(path)
 		} else {
 			req.receipt.err = Write(path, req.content)

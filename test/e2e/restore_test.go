@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -91,6 +92,9 @@ func TestRestoreAfterAKillAtAnyMoment(t *testing.T) {
 		}
 		awaitWrites(from + 1 + random.IntN(10))
 		d.kill()
+		if round == 0 { // as a kill in a container's first write leaves it
+			h.must(os.WriteFile(filepath.Join(h.stateDir, "journal", "half.json.tmp"), nil, 0o600))
+		}
 		h.trimtab("restore", "--state-dir", h.stateDir)
 		if err := f.restored(); err != nil {
 			t.Fatalf("round %d: %v", round, err)
