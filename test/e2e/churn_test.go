@@ -68,7 +68,8 @@ func TestChurnLeaksNothing(t *testing.T) {
 		return unless(f > 0 && f <= files && s <= sockets+idleConnections, fmt.Sprintf("%d files and %d sockets, up from %d and %d", f, s, files, sockets))
 	})
 	h.eventually("metrics forget them, and status has them only as failures", func() error {
-		left := slices.DeleteFunc(d.status().Containers, has(model.ProblemDown))
+		// A SIGKILL passes for an OOM kill if another test has one at that moment.
+		left := slices.DeleteFunc(slices.DeleteFunc(d.status().Containers, has(model.ProblemDown)), has(model.ProblemOOMKill))
 		return unless(len(left) == 0 && d.metric("limit", "brief") == 0, left)
 	})
 

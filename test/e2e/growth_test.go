@@ -185,6 +185,7 @@ func TestNoNeighbourDiesOfGrowth(t *testing.T) {
 	db.get("/hold?mib=0")
 
 	t.Log("where they do not fit, a container grows, and is the first to go")
+	leak.awaitOOMKill()
 	h.docker("rm", "leak")
 	h.docker("update", "--memory=300m", "--memory-swap=300m", "db")
 	for attempt := 1; ; attempt++ {

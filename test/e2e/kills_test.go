@@ -81,14 +81,12 @@ func TestEveryOOMKillIsReported(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	// With no agent running, the engine's flag is the only evidence, and it is set only if the event beats the exit.
+	before := "before"
 	h.eventually("the engine notes a kill", func() error {
-		h.start("before", tiny, "serve", "--hold=48")
-		h.docker("wait", "before")
-		err := mentions(h.docker("inspect", "--format={{.State.OOMKilled}}", "before"), "true")
-		if err != nil {
-			h.docker("rm", "before")
-		}
-		return err
+		before += "1" // a late event of an earlier attempt must not count for this one
+		h.start(before, tiny, "serve", "--hold=48")
+		h.docker("wait", before)
+		return mentions(h.docker("inspect", "--format={{.State.OOMKilled}}", before), "true")
 	})
 	d := h.up()
 
@@ -103,7 +101,7 @@ func TestEveryOOMKillIsReported(t *testing.T) {
 		_, err := h.Docker(t.Context(), "exec", "parent", "/workload", "serve", "--hold=48")
 		h.must(unless(err != nil, "the child was not killed"))
 	}
-	want := map[string]float64{"before": 1, "removed": 1, "looping": 4, "late": 1, "parent": 2}
+	want := map[string]float64{before: 1, "removed": 1, "looping": 4, "late": 1, "parent": 2}
 	reported := func() {
 		t.Helper()
 		for name, kills := range want {

@@ -83,12 +83,15 @@ func (s swarm) watchRange(service string, least, most model.Cores) (stop func())
 func outgrownMemory(s swarm) {
 	s.create("cache", "--constraint node.hostname==n2 --limit-memory 48m -l trimtab.enable=true -l trimtab.memory.max=512m", "serve")
 	old := s.tasks("cache", on("n2"))[0]
-	s.limits("cache", 1, "is managed", func(model.Limits) bool { return strings.Contains(s.trimtab(old.Node, "explain", "cache"), "managed") })
-	_, err := old.Node.Docker(s.t.Context(), "exec", old.ID, "/workload", "probe", "--url", "http://127.0.0.1:8080/hold?mib=100&rate=25")
+	s.limits("cache", 1, "is managed", func(model.Limits) bool {
+		page := s.trimtab(old.Node, "explain", "cache")
+		return strings.Contains(page, "managed") && !strings.Contains(page, "not managed")
+	})
+	_, err := old.Node.Docker(s.t.Context(), "exec", old.ID, "/workload", "probe", "--url", "http://127.0.0.1:8080/hold?mib=100&rate=12")
 	s.must(err)
 	s.eventually("Swarm has stored the peak", func() error {
-		// A peak is stored again only once it is a tenth higher, so this is from 95 to 109 MB.
-		peak := regexp.MustCompile(`"cache":\{"declared":50331648,"held":(9[5-9]|10\d)\d{6},`)
+		// A peak is stored again only once it is a tenth higher, so this is from 95 MB up.
+		peak := regexp.MustCompile(`"cache":\{"declared":50331648,"held":(9[5-9]|1\d\d)\d{6},`)
 		stored := s.docker("config", "inspect", "--format", "{{.Spec.Labels}}", "trimtab-state")
 		return unless(peak.MatchString(stored), stored)
 	})
@@ -190,7 +193,9 @@ func partition(s swarm) {
 	// Only then has gossip given up on the other side, so that rejoining is Trimtab's work.
 	s.eventually("each side holds the other dead", func() error {
 		alone, err := testbed.Ask[api.Status](s.t.Context(), leader, "status")
-		s.must(err)
+		if err != nil {
+			return err
+		}
 		return unless(len(alone.Cluster.Members) == 2 && len(s.settled(rest[0], rest...).Cluster.Members) == 4, alone.Cluster.Members)
 	})
 

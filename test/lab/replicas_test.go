@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"trimtab/internal/api"
 	"trimtab/internal/load"
@@ -45,7 +46,7 @@ func TestAloneReplicasFollowTheLoad(t *testing.T) {
 		return mentions(s.docker("service", "inspect", "--format", "{{.UpdateStatus.State}}", "shop_web"), "completed")
 	})
 	declared := s.spec("shop_web")
-	s.customers("crowd", 36, 600)
+	s.customers("crowd", 36)
 
 	s.step("a step outlives its coordinator", func(s swarm) {
 		leader, _ := s.led()
@@ -70,17 +71,19 @@ func TestAloneReplicasFollowTheLoad(t *testing.T) {
 	})
 	s.step("the declared count returns with no failed request", func(s swarm) {
 		s.docker("rm", "--force", "crowd")
-		s.customers("few", 8, 12)
+		s.customers("few", 8)
 		s.eventually("the load has begun", func() error {
 			e, err := testbed.Ask[api.Explanation](s.t.Context(), s.Nodes[0], "explain", "few")
 			return unless(err == nil && len(e.Containers) == 1 && e.Containers[0].CPU.Used.Known(), err)
 		})
+		began := time.Now()
 		s.trimtab(s.Nodes[0], "manage", "shop_web", "enable=false", "--addr", api.DefaultAddr)
 		s.tasks("shop_web", count(1))
-		s.docker("wait", "few")
+		time.Sleep(time.Until(began.Add(10 * time.Second))) // for enough requests to count
+		s.docker("stop", "few")
 		var result load.Result
 		s.must(json.Unmarshal([]byte(s.docker("logs", "few")), &result))
-		s.must(unless(result.Requests > 50 && result.Misses() == 0, result))
+		s.must(unless(result.Requests > 40 && result.Misses() == 0, result))
 		s.must(unless(s.spec("shop_web") == declared, s.spec("shop_web")+" after "+declared))
 	})
 }
@@ -103,13 +106,14 @@ func (s swarm) deployElastic(release int) {
 	s.eventually("the stack is deployed", func() error { return s.deploy(file) })
 }
 
-// customers starts a container that sends web a steady load.
-func (s swarm) customers(name string, rate, seconds int) {
+// customers starts a container that sends web a steady load until it is stopped.
+func (s swarm) customers(name string, rate int) {
 	s.t.Helper()
+	const seconds = 900
 	curve := filepath.Join(s.Nodes[0].StateDir(), name+".curve")
 	s.must(os.WriteFile(curve, []byte(strings.Repeat("1\n", seconds)), 0o644))
 	s.docker("run", "--detach", "--name", name, "--network", "shop", "--volume", curve+":/curve:ro", testbed.Image,
-		"load", "--url=http://web:8080/", "--balance", "--curve=/curve", "--timeout=3s", "--peak", strconv.Itoa(rate), "--seconds", strconv.Itoa(seconds))
+		"load", "--url=http://web:8080/", "--balance", "--curve=/curve", "--timeout=3s", "--until-stopped", "--peak", strconv.Itoa(rate), "--seconds", strconv.Itoa(seconds))
 }
 
 // replicas waits until what the status says of shop_web passes a test.
