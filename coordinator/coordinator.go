@@ -179,7 +179,7 @@ func load(config Config) (*Coordinator, error) {
 	db.Save(durable, nil)
 	db.Await(durable.Revision) // the status tells of a disk that is slow or fails
 
-	if err := c.register(db, c.trends, metrics.State(c.state), metrics.Traces(c.profiler, c.state), metrics.Scaler(c.scaler), c.incidents, metrics.Notifications(c.notifier)); err != nil {
+	if err := c.register(db, c.trends, metrics.State(c.state, c.incidents), metrics.Traces(c.profiler, c.state), metrics.Scaler(c.scaler), c.incidents, metrics.Notifications(c.notifier)); err != nil {
 		_ = db.Close()
 		return nil, err
 	}

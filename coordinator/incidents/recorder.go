@@ -272,3 +272,12 @@ func (r *Recorder) UnusuallySlow() map[string]bool {
 	}
 	return slow
 }
+
+// Unstarted returns, by service, the open incidents of the Swarm services of which no task starts. No agent reports on those.
+func (r *Recorder) Unstarted() map[string]incident.Incident {
+	down := map[string]incident.Incident{}
+	for _, i := range r.Select(func(i *incident.Incident) bool { return i.Open() && i.Impact.State == incident.Unstarted }) {
+		down[i.Service] = i
+	}
+	return down
+}

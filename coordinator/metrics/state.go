@@ -3,15 +3,17 @@ package metrics
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"trimtab/coordinator/incidents"
 	"trimtab/coordinator/state"
 	"trimtab/coordinator/view"
+	"trimtab/model"
 	"trimtab/internal/api"
 )
 
 // State reports on the services and the nodes, from one snapshot at each scrape.
-func State(s *state.State) prometheus.Collector {
+func State(s *state.State, recorder *incidents.Recorder) prometheus.Collector {
 	c := &collector{}
-	services, nodes := serviceMetrics(c), nodeMetrics(c)
+	services, nodes := serviceMetrics(c, recorder), nodeMetrics(c)
 	c.collect = func(out scrape) {
 		snap := s.Snapshot()
 		services(out, snap)
@@ -21,7 +23,7 @@ func State(s *state.State) prometheus.Collector {
 }
 
 // serviceMetrics reports each service's latency, traffic and problems.
-func serviceMetrics(c *collector) func(scrape, *state.Snapshot) {
+func serviceMetrics(c *collector, recorder *incidents.Recorder) func(scrape, *state.Snapshot) {
 	var (
 		latency   = c.gauge("service_latency_seconds", "Latency over the last 30 s, at the SLO's percentile or else p99. Absent while unmeasured.", "service", "percentile")
 		objective = c.gauge("service_slo_seconds", "The latency that the service's SLO allows.", "service", "percentile")
@@ -66,6 +68,9 @@ func serviceMetrics(c *collector) func(scrape, *state.Snapshot) {
 			for _, p := range container.Problems {
 				seen[[2]string{container.Service, string(p.Code)}] = true
 			}
+		}
+		for service := range recorder.Unstarted() {
+			seen[[2]string{service, string(model.ProblemDown)}] = true
 		}
 		for labels := range seen {
 			problems(out, 1, labels[:]...)

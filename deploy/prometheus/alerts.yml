@@ -17,7 +17,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.service }} has a container that is unhealthy, or that failed and was not started again; see trimtab explain"
+          summary: "{{ $labels.service }} has a container that is unhealthy, cannot start, or failed and was not started again; see trimtab explain"
       - alert: TrimtabRestartLoop
         expr: max by (service) (trimtab_service_problems{code="restart-loop"}) > 0
         for: 1m

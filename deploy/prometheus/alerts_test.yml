@@ -100,7 +100,7 @@ tests:
         exp_alerts:
           - exp_labels: {service: web, severity: critical}
             exp_annotations:
-              summary: "web has a container that is unhealthy, or that failed and was not started again; see trimtab explain"
+              summary: "web has a container that is unhealthy, cannot start, or failed and was not started again; see trimtab explain"
   - interval: 1m
     input_series:
       - {series: 'trimtab_service_problems{service="web",code="restart-loop"}', values: _x5 1x30}

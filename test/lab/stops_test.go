@@ -51,3 +51,21 @@ func TestFullOnlyWhatNobodyOrderedIsAnIncident(t *testing.T) {
 	all, err := testbed.Ask[api.Incidents](t.Context(), manager, "incidents")
 	s.must(errors.Join(err, unless(len(all.Incidents) == 2, all)))
 }
+
+func TestFullAServiceThatNeverStartsIsDownEverywhere(t *testing.T) {
+	t.Parallel()
+	s := swarm{testbed.NewLab(t, 1, 1), t}
+	manager := s.Nodes[0]
+	s.must(s.StartTrimtab())
+	s.settled(manager, s.Nodes...)
+	s.create("mail", "--constraint node.hostname==nowhere", "idle")
+	if down := s.openIncident(manager, "mail"); down.Kind != incident.Down {
+		t.Errorf("it has %+v", down)
+	}
+	s.must(mentions(s.trimtab(manager, "status"), "mail is down"))
+	page := s.trimtab(manager, "explain", "mail")
+	t.Log("\n" + page)
+	s.must(mentions(page, "Swarm ran none of its tasks"))
+	metrics, err := manager.Shell(t.Context(), "curl --silent --fail http://"+api.DefaultAddr+"/metrics")
+	s.must(errors.Join(err, mentions(metrics, `trimtab_service_problems{code="down",service="mail"} 1`)))
+}
