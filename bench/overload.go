@@ -56,7 +56,8 @@ func (*overload) name() string { return "overload" }
 
 func (o *overload) declareFlags(flags *pflag.FlagSet) {
 	positiveVar(flags, &o.seconds, "overload-seconds", 30, "length of a run of overload")
-	flags.StringArrayVar(&o.only, "overload-arm", []string{"FIFO", "HAProxy"}, "an arm of overload to run beside Trimtab, or all; may be repeated")
+	flags.StringArrayVar(&o.only, "overload-arm", []string{"FIFO", "Strict priority", "HAProxy", "With reorder", "Steered", "Steered, with all"},
+		"an arm of overload to run beside Trimtab, or all; may be repeated")
 	flags.DurationVar(&o.slo, "overload-slo", 0, "SLO for overload (default twice the p99 at 70% of capacity)")
 }
 

@@ -22,7 +22,8 @@ import (
 
 const (
 	// In each rise the load is flat for lowFor seconds, climbs from a quarter of risingPeak, and stays there for highFor.
-	lowFor, climbFor, highFor = 5, 45, 10
+	// The flat part outlasts the 30 s in which Trimtab takes a container to be starting up, and learns no trend from it.
+	lowFor, climbFor, highFor = 35, 45, 10
 	riseFor                   = lowFor + climbFor + highFor
 	risingPeak                = 60
 
