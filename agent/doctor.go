@@ -113,11 +113,10 @@ func diagnoseKernel(containers []model.Container) []Finding {
 	for _, control := range model.Controls() {
 		found := Finding{Check: string(control), Level: LevelOK, Detail: "supported"}
 		if i := slices.IndexFunc(facts.Gaps, func(g model.Gap) bool { return g.Control == control }); i >= 0 {
-			found.Level, found.Detail, found.Remedy = LevelWarn, facts.Gaps[i].Effect, facts.Gaps[i].Remedy
+			found.Detail, found.Remedy = facts.Gaps[i].Effect, facts.Gaps[i].Remedy
 		}
-		// No host with cgroup v2 has class ids, and Trimtab itself needs none.
-		if control == model.ControlClassID {
-			found.Level, found.Remedy = LevelOK, ""
+		if found.Remedy != "" {
+			found.Level = LevelWarn
 		}
 		findings = append(findings, found)
 	}

@@ -58,8 +58,7 @@ func (h *Host) probe() []model.Gap {
 		fmt.Sprintf("incoming bandwidth cannot be limited: %v", ingressErr),
 		"run as root (in a container, with SYS_ADMIN and NET_ADMIN), with the kernel modules sch_htb, sch_ingress, ifb, cls_u32 and act_mirred")
 	need(hasNetCls, model.ControlClassID,
-		"no net_cls: containers get no class id for your own tc rules; bandwidth limits do not need one",
-		"mount the cgroup v1 net_cls controller before Docker starts, or match on addresses")
+		"no net_cls: containers get no class id, so your own tc rules must match on addresses; bandwidth limits do not need one", "")
 	need(h.hasPressure(), model.ControlPressure,
 		"no pressure files: memory and I/O pressure are unknown, and CPU pressure is estimated",
 		"use cgroup v2, and boot with psi=1")

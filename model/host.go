@@ -37,6 +37,7 @@ type Gap struct {
 	Control Control `json:"control"`
 	// Effect says what is missing and what that costs.
 	Effect string `json:"effect"`
+	// Remedy is empty if Trimtab loses nothing by the gap.
 	Remedy string `json:"remedy"`
 }
 

@@ -44,7 +44,7 @@ func Status(p *term.Page, s api.Status) {
 	}
 	for _, n := range s.Nodes {
 		for _, gap := range n.Host.Gaps {
-			if gap.Control != model.ControlClassID { // every host with cgroup v2 lacks it, at no cost
+			if gap.Remedy != "" {
 				gaps = append(gaps, string(gap.Control))
 			}
 		}

@@ -140,13 +140,13 @@ func (t *Tracker) Bottleneck(now time.Time, service string, slo model.SLO) (Bott
 	var worst, minor Bottleneck
 	edges := t.edges(now, service)
 	for _, e := range edges {
-		if h := e.bottleneck(slo); h.Share > 0 && (worst.Share == 0 || h.Direct && !worst.Direct || h.Direct == worst.Direct && h.Share > worst.Share) {
-			worst = h
-		}
-		if h := e.longCalls(slo); h.Share > 0 {
-			if h = e.complete(h, slo); h.Wait > minor.Wait {
+		switch h := e.bottleneck(slo); {
+		case h.Share < blamedFrom:
+			if h.Wait > minor.Wait {
 				minor = h
 			}
+		case worst.Share == 0, h.Direct && !worst.Direct, h.Direct == worst.Direct && h.Share > worst.Share:
+			worst = h
 		}
 	}
 	if worst.Share == 0 {
@@ -198,14 +198,21 @@ func (t *Tracker) stalledCallee(now time.Time, service string) Bottleneck {
 	return Bottleneck{}
 }
 
-// bottleneck tries each way in which a callee can hold up its caller. The result has no Share if the callee is not to blame.
+// bottleneck tries each way in which a callee can hold up its caller. If none accounts for enough to blame it, the result is
+// that of its long calls, which may be the zero value.
 func (e *edge) bottleneck(slo model.SLO) Bottleneck {
-	for _, test := range []func(model.SLO) Bottleneck{e.longCalls, e.failedCalls, e.manyCalls, e.blockedWorkers} {
-		if h := test(slo); h.Share >= blamedFrom {
-			return e.complete(h, slo)
+	long := e.longCalls(slo)
+	if long.Share < blamedFrom {
+		for _, test := range []func(model.SLO) Bottleneck{e.failedCalls, e.manyCalls, e.blockedWorkers} {
+			if h := test(slo); h.Share >= blamedFrom {
+				return e.complete(h, slo)
+			}
 		}
 	}
-	return Bottleneck{}
+	if long.Share == 0 {
+		return Bottleneck{}
+	}
+	return e.complete(long, slo)
 }
 
 // complete adds to the result of a test what is the same for every test.

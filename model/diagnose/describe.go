@@ -54,7 +54,7 @@ func (r *Round) furtherFactors(s *Subject) (all []Factor) {
 // Blame returns a diagnosis of trouble with this cause. It adds the evidence, and the latency of s.Affected, which must be set.
 func (s *Subject) Blame(cause model.Cause, reason string, prediction *Prediction) *Diagnosis {
 	d := s.Untroubled()
-	d.Trouble, d.Cause, d.Reason, d.Prediction = true, cause, reason, prediction
+	d.Trouble, d.Cause, d.Reason, d.Grounds, d.Prediction = true, cause, reason, reason, prediction
 	d.Evidence = s.findings(cause == model.CauseDownstream)
 	if l, measured := s.Affected.Latency().Get(); measured && s.Affected != s {
 		d.Reason += fmt.Sprintf("; %s waits on it, at %v", s.Affected.Name, l)

@@ -19,6 +19,8 @@ type Diagnosis struct {
 	Slack  model.Optional[float64] `json:"slack"`
 	Cause  model.Cause             `json:"cause"`
 	Reason string                  `json:"reason"`
+	// Grounds is the Reason for trouble, without the window's latency.
+	Grounds string `json:"grounds,omitempty"`
 	// Callee is where the chain of waiting ends, if the cause is downstream and calls show it.
 	Callee string `json:"callee,omitempty"`
 	// Culprit is the neighbouring service that takes the CPU or the disk, if one does.

@@ -66,8 +66,7 @@ func (d *Detector) checkKills(s *survey, name string, v *deployment) *watch {
 // follows reports whether a kill came after the one that is recorded. One node's clock orders its own kills exactly. Kills on
 // two nodes are ordered by the coordinator's clock, which a slow report shifts, so they must be well apart unless the count has risen.
 func (k kill) follows(recorded *Impact, countRose bool) bool {
-	// An earlier release did not record the node.
-	if recorded.KillNode == k.node.Node || recorded.KillNode == "" {
+	if recorded.KillNode == k.node.Node {
 		return stamp(k.Last).After(recorded.LastKill)
 	}
 	later := k.at.Sub(recorded.KillTime)

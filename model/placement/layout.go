@@ -19,8 +19,9 @@ type layout struct {
 	hosts     []*host
 	workloads []*workload
 	byID      map[string]*host
-	// swapsTried counts the swaps that a plan has looked at.
+	// swapsTried counts the swaps that a plan has looked at. With noSwaps it looks at none.
 	swapsTried int
+	noSwaps    bool
 	// unattended is set if no operator approves the moves.
 	unattended bool
 }

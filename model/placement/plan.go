@@ -112,9 +112,7 @@ func (u *Unattended) Next(c Cluster, limit int) []Move {
 			}
 		}
 	}
-	if b.unattended = true; limit < 2 {
-		b.swapsTried = mostSwaps
-	}
+	b.unattended, b.noSwaps = true, limit < 2
 	for moves := range b.steps(func(t *workload) bool { return free[t] }) {
 		if len(moves) <= limit {
 			return moves
@@ -249,7 +247,7 @@ func (b *layout) movesFrom(from *host, free func(*workload) bool) iter.Seq[*opti
 // swapsFrom yields the swaps whose two moves could each be made now, and so in either order.
 func (b *layout) swapsFrom(from *host, free func(*workload) bool) iter.Seq[*option] {
 	return func(yield func(*option) bool) {
-		if from.peak < busy || b.swapsTried >= mostSwaps {
+		if from.peak < busy || b.noSwaps || b.swapsTried >= mostSwaps {
 			return
 		}
 		for o := range departures(from, free) {

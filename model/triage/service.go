@@ -2,7 +2,6 @@ package triage
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,9 +14,6 @@ import (
 
 // deadliest orders the codes of equal severity that say most about a service's state.
 var deadliest = []model.ProblemCode{model.ProblemDown, model.ProblemRestartLoop, model.ProblemErrors, model.ProblemOOMKill}
-
-// windowLatency matches the end of a diagnosis. That latency is of 5 s, and would seem to contradict the finding's, which is of 30 s.
-var windowLatency = regexp.MustCompile(`; p[\d.]+ [^;]* against [^;]*$`)
 
 // fault is a problem, and the first of a service's containers that has it.
 type fault struct {
@@ -99,7 +95,7 @@ func (in *Input) describeFaults(s *Service, faults []fault) Finding {
 	}
 	switch d := s.Trouble; {
 	case worst.Code == model.ProblemErrors && d != nil && d.Cause == model.CauseDownstream:
-		reasons, f.Step = append(reasons, d.Reason), in.relieve(s, d.Cause, d.Callee)
+		reasons, f.Step = append(reasons, d.Grounds), in.relieve(s, d.Cause, d.Callee)
 	case worst.Code == model.ProblemErrors:
 		f.Step = s.logs(worst.container)
 	case killed >= 0:
@@ -143,7 +139,8 @@ func (in *Input) slowness(s *Service) (Finding, bool) {
 	faults := slices.DeleteFunc(s.faults(), func(f fault) bool { return !f.harm })
 	switch d := s.Trouble; {
 	case d != nil:
-		f.Why, cause, other = windowLatency.ReplaceAllString(d.Reason, ""), d.Cause, cmp.Or(d.Culprit, d.Callee)
+		// The reason's latency is of 5 s, and would seem to contradict the finding's, which is of 30 s.
+		f.Why, cause, other = d.Grounds, d.Cause, cmp.Or(d.Culprit, d.Callee)
 	case len(faults) > 0:
 		f.Why, cause = faults[0].Message, faults[0].Cause()
 	case isOpen:

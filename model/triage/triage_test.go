@@ -49,7 +49,7 @@ func (s *Service) suffer(codes ...model.ProblemCode) {
 }
 
 func (s *Service) starve(culprit string) {
-	s.Trouble = &diagnose.Diagnosis{Trouble: true, Cause: model.CauseCPU, Culprit: culprit, Reason: "<waits>"}
+	s.Trouble = &diagnose.Diagnosis{Trouble: true, Cause: model.CauseCPU, Culprit: culprit, Grounds: "<waits>", Reason: "<waits>; p99 63 ms against 50 ms"}
 }
 
 func (s *Service) miss() {
@@ -105,11 +105,7 @@ func TestAssess(t *testing.T) {
 			},
 			[]string{"critical | mail is down | Swarm has run none of its tasks for 3 min | docker service ps --no-trunc mail"},
 		},
-		"a finding has one latency": {
-			func(s *shop) { s.api.miss(); s.api.starve("db"); s.api.Trouble.Reason += "; p99 63 ms against 50 ms" },
-			[]string{"warning | api misses its SLO: p99 120 ms against 50 ms | <waits> | trimtab manage api"},
-		},
-		"a new miss is a warning": {
+		"a new miss is a warning, with one latency": {
 			func(s *shop) { s.api.miss(); s.api.starve("db") },
 			[]string{"warning | api misses its SLO: p99 120 ms against 50 ms | <waits> | trimtab manage api"},
 		},
@@ -117,7 +113,7 @@ func TestAssess(t *testing.T) {
 			func(s *shop) {
 				s.api.miss()
 				s.openMiss(0)
-				s.api.Trouble = &diagnose.Diagnosis{Cause: model.CauseDownstream, Callee: "db", Reason: "<waits>"}
+				s.api.Trouble = &diagnose.Diagnosis{Cause: model.CauseDownstream, Callee: "db", Grounds: "<waits>"}
 			},
 			[]string{"critical | api misses its SLO: p99 120 ms against 50 ms | <waits> | trimtab explain db"},
 		},

@@ -37,7 +37,7 @@ export function draw({status, plan, spare}) {
           [h('b', n.name), coordinators.has(n.name) && h('span.note', n.name === cluster.acting ? ' acting coordinator' : ' standby')],
           n.state === 'gone' ? badge('bad', `gone since ${clock(n.last_report)}`) : badge(n.mode === 'enforce' ? 'good' : 'warn', n.mode),
           `${here.filter(c => c.managed).length} of ${here.length}`, meter(`${cores(cpu)} / ${cpus || '–'}`, cpu, cpus),
-          meter(`${bytes(memory)} / ${bytes(n.host.memory)}`, memory, n.host.memory), n.host.gaps.map(gap => gap.control).join(', ') || '–',
+          meter(`${bytes(memory)} / ${bytes(n.host.memory)}`, memory, n.host.memory), n.host.gaps.filter(gap => gap.remedy).map(gap => gap.control).join(', ') || '–',
         ];
       })),
     !plan ? card('Placement plan', empty('One host has nothing to place', 'On a Swarm, run `trimtab-agent` on each node and `trimtab-coordinator` on each manager.'))
