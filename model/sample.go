@@ -59,6 +59,9 @@ type Usage struct {
 	// Memory is the working set.
 	Memory        Bytes `json:"memory"`
 	Unreclaimable Bytes `json:"unreclaimable"`
+	// MemoryPeak and UnreclaimablePeak are the highest of the last seconds. Each is zero unless it is above the present value.
+	MemoryPeak        Bytes `json:"memory_peak,omitzero"`
+	UnreclaimablePeak Bytes `json:"unreclaimable_peak,omitzero"`
 	// Charged is all that counts against the limit, idle page cache included.
 	Charged Bytes `json:"charged"`
 	// JustKilled is set for a moment after an OOM kill.

@@ -78,7 +78,8 @@ func (u *Use) Observe(now time.Time, c *model.ContainerReport) {
 	d := daily.Today(&u.Days, now, keptDays)
 	gap := stats.Covered(u.Last, now, longestGap)
 	u.Last, d.Watched = now, d.Watched+gap
-	d.Raise(max(usage.Memory, usage.Unreclaimable), usage.Unreclaimable)
+	held := max(usage.Unreclaimable, usage.UnreclaimablePeak)
+	d.Raise(max(usage.Memory, usage.MemoryPeak, held), held)
 
 	// A runtime that is loading takes all the CPU there is, and can do with less.
 	if !c.Starting {

@@ -18,6 +18,8 @@ const (
 	// A Detail is read at least this often for a busy container, and for an idle one.
 	detailEvery     = time.Second
 	idleDetailEvery = 10 * time.Second
+	// A rise by a tenth and by leastSpike is read at once, since advice must know of peaks that last under a second.
+	leastSpike = 4 * model.MiB
 )
 
 // Container is one run of a container, with the history of its samples. The agent keeps the exported fields current, and the rest is
@@ -65,7 +67,7 @@ func (c *Container) WantsDetail(now time.Time, fast model.FastSample) bool {
 	age, ran := now.Sub(c.detail.last.Time), fast.CPUTime-c.detail.last.CPUTime
 	limit, limited := c.Current.Memory.Get()
 	switch {
-	case age >= idleDetailEvery:
+	case age >= idleDetailEvery, fast.Memory-c.detail.last.Memory > max(c.detail.last.Memory/10, leastSpike):
 		return true
 	case limited && (c.Active || c.grown()) && (fast.Memory-c.detail.last.Memory > limit/50 || c.detail.growth > limit/50):
 		return true
@@ -129,6 +131,7 @@ func (c *Container) Usage(now time.Time) model.Optional[model.Usage] {
 	}
 	u := model.Usage{
 		Memory: d.WorkingSet, Unreclaimable: d.Unreclaimable, Charged: c.last.Memory,
+		MemoryPeak: c.detail.workingSet.above(now, d.WorkingSet), UnreclaimablePeak: c.detail.unreclaimable.above(now, d.Unreclaimable),
 		JustKilled:  now.Sub(c.detail.lastOOMKill) < 2*time.Second,
 		RefaultRate: c.detail.refaultRate, TrafficRate: c.detail.trafficRate,
 		MemoryPressure: c.detail.memoryPressure, IOPressure: c.detail.ioPressure,

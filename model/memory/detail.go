@@ -24,6 +24,31 @@ type detailHistory struct {
 	lastOOMKill time.Time
 	trend       trend
 	excursions  excursions
+	// These keep a brief peak until a report has carried it.
+	workingSet, unreclaimable spike
+}
+
+// spikeLasts outlasts a few lost reports.
+const spikeLasts = 5 * time.Second
+
+// spike is the highest of the latest readings.
+type spike struct {
+	height model.Bytes
+	at     time.Time
+}
+
+func (s *spike) add(at time.Time, reading model.Bytes) {
+	if reading >= s.height || at.Sub(s.at) >= spikeLasts {
+		*s = spike{reading, at}
+	}
+}
+
+// above returns the spike if it is recent and above a reading, or else zero.
+func (s *spike) above(now time.Time, reading model.Bytes) model.Bytes {
+	if s.height > reading && now.Sub(s.at) < spikeLasts {
+		return s.height
+	}
+	return 0
 }
 
 // excursions records the last two times that memory rose past the original limit, and the recent peak.
@@ -60,6 +85,8 @@ func (h *detailHistory) add(prev, s model.Sample) {
 		}
 	}
 	h.last, h.held = s, d.Unreclaimable
+	h.workingSet.add(s.Time, d.WorkingSet)
+	h.unreclaimable.add(s.Time, d.Unreclaimable)
 	h.trend.add(s.Time, d.Unreclaimable, s.CPUTime)
 
 	elapsed := s.Time.Sub(h.anchor.Time)
