@@ -67,17 +67,21 @@ type Notifier struct {
 	// stuck is why the latest announcement could not be recorded, or nil.
 	stuck atomic.Pointer[error]
 
+	// saving orders the saves of queues, and stored is set while the store has any.
+	saving sync.Mutex
+	stored bool
+
 	stop    func()
 	running sync.WaitGroup
 }
 
-// New takes over the queues that the last clean stop left in the store.
+// New takes over the queues that are in the store.
 func New(config Config, db *store.Store, log *slog.Logger) *Notifier {
 	var last saved
 	db.Restore(store.Notifications, func(_ store.Key, value []byte) error { return json.Unmarshal(value, &last) })
 	n := &Notifier{store: db, log: log, turnedOn: last.TurnedOn, stop: func() {}}
 	for _, r := range config.Receivers {
-		o := &outbox{receiver: r, host: config.Host, log: log, wake: make(chan struct{}, 1)}
+		o := &outbox{receiver: r, host: config.Host, log: log, wake: make(chan struct{}, 1), changed: n.saveFailing}
 		o.add(last.Queues[r.String()])
 		n.outboxes = append(n.outboxes, o)
 	}
@@ -88,7 +92,7 @@ func New(config Config, db *store.Store, log *slog.Logger) *Notifier {
 		n.turnedOn = time.Now()
 		n.save(nil)
 	case len(last.Queues) > 0:
-		n.save(nil) // or a crash would have them sent again
+		n.stored = true // the first attempt replaces them
 	}
 	return n
 }
@@ -157,6 +161,7 @@ func (n *Notifier) poll(ctx context.Context, now time.Time, incidents Incidents)
 	for _, o := range n.outboxes {
 		o.add(news)
 	}
+	n.saveFailing()
 }
 
 // Deliveries describes each receiver.
@@ -189,13 +194,26 @@ func (n *Notifier) Problems() (problems []model.Problem) {
 func (n *Notifier) Close() {
 	n.stop()
 	n.running.Wait()
+	n.saveQueues(func(Delivery) bool { return true })
+}
+
+// saveFailing stores the queues of the receivers that fail, so that they outlive a crash. Any other queue is about to be delivered,
+// and a crash would have it sent twice.
+func (n *Notifier) saveFailing() {
+	n.saveQueues(func(d Delivery) bool { return d.Failure != nil })
+}
+
+func (n *Notifier) saveQueues(keep func(Delivery) bool) {
+	n.saving.Lock()
+	defer n.saving.Unlock()
 	queues := map[string][]incident.Incident{}
 	for _, o := range n.outboxes {
-		if waiting, _ := o.snapshot(); len(waiting) > 0 {
+		if waiting, d := o.snapshot(); len(waiting) > 0 && keep(d) {
 			queues[o.receiver.String()] = waiting
 		}
 	}
-	if len(queues) > 0 {
+	if len(queues) > 0 || n.stored {
 		n.save(queues)
 	}
+	n.stored = len(queues) > 0
 }

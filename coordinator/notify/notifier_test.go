@@ -199,14 +199,8 @@ func TestAFullQueueDropsTheOldestAndSaysSo(t *testing.T) {
 	}
 }
 
-func TestWhatARestartLoses(t *testing.T) {
-	for name, c := range map[string]struct {
-		stop func(*rig)
-		want string
-	}{
-		"a clean stop loses nothing":                 {(*rig).shutDown, "api\ndb"},
-		"a crash loses only the message that failed": {(*rig).crash, "db"},
-	} {
+func TestAFailingReceiversQueueOutlivesARestart(t *testing.T) {
+	for name, stop := range map[string]func(*rig){"a clean stop": (*rig).shutDown, "a crash": (*rig).crash} {
 		t.Run(name, func(t *testing.T) {
 			dir, s, r := t.TempDir(), serve(t, httptest.NewServer), new(record)
 			g := open(t, dir, r, "generic+http://127.0.0.1:1")
@@ -214,13 +208,13 @@ func TestWhatARestartLoses(t *testing.T) {
 				r.begin(service)
 				g.step()
 			}
-			c.stop(g)
+			stop(g)
 			// The URL has been corrected. The second start shows that the first one took the stored queue for good.
 			for range 2 {
 				g = open(t, dir, r, s.webhook())
 				g.step()
 				g.crash()
-				want(t, s, c.want)
+				want(t, s, "api\ndb")
 			}
 		})
 	}

@@ -36,6 +36,8 @@ type outbox struct {
 	host     string
 	log      *slog.Logger
 	wake     chan struct{}
+	// changed is called after each attempt.
+	changed func()
 	// unfinished counts the attempts whose service has not returned.
 	unfinished atomic.Int32
 
@@ -105,6 +107,7 @@ func (o *outbox) deliver(ctx context.Context) bool {
 	} else if !wasFailing {
 		o.log.Warn("a notification failed, and will be tried again", "receiver", o.receiver.String(), "error", err)
 	}
+	o.changed()
 	return err == nil
 }
 
