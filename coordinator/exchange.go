@@ -10,6 +10,7 @@ import (
 	"trimtab/coordinator/state"
 	"trimtab/coordinator/view"
 	"trimtab/model"
+	"trimtab/model/incident"
 	"trimtab/model/slo"
 )
 
@@ -51,7 +52,7 @@ func (c *Coordinator) observe(now time.Time, report *model.Report) (firstReport 
 	// This needs the whole cluster, so it runs once in each step of a trend, however many agents report.
 	if c.trends.Due(now) {
 		snap := c.state.ServiceSnapshot()
-		c.trends.Add(now, view.Samples(snap))
+		c.trends.Add(now, view.Samples(snap, c.incidents.Select((*incident.Incident).Outage)))
 		c.usage.ObserveTraffic(now, snap.Services, c.incidents.UnusuallySlow())
 	}
 	return observed.FirstReport, nil

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"errors"
 	"net/http"
 	"testing"
 	"testing/synctest"
@@ -29,6 +30,24 @@ func TestTrendsAndAttainmentOutlastARestart(t *testing.T) {
 		around := "&from=" + began.Add(-time.Hour).Format(time.RFC3339) + "&to=" + began.Add(time.Hour).Format(time.RFC3339)
 		f.shows(api.PathTrend+"?service=shop_web"+around, `"step_seconds":1200`, `"replicas":0.75`, `"missed_seconds":20}]`)
 		f.shows("/metrics", "trimtab_coordinator_trend_bytes 4096")
+	})
+}
+
+func TestAnOutageIsAMissAfterItsAgentStopsListingIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := open(t, t.TempDir())
+		down := shop()
+		down.Containers, down.Stopped = nil, []model.StoppedContainer{{ContainerReport: down.Containers[0], State: model.StateDown, Exited: time.Now().Add(-58 * time.Minute)}}
+		for second := range 400 {
+			if time.Sleep(time.Second); second == 100 {
+				down.Stopped = nil
+			}
+			report := down
+			report.Time = time.Now()
+			_, err := f.observe(time.Now(), &report)
+			must(t, errors.Join(err, f.incidents.Step(t.Context())))
+		}
+		f.shows(api.PathAttainment, `"service":"shop_web","share":0,"met_seconds":0,"missed_seconds":402,`)
 	})
 }
 

@@ -8,11 +8,12 @@ import (
 	"trimtab/coordinator/state"
 	"trimtab/internal/api"
 	"trimtab/model"
+	"trimtab/model/incident"
 	"trimtab/model/trend"
 )
 
 // Samples returns one for each service that runs or should run, and one for the sum of the managed containers.
-func Samples(snap *state.Snapshot) map[string]trend.Sample {
+func Samples(snap *state.Snapshot, outages []incident.Incident) map[string]trend.Sample {
 	zero := trend.Amounts{Used: model.Some(0.0), Limit: model.Some(0.0), Declared: model.Some(0.0)}
 	samples, all := map[string]trend.Sample{}, trend.Reading{CPU: zero, Memory: zero}
 	for n := range snap.Live() {
@@ -35,6 +36,7 @@ func Samples(snap *state.Snapshot) map[string]trend.Sample {
 		}
 	}
 	sampleFailed(snap, samples)
+	sampleOutages(outages, samples)
 	samples[trend.Sum] = trend.Sample{Reading: all}
 	return samples
 }
@@ -66,6 +68,17 @@ func sampleFailed(snap *state.Snapshot, samples map[string]trend.Sample) {
 				s.TargetMS, s.Verdict = milliseconds(slo.Target), trend.Missed
 			}
 			samples[c.Service] = s
+		}
+	}
+}
+
+// sampleOutages does the same for the services that no agent lists: one that failed over an hour ago, or never started.
+func sampleOutages(outages []incident.Incident, samples map[string]trend.Sample) {
+	for _, outage := range outages {
+		if _, sampled := samples[outage.Service]; !sampled && outage.Impact.TargetMS > 0 {
+			samples[outage.Service] = trend.Sample{
+				Reading: trend.Reading{Replicas: model.Some(0.0), TargetMS: model.Some(outage.Impact.TargetMS)}, Verdict: trend.Missed,
+			}
 		}
 	}
 }

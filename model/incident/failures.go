@@ -93,7 +93,7 @@ func (d *Detector) checkExits(s *survey, name string, v *deployment) *watch {
 	w.Host, w.SwarmNode, w.Managed, w.exited = c.node.Node, c.node.SwarmNode, w.Managed || c.Managed, c.exited
 	w.Impact.State, w.Impact.Running, w.Impact.Detail = model.StateRestarting, 0, clip(c.Exit)
 	if kind == Down {
-		w.Impact.State, w.Impact.Running = model.StateDown, len(v.running)
+		w.Impact.State, w.Impact.Running, w.Impact.TargetMS = model.StateDown, len(v.running), targetOf(c.Labels)
 		// A task that fails again and again is down most of the time, but is about to count as a restart loop.
 		if w.Kind == Down {
 			w.score = min(w.score, s.now.Sub(c.exited))
@@ -122,8 +122,14 @@ func (d *Detector) checkStart(s *survey, name string) *watch {
 	}
 	w := d.trouble(d.outage(name), since, s.now, s.span)
 	w.Impact.State, w.Impact.Running, w.Impact.Detail = Unstarted, 0, ""
+	if v := s.services[name]; v != nil && v.swarm != nil {
+		labels, _ := v.swarm.ParseLabels()
+		w.Impact.TargetMS = targetOf(labels)
+	}
 	return w
 }
+
+func targetOf(labels model.Labels) float64 { return milliseconds(labels.SLO.Or(model.SLO{}).Target) }
 
 // outage names the watch for a service that is down with no exit. That is a kill's or a crash's, if that came first.
 func (d *Detector) outage(service string) key {

@@ -123,6 +123,11 @@ type Impact struct {
 	Containers int `json:"containers,omitempty"`
 }
 
+// Outage reports whether the incident lasts, and no container of its service ran when it was last seen.
+func (i *Incident) Outage() bool {
+	return i.Open() && i.Impact.Running == 0 && (i.Impact.State == model.StateDown || i.Impact.State == Unstarted)
+}
+
 // Unstarted is the state of a Swarm service of which no task starts.
 const Unstarted model.RunState = "unstarted"
 
