@@ -33,7 +33,9 @@ type Mark struct {
 type Service struct {
 	Name  string
 	Count int
-	Mark  model.Optional[Mark]
+	// Unscheduled counts its tasks that Swarm has found no node for.
+	Unscheduled int
+	Mark        model.Optional[Mark]
 	// Release identifies what its tasks run, and Changed is when the service was last seen to change in any way.
 	Release string
 	Changed time.Time

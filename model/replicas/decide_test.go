@@ -184,27 +184,30 @@ func TestAStepThatDoesNotHelpIsUndoneAndNotRepeated(t *testing.T) {
 	}
 }
 
-func TestTasksThatNeverRunAreTakenAwayAgain(t *testing.T) {
+func TestTasksThatFindNoNodeAreTakenAwayAgain(t *testing.T) {
 	forSeeds(t, 1, func(s *sim) bool {
 		for range 600 {
 			s.second(100)
 			for _, task := range s.tasks[1:] {
 				task.ready = s.now.Add(time.Hour)
 			}
+			s.Unscheduled = s.Count - 1
 		}
 		return len(s.path(0)) == 3 && s.Count == 1 && s.said("only 1 of its")
 	})
 }
 
-func TestOneTaskThatNeverRunsCostsOnlyItself(t *testing.T) {
-	forSeeds(t, 2, func(s *sim) bool {
-		s.run(60, 60)
-		s.run(12, 180)
-		raised := s.Count
-		s.tasks[raised-1].ready = s.now.Add(time.Hour)
-		s.run(310, 180)
-		return raised > 4 && slices.Min(s.counts[72:]) == raised-1
-	})
+func TestOneTaskThatNeverRunsCostsNoOther(t *testing.T) {
+	for unscheduled := range 2 {
+		forSeeds(t, 2, func(s *sim) bool {
+			s.run(60, 60)
+			s.run(12, 180)
+			raised := s.Count
+			s.tasks[raised-1].ready, s.Unscheduled = s.now.Add(time.Hour), unscheduled
+			s.run(310, 180)
+			return raised > 4 && slices.Min(s.counts[72:]) == raised-unscheduled && s.said("are known to be ready")
+		})
+	}
 }
 
 func TestASlowHealthCheckIsWaitedFor(t *testing.T) {

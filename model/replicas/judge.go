@@ -45,13 +45,15 @@ func (d *decider) overtaken() bool {
 func (d *decider) judgeRise(step Step) {
 	added, ready := step.To-step.From, d.now.Sub(d.newest)
 	late := d.now.Sub(step.Time) > startWithin
+	notReady := fmt.Sprintf("only %d of its %d tasks are known to be ready after %.0f minutes", d.Running, step.To, startWithin.Minutes())
 	switch {
-	// The tasks that do run may be carrying the load, so only the others are taken back.
-	case late && d.Running < step.To && d.Running >= step.From:
-		d.undoRise(d.Running, fmt.Sprintf("only %d of its %d tasks are known to be ready after %.0f minutes", d.Running, step.To, startWithin.Minutes()))
+	// Swarm removes the tasks that have no node first. After those it goes by their nodes, and may stop one that carries load
+	// while it keeps one that is stuck.
+	case late && d.service.Unscheduled > 0 && d.Running >= step.From:
+		d.undoRise(max(step.To-d.service.Unscheduled, step.From), notReady)
 		return
 	case late && (d.Running < step.To || d.fault != ""):
-		d.conclude(Unchecked, cmp.Or(d.fault, "some of its agents do not report"))
+		d.conclude(Unchecked, cmp.Or(d.fault, notReady))
 		return
 	case d.Running < step.To || d.fault != "" || ready < settleFor:
 		return
