@@ -118,6 +118,24 @@ func TestASIGKILLIsAnOOMKillOnlyIfTheKernelCountedOne(t *testing.T) {
 	}
 }
 
+func TestAnExitThatTheCgroupOutlivesIsNoKill(t *testing.T) {
+	for name, tc := range map[string]struct {
+		reading Reading
+		kills   int
+	}{
+		"the same run is read later": {Reading{noon, second(12), 0}, 0},
+		"it was last read before":    {Reading{noon, second(9.9), 0}, 1},
+		"the next run is read":       {Reading{second(11), second(12), 0}, 1},
+	} {
+		h := &History{Container: container("a")}
+		h.Start(noon)
+		h.Exit(second(10), statusKilled)
+		if got := new(KillTracker).FromHistory(second(13), h, model.Some(tc.reading), second(10.5)); len(got) != tc.kills {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
 func TestOldKillsOfARunningContainerAreNoNews(t *testing.T) {
 	kills := new(KillTracker).FromCounter(container("a"), Reading{noon, noon.Add(48 * time.Hour), 3}, time.Time{}, nil)
 	if len(kills) != 1 || kills[0].Count != 3 || !kills[0].At.Equal(noon) {

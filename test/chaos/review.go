@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -70,8 +72,25 @@ func (c *campaign) review(ctx context.Context) error {
 	return err
 }
 
+// replaceUnplugged kills a task that has no network interface, so that Swarm replaces it. A starved Docker 28 can take the
+// interfaces from a task that lives on.
+func (c *campaign) replaceUnplugged(ctx context.Context, n *testbed.Node) error {
+	for _, s := range c.checker.running(n, "") {
+		devices, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/dev", s.PID))
+		if err == nil && strings.HasPrefix(s.service, "chaos_") && !strings.Contains(string(devices), "eth") {
+			_, err = n.Docker(ctx, "rm", "--force", s.ID)
+			c.log.Warn("removing a task that Docker left with no network", "task", s.Name, "error", err)
+			return fmt.Errorf("%s has no network", s.Name)
+		}
+	}
+	return nil
+}
+
 func (c *campaign) whole(ctx context.Context) error {
 	for _, n := range c.Nodes {
+		if err := c.replaceUnplugged(ctx, n); err != nil {
+			return err
+		}
 		for _, service := range []string{"chaos_web", "chaos_busy", "chaos_cache", "chaos_pinned", "chaos_stranger", leaker, neighbour} {
 			if found := c.checker.running(n, service); len(found) != 1 || c.restarting[n] != nil {
 				return fmt.Errorf("%s has %d tasks on %s", service, len(found), n.Hostname)
