@@ -141,7 +141,7 @@ func (m *Member) wireSwarm(nodeID string) error {
 	}
 	mover := swarm.NewMover(planner, cmp.Or(m.config.MovesPerHour, DefaultMovesPerHour), m.config.Settle)
 	autoscaler := &swarm.Autoscaler{Planner: planner, Meters: c.meters, Store: c.store}
-	drained := &swarm.DrainWatcher{Planner: planner}
+	drained, ports := &swarm.DrainWatcher{Planner: planner}, &swarm.PortWatcher{Planner: planner}
 
 	acting := func() bool { return lease.ActingEpoch() != 0 }
 	whileActing := func(step func(context.Context) error) func(context.Context) error {
@@ -161,9 +161,11 @@ func (m *Member) wireSwarm(nodeID string) error {
 		loop{"checkpoint", time.Second, whileActing(checkpointer.Step)},
 		loop{"move", 500 * time.Millisecond, whileActing(mover.Step)},
 		loop{"drained", 3 * time.Second, whileActing(drained.Step)},
+		loop{"ports", time.Second, whileActing(ports.Step)},
 		loop{"replicas", 500 * time.Millisecond, autoscaler.Step},
 	)
-	m.gossip.InSwarm, m.gossip.Problems, c.incidents.SwarmNodes = true, drained.Problems, m.engine.Nodes
+	m.gossip.InSwarm, c.incidents.SwarmNodes = true, m.engine.Nodes
+	m.gossip.Problems = func() []model.Problem { return append(drained.Problems(), ports.Problems()...) }
 	c.wire(lease, m.gossip, httpapi.Placement(planner), autoscaler)
 	gossip.Copy.Serve(m.gossip.Mesh, func(report model.Report) (struct{}, error) {
 		_, err := c.observe(time.Now(), &report)

@@ -104,6 +104,8 @@ type ContainerReport struct {
 	// Heap and HeapFollowsLimit are as in Container.
 	Heap             Bytes `json:"heap,omitzero"`
 	HeapFollowsLimit bool  `json:"heap_follows_limit,omitzero"`
+	// Agent is set if the reporting agent runs in it.
+	Agent bool `json:"agent,omitzero"`
 	// Writes is as in Container.
 	Writes bool `json:"writes,omitzero"`
 	// Unready, HealthCheck, Addresses, Published and Joins are as in Container.

@@ -6,8 +6,8 @@ import (
 	"trimtab/coordinator/incidents"
 	"trimtab/coordinator/state"
 	"trimtab/coordinator/view"
-	"trimtab/model"
 	"trimtab/internal/api"
+	"trimtab/model"
 )
 
 // State reports on the services and the nodes, from one snapshot at each scrape.

@@ -3,7 +3,6 @@ package swarm
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"trimtab/coordinator/state"
@@ -50,7 +49,7 @@ func (p *Planner) clusterIn(ctx context.Context, window *placement.Window) (plac
 				node.Others.Add(&load, 1)
 				node.Unmeasured = node.Unmeasured || !known
 				// An agent that runs in a container goes with its node.
-				if !strings.HasPrefix(c.ShortName, "trimtab") {
+				if !c.Agent {
 					node.Plain = append(node.Plain, c.Name)
 				}
 			}

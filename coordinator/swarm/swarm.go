@@ -6,6 +6,7 @@
 //   - [Planner] answers requests for placement, and queues moves.
 //   - [Mover] carries the queued moves out, and consolidations.
 //   - [DrainWatcher] says when a node that was drained is needed again.
+//   - [PortWatcher] says when a change of ports has not reached a moved task.
 //   - [Autoscaler] sets the counts of replicas, and [Adviser] only says what they should be.
 //
 // What to move, and each step of a move, is decided in model/placement, and the counts in model/replicas.

@@ -159,6 +159,18 @@ func TestWhatTheRollbackTargetIs(t *testing.T) {
 	}
 }
 
+func TestASavedTargetHasAPlacementOnlyIfASpecHad(t *testing.T) {
+	const without, with = `{"TaskTemplate":{"ContainerSpec":{"Image":"web:%d"}}}`, `{"TaskTemplate":{"ContainerSpec":{"Image":"web:%d"},"Placement":{}}}`
+	for _, present := range []string{without, with} {
+		for _, previous := range []string{without, with} {
+			target, err := (&rawService{Spec: fmt.Appendf(nil, present, 2), PreviousSpec: fmt.Appendf(nil, previous, 1)}).rollbackTarget()
+			if err != nil || !strings.Contains(string(target), "web:1") || edit(target).placed() != (present == with || previous == with) {
+				t.Errorf("%s after %s: got %s, %v", present, previous, target, err)
+			}
+		}
+	}
+}
+
 func TestAFailedUpdateGoesBackToTheSavedTargetOnlyIfAMoveHeldItUp(t *testing.T) {
 	moving, atRest := overridden(t, specs["bare"], placement.ExcludeDestination), json.RawMessage(specs["bare"])
 	for name, test := range map[string]struct {

@@ -63,6 +63,9 @@ func edit(raw json.RawMessage) *editableSpec {
 	return e
 }
 
+// placed reports whether the spec came with a placement. It tells only until the spec is encoded.
+func (e *editableSpec) placed() bool { return field[object](e.task, "Placement", &e.err) != nil }
+
 func (e *editableSpec) encode() (json.RawMessage, error) {
 	setField(e.placement, "Constraints", e.constraints, &e.err)
 	setField(e.task, "Placement", e.placement, &e.err)

@@ -2,6 +2,7 @@ package docker
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -32,7 +33,7 @@ const (
 var ErrNoRollback = errors.New("no move or scaling has overwritten its rollback target; use `docker service rollback`")
 
 func (e *Engine) saveRollback(ctx context.Context, s *placement.Service, raw *rawService) error {
-	own, _, err := raw.previous()
+	own, err := raw.rollbackTarget()
 	if err == nil {
 		err = e.api.Load().ConfigRemove(ctx, rollbackPrefix+s.ID) // a config's data cannot change
 	}
@@ -47,6 +48,20 @@ func (e *Engine) saveRollback(ctx context.Context, s *placement.Service, raw *ra
 		return fmt.Errorf("save the rollback target of %s: %w", s.Name, err)
 	}
 	return nil
+}
+
+// rollbackTarget returns the operator's previous spec. It gets no placement if neither spec had one: tasks that have one would
+// crash Swarm's leader when the operator next deploys without.
+func (r *rawService) rollbackTarget() (json.RawMessage, error) {
+	own, _, err := r.previous()
+	if err != nil || own == nil || r.edit().placed() || edit(r.PreviousSpec).placed() {
+		return own, err
+	}
+	bare := edit(own)
+	delete(bare.task, "Placement")
+	setField(bare.spec, "TaskTemplate", bare.task, &bare.err)
+	own, err = json.Marshal(bare.spec)
+	return own, errors.Join(bare.err, err)
 }
 
 // RollBack updates a service to the rollback target that a move overwrote.

@@ -50,6 +50,7 @@ func (e *Engine) Nodes(ctx context.Context) ([]placement.Node, error) {
 			Active:  n.Status.State == swarm.NodeStateReady && n.Spec.Availability == swarm.NodeAvailabilityActive,
 			Drained: n.Spec.Availability == swarm.NodeAvailabilityDrain,
 			Size:    resources(d.Resources.NanoCPUs, d.Resources.MemoryBytes),
+			Generic: len(d.Resources.GenericResources) > 0,
 			Version: n.Version.Index, Standing: standingOf(&n.Spec),
 		}
 	}
@@ -136,6 +137,9 @@ func describeTask(t *swarm.Task) placement.Task {
 		ID: t.ID, Slot: t.Slot, Node: t.NodeID, Error: t.Status.Err,
 		Wanted: !ended(t.DesiredState) || unfinishedJob, Removed: t.DesiredState == swarm.TaskStateRemove,
 	}
+	if p := t.Spec.Placement; p != nil {
+		task.Constraints = p.Constraints
+	}
 	if c := t.Status.ContainerStatus; c != nil {
 		task.Container = c.ContainerID
 	}
@@ -176,7 +180,7 @@ func (e *Engine) rawService(ctx context.Context, id string) (raw rawService, err
 
 func (r *rawService) describe() (placement.Service, error) {
 	present := r.edit()
-	placed := field[object](present.task, "Placement", &present.err) != nil
+	placed := present.placed()
 	own, overridden, errOwn := present.original()
 	previous, overrideBefore, errPrevious := r.previous()
 	var spec swarm.ServiceSpec
@@ -214,6 +218,13 @@ func (r *rawService) describe() (placement.Service, error) {
 		s.Unmovable = "its spec has no Placement object, and Swarm's leader crashes on comparing a moved task with such a spec; deploy it with an empty one"
 	case bytes.Contains(own, []byte(".Task.Slot")):
 		s.Unmovable = "its spec uses {{.Task.Slot}}, and a moved task gets another slot"
+	}
+	if needs := spec.TaskTemplate.Resources; needs != nil && needs.Reservations != nil {
+		s.Generic = len(needs.Reservations.GenericResources) > 0
+	}
+	if previous != nil && !same {
+		is, was := edit(own).spec, edit(previous).spec
+		s.PortsChanged = !bytes.Equal(is["EndpointSpec"], was["EndpointSpec"]) && bytes.Equal(is["TaskTemplate"], was["TaskTemplate"])
 	}
 	restarts := cmp.Or(spec.TaskTemplate.RestartPolicy, &swarm.RestartPolicy{})
 	mayEnd := cmp.Or(restarts.Condition, swarm.RestartPolicyConditionAny) != swarm.RestartPolicyConditionAny
@@ -257,7 +268,10 @@ func describeSpec(spec *swarm.ServiceSpec) placement.Spec {
 	case replicated == nil || replicated.Replicas == nil || task.ContainerSpec == nil:
 		s.Fixed = "it is a job or a plugin"
 	default:
-		s.Replicas, s.Storage = int(*replicated.Replicas), storage(task.ContainerSpec.Mounts)
+		s.Replicas = int(*replicated.Replicas)
+	}
+	if task.ContainerSpec != nil && (spec.Mode.Global != nil || s.Fixed == "") {
+		s.Storage = storage(task.ContainerSpec.Mounts)
 	}
 	if r := task.Resources; r != nil && r.Limits != nil {
 		s.Limits = resources(r.Limits.NanoCPUs, r.Limits.MemoryBytes)

@@ -41,6 +41,8 @@ type Node struct {
 	Drained bool
 	// Size is what Swarm hands out to reservations.
 	Size Resources
+	// Generic is set if it also offers generic resources, such as GPUs.
+	Generic bool
 	// Version changes with anything about it.
 	Version  uint64
 	Standing Standing
@@ -116,6 +118,8 @@ type Service struct {
 	ID string
 	// Global is set if it runs a task on every node that suits it.
 	Global bool
+	// Generic is set if it reserves generic resources.
+	Generic bool
 	// Version changes with anything about it, and Fingerprint only with its operator's spec.
 	Version     uint64
 	Fingerprint string
@@ -143,6 +147,8 @@ type Service struct {
 	LimitedRestarts bool
 	// Unstarted is set if it should always have a task running, and Swarm says that it has none. Only a list of services tells.
 	Unstarted bool
+	// PortsChanged is set if its latest update changed how it is published, and left its tasks' spec as it was.
+	PortsChanged bool
 	// Unmovable says what in its spec rules out a move.
 	Unmovable string
 	// Outdated is set from a check that found outdated tasks until the service's next update.
@@ -210,6 +216,8 @@ type Task struct {
 	Wanted bool
 	// Removed is set from when Swarm scales it away until Swarm forgets it.
 	Removed bool
+	// Constraints are those with which it was made.
+	Constraints []string
 	// Error is Swarm's message on why the task ended or is stuck.
 	Error string
 }

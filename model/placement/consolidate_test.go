@@ -32,6 +32,15 @@ func proxy(cpu model.Cores) Service {
 	return s
 }
 
+// shards is a global service with a local volume on each of four nodes.
+func shards(allow string) Service {
+	s := global("store", "abcd")
+	if s.Storage, s.Labels = LocalVolume, nil; allow != "" {
+		s.Labels = model.RawLabels{"trimtab.placement.allow": allow}
+	}
+	return s
+}
+
 // pendingFor is a service whose only task waits for the one node that it may run on.
 func pendingFor(node string) Service {
 	s := service("new", 0.01, node)
@@ -72,6 +81,11 @@ func TestWhatHoldsANode(t *testing.T) {
 		{"no health check", 0, func(c *Cluster) { c.Services[cron].Tasks[0].Health = Unchecked }, "bc", "d unmovable cron"},
 		{"no labels", 0, func(c *Cluster) { c.Services[api].Labels = nil }, "d", "b unmovable api"},
 		{"a silent agent", 0, func(c *Cluster) { c.Services, c.Nodes[3].Watched = c.Services[api:cron], false }, "bc", "d unwatched "},
+		{"not a preference that Swarm ignores", 0, func(c *Cluster) { c.Services[cron].Rules.Spread = []string{"node.hostname"} }, "bcd", "a manager "},
+		{"a spare GPU", 0, func(c *Cluster) { c.Services[cron].Generic, c.Nodes[2].Generic = true, true }, "bd", "c reservation cron"},
+		{"not a GPU that no service reserves", 0, func(c *Cluster) { c.Nodes[2].Generic = true }, "bcd", "a manager "},
+		{"a global service's volume", 0, func(c *Cluster) { c.Services = append(c.Services, shards("")) }, "", "d volume store"},
+		{"not one that may be left behind", 0, func(c *Cluster) { c.Services = append(c.Services, shards("mounts")) }, "bcd", "a manager "},
 		{"not a global service", 0, func(c *Cluster) { c.Services = append(c.Services, global("logs", "abcd")) }, "bcd", "a manager "},
 		{"a global service's last node", 0, func(c *Cluster) {
 			c.Services = append(c.Services, global("edge", "d", "node.hostname==d"))

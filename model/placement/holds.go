@@ -51,6 +51,10 @@ func (p *packing) holds() (holds map[*host][]Hold, candidates []*host) {
 		if !h.Watched {
 			holds[h] = append(holds[h], Hold{Kind: HoldUnwatched, Reason: "no agent reports from it"})
 		}
+		// No plan counts generic resources, so a node that has them may be the only one left for a task to fail over to.
+		if at := slices.IndexFunc(p.workloads, func(t *workload) bool { return t.Generic }); h.Generic && at >= 0 {
+			holds[h] = append(holds[h], Hold{HoldReservation, p.workloads[at].Name, "it reserves generic resources, and this node has some"})
+		}
 		for _, name := range slices.Sorted(slices.Values(h.Plain)) {
 			holds[h] = append(holds[h], Hold{HoldContainer, name, "it is a plain container, which Swarm cannot move"})
 		}
@@ -76,6 +80,8 @@ func (p *packing) holds() (holds map[*host][]Hold, candidates []*host) {
 
 func (p *packing) holdOf(t *workload) (hold Hold, held bool) {
 	switch {
+	case t.Global && t.Storage == LocalVolume && !t.labels().MoveMounts:
+		return Hold{HoldVolume, t.Name, "each of its tasks has a local volume; if that data may be left behind, add trimtab.placement.allow=mounts"}, true
 	case t.Global || len(t.hosts) == 0:
 		return Hold{}, false
 	case t.Storage == LocalVolume:

@@ -29,9 +29,11 @@ func parseConstraints(texts []string) (all []constraint, err error) {
 	return all, nil
 }
 
+// The prefixes of the keys that name labels.
+const nodeLabel, engineLabel = "node.labels.", "engine.labels."
+
 // attribute returns the node's value for a constraint's key. Like Swarm, it ignores letter case everywhere but in a label's name.
 func (n *Node) attribute(key string) (value string, known bool) {
-	const nodeLabel, engineLabel = "node.labels.", "engine.labels."
 	switch folded := strings.ToLower(key); {
 	case folded == "node.id":
 		return n.ID, true
@@ -88,12 +90,14 @@ func (t *workload) suits(n *Node) bool {
 		(len(platforms) == 0 || slices.ContainsFunc(platforms, func(p Platform) bool { return p.runsOn(n.Platform) }))
 }
 
-// sameZone reports whether a move between two nodes leaves the tasks spread as the service prefers.
+// sameZone reports whether a move between two nodes leaves the tasks spread as the service prefers. Swarm ignores a
+// preference for anything but a label.
 func (r *Rules) sameZone(a, b *Node) bool {
 	return !slices.ContainsFunc(r.Spread, func(key string) bool {
 		x, _ := a.attribute(key)
 		y, _ := b.attribute(key)
-		return x != y
+		folded := strings.ToLower(key)
+		return x != y && (strings.HasPrefix(folded, nodeLabel) || strings.HasPrefix(folded, engineLabel))
 	})
 }
 
