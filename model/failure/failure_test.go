@@ -123,7 +123,7 @@ func TestAnExitThatTheCgroupOutlivesIsNoKill(t *testing.T) {
 		reading Reading
 		kills   int
 	}{
-		"the same run is read later": {Reading{noon, second(12), 0}, 0},
+		"the same run is read later": {Reading{noon, second(10.2), 0}, 0},
 		"it was last read before":    {Reading{noon, second(9.9), 0}, 1},
 		"the next run is read":       {Reading{second(11), second(12), 0}, 1},
 	} {

@@ -168,7 +168,7 @@ func (l *KillTracker) FromHistory(now time.Time, h *History, reading model.Optio
 		}
 		t.LastExit = e.At
 		// Docker 28 can report an earlier run's exit for one that lives on, whose cgroup then shows that nothing was killed.
-		livesOn := read && r.Run.Before(e.At) && r.At.Sub(e.At) > eventLag/2
+		livesOn := read && r.Run.Before(e.At) && r.At.After(e.At)
 		unexplained := e.Status == statusKilled && !e.Requested && !e.Unhealthy && !livesOn
 		if unexplained && !h.sawOOM(e) && !counted(e.Started, e.At, matchWithin) && hostKill.Sub(e.At).Abs() < 2*eventLag {
 			kills = append(kills, l.kill(h.Container, e.At, 1))
