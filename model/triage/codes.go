@@ -23,7 +23,7 @@ var meanings = map[model.ProblemCode]meaning{
 	route.ProblemShedding:    {Critical, "sheds requests at the gateway", true},
 	model.ProblemEngine:      {Critical, "cannot reach Docker", false},
 	"no-coordinator":         {Critical, "has no acting coordinator", false},
-	"old-ports":              {Critical, "has a task on its old ports", false},
+	"old-ports":              {Critical, "has found a task on old ports", false},
 
 	model.ProblemCPUCeiling:    {Warning, "is short of CPU", true},
 	model.ProblemHostCPU:       {Warning, "is short of CPU", true},
@@ -66,7 +66,7 @@ var meanings = map[model.ProblemCode]meaning{
 var hostSteps = map[model.ProblemCode]Step{
 	route.ProblemShedding: {"see what each service needs", "trimtab recommend"},
 	"node-needed":         {"see which nodes are drained", "docker node ls"},
-	"old-ports":           {"see which service to restart", "trimtab status --wide"},
+	"old-ports":           {"after that update, check again", "trimtab status --check"},
 	"no-coordinator":      {"on a manager, check that Swarm has a majority", "docker node ls"},
 }
 

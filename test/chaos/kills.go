@@ -166,12 +166,12 @@ func (w witness) unrecorded(kills []kill, incidents []incident.Incident) error {
 	return nil
 }
 
-// invented names a row with an oom-kill, of a service that never asks for more than it may have.
+// invented names a service that has an oom-kill, although it never asks for more than it may have.
 func invented(rows []api.Container, kills []kill) string {
 	for _, r := range rows {
 		service := kindOf(r.Service)
 		if r.Has(model.ProblemOOMKill) && !slices.Contains(overreaching, service) && !slices.ContainsFunc(kills, func(k kill) bool { return k.service == service }) {
-			return r.Name + " on " + r.Node
+			return r.Service
 		}
 	}
 	return ""
@@ -209,8 +209,8 @@ func (c *campaign) killsReported() func(context.Context) error {
 			}
 			all = append(all, c.checker.kills(n)...)
 		}
-		if row := invented(status.Containers, all); row != "" {
-			c.checker.violate("OOM kill invented", row, "status has the problem, and Docker showed no kill")
+		if service := invented(status.Containers, all); service != "" {
+			c.checker.violate("OOM kill invented", service, "status has the problem, and Docker showed no kill")
 		}
 		return nil
 	}
