@@ -41,6 +41,9 @@ enum { ANY_PROTOCOL, EITHER_HTTP, ONLY_HTTP1 };
 #define SHORTEST_REQUEST 27
 #define SHORTEST_ANSWER 57
 #define LONGEST_TICKET 2048
+// A ServerHello has at least SHORTEST_HELLO bytes, and a real network cuts none shorter than LEAST_SEGMENT.
+#define SHORTEST_HELLO 47
+#define LEAST_SEGMENT 256
 // A HelloRetryRequest is a ServerHello whose random begins so.
 #define RETRY_RANDOM 0xcf21ad74
 
@@ -52,7 +55,8 @@ static __always_inline bool is_hello(struct packet *p, u8 kind) { return is_reco
 static __always_inline bool is_alert(struct packet *p, struct connection *c)
 {
 	u32 extra = p->length - (RECORD_HEADER + 2 + SEALED);
-	return is_record(p->start) && (p->start[0] == ALERT || !extra || (c->padded && extra == PADDING));
+	bool whole = p->length == RECORD_HEADER + big2(p->start + 3);
+	return is_record(p->start) && (p->start[0] == ALERT || (whole && (!extra || (c->padded && extra == PADDING))));
 }
 
 // read_records counts the packet's encrypted records, and the leading ones that have the length of the first.
@@ -150,6 +154,11 @@ static __always_inline void begin_tls(struct __sk_buff *skb, struct packet *p, s
 
 static __always_inline void take_server_hello(struct __sk_buff *skb, struct packet *p, struct connection *c)
 {
+	// A hello that is cut this short does not show its version, and so not where the handshake ends.
+	if (p->start[0] == HANDSHAKE && p->length < LEAST_SEGMENT && (p->length < SHORTEST_HELLO || p->length < RECORD_HEADER + big2(p->start + 3))) {
+		stop_pairing(c, LOSS);
+		return;
+	}
 	carry_wait(c, p->now);
 	if (!is_hello(p, SERVER_HELLO) || big4(p->start + 11) == RETRY_RANDOM)
 		return;
@@ -213,6 +222,11 @@ static __noinline void tls_client(struct __sk_buff *skb, struct packet *p, struc
 	if (c->tls >= TICKET_POSSIBLE && (c->tls == HELD || !waiting(c)) && shows_h2(p, c, first_record(p))) {
 		stop_pairing(c, HTTP2_TLS);
 		return;
+	}
+	// A client of HTTP/2 writes on without waiting, so its bytes do not show that the held record was an answer.
+	if (c->tls == HELD && c->alpn == EITHER_HTTP) {
+		c->tls = ONE_TICKET;
+		c->owed = false;
 	}
 	release_held(c);
 	// The first request of HTTP is sure of an answer. A later turn may be a WebSocket's.
