@@ -118,7 +118,12 @@ func TestASIGKILLIsAnOOMKillOnlyIfTheKernelCountedOne(t *testing.T) {
 	}
 }
 
-func TestAnExitThatTheCgroupOutlivesIsNoKill(t *testing.T) {
+func TestAFailedStartIsNoKill(t *testing.T) {
+	never := &History{Container: model.Container{ID: "a"}}
+	never.Exit(second(10), statusKilled)
+	if got := new(KillTracker).FromHistory(second(13), never, model.Optional[Reading]{}, second(10.5)); len(got) > 0 {
+		t.Errorf("one that never ran has %v", got)
+	}
 	for name, tc := range map[string]struct {
 		reading Reading
 		kills   int

@@ -167,9 +167,9 @@ func (l *KillTracker) FromHistory(now time.Time, h *History, reading model.Optio
 			continue
 		}
 		t.LastExit = e.At
-		// Docker 28 can report an earlier run's exit for one that lives on, whose cgroup then shows that nothing was killed.
-		livesOn := read && r.Run.Before(e.At) && r.At.After(e.At)
-		unexplained := e.Status == statusKilled && !e.Requested && !e.Unhealthy && !livesOn
+		// Docker 28 reports a start that fails as an exit by SIGKILL. If it tries again, that report can come during the next run.
+		failedStart := h.Started().IsZero() || read && r.Run.Before(e.At) && r.At.After(e.At)
+		unexplained := e.Status == statusKilled && !e.Requested && !e.Unhealthy && !failedStart
 		if unexplained && !h.sawOOM(e) && !counted(e.Started, e.At, matchWithin) && hostKill.Sub(e.At).Abs() < 2*eventLag {
 			kills = append(kills, l.kill(h.Container, e.At, 1))
 		}

@@ -166,15 +166,15 @@ func (w witness) unrecorded(kills []kill, incidents []incident.Incident) error {
 	return nil
 }
 
-// invented names a service that has an oom-kill, although it never asks for more than it may have.
-func invented(rows []api.Container, kills []kill) string {
+// invented names the services that have an oom-kill, although they never ask for more than they may have.
+func invented(rows []api.Container, kills []kill) (services []string) {
 	for _, r := range rows {
 		service := kindOf(r.Service)
 		if r.Has(model.ProblemOOMKill) && !slices.Contains(overreaching, service) && !slices.ContainsFunc(kills, func(k kill) bool { return k.service == service }) {
-			return r.Service
+			services = append(services, r.Service)
 		}
 	}
-	return ""
+	return services
 }
 
 // killsReported returns a check of the kills since the last one was made. Those of a restart loop go on meanwhile.
@@ -209,7 +209,7 @@ func (c *campaign) killsReported() func(context.Context) error {
 			}
 			all = append(all, c.checker.kills(n)...)
 		}
-		if service := invented(status.Containers, all); service != "" {
+		for _, service := range invented(status.Containers, all) {
 			c.checker.violate("OOM kill invented", service, "status has the problem, and Docker showed no kill")
 		}
 		return nil

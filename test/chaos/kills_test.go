@@ -75,7 +75,7 @@ func TestEveryKillMustBeReported(t *testing.T) {
 
 func TestNoKillMayBeInvented(t *testing.T) {
 	row := killedRow(neighbour, "n1")
-	if invented(row, nil) == "" || invented(row, []kill{{service: neighbour}}) != "" || invented(killedRow("doomed7", "n1"), nil) != "" {
+	if invented(row, nil) == nil || invented(row, []kill{{service: neighbour}}) != nil || invented(killedRow("doomed7", "n1"), nil) != nil {
 		t.Error("want only the kill of a neighbour that Docker did not show to count as invented")
 	}
 }
