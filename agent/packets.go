@@ -51,12 +51,15 @@ func (a *Agent) timePackets(ctx context.Context) {
 	}
 }
 
+// runsAgent reports whether this agent is the container's first process, or the child of its init.
+func runsAgent(c *model.Container) bool { return c.PID == os.Getpid() || c.PID == os.Getppid() }
+
 // whyNoTap returns the reason that a container's packets are not worth timing, or nil.
 func whyNoTap(c *model.Container) error {
 	switch {
 	case c.NoNetwork:
 		return errors.New("it has no network")
-	case c.PID == os.Getpid() || c.PID == os.Getppid(): // its span ports alone are not worth a filter on the host's network
+	case runsAgent(c): // its span ports alone are not worth a filter on the host's network
 		return errors.New(slo.OwnContainer)
 	}
 	return nil

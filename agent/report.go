@@ -2,7 +2,6 @@ package agent
 
 import (
 	"cmp"
-	"os"
 	"slices"
 	"time"
 
@@ -69,7 +68,7 @@ func (a *Agent) describe(now time.Time, t *tracked, seen []model.Problem) model.
 		ID: t.Info.ID, Name: t.Info.Name, Service: t.Info.Service, ShortName: t.Info.ShortName,
 		Managed: a.manages(t), Labels: t.Labels, OwnLabels: t.Info.Labels, Declared: t.Info.Declared, Limits: t.Current,
 		Heap: t.Info.Heap, HeapFollowsLimit: t.Info.HeapFollowsLimit, Writes: t.Info.Writes, Addresses: t.Info.Addresses,
-		Published: t.Info.Published, Joins: t.Info.Joins, Agent: t.Info.PID == os.Getpid(),
+		Published: t.Info.Published, Joins: t.Info.Joins, Agent: runsAgent(&t.Info),
 		Starting: t.Starting(now), Unready: t.Info.Unready, HealthCheck: t.Info.HealthCheck, Deployed: deployed, Stopping: t.Info.Stopping,
 		Usage: t.Usage(now), OOMKills: a.state.Kills.Of(t.Info.ID),
 		Disk: t.disk.meter.Use(now), DiskCapped: t.diskCapped(),

@@ -1,6 +1,7 @@
 package dashboard_test
 
 import (
+	"encoding/json"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -211,6 +212,19 @@ func TestStoppedAndFailingServicesNeedAttention(t *testing.T) {
 		tab.Visit(page, words...)
 		tab.Holds(`!/NaN|undefined|null|\[object/.test(document.querySelector('main').innerHTML)`)
 	}
+}
+
+// Only a Swarm has such a service, so its explanation is made up here.
+func TestAServiceThatNeverStartedHasAPage(t *testing.T) {
+	_, site := open(t, t.TempDir())
+	tab := browser.Open(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != api.PathExplain {
+			site.ServeHTTP(w, r)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(api.Explanation{Service: "mail", Reason: "Swarm ran none of its tasks", Containers: []api.Container{}})
+	}))
+	tab.Visit("service?name=mail", "down", "Swarm ran none of its tasks", "No readings")
 }
 
 func TestAnotherHostIsAskedForTheToken(t *testing.T) {

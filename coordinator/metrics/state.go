@@ -70,7 +70,9 @@ func serviceMetrics(c *collector, recorder *incidents.Recorder) func(scrape, *st
 			}
 		}
 		for service := range recorder.Unstarted() {
-			seen[[2]string{service, string(model.ProblemDown)}] = true
+			if _, runs := snap.Services[service]; !runs { // an incident outlasts its trouble by a minute
+				seen[[2]string{service, string(model.ProblemDown)}] = true
+			}
 		}
 		for labels := range seen {
 			problems(out, 1, labels[:]...)

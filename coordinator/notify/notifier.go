@@ -2,8 +2,8 @@
 // model/notice decides when, and in what words.
 //
 // An incident's stage is recorded durably before its message is queued, so no coordinator repeats what
-// another has sent. The price is that a crash loses what is queued. To keep that small, nothing new is
-// announced while every receiver fails, and a clean stop stores the queues for the next start.
+// another has sent. The price is that a crash loses a first attempt that is under way. A failing receiver's queue is stored, and
+// so is every queue at a clean stop. While every receiver fails nothing new is announced, so that a successor can send it.
 //
 // A receiver's URL is a secret. It stays inside a [Receiver], and no error of this package quotes it.
 //
@@ -83,6 +83,7 @@ func New(config Config, db *store.Store, log *slog.Logger) *Notifier {
 	for _, r := range config.Receivers {
 		o := &outbox{receiver: r, host: config.Host, log: log, wake: make(chan struct{}, 1), changed: n.saveFailing}
 		o.add(last.Queues[r.String()])
+		o.restored = len(last.Queues[r.String()]) > 0
 		n.outboxes = append(n.outboxes, o)
 	}
 	switch wasOn, on := !last.TurnedOn.IsZero(), len(n.outboxes) > 0; {
@@ -194,21 +195,21 @@ func (n *Notifier) Problems() (problems []model.Problem) {
 func (n *Notifier) Close() {
 	n.stop()
 	n.running.Wait()
-	n.saveQueues(func(Delivery) bool { return true })
+	n.saveQueues(func(*outbox, Delivery) bool { return true })
 }
 
-// saveFailing stores the queues of the receivers that fail, so that they outlive a crash. Any other queue is about to be delivered,
-// and a crash would have it sent twice.
+// saveFailing stores the queues of the receivers that fail, or still have a queue from before the start. Any other queue is about
+// to be delivered, and a crash would have it sent twice.
 func (n *Notifier) saveFailing() {
-	n.saveQueues(func(d Delivery) bool { return d.Failure != nil })
+	n.saveQueues(func(o *outbox, d Delivery) bool { return d.Failure != nil || o.restored && d.Sent == 0 })
 }
 
-func (n *Notifier) saveQueues(keep func(Delivery) bool) {
+func (n *Notifier) saveQueues(keep func(*outbox, Delivery) bool) {
 	n.saving.Lock()
 	defer n.saving.Unlock()
 	queues := map[string][]incident.Incident{}
 	for _, o := range n.outboxes {
-		if waiting, d := o.snapshot(); len(waiting) > 0 && keep(d) {
+		if waiting, d := o.snapshot(); len(waiting) > 0 && keep(o, d) {
 			queues[o.receiver.String()] = waiting
 		}
 	}

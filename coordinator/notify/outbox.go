@@ -38,6 +38,8 @@ type outbox struct {
 	wake     chan struct{}
 	// changed is called after each attempt.
 	changed func()
+	// restored is set if it began with a stored queue.
+	restored bool
 	// unfinished counts the attempts whose service has not returned.
 	unfinished atomic.Int32
 

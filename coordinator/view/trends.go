@@ -36,7 +36,7 @@ func Samples(snap *state.Snapshot, outages []incident.Incident) map[string]trend
 		}
 	}
 	sampleFailed(snap, samples)
-	sampleOutages(outages, samples)
+	sampleOutages(snap.Now, outages, samples)
 	samples[trend.Sum] = trend.Sample{Reading: all}
 	return samples
 }
@@ -73,9 +73,11 @@ func sampleFailed(snap *state.Snapshot, samples map[string]trend.Sample) {
 }
 
 // sampleOutages does the same for the services that no agent lists: one that failed over an hour ago, or never started.
-func sampleOutages(outages []incident.Incident, samples map[string]trend.Sample) {
+func sampleOutages(now time.Time, outages []incident.Incident, samples map[string]trend.Sample) {
 	for _, outage := range outages {
-		if _, sampled := samples[outage.Service]; !sampled && outage.Impact.TargetMS > 0 {
+		// An incident stays open while its host is silent. A standby hears of its progress once a minute.
+		known := now.Sub(outage.Seen) < 2*time.Minute
+		if _, sampled := samples[outage.Service]; !sampled && known && outage.Impact.TargetMS > 0 {
 			samples[outage.Service] = trend.Sample{
 				Reading: trend.Reading{Replicas: model.Some(0.0), TargetMS: model.Some(outage.Impact.TargetMS)}, Verdict: trend.Missed,
 			}

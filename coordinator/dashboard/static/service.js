@@ -25,6 +25,9 @@ export function draw(data, query) {
     return trend.service && trend.points.length ? [heading, past(data)] : [heading, card('Not found', h('p', verdict.absent),
       note('A service that is gone keeps its charts for 30 days, under its full name.'), h('p', h('a', {href: address('overview')}, 'See all services')))];
   }
+  if (!verdict.containers.length) {
+    return [h('div.heading', h('h1', verdict.service), badge('bad', 'down'), picker), h('p.verdict', prose(verdict.reason)), past(data)];
+  }
   const running = current(verdict.containers), [first = verdict.containers[0]] = running;
   const found = status.findings?.find(f => f.service === verdict.service), labels = status.labels?.find(l => l.service === verdict.service)?.labels;
   return [
