@@ -86,6 +86,9 @@ type Order struct {
 	Restore, Revert bool
 }
 
+// CountSet begins the result of a move during which an operator set the count. An update that changes nothing looks the same.
+const CountSet = "the service was meanwhile updated to"
+
 // step is the next phase of a migration, or else its next order. The zero step waits.
 type step struct {
 	phase   Phase
@@ -103,6 +106,9 @@ func override(o Override, nodes []string) step {
 func (m Migration) Next(now time.Time, s *Service) (Migration, Order) {
 	for m.Phase != PhaseDone {
 		next := m.step(now.Sub(m.Since), s)
+		if s != nil && s.Override != "" && s.Override.Surges() && !s.Surged {
+			m.Result, next.result = fmt.Sprintf("%s %d replicas, and that count stays", CountSet, s.Replicas), ""
+		}
 		if next.phase == "" {
 			return m, next.order
 		}

@@ -50,6 +50,8 @@ func TestMigrations(t *testing.T) {
 		{"its tasks are outdated", "aac", once("", func(w *swarm) { w.outdated = true }), "check revert", "skipped: any update", "aac", 0},
 		{"it is paused during the check", "aa", once(Check, func(w *swarm) { w.Paused = true }), "check restore restore", "skipped", "aa", 0},
 		{"an update keeps the mark", "aa", once(AddReplica, func(w *swarm) { w.Fingerprint = "v2" }), "check out back restore", "interrupted", "aa", 0},
+		{"an update sets the raised count", "aa", once(AddReplica, func(w *swarm) { w.Replicas, w.Surged = 3, false }), "check out restore restore",
+			"interrupted: the service was meanwhile updated to 3 replicas", "aab", 0},
 		{"a deploy replaces the spec", "aa", once(AddReplica, func(w *swarm) { w.apply(Order{Restore: true}); w.Fingerprint, w.OverrideInRollback = "v2", false }), "check out", "interrupted", "ab", 1},
 		{"the service is removed", "aa", once(AddReplica, func(w *swarm) { w.ID = "" }), "check out", "interrupted: the service was removed", "aab", 0},
 	} {

@@ -65,6 +65,9 @@ type campaign struct {
 	requests, served, echoed atomic.Int64
 	longestRecovery          time.Duration
 
+	// countsReset holds the numbers of the moves after which the campaign has scaled their service back.
+	countsReset map[uint64]bool
+
 	// healings are due at their time, and each is the only one with its name.
 	healings []healing
 	// restarting holds, by node, the result of a restart of dockerd that is under way.
@@ -110,7 +113,7 @@ func newCampaign(p plan, lab *testbed.Lab, earlier outcome, name string) *campai
 	c := &campaign{
 		earlier: earlier, release: lab.Nodes[0].Release(), egress: []string{""}, incidents: map[uint64]bool{}, secrets: map[string]string{},
 		plan: p, Lab: lab, checker: newChecker(lab.Nodes, p.log), client: lab.HTTP(), shuffler: &shuffler{log: p.log},
-		landed: map[string]int{}, midMove: map[string]int{}, moves: map[uint64]placement.Outcome{},
+		landed: map[string]int{}, midMove: map[string]int{}, moves: map[uint64]placement.Outcome{}, countsReset: map[uint64]bool{},
 		restarting: map[*testbed.Node]chan error{}, pins: []float64{0}, updates: map[*testbed.Node]update{},
 		soloMemory: map[*testbed.Node][]model.Bytes{}, journalLost: map[string]bool{}, visitors: map[*testbed.Node][]string{}, removed: map[string]bool{},
 		agentStarted: map[*testbed.Node]time.Time{}, engineStarted: map[*testbed.Node]time.Time{},

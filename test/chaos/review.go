@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"trimtab/internal/api"
+	"trimtab/model/placement"
 	"trimtab/test/testbed"
 )
 
@@ -197,6 +198,16 @@ func (c *campaign) unconstrained(ctx context.Context) error {
 	}
 	if err != nil || plan.Log.Current != nil || len(plan.Log.Waiting) > 0 {
 		return errors.Join(fmt.Errorf("a move is under way: %+v", plan.Log.Current), err)
+	}
+	for _, r := range plan.Log.Done {
+		// A fault's update that changes nothing sets the raised count, and the operator is told so.
+		if strings.HasPrefix(r.Result, placement.CountSet) && r.Service != elastic && !c.countsReset[r.Number] {
+			if _, err := n.Docker(ctx, "service", "scale", "--detach", r.Service+"=3"); err != nil {
+				return err
+			}
+			c.log.Warn("scaled a service back", "service", r.Service, "result", r.Result)
+			c.countsReset[r.Number] = true
+		}
 	}
 	all, err := specs(n)
 	for _, s := range all {
