@@ -126,6 +126,7 @@ func killedCoordinator(s swarm) {
 		}
 		return unless(after.Cluster.Epoch > before.Cluster.Epoch && len(after.Pins) == 1, after.Cluster)
 	})
+	takenOver := time.Now()
 	s.limits("held", 3, "has its pin", cpuIs(0.3))
 	s.limits("plain", 1, "is still managed", cpuIs(0.15))
 	s.trimtab(standby, "unmanage", "plain")
@@ -134,7 +135,7 @@ func killedCoordinator(s swarm) {
 	s.eventually("the history has the pin", func() error { return mentions(s.trimtab(standby, "history", "held"), "held.") })
 	s.eventually("the successor carries on with the incident", func() error {
 		now := s.openIncident(standby, "failed")
-		return unless(now.ID == down.ID && now.Began.Equal(down.Began) && time.Since(now.Seen) < 2*time.Second, now)
+		return unless(now.ID == down.ID && now.Began.Equal(down.Began) && now.Seen.After(takenOver), now)
 	})
 	// The node with no coordinator still answers, through its agent.
 	s.trimtab(leader, "pin", "held", "--cpus", "0.4")
