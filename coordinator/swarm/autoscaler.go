@@ -150,12 +150,7 @@ func (a *Autoscaler) describe(now time.Time, s *placement.Service, w *watchedSer
 	pause, _ := a.State.Durable().Pauses.Covering(now, s.Name)
 	input := replicas.Service{
 		Name: s.Name, Count: s.Replicas, Mark: s.Mark, Release: s.Release, Changed: w.changed, Deployed: s.Deployed, Labels: labels,
-		Hold: s.ScalingHold(a.Lease.Stored().Moves), Restore: pause.Restore, Daily: a.Usage.DailyPeak(now, s.Name),
-	}
-	for _, t := range s.Tasks {
-		if t.Wanted && t.Node == "" {
-			input.Unscheduled++
-		}
+		Hold: s.ScalingHold(a.Lease.Stored().Moves), Restore: pause.Restore, Daily: a.Usage.DailyPeak(now, s.Name), Unscheduled: s.Unscheduled(),
 	}
 	if now.Sub(w.noRoomAt) < roomLasts {
 		input.Room = model.Some(0)

@@ -15,11 +15,13 @@ const explainedActions = 5
 func (v *Views) Explain(name string) (api.Explanation, error) {
 	snap, learned := v.State.Snapshot(), v.Profiler.Snapshot()
 	target, err := find(snap, name)
-	if down, unstarted := v.Recorder.Unstarted()[name]; err != nil && unstarted {
+	if err != nil {
+		down, unstarted := v.Recorder.Unstarted()[name]
+		if !unstarted {
+			return api.Explanation{}, err
+		}
 		return api.Explanation{Service: name, Cause: model.CauseNone, Reason: down.Summary,
 			Scaler: v.Scaler.Status(snap.Now, name), Containers: []api.Container{}, Actions: []api.Action{}}, nil
-	} else if err != nil {
-		return api.Explanation{}, err
 	}
 	records := v.latest(target.Name, snap.Now.Add(-diagnose.RecentRaise), store.MaxHistory)
 

@@ -219,13 +219,7 @@ func (r *rawService) describe() (placement.Service, error) {
 	case bytes.Contains(own, []byte(".Task.Slot")):
 		s.Unmovable = "its spec uses {{.Task.Slot}}, and a moved task gets another slot"
 	}
-	if needs := spec.TaskTemplate.Resources; needs != nil && needs.Reservations != nil {
-		s.Generic = len(needs.Reservations.GenericResources) > 0
-	}
-	if previous != nil && !same {
-		is, was := edit(own).spec, edit(previous).spec
-		s.PortsChanged = !bytes.Equal(is["EndpointSpec"], was["EndpointSpec"]) && bytes.Equal(is["TaskTemplate"], was["TaskTemplate"])
-	}
+	s.PortsChanged = s.Rollback && onlyPortsDiffer(own, previous)
 	restarts := cmp.Or(spec.TaskTemplate.RestartPolicy, &swarm.RestartPolicy{})
 	mayEnd := cmp.Or(restarts.Condition, swarm.RestartPolicyConditionAny) != swarm.RestartPolicyConditionAny
 	s.LimitedRestarts = mayEnd || restarts.MaxAttempts != nil && *restarts.MaxAttempts > 0
@@ -243,6 +237,13 @@ func (r *rawService) describe() (placement.Service, error) {
 		s.Declared.Memory = model.LimitOf(s.Limits.Memory)
 	}
 	return s, nil
+}
+
+// onlyPortsDiffer reports whether two canonical specs publish the same tasks in different ways.
+func onlyPortsDiffer(present, previous json.RawMessage) bool {
+	var is, was struct{ EndpointSpec, TaskTemplate json.RawMessage }
+	return json.Unmarshal(present, &is) == nil && json.Unmarshal(previous, &was) == nil &&
+		!bytes.Equal(is.EndpointSpec, was.EndpointSpec) && bytes.Equal(is.TaskTemplate, was.TaskTemplate)
 }
 
 // describeEndpoint reads what Swarm has allocated, since a spec may leave the published port open.
@@ -278,7 +279,7 @@ func describeSpec(spec *swarm.ServiceSpec) placement.Spec {
 	}
 	if r := task.Resources; r != nil && r.Reservations != nil {
 		if s.Reserved = resources(r.Reservations.NanoCPUs, r.Reservations.MemoryBytes); len(r.Reservations.GenericResources) > 0 {
-			s.Fixed = "it reserves generic resources"
+			s.Fixed, s.Generic = "it reserves generic resources", true
 		}
 	}
 	if p := task.Placement; p != nil {

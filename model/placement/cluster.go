@@ -110,6 +110,8 @@ type Spec struct {
 	Limits   Resources `json:"limits"`
 	Rules    Rules     `json:"rules"`
 	Storage  Storage   `json:"storage"`
+	// Generic is set if it reserves generic resources.
+	Generic bool `json:"-"`
 }
 
 // Service is one Swarm service.
@@ -118,8 +120,6 @@ type Service struct {
 	ID string
 	// Global is set if it runs a task on every node that suits it.
 	Global bool
-	// Generic is set if it reserves generic resources.
-	Generic bool
 	// Version changes with anything about it, and Fingerprint only with its operator's spec.
 	Version     uint64
 	Fingerprint string
@@ -235,8 +235,16 @@ func (s *Service) hosts() (nodes []string) {
 func (t Task) live() bool { return t.Wanted && t.State != Ended }
 
 // pending reports whether a task waits for a node. One that a move keeps waiting does not count.
-func (s *Service) pending() bool {
-	return s.Override == "" && slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.live() && t.Node == "" })
+func (s *Service) pending() bool { return s.Override == "" && s.Unscheduled() > 0 }
+
+// Unscheduled counts the tasks that Swarm has found no node for.
+func (s *Service) Unscheduled() (count int) {
+	for _, t := range s.Tasks {
+		if t.live() && t.Node == "" {
+			count++
+		}
+	}
+	return count
 }
 
 // steady reports whether it runs all its replicas, and nothing else.

@@ -44,6 +44,7 @@ func (h Hold) String() string { return strings.TrimPrefix(h.Name+": "+h.Reason, 
 // holds returns what keeps each active host however much room the others have, and the hosts that nothing keeps.
 func (p *packing) holds() (holds map[*host][]Hold, candidates []*host) {
 	holds = map[*host][]Hold{}
+	generic := slices.IndexFunc(p.workloads, func(t *workload) bool { return t.Generic })
 	for _, h := range p.hosts {
 		if h.manager() {
 			holds[h] = append(holds[h], Hold{Kind: HoldManager, Reason: "it is a manager"})
@@ -52,8 +53,8 @@ func (p *packing) holds() (holds map[*host][]Hold, candidates []*host) {
 			holds[h] = append(holds[h], Hold{Kind: HoldUnwatched, Reason: "no agent reports from it"})
 		}
 		// No plan counts generic resources, so a node that has them may be the only one left for a task to fail over to.
-		if at := slices.IndexFunc(p.workloads, func(t *workload) bool { return t.Generic }); h.Generic && at >= 0 {
-			holds[h] = append(holds[h], Hold{HoldReservation, p.workloads[at].Name, "it reserves generic resources, and this node has some"})
+		if h.Generic && generic >= 0 {
+			holds[h] = append(holds[h], Hold{HoldReservation, p.workloads[generic].Name, "it reserves generic resources, and this node has some"})
 		}
 		for _, name := range slices.Sorted(slices.Values(h.Plain)) {
 			holds[h] = append(holds[h], Hold{HoldContainer, name, "it is a plain container, which Swarm cannot move"})

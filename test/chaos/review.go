@@ -73,8 +73,8 @@ func (c *campaign) review(ctx context.Context) error {
 	return err
 }
 
-// replaceUnplugged kills a task that has no network interface, so that Swarm replaces it. After a restart, Docker 28 can retry a start, take the first
-// attempt's exit for the second's, and remove the interfaces of a task that lives on.
+// replaceUnplugged kills a task that has no network interface, so that Swarm replaces it. After a restart, Docker 28 can retry a
+// start, take the first attempt's exit for the second's, and remove the interfaces of a task that lives on.
 func (c *campaign) replaceUnplugged(ctx context.Context, n *testbed.Node) error {
 	for _, s := range c.checker.running(n, "") {
 		devices, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/dev", s.PID))

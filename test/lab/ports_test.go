@@ -5,17 +5,13 @@ package main
 import (
 	"strings"
 	"testing"
-
-	"trimtab/test/testbed"
 )
 
 // Adding a constraint and taking it away again leaves a task as a move does.
 func TestFullATaskLeftOnItsOldPortsIsReported(t *testing.T) {
 	t.Parallel()
-	s := swarm{testbed.NewLab(t, 1, 1), t}
+	s := newSwarmOf(t, 1, 1)
 	manager := s.Nodes[0]
-	s.must(s.StartTrimtab())
-	s.settled(manager, s.Nodes...)
 	s.create("web", "--constraint node.role==manager --publish mode=host,published=8001,target=8080 --stop-grace-period 1s", "serve")
 	s.update("web", "--env-add", "RELEASE=1") // the command line fills in a spec at its first update
 	s.eventually("the rollout ends", func() error {

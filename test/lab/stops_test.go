@@ -16,10 +16,8 @@ import (
 
 func TestFullOnlyWhatNobodyOrderedIsAnIncident(t *testing.T) {
 	t.Parallel()
-	s := swarm{testbed.NewLab(t, 4, 1), t}
+	s := newSwarmOf(t, 4, 1)
 	manager, drained, stopped, lost := s.Nodes[0], s.Nodes[1], s.Nodes[2], s.Nodes[3]
-	s.must(s.StartTrimtab())
-	s.settled(manager, s.Nodes...)
 	s.create("web", "--replicas 3", "serve")
 	s.create("job", "--restart-delay 1s --constraint node.role==manager", "idle")
 	first := s.tasks("web", count(3))
@@ -54,10 +52,8 @@ func TestFullOnlyWhatNobodyOrderedIsAnIncident(t *testing.T) {
 
 func TestFullAServiceThatNeverStartsIsDownEverywhere(t *testing.T) {
 	t.Parallel()
-	s := swarm{testbed.NewLab(t, 1, 1), t}
+	s := newSwarmOf(t, 1, 1)
 	manager := s.Nodes[0]
-	s.must(s.StartTrimtab())
-	s.settled(manager, s.Nodes...)
 	s.create("mail", "--constraint node.hostname==nowhere", "idle")
 	if down := s.openIncident(manager, "mail"); down.Kind != incident.Down {
 		t.Errorf("it has %+v", down)

@@ -21,7 +21,11 @@ type swarm struct {
 }
 
 func newSwarm(t *testing.T, managers int, coordinatorFlags ...string) swarm {
-	s := swarm{testbed.NewLab(t, 3, managers), t}
+	return newSwarmOf(t, 3, managers, coordinatorFlags...)
+}
+
+func newSwarmOf(t *testing.T, nodes, managers int, coordinatorFlags ...string) swarm {
+	s := swarm{testbed.NewLab(t, nodes, managers), t}
 	s.must(s.StartTrimtab(coordinatorFlags...))
 	s.settled(s.Nodes[0], s.Nodes...)
 	return s
