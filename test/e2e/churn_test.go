@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"trimtab/internal/api"
 	"trimtab/model"
 )
 
@@ -69,7 +70,9 @@ func TestChurnLeaksNothing(t *testing.T) {
 	})
 	h.eventually("metrics forget them, and status has them only as failures", func() error {
 		// A SIGKILL passes for an OOM kill if another test has one at that moment.
-		left := slices.DeleteFunc(slices.DeleteFunc(d.status().Containers, has(model.ProblemDown)), has(model.ProblemOOMKill))
+		left := slices.DeleteFunc(d.status().Containers, func(c api.Container) bool {
+			return c.Has(model.ProblemDown) || c.State == model.StateStopped && c.Has(model.ProblemOOMKill)
+		})
 		return unless(len(left) == 0 && d.metric("limit", "brief") == 0, left)
 	})
 

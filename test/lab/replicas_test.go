@@ -79,11 +79,11 @@ func TestAloneReplicasFollowTheLoad(t *testing.T) {
 		began := time.Now()
 		s.trimtab(s.Nodes[0], "manage", "shop_web", "enable=false", "--addr", api.DefaultAddr)
 		s.tasks("shop_web", count(1))
-		time.Sleep(time.Until(began.Add(10 * time.Second))) // for enough requests to count
+		time.Sleep(time.Until(began.Add(12 * time.Second))) // for enough requests to count
 		s.docker("stop", "few")
 		var result load.Result
 		s.must(json.Unmarshal([]byte(s.docker("logs", "few")), &result))
-		s.must(unless(result.Requests > 40 && result.Misses() == 0, result))
+		s.must(unless(result.Requests > 50 && result.Misses() == 0, result))
 		s.must(unless(s.spec("shop_web") == declared, s.spec("shop_web")+" after "+declared))
 	})
 }
