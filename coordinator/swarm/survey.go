@@ -25,7 +25,7 @@ type Surveyor struct {
 
 // Survey lists the services now. It is safe for concurrent use.
 func (s *Surveyor) Survey(ctx context.Context) error {
-	services, err := s.Engine.Services(ctx)
+	services, err := s.Engine.SurveyServices(ctx)
 	if err == nil {
 		s.State.SetSwarmServices(services)
 	}

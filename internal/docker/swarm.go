@@ -64,18 +64,67 @@ func resources(nanoCPUs, memory int64) placement.Resources {
 
 // Services returns the Swarm's services, without their tasks.
 func (e *Engine) Services(ctx context.Context) ([]placement.Service, error) {
-	var listed []rawService
-	if err := e.raw(ctx, http.MethodGet, "/services?status=true", nil, &listed); err != nil {
-		return nil, fmt.Errorf("list the Swarm's services: %w", err)
+	listed, err := e.rawServices(ctx)
+	if err != nil {
+		return nil, err
 	}
+	return describeServices(listed)
+}
+
+// SurveyServices is Services, but takes no task on a node that is down for running.
+// Swarm itself counts such a task as running for a day, until it gives the task up as orphaned.
+func (e *Engine) SurveyServices(ctx context.Context) ([]placement.Service, error) {
+	listed, err := e.rawServices(ctx)
+	if err != nil {
+		return nil, err
+	}
+	lost, err := e.tasksOnDownNodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for i := range listed {
+		for _, task := range lost[listed[i].ID] {
+			if running := &listed[i].ServiceStatus.RunningTasks; task.State == placement.Running && *running > 0 {
+				*running--
+			}
+		}
+	}
+	return describeServices(listed)
+}
+
+func (e *Engine) rawServices(ctx context.Context) (listed []rawService, err error) {
+	if err = e.raw(ctx, http.MethodGet, "/services?status=true", nil, &listed); err != nil {
+		err = fmt.Errorf("list the Swarm's services: %w", err)
+	}
+	return listed, err
+}
+
+func describeServices(listed []rawService) (_ []placement.Service, err error) {
 	services := make([]placement.Service, len(listed))
 	for i, raw := range listed {
-		var err error
 		if services[i], err = raw.describe(); err != nil {
 			return nil, err
 		}
 	}
 	return services, nil
+}
+
+// tasksOnDownNodes returns those tasks by their service's id.
+func (e *Engine) tasksOnDownNodes(ctx context.Context) (map[string][]placement.Task, error) {
+	nodes, err := e.api.Load().NodeList(ctx, swarm.NodeListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("list the Swarm's nodes: %w", err)
+	}
+	down := filters.NewArgs()
+	for i := range nodes {
+		if nodes[i].Status.State == swarm.NodeStateDown {
+			down.Add("node", nodes[i].ID)
+		}
+	}
+	if down.Len() == 0 {
+		return nil, nil
+	}
+	return e.tasks(ctx, down)
 }
 
 // Cluster returns the Swarm's nodes, and its services with their tasks.

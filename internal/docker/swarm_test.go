@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -67,6 +68,33 @@ func TestAServiceIsUnstartedOnlyIfItShouldAlwaysRun(t *testing.T) {
 			`[{"Spec":{"Mode":%s,"TaskTemplate":{"ContainerSpec":{},"RestartPolicy":%s}},"ServiceStatus":{"RunningTasks":%d,"DesiredTasks":%d}}]`,
 			test.mode, test.restarts, test.running, test.desired)})
 		if got, err := e.Services(t.Context()); err != nil || got[0].Unstarted != test.want {
+			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+	}
+}
+
+func TestATaskOnANodeThatIsDownDoesNotRun(t *testing.T) {
+	for name, test := range map[string]struct {
+		node    swarm.NodeState
+		task    swarm.TaskState
+		running int
+		want    bool
+	}{
+		"its only task is lost":        {swarm.NodeStateDown, swarm.TaskStateRunning, 1, true},
+		"the task has been replaced":   {swarm.NodeStateDown, swarm.TaskStateRunning, 2, false},
+		"the task had already ended":   {swarm.NodeStateDown, swarm.TaskStateShutdown, 1, false},
+		"the node is ready":            {swarm.NodeStateReady, swarm.TaskStateRunning, 1, false},
+		"a new leader awaits the node": {swarm.NodeStateUnknown, swarm.TaskStateRunning, 1, false},
+		"the counts are older":         {swarm.NodeStateDown, swarm.TaskStateRunning, 0, true},
+	} {
+		onNode := "/tasks?filters=" + url.QueryEscape(`{"node":{"n1":true}}`)
+		e := manager(t, map[string]string{
+			"/services?status=true": fmt.Sprintf(`[{"ID":"web","Spec":{"Mode":{"Replicated":{"Replicas":1}},"TaskTemplate":{"ContainerSpec":{}}},`+
+				`"ServiceStatus":{"RunningTasks":%d,"DesiredTasks":1}}]`, test.running),
+			"/nodes": fmt.Sprintf(`[{"ID":"n1","Status":{"State":%q}}]`, test.node),
+			onNode:   fmt.Sprintf(`[{"ServiceID":"web","NodeID":"n1","Status":{"State":%q}}]`, test.task),
+		})
+		if got, err := e.SurveyServices(t.Context()); err != nil || got[0].Unstarted != test.want {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
 	}

@@ -65,3 +65,24 @@ func TestFullAServiceThatNeverStartsIsDownEverywhere(t *testing.T) {
 	metrics, err := manager.Shell(t.Context(), "curl --silent --fail http://"+api.DefaultAddr+"/metrics")
 	s.must(errors.Join(err, mentions(metrics, `trimtab_service_problems{code="down",service="mail"} 1`)))
 }
+
+func TestFullAServiceThatIsLostWithItsNodeIsDown(t *testing.T) {
+	t.Parallel()
+	s := newSwarmOf(t, 2, 1)
+	manager, lost := s.Nodes[0], s.Nodes[1]
+	s.create("db", "--constraint node.hostname=="+lost.Hostname, "idle")
+	s.tasks("db", count(1))
+	s.must(lost.Cut(t.Context()))
+	if gone := s.openIncident(manager, lost.Hostname); gone.Kind != incident.NodeGone {
+		t.Errorf("the lost node has %+v", gone)
+	}
+	if down := s.openIncident(manager, "db"); down.Kind != incident.Down {
+		t.Errorf("its service has %+v", down)
+	}
+	t.Log("\n" + s.trimtab(manager, "incidents"))
+	s.must(lost.Mend(t.Context()))
+	s.eventually("the incident ends", func() error {
+		all, err := testbed.Ask[api.Incidents](t.Context(), manager, "incidents", "db")
+		return errors.Join(err, unless(len(all.Incidents) == 1 && !all.Incidents[0].Open(), all))
+	})
+}
