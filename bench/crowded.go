@@ -44,12 +44,14 @@ var crowdedArms = []crowdedArm{armAlone, armNoLimits, armIdle, armBatch, armUnla
 type crowded struct {
 	seconds int
 	cores   []string
+	pinned  bool
 }
 
 // crowdedHost is every run on one number of cores.
 type crowdedHost struct {
 	Cores   int                         `json:"cores"`
 	Seconds int                         `json:"seconds"`
+	Pinned  bool                        `json:"pinned,omitzero"`
 	Runs    map[crowdedArm][]crowdedRun `json:"runs"`
 }
 
@@ -67,6 +69,7 @@ func (*crowded) name() string { return "crowded" }
 func (b *crowded) declareFlags(flags *pflag.FlagSet) {
 	positiveVar(flags, &b.seconds, "crowded-seconds", 6, "length of each run")
 	flags.StringSliceVar(&b.cores, "crowded-cores", []string{"1", "2"}, "sizes of host to run")
+	flags.BoolVar(&b.pinned, "crowded-pinned", false, "run the service as one replica for each core, pinned to it, so that the kernel cannot place its threads")
 }
 
 func (b *crowded) run(ctx context.Context, s settings) (report, error) {
@@ -76,7 +79,7 @@ func (b *crowded) run(ctx context.Context, s settings) (report, error) {
 	}
 	var hosts []crowdedHost
 	for _, cores := range sizes {
-		host := crowdedHost{Cores: cores, Seconds: b.seconds, Runs: map[crowdedArm][]crowdedRun{}}
+		host := crowdedHost{Cores: cores, Seconds: b.seconds, Pinned: b.pinned, Runs: map[crowdedArm][]crowdedRun{}}
 		if err := withWeightedRig(ctx, s, func(r *rig) error { return host.measure(ctx, s, r) }); err != nil {
 			return report{}, err
 		}
@@ -86,7 +89,7 @@ func (b *crowded) run(ctx context.Context, s settings) (report, error) {
 }
 
 func (h *crowdedHost) measure(ctx context.Context, s settings, r *rig) error {
-	c, err := startCrowd(ctx, r, h.Cores)
+	c, err := startCrowd(ctx, r, h.Cores, h.Pinned)
 	if err != nil {
 		return err
 	}
@@ -108,12 +111,11 @@ func (h *crowdedHost) measure(ctx context.Context, s settings, r *rig) error {
 // crowdedRig has two sets of hogs, which spin only in their own arms.
 type crowdedRig struct {
 	*generator
-	cores             int
-	service           *testbed.Container
-	batch, unlabelled []*testbed.Container
+	cores                       int
+	replicas, batch, unlabelled []*testbed.Container
 }
 
-func startCrowd(ctx context.Context, r *rig, cores int) (_ *crowdedRig, err error) {
+func startCrowd(ctx context.Context, r *rig, cores int, pinned bool) (_ *crowdedRig, err error) {
 	on, generatorOn := "--cpuset-cpus="+servicesCPU, "--cpuset-cpus="+generatorCPU
 	if cores == 2 {
 		on = "--cpuset-cpus=" + servicesCPU + "," + generatorCPU
@@ -123,8 +125,16 @@ func startCrowd(ctx context.Context, r *rig, cores int) (_ *crowdedRig, err erro
 	if c.generator, err = r.startGenerator(ctx, generatorOn); err != nil {
 		return nil, err
 	}
-	if c.service, err = r.serve(ctx, "service", []string{on, enable, "--label=trimtab.slo=" + crowdedSLO.String()}, "--work="+crowdedWork.String()); err != nil {
-		return nil, err
+	cpusets := []string{on}
+	if pinned {
+		cpusets = []string{"--cpuset-cpus=" + servicesCPU, "--cpuset-cpus=" + generatorCPU}[:cores]
+	}
+	for i, cpuset := range cpusets {
+		replica, err := r.serve(ctx, "service-"+strconv.Itoa(i), []string{cpuset, enable, "--label=trimtab.slo=" + crowdedSLO.String()}, "--work="+crowdedWork.String())
+		if err != nil {
+			return nil, err
+		}
+		c.replicas = append(c.replicas, replica)
 	}
 	return c, inParallel(0, crowdedHogs, func(i int) error {
 		var errBatch, errPlain error
@@ -157,7 +167,7 @@ func (c *crowdedRig) runArm(ctx context.Context, arm crowdedArm, seed uint64, se
 		}
 	default:
 		err = c.rig.withTrimtab(ctx, func(ctx context.Context, d *daemon) error {
-			if err := d.awaitManaged(ctx, append(namesOf(c.batch), c.service.Name)...); err != nil {
+			if err := d.awaitManaged(ctx, namesOf(slices.Concat(c.batch, c.replicas))...); err != nil {
 				return err
 			}
 			return beside(ctx, crowdedLeadIn)
@@ -171,10 +181,14 @@ func (c *crowdedRig) spin(ctx context.Context, hogs []*testbed.Container, thread
 }
 
 func (c *crowdedRig) offer(ctx context.Context, hogs []*testbed.Container, seed uint64, seconds int) (crowdedRun, error) {
-	groups := [][]*testbed.Container{{c.service}, hogs, {c.container}}
+	groups := [][]*testbed.Container{c.replicas, hogs, {c.container}}
+	var service endpoint
+	for _, replica := range c.replicas {
+		service.URLs = append(service.URLs, rootOf(replica).URLs...)
+	}
 	began := time.Now()
 	before, errBefore := cpuTimes(groups...)
-	results, err := c.send(ctx, []stream{{rootOf(c.service), slices.Repeat(load.Curve{float64(crowdedRatePerCore * c.cores)}, seconds), seed}})
+	results, err := c.send(ctx, []stream{{service, slices.Repeat(load.Curve{float64(crowdedRatePerCore * c.cores)}, seconds), seed}})
 	after, errAfter := cpuTimes(groups...)
 	if err := errors.Join(errBefore, err, errAfter); err != nil {
 		return crowdedRun{}, err
