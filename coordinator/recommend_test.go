@@ -49,6 +49,23 @@ func (f fixture) crash() fixture {
 	return open(f.t, f.dir)
 }
 
+func TestAnAgentsOwnContainerIsAdvisedOnlyByName(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, r := open(t, t.TempDir()), limitedShop()
+		own := &r.Containers[1]
+		own.Agent = true
+		f.watch(r, time.Minute)
+		all, err := f.views.Recommend("")
+		must(t, err)
+		if len(all.Services) != 1 || all.Services[0].Service == own.Service {
+			t.Errorf("the advice for all is %+v", all.Services)
+		}
+		if named := f.advice(own.Service); named.Service != own.Service {
+			t.Errorf("the advice for %s is %+v", own.Service, named)
+		}
+	})
+}
+
 func TestAdviceCoversEveryServiceAndSurvives(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f, r := open(t, t.TempDir()), limitedShop()

@@ -1,6 +1,9 @@
 package swarm
 
 import (
+	"fmt"
+	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -8,6 +11,21 @@ import (
 	"trimtab/model"
 	"trimtab/model/placement"
 )
+
+func TestAnAgentsOwnContainerDoesNotHoldItsNode(t *testing.T) {
+	p := actingPlanner(t, map[string]http.HandlerFunc{"/nodes": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `[{"ID":"n1"}]`) }})
+	used := model.Some(model.Usage{CPU: 0.1})
+	_, err := p.State.Observe(time.Now(), &model.Report{Node: "w1", SwarmNode: "n1", Containers: []model.ContainerReport{
+		{ID: "1", Name: "trimtab", Service: "trimtab", Usage: used, Agent: true},
+		{ID: "2", Name: "backup", Service: "backup", Usage: used},
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if c, err := p.cluster(t.Context()); err != nil || !slices.Equal(c.Nodes[0].Plain, []string{"backup"}) {
+		t.Errorf("got %+v, %v", c.Nodes, err)
+	}
+}
 
 func TestOnlyLiveAgentsSpeakForATask(t *testing.T) {
 	now, used := time.Unix(1e9, 0), model.Some(model.Usage{})

@@ -11,6 +11,7 @@ import (
 )
 
 // Recommend says what to declare for one service, or for all if name is empty, and what is most worth doing.
+// All leaves out an agent's own container, since a limit could stall or kill the agent just when the host is full.
 func (v *Views) Recommend(name string) (api.Recommendation, error) {
 	snap := v.State.Snapshot()
 	if name != "" {
@@ -30,7 +31,12 @@ func (v *Views) Recommend(name string) (api.Recommendation, error) {
 	// One service's reservation depends on those of its neighbours.
 	all := v.Usage.Advise(states)
 	advice.FitReservations(all, hosts)
-	asked := slices.DeleteFunc(all, func(s advice.Service) bool { return name != "" && s.Service != name })
+	asked := slices.DeleteFunc(all, func(s advice.Service) bool {
+		if name == "" {
+			return states[s.Service].Containers[0].Agent
+		}
+		return s.Service != name
+	})
 	answer := api.Recommendation{Suggestions: advice.Suggest(asked, states), Services: asked}
 	for _, s := range answer.Services {
 		answer.Saved.CPU += s.CPU.Saved

@@ -91,9 +91,10 @@ func (s *Service) moreMemory(c *Container) Step {
 }
 
 // mayBeBatch reports whether the service is known to answer no requests, and has been given neither a class nor an SLO.
+// Trimtab's own container may not, since it is needed most when the host is full.
 func (s *Service) mayBeBatch() bool {
 	return !s.serves() && !slices.ContainsFunc(s.Containers, func(c Container) bool {
-		return c.WatchOnly || c.Unmeasured != "" || c.Labels.SLO.Known() || c.batch() || c.Labels.Class == model.Gold
+		return c.Agent || c.WatchOnly || c.Unmeasured != "" || c.Labels.SLO.Known() || c.batch() || c.Labels.Class == model.Gold
 	})
 }
 

@@ -75,6 +75,12 @@ func TestAssess(t *testing.T) {
 			func(s *shop) { s.SuggestSLO, s.backup.first().Usage = noSuggestion, model.Some(model.Usage{CPU: 1}) },
 			[]string{healthy + "trimtab manage backup class=batch"},
 		},
+		"but not Trimtab itself": {
+			func(s *shop) {
+				s.SuggestSLO, s.backup.first().Usage, s.backup.first().Agent = noSuggestion, model.Some(model.Usage{CPU: 1}), true
+			},
+			[]string{healthy + "trimtab recommend"},
+		},
 		"an agent that cannot enforce is not told to manage": {
 			func(s *shop) { s.api.first().WatchOnly, s.db.first().WatchOnly = true, true },
 			[]string{healthy + "trimtab recommend"},
@@ -86,6 +92,10 @@ func TestAssess(t *testing.T) {
 		"a neighbour with no requests may wait": {
 			func(s *shop) { s.api.starve("backup"); s.backup.starve("api") },
 			[]string{"warning | api is short of CPU, at a p99 of 120 ms | <waits> | trimtab manage backup class=batch"},
+		},
+		"Trimtab's own container may not": {
+			func(s *shop) { s.SuggestSLO, s.backup.first().Agent = noSuggestion, true; s.api.starve("backup") },
+			[]string{"warning | api is short of CPU, at a p99 of 120 ms | <waits> | trimtab manage api class=gold"},
 		},
 		"one whose requests are unknown may not, and an SLO learned in the shortage is of no use": {
 			func(s *shop) { s.api.starve("backup"); s.backup.first().Unmeasured = "TLS" },
