@@ -49,7 +49,6 @@ type urgency struct {
 
 // feedback is the part of urgency that lasts from one pass to the next.
 type feedback struct {
-	// The boost is the sum of these two.
 	proportional, integral float64
 	// deadline and eligible are as they were when it was last measured.
 	deadline time.Duration
@@ -66,6 +65,8 @@ type feedback struct {
 	worst, drainedTo float64
 	withdrawnAt      time.Time
 }
+
+func (f *feedback) boost() float64 { return f.proportional + f.integral }
 
 // objective is the state of an SLO that a container works for: its own, or that of a caller that waits on it.
 type objective struct {
@@ -230,7 +231,7 @@ func (p *pass) assignRanks() {
 		}
 		most := max(f.tightest+maxBoost*float64(1-(f.class-c.class))-c.base, 0)
 		c.feedback.integral = min(c.feedback.integral, most)
-		c.rank = c.base + min(f.boosts[c.worksFor()], most)
+		c.rank = c.base + min(f.boostOf(c), most)
 	}
 	slices.SortStableFunc(p.claims, func(a, b *claim) int { return cmp.Or(cmp.Compare(b.class, a.class), cmp.Compare(b.rank, a.rank)) })
 }
@@ -241,17 +242,38 @@ type rivalSummary struct {
 	tightest float64
 	class    int
 	boosts   map[string]float64
+	// boosted lists those that have a boost of their own.
+	boosted []*claim
 }
 
 func (p *pass) summarizeRivals(c *claim) rivalSummary {
-	f := rivalSummary{c.base, c.class, map[string]float64{}}
+	f := rivalSummary{tightest: c.base, class: c.class, boosts: map[string]float64{}}
 	for _, member := range append(slices.Collect(p.rivals(c)), c) {
-		if member.ranked {
-			f.tightest, f.class = max(f.tightest, member.base), max(f.class, member.class)
-			f.boosts[member.worksFor()] = max(f.boosts[member.worksFor()], member.feedback.proportional+member.feedback.integral)
+		if !member.ranked {
+			continue
+		}
+		f.tightest, f.class = max(f.tightest, member.base), max(f.class, member.class)
+		if boost := member.feedback.boost(); boost > 0 {
+			f.boosts[member.worksFor()], f.boosted = max(f.boosts[member.worksFor()], boost), append(f.boosted, member)
 		}
 	}
 	return f
+}
+
+// boostOf returns the boost of a container's SLO, or that of a rival with a far later deadline and no higher class, if that is more.
+// Such a rival gains little by closing the gap: a service with 100 ms can defer only 100 ms of work for one with 3 s, and then misses.
+func (f *rivalSummary) boostOf(c *claim) float64 {
+	boost := f.boosts[c.worksFor()]
+	// A service that already misses has a backlog, and may take all the CPU that it is given.
+	if c.measured && c.objective.lateness() > 1 {
+		return boost
+	}
+	for _, rival := range f.boosted {
+		if rival.class <= c.class && rival.feedback.deadline >= farApart*c.feedback.deadline {
+			boost = max(boost, rival.feedback.boost())
+		}
+	}
+	return boost
 }
 
 // worksFor names the service whose SLO is the container's objective.

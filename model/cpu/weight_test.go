@@ -97,6 +97,22 @@ func TestEqualRivalsOnAFullHostDoNotSwapPlacesEverySecond(t *testing.T) {
 	}
 }
 
+func TestAServiceThatNearsALateDeadlineDoesNotCloseOnANearOne(t *testing.T) {
+	for seed := range uint64(5) {
+		s := newSim(t, 1, seed)
+		web := s.add("web", 0, "slo=100ms").serves(2*ms, steady(0.3))
+		report := s.add("report", 0, "slo=3s").serves(10*ms, func(at time.Duration) float64 {
+			return []float64{1.4, 1.4, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1}[at/time.Second%8]
+		})
+		s.run(10 * time.Second)
+		for range 60 {
+			s.run(time.Second)
+			between(t, "web's weight over report's", web.Current.Weight.Shares/report.Current.Weight.Shares, 15, 45)
+		}
+		between(t, "report's lateness", report.lateness(60), atStakeFrom, 1)
+	}
+}
+
 func TestAWeightReturnsOnceTheContentionEnds(t *testing.T) {
 	s := newSim(t, 1, 0)
 	web, hog := s.add("web", 0, "slo=100ms").serves(3*ms, steady(0.2)), s.hogs(1)[0]
