@@ -57,13 +57,13 @@ func thriftSpan(service string, j *jaegerthrift.Span) (model.Span, error) {
 	for _, tag := range j.Tags {
 		switch key := decode.KeyOf(tag.Key); tag.VType {
 		case jaegerthrift.TagType_BOOL:
-			t[key] = strconv.FormatBool(tag.GetVBool())
+			t.Set(key, strconv.FormatBool(tag.GetVBool()))
 		case jaegerthrift.TagType_LONG:
-			t[key] = strconv.FormatInt(tag.GetVLong(), 10)
+			t.Set(key, strconv.FormatInt(tag.GetVLong(), 10))
 		case jaegerthrift.TagType_DOUBLE:
-			t[key] = strconv.FormatFloat(tag.GetVDouble(), 'g', -1, 64)
+			t.Set(key, strconv.FormatFloat(tag.GetVDouble(), 'g', -1, 64))
 		default:
-			t[key] = tag.GetVStr()
+			t.Set(key, tag.GetVStr())
 		}
 	}
 	messages := 0

@@ -150,9 +150,10 @@ func (t *jsonAttributes) UnmarshalJSON(data []byte) error {
 		}
 	}
 	return decode.EachElement(data, func(a attribute) {
-		t[a.Key] = string(cmp.Or(a.Value.StringValue, a.Value.BoolValue, a.Value.IntValue, a.Value.DoubleValue))
-		if a.Key.IsHeader() && t[a.Key] == "" {
-			t[a.Key] = string(a.Value.ArrayValue.Values[0].StringValue)
+		value := cmp.Or(a.Value.StringValue, a.Value.BoolValue, a.Value.IntValue, a.Value.DoubleValue)
+		if a.Key.IsHeader() && value == "" {
+			value = a.Value.ArrayValue.Values[0].StringValue
 		}
+		(*decode.Tags)(t).Set(a.Key, string(value))
 	})
 }

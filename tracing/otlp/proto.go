@@ -97,13 +97,13 @@ func setTag(t *decode.Tags, attribute []byte) error {
 	})
 	switch v := value.Value.(type) {
 	case *commonpb.AnyValue_StringValue:
-		t[key] = v.StringValue
+		t.Set(key, v.StringValue)
 	case *commonpb.AnyValue_BoolValue:
-		t[key] = strconv.FormatBool(v.BoolValue)
+		t.Set(key, strconv.FormatBool(v.BoolValue))
 	case *commonpb.AnyValue_IntValue:
-		t[key] = strconv.FormatInt(v.IntValue, 10)
+		t.Set(key, strconv.FormatInt(v.IntValue, 10))
 	case *commonpb.AnyValue_DoubleValue:
-		t[key] = strconv.FormatFloat(v.DoubleValue, 'g', -1, 64)
+		t.Set(key, strconv.FormatFloat(v.DoubleValue, 'g', -1, 64))
 	}
 	return err
 }

@@ -79,7 +79,7 @@ func (z *JSONSpan) complete(s model.Span) (model.Span, error) {
 	}
 	var t decode.Tags
 	for key, value := range z.Tags {
-		t[key] = string(value)
+		t.Set(key, string(value))
 	}
 	// The other formats give the remote endpoint as these tags.
 	t.Fill("peer.service", z.RemoteEndpoint.ServiceName)

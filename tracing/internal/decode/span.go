@@ -118,9 +118,14 @@ func Plain(text string) string { return PlainUpTo(text, MaxNameBytes) }
 
 // PlainUpTo is Plain with another limit, in bytes.
 func PlainUpTo(text string, limit int) string {
+	text = strings.TrimSpace(text)
+	// Nearly every name is printable ASCII, which needs only a copy.
+	if len(text) <= limit && !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return strings.Clone(text)
+	}
 	var b strings.Builder
 	b.Grow(min(len(text), limit))
-	for _, r := range strings.TrimSpace(text) {
+	for _, r := range text {
 		const nonJoiner, joiner = '\u200c', '\u200d' // part of Persian words and of emoji
 		if unicode.IsSpace(r) {
 			r = ' '

@@ -2,6 +2,7 @@ package decode
 
 import (
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -50,14 +51,29 @@ func (k *TagKey) UnmarshalText(name []byte) error {
 	return nil
 }
 
-// Tags holds a span's tag values, indexed by TagKey. A tag that the span lacks is empty.
-type Tags [len(tagNames)]string
+// Tags holds those of a span's tags that are read. A tag that the span lacks is empty.
+// It is a list, since a span has few of these tags and is asked for all of them.
+type Tags []tag
+
+type tag struct{ name, value string }
+
+// Set replaces the value of a tag.
+func (t *Tags) Set(key TagKey, value string) {
+	name := tagNames[key]
+	if i := slices.IndexFunc(*t, func(had tag) bool { return had.name == name }); i >= 0 {
+		(*t)[i].value = value
+	} else if key != IgnoredTag && value != "" {
+		*t = append(*t, tag{name, value})
+	}
+}
 
 // First returns the value of the first of these tags that the span has.
 func (t *Tags) First(names ...string) string {
 	for _, name := range names {
-		if value := t[KeyOf(name)]; value != "" {
-			return value
+		for _, had := range *t {
+			if had.name == name && had.value != "" {
+				return had.value
+			}
 		}
 	}
 	return ""
@@ -65,8 +81,8 @@ func (t *Tags) First(names ...string) string {
 
 // Fill sets a tag, unless the span has it already.
 func (t *Tags) Fill(name, value string) {
-	if key := KeyOf(name); t[key] == "" {
-		t[key] = value
+	if value != "" && t.First(name) == "" {
+		t.Set(KeyOf(name), value)
 	}
 }
 
@@ -97,9 +113,9 @@ type TagList Tags
 
 // UnmarshalJSON implements json.Unmarshaler.
 func (t *TagList) UnmarshalJSON(data []byte) error {
-	type tag struct {
+	type field struct {
 		Key   TagKey
 		Value TagValue
 	}
-	return EachElement(data, func(tag tag) { t[tag.Key] = string(tag.Value) })
+	return EachElement(data, func(f field) { (*Tags)(t).Set(f.Key, string(f.Value)) })
 }
