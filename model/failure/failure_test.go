@@ -71,11 +71,18 @@ func TestEachKillIsCountedOnce(t *testing.T) {
 			step(10 * time.Second)
 			status := 0
 			if rapid.Bool().Draw(t, "the main process is killed") {
+				// Cgroup v1 sends its notice before the kernel picks a process and counts the kill.
+				early := watched && rapid.Bool().Draw(t, "the event and a reading come before the kill")
+				if early {
+					h.OOM(now)
+					read(run, counter)
+					step(time.Millisecond)
+				}
 				status, kills, hostKill = statusKilled, kills+1, now
 				if watched && rapid.Bool().Draw(t, "read before its cgroup goes") {
 					read(run, counter+1)
 				}
-				if rapid.Bool().Draw(t, "the event comes") {
+				if !early && rapid.Bool().Draw(t, "the event comes") {
 					step(rapid.SampledFrom([]time.Duration{0, 20 * time.Second}).Draw(t, "the event's delay"))
 					h.OOM(now.Add(time.Millisecond))
 				}

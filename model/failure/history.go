@@ -130,16 +130,14 @@ func (h *History) Recover(now time.Time, exit Exit, oomKilled bool) {
 	oomKilled = oomKilled && exit.Status == statusKilled
 	exit.Requested = !oomKilled && slices.Contains([]int{interrupted, statusKilled, terminated}, exit.Status)
 	h.Exits = appendBounded(h.Exits, exit)
-	if oomKilled && !h.sawOOM(exit) {
+	if oomKilled && !slices.ContainsFunc(h.OOMs, func(o OOM) bool { return o.cameWith(exit) }) {
 		h.OOMs = appendBounded(h.OOMs, OOM{exit.Started, exit.At, true})
 	}
 }
 
-// sawOOM reports whether Docker sent an OOM event as that run ended.
-func (h *History) sawOOM(e Exit) bool {
-	return slices.ContainsFunc(h.OOMs, func(o OOM) bool {
-		return !o.At.Before(e.Started) && !o.Started.After(e.At) && o.At.Sub(e.At).Abs() < matchWithin
-	})
+// cameWith reports whether Docker sent the event as that run ended.
+func (o OOM) cameWith(e Exit) bool {
+	return !o.At.Before(e.Started) && !o.Started.After(e.At) && o.At.Sub(e.At).Abs() < matchWithin
 }
 
 // LastExit returns the latest exit, if there is one.

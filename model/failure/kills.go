@@ -58,6 +58,9 @@ type tally struct {
 	// LastOOM and LastExit are the latest events that have been dealt with.
 	LastOOM  time.Time `json:"last_oom"`
 	LastExit time.Time `json:"last_exit"`
+	// RuledOut is the latest OOM event after which a reading showed no kill. Cgroup v1 sends its notice
+	// before the kernel counts the kill, so an exit that follows may still be one.
+	RuledOut time.Time `json:"ruled_out,omitzero"`
 	Seen     time.Time `json:"seen"`
 }
 
@@ -158,6 +161,7 @@ func (l *KillTracker) FromHistory(now time.Time, h *History, reading model.Optio
 		case t.Unmatched > 0 && counted(o.Started, o.At, eventWithin):
 			t.Unmatched--
 		case watched && r.At.After(o.At):
+			t.RuledOut = o.At
 		default:
 			kills = append(kills, l.kill(h.Container, o.At, 1))
 		}
@@ -170,7 +174,8 @@ func (l *KillTracker) FromHistory(now time.Time, h *History, reading model.Optio
 		// Docker 28 reports a start that fails as an exit by SIGKILL. If it tries again, that report can come during the next run.
 		failedStart := h.Started().IsZero() || read && r.Run.Before(e.At) && r.At.After(e.At)
 		unexplained := e.Status == statusKilled && !e.Requested && !e.Unhealthy && !failedStart
-		if unexplained && !h.sawOOM(e) && !counted(e.Started, e.At, matchWithin) && hostKill.Sub(e.At).Abs() < 2*eventLag {
+		byEvent := slices.ContainsFunc(h.OOMs, func(o OOM) bool { return o.cameWith(e) && !o.At.Equal(t.RuledOut) })
+		if unexplained && !byEvent && !counted(e.Started, e.At, matchWithin) && hostKill.Sub(e.At).Abs() < 2*eventLag {
 			kills = append(kills, l.kill(h.Container, e.At, 1))
 		}
 	}
