@@ -130,14 +130,16 @@ func (h *History) Recover(now time.Time, exit Exit, oomKilled bool) {
 	oomKilled = oomKilled && exit.Status == statusKilled
 	exit.Requested = !oomKilled && slices.Contains([]int{interrupted, statusKilled, terminated}, exit.Status)
 	h.Exits = appendBounded(h.Exits, exit)
-	if oomKilled && !slices.ContainsFunc(h.OOMs, func(o OOM) bool { return o.cameWith(exit) }) {
+	if oomKilled && !h.sawOOM(exit, time.Time{}) {
 		h.OOMs = appendBounded(h.OOMs, OOM{exit.Started, exit.At, true})
 	}
 }
 
-// cameWith reports whether Docker sent the event as that run ended.
-func (o OOM) cameWith(e Exit) bool {
-	return !o.At.Before(e.Started) && !o.Started.After(e.At) && o.At.Sub(e.At).Abs() < matchWithin
+// sawOOM reports whether Docker sent an OOM event as that run ended, other than the one at ruledOut.
+func (h *History) sawOOM(e Exit, ruledOut time.Time) bool {
+	return slices.ContainsFunc(h.OOMs, func(o OOM) bool {
+		return !o.At.Equal(ruledOut) && !o.At.Before(e.Started) && !o.Started.After(e.At) && o.At.Sub(e.At).Abs() < matchWithin
+	})
 }
 
 // LastExit returns the latest exit, if there is one.

@@ -174,8 +174,7 @@ func (l *KillTracker) FromHistory(now time.Time, h *History, reading model.Optio
 		// Docker 28 reports a start that fails as an exit by SIGKILL. If it tries again, that report can come during the next run.
 		failedStart := h.Started().IsZero() || read && r.Run.Before(e.At) && r.At.After(e.At)
 		unexplained := e.Status == statusKilled && !e.Requested && !e.Unhealthy && !failedStart
-		byEvent := slices.ContainsFunc(h.OOMs, func(o OOM) bool { return o.cameWith(e) && !o.At.Equal(t.RuledOut) })
-		if unexplained && !byEvent && !counted(e.Started, e.At, matchWithin) && hostKill.Sub(e.At).Abs() < 2*eventLag {
+		if unexplained && !h.sawOOM(e, t.RuledOut) && !counted(e.Started, e.At, matchWithin) && hostKill.Sub(e.At).Abs() < 2*eventLag {
 			kills = append(kills, l.kill(h.Container, e.At, 1))
 		}
 	}
