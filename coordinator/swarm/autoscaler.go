@@ -46,6 +46,8 @@ type watchedService struct {
 	// version is the highest that has been seen, and changed is when it was first seen.
 	version uint64
 	changed time.Time
+	// replaced is the version that the latest step replaced. A survey that has no later one is out of date.
+	replaced uint64
 	// noRoomAt is when the nodes were last found to have no room for it.
 	noRoomAt time.Time
 	// failure is the error of the latest step that could not be taken, at failedAt.
@@ -104,14 +106,15 @@ func optedIn(s *placement.Service) bool {
 	return labels.ReplicasMax.Known()
 }
 
-// scale decides on one service from the latest survey. If that calls for any change, it decides again from a fresh read, and acts on that.
+// scale decides on one service from the latest survey. If that calls for any change, or is from before the latest step, it decides again
+// from a fresh read, and acts on that.
 func (a *Autoscaler) scale(ctx context.Context, annotate func(*placement.Service), s *placement.Service, w *watchedService) (api.Replicas, error) {
 	now, record := time.Now().UTC(), a.Lease.Stored().Replicas.Records[s.ID]
 	m := a.Meters.Measure(time.Now(), s.Name)
 	annotate(s)
 	input := a.describe(now, s, w)
 	d := replicas.Decide(now, input, m, record)
-	if d.Record == record && !d.Set.Known() {
+	if d.Record == record && !d.Set.Known() && s.Version > w.replaced {
 		return describeReplicas(input, d), nil
 	}
 	unchanged := describeReplicas(input, replicas.Decision{Record: record, Want: s.Replicas})
@@ -132,7 +135,7 @@ func (a *Autoscaler) scale(ctx context.Context, annotate func(*placement.Service
 		}
 		d = replicas.Decide(now, input, m, record)
 	}
-	if err := a.carryOut(ctx, now, s, record, d); err != nil {
+	if err := a.carryOut(ctx, now, s, w, record, d); err != nil {
 		if !errors.Is(err, docker.ErrChanged) && !errors.Is(err, election.ErrDeposed) {
 			w.failure, w.failedAt = err, time.Now()
 		}
@@ -182,7 +185,7 @@ func (a *Autoscaler) room(ctx context.Context, s *placement.Service, m replicas.
 }
 
 // carryOut stores a decision, which also proves that this coordinator still acts, and then updates the service.
-func (a *Autoscaler) carryOut(ctx context.Context, now time.Time, s *placement.Service, before replicas.Record, d replicas.Decision) error {
+func (a *Autoscaler) carryOut(ctx context.Context, now time.Time, s *placement.Service, w *watchedService, before replicas.Record, d replicas.Decision) error {
 	var overtaken bool
 	err := a.Lease.Update(ctx, func(stored *election.ClusterState) {
 		// An unpin or a move may have been ordered since the decision was made.
@@ -200,7 +203,11 @@ func (a *Autoscaler) carryOut(ctx context.Context, now time.Time, s *placement.S
 	if !set {
 		return nil
 	}
-	return a.Engine.Scale(ctx, s, count, d.Mark)
+	if err := a.Engine.Scale(ctx, s, count, d.Mark); err != nil {
+		return err
+	}
+	w.replaced = s.Version
+	return nil
 }
 
 // copyNotes adds the journal's new notes to this coordinator's history. A standby does so too, so the history outlasts a failover.
