@@ -34,7 +34,7 @@ func (e Evidence) present(now time.Time) (model.Cause, string) {
 	case d.Cause == model.CauseDownstream && e.CalleeLate != "":
 		return d.Cause, d.Reason + "; " + e.CalleeLate
 	case d.Cause != model.CauseNone && d.Cause != model.CauseDownstream && e.harmless():
-		return model.CauseNone, "the services that wait on it are inside their SLOs, despite this: " + d.Reason
+		return model.CauseNone, "in the latest window, no service that waits on it clearly missed its SLO, despite this: " + d.Reason
 	case d.Cause != model.CauseNone:
 		// Where latency is not measured, prefer the agent's message, which says more, such as which label to raise.
 		if cause, reason := e.shortage(now); cause == d.Cause && d.Culprit == "" && !d.Slack.Known() && !e.byPrediction() {
@@ -70,7 +70,8 @@ func (e Evidence) judged() bool {
 	return e.Diagnosis != nil && (measured(e.Diagnosis) || slices.ContainsFunc(e.Callers, measured))
 }
 
-// harmless reports whether the service has no SLO of its own, and every SLO that depends on it holds.
+// harmless reports whether the service has no SLO of its own, and every SLO that depends on it held in the latest window, or was
+// over by no more than chance.
 func (e Evidence) harmless() bool {
 	return !e.SLO.Known() && len(e.Callers) > 0 && !slices.ContainsFunc(e.Callers, func(d *Diagnosis) bool {
 		return d == nil || d.Slack.Or(-1) < 0 || d.Cause != model.CauseNone

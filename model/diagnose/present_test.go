@@ -70,6 +70,18 @@ func TestACalleeIsJudgedByThoseWhoWaitOnIt(t *testing.T) {
 	}
 }
 
+// A caller's slack is zero if its window is over the SLO by no more than chance. Its last 30 s may then be a plain miss.
+func TestACalleeNeverSaysThatAnInconclusiveCallerIsInsideItsSLO(t *testing.T) {
+	for _, cause := range ownCauses {
+		e := healthy()
+		e.SLO, e.Callers = model.Optional[model.SLO]{}, []*Diagnosis{{Slack: model.Some(0.0), Cause: "none"}}
+		e.Diagnosis = &Diagnosis{Time: now, Trouble: true, Cause: cause, Reason: "the window"}
+		if got := Explain(now, e); strings.Contains(got.Reason, "inside") || !strings.Contains(got.Reason, "the window") {
+			t.Errorf("%s: got %+v", cause, got)
+		}
+	}
+}
+
 func TestADryRunBlamesMemoryForAsLongAsItIsFilling(t *testing.T) {
 	e := healthy()
 	e.Diagnosis = &Diagnosis{Time: now, Slack: model.Some(0.5), Cause: model.CauseNone}
