@@ -168,7 +168,7 @@ func diagnosisReport(results diagnosisResults) report {
 		targets: []target{
 			{fmt.Sprintf("Right service, cause and culprit in ≥ %.0f%%, with at least %d faults", 100*diagnosisTarget, leastFaults),
 				fmt.Sprintf("%.1f%% of %d trials, %d with faults", 100*share, len(all), len(faulty)), share >= diagnosisTarget && len(faulty) >= leastFaults},
-			{"No cause named on a healthy service", fmt.Sprintf("in %d trials of %d", blamed, len(healthy)), blamed == 0},
+			{"No cause named on a healthy service", fmt.Sprintf("in %d of %d trials", blamed, len(healthy)), blamed == 0},
 		},
 		raw: results,
 	}
