@@ -66,13 +66,18 @@ func (a *Agent) recordKills(kills []failure.Kill) {
 	}
 }
 
-// housekeepKills reads the kernel's count, and forgets containers that are gone.
-func (a *Agent) housekeepKills(now time.Time) {
-	if a.mode != model.ModeWatch {
-		if count, err := a.cgroups.OOMKills(); err == nil {
-			a.hostKills.Observe(now, count)
-		}
+// readHostKills reads the kernel's count of all OOM kills.
+func (a *Agent) readHostKills() {
+	if a.mode == model.ModeWatch {
+		return
 	}
+	if count, err := a.cgroups.OOMKills(); err == nil {
+		a.hostKills.Observe(time.Now(), count)
+	}
+}
+
+// forgetKills drops old kills, and containers that are gone.
+func (a *Agent) forgetKills(now time.Time) {
 	present := make(map[string]bool, len(a.running)+len(a.histories))
 	for _, t := range a.running {
 		present[t.Info.ID] = true

@@ -20,7 +20,8 @@ const (
 
 // loop runs until ctx ends. It ticks every 100 ms, reports every second, and handles events in between.
 func (a *Agent) loop(ctx context.Context, snapshots mailbox[docker.Snapshot], policies mailbox[model.Policy]) {
-	// Nothing is done before Docker's first snapshot, since no container is yet known to be running or gone.
+	a.readHostKills()
+	// Nothing more is done before Docker's first snapshot, since no container is yet known to be running or gone.
 	select {
 	case <-ctx.Done():
 		return
@@ -130,7 +131,8 @@ func (a *Agent) decideMemory(now time.Time) {
 func (a *Agent) housekeep(ctx context.Context, now time.Time) {
 	a.restoreOrphans(now)
 	a.syncStopped(ctx, now)
-	a.housekeepKills(now)
+	a.readHostKills()
+	a.forgetKills(now)
 	a.listMemoryInput(now)
 	if now.Sub(a.policyAt) > policyStaleAfter {
 		a.host.FastLoopOff, a.cpu.FastLoopOff = false, false // with no scaler to move the baselines, only the fast loop can react

@@ -20,8 +20,6 @@ func container(id string) model.Container {
 	return model.Container{ID: id, Name: id, Service: "web", Started: noon, Declared: model.Declared{Memory: model.LimitOf(32 * model.MiB)}}
 }
 
-// TestEachKillIsCountedOnce plays runs of a container whose kills reach the tracker by any
-// mix of sources, through an agent that may be replaced at any time.
 // killsAt returns a host whose kernel was seen to count a kill at each of the times.
 func killsAt(times ...time.Time) *HostKills {
 	host := &HostKills{}
@@ -32,6 +30,8 @@ func killsAt(times ...time.Time) *HostKills {
 	return host
 }
 
+// TestEachKillIsCountedOnce plays runs of a container whose kills reach the tracker by any
+// mix of sources, through an agent that may be replaced at any time.
 func TestEachKillIsCountedOnce(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		tracker, h := &KillTracker{}, &History{Container: container("a")}
@@ -152,13 +152,14 @@ func TestASIGKILLIsAnOOMKillOnlyIfTheKernelCountedOne(t *testing.T) {
 		requested  bool
 		kills      int
 	}{
-		"the kernel did":                             {killsAt(second(10.5)), nil, false, 1},
-		"it did long before":                         {killsAt(second(1)), nil, false, 0},
-		"it was docker kill":                         {killsAt(second(10.5)), nil, true, 0},
-		"it never killed any":                        {killsAt(), nil, false, 0},
-		"it killed a neighbour":                      {killsAt(second(10.5)), []time.Time{second(10.2)}, false, 0},
-		"it killed both":                             {killsAt(second(10.5), second(10.5)), []time.Time{second(10.2)}, false, 1},
-		"a neighbour's kill is not in the count yet": {killsAt(second(10.5)), []time.Time{second(11)}, false, 1},
+		"the kernel did":                                 {killsAt(second(10.5)), nil, false, 1},
+		"it did long before":                             {killsAt(second(1)), nil, false, 0},
+		"it was docker kill":                             {killsAt(second(10.5)), nil, true, 0},
+		"it never killed any":                            {killsAt(), nil, false, 0},
+		"it killed a neighbour":                          {killsAt(second(10.5)), []time.Time{second(10.2)}, false, 0},
+		"it killed both":                                 {killsAt(second(10.5), second(10.5)), []time.Time{second(10.2)}, false, 1},
+		"it killed a neighbour a little later":           {killsAt(second(10.5), second(11.5)), []time.Time{second(11)}, false, 1},
+		"it killed a neighbour before the first reading": {killsAt(second(10.5)), []time.Time{second(-0.5)}, false, 1},
 		"a neighbour is killed again and again": {
 			killsAt(second(9), second(10), second(11), second(12)), []time.Time{second(8.5), second(9.5), second(10.5), second(11.5)}, false, 0,
 		},

@@ -68,9 +68,11 @@ func (e Exit) Failed() bool { return e.Status != 0 && !e.Requested || e.Unhealth
 // OOM is Docker's notice that a container ran out of memory. It is no proof of a kill:
 // cgroup v1 also sends it to every container under a parent cgroup that ran out.
 type OOM struct {
-	Started, At time.Time
+	// Started is when the run began in which it came.
+	Started time.Time `json:"started"`
+	At      time.Time `json:"at"`
 	// Recovered is set if it comes from an inspection, which says only that there was one in that run.
-	Recovered bool
+	Recovered bool `json:"recovered,omitempty"`
 }
 
 // Start notes that a run began.
@@ -130,16 +132,14 @@ func (h *History) Recover(now time.Time, exit Exit, oomKilled bool) {
 	oomKilled = oomKilled && exit.Status == statusKilled
 	exit.Requested = !oomKilled && slices.Contains([]int{interrupted, statusKilled, terminated}, exit.Status)
 	h.Exits = appendBounded(h.Exits, exit)
-	if oomKilled && !h.sawOOM(exit, time.Time{}) {
+	if oomKilled && !slices.ContainsFunc(h.OOMs, exit.explainedBy) {
 		h.OOMs = appendBounded(h.OOMs, OOM{exit.Started, exit.At, true})
 	}
 }
 
-// sawOOM reports whether Docker sent an OOM event as that run ended, other than the one at ruledOut.
-func (h *History) sawOOM(e Exit, ruledOut time.Time) bool {
-	return slices.ContainsFunc(h.OOMs, func(o OOM) bool {
-		return !o.At.Equal(ruledOut) && !o.At.Before(e.Started) && !o.Started.After(e.At) && o.At.Sub(e.At).Abs() < matchWithin
-	})
+// explainedBy reports whether the container ran out of memory as that run ended.
+func (e Exit) explainedBy(o OOM) bool {
+	return !o.At.Before(e.Started) && !o.Started.After(e.At) && o.At.Sub(e.At).Abs() < matchWithin
 }
 
 // LastExit returns the latest exit, if there is one.

@@ -3,47 +3,71 @@ package failure
 import (
 	"slices"
 	"time"
-
-	"trimtab/model"
 )
+
+// exitWithin is how far from a container's exit the kernel must have counted a kill, for that to be the cause.
+const exitWithin = 4 * time.Second
 
 // HostKills sets the kernel's count of all OOM kills against those that are known to be some container's.
 // A container's exit by SIGKILL is taken for an OOM kill with no other evidence only if the kernel has one left over.
 type HostKills struct {
-	count  model.Optional[int64]
-	readAt time.Time
-	// seen has the time at which each recent kill showed in the count, and claimed the time of each that a container has had.
-	seen, claimed []time.Time
+	count int64
+	// read runs from the first reading to the latest.
+	read interval
+	// unclaimed has, for each kill that no container is known to have had, the readings between which the count rose.
+	unclaimed []interval
+	// claims has the time of each container's kill that has yet to be found in the count.
+	claims []time.Time
+}
+
+type interval struct{ from, to time.Time }
+
+// near returns a test of whether an interval comes within margin of that time.
+func near(at time.Time, margin time.Duration) func(interval) bool {
+	return func(i interval) bool { return i.from.Sub(at) < margin && at.Sub(i.to) < margin }
 }
 
 // Observe takes in a reading of the kernel's count.
 func (h *HostKills) Observe(now time.Time, count int64) {
-	h.seen = appendTimes(h.seen, now, count-h.count.Or(count))
-	h.count, h.readAt = model.Some(count), now
+	if h.read.from.IsZero() {
+		h.count, h.read.from = count, now
+	}
+	h.unclaimed = appendCopies(h.unclaimed, interval{h.read.to, now}, count-h.count)
+	h.count, h.read.to = count, now
+	h.match()
 }
 
-// Claim notes a container's kill.
-func (h *HostKills) Claim(k Kill) { h.claimed = appendTimes(h.claimed, k.At, k.Count) }
+// Claim notes a container's kill. One from before the first reading is no part of any rise, and is left out.
+func (h *HostKills) Claim(k Kill) {
+	if !h.read.from.IsZero() && k.At.After(h.read.from) {
+		h.claims = appendCopies(h.claims, k.At, k.Count)
+		h.match()
+	}
+}
+
+// match pairs claims with the kernel's kills, and drops both. A claim whose kill is not in the count yet may take
+// another's place, which the next reading gives back.
+func (h *HostKills) match() {
+	h.claims = slices.DeleteFunc(h.claims, func(claim time.Time) bool {
+		i := slices.IndexFunc(h.unclaimed, near(claim, eventLag))
+		if i >= 0 {
+			h.unclaimed = slices.Delete(h.unclaimed, i, i+1)
+		}
+		return i >= 0
+	})
+}
 
 // unclaimedNear reports whether the kernel counted a kill at about that time, other than those that are claimed.
 func (h *HostKills) unclaimedNear(at time.Time) bool {
-	left := slices.Clone(h.seen)
-	for _, claim := range h.claimed {
-		// A kill since the last reading is not in the count yet, and must not take another's place there.
-		if i := slices.IndexFunc(left, within(claim, eventLag)); i >= 0 && !claim.After(h.readAt) {
-			left = slices.Delete(left, i, i+1)
-		}
-	}
-	return slices.ContainsFunc(left, within(at, 2*eventLag))
+	return slices.ContainsFunc(h.unclaimed, near(at, exitWithin))
 }
 
-func within(of time.Time, d time.Duration) func(time.Time) bool {
-	return func(t time.Time) bool { return t.Sub(of).Abs() < d }
-}
+// mayYetShow reports whether a later reading could still have a kill near that time.
+func (h *HostKills) mayYetShow(at time.Time) bool { return h.read.to.Sub(at) < exitWithin }
 
-func appendTimes(list []time.Time, at time.Time, n int64) []time.Time {
+func appendCopies[T any](list []T, v T, n int64) []T {
 	for range min(n, maxEvents) {
-		list = appendBounded(list, at)
+		list = appendBounded(list, v)
 	}
 	return list
 }

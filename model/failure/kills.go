@@ -58,10 +58,10 @@ type tally struct {
 	// LastOOM and LastExit are the latest events that have been dealt with.
 	LastOOM  time.Time `json:"last_oom"`
 	LastExit time.Time `json:"last_exit"`
-	// RuledOut is the latest OOM event after which a reading showed no kill. Cgroup v1 sends its notice
-	// before the kernel counts the kill, so an exit that follows may still be one.
-	RuledOut time.Time `json:"ruled_out,omitzero"`
-	Seen     time.Time `json:"seen"`
+	// Counted has the rises of the counter and the events that stand for counted kills, until the exit of their run is dealt with.
+	// A restart loop goes through several runs in that time.
+	Counted []OOM     `json:"counted,omitempty"`
+	Seen    time.Time `json:"seen"`
 }
 
 type limitChange struct {
@@ -136,51 +136,56 @@ func (l *KillTracker) FromCounter(c model.Container, r Reading, previous time.Ti
 		}
 	}
 	t.Counter, t.Unmatched, t.Rose = r.Kills, added, r.At
-	if !t.RuledOut.Before(r.Run) {
-		t.RuledOut = time.Time{} // that event may have been for this kill, and then explains the exit
-	}
+	t.Counted = appendBounded(t.Counted, OOM{Started: r.Run, At: r.At})
 	return []Kill{l.kill(c, at, added)}
 }
 
 // FromHistory returns the kills that only Docker's events show. reading is the latest of the present run, if its cgroup is being
-// read. An event that the next reading will settle is left for a later call.
+// read. An event or exit that a later reading will settle is left for a later call, and so is all that follows it.
 func (l *KillTracker) FromHistory(now time.Time, h *History, reading model.Optional[Reading], host *HostKills) (kills []Kill) {
 	t := l.tally(now, h.Container.ID)
 	r, read := reading.Get()
-	counted := func(started, at time.Time, within time.Duration) bool {
-		return !t.Rose.Before(started) && !t.Run.After(at) && at.Sub(t.Rose) < within
-	}
 	for _, o := range h.OOMs {
 		if !o.At.After(t.LastOOM) || o.Recovered && t.LastOOM.After(o.Started) {
 			continue
 		}
 		watched := read && !o.At.Before(r.Run)
 		if watched && !r.At.After(o.At) && now.Sub(o.At) < matchWithin {
-			break
+			return kills
 		}
 		t.LastOOM = o.At
 		switch {
-		case t.Unmatched > 0 && counted(o.Started, o.At, eventWithin):
+		case t.Unmatched > 0 && !t.Rose.Before(o.Started) && !t.Run.After(o.At) && o.At.Sub(t.Rose) < eventWithin:
 			t.Unmatched--
 		case watched && r.At.After(o.At):
-			t.RuledOut = o.At
+			// The reading shows no kill. Cgroup v1 sends its notice before the kernel counts one, so the run may still end in a kill.
+			continue
 		default:
 			kills = append(kills, l.kill(h.Container, o.At, 1))
 		}
+		t.Counted = appendBounded(t.Counted, o)
+	}
+	if len(kills) > 0 {
+		return kills // the host has to be told of these before it can say what is left over
 	}
 	for _, e := range h.Exits {
 		if !e.At.After(t.LastExit) || now.Sub(e.At) < eventLag {
 			continue
 		}
-		t.LastExit = e.At
 		// Docker 28 reports a start that fails as an exit by SIGKILL. If it tries again, that report can come during the next run.
 		failedStart := h.Started().IsZero() || read && r.Run.Before(e.At) && r.At.After(e.At)
-		unexplained := e.Status == statusKilled && !e.Requested && !e.Unhealthy && !failedStart
-		if unexplained && !h.sawOOM(e, t.RuledOut) && !counted(e.Started, e.At, matchWithin) && host.unclaimedNear(e.At) {
-			kills = append(kills, l.kill(h.Container, e.At, 1))
+		unexplained := e.Status == statusKilled && !e.Requested && !e.Unhealthy && !failedStart && !slices.ContainsFunc(t.Counted, e.explainedBy)
+		killed := unexplained && host.unclaimedNear(e.At)
+		if unexplained && !killed && host.mayYetShow(e.At) {
+			break
+		}
+		t.LastExit = e.At
+		t.Counted = slices.DeleteFunc(t.Counted, func(o OOM) bool { return o.At.Before(e.At) })
+		if killed {
+			return []Kill{l.kill(h.Container, e.At, 1)}
 		}
 	}
-	return kills
+	return nil
 }
 
 // AwaitsReading reports whether Docker has sent an OOM event that is not yet counted or ruled out.
