@@ -174,7 +174,11 @@ func (d *decider) forMiss() Step {
 	filled := count
 	if l.Served >= 1 {
 		served := max(l.Served, d.recent.Served)
-		step.Capacity, filled = served/count, count*max(l.Offered/served, 1)
+		filled = count * max(l.Offered/served, 1)
+		// A host that is full now may have room a minute later, so a miss for CPU says nothing lasting of a replica.
+		if t.Cause != model.CauseCPU {
+			step.Capacity = served / count
+		}
 	}
 	// A latency that no queue causes does not fall with the count, so it sizes a step only once the service is known to be able to keep up.
 	if d.calmCost.Known() || t.Cause == model.CauseCPU {

@@ -156,6 +156,44 @@ func TestAFullHostGetsReplicasElsewhere(t *testing.T) {
 	})
 }
 
+// crowd has neighbours take so much of the host that a replica serves 25 requests a second, or ends that.
+func (s *sim) crowd(crowded bool) {
+	if s.wait, s.cause = 0, ""; crowded {
+		s.wait, s.cause = 20*time.Millisecond, model.CauseCPU
+	}
+}
+
+func TestReplicasThatPassingContentionBroughtGoAgain(t *testing.T) {
+	forSeeds(t, 2, func(s *sim) bool {
+		s.run(60, 55)
+		s.crowd(true)
+		s.run(40, 55)
+		raised := s.Count
+		s.crowd(false)
+		s.run(600, 55)
+		return raised > 2 && s.Count == 2
+	})
+}
+
+func TestARemovalThatMeetsContentionIsTriedOnceMore(t *testing.T) {
+	for _, lasting := range []bool{false, true} {
+		forSeeds(t, 3, func(s *sim) bool {
+			s.Labels.ReplicasMin = model.Some(2)
+			for s.Count == 3 {
+				s.run(1, 55)
+			}
+			s.crowd(true)
+			s.run(30, 55)
+			s.crowd(lasting)
+			s.run(4*3600, 55)
+			if lasting {
+				return strings.Count(strings.Join(s.notes, ""), "undoes") <= 2 && s.secondsMissed(2*3600) < 360
+			}
+			return s.said("undoes") && s.Count == 2
+		})
+	}
+}
+
 func TestWithNoLatencyAWaitForCPUCountsOnlyBesideWork(t *testing.T) {
 	for rate, rises := range map[float64]bool{0.1: false, 40: true} {
 		forSeeds(t, 2, func(s *sim) bool {

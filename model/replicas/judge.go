@@ -113,7 +113,11 @@ func (d *decider) judgeRemoval(step Step) {
 		r.Caution = min(r.Caution+1, mostCaution)
 		// A miss with no queue behind it says nothing of what a replica can take.
 		if own := t.Cause == model.CauseCPU || t.Cause == model.CauseNone; own && t.Trouble && d.latest.Served >= 1 && d.latest.InFlight >= queueFrom*float64(step.To) {
-			r.Capacity = Capacity{d.latest.Served / float64(step.To), d.now.Add(provenLasts)}
+			lasts := provenLasts
+			if t.Cause == model.CauseCPU && r.Capacity.Rate == 0 { // a neighbour may have been busy just then, but hardly twice
+				lasts = unprovenLasts
+			}
+			r.Capacity = Capacity{d.latest.Served / float64(step.To), d.now.Add(lasts)}
 		}
 		d.undo(step.From, t.Reason)
 	case d.now.Sub(step.Time) >= probation && d.Running == step.To:

@@ -57,7 +57,7 @@ func (l Load) String() string {
 	return fmt.Sprintf("%.0f requests a second and %v cores", l.Offered, l.Demand)
 }
 
-// Capacity is the rate of requests at which one replica missed the SLO although it had CPU quota left, as one with few workers does.
+// Capacity is the rate of requests at which one replica missed the SLO for lack of workers, or after a removal.
 type Capacity struct {
 	Rate  float64   `json:"rate"`
 	Until time.Time `json:"until"`
