@@ -175,8 +175,8 @@ func (d *decider) forMiss() Step {
 	if l.Served >= 1 {
 		served := max(l.Served, d.recent.Served)
 		filled = count * max(l.Offered/served, 1)
-		// A host that is full now may have room a minute later, so a miss for CPU says nothing lasting of a replica.
-		if t.Cause != model.CauseCPU {
+		// A host that is full now may have room a minute later, so a miss for CPU says something lasting of a replica only if removals keep causing it.
+		if t.Cause != model.CauseCPU || d.justRemoved() && d.Record.Caution > 0 {
 			step.Capacity = served / count
 		}
 	}

@@ -181,7 +181,7 @@ func (d *decider) take(step Step) {
 		d.Obstacle = s.Hold
 		return
 	}
-	if last := r.Step; step.To > s.Count && last.Kind == ForQuiet && last.Outcome == Helped && d.now.Sub(last.Time) < d.quietFor() {
+	if step.To > s.Count && d.justRemoved() {
 		r.Caution = min(r.Caution+1, mostCaution)
 	}
 	if step.From == 0 {

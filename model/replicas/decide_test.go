@@ -194,6 +194,40 @@ func TestARemovalThatMeetsContentionIsTriedOnceMore(t *testing.T) {
 	}
 }
 
+func TestContentionDaysApartSetsNoCapacityForAWeek(t *testing.T) {
+	forSeeds(t, 3, func(s *sim) bool {
+		s.Labels.ReplicasMin = model.Some(2)
+		s.run(1, 55)
+		s.record.Capacity = Capacity{Rate: 25, Until: s.now.Add(-48 * time.Hour)}
+		for s.Count == 3 {
+			s.run(1, 55)
+		}
+		s.crowd(true)
+		s.run(30, 55)
+		s.crowd(false)
+		s.run(2*3600, 55)
+		return s.said("undoes") && s.Count == 2
+	})
+}
+
+func TestRemovalsThatMissAfterTheirProbationStop(t *testing.T) {
+	forSeeds(t, 3, func(s *sim) bool {
+		s.Labels.ReplicasMin = model.Some(2)
+		low := 0
+		for range 6 * 3600 {
+			if low++; s.Count > 2 {
+				low = 0
+			}
+			if low > 40 || s.Count > 2 && s.record.Step.Outcome != Pending {
+				s.crowd(low > 40)
+			}
+			s.run(1, 55)
+		}
+		removals := strings.Count(strings.Join(s.notes, "\n"), "3 → 2: ")
+		return removals >= 2 && removals <= 4
+	})
+}
+
 func TestWithNoLatencyAWaitForCPUCountsOnlyBesideWork(t *testing.T) {
 	for rate, rises := range map[float64]bool{0.1: false, 40: true} {
 		forSeeds(t, 2, func(s *sim) bool {

@@ -114,7 +114,7 @@ func (d *decider) judgeRemoval(step Step) {
 		// A miss with no queue behind it says nothing of what a replica can take.
 		if own := t.Cause == model.CauseCPU || t.Cause == model.CauseNone; own && t.Trouble && d.latest.Served >= 1 && d.latest.InFlight >= queueFrom*float64(step.To) {
 			lasts := provenLasts
-			if t.Cause == model.CauseCPU && r.Capacity.Rate == 0 { // a neighbour may have been busy just then, but hardly twice
+			if t.Cause == model.CauseCPU && d.now.Sub(r.Capacity.Until) > cautionLasts { // a neighbour may have been busy just then, but hardly twice in a day
 				lasts = unprovenLasts
 			}
 			r.Capacity = Capacity{d.latest.Served / float64(step.To), d.now.Add(lasts)}

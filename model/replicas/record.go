@@ -62,7 +62,7 @@ type Step struct {
 	To     int       `json:"to"`
 	Kind   Kind      `json:"kind"`
 	Reason string    `json:"reason"`
-	// Load is the one that the step was taken under. Capacity is the rate that a replica then missed at, if CPU does not explain that.
+	// Load is the one that the step was taken under. Capacity is the rate that a replica then missed at, unless passing contention may explain that.
 	Load     Load    `json:"load"`
 	Capacity float64 `json:"capacity,omitzero"`
 

@@ -14,6 +14,12 @@ const (
 
 func (d *decider) quietFor() time.Duration { return quietFor << d.Record.Caution }
 
+// justRemoved reports whether a rise now would take back a removal that had passed its probation.
+func (d *decider) justRemoved() bool {
+	last := d.Record.Step
+	return last.Kind == ForQuiet && last.Outcome == Helped && d.now.Sub(last.Time) < d.quietFor()
+}
+
 // remove returns the step to one replica fewer if the rest would hold the recent peak, or else a step to the present count.
 func (d *decider) remove() Step {
 	s, size := &d.service, d.replicaSize()
