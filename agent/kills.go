@@ -19,7 +19,7 @@ func (a *Agent) countKills(now time.Time) {
 			if h := a.history(t.Info.ID); h != nil {
 				ooms = h.OOMs
 			}
-			a.recordKills(kills.FromCounter(t.Info, r, t.killsRead, ooms))
+			a.recordKills(kills.FromCounter(t.Info, r, t.killsRead, ooms, &a.hostKills))
 			t.killsRead = r.At
 		}
 	}
@@ -59,7 +59,6 @@ func (a *Agent) recordKills(kills []failure.Kill) {
 		own := limited && a.host.KilledByOwnLimit(k.At, &run.Container, limit)
 
 		a.state.Kills.Add(k, own)
-		a.hostKills.Claim(k)
 		a.state.changed = true
 		a.log.Warn("a process was killed for lack of memory", "container", k.Container.Name, "problem", model.ProblemOOMKill,
 			"at", k.At.Format(time.RFC3339), "kills", k.Count, "limit", k.Limit, "by_own_limit", own)
@@ -71,8 +70,9 @@ func (a *Agent) readHostKills() {
 	if a.mode == model.ModeWatch {
 		return
 	}
+	begun := time.Now()
 	if count, err := a.cgroups.OOMKills(); err == nil {
-		a.hostKills.Observe(time.Now(), count)
+		a.hostKills.Observe(begun, count)
 	}
 }
 

@@ -20,12 +20,15 @@ func container(id string) model.Container {
 	return model.Container{ID: id, Name: id, Service: "web", Started: noon, Declared: model.Declared{Memory: model.LimitOf(32 * model.MiB)}}
 }
 
-// killsAt returns a host whose kernel was seen to count a kill at each of the times.
+// killsAt returns a host that was read once a second for 20 s, and whose kernel counted a kill at each of the times.
 func killsAt(times ...time.Time) *HostKills {
-	host := &HostKills{}
-	host.Observe(noon, 0)
-	for i, at := range times {
-		host.Observe(at, int64(i+1))
+	host, count := &HostKills{}, 0
+	for n := range 20 {
+		now := second(float64(n))
+		for count < len(times) && times[count].Before(now) {
+			count++
+		}
+		host.Observe(now, int64(count))
 	}
 	return host
 }
@@ -38,11 +41,11 @@ func TestEachKillIsCountedOnce(t *testing.T) {
 		now, kills := noon, int64(0)
 		var reading model.Optional[Reading]
 		var previous time.Time
-		host := killsAt()
+		host := &HostKills{}
+		host.Observe(now, 0)
 		add := func(found []Kill) {
 			for _, k := range found {
 				tracker.Add(k, true)
-				host.Claim(k)
 			}
 		}
 		kill := func() {
@@ -57,7 +60,7 @@ func TestEachKillIsCountedOnce(t *testing.T) {
 		read := func(run time.Time, counter int64) {
 			now = now.Add(10 * time.Millisecond)
 			reading = model.Some(Reading{run, now, counter})
-			add(tracker.FromCounter(h.Container, Reading{run, now, counter}, previous, h.OOMs))
+			add(tracker.FromCounter(h.Container, Reading{run, now, counter}, previous, h.OOMs, host))
 			previous = now
 		}
 
@@ -123,7 +126,8 @@ func TestEachKillIsCountedOnce(t *testing.T) {
 }
 
 func TestAKillIsCountedOnceThoughTheNextRunIsKilledAtOnce(t *testing.T) {
-	tracker, h := &KillTracker{}, &History{Container: container("a")}
+	// The host's third kill is left over, for an exit that is wrongly found unexplained.
+	tracker, h, host := &KillTracker{}, &History{Container: container("a")}, killsAt(second(0.1), second(0.3), second(0.8))
 	var kills []Kill
 	var reading Reading
 	for n, run := range []time.Time{noon, noon.Add(600 * time.Millisecond)} {
@@ -133,12 +137,12 @@ func TestAKillIsCountedOnceThoughTheNextRunIsKilledAtOnce(t *testing.T) {
 		// In the first run, a reading falls between the event and the kill.
 		for i, readAt := range []time.Time{at(210), at(310)} {
 			reading = Reading{run, readAt, int64(max(n, i))}
-			kills = append(kills, tracker.FromCounter(h.Container, reading, at(110), h.OOMs)...)
-			kills = append(kills, tracker.FromHistory(readAt, h, model.Some(reading), killsAt(readAt))...)
+			kills = append(kills, tracker.FromCounter(h.Container, reading, at(110), h.OOMs, host)...)
+			kills = append(kills, tracker.FromHistory(readAt, h, model.Some(reading), host)...)
 		}
 		h.Exit(at(400), statusKilled)
 	}
-	kills = append(kills, tracker.FromHistory(noon.Add(5*time.Second), h, model.Optional[Reading]{}, killsAt(reading.At))...)
+	kills = append(kills, tracker.FromHistory(noon.Add(5*time.Second), h, model.Optional[Reading]{}, host)...)
 	if len(kills) != 2 {
 		t.Errorf("counted %d kills of 2", len(kills))
 	}
@@ -152,20 +156,22 @@ func TestASIGKILLIsAnOOMKillOnlyIfTheKernelCountedOne(t *testing.T) {
 		requested  bool
 		kills      int
 	}{
-		"the kernel did":                                 {killsAt(second(10.5)), nil, false, 1},
+		"the kernel did":                                 {killsAt(second(9.8)), nil, false, 1},
+		"it did seconds later":                           {killsAt(second(11.5)), nil, false, 0},
+		"its count cannot be read":                       {&HostKills{}, nil, false, 0},
 		"it did long before":                             {killsAt(second(1)), nil, false, 0},
-		"it was docker kill":                             {killsAt(second(10.5)), nil, true, 0},
+		"it was docker kill":                             {killsAt(second(9.8)), nil, true, 0},
 		"it never killed any":                            {killsAt(), nil, false, 0},
-		"it killed a neighbour":                          {killsAt(second(10.5)), []time.Time{second(10.2)}, false, 0},
-		"it killed both":                                 {killsAt(second(10.5), second(10.5)), []time.Time{second(10.2)}, false, 1},
-		"it killed a neighbour a little later":           {killsAt(second(10.5), second(11.5)), []time.Time{second(11)}, false, 1},
-		"it killed a neighbour before the first reading": {killsAt(second(10.5)), []time.Time{second(-0.5)}, false, 1},
+		"it killed a neighbour":                          {killsAt(second(9.8)), []time.Time{second(10.2)}, false, 0},
+		"it killed both":                                 {killsAt(second(9.7), second(9.8)), []time.Time{second(10.2)}, false, 1},
+		"it killed a neighbour a little later":           {killsAt(second(9.8), second(11.1)), []time.Time{second(11.2)}, false, 1},
+		"it killed a neighbour before the first reading": {killsAt(second(9.8)), []time.Time{second(-0.5)}, false, 1},
 		"a neighbour is killed again and again": {
 			killsAt(second(9), second(10), second(11), second(12)), []time.Time{second(8.5), second(9.5), second(10.5), second(11.5)}, false, 0,
 		},
 	} {
 		for _, at := range tc.neighbours {
-			tc.host.Claim(Kill{At: at, Count: 1})
+			tc.host.claim(Kill{At: at, Count: 1})
 		}
 		h := &History{Container: container("a")}
 		if h.Start(noon); tc.requested {
@@ -181,7 +187,7 @@ func TestASIGKILLIsAnOOMKillOnlyIfTheKernelCountedOne(t *testing.T) {
 func TestAFailedStartIsNoKill(t *testing.T) {
 	never := &History{Container: model.Container{ID: "a"}}
 	never.Exit(second(10), statusKilled)
-	if got := new(KillTracker).FromHistory(second(13), never, model.Optional[Reading]{}, killsAt(second(10.5))); len(got) > 0 {
+	if got := new(KillTracker).FromHistory(second(13), never, model.Optional[Reading]{}, killsAt(second(9.8))); len(got) > 0 {
 		t.Errorf("one that never ran has %v", got)
 	}
 	for name, tc := range map[string]struct {
@@ -195,14 +201,14 @@ func TestAFailedStartIsNoKill(t *testing.T) {
 		h := &History{Container: container("a")}
 		h.Start(noon)
 		h.Exit(second(10), statusKilled)
-		if got := new(KillTracker).FromHistory(second(13), h, model.Some(tc.reading), killsAt(second(10.5))); len(got) != tc.kills {
+		if got := new(KillTracker).FromHistory(second(13), h, model.Some(tc.reading), killsAt(second(9.8))); len(got) != tc.kills {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}
 }
 
 func TestOldKillsOfARunningContainerAreNoNews(t *testing.T) {
-	kills := new(KillTracker).FromCounter(container("a"), Reading{noon, noon.Add(48 * time.Hour), 3}, time.Time{}, nil)
+	kills := new(KillTracker).FromCounter(container("a"), Reading{noon, noon.Add(48 * time.Hour), 3}, time.Time{}, nil, killsAt())
 	if len(kills) != 1 || kills[0].Count != 3 || !kills[0].At.Equal(noon) {
 		t.Errorf("got %+v", kills)
 	}
@@ -325,5 +331,21 @@ func TestTheHighestLimitThatKilledCountsForAWeek(t *testing.T) {
 	got := [...]model.Bytes{l.Highest(second(3), c), l.Highest(noon.Add(sizedFor), c), l.Highest(second(3), redeployed)}
 	if got != [...]model.Bytes{64 * model.MiB, 0, 0} {
 		t.Errorf("now, after a week and under a new declared limit: %v", got)
+	}
+}
+
+func TestOneKillExplainsOneExit(t *testing.T) {
+	for exit := 9.9; exit < 14; exit += 0.25 {
+		tracker, host := &KillTracker{}, killsAt(second(9.8))
+		var kills []Kill
+		for _, id := range []string{"a", "b"} {
+			h := &History{Container: container(id)}
+			h.Start(noon)
+			h.Exit(second(exit), statusKilled)
+			kills = append(kills, tracker.FromHistory(second(19), h, model.Optional[Reading]{}, host)...)
+		}
+		if len(kills) != 1 {
+			t.Errorf("two exits at %v s, after one kill at 9.8 s, gave %v", exit, kills)
+		}
 	}
 }

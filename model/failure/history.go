@@ -65,7 +65,7 @@ type Exit struct {
 // Failed reports whether the run ended with an error of its own accord.
 func (e Exit) Failed() bool { return e.Status != 0 && !e.Requested || e.Unhealthy }
 
-// OOM is Docker's notice that a container ran out of memory. It is no proof of a kill:
+// OOM is a moment at which a container ran out of memory. Docker's notice of one is no proof of a kill:
 // cgroup v1 also sends it to every container under a parent cgroup that ran out.
 type OOM struct {
 	// Started is when the run began in which it came.

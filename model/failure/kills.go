@@ -117,7 +117,7 @@ func (l *KillTracker) tally(now time.Time, id string) *tally {
 // FromCounter returns the kills that a reading adds. The reading before it was taken at previous, which is zero for an agent's
 // first. Kills in a first reading are dated by Docker's events if there are any, or else as early as possible, so that old ones do
 // not look recent.
-func (l *KillTracker) FromCounter(c model.Container, r Reading, previous time.Time, ooms []OOM) []Kill {
+func (l *KillTracker) FromCounter(c model.Container, r Reading, previous time.Time, ooms []OOM, host *HostKills) []Kill {
 	if r.Kills == 0 {
 		return nil
 	}
@@ -137,7 +137,9 @@ func (l *KillTracker) FromCounter(c model.Container, r Reading, previous time.Ti
 	}
 	t.Counter, t.Unmatched, t.Rose = r.Kills, added, r.At
 	t.Counted = appendBounded(t.Counted, OOM{Started: r.Run, At: r.At})
-	return []Kill{l.kill(c, at, added)}
+	k := l.kill(c, at, added)
+	host.claim(k)
+	return []Kill{k}
 }
 
 // FromHistory returns the kills that only Docker's events show. reading is the latest of the present run, if its cgroup is being
@@ -161,12 +163,11 @@ func (l *KillTracker) FromHistory(now time.Time, h *History, reading model.Optio
 			// The reading shows no kill. Cgroup v1 sends its notice before the kernel counts one, so the run may still end in a kill.
 			continue
 		default:
-			kills = append(kills, l.kill(h.Container, o.At, 1))
+			k := l.kill(h.Container, o.At, 1)
+			host.claim(k)
+			kills = append(kills, k)
 		}
 		t.Counted = appendBounded(t.Counted, o)
-	}
-	if len(kills) > 0 {
-		return kills // the host has to be told of these before it can say what is left over
 	}
 	for _, e := range h.Exits {
 		if !e.At.After(t.LastExit) || now.Sub(e.At) < eventLag {
@@ -175,17 +176,16 @@ func (l *KillTracker) FromHistory(now time.Time, h *History, reading model.Optio
 		// Docker 28 reports a start that fails as an exit by SIGKILL. If it tries again, that report can come during the next run.
 		failedStart := h.Started().IsZero() || read && r.Run.Before(e.At) && r.At.After(e.At)
 		unexplained := e.Status == statusKilled && !e.Requested && !e.Unhealthy && !failedStart && !slices.ContainsFunc(t.Counted, e.explainedBy)
-		killed := unexplained && host.unclaimedNear(e.At)
-		if unexplained && !killed && host.mayYetShow(e.At) {
+		if unexplained && !host.settled(e.At) {
 			break
 		}
 		t.LastExit = e.At
 		t.Counted = slices.DeleteFunc(t.Counted, func(o OOM) bool { return o.At.Before(e.At) })
-		if killed {
-			return []Kill{l.kill(h.Container, e.At, 1)}
+		if unexplained && host.claimForExit(e.At) {
+			kills = append(kills, l.kill(h.Container, e.At, 1))
 		}
 	}
-	return nil
+	return kills
 }
 
 // AwaitsReading reports whether Docker has sent an OOM event that is not yet counted or ruled out.

@@ -69,13 +69,12 @@ func (l *loops) tick(now time.Time) {
 	add := func(kills []Kill) {
 		for _, k := range kills {
 			l.tracker.Add(k, true)
-			l.host.Claim(k)
 		}
 	}
 	for _, c := range l.containers {
 		if !c.run.IsZero() {
 			r := Reading{c.run, now, c.counter}
-			add(l.tracker.FromCounter(c.Container, r, c.reading.Or(Reading{}).At, c.OOMs))
+			add(l.tracker.FromCounter(c.Container, r, c.reading.Or(Reading{}).At, c.OOMs, &l.host))
 			c.reading = model.Some(r)
 		}
 		add(l.tracker.FromHistory(now, &c.History, c.reading, &l.host))
@@ -105,6 +104,13 @@ func TestEveryKillOfQuickRestartLoopsIsCounted(t *testing.T) {
 		// A host that is short of memory can hold the agent up.
 		stalls := rapid.IntRange(1, 100).Draw(t, "the tick that is late")
 		resumes := stalls + rapid.SampledFrom([]int{0, 30, 80}).Draw(t, "ticks lost")
+		if resumes == stalls {
+			// A SIGKILL from elsewhere ends a bystander before the reading that precedes the first kill.
+			c := &looper{History: History{Container: container("bystander")}}
+			c.Start(second(-1))
+			c.Exit(second(-rapid.Float64Range(0, 0.9).Draw(t, "the bystander's exit")), statusKilled)
+			l.containers = slices.Insert(l.containers, 0, c)
+		}
 		for n := range 250 {
 			if now := second(float64(n) / 10); n < stalls || n >= resumes {
 				l.at(now, func() { l.tick(now) })
