@@ -34,6 +34,7 @@ var vmlpConditions = []condition{
 	conservingOverload,
 	{false, 0, 0.9, simulate.WidePeaks},
 	{false, 1, 0.9, simulate.WidePeaks},
+	{false, 5, 0.9, simulate.WidePeaks},
 	{false, simulate.UsualContention, 0.9, simulate.Spike},
 	{false, simulate.UsualContention, 0.9, simulate.Fluctuating},
 	{true, simulate.UsualContention, 0.6, simulate.WidePeaks},
