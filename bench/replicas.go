@@ -102,6 +102,12 @@ func (b *scaling) run(ctx context.Context, s settings) (report, error) {
 	runs := make([][]scalingTrial, s.repetitions)
 	for i := range runs {
 		err := withLab(ctx, 1, func(lab *testbed.Lab) (err error) {
+			// Starting tasks can fill both cores. Otherwise one arm's new replicas would stall the requests of every arm.
+			for _, n := range lab.Nodes {
+				if err := n.PutContainersFirst(); err != nil {
+					return err
+				}
+			}
 			runs[i], err = b.onLab(ctx, lab.Nodes[0], s.seed+uint64(i))
 			return err
 		})

@@ -135,11 +135,27 @@ func (n *Node) Mend(ctx context.Context) error {
 
 // Resize gives the node's containers a CPU quota to share, and so the node a size of its own.
 func (n *Node) Resize(cores model.Cores) error {
-	dir, file := filepath.Join(cgroupRoot, "cpu", n.Name()), "cpu.cfs_quota_us"
+	quota := int(cores * 100_000)
+	return n.setCPU(cgroupSetting{"cpu.cfs_quota_us", quota}, cgroupSetting{"cpu.max", quota})
+}
+
+// PutContainersFirst gives the node's containers the highest CPU weight, so that the lab's daemons get only the CPU that they leave.
+func (n *Node) PutContainersFirst() error {
+	return n.setCPU(cgroupSetting{"cpu.shares", 262_144}, cgroupSetting{"cpu.weight", 10_000})
+}
+
+type cgroupSetting struct {
+	file  string
+	value int
+}
+
+// setCPU writes the setting for the host's version of cgroups to the parent of the node's containers.
+func (n *Node) setCPU(v1, v2 cgroupSetting) error {
+	dir, s := filepath.Join(cgroupRoot, "cpu", n.Name()), v1
 	if _, err := os.Stat(filepath.Join(cgroupRoot, "cgroup.controllers")); err == nil {
-		dir, file = filepath.Join(cgroupRoot, n.Name()), "cpu.max"
+		dir, s = filepath.Join(cgroupRoot, n.Name()), v2
 	}
-	return errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, file), []byte(strconv.Itoa(int(cores*100_000))), 0))
+	return errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, s.file), []byte(strconv.Itoa(s.value)), 0))
 }
 
 // Leader asks this node which is the Swarm's leader.
