@@ -56,13 +56,13 @@ func scalingReport(runs [][]scalingTrial) report {
 	arms := scalingArms()
 	hpas := slices.DeleteFunc(slices.Clone(arms), func(a scalingArm) bool { return a.threshold == 0 })
 	best := slices.MinFunc(hpas, func(a, b scalingArm) int { return int(over(a.name).median() - over(b.name).median()) }).name
-	against := table{{"Both loads", "Against", "Seconds over, ratio", "Replica-seconds, ratio"}}
+	against := table{{"Both loads", "Against", "Seconds over", "The HPA's", "Replica-seconds, ratio"}}
 	for _, arm := range arms {
 		if !strings.HasPrefix(arm.name, "Trimtab") {
 			continue
 		}
 		for _, h := range hpas {
-			against = append(against, []string{arm.name, h.name, over(arm.name).over(over(h.name)).text(2), cost(arm.name).over(cost(h.name)).text(2)})
+			against = append(against, []string{arm.name, h.name, over(arm.name).text(0), over(h.name).text(0), cost(arm.name).over(cost(h.name)).text(2)})
 		}
 		ours, theirs, ratio := over(arm.name).median(), over(best).median(), cost(arm.name).over(cost(best))
 		targets = append(targets, target{
