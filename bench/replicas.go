@@ -102,7 +102,7 @@ func (b *scaling) run(ctx context.Context, s settings) (report, error) {
 	runs := make([][]scalingTrial, s.repetitions)
 	for i := range runs {
 		err := withLab(ctx, 1, func(lab *testbed.Lab) (err error) {
-			// Starting tasks can fill both cores. Otherwise one arm's new replicas would stall the requests of every arm.
+			// Starting tasks can fill both cores, so at equal weights one arm's new replicas would stall the requests of every arm.
 			for _, n := range lab.Nodes {
 				if err := n.PutContainersFirst(); err != nil {
 					return err
